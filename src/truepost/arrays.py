@@ -1,0 +1,17 @@
+"""The array type that every layer shares, and a way to bound the size of temporaries."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[np.float64]
+
+EPSILON = float(np.finfo(np.float64).eps)
+_BLOCK_VALUES = 1_000_000
+
+
+def blocks(rows: int, values_per_row: int) -> Iterator[slice]:
+    """Cover `rows` with slices of about a million values each. No rows give one empty slice."""
+    step = max(1, _BLOCK_VALUES // max(1, values_per_row))
+    return (slice(start, start + step) for start in range(0, max(1, rows), step))
