@@ -1,0 +1,301 @@
+"""Bases: functions of one number x, placed from the data once and then frozen.
+
+Each works on x - origin, with the origin in or near the data. That subtraction is exact when
+the offset is large, so an offset costs no digits beyond those that x itself has lost.
+
+The arguments of the functions in `BASES` are the arguments that a formula may give. An error
+here is a clause, which the caller completes with the term's name.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from truepost.arrays import Array
+from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """(x - origin) / unit."""
+
+    origin: float
+    unit: float
+
+    def __post_init__(self) -> None:
+        _require_positive("the scale", self.unit)
+
+    def __call__(self, x: Array) -> Array:
+        return (x - self.origin) / self.unit
+
+
+@dataclass(frozen=True)
+class Powers:
+    """x, x², …, numbered from 0 as formulaic numbers them."""
+
+    degree: int
+
+    def __post_init__(self) -> None:
+        _whole("degree", self.degree, 1, MAX_DEGREE)
+
+    @property
+    def numbering(self) -> range:
+        return range(self.degree)
+
+    def __call__(self, x: Array) -> Array:
+        return (x ** np.arange(1.0, self.degree + 1)[:, None]).T
+
+
+@dataclass(frozen=True)
+class OrthogonalPolynomials:
+    """p₁, p₂, …, orthonormal over the fitted rows and orthogonal to a constant, as in R.
+
+    With z = (x - origin) / unit and p₀ = 1 / norms[0], the three-term recurrence is
+    norms[k+1] pₖ₊₁ = (z - shifts[k]) pₖ - norms[k] pₖ₋₁.
+    """
+
+    origin: float
+    unit: float
+    shifts: tuple[float, ...]
+    norms: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        _whole("degree", len(self.shifts), 1, MAX_DEGREE)
+        _require_positive("each norm", self.unit, *self.norms)
+        if len(self.norms) != len(self.shifts) + 1:
+            raise ValueError("the recurrence needs one more norm than shifts")
+
+    @property
+    def numbering(self) -> range:
+        return range(1, len(self.shifts) + 1)
+
+    def __call__(self, x: Array) -> Array:
+        z = (x - self.origin) / self.unit
+        columns = np.empty((len(x), len(self.shifts)), order="F")
+        previous, current = 0.0, 1 / self.norms[0]
+        for k, shift in enumerate(self.shifts):
+            columns[:, k] = ((z - shift) * current - self.norms[k] * previous) / self.norms[k + 1]
+            previous, current = current, columns[:, k]
+        return columns
+
+
+@dataclass(frozen=True)
+class Splines:
+    """B-splines, continued as straight lines beyond the bounds.
+
+    `knots` are measured from `origin`; the first and last are the bounds.
+    """
+
+    origin: float
+    knots: tuple[float, ...]
+    degree: int
+    include_intercept: bool
+
+    def __post_init__(self) -> None:
+        _whole("degree", self.degree, 0, MAX_DEGREE)
+        if len(self.knots) < 2 or not _increasing(self.knots):
+            raise ValueError("the knots must differ, and lie strictly between the bounds")
+        _whole("the number of splines", len(self.knots) + self.degree - 1, 2, MAX_COLUMNS)
+
+    @property
+    def numbering(self) -> range:
+        return range(0 if self.include_intercept else 1, len(self.knots) + self.degree - 1)
+
+    def __call__(self, x: Array) -> Array:
+        from scipy.interpolate import BSpline  # slow to import
+
+        if not len(x):
+            return np.empty((0, len(self.numbering)))
+        knots, z = self.knots, x - self.origin
+        inside = np.clip(z, knots[0], knots[-1])
+        padded = np.array([knots[0]] * self.degree + list(knots) + [knots[-1]] * self.degree)
+        columns = BSpline.design_matrix(inside, padded, self.degree).toarray()
+        # At each bound only the outermost two splines have a slope: ±degree / (the end interval).
+        below = self.degree * np.minimum(z - inside, 0) / (knots[1] - knots[0])
+        above = self.degree * np.maximum(z - inside, 0) / (knots[-1] - knots[-2])
+        columns[:, :2] += np.outer(below, [-1, 1])
+        columns[:, -2:] += np.outer(above, [-1, 1])
+        return columns[:, self.numbering.start :]
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """exp(-(x - c)² / (2 width²)) for each centre c. `centres` are measured from `origin`."""
+
+    origin: float
+    centres: tuple[float, ...]
+    width: float
+
+    def __post_init__(self) -> None:
+        _whole("the number of centres", len(self.centres), 1, MAX_COLUMNS)
+        _require_positive("width", self.width)
+
+    @property
+    def numbering(self) -> range:
+        return range(1, len(self.centres) + 1)
+
+    def __call__(self, x: Array) -> Array:
+        distances = np.subtract.outer(self.centres, x - self.origin).T / self.width
+        distances *= -0.5 * distances
+        return np.exp(distances, out=distances)
+
+
+type Basis = Powers | OrthogonalPolynomials | Splines | Gaussians
+
+
+def center(x: Array) -> Standardised:
+    if not len(x):
+        raise ValueError("there are no rows to take a mean from; give it, as in I(x - 10)")
+    return Standardised(float(x[0] + np.mean(x - x[0])), 1.0)
+
+
+def scale(x: Array) -> Standardised:
+    """Mean 0 and sample standard deviation 1, with n - 1 as in R."""
+    if not len(x) or x.min() == x.max():
+        raise ValueError(
+            "a standard deviation needs two different values; give it, as in I((x - 10) / 2)"
+        )
+    spread = np.ptp(x)  # dividing by it keeps the squares in range
+    return Standardised(center(x).origin, float(spread * np.std((x - x[0]) / spread, ddof=1)))
+
+
+def poly(x: Array, degree: Any = 1, raw: Any = False) -> Powers | OrthogonalPolynomials:
+    degree = _whole("degree", degree, 1, MAX_DEGREE)
+    if _flag("raw", raw):
+        return Powers(degree)
+    if (distinct := len(np.unique(x))) <= degree:
+        raise ValueError(
+            f"orthogonal polynomials of degree {degree} need {degree + 1} different values, and "
+            f"the data have {distinct}; lower the degree or give raw=True"
+        )
+    standardise = scale(x)
+    z = standardise(x)
+    shifts: list[float] = []
+    norms = [math.sqrt(len(x))]
+    previous, current = 0.0, np.full(len(x), 1 / norms[0])
+    for _ in range(degree):
+        shifts.append(float(np.sum(z * current**2)))
+        following = (z - shifts[-1]) * current - norms[-1] * previous
+        norms.append(math.sqrt(np.sum(following**2)))
+        previous, current = current, following / norms[-1]
+    return OrthogonalPolynomials(standardise.origin, standardise.unit, tuple(shifts), tuple(norms))
+
+
+def bs(
+    x: Array,
+    df: Any = None,
+    knots: Any = None,
+    degree: Any = 3,
+    include_intercept: Any = False,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+) -> Splines:
+    degree = _whole("degree", degree, 0, MAX_DEGREE)
+    include_intercept = _flag("include_intercept", include_intercept)
+    if df is not None and knots is not None:
+        raise ValueError("df and knots cannot both be given; remove one")
+    lower, upper = _bounds(x, lower_bound, upper_bound)
+    if df is None:
+        inner = sorted(knot - lower for knot in _numbers("knots", () if knots is None else knots))
+    else:
+        fewest = degree + include_intercept
+        count = _whole("df", df, max(fewest, 1), MAX_COLUMNS) - fewest
+        inner = _quantile_knots(x[(x >= lower) & (x <= upper)] - lower, count, upper - lower)
+    return Splines(lower, (0.0, *inner, upper - lower), degree, include_intercept)
+
+
+def rbf(
+    x: Array,
+    n: Any = None,
+    centres: Any = None,
+    width: Any = None,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+) -> Gaussians:
+    """n centres evenly spaced from bound to bound, with width (upper - lower) / n."""
+    if centres is None:
+        if n is None:
+            raise ValueError("give the number of centres, as in rbf(x, 9), or centres=[...]")
+        n = _whole("n", n, 1, MAX_COLUMNS)
+        origin, upper = _bounds(x, lower_bound, upper_bound)
+        span = upper - origin
+        offsets = np.linspace(0, span, n).tolist() if n > 1 else [span / 2]
+    else:
+        given = _numbers("centres", centres)
+        if not given or len(set(given)) < len(given) or n not in (None, len(given)):
+            raise ValueError("centres must list n different numbers")
+        if lower_bound is not None or upper_bound is not None:
+            raise ValueError("centres and bounds cannot both be given; remove one")
+        if len(given) == 1 and width is None:
+            raise ValueError("one centre has no spacing to take a width from; give width=")
+        origin = min(given)
+        span, offsets = max(given) - origin, [centre - origin for centre in given]
+    width = span / len(offsets) if width is None else _number("width", width)
+    return Gaussians(origin, tuple(offsets), width)
+
+
+BASES: dict[str, Callable[..., Standardised | Basis]] = {
+    function.__name__: function for function in (center, scale, poly, bs, rbf)
+}
+
+
+def _bounds(x: Array, lower: Any, upper: Any) -> tuple[float, float]:
+    if (lower is None or upper is None) and not len(x):
+        raise ValueError("there are no rows to take a range from; give lower_bound and upper_bound")
+    lower = float(x.min()) if lower is None else _number("lower_bound", lower)
+    upper = float(x.max()) if upper is None else _number("upper_bound", upper)
+    if not 0 < upper - lower < math.inf:
+        raise ValueError(
+            f"the range from {lower:g} to {upper:g} cannot hold a basis; "
+            "give a lower_bound and a larger upper_bound"
+        )
+    return lower, upper
+
+
+def _quantile_knots(z: Array, count: int, span: float) -> list[float]:
+    """Evenly spaced quantiles of z; of its distinct values, if ties would make knots coincide."""
+    if not count:
+        return []
+    probabilities = np.linspace(0, 1, count + 2)[1:-1]
+    for thin in (np.asarray, np.unique) if len(z) else ():
+        knots = np.quantile(thin(z), probabilities).tolist()
+        if _increasing((0.0, *knots, span)):
+            return knots
+    raise ValueError("there are too few different values to place knots; give knots=[...]")
+
+
+def _increasing(values: tuple[float, ...]) -> bool:
+    return all(a < b for a, b in itertools.pairwise(values))
+
+
+def _whole(name: str, value: Any, lowest: int, highest: int) -> int:
+    if type(value) not in (int, float) or not lowest <= value <= highest or value % 1:
+        raise ValueError(f"{name} must be a whole number from {lowest} to the limit of {highest:,}")
+    return int(value)
+
+
+def _number(name: str, value: Any) -> float:
+    if type(value) not in (int, float):
+        raise ValueError(f"{name} must be a number")
+    return float(value)
+
+
+def _numbers(name: str, values: Any) -> list[float]:
+    if not isinstance(values, tuple):
+        raise ValueError(f"{name} must be a list, as in {name}=[1, 2]")
+    return [_number(f"each of the {name}", value) for value in values]
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False")
+    return value
+
+
+def _require_positive(name: str, *values: float) -> None:
+    if not all(0 < value < math.inf for value in values):
+        raise ValueError(f"{name} must be positive and finite")

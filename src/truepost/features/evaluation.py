@@ -1,0 +1,142 @@
+"""The values of a formula's factors on a table, and the state that they take from it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truepost.arrays import Array
+from truepost.features.bases import Basis, Standardised
+from truepost.features.categories import Levels, as_level, kind_of
+from truepost.features.columns import Table, first_not_finite, listing
+from truepost.features.expressions import PLACEMENTS
+from truepost.features.limits import MAX_LEVELS
+from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
+
+type State = Levels | Standardised | Basis
+
+
+class Evaluator:
+    """Evaluates nodes on one table. `states` maps a node's label to what was frozen for it."""
+
+    def __init__(self, table: Table, states: Mapping[str, State]) -> None:
+        self.table = table
+        self.states = states
+
+    def factor(self, node: Node) -> NDArray[Any]:
+        """Shape (rows, width), with an indicator for every level of a category."""
+        state = self.states.get(node.label)
+        if isinstance(state, Levels):
+            source = node.arguments[0] if isinstance(node, Placed) else node
+            return self._indicators(source, state)
+        values = self.numbers(node)
+        return values[:, None] if values.ndim == 1 else values
+
+    def numbers(self, node: Node) -> Array:
+        if isinstance(node, Column):
+            return self.table.numbers(node.name)
+        if isinstance(node, Number):
+            return np.broadcast_to(node.value, self.table.rows)
+        if isinstance(node, Match):
+            levels = self.states[node.label]
+            assert isinstance(levels, Levels)
+            matches = self._codes(node.arguments[0], levels) == levels.reference
+            return (matches != node.negated).astype(np.float64)
+        function = node.function if isinstance(node, Operation) else self.states[node.label]
+        assert not isinstance(function, Levels)
+        arguments = [self.numbers(argument) for argument in node.arguments]
+        with np.errstate(all="ignore"):
+            values = np.asarray(function(*arguments), dtype=np.float64)
+        self.require_finite(values, (node,))
+        return values
+
+    def series(self, node: Node) -> pd.Series:
+        """The values that a category is made from."""
+        if not isinstance(node, Column):
+            return pd.Series(self.numbers(node))
+        if self.table.kind(node.name) == "numbers":
+            self.table.numbers(node.name)  # refuses an infinity, naming its row
+        else:
+            self.table.require_present(node.name)
+        return self.table.columns[node.name]
+
+    def require_finite(self, values: Array, factors: tuple[Node, ...]) -> None:
+        position = first_not_finite(values)
+        if position is None:
+            return
+        row = np.atleast_1d(values[position])
+        value = row[~np.isfinite(row)][0]
+        names = dict.fromkeys(name for factor in factors for name in factor.columns)
+        inputs = " and ".join(
+            f"{name} = {self.table.columns[name].iloc[position]}" for name in names
+        )
+        raise ValueError(
+            f"{':'.join(factor.label for factor in factors)} is "
+            f"{'undefined' if np.isnan(value) else value} at {self.table.place(position)}, "
+            f"where {inputs}; change the term or remove that row."
+        )
+
+    def _indicators(self, source: Node, levels: Levels) -> NDArray[np.bool_]:
+        return (np.arange(len(levels.values))[:, None] == self._codes(source, levels)).T
+
+    def _codes(self, source: Node, levels: Levels) -> NDArray[np.intp]:
+        """Each row's position among the levels."""
+        codes, distinct = pd.factorize(self.series(source))
+        # They come in order of appearance, so if there are too many, an unseen one is among these.
+        with _about(source):
+            found = [as_level(value) for value in distinct[: MAX_LEVELS + 1].tolist()]
+        positions = levels.positions(found)
+        if (positions >= 0).all():
+            return positions[codes]
+        unseen = int(positions.argmin())
+        level, place = found[unseen], self.table.place(int((codes == unseen).argmax()))
+        subject = f"Column {source.name!r}" if isinstance(source, Column) else source.label
+        if kind_of(level) != levels.kind:
+            raise ValueError(
+                f"{subject} holds {kind_of(level)}, such as {level!r} at {place}, but its levels "
+                f"are {levels.kind}: {listing(levels.values)}."
+            )
+        raise ValueError(
+            f"{subject} has the unseen level {level!r} at {place}; "
+            f"the model knows only {listing(levels.values)}."
+        )
+
+
+def place_states(
+    table: Table, responses: tuple[Node, ...], factors: tuple[Node, ...]
+) -> dict[str, State]:
+    """Take every level, centre and knot from the table, innermost first, as in poly(scale(x))."""
+    states: dict[str, State] = {}
+    evaluator = Evaluator(table, states)
+    for factor in factors:
+        if isinstance(factor, Column) and table.kind(factor.name) != "numbers":
+            states[factor.label] = _place(evaluator, factor, factor, "C", {})
+    for root in (*responses, *factors):
+        for node in reversed(list(root.walk())):
+            if isinstance(node, Placed):
+                state = _place(evaluator, node, node.arguments[0], node.function, node.options)
+                states[node.label] = state
+            elif isinstance(node, Match):
+                options = {"reference": node.level}
+                states[node.label] = _place(evaluator, node, node.arguments[0], "C", options)
+    return states
+
+
+def _place(
+    evaluator: Evaluator, node: Node, source: Node, function: str, options: Mapping[str, Any]
+) -> State:
+    x: Any = evaluator.series(source) if function == "C" else evaluator.numbers(source)
+    with _about(node), np.errstate(all="ignore"):
+        return PLACEMENTS[function](x, **options)
+
+
+@contextmanager
+def _about(node: Node) -> Iterator[None]:
+    """Complete an error's clause to a sentence that names the term."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In {node.label}, {error}.") from None

@@ -1,0 +1,221 @@
+"""From the tokens of one factor, such as `log(x + 1)`, to nodes.
+
+Python's parser supplies the grammar of arithmetic and calls. Its tree is only read, never
+compiled, and whatever is not listed here is refused.
+"""
+
+import ast
+import inspect
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from truepost.features.bases import BASES
+from truepost.features.categories import Levels
+from truepost.features.columns import require_columns
+from truepost.features.limits import MAX_NESTING
+from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
+from truepost.features.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
+
+PLACEMENTS = {"C": Levels.place, **BASES}
+
+_ROW_WISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
+_FUNCTIONS: dict[str, np.ufunc] = {
+    "I": np.positive,
+    **{prefix + name: getattr(np, name) for name in _ROW_WISE for prefix in ("", "np.")},
+}
+_OPERATORS: dict[type[ast.AST], np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.UAdd: np.positive,
+    ast.USub: np.negative,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+}
+_BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+_PI = ("pi", "np.pi")
+_ONE_COLUMN = ("center", "scale")
+_TREATMENT = ("contr.treatment", "Treatment")
+_SYNONYMS = {"centers": "centres", "ref": "reference", "base": "reference"}
+
+
+def not_allowed(what: str) -> ValueError:
+    return ValueError(
+        f"{what} is not allowed in a formula, which may use columns, arithmetic, comparisons, pi "
+        f"and the functions {', '.join(['I', *_ROW_WISE, *PLACEMENTS])}."
+    )
+
+
+def column_node(name: str) -> Column:
+    plain = PLAIN_NAME.fullmatch(name) and name not in _BOOLEANS
+    return Column(name if plain else f"`{name}`", (), name)
+
+
+def parse_factor(tokens: Sequence[Token], columns: Collection[str]) -> Node:
+    """Read a column name or a call."""
+    reader = _Reader(columns)
+    node = reader.node(reader.tree(tokens), outermost=True)
+    if not node.columns:
+        raise ValueError(f"{node.label} reads no column; for a constant, use the intercept.")
+    return node
+
+
+class _Reader:
+    def __init__(self, available: Collection[str]) -> None:
+        self._available = available
+        self._columns: dict[str, Column] = {}
+
+    def tree(self, tokens: Sequence[Token]) -> ast.expr:
+        """Python's tree for `tokens`, with each name spelt as it will be shown."""
+        names: dict[str, str] = {}
+        source = []
+        for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=True):
+            if token.text in _BOOLEANS:
+                source.append(str(_BOOLEANS[token.text]))
+            elif token.kind in ("name", "quoted"):
+                source.append(f"_{len(names)}")
+                names[source[-1]] = self._spelling(token, following)
+            elif token.kind == "string":
+                source.append(repr(token.content))
+            else:
+                # Replaced before parsing, ^ gets the precedence of a power and not of XOR.
+                source.append("**" if token.text == "^" else token.text)
+        try:
+            tree = ast.parse(" ".join(source), mode="eval").body
+        except (RecursionError, MemoryError):
+            require_shallow(MAX_NESTING + 1)
+            raise
+        except SyntaxError:
+            typed = " ".join(token.text for token in tokens)
+            raise ValueError(
+                f"Cannot read {typed[:80]!r}; check its commas and operators, and {BACKTICK_HINT}."
+            ) from None
+        pending: list[tuple[ast.AST, int]] = [(tree, 0)]
+        while pending:
+            part, depth = pending.pop()
+            require_shallow(depth)
+            if isinstance(part, ast.Name):
+                part.id = names[part.id]
+            elif isinstance(part, ast.Attribute):
+                part.attr = names.get(part.attr, part.attr)
+            elif isinstance(part, ast.keyword) and part.arg:
+                part.arg = names[part.arg]
+            pending.extend((child, depth + 1) for child in ast.iter_child_nodes(part))
+        return tree
+
+    def _spelling(self, token: Token, following: str) -> str:
+        if following in ("(", "="):
+            return token.text
+        if token.content not in self._available:
+            if token.text in _PI:
+                return token.text
+            owner, dot, _ = token.text.partition(".")
+            if dot and (owner == "np" or owner in self._available):
+                raise not_allowed(f"{token.text}, which is not a column,")
+            require_columns([token.content], list(self._available))
+        column = column_node(token.content)
+        self._columns[column.label] = column
+        return column.label
+
+    def node(self, tree: ast.expr, *, outermost: bool = False) -> Node:
+        label = ast.unparse(tree)
+        match tree:
+            case ast.Name(id=name) if name in self._columns:
+                return self._columns[name]
+            case ast.Name(id=name) if name in _PI:
+                return Number(label, (), math.pi)
+            case ast.Constant(value=int() | float() as value):
+                return _number(label, float(str(value + 0)))  # via text: a huge int gives inf
+            case ast.Constant(value=str()):
+                raise ValueError(f"{label} is text, where a column is needed; {BACKTICK_HINT}.")
+            case ast.Compare(ops=[ast.Eq() | ast.NotEq() as op], comparators=[right]) if isinstance(
+                right, ast.Constant
+            ) and isinstance(right.value, str | bool):
+                negated = isinstance(op, ast.NotEq)
+                return Match(label, (self.node(tree.left),), right.value, negated)
+            case ast.Compare(ops=[op], comparators=[right]) if type(op) in _OPERATORS:
+                return self._operation(label, _OPERATORS[type(op)], tree.left, right)
+            case ast.BinOp(op=op) if type(op) in _OPERATORS:
+                return self._operation(label, _OPERATORS[type(op)], tree.left, tree.right)
+            case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
+                return self._operation(label, _OPERATORS[type(op)], tree.operand)
+            case ast.Compare() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+                raise ValueError(
+                    f"{label} joins conditions; multiply them instead, as in I((x > 0) * (x < 1))."
+                )
+            case ast.Set(elts=[inner]) if outermost:  # formulaic's {x + 1}, short for I(x + 1)
+                return self._operation(f"I({ast.unparse(inner)})", np.positive, inner)
+            case ast.Call(func=ast.Name(id=name)) if name in _FUNCTIONS:
+                if len(tree.args) != 1 or tree.keywords:
+                    raise ValueError(f"In {label}, {name} takes exactly one argument.")
+                return self._operation(label, _FUNCTIONS[name], tree.args[0])
+            case ast.Call(func=ast.Name(id=name)) if name in PLACEMENTS:
+                if not outermost and name not in _ONE_COLUMN:
+                    raise ValueError(
+                        f"{label} gives several columns, so it cannot stand inside a function; "
+                        "use : to multiply it by another term."
+                    )
+                return self._placed(label, name, tree)
+        raise not_allowed(label)
+
+    def _operation(self, label: str, function: np.ufunc, *operands: ast.expr) -> Node:
+        arguments = tuple(self.node(operand) for operand in operands)
+        constants = [argument.value for argument in arguments if isinstance(argument, Number)]
+        if len(constants) < len(arguments):
+            return Operation(label, arguments, function)
+        with np.errstate(all="ignore"):
+            return _number(label, float(function(*constants)))
+
+    def _placed(self, label: str, function: str, call: ast.Call) -> Placed:
+        signature = inspect.signature(PLACEMENTS[function])
+        data, *settings = signature.parameters
+        keywords = {
+            _SYNONYMS.get(str(keyword.arg), str(keyword.arg)): keyword.value
+            for keyword in call.keywords
+        }
+        takes = f"one column and then {', '.join(settings)}" if settings else "one column"
+        misuse = ValueError(f"In {label}, {function} takes {takes}, each at most once.")
+        if len(keywords) < len(call.keywords):
+            raise misuse
+        try:
+            given = dict(signature.bind(*call.args, **keywords).arguments)
+        except TypeError:
+            raise misuse from None
+        argument = self.node(given.pop(data))
+        options = {name: self._setting(value, label) for name, value in given.items()}
+        return Placed(label, (argument,), function, options)
+
+    def _setting(self, tree: ast.expr, call: str) -> Any:
+        match tree:
+            case ast.Constant(value=str() | int() as value):
+                return value
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return tuple(self._setting(item, call) for item in items)
+            case ast.Call(func=ast.Name(id=name)) if name in _TREATMENT:
+                values = [*tree.args, *(keyword.value for keyword in tree.keywords)]
+                if len(values) <= 1:
+                    return self._setting(values[0], call) if values else None
+        node = self.node(tree)
+        if not isinstance(node, Number):
+            raise ValueError(
+                f"In {call}, only the first argument may read a column, "
+                f"so {node.label} must be a constant."
+            )
+        return node.value
+
+
+def _number(label: str, value: float) -> Number:
+    if not math.isfinite(value):
+        raise ValueError(f"{label[:80]} is not a finite number; correct the formula.")
+    return Number(label, (), value)

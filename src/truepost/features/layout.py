@@ -1,0 +1,138 @@
+"""Which columns each term gives, and their names.
+
+A factor whose columns sum to one, as a category's do, repeats what lower terms already span.
+The rule that leaves out just enough columns is formulaic's, and the tests hold it to that.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from truepost.features.bases import Gaussians, Splines, Standardised
+from truepost.features.categories import Levels
+from truepost.features.evaluation import State
+from truepost.features.formula import Term
+from truepost.features.limits import require_width
+from truepost.features.nodes import Column, Node
+
+INTERCEPT = "Intercept"
+
+type _Coding = dict[Node, bool]  # the factors of a block, and whether each loses a column
+
+
+@dataclass(frozen=True)
+class Part:
+    """One factor in a block: the suffixes of the columns kept, and the column left out."""
+
+    factor: Node
+    suffixes: tuple[str, ...]
+    omitted: int | None
+
+
+@dataclass(frozen=True)
+class Block:
+    """Adjacent design columns: all products of one column from each part, the first fastest."""
+
+    parts: tuple[Part, ...]
+    scale_group: Term | None  # the term, if its columns are to be scaled together
+
+    @property
+    def width(self) -> int:
+        return math.prod(len(part.suffixes) for part in self.parts)
+
+    def names(self, *, quoted: bool) -> list[str]:
+        choices = [
+            [name_of(part.factor, quoted=quoted) + suffix for suffix in part.suffixes]
+            for part in reversed(self.parts)
+        ]
+        products = itertools.product(*choices)
+        return [":".join(reversed(names)) if names else INTERCEPT for names in products]
+
+
+def name_of(factor: Node, *, quoted: bool) -> str:
+    """A column goes by its bare name, unless `quoted` asks for one that cannot be mistaken."""
+    if not isinstance(factor, Column):
+        return factor.label
+    if not quoted:
+        return factor.name
+    return f"`{INTERCEPT}`" if factor.name == INTERCEPT else factor.label
+
+
+def column_names(blocks: Sequence[Block]) -> tuple[str, ...]:
+    for quoted in (False, True):
+        names = tuple(name for block in blocks for name in block.names(quoted=quoted))
+        if len(set(names)) == len(names):
+            return names
+    raise ValueError("Two design columns would have the same name; rename a column or a level.")
+
+
+def lay_out(terms: Sequence[Term], states: Mapping[str, State]) -> tuple[Block, ...]:
+    blocks: list[Block] = []
+    spanned: set[frozenset[Node]] = set()
+    width = 0
+    for term in terms:
+        state_of = {factor: states.get(factor.label) for factor in term}
+        full = {factor: _part(factor, state, reduced=False) for factor, state in state_of.items()}
+        subject = ":".join(factor.label for factor in term)
+        require_width(Block(tuple(full.values()), None).width, f"The term {subject}")
+        local = any(isinstance(state, Splines | Gaussians) for state in state_of.values())
+        for coding in _codings(state_of, spanned):
+            parts = tuple(
+                _part(factor, state_of[factor], reduced=True) if reduced else full[factor]
+                for factor, reduced in coding.items()
+            )
+            blocks.append(Block(parts, term if local else None))
+            width += blocks[-1].width
+            require_width(width, "The formula")
+    return tuple(blocks)
+
+
+def _sums_to_one(state: State | None) -> bool:
+    return isinstance(state, Levels) or (isinstance(state, Splines) and state.include_intercept)
+
+
+def _codings(term: Mapping[Node, State | None], spanned: set[frozenset[Node]]) -> list[_Coding]:
+    """The blocks that add what `term` spans and earlier terms do not. Extends `spanned`.
+
+    A full category is a constant plus a reduced one, so a term splits into one piece for each
+    subset of its categories. New pieces are kept, and joined again wherever they can be.
+    """
+    choices = [
+        [(factor, True), None] if _sums_to_one(state) else [(factor, False)]
+        for factor, state in term.items()
+    ]
+    pieces = [dict(filter(None, choice)) for choice in itertools.product(*choices)]
+    pieces = [piece for piece in pieces if frozenset(piece) not in spanned]
+    spanned.update(map(frozenset, pieces))
+    joined: dict[frozenset[tuple[Node, bool]], _Coding] = {}
+    for piece in sorted(pieces, key=len):
+        while True:
+            key = frozenset(piece.items())
+            without = {key - {(factor, True)}: factor for factor in piece if piece[factor]}
+            partner = next((earlier for earlier in joined if earlier in without), None)
+            if partner is None:
+                break
+            del joined[partner]
+            piece[without[partner]] = False
+        joined[key] = piece
+    return list(joined.values())
+
+
+def _part(factor: Node, state: State | None, *, reduced: bool) -> Part:
+    if state is None or isinstance(state, Standardised):
+        return Part(factor, ("",), None)
+    if isinstance(state, Levels):
+        if len(state.values) < 2:
+            raise ValueError(
+                f"{factor.label} has the one level {state.values[0]!r}, and a category needs two; "
+                "remove the term, or list all its levels as C(g, levels=[...])."
+            )
+        omitted = state.reference
+        suffixes = [f"[{'T.' if reduced else ''}{level}]" for level in state.values]
+    else:
+        omitted = 0
+        suffixes = [f"[{number}]" for number in state.numbering]
+    if reduced:
+        del suffixes[omitted]
+    return Part(factor, tuple(suffixes), omitted if reduced else None)

@@ -1,0 +1,17 @@
+"""What a formula may ask for. Each limit is checked before the time or memory is spent."""
+
+MAX_COLUMNS = 2_000
+MAX_LEVELS = 2_000
+MAX_DEGREE = 30
+MAX_CHARACTERS = 50_000
+MAX_NESTING = 100
+# Pairs of terms combined while expanding a formula. Real formulas stay far below it.
+MAX_PRODUCTS = 100_000
+
+
+def require_width(columns: int, subject: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(
+            f"{subject} needs more than the limit of {MAX_COLUMNS:,} design columns; "
+            "use fewer terms, levels or basis functions."
+        )
