@@ -24,12 +24,8 @@ TABLE = pd.DataFrame(
 )
 
 
-def freeze(text, frame=TABLE):
-    return Features.freeze(Formula.parse(text, frame.columns), frame)
-
-
 def assert_as_formulaic(text):
-    features = freeze(text)
+    features = Features.freeze(Formula.parse(text, TABLE.columns), TABLE)
     expected = formulaic.model_matrix(text, TABLE)
     assert features.names == tuple(expected.rhs.columns)
     assert features.responses == tuple(expected.lhs.columns)
@@ -87,18 +83,18 @@ def test_any_set_of_interactions_is_coded_as_formulaic_codes_it(terms, intercept
     assert_as_formulaic(f"y ~ {intercept} + {' + '.join(terms)}")
 
 
-def test_columns_of_a_local_basis_share_a_scale_group_and_others_do_not():
-    features = freeze("y ~ poly(z, 2) + g + rbf(x, 3) + bs(z, df=3) + rbf(x, 2):h")
+def test_columns_of_a_local_basis_share_a_scale_group_and_others_do_not(freeze):
+    features = freeze("y ~ poly(z, 2) + g + rbf(x, 3) + bs(z, df=3) + rbf(x, 2):h", TABLE)
     assert features.scale_groups == (0, 1, 2, 3, 4, 5, 5, 5, 6, 6, 6, 7, 7, 7, 7)
 
 
-def test_the_intercept_comes_first_wherever_it_is_written():
-    assert freeze("y ~ 0 + x + 1").names == ("Intercept", "x")
-    assert freeze("y ~ x").has_intercept
-    assert not freeze("y ~ 0 + g").has_intercept
+def test_the_intercept_comes_first_wherever_it_is_written(freeze):
+    assert freeze("y ~ 0 + x + 1", TABLE).names == ("Intercept", "x")
+    assert freeze("y ~ x", TABLE).has_intercept
+    assert not freeze("y ~ 0 + g", TABLE).has_intercept
 
 
-def test_names_that_would_collide_are_told_apart_by_backticks():
+def test_names_that_would_collide_are_told_apart_by_backticks(freeze):
     frame = pd.DataFrame(dict.fromkeys(["y", "Intercept", "a", "b", "a:b", "log(y)"], (1.0, 2.0)))
     features = freeze("log(y) + `log(y)` ~ Intercept + `a:b` + a:b", frame)
     assert features.names == ("Intercept", "`Intercept`", "`a:b`", "a:b")

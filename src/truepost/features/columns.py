@@ -85,10 +85,10 @@ class Table:
         column = self.columns[name]
         if not self.rows:
             return np.empty(0)
-        if (kind := self.kind(name)) != "numbers":
+        if self.kind(name) != "numbers":
             raise ValueError(
-                f"Column {name!r} must hold numbers here, but it holds {kind}, "
-                f"such as {self.example(name)}; correct the column or the formula."
+                f"Column {name!r} must hold numbers here, but it holds {self.describe(name)}; "
+                "correct the column or the formula."
             )
         if column.dtype.kind == "O":
             self.require_present(name)
@@ -109,14 +109,16 @@ class Table:
                 "fill in or remove that row."
             )
 
-    def example(self, name: str) -> str:
-        """The first value that does not even look like a number, else the first value."""
+    def describe(self, name: str) -> str:
+        """The kind, and an example: the first value that does not look like a number, if any."""
+        if not self.rows:
+            return self.kind(name)
         column = self.columns[name].astype(object)
         odd = pd.Series(pd.to_numeric(column, errors="coerce")).isna() & column.notna()
-        if not self.rows:
-            return "its type says"
         position = int(odd.to_numpy().argmax())
-        return f"{str(column.iloc[position])!r} at {self.place(position)}"
+        return (
+            f"{self.kind(name)}, such as {str(column.iloc[position])!r} at {self.place(position)}"
+        )
 
 
 def first_not_finite(values: Array) -> int | None:

@@ -81,6 +81,8 @@ class _Reader:
         names: dict[str, str] = {}
         source = []
         for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=True):
+            if token.text == ".":
+                raise not_allowed("An attribute" if following.isidentifier() else "A . in a call")
             if token.text in _BOOLEANS:
                 source.append(str(_BOOLEANS[token.text]))
             elif token.kind in ("name", "quoted"):
@@ -107,8 +109,6 @@ class _Reader:
             require_shallow(depth)
             if isinstance(part, ast.Name):
                 part.id = names[part.id]
-            elif isinstance(part, ast.Attribute):
-                part.attr = names.get(part.attr, part.attr)
             elif isinstance(part, ast.keyword) and part.arg:
                 part.arg = names[part.arg]
             pending.extend((child, depth + 1) for child in ast.iter_child_nodes(part))
@@ -198,8 +198,10 @@ class _Reader:
 
     def _setting(self, tree: ast.expr, call: str) -> Any:
         match tree:
-            case ast.Constant(value=str() | int() as value):
+            case ast.Constant(value=str() as value):
                 return value
+            case ast.Constant(value=int() as value) if value.bit_length() <= 64:
+                return value  # exact, where it is a level
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return tuple(self._setting(item, call) for item in items)
             case ast.Call(func=ast.Name(id=name)) if name in _TREATMENT:

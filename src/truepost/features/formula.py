@@ -121,7 +121,7 @@ def _require_order(before: str, token: Token) -> None:
     if before in _POWERS and token.kind != "number":
         raise ValueError(f"Outside I(), {before} crosses terms; for a power, write I(x^2).")
     if text in (*_OPERATORS, ")"):
-        if awaits_term and not (text in _SUMS and before in ("~", "(", "+")):
+        if awaits_term and not (text in _SUMS and before in ("~", "+")):
             raise ValueError(f"The formula lacks a term between {before!r} and {text!r}.")
     elif not awaits_term:
         if text == ".":
@@ -184,13 +184,9 @@ def _require_plain_numbers(pieces: list[_Piece]) -> None:
             continue
         if before in _POWERS and float(text) and after not in _POWERS:
             continue
-        if text not in ("0", "1") or before not in (*_SUMS, "(") or after not in (*_SUMS, ")"):
+        if depth or text not in ("0", "1") or before not in _SUMS or after not in _SUMS:
             raise ValueError(
-                f"The number {text} cannot stand there; put arithmetic inside I(), as in I(2 * x) "
-                "or I(x^2), and a column named by a number in backticks."
-            )
-        if depth and (text == "0" or before == "-"):
-            raise ValueError(
-                "Remove the intercept outside any brackets, as in y ~ 0 + x; "
-                "for a difference, write I(x - 1)."
+                f"The number {text} cannot stand there, since only + 1, + 0 and - 1 outside "
+                "brackets switch the intercept; put arithmetic inside I(), as in I(2 * x), "
+                "and a column named by a number in backticks."
             )

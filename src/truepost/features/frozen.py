@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.bases import Standardised
@@ -15,7 +16,7 @@ from truepost.features.columns import Table
 from truepost.features.evaluation import Evaluator, State, place_states
 from truepost.features.formula import Formula
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import Column, Level, Placed
+from truepost.features.nodes import Column, Level, Node, Placed
 from truepost.features.saving import checked, states_from_json, states_to_json
 
 
@@ -38,8 +39,8 @@ class Features:
         for response in formula.responses:
             if isinstance(response, Column) and table.kind(response.name) != "numbers":
                 raise ValueError(
-                    f"The response {response.name!r} holds {table.kind(response.name)}, such as "
-                    f"{table.example(response.name)}; regression needs a column of numbers."
+                    f"The response {response.name!r} holds {table.describe(response.name)}; "
+                    "regression needs a column of numbers."
                 )
         return cls._assemble(formula, place_states(table, formula.responses, formula.factors))
 
@@ -139,7 +140,7 @@ class Features:
         return features
 
 
-def _fill(columns: Array, block: Block, values: Mapping[Any, Any]) -> None:
+def _fill(columns: Array, block: Block, values: Mapping[Node, NDArray[Any]]) -> None:
     """Write the row-wise Kronecker product of the block's parts into `columns`."""
     matrices = [
         values[part.factor]

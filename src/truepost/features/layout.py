@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from truepost.features.bases import Gaussians, Splines, Standardised
 from truepost.features.categories import Levels
+from truepost.features.columns import listing
 from truepost.features.evaluation import State
 from truepost.features.formula import Term
 from truepost.features.limits import require_width
@@ -125,7 +126,7 @@ def _part(factor: Node, state: State | None, *, reduced: bool) -> Part:
     if isinstance(state, Levels):
         if len(state.values) < 2:
             raise ValueError(
-                f"{factor.label} has the one level {state.values[0]!r}, and a category needs two; "
+                f"{factor.label} has the one level {listing(state.values)}, and a category needs two; "
                 "remove the term, or list all its levels as C(g, levels=[...])."
             )
         omitted = state.reference

@@ -5,8 +5,9 @@ MAX_LEVELS = 2_000
 MAX_DEGREE = 30
 MAX_CHARACTERS = 50_000
 MAX_NESTING = 100
-# Pairs of terms combined while expanding a formula. Real formulas stay far below it.
-MAX_PRODUCTS = 100_000
+MAX_FACTORS = 30  # in one interaction
+# Terms built while expanding a formula, repeats included. Real formulas stay far below it.
+MAX_STEPS = 100_000
 
 
 def require_width(columns: int, subject: str) -> None:

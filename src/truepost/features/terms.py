@@ -12,7 +12,10 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Operator, OrderedSet
 
-from truepost.features.limits import MAX_PRODUCTS, require_width
+from truepost.features.limits import MAX_FACTORS, MAX_STEPS, require_width
+
+# Carrying a term through a sum costs this little beside building one.
+_CARRIED_PER_STEP = 40
 
 
 def expand(skeleton: str, labels: Mapping[str, str], dot: list[str]) -> list[tuple[str, ...]]:
@@ -20,7 +23,9 @@ def expand(skeleton: str, labels: Mapping[str, str], dot: list[str]) -> list[tup
 
     `labels` gives each placeholder's spelling for messages; `dot` lists those that `.` means.
     """
-    parser = DefaultFormulaParser(operator_resolver=_GuardedOperators(labels))
+    operators = _GuardedOperators(labels)
+    operators.spend(skeleton.split().count(".") * len(dot))
+    parser = DefaultFormulaParser(operator_resolver=operators)
     try:
         parsed: Any = parser.get_terms(skeleton, context={"__formulaic_variables_available__": dot})
     except FormulaicError:
@@ -38,7 +43,7 @@ class _GuardedOperators(DefaultOperatorResolver):
     def __init__(self, labels: Mapping[str, str]) -> None:
         super().__init__()
         self._labels = labels
-        self._products = 0
+        self._steps = 0
 
     @property
     def operators(self) -> list[Operator]:
@@ -54,9 +59,16 @@ class _GuardedOperators(DefaultOperatorResolver):
         assert original is not None
         if symbol == "-":
             self._require_present(left, right)
-        elif symbol != "+":
+        if symbol in ("+", "-"):
+            self.spend((len(left) + len(right)) // _CARRIED_PER_STEP)
+            terms = original(left, right)
+        else:
             self._require_product(symbol, left, right)
-        terms = self._power(left, right) if symbol in ("^", "**") else original(left, right)
+            terms = self._power(left, right) if symbol in ("^", "**") else original(left, right)
+            if any(len(term.factors) > MAX_FACTORS for term in terms):
+                raise ValueError(
+                    f"An interaction has more than the limit of {MAX_FACTORS} factors; use fewer."
+                )
         require_width(len(terms), "The formula")
         return terms
 
@@ -78,7 +90,7 @@ class _GuardedOperators(DefaultOperatorResolver):
                 f"Outside I(), {symbol} crosses terms, and {base} crossed with itself is just "
                 f"{base}; for a power, write I({base}^{power})."
             )
-        self._count(len(left) * len(right))
+        self.spend(len(left) * len(right))
 
     def _power(self, base: Any, exponent: Any) -> Any:
         """One multiplication at a time: formulaic's own power lists all len(base)ⁿ products."""
@@ -90,17 +102,17 @@ class _GuardedOperators(DefaultOperatorResolver):
             )
         terms = base
         for _ in range(int(min(float(text), len(base))) - 1):
-            self._count(len(terms) * len(base))
+            self.spend(len(terms) * len(base))
             terms = OrderedSet(a * b for a, b in itertools.product(terms, base))
             require_width(len(terms), "The formula")
         return terms
 
-    def _count(self, products: int) -> None:
-        self._products += products
-        if self._products > MAX_PRODUCTS:
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
             raise ValueError(
-                f"The formula expands past the limit of {MAX_PRODUCTS:,} products of terms; "
-                "use fewer interactions."
+                f"Expanding the formula takes more than the limit of {MAX_STEPS:,} steps; "
+                "use fewer interactions and repeated terms."
             )
 
     def _spell(self, term: Any) -> str:
