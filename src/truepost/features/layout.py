@@ -126,8 +126,8 @@ def _part(factor: Node, state: State | None, *, reduced: bool) -> Part:
     if isinstance(state, Levels):
         if len(state.values) < 2:
             raise ValueError(
-                f"{factor.label} has the one level {listing(state.values)}, and a category needs two; "
-                "remove the term, or list all its levels as C(g, levels=[...])."
+                f"{factor.label} has the one level {listing(state.values)}, and a category "
+                "needs two; remove the term, or list all its levels as C(g, levels=[...])."
             )
         omitted = state.reference
         suffixes = [f"[{'T.' if reduced else ''}{level}]" for level in state.values]
