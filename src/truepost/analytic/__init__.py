@@ -1,0 +1,1 @@
+"""The closed form: algebra on the data, with NumPy and SciPy only."""

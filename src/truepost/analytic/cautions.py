@@ -1,0 +1,68 @@
+"""What a user should know about a solution before trusting it."""
+
+import numpy as np
+from scipy import special
+
+from truepost.analytic.solution import Solution, describe_dependence, resolution
+from truepost.spec import GaussianPrior, IsotropicPrior
+
+# Rounding draws by this many sds would begin to show in a check.
+_COARSEST_RESOLUTION = 0.02
+_CONFLICT_PROBABILITY = 0.005
+
+
+def cautions(solution: Solution) -> list[str]:
+    found = (_undetermined(solution), _prior_conflict(solution), why_not_to_sample(solution))
+    return [message for message in found if message]
+
+
+def why_not_to_sample(solution: Solution) -> str | None:
+    if solution.spec.noise_sd is None and solution.spectrum.fits_perfectly:
+        return (
+            "The model fits the data perfectly, so the noise sd stops at the level of rounding "
+            "and NUTS cannot run. Give the noise sd if you know it."
+        )
+    if resolution(solution) > _COARSEST_RESOLUTION:
+        return (
+            "The posterior is as narrow as the rounding of the weights, so NUTS cannot run and "
+            "the sds mean little. Centre the columns, or use a larger noise sd."
+        )
+    return None
+
+
+def _undetermined(solution: Solution) -> str | None:
+    spectrum, size = solution.spectrum, len(solution.spec.features)
+    if spectrum.rank == size or spectrum.rows == 0:
+        return None
+    if spectrum.rows < size:
+        cause = f"there are more columns ({size}) than rows ({spectrum.rows})"
+    else:
+        cause = describe_dependence(spectrum, solution.spec)
+    message = f"The prior alone sets some combinations of the weights, because {cause}."
+    if np.isinf(solution.posterior.sd).any():
+        message += " Their variance is infinite: read the intervals instead."
+    return message
+
+
+def _prior_conflict(solution: Solution) -> str | None:
+    """Whether a given prior holds the weights further from least squares than chance would."""
+    spec, spectrum = solution.spec, solution.spectrum
+    if not isinstance(spec.prior, IsotropicPrior | GaussianPrior):
+        return None
+    if spec.noise_sd is not None:
+        noise_variance = spec.noise_sd**2
+    elif spectrum.rows > spectrum.rank and not spectrum.fits_perfectly:
+        # Not the posterior's σ, which grows to absorb the very conflict that we are looking for.
+        noise_variance = spectrum.residual / (spectrum.rows - spectrum.rank)
+    else:
+        return None
+    gaussian = solution.given(solution.posterior.scales.mode[None])
+    pull = spectrum.projections - spectrum.singular_values * gaussian.centres[0]
+    distance = pull @ pull / noise_variance
+    set_by_prior = np.square(gaussian.sds[0, : spectrum.rank]).sum()
+    if distance <= special.chdtri(max(1.0, set_by_prior), _CONFLICT_PROBABILITY):
+        return None
+    return (
+        f"The prior dominates the data: it holds the weights {np.sqrt(distance):.3g} standard "
+        "errors from least squares. Widen it, centre the predictors, or use the default prior."
+    )

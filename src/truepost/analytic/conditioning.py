@@ -1,0 +1,46 @@
+"""The general rule behind every Gaussian posterior (Bishop 2.113 to 2.117).
+
+From x ~ N(m, S) and y | x ~ N(Ax + b, V), x | y is Gaussian with precision S⁻¹ + AᵀV⁻¹A. Whitening
+the noise makes this a regression with a Gaussian prior and unit noise, which is how it is solved.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from truepost.analytic.solution import solve
+from truepost.analytic.summary import Summary
+from truepost.posterior import Posterior
+from truepost.spec import Rows, Spec, choose_prior
+
+
+def condition(
+    prior_mean: ArrayLike,
+    prior_covariance: ArrayLike,
+    matrix: ArrayLike,
+    noise_covariance: ArrayLike,
+    observed: ArrayLike,
+    offset: ArrayLike = 0.0,
+) -> Posterior:
+    """The posterior of x from m, S, A, V, y and b."""
+    a, v = np.asarray(matrix, dtype=float), np.asarray(noise_covariance, dtype=float)
+    y = np.asarray(observed, dtype=float) - np.asarray(offset, dtype=float)
+    if a.ndim != 2 or y.shape != a.shape[:1] or v.shape != y.shape * 2:
+        raise ValueError(
+            "The matrix, noise_covariance and observed must have shapes (N, M), (N, N) and (N,), "
+            f"not {a.shape}, {v.shape} and {y.shape}."
+        )
+    try:
+        root = np.linalg.cholesky(v)
+    except np.linalg.LinAlgError:
+        raise ValueError("The noise_covariance must be positive definite.") from None
+    white = linalg.solve_triangular(root, np.column_stack([a, y]), lower=True)
+    summary = Summary.of(Rows(white[:, :-1], white[:, -1:], np.ones(len(y))))
+    # Whitening has the Jacobian |V|^(-1/2), just as row weights do.
+    summary = replace(summary, log_weight_sum=-2 * float(np.log(np.diag(root)).sum()))
+    size = a.shape[1]
+    prior = choose_prior(size, mean=prior_mean, covariance=prior_covariance)
+    spec = Spec(tuple(map(str, range(size))), ("y",), False, tuple(range(size)), prior, 1.0)
+    return solve(summary, spec)[0].posterior

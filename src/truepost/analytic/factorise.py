@@ -1,0 +1,61 @@
+"""Two factorisations that stay accurate when columns differ in size by many orders."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from truepost.arrays import Array
+
+# The ordinary SVD loses as many digits as the columns' sizes span. Allow it three.
+_GRADED = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """‖targets − matrix·w‖² + residuals, with only as many rows as the matrix has rank.
+
+    `dependent` lists the columns that take part in a linear dependence.
+    """
+
+    matrix: Array
+    targets: Array
+    residuals: Array
+    dependent: tuple[int, ...]
+
+
+def reduce_to_rank(matrix: Array, targets: Array, rounding: Array) -> Reduced:
+    """Drop the directions that lie within each column's `rounding` error of zero."""
+    unit = np.where(rounding > 0, rounding, 1.0)
+    q, r, order = linalg.qr(matrix / unit, pivoting=True)  # type: ignore[misc]
+    rank = int((np.abs(np.diag(r)) > 1).sum())
+    rotated = q.T @ targets
+    # How much of each kept column goes into each dropped one, in rounding errors.
+    shares = linalg.solve_triangular(r[:rank, :rank], r[:rank, rank:])
+    shares *= np.linalg.norm(r[:rank, :rank], axis=0)[:, None]
+    real = np.abs(shares) > 1e-6 * np.abs(shares).max(axis=0, initial=1e6)
+    return Reduced(
+        matrix=r[:rank, np.argsort(order)] * unit,
+        targets=rotated[:rank],
+        residuals=np.square(rotated[rank:]).sum(axis=0),
+        dependent=tuple(sorted([*order[:rank][real.any(axis=1)], *order[rank:]])),
+    )
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """U (r, r), d (r,) and V (M, M) with matrix = U diag(d) V[:, :r]ᵀ, for r ≤ M.
+
+    A raw polynomial's small singular values lie far below the rounding error of its largest, yet
+    the data determine them. Jacobi's method finds them (Drmač and Veselić, 2008).
+    """
+    sizes = np.linalg.norm(matrix, axis=0)
+    if sizes.max(initial=0) > _GRADED * sizes[sizes > 0].min(initial=np.inf):
+        # Of the transpose: joba=2 for scaled rows and columns, jobu=1 for the full basis.
+        values, right, left, work, _, failed = linalg.lapack.dgejsv(  # type: ignore[attr-defined]
+            matrix.T, joba=2, jobu=1, jobv=0, jobr=0, jobt=0, jobp=0
+        )
+        if failed:
+            raise ArithmeticError("The singular value decomposition did not converge.")
+        return left, values * (work[0] / work[1]), right
+    left, values, right_transposed = np.linalg.svd(matrix)
+    return left, values, right_transposed.T

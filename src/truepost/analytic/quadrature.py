@@ -1,0 +1,212 @@
+"""Integrate a smooth density of up to three scalars by the trapezoid rule.
+
+The lattice is centred on the mode, because a general-purpose rule can miss a narrow peak and
+report 0 as converged. It grows from each mode until the density has died away on every side, and
+its step is halved until leaving out every second node changes nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize, special
+
+from truepost.arrays import EPSILON, Array
+from truepost.scales import Axis, Scale, Scales
+
+TOLERANCE = 1e-9
+# How far the log density must fall. It is deep enough for the moments of a heavy tail.
+_DEPTH = 45.0
+_MOST_CELLS = 20_000_000
+_MOST_EVALUATIONS = 2_000_000
+# The lattice may run to sinh of this many reaches: far enough for the tail of a Cauchy.
+_LONGEST = 70.0
+
+type LogDensity = Callable[[Array], Array]
+
+
+class QuadratureError(ValueError):
+    """The density could not be integrated."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Mode:
+    at: Array
+    height: float
+    widths: Array
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + float(np.log(self.widths).sum())
+
+
+def integrate(
+    log_density: LogDensity, scales: Sequence[Scale], starts: Array, tolerance: float = TOLERANCE
+) -> tuple[Scales, float]:
+    """Normalise a density, and return it with the log of its integral.
+
+    `log_density` takes (K, S) values of the scales and returns (K,). The search for modes begins
+    at each row of `starts`, and a mode that none of them leads to may be missed.
+    """
+    if not scales:
+        return Scales((), np.ones(()), 0.0), float(log_density(np.empty((1, 0)))[0])
+
+    def of_free(free: Array) -> Array:
+        with np.errstate(all="ignore"):
+            values = np.column_stack([s.constrain(x) for s, x in zip(scales, free.T, strict=True)])
+            jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
+            result = log_density(values) + jacobian
+        return np.where(np.isfinite(result), result, -np.inf)
+
+    free_starts = np.column_stack([s.free(x) for s, x in zip(scales, starts.T, strict=True)])
+    modes = _find_modes(of_free, free_starts)
+    # A log density of 1e8 is itself uncertain in the eighth decimal.
+    tolerance = max(tolerance, 10 * EPSILON * abs(modes[0].height))
+    lattice = _Lattice(of_free, scales, modes)
+    while True:
+        lattice.flood()
+        log_total = float(special.logsumexp(lattice.log_mass))  # type: ignore[arg-type]
+        mass = np.exp(lattice.log_mass - log_total)
+        every_axis = list(range(len(scales)))
+        error = _change(mass, lattice.axes, every_axis)
+        coarse = [i for i in every_axis if _change(mass, lattice.axes, [i]) > tolerance]
+        if not coarse and error <= tolerance:
+            return Scales(tuple(lattice.axes), mass, error), log_total
+        for i in coarse or every_axis:
+            lattice.halve(i)
+
+
+def _find_modes(log_density: LogDensity, starts: Array) -> list[_Mode]:
+    """The distinct modes that matter, the heaviest first."""
+    modes: list[_Mode] = []
+    for start in starts[np.isfinite(log_density(starts))]:
+        with np.errstate(invalid="ignore"):
+            found = optimize.minimize(
+                lambda x: -log_density(x[None])[0],
+                start,
+                method="Nelder-Mead",
+                options={
+                    "initial_simplex": start + 0.3 * np.eye(len(start) + 1, len(start), -1),
+                    "xatol": 1e-6,
+                    "fatol": 1e-6,
+                    "maxfev": 500 * len(start),
+                },
+            )
+        if not any((np.abs(found.x - mode.at) < mode.widths).all() for mode in modes):
+            modes.append(_Mode(found.x, -found.fun, _widths(log_density, found.x, -found.fun)))
+    if not modes:
+        raise QuadratureError("The posterior density is zero or undefined wherever it was tried.")
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _DEPTH]
+
+
+def _widths(log_density: LogDensity, at: Array, height: float) -> Array:
+    """On each axis, about how far the steeper side takes to fall by 1/2: a Gaussian's sd."""
+    widths = np.ones(len(at))
+    for i, direction in enumerate(np.eye(len(at))):
+        for _ in range(60):
+            fall = height - log_density(at + np.outer([-widths[i], widths[i]], direction)).min()
+            if 0.4 < fall < 0.6:
+                break
+            # A damped step towards the answer for a parabola.
+            widths[i] *= np.clip(0.5 / max(fall, 1e-300), 1e-2, 1e2) ** 0.3
+    return widths
+
+
+class _Lattice:
+    """The log density on a growing lattice. NaN marks a node that has not been evaluated."""
+
+    def __init__(self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode]):
+        self.log_density = log_density
+        self.axes: list[Axis] = []
+        seeds = []
+        for i, scale in enumerate(scales):
+            at, widths = np.array([(mode.at[i], mode.widths[i]) for mode in modes]).T
+            reach = max(4 * widths[0], np.abs(at - at[0]).max())
+            axis = Axis(scale, at[0], widths[0], reach, step=0.6 * widths.min())
+            index = np.round(axis.index(at)).astype(int)
+            self.axes.append(replace(axis, first=int(index.min())))
+            seeds.append(index - index.min())
+        self.table = self._blank([cells.max() + 1 for cells in seeds])
+        self._evaluate(tuple(seeds))
+
+    @property
+    def log_mass(self) -> Array:
+        return np.where(np.isnan(self.table), -np.inf, self.table)
+
+    def flood(self) -> None:
+        """Evaluate the neighbours of every node that matters, until none is left."""
+        while True:
+            matters = self.table > np.nanmax(self.table) - _DEPTH
+            if self._pad(matters):
+                continue
+            for i in range(matters.ndim):
+                matters = matters | np.roll(matters, 1, i) | np.roll(matters, -1, i)
+            todo = matters & np.isnan(self.table)
+            if not todo.any():
+                return
+            if matters.sum() > _MOST_EVALUATIONS:
+                raise self._failure()
+            self._evaluate(np.nonzero(todo))
+
+    def halve(self, i: int) -> None:
+        axis, shape = self.axes[i], list(self.table.shape)
+        shape[i] = 2 * shape[i] - 1
+        table = self._blank(shape)
+        np.moveaxis(table, i, 0)[::2] = np.moveaxis(self.table, i, 0) - np.log(2)
+        self.table, self.axes[i] = table, replace(axis, step=axis.step / 2, first=2 * axis.first)
+
+    def _evaluate(self, cells: tuple[np.ndarray, ...]) -> None:
+        pairs = [(a, c + float(a.first)) for a, c in zip(self.axes, cells, strict=True)]
+        for axis, index in pairs:
+            if np.abs(index).max() * axis.step > _LONGEST * axis.reach:
+                raise QuadratureError(
+                    f"The posterior of {axis.scale.name} does not die away, so it is improper."
+                )
+        free = np.column_stack([axis.free(index) for axis, index in pairs])
+        volume = sum(np.log(axis.spacing(index)) for axis, index in pairs)
+        self.table[cells] = self.log_density(free) + volume
+
+    def _pad(self, matters: np.ndarray) -> bool:
+        """Make room on each side that a node which matters has reached."""
+        room = [
+            (8 * int(matters.take(0, i).any()), 8 * int(matters.take(-1, i).any()))
+            for i in range(matters.ndim)
+        ]
+        if not np.any(room):
+            return False
+        self._allow(np.add(self.table.shape, np.sum(room, axis=1)))
+        self.table = np.pad(self.table, room, constant_values=np.nan)
+        self.axes = [replace(a, first=a.first - r[0]) for a, r in zip(self.axes, room, strict=True)]
+        return True
+
+    def _blank(self, shape: Sequence[int]) -> Array:
+        self._allow(np.array(shape))
+        return np.full(shape, np.nan)
+
+    def _allow(self, shape: np.ndarray) -> None:
+        if np.prod(shape, dtype=float) > _MOST_CELLS:
+            raise self._failure()
+
+    def _failure(self) -> QuadratureError:
+        names = " and ".join(axis.scale.name for axis in self.axes)
+        return QuadratureError(
+            f"The integral over {names} did not converge: the posterior may be improper."
+        )
+
+
+def _change(mass: Array, axes: list[Axis], thinned: list[int]) -> float:
+    """How much the total and the first two moments move if these axes lose their odd nodes."""
+    difference = mass.copy()
+    for i in thinned:
+        even = (np.arange(mass.shape[i]) + axes[i].first) % 2 == 0
+        np.moveaxis(difference, i, -1)[...] *= 2 * even
+    difference -= mass
+    changes = []
+    for i, size in enumerate(mass.shape):
+        others = tuple(j for j in range(mass.ndim) if j != i)
+        marginal = mass.sum(axis=others)
+        position = np.arange(size) - marginal @ np.arange(size)
+        position /= max(np.sqrt(marginal @ position**2), 1.0)
+        changes.append(difference.sum(axis=others) @ np.vander(position, 3))
+    return float(np.abs(changes).max())

@@ -1,0 +1,155 @@
+"""From a summary to the exact posterior: condition on the scales, and integrate them out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from truepost.analytic.quadrature import integrate
+from truepost.analytic.spectrum import Spectrum, Units, decompose
+from truepost.analytic.summary import Summary
+from truepost.arrays import EPSILON, Array, blocks
+from truepost.gaussians import SharedBasisGaussians
+from truepost.posterior import Posterior, Variable
+from truepost.prediction import Prediction
+from truepost.scales import Scale
+from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, FlatPrior, Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """One output's model in closed form. `scales` arguments are (K, S), the learned ones only."""
+
+    spec: Spec
+    spectrum: Spectrum
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        learned = [Scale(name, light_tailed=name == NOISE_SD) for name in self.spec.learned_scales]
+        scales, log_evidence = integrate(self.log_density, learned, self._starts())
+        unbounded = self.spec.noise_sd is None and self.spectrum.fits_perfectly
+        improper = isinstance(self.spec.prior, FlatPrior)
+        return Posterior(
+            variables=(Variable(WEIGHTS, (self.spec.features,)),),
+            scales=scales,
+            given=self.given,
+            log_evidence=None if improper or unbounded else log_evidence,
+        )
+
+    def noise_and_prior_sd(self, scales: Array) -> tuple[Array, Array]:
+        """σ and τ, each (K,), whether learned or given."""
+        learned = dict(zip(self.spec.learned_scales, scales.T, strict=True))
+        return (
+            learned.get(NOISE_SD, np.full(len(scales), self.spec.noise_sd or np.nan)),
+            learned.get(PRIOR_SD, np.ones(len(scales))),
+        )
+
+    def given(self, scales: Array) -> SharedBasisGaussians:
+        return self.spectrum.given(*self.noise_and_prior_sd(scales))
+
+    def log_density(self, scales: Array) -> Array:
+        """log p(y, scales)"""
+        spectrum = self.spectrum
+        noise_sd, prior_sd = self.noise_and_prior_sd(scales)
+        parts = blocks(len(scales), len(spectrum.singular_values))
+        total = np.concatenate([spectrum.log_likelihood(noise_sd[p], prior_sd[p]) for p in parts])
+        if NOISE_SD in self.spec.learned_scales:
+            total -= np.log(spectrum.noise_unit) + noise_sd / spectrum.noise_unit
+        if PRIOR_SD in self.spec.learned_scales:
+            unit = spectrum.response_sd
+            total -= np.log(np.pi / 2 * unit) + np.log1p((prior_sd / unit) ** 2)
+            # A density of 1/sd(y) on the flat intercept makes the evidence a density of y.
+            total -= self.spec.has_intercept * np.log(unit)
+        return total
+
+    def predict(self, design: Array, row_weights: Array | None = None) -> Prediction:
+        noise_sd, _ = self.noise_and_prior_sd(self.posterior.scales.nodes)
+        weights = np.ones(len(design)) if row_weights is None else row_weights
+        return Prediction(self.posterior, design, noise_sd**2, weights)
+
+    def _starts(self) -> Array:
+        """Every local maximum along a path that passes close to all the modes of the scales.
+
+        There can be several: the same wiggle may be noise (a large σ) or signal (a large τ).
+        """
+        spectrum, learned = self.spectrum, self.spec.learned_scales
+        steps = np.exp(np.arange(-40, 40, 0.25))
+        if not learned:
+            return np.empty((1, 0))
+        if learned == (NOISE_SD,):
+            path = spectrum.noise_unit * steps[:, None]
+        elif learned == (PRIOR_SD,):
+            path = spectrum.response_sd * steps[:, None]
+        else:  # For each ratio τ/σ, the most likely σ.
+            ratio = steps * spectrum.response_sd / spectrum.noise_unit
+            inflation = 1 + np.square(ratio[:, None] * spectrum.singular_values)
+            squares = spectrum.residual + (spectrum.projections**2 / inflation).sum(axis=1)
+            noise_sd = np.sqrt(squares / spectrum.rows) if squares.any() else spectrum.noise_unit
+            path = np.transpose(noise_sd * np.array([np.ones_like(ratio), ratio]))
+        height = self.log_density(path) + np.log(path).sum(axis=1)
+        around = np.pad(height, 1, constant_values=-np.inf)
+        peaks = np.flatnonzero((height >= around[:-2]) & (height > around[2:]))
+        return path[peaks[np.argsort(-height[peaks])[:5]]]
+
+
+def solve(summary: Summary, spec: Spec) -> tuple[Solution, ...]:
+    """One solution for each output, or a ValueError that says why the model has none."""
+    units = Units.of(summary, spec)
+    if spec.learned_scales:
+        advice = "give " + " and ".join(
+            f"the {name.replace('_', ' ')}" for name in spec.learned_scales
+        )
+        if summary.rows < 2:
+            raise ValueError(f"Scales cannot be learned from fewer than two rows: {advice}.")
+        for response, sd in zip(spec.responses, units.response_sd, strict=True):
+            if sd == 0:
+                raise ValueError(f"{response} is constant, so it sets no scale: {advice}.")
+    spectra = decompose(summary, spec, units)
+    if isinstance(spec.prior, FlatPrior):
+        _require_full_rank(spectra[0], spec)
+    return tuple(Solution(spec, spectrum) for spectrum in spectra)
+
+
+@dataclass(frozen=True, eq=False)
+class MaximumLikelihood:
+    """The least-squares weights, and the noise variance RSS / N. Several outputs come last."""
+
+    weights: Array
+    noise_variance: Array | float
+
+
+def maximum_likelihood(summary: Summary, spec: Spec) -> MaximumLikelihood:
+    solutions = solve(summary, replace(spec, prior=FlatPrior(), noise_sd=1.0))
+    weights = np.column_stack([solution.posterior.mean for solution in solutions])
+    variances = np.array([solution.spectrum.residual / summary.rows for solution in solutions])
+    if len(solutions) == 1:
+        return MaximumLikelihood(weights[:, 0], float(variances[0]))
+    return MaximumLikelihood(weights, variances)
+
+
+def resolution(solution: Solution) -> float:
+    """The spacing of floats around the weights, in posterior sds. Draws need it to be small."""
+    gaussian = solution.given(solution.posterior.scales.mode[None])
+    spacing = EPSILON * np.abs(gaussian.basis.dual) @ np.abs(gaussian.means[0])
+    return float((spacing / gaussian.sds[0]).max())
+
+
+def _require_full_rank(spectrum: Spectrum, spec: Spec) -> None:
+    size = len(spec.features)
+    if spectrum.rank == size:
+        return
+    if spectrum.rows < size:
+        cause = f"{spectrum.rows} rows cannot determine {size} weights"
+    else:
+        cause = describe_dependence(spectrum, spec)
+    raise ValueError(
+        f"Least squares has no single answer, because {cause}: drop a term or use a proper prior."
+    )
+
+
+def describe_dependence(spectrum: Spectrum, spec: Spec) -> str:
+    names = [spec.features[j] for j in spectrum.dependent_columns]
+    if len(names) == 1:
+        return f"the column {names[0]} is constant"
+    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+    return f"the columns {', '.join(names[:10])}{more} are constant or collinear"

@@ -1,0 +1,82 @@
+"""All that a Gaussian regression needs of its rows, in a size that does not grow with them."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from truepost.arrays import Array, blocks
+from truepost.spec import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The square R factor of √weights · [1 | Φ − origin | y − origin]. Summaries add.
+
+    Because the first column is constant, R's first row holds the columns' means and the rest is
+    the R factor of the centred columns. Measuring from an `origin` among the data keeps the
+    digits that a large offset would otherwise take.
+    """
+
+    rows: int
+    log_weight_sum: float
+    origin: Array
+    factor: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Summary":
+        width = rows.design.shape[1] + rows.response.shape[1]
+        # A block shorter than a few R factors would cost more to merge than to factorise.
+        parts = blocks(len(rows), min(width, 250_000 // width))
+        return reduce(cls.__add__, (cls._of_block(rows[part]) for part in parts))
+
+    @classmethod
+    def _of_block(cls, rows: Rows) -> "Summary":
+        columns = np.hstack([rows.design, rows.response])
+        origin = np.zeros(columns.shape[1])
+        if len(rows):
+            # Starting from a row makes the origin of a constant column exact.
+            origin = columns[0] + np.average(columns - columns[0], axis=0, weights=rows.weights)
+        table = np.column_stack([np.ones(len(rows)), columns - origin])
+        table *= np.sqrt(rows.weights)[:, None]
+        return cls(len(rows), float(np.log(rows.weights).sum()), origin, _triangle(table))
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if other.total_weight > self.total_weight:
+            return other + self
+        return Summary(
+            self.rows + other.rows,
+            self.log_weight_sum + other.log_weight_sum,
+            self.origin,
+            _triangle(np.vstack([self.factor, other.measured_from(self.origin).factor])),
+        )
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.factor[0, 0] ** 2)
+
+    @property
+    def means(self) -> Array:
+        """The weighted means of [Φ | y]."""
+        return self.origin + self.factor[0, 1:] / (self.factor[0, 0] or 1.0)
+
+    @property
+    def centred(self) -> Array:
+        """A matrix with the cross-products of the centred [Φ | y]."""
+        return self.factor[1:, 1:]
+
+    @property
+    def raw(self) -> Array:
+        """A matrix with the cross-products of [Φ | y]."""
+        return self.measured_from(np.zeros_like(self.origin)).factor[:, 1:]
+
+    def measured_from(self, origin: Array) -> "Summary":
+        factor = self.factor.copy()
+        factor[0, 1:] += factor[0, 0] * (self.origin - origin)
+        return replace(self, origin=origin, factor=factor)
+
+
+def _triangle(table: Array) -> Array:
+    """The R factor, with rows of zeros added to make it square."""
+    factor = np.linalg.qr(table, mode="r")
+    return np.pad(factor, ((0, table.shape[1] - len(factor)), (0, 0)))

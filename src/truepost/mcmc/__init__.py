@@ -1,0 +1,1 @@
+"""PyMC models, NUTS and predictive draws. Nothing here knows the closed-form posterior."""

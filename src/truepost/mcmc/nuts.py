@@ -1,0 +1,65 @@
+"""NUTS by nutpie, which says nothing about convergence: that is left to the check."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, Literal
+
+import nutpie
+import pymc as pm
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+
+def fresh_seed() -> int:
+    return secrets.randbelow(2**31)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`progress` is called now and then with the steps done and the steps in all."""
+
+    seed: int = field(default_factory=fresh_seed)
+    draws: int = 1000
+    tune: int = 1000
+    chains: int = 4
+    progress: Callable[[int, int], None] | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in {"seed": 0, "draws": 1, "tune": 1, "chains": 1}.items():
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or not least <= int(value) < 2**63:
+                raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def run_nuts(
+    compiled: Any, run: Run, adaptation: Literal["diag", "low_rank"] = "diag"
+) -> xr.DataTree:
+    """Sample a compiled model. The result has the groups posterior and sample_stats."""
+
+    def report(chains: list[Any]) -> None:
+        if run.progress:
+            done = sum(chain.finished_draws for chain in chains)
+            run.progress(done, run.chains * (run.tune + run.draws))
+
+    # The chains run in parallel, so BLAS threads would only compete with them.
+    with threadpool_limits(1):
+        trace = nutpie.sample(
+            compiled,
+            draws=run.draws,
+            tune=run.tune,
+            chains=run.chains,
+            seed=int(run.seed),
+            adaptation=adaptation,
+            save_warmup=False,
+            progress_bar=False,
+            progress_callback=report if run.progress else None,
+        )
+    groups = {name: trace[name].to_dataset() for name in ("posterior", "sample_stats")}
+    return xr.DataTree.from_dict(groups)
+
+
+def sample_model(model: pm.Model, run: Run) -> xr.DataTree:
+    """Sample a model as it is written. Low-rank adaptation copes with correlated weights."""
+    return run_nuts(nutpie.compile_pymc_model(model), run, adaptation="low_rank")

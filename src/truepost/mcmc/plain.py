@@ -1,0 +1,115 @@
+"""The regression as one would write it in PyMC: a prior, and a likelihood with a term a row.
+
+It shares no algebra with the closed form, down to the means and sds of the default prior.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from truepost.arrays import EPSILON, Array
+from truepost.spec import (
+    NOISE_SD,
+    OBSERVED,
+    PRIOR_SD,
+    WEIGHTS,
+    FlatPrior,
+    GaussianPrior,
+    IsotropicPrior,
+    LearnedPrior,
+    Rows,
+    Spec,
+)
+
+
+def plain_model(spec: Spec, rows: Rows) -> pm.Model:
+    """y ~ N(Φw, σ² / row weight), with dimensions row, feature and, for several, output."""
+    outputs = ("output",) if len(spec.responses) > 1 else ()
+    y = _response(rows)
+    coords = {"feature": spec.features} | dict.fromkeys(outputs, spec.responses)
+    with pm.Model(coords=coords) as model:
+        design = pm.Data("design", rows.design, dims=("row", "feature"))
+        row_weights = pm.Data("row_weights", rows.weights, dims="row")
+        response = pm.Data("response", y, dims=("row", *outputs))
+
+        w = _weights(model, spec, rows, outputs)
+        noise_sd: Any = spec.noise_sd
+        if noise_sd is None:
+            # σ belongs to a row of weight 1, so its unit grows with the weights.
+            unit = _sd(y, rows.weights) * np.sqrt(rows.weights.mean())
+            noise_sd = pm.Exponential(NOISE_SD, scale=unit, dims=outputs or None)
+        mean = pt.dot(design, w)
+        sd = noise_sd / pt.sqrt(row_weights[:, None] if outputs else row_weights)
+        pm.Normal(OBSERVED, mu=mean, sigma=sd, observed=response, dims=("row", *outputs))
+    return model
+
+
+def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
+    """The plain model's log density of w, σ and τ at each of a few draws."""
+    model, w = plain_model(spec, rows), draws[WEIGHTS]
+    height = np.tensordot(w, _mean(rows.design, rows.weights), (1, 0)) if len(rows) else 0.0
+    values = {f"{name}_log__": np.log(draws[name]) for name in spec.learned_scales} | {
+        WEIGHTS: w,
+        "w_by_output": np.moveaxis(w, 1, -1),
+        "slopes": w[:, 1:],
+        "height": height - (_mean(_response(rows), rows.weights) if len(rows) else 0.0),
+    }
+    # For a few evaluations, NumPy is quicker than compiling.
+    evaluate = model.compile_fn(model.logp(jacobian=False), mode="FAST_COMPILE")
+    names = [str(value.name) for value in model.value_vars]
+    return np.array([evaluate({name: values[name][i] for name in names}) for i in range(len(w))])
+
+
+def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
+    dims = ("feature", *outputs)
+    match spec.prior:
+        case IsotropicPrior(precision):
+            return pm.Normal(WEIGHTS, mu=0, tau=precision, dims=dims)
+        case FlatPrior():
+            return pm.Flat(WEIGHTS, dims=dims)
+        case GaussianPrior(mean, covariance) if not outputs:
+            return pm.MvNormal(WEIGHTS, mu=mean, cov=covariance, dims=dims)
+        case GaussianPrior(mean, covariance):
+            by_output = pm.MvNormal("w_by_output", mu=mean, cov=covariance, dims=dims[::-1])
+            return pm.Deterministic(WEIGHTS, by_output.T, dims=dims)
+        case LearnedPrior():
+            y = _response(rows)
+            prior_sd = pm.HalfCauchy(PRIOR_SD, beta=_sd(y, rows.weights), dims=outputs or None)
+            scales = _column_scales(spec, rows)
+            sd = prior_sd / (scales[:, None] if outputs else scales)
+            if not spec.has_intercept:
+                return pm.Normal(WEIGHTS, mu=0, sigma=sd, dims=dims)
+            # The fit's height above ȳ at the mean row, which the slopes do not affect.
+            intercept = _mean(y, rows.weights) + pm.Flat("height", dims=outputs or None)
+            if len(spec.features) == 1:
+                return pm.Deterministic(WEIGHTS, intercept[None], dims=dims)
+            model.add_coord("slope", spec.features[1:])
+            slopes = pm.Normal("slopes", mu=0, sigma=sd[1:], dims=("slope", *outputs))
+            intercept -= pt.dot(_mean(rows.design, rows.weights)[1:], slopes)
+            return pm.Deterministic(WEIGHTS, pt.concatenate([intercept[None], slopes]), dims=dims)
+
+
+def _column_scales(spec: Spec, rows: Rows) -> Array:
+    """Each column's sd, or its root mean square where it is constant or there is no intercept."""
+    squares = _mean(rows.design**2, rows.weights)
+    variances = _sd(rows.design, rows.weights) ** 2 * spec.has_intercept
+    variances[variances <= (2 * EPSILON) ** 2 * squares] = 0
+    groups = np.array(spec.scale_groups)
+    return np.sqrt(
+        [variances[groups == g].mean() or squares[groups == g].mean() or 1 for g in groups]
+    )
+
+
+def _response(rows: Rows) -> Array:
+    return rows.response if rows.response.shape[1] > 1 else rows.response[:, 0]
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    return values[0] + np.average(values - values[0], axis=0, weights=weights)
+
+
+def _sd(values: Array, weights: Array) -> Array:
+    return np.sqrt(np.average((values - _mean(values, weights)) ** 2, axis=0, weights=weights))

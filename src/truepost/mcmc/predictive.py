@@ -1,0 +1,70 @@
+"""The groups of a trace that follow from its draws: data, log-likelihood and predictive draws."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from truepost.arrays import Array
+from truepost.spec import NOISE_SD, OBSERVED, WEIGHTS, Rows, Spec
+
+# These groups hold a value for each draw and row, so beyond this they cover a random sample.
+MOST_ROWS = 1000
+PRIOR_DRAWS = 500
+
+
+def labelled(spec: Spec, draws: Mapping[str, Array]) -> xr.Dataset:
+    """Label draws of w (chain, draw, feature) and the scales, with outputs last where several."""
+    outputs = ("output",) if len(spec.responses) > 1 else ()
+    chains, length = draws[WEIGHTS].shape[:2]
+    dims = {WEIGHTS: ("feature", *outputs)} | dict.fromkeys(spec.learned_scales, outputs)
+    coords = {"chain": range(chains), "draw": range(length), "feature": list(spec.features)}
+    return xr.Dataset(
+        {name: (("chain", "draw", *rest), draws[name]) for name, rest in dims.items()},
+        coords=coords | {name: list(spec.responses) for name in outputs},
+    )
+
+
+def predictive_groups(
+    spec: Spec, rows: Rows, posterior: xr.Dataset, rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
+    """The `row` coordinate of each group gives positions among `rows`."""
+    chosen = np.arange(len(rows))
+    if len(rows) > MOST_ROWS:
+        chosen = np.sort(rng.choice(len(rows), MOST_ROWS, replace=False))
+    coords = {"row": chosen, "output": list(spec.responses)}
+    observed = xr.DataArray(rows.response[chosen], coords)
+    if len(spec.responses) == 1:
+        observed = observed.squeeze("output", drop=True)
+    design = xr.DataArray(rows.design[chosen], {"row": chosen, "feature": list(spec.features)})
+    weights = xr.DataArray(rows.weights[chosen], {"row": chosen})
+
+    def likelihood(draws: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+        mean = xr.dot(draws[WEIGHTS], design, dim="feature", optimize=True)
+        sd = draws.get(NOISE_SD, spec.noise_sd) / weights**0.5  # type: ignore[operator]
+        return mean.transpose("chain", "draw", "row", ...), sd
+
+    def replicate(mean: xr.DataArray, sd: xr.DataArray) -> xr.DataArray:
+        return mean + mean.copy(data=rng.standard_normal(mean.shape)) * sd
+
+    mean, sd = likelihood(posterior)
+    groups = {
+        "observed_data": observed,
+        "posterior_predictive": replicate(mean, sd),
+        "log_likelihood": -0.5 * (((mean - observed) / sd) ** 2 + np.log(2 * np.pi * sd**2)),
+    }
+    prior = {"prior": _prior_draws(spec, rows, rng)} if spec.has_proper_prior else {}
+    if prior:
+        groups["prior_predictive"] = replicate(*likelihood(prior["prior"]))
+    attrs = {"rows_in_fit": len(rows), "rows_kept": len(chosen)}
+    return prior | {name: xr.Dataset({OBSERVED: y}, attrs=attrs) for name, y in groups.items()}
+
+
+def _prior_draws(spec: Spec, rows: Rows, rng: np.random.Generator) -> xr.Dataset:
+    import pymc as pm
+
+    from truepost.mcmc.plain import plain_model
+
+    model, names = plain_model(spec, rows), [WEIGHTS, *spec.learned_scales]
+    values = pm.draw([model[n] for n in names], PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE")
+    return labelled(spec, {name: value[None] for name, value in zip(names, values, strict=True)})

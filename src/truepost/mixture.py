@@ -1,0 +1,68 @@
+"""Mixtures of one-dimensional Gaussians: the marginal of anything linear in the weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from truepost.arrays import EPSILON, Array
+
+_MOST_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """P mixtures that share K weights. Means and variances are (K, P); arguments are (..., P)."""
+
+    weights: Array
+    means: Array
+    variances: Array
+
+    def __getitem__(self, columns: slice | list[int] | np.ndarray) -> "Mixture":
+        return Mixture(self.weights, self.means[:, columns], self.variances[:, columns])
+
+    def cdf(self, values: Array) -> Array:
+        return self.weights @ special.ndtr(self._standardise(values))
+
+    def log_density(self, values: Array) -> Array:
+        log_normal = -0.5 * (self._standardise(values) ** 2 + np.log(2 * np.pi * self.variances))
+        return np.asarray(special.logsumexp(log_normal + np.log(self.weights)[:, None], axis=-2))
+
+    def central_moment(self, order: int) -> Array:
+        """E[(x − mean)^order], from each component's moments about the common mean."""
+        offset = self.means - self.weights @ self.means
+        previous, moment = np.zeros_like(offset), np.ones_like(offset)
+        for n in range(order):
+            previous, moment = moment, offset * moment + n * self.variances * previous
+        return self.weights @ moment
+
+    def quantile(self, probability: float) -> Array:
+        """Newton's method on the normal score of the CDF, which is nearly a straight line."""
+        if probability > 0.5:  # The lower tail keeps its digits.
+            return -Mixture(self.weights, -self.means, self.variances).quantile(1 - probability)
+        target = special.ndtri(probability)
+        sds = np.sqrt(self.variances)
+        each = self.means + sds * target
+        low, high = each.min(axis=0), each.max(axis=0)
+        value = each[np.argmax(self.weights)].copy()
+        todo = np.flatnonzero(low < high)
+        for _ in range(_MOST_STEPS):
+            if not todo.size:
+                return value
+            now = value[todo]
+            z = (now - self.means[:, todo]) / sds[:, todo]
+            score = special.ndtri(self.weights @ special.ndtr(z))
+            low[todo] = np.where(score < target, now, low[todo])
+            high[todo] = np.where(score < target, high[todo], now)
+            with np.errstate(all="ignore"):
+                slope = self.weights @ (np.exp(0.5 * (score**2 - z**2)) / sds[:, todo])
+                newton = now - (score - target) / slope
+            inside = (low[todo] <= newton) & (newton <= high[todo])
+            value[todo] = np.where(inside, newton, (low[todo] + high[todo]) / 2)
+            # Newton's step squares the error, so the step just taken leaves about 1e-14.
+            settled = inside & (np.abs(score - target) < 1e-7)
+            todo = todo[~(settled | (np.abs(value[todo] - now) <= 2 * EPSILON * np.abs(now)))]
+        raise ArithmeticError(f"The {probability} quantile of a mixture did not converge.")
+
+    def _standardise(self, values: Array) -> Array:
+        return (values[..., None, :] - self.means) / np.sqrt(self.variances)

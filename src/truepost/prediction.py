@@ -1,0 +1,129 @@
+"""The predictive distribution at new rows, split by the law of total variance.
+
+    Var[y] = Var[φᵀw] + E[σ²] / row weight
+             epistemic  aleatoric
+
+More data would remove the first part, but not the second.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from truepost.arrays import Array, blocks
+from truepost.mixture import Mixture
+from truepost.posterior import Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Predictions at the rows of `design`. `noise_variance` holds σ² at each quadrature node."""
+
+    posterior: Posterior
+    design: Array
+    noise_variance: Array
+    row_weights: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.design @ self.posterior.mean
+
+    @property
+    def epistemic_variance(self) -> Array:
+        return self.posterior.variance_of(self.design)
+
+    @property
+    def aleatoric_variance(self) -> Array:
+        return (self.posterior.scales.weights @ self.noise_variance) / self.row_weights
+
+    @property
+    def variance(self) -> Array:
+        return self.epistemic_variance + self.aleatoric_variance
+
+    def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
+        """The central interval of a new observation or, with `noise=False`, of its mean φᵀw.
+
+        The bounds are quantiles of the true mixture, not of a Gaussian with the same variance.
+        """
+        if not 0 < probability < 1:
+            raise ValueError(
+                f"An interval's probability lies between 0 and 1, such as 0.9, not {probability}."
+            )
+        tail = (1 - probability) / 2
+        lower, upper = self._by_blocks(
+            lambda mixture, _: np.array([mixture.quantile(tail), mixture.quantile(1 - tail)]), noise
+        )
+        return lower, upper
+
+    def log_density(self, y: ArrayLike) -> Array:
+        """The log predictive density of one observation at each row."""
+        values = self._one_per_row(y)
+        return self._by_blocks(lambda mixture, rows: mixture.log_density(values[rows]))
+
+    def cdf(self, y: ArrayLike) -> Array:
+        """The probability that a new observation at each row falls below `y`."""
+        values = self._one_per_row(y)
+        return self._by_blocks(lambda mixture, rows: mixture.cdf(values[rows]))
+
+    def _by_blocks(self, compute: Callable[[Mixture, slice], Array], noise: bool = True) -> Array:
+        parts = []
+        for rows in blocks(len(self.design), len(self.noise_variance)):
+            added = self.noise_variance[:, None] / self.row_weights[rows] if noise else 0.0
+            parts.append(compute(self.posterior.marginals(self.design[rows], added), rows))
+        return np.concatenate(parts, axis=-1)
+
+    def _one_per_row(self, y: ArrayLike) -> Array:
+        values, rows = np.asarray(y, dtype=float), len(self.design)
+        if values.shape not in {(), (rows,), (rows, 1)}:
+            raise ValueError(f"There are {rows} predictions, but y has shape {values.shape}.")
+        return np.broadcast_to(values.ravel(), (rows,))
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """The predictions of several outputs. Every array is (rows, outputs)."""
+
+    outputs: Mapping[str, Prediction]
+
+    def __getitem__(self, output: str) -> Prediction:
+        return self.outputs[output]
+
+    @property
+    def mean(self) -> Array:
+        return self._stack(lambda part, _: part.mean)
+
+    @property
+    def epistemic_variance(self) -> Array:
+        return self._stack(lambda part, _: part.epistemic_variance)
+
+    @property
+    def aleatoric_variance(self) -> Array:
+        return self._stack(lambda part, _: part.aleatoric_variance)
+
+    @property
+    def variance(self) -> Array:
+        return self._stack(lambda part, _: part.variance)
+
+    def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
+        lower, upper = self._stack(lambda part, _: part.interval(probability, noise=noise))
+        return lower, upper
+
+    def log_density(self, y: ArrayLike) -> Array:
+        values = self._one_per_output(y)
+        return self._stack(lambda part, k: part.log_density(values[:, k]))
+
+    def cdf(self, y: ArrayLike) -> Array:
+        values = self._one_per_output(y)
+        return self._stack(lambda part, k: part.cdf(values[:, k]))
+
+    def _stack(self, compute: Callable[[Prediction, int], ArrayLike]) -> Array:
+        parts = [compute(part, k) for k, part in enumerate(self.outputs.values())]
+        return np.stack(parts, axis=-1)
+
+    def _one_per_output(self, y: ArrayLike) -> Array:
+        values = np.asarray(y, dtype=float)
+        if values.ndim != 2 or values.shape[1] != len(self.outputs):
+            raise ValueError(f"y needs one column for each of {', '.join(self.outputs)}.")
+        return values

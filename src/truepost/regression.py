@@ -1,0 +1,282 @@
+"""Fit a formula to a table in closed form, and everything that can be done with the result."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from truepost.analytic.cautions import cautions, why_not_to_sample
+from truepost.analytic.loo import LeaveOneOut, leave_one_out
+from truepost.analytic.solution import MaximumLikelihood, Solution, maximum_likelihood, solve
+from truepost.analytic.summary import Summary
+from truepost.arrays import Array
+from truepost.features import Features, Formula, require_columns
+from truepost.frames import Table, Weights, as_frame, as_rows, complete_rows, row_name, row_weights
+from truepost.io.saved import read_state, write_state
+from truepost.posterior import Posterior, Posteriors
+from truepost.prediction import Prediction, Predictions
+from truepost.spec import Rows, choose_noise_sd, choose_prior
+from truepost.state import State
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+    from truepost.verdict import Verdict
+
+_PROBE_CANDIDATES = 1000
+
+
+class FitWarning(UserWarning):
+    """Something in `Fit.warnings`."""
+
+
+def fit(
+    formula: str,
+    data: Table,
+    *,
+    prior_precision: float | None = None,
+    prior_sd: float | None = None,
+    prior_mean: ArrayLike | None = None,
+    prior_covariance: ArrayLike | None = None,
+    noise_sd: float | None = None,
+    noise_precision: float | None = None,
+    weights: Weights = None,
+    **unknown: Any,
+) -> Fit:
+    """The exact posterior of y = Φw + ε, ε ~ N(0, σ²). Nothing is sampled.
+
+    The prior on w is N(0, α⁻¹I) for a `prior_precision` α (0 is flat) or a `prior_sd`, and any
+    Gaussian for a `prior_mean` and `prior_covariance`. By default its scale is learned. σ is
+    `noise_sd`, or 1/√β for a `noise_precision` β, or else is learned. `weights`, a column's name or
+    an array, are precisions: a row of weight 2 has half the noise variance, but is still one row.
+    """
+    if unknown:
+        raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
+    noise = choose_noise_sd(noise_sd, noise_precision)
+    frame = as_frame(data)
+    weights_column = weights if isinstance(weights, str) else None
+    parsed = Formula.parse(formula, list(frame.columns))
+    table, precisions = complete_rows(frame, _columns(parsed), weights)
+    features = Features.freeze(parsed, table)
+    rows = as_rows(features, table, precisions)
+    size = len(features.names)
+    state = State(
+        features=features,
+        prior=choose_prior(size, prior_sd, prior_precision, prior_mean, prior_covariance),
+        noise_sd=noise,
+        summary=Summary.of(rows),
+        ranges=_ranges(features, table, {}),
+        weighted=weights is not None,
+        weights_column=weights_column,
+        dropped_rows=len(frame) - len(table),
+    )
+    return _announced(Fit(state, table, rows))
+
+
+def load(path: str | Path) -> Fit:
+    """Read a fit from its model.json, or from the folder that holds it."""
+    return Fit(read_state(path))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """An immutable fit. A loaded or updated one has no `table` and no `rows`, only their summary.
+
+    With several responses, `posterior` and `predict` put the outputs on a last axis, and give one
+    output's result when indexed by its name.
+    """
+
+    state: State
+    table: pd.DataFrame | None = None
+    rows: Rows | None = None
+    solutions: tuple[Solution, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "solutions", solve(self.state.summary, self.state.spec))
+
+    def __repr__(self) -> str:
+        return f"<Fit {self.features.formula.text} on {self.state.summary.rows} rows>"
+
+    @property
+    def features(self) -> Features:
+        return self.state.features
+
+    @cached_property
+    def posteriors(self) -> Mapping[str, Posterior]:
+        """Each output's posterior, by the response's name."""
+        return {
+            response: replace(solution.posterior, probes=self._probes(solution))
+            for response, solution in zip(self.features.responses, self.solutions, strict=True)
+        }
+
+    @property
+    def posterior(self) -> Posterior | Posteriors:
+        first, *others = self.posteriors.values()
+        return Posteriors(self.posteriors) if others else first
+
+    @property
+    def log_evidence(self) -> float | None:
+        """log p(y), over all the outputs. None under a flat prior, or for a perfect fit."""
+        each = [solution.posterior.log_evidence for solution in self.solutions]
+        return None if None in each else sum(value or 0.0 for value in each)
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        found = []
+        if dropped := self.state.dropped_rows:
+            total = dropped + self.state.summary.rows
+            found.append(f"Dropped {dropped} of {total} rows because of missing values.")
+        for response, solution in zip(self.features.responses, self.solutions, strict=True):
+            prefix = f"{response}: " if len(self.solutions) > 1 else ""
+            found += [prefix + message for message in cautions(solution)]
+        return tuple(found)
+
+    @property
+    def why_not_to_sample(self) -> str | None:
+        return next(filter(None, map(why_not_to_sample, self.solutions)), None)
+
+    def predict(self, data: Table, *, weights: Weights = None) -> Prediction | Predictions:
+        """Predict every row, in order. A row with a missing predictor gets NaN.
+
+        A row's noise is that of its weight: from `weights`, else from the fit's weights column
+        where the data have it, else 1.
+        """
+        frame, columns = as_frame(data), list(self.features.formula.predictor_columns)
+        require_columns(columns, list(frame.columns))
+        if weights is None and self.state.weights_column in frame.columns:
+            weights = self.state.weights_column
+        known = frame[columns].notna().all(axis=1).to_numpy()
+        design = np.full((len(frame), len(self.features.names)), np.nan)
+        if known.any():
+            design[known] = self.features.design(frame[known])
+        precisions = np.where(known, row_weights(frame, weights), np.nan)
+        parts = [solution.predict(design, precisions) for solution in self.solutions]
+        if len(parts) == 1:
+            return parts[0]
+        return Predictions(dict(zip(self.features.responses, parts, strict=True)))
+
+    def update(self, data: Table, *, weights: Weights = None) -> Fit:
+        """A new fit on the earlier rows and these, with the same centres, knots and levels."""
+        state, frame = self.state, as_frame(data)
+        weights = state.weights_column if weights is None else weights
+        if state.weighted and weights is None:
+            raise ValueError("The earlier rows had weights, so give weights for these too.")
+        table, precisions = complete_rows(frame, _columns(self.features.formula), weights)
+        later = replace(
+            state,
+            summary=state.summary + Summary.of(as_rows(self.features, table, precisions)),
+            ranges=_ranges(self.features, table, state.ranges),
+            weighted=weights is not None,
+            weights_column=weights if isinstance(weights, str) else state.weights_column,
+            dropped_rows=state.dropped_rows + len(frame) - len(table),
+        )
+        return _announced(Fit(later))
+
+    def save(self, path: str | Path) -> None:
+        """Write the file `path`, or model.json inside it if it is a folder or has no suffix."""
+        write_state(self.state, path)
+
+    def maximum_likelihood(self) -> MaximumLikelihood:
+        """The least-squares fit of the same features, whatever the prior."""
+        return maximum_likelihood(self.state.summary, self.state.spec)
+
+    @cached_property
+    def leave_one_out(self) -> Mapping[str, LeaveOneOut] | None:
+        """Each output's exact leave-one-out results, or None without the rows."""
+        if self.rows is None:
+            return None
+        return {
+            response: leave_one_out(self.solutions[k], self.rows, self.state.summary, k)
+            for k, response in enumerate(self.features.responses)
+        }
+
+    def to_pymc(self, data: Table | None = None, *, weights: Weights = None) -> pm.Model:
+        """The plain PyMC model. A loaded or updated fit needs all its rows again as `data`."""
+        from truepost.mcmc.plain import plain_model
+
+        if data is None:
+            return plain_model(self.state.spec, self._own_rows())
+        weights = self.state.weights_column if weights is None else weights
+        table, precisions = complete_rows(as_frame(data), _columns(self.features.formula), weights)
+        if len(table) != self.state.summary.rows:
+            raise ValueError(f"The fit has {self.state.summary.rows} rows, not {len(table)}.")
+        return plain_model(self.state.spec, as_rows(self.features, table, precisions))
+
+    def sample(
+        self,
+        *,
+        seed: int | None = None,
+        draws: int = 1000,
+        tune: int = 1000,
+        chains: int = 4,
+        plain: bool = False,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> xr.DataTree:
+        """Run NUTS on the fast model or, with `plain`, on the model of `to_pymc`.
+
+        `progress` is called now and then with the steps done and the steps in all.
+        """
+        if reason := self.why_not_to_sample:
+            raise ValueError(reason)
+        from truepost.mcmc.nuts import Run, fresh_seed
+        from truepost.sampling import sample_fast, sample_plain
+
+        run = Run(fresh_seed() if seed is None else seed, draws, tune, chains, progress)
+        if plain:
+            return sample_plain(self.state.spec, self._own_rows(), run)
+        return sample_fast(self.solutions, self.rows, run)
+
+    def report(
+        self, path: str | Path, trace: xr.DataTree | None = None, verdict: Verdict | None = None
+    ) -> None:
+        """Write the HTML report. A trace that comes without its verdict is checked here."""
+        from truepost.reporting import write_report
+
+        write_report(Path(path), self, trace, verdict)
+
+    def _own_rows(self) -> Rows:
+        if self.rows is None:
+            raise ValueError(
+                "A loaded or updated fit has no rows, which the plain model needs: "
+                "pass them to to_pymc."
+            )
+        return self.rows
+
+    def _probes(self, solution: Solution) -> dict[str, Array]:
+        """Predictions for the check: at the mean row, and at the most extreme rows."""
+        probes = {"the mean row": self.state.summary.means[: len(self.features.names)]}
+        if self.rows is not None and self.table is not None and len(self.rows):
+            step = -(-len(self.rows) // _PROBE_CANDIDATES)
+            at = solution.predict(self.rows.design[::step])
+            for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
+                probes[row_name(self.table, int(i) * step)] = at.design[i]
+        return {f"prediction at {name}": row for name, row in probes.items() if row.any()}
+
+
+def _columns(formula: Formula) -> tuple[str, ...]:
+    return (*formula.response_columns, *formula.predictor_columns)
+
+
+def _ranges(
+    features: Features, table: pd.DataFrame, earlier: Mapping[str, tuple[float, float]]
+) -> dict[str, tuple[float, float]]:
+    ranges = dict(earlier)
+    for name in features.numeric_columns if len(table) else ():
+        values = np.append(table[name].to_numpy(dtype=float), earlier.get(name, ()))
+        ranges[name] = (float(values.min()), float(values.max()))
+    return ranges
+
+
+def _announced(result: Fit) -> Fit:
+    for message in result.warnings:
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return result

@@ -1,0 +1,108 @@
+"""Assemble a trace: hand a model to NUTS, and return its draws in the user's units."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from truepost.analytic.solution import Solution
+from truepost.arrays import EPSILON, Array
+from truepost.mcmc import fast, plain
+from truepost.mcmc.nuts import Run, run_nuts, sample_model
+from truepost.mcmc.predictive import labelled, predictive_groups
+from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, Rows, Spec
+
+_COMPARED_DRAWS = 8
+
+
+class DensityMismatch(RuntimeError):
+    """The fast model and the plain one are not the same model. This is a fault in truepost."""
+
+
+def sample_plain(spec: Spec, rows: Rows, run: Run) -> xr.DataTree:
+    raw = sample_model(plain.plain_model(spec, rows), run)
+    draws = {name: raw["posterior"][name].to_numpy() for name in (WEIGHTS, *spec.learned_scales)}
+    return _trace(spec, rows, draws, raw, run, {"model": "plain"})
+
+
+def sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> xr.DataTree:
+    spec = solutions[0].spec
+    raw = run_nuts(fast.compile_fast(compress(solutions), spec.learned_scales), run)
+    u = raw["posterior"][fast.COORDINATES].to_numpy()
+    w = [solution.spectrum.basis.values(u[:, :, k]) for k, solution in enumerate(solutions)]
+    draws = {name: raw["posterior"][name].to_numpy()[..., 0] for name in spec.learned_scales}
+    draws[WEIGHTS] = np.stack(w, axis=-1)
+    if len(solutions) == 1:
+        draws = {name: values[..., 0] for name, values in draws.items()}
+    attrs: dict[str, object] = {"model": "fast"}
+    if rows is not None:
+        log_density = raw["sample_stats"]["logp"] - raw["posterior"][fast.LOG_JACOBIAN]
+        attrs["log_density_gap"] = _compare_with_plain(spec, rows, draws, log_density.to_numpy())
+    return _trace(spec, rows, draws, raw, run, attrs)
+
+
+def compress(solutions: Sequence[Solution]) -> fast.Compressed:
+    """The scales' modes and widths only tell NUTS where to start and in what units to step."""
+    outputs = []
+    for solution in solutions:
+        spectrum, scales = solution.spectrum, solution.posterior.scales
+        noise_sd, prior_sd = solution.noise_and_prior_sd(scales.mode[None])
+        widths = {axis.scale.name: axis.width for axis in scales.axes}
+        outputs.append(
+            {
+                "singular_values": spectrum.singular_values,
+                "projections": spectrum.projections,
+                "penalised": spectrum.penalised,
+                "residual": [spectrum.residual],
+                "rows": [spectrum.rows],
+                "noise_sd_unit": [spectrum.noise_unit],
+                "noise_sd_start": noise_sd,
+                "noise_sd_step": [widths.get(NOISE_SD, 0)],
+                "prior_sd_unit": [spectrum.response_sd],
+                "prior_sd_start": prior_sd,
+                "prior_sd_step": [widths.get(PRIOR_SD, 0)],
+            }
+        )
+    return fast.Compressed(**{k: np.array([o[k] for o in outputs], float) for k in outputs[0]})
+
+
+def _compare_with_plain(spec: Spec, rows: Rows, draws: dict[str, Array], sampled: Array) -> float:
+    """How far the density that NUTS saw is from the row-wise one plus a constant.
+
+    The fast model shares the summary with the closed form, so the check cannot see a fault there.
+    """
+    at = np.unravel_index(
+        np.linspace(0, sampled.size - 1, _COMPARED_DRAWS, dtype=int), sampled.shape
+    )
+    few = {name: values[at] for name, values in draws.items()}
+    row_wise = plain.log_densities(spec, rows, few)
+    gap = float(np.ptp(row_wise - sampled[at]))
+
+    # Each row's residual, in noise sds, is uncertain by the rounding of the terms that make it up.
+    w = np.abs(few[WEIGHTS]).max(axis=0).reshape(len(spec.features), -1)
+    terms = (np.abs(rows.design) @ w + np.abs(rows.response)) * np.sqrt(rows.weights)[:, None]
+    noise_sd = few[NOISE_SD].min(axis=0) if spec.noise_sd is None else spec.noise_sd
+    misfit = 1 + np.sqrt(np.abs(row_wise).max() / max(len(rows), 1))
+    rounding = EPSILON * (np.linalg.norm(terms / noise_sd) * misfit + np.abs(row_wise).max())
+    if not gap <= 1e-7 + 100 * rounding:
+        raise DensityMismatch(
+            f"The fast model's log density differs from the plain model's by {gap:.3g} between "
+            "draws, so neither it nor the closed form can be trusted for these data."
+        )
+    return gap
+
+
+def _trace(
+    spec: Spec,
+    rows: Rows | None,
+    draws: dict[str, Array],
+    raw: xr.DataTree,
+    run: Run,
+    attrs: dict[str, object],
+) -> xr.DataTree:
+    posterior = labelled(spec, draws)
+    posterior.attrs = {**attrs, "sampler": "nutpie", "seed": run.seed, "tuning_steps": run.tune}
+    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}
+    if rows is not None and len(rows):
+        groups |= predictive_groups(spec, rows, posterior, np.random.default_rng(run.seed))
+    return xr.DataTree.from_dict(groups)

@@ -1,0 +1,235 @@
+"""The joint distribution of a few scalars, tabulated on an evenly spaced lattice.
+
+The density is smooth and dies away at the lattice's edges. Sums over such a lattice converge
+exponentially, and so does the sinc series through its values, which gives densities and CDFs
+between the nodes (Stenger, Numerical Methods Based on Sinc and Analytic Functions, 1993). Adding
+up the nodes below a cut would be wrong in the second digit.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from truepost.arrays import Array, blocks
+
+# Where a marginal density has fallen this far below its peak, the far tail begins.
+_FAR_TAIL = np.exp(-30.0)
+# A moment that owes more than this share to the far tail is still growing there: it is infinite.
+DIVERGENT_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A scalar and its support. `light_tailed` says that all its moments are known to be finite."""
+
+    name: str
+    lower: float = 0.0
+    upper: float = np.inf
+    light_tailed: bool = False
+
+    def constrain(self, free: Array) -> Array:
+        """Map the real line onto the support, increasing."""
+        match bool(np.isfinite(self.lower)), bool(np.isfinite(self.upper)):
+            case True, True:
+                return self.lower + (self.upper - self.lower) * special.expit(free)
+            case True, False:
+                return self.lower + np.exp(free)
+            case False, True:
+                return self.upper - np.exp(-free)
+            case _:
+                return free
+
+    def free(self, value: Array) -> Array:
+        """The inverse of `constrain`. Values outside the support go to ±inf."""
+        if np.isinf(self.lower) and np.isinf(self.upper):
+            return value
+        with np.errstate(divide="ignore"):
+            above = np.log(np.maximum(value - self.lower, 0)) if np.isfinite(self.lower) else 0
+            below = np.log(np.maximum(self.upper - value, 0)) if np.isfinite(self.upper) else 0
+        return np.asarray(above - below)
+
+    def log_jacobian(self, free: Array) -> Array:
+        """log |d constrain / d free|"""
+        if np.isfinite(self.lower) and np.isfinite(self.upper):
+            width = np.log(self.upper - self.lower)
+            return width + special.log_expit(free) + special.log_expit(-free)
+        return free * (int(np.isfinite(self.lower)) - int(np.isfinite(self.upper)))
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Lattice index i stands at the free value centre + reach·sinh(i·step / reach).
+
+    Nodes are `step` apart within `reach` of the centre, and spread out beyond it, so that a long
+    tail costs few of them. The table starts at index `first`. `width` is the peak's own sd.
+    """
+
+    scale: Scale
+    centre: float
+    width: float
+    reach: float
+    step: float
+    first: int = 0
+
+    def free(self, index: Array) -> Array:
+        return self.centre + self.reach * np.sinh(index * self.step / self.reach)
+
+    def spacing(self, index: Array) -> Array:
+        return self.step * np.cosh(index * self.step / self.reach)
+
+    def value(self, index: Array) -> Array:
+        return self.scale.constrain(self.free(index))
+
+    def index(self, free: Array) -> Array:
+        return self.reach / self.step * np.arcsinh((free - self.centre) / self.reach)
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """`mass` sums to 1 and has one dimension for each axis. With no axes it is one certain node.
+
+    Every second node along each axis is enough for sums, and `error` is the relative change in
+    them from leaving the others out. Interpolation needs them all.
+    """
+
+    axes: tuple[Axis, ...]
+    mass: Array
+    error: float
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(axis.scale.name for axis in self.axes)
+
+    @property
+    def mode(self) -> Array:
+        """The most probable values, (S,), judged by the density of their free (log) values."""
+        return np.array([axis.value(np.zeros(())) for axis in self.axes])
+
+    @cached_property
+    def nodes(self) -> Array:
+        """The quadrature's points, (K, S)."""
+        columns = [a.value(self._cells[:, i] + float(a.first)) for i, a in enumerate(self.axes)]
+        return np.array(columns).reshape(len(self.axes), len(self._cells)).T
+
+    @cached_property
+    def weights(self) -> Array:
+        """The nodes' probabilities, (K,)."""
+        mass = np.atleast_1d(self.mass[tuple(self._cells.T)])
+        return mass / mass.sum()
+
+    @cached_property
+    def far_weights(self) -> Array:
+        """The weights of nodes in the far tail of a scale that may be heavy-tailed, else 0."""
+        far = np.zeros(len(self._cells), dtype=bool)
+        for i, axis in enumerate(self.axes):
+            if not axis.scale.light_tailed:
+                marginal = self._marginal(i)
+                far |= marginal[self._cells[:, i]] < _FAR_TAIL * marginal.max()
+        return self.weights * far
+
+    def expect(self, values: Array) -> Array:
+        """The mean of a (K, ...) function of the nodes: ±inf, or NaN, where it does not exist."""
+
+        def one_sign(part: Array) -> Array:
+            total = np.tensordot(self.weights, part, 1)
+            far = np.tensordot(self.far_weights, part, 1)
+            return np.where(far > DIVERGENT_SHARE * size, np.inf, total)
+
+        size = np.tensordot(self.weights, np.abs(values), 1)
+        with np.errstate(invalid="ignore"):
+            return one_sign(np.maximum(values, 0)) - one_sign(np.maximum(-values, 0))
+
+    def cdf(self, name: str, values: ArrayLike) -> Array:
+        """The marginal CDF of one scale."""
+        i = self.names.index(name)
+        return _cumulative(self._marginal(i), self._offset(i, values))
+
+    def density(self, name: str, values: ArrayLike) -> Array:
+        """The marginal density of one scale, inside its support."""
+        i = self.names.index(name)
+        axis, offset = self.axes[i], self._offset(i, values)
+        index = offset + axis.first
+        stretch = axis.spacing(index) * np.exp(axis.scale.log_jacobian(axis.free(index)))
+        return np.maximum(_sinc(offset, self.mass.shape[i]) @ self._marginal(i), 0) / stretch
+
+    def quantile(self, name: str, probabilities: ArrayLike) -> Array:
+        """The marginal quantiles of one scale."""
+        i = self.names.index(name)
+        wanted = np.asarray(probabilities, dtype=float)
+        tables = np.broadcast_to(self._marginal(i), (wanted.size, self.mass.shape[i]))
+        offset = _invert(tables, wanted.ravel()).reshape(wanted.shape)
+        return self.axes[i].value(offset + self.axes[i].first)
+
+    def to_uniform(self, values: Array) -> Array:
+        """Each column's CDF given those before it: (D, S) draws become independent uniforms."""
+        uniform = np.empty_like(values)
+        for rows in blocks(len(values), self.mass.size // max(self.mass.shape[:1], default=1)):
+            offsets = [self._offset(i, column) for i, column in enumerate(values[rows].T)]
+            for i, offset in enumerate(offsets):
+                uniform[rows, i] = _cumulative(self._given(offsets[:i]), offset)
+        return uniform
+
+    def from_uniform(self, uniform: Array) -> Array:
+        """The inverse of `to_uniform`, which makes exact draws."""
+        values = np.empty_like(uniform)
+        for rows in blocks(len(values), self.mass.size // max(self.mass.shape[:1], default=1)):
+            offsets: list[Array] = []
+            for i, wanted in enumerate(uniform[rows].T):
+                tables = np.broadcast_to(self._given(offsets), (len(wanted), self.mass.shape[i]))
+                offsets.append(_invert(tables, wanted))
+                values[rows, i] = self.axes[i].value(offsets[i] + self.axes[i].first)
+        return values
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        cells = np.argwhere(self.mass > 0)
+        firsts = np.array([axis.first for axis in self.axes], dtype=int)
+        return cells[((cells + firsts) % 2 == 0).all(axis=1)]
+
+    def _marginal(self, i: int) -> Array:
+        return self.mass.sum(axis=tuple(j for j in range(self.mass.ndim) if j != i))
+
+    def _offset(self, i: int, values: ArrayLike) -> Array:
+        """Where values lie in the table, in steps from its start."""
+        axis = self.axes[i]
+        index = axis.index(axis.scale.free(np.asarray(values, dtype=float)))
+        return np.clip(index - axis.first, -1, self.mass.shape[i])
+
+    def _given(self, offsets: list[Array]) -> Array:
+        """The next axis's unnormalised table for each of D positions on the axes before it."""
+        table = self.mass.sum(axis=tuple(range(len(offsets) + 1, self.mass.ndim)))
+        for i, offset in enumerate(offsets):
+            sinc = _sinc(offset, self.mass.shape[i])
+            table = np.einsum("dn,dn...->d...", sinc, table) if i else np.tensordot(sinc, table, 1)
+        return table
+
+
+def _sinc(offset: Array, size: int) -> Array:
+    return np.sinc(offset[..., None] - np.arange(size))
+
+
+def _cumulative(table: Array, offset: Array) -> Array:
+    """The share of the sinc series through `table` (..., n) that lies below `offset` (...)."""
+    sine_integral, _ = special.sici(np.pi * (offset[..., None] - np.arange(table.shape[-1])))
+    below = (table * (0.5 + sine_integral / np.pi)).sum(axis=-1)
+    return np.clip(below / np.maximum(table.sum(axis=-1), np.finfo(float).tiny), 0, 1)
+
+
+def _invert(tables: Array, probabilities: Array) -> Array:
+    """Solve `_cumulative(tables, offset) = probabilities` for D offsets."""
+    from scipy.optimize.elementwise import find_root
+
+    # The sum of the nodes up to i is near the CDF at i + 1/2, which brackets the root.
+    sums = np.cumsum(tables, axis=1)
+    near = (sums < probabilities[:, None] * sums[:, -1:]).sum(axis=1).astype(float)
+    result = find_root(
+        lambda offset, row: _cumulative(tables[row], offset) - probabilities[row],
+        (near - 2, near + 2),
+        args=(np.arange(len(tables)),),
+        tolerances={"xatol": 1e-10},
+    )
+    # It fails only beyond the table's accuracy, at probabilities of about 1e-9.
+    return np.where(result.success, result.x, near)

@@ -1,0 +1,160 @@
+"""Put failed tests into words: what is off, by how much, and what usually causes that."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from truepost.spec import NOISE_SD
+from truepost.verdict.evidence import Evidence
+from truepost.verdict.result import Mixing
+
+_MOST_FINDINGS = 8
+_ASPECTS = {
+    "mean": "location",
+    "median": "location",
+    "centre": "location",
+    "aleatoric variance": "location",
+    "sd": "spread",
+    "epistemic variance": "spread",
+    "spread": "spread",
+    "lower tail": "tails",
+    "upper tail": "tails",
+    "tails": "tails",
+}
+
+
+def explain(evidence: Evidence, tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[str, ...], str]:
+    """The findings, worst first, and the likely cause."""
+    failed = tests[tests["flagged"]].assign(size=lambda table: table["z"].abs())
+    failed = failed.sort_values("size", ascending=False)
+    roles = dict(zip(evidence.labels, evidence.roles, strict=True))
+    named = failed[failed["family"] != "joint"]
+    named = named.assign(aspect=named["statistic"].map(_ASPECTS), role=named["quantity"].map(roles))
+    # A shift or a wrong spread moves the tails too, and a wrong weight moves the predictions.
+    explained = named.loc[named["aspect"] != "tails", "quantity"]
+    named = named[(named["aspect"] != "tails") | ~named["quantity"].isin(explained)]
+    named = named.sort_values("family", ascending=False, kind="stable")  # raw before marginal
+    named = named.drop_duplicates(["quantity", "aspect"]).sort_values("size", ascending=False)
+    named = named.sort_values("role", key=lambda role: role == "prediction", kind="stable")
+
+    sds = tests[tests["statistic"] == "sd"].set_index("quantity")["exact"].to_dict()
+    findings = [_describe(test, sds.get(test.quantity)) for test in named.itertuples()]
+    direct = named[named["role"] != "prediction"]
+    if direct.empty:
+        findings = _joint_findings(evidence, failed[failed["family"] == "joint"]) + findings
+    if len(findings) > _MOST_FINDINGS:
+        findings[_MOST_FINDINGS:] = [f"{len(findings) - _MOST_FINDINGS} more findings are smaller."]
+    return tuple(findings), _cause(evidence, tests, direct, mixing)
+
+
+def _describe(test: Any, sd: float | None) -> str:
+    errors = f"{test.size:.1f} standard errors"
+    direction = "high" if test.z > 0 else "low"
+    if test.aspect == "tails":
+        return (
+            f"{test.quantity}: {test.sampled:.2%} of the draws lie in the {test.statistic}, where "
+            f"{test.exact:.0%} should ({errors})."
+        )
+    if test.statistic == "centre":
+        return (
+            f"{test.quantity}: the draws are {abs(test.sampled):.2g} sd too {direction} ({errors})."
+        )
+    if test.statistic == "spread":
+        ratio = np.sqrt(test.sampled)
+        return f"{test.quantity}: the draws are {ratio:.3g} times as wide as is right ({errors})."
+    if test.statistic == "mean":
+        size = f"{abs(test.sampled - test.exact) / (sd or np.nan):.2g} sd too {direction}"
+        size = size if sd else f"too {direction}"
+    else:
+        size = f"{test.sampled / test.exact:.3g} times as large"
+    # Enough digits to show where the two values part.
+    gap = abs(test.sampled - test.exact) / max(abs(test.sampled), abs(test.exact))
+    digits = int(np.clip(2 - np.floor(np.log10(gap)), 4, 16))
+    return (
+        f"{test.quantity}: the {test.statistic} is {test.sampled:.{digits}g} in the draws and "
+        f"{test.exact:.{digits}g} exactly, {size} ({errors})."
+    )
+
+
+def _joint_findings(evidence: Evidence, failed: pd.DataFrame) -> list[str]:
+    """What is wrong where each parameter looks right by itself."""
+    if failed.empty:
+        return []
+    findings = []
+    exact = evidence.correlation
+    if len(exact) > 1:
+        columns = [evidence.labels.index(label) for label in exact.index]
+        draws = evidence.values[..., columns].reshape(-1, len(columns))
+        with np.errstate(all="ignore"):
+            sampled = np.corrcoef(draws.T)
+            gap = np.abs(np.arctanh(sampled) - np.arctanh(exact.to_numpy()))
+        gap = np.triu(np.nan_to_num(gap, nan=0, posinf=0), 1)
+        i, j = np.unravel_index(np.argmax(gap), gap.shape)
+        if gap[i, j] * np.sqrt(len(draws)) > 6:  # Beyond what chance does to Fisher's z.
+            findings.append(
+                f"{exact.index[i]} and {exact.index[j]}: the correlation is {sampled[i, j]:.3f} "
+                f"in the draws and {exact.to_numpy()[i, j]:.3f} exactly."
+            )
+    worst: Any = next(failed.itertuples())
+    return [
+        *findings,
+        f"{_involved(evidence, worst.quantity)}: after whitening, the {worst.statistic} is "
+        f"{worst.sampled:.3g} where it should be {worst.exact:.3g} "
+        f"({worst.size:.1f} standard errors).",
+    ]
+
+
+def _involved(evidence: Evidence, subject: str) -> str:
+    """Name whitened directions by the parameters that they follow most closely."""
+    if not subject.startswith("direction"):
+        return "All parameters together"
+    keep = np.flatnonzero(np.array(evidence.roles) != "prediction")
+    scores = evidence.scores[..., keep] - evidence.scores[..., keep].mean(axis=(0, 1))
+    names = []
+    for direction in subject.split(" × "):
+        white = evidence.whitened[..., int(direction.split()[1]) - 1]
+        closest = np.argmax(np.abs(np.tensordot(white, scores, 2)))
+        names.append(evidence.labels[keep[closest]])
+    return f"A combination led by {' and '.join(dict.fromkeys(names))}"
+
+
+def _cause(evidence: Evidence, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mixing) -> str:
+    if mixing.largest_rhat > 1.05:
+        return f"the sampler has not converged: {mixing.problem}."
+    if mixing.divergences > 0.002 * mixing.chains * mixing.draws:
+        return (
+            f"the sampler diverged {mixing.divergences} times, so it misses a narrow part of the "
+            "posterior. Reparameterise the model, or raise target_accept."
+        )
+    parameters = np.array(evidence.labels)[np.array(evidence.roles) == "parameter"]
+    spreads = tests[(tests["statistic"] == "spread") & tests["quantity"].isin(parameters)]
+    variance_ratio = float(spreads["sampled"].median()) if len(spreads) else 1.0
+    aspects = set(direct["aspect"])
+    noise = tests[(tests["statistic"] == "median") & tests["quantity"].str.endswith(NOISE_SD)]
+    halved = (noise["flagged"] & ((noise["sampled"] / noise["exact"]) ** 2).between(0.4, 0.6)).any()
+    if halved or ("spread" in aspects and 1.6 < variance_ratio < 2.3):
+        return (
+            "the likelihood seems to have twice the noise variance that it should, as with "
+            "β = 1/(2σ²) in place of β = 1/σ²."
+        )
+    if set(direct["role"]) == {"scale"}:
+        return "a scale has another prior than the exact posterior's, or its Jacobian is missing."
+    if "spread" in aspects:
+        if variance_ratio < 1:
+            return (
+                "the draws are too narrow, as from a variational fit, rows counted twice, or a "
+                "noise or prior scale that is too small (an sd, variance or precision mixed up)."
+            )
+        return (
+            "the draws are too wide, as from missing rows, or a noise or prior scale that is too "
+            "large (an sd, variance or precision mixed up)."
+        )
+    if "location" in aspects:
+        return "the model has other data, other features or another prior than the exact posterior."
+    if aspects:
+        return "the tails are wrong, as from a bound on a parameter, or a sampler that sticks."
+    return (
+        "each parameter looks right alone but they are wrong together, as when they are drawn, "
+        "thinned or reordered separately."
+    )

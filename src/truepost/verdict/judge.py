@@ -1,0 +1,107 @@
+"""The check: many tests, one false-alarm rate for them all, and one of three verdicts."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+
+from truepost.verdict import batteries
+from truepost.verdict.draws import Draws
+from truepost.verdict.evidence import Evidence, Reference, gather
+from truepost.verdict.explain import explain
+from truepost.verdict.result import Mixing, Verdict
+from truepost.verdict.statistics import smallest_errors
+
+# The limits that Vehtari et al. (2021) recommend, as ArviZ does.
+LEAST_ESS = 400
+LARGEST_RHAT = 1.01
+
+
+def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -> Verdict:
+    """Say whether draws come from an exact posterior.
+
+    `trace` is an ArviZ DataTree, or a dict of (chain, draw, ...) arrays. `posterior` is a
+    `Posterior`, or a dict of frozen SciPy distributions for known marginals. Right draws get
+    `disagrees` with a probability of at most about `false_alarm_rate`.
+    """
+    if not 0 < false_alarm_rate < 1:
+        raise ValueError(f"The false_alarm_rate must lie between 0 and 1, not {false_alarm_rate}.")
+    draws = Draws.of(trace)
+    evidence = gather(draws, posterior)
+    tests = _run_tests(evidence)
+    count = int(tests["p"].count())
+    level = false_alarm_rate / count  # Bonferroni's bound holds however the tests are related.
+    tests["flagged"] = tests["p"] < level
+
+    ess = tests[tests["family"] == "marginal"].groupby("statistic")["ess"].min()
+    shift, scale_error = smallest_errors(level, ess["centre"], ess["spread"])
+    mixing = _mixing(evidence, min(ess["centre"], ess["spread"]), draws.divergences)
+    findings, cause = (), None
+    if tests["flagged"].any():
+        status = "disagrees"
+        findings, cause = explain(evidence, tests, mixing)
+        failed = f"{tests['flagged'].sum()} of {count} tests failed"
+        message = f"The draws disagree with the exact posterior: {failed}."
+    elif mixing.problem:
+        status = "inconclusive"
+        message = f"The check is inconclusive: it found no discrepancy, but {mixing.problem}."
+    else:
+        status = "agrees"
+        message = (
+            f"The draws agree with the exact posterior: {count} tests found no discrepancy, and "
+            f"would have seen a shift of {shift:.2f} sd or an sd that is {scale_error:.0%} off."
+        )
+    return Verdict(
+        status=status,
+        message=message,
+        findings=findings,
+        cause=cause,
+        comparisons=_comparisons(tests),
+        tests=count,
+        false_alarm_rate=false_alarm_rate,
+        smallest_shift=shift,
+        smallest_scale_error=scale_error,
+        mixing=mixing,
+    )
+
+
+def _run_tests(evidence: Evidence) -> pd.DataFrame:
+    tables = [
+        evidence.comparisons.assign(family="raw"),
+        batteries.marginal_scores(evidence.labels, evidence.scores).assign(family="marginal"),
+    ]
+    if size := evidence.whitened.shape[-1]:
+        names = [f"direction {i + 1}" for i in range(size)]
+        tables.append(batteries.marginal_scores(names, evidence.whitened).assign(family="joint"))
+        if evidence.independent:
+            tables.append(batteries.joint_scores(names, evidence.whitened).assign(family="joint"))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _comparisons(tests: pd.DataFrame) -> pd.DataFrame:
+    """The tests in the user's units, with each quantity's rows together."""
+    raw = tests[tests["family"] == "raw"]
+    order = np.argsort(pd.factorize(raw["quantity"])[0], kind="stable")
+    columns = ["quantity", "statistic", "exact", "sampled", "z", "ess", "flagged"]
+    return raw.iloc[order][columns].reset_index(drop=True)
+
+
+def _mixing(evidence: Evidence, least_ess: float, divergences: int) -> Mixing:
+    chains, length = evidence.values.shape[:2]
+    values = evidence.values
+    if chains == 1:  # ArviZ wants two chains, so compare the halves of the one.
+        values = values[0, : length // 2 * 2].reshape(2, length // 2, -1)
+    with np.errstate(all="ignore"):
+        rhats = array_stats.rhat(values, chain_axis=0, draw_axis=1, method="rank")
+    rhats = np.nan_to_num(np.atleast_1d(rhats), nan=np.inf, posinf=np.inf)
+    worst = int(np.argmax(rhats))
+    problem = None
+    if least_ess < LEAST_ESS:
+        problem = f"there are only {least_ess:.0f} effective draws, and it needs {LEAST_ESS}"
+    if rhats[worst] > LARGEST_RHAT:
+        unmixed = (
+            f"the chains have not mixed (R-hat {rhats[worst]:.3f} for {evidence.labels[worst]})"
+        )
+        problem = f"{unmixed} and {problem}" if problem else unmixed
+    return Mixing(chains, length, float(least_ess), float(rhats[worst]), divergences, problem)

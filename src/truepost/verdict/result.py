@@ -1,0 +1,75 @@
+"""What a check concludes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+
+type Status = Literal["agrees", "disagrees", "inconclusive"]
+
+_EXIT_STATUS = {"agrees": 0, "disagrees": 1, "inconclusive": 3}
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The worst ESS and R-hat of any quantity, and what limits a verdict, if anything does."""
+
+    chains: int
+    draws: int
+    least_ess: float
+    largest_rhat: float
+    divergences: int
+    problem: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """`message` is one sentence. `findings` say what is off, worst first, and `cause` guesses why.
+
+    `comparisons` has a row for each quantity and statistic: its `exact` and `sampled` values, and
+    `z`, their difference in Monte Carlo standard errors (NaN where heavy tails make that
+    meaningless), with `flagged` true where it counts as a discrepancy.
+
+    `smallest_shift` (in posterior sds) and `smallest_scale_error` (a fraction of an sd) are the
+    errors in any one quantity that would have been seen 95 times in 100.
+    """
+
+    status: Status
+    message: str
+    findings: tuple[str, ...]
+    cause: str | None
+    comparisons: pd.DataFrame
+    tests: int
+    false_alarm_rate: float
+    smallest_shift: float
+    smallest_scale_error: float
+    mixing: Mixing
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS[self.status]
+
+    def __str__(self) -> str:
+        cause = [f"Likely cause: {self.cause}"] if self.cause else []
+        return "\n".join([self.message, *(f"- {finding}" for finding in self.findings), *cause])
+
+    def __repr__(self) -> str:
+        return f"<Verdict {self.status}: {self.message}>"
+
+    def to_json(self) -> dict[str, Any]:
+        numbers = {
+            "false_alarm_rate": self.false_alarm_rate,
+            "smallest_shift": self.smallest_shift,
+            "smallest_scale_error": self.smallest_scale_error,
+            "least_ess": self.mixing.least_ess,
+            "largest_rhat": self.mixing.largest_rhat,
+        }
+        return {
+            "status": self.status,
+            "message": self.message,
+            "findings": list(self.findings),
+            "cause": self.cause,
+            "tests": self.tests,
+            "divergences": self.mixing.divergences,
+        } | {name: value if math.isfinite(value) else None for name, value in numbers.items()}

@@ -1,0 +1,74 @@
+"""One test for everything: does the average of a series match its known expectation?
+
+The exact posterior gives the series' mean, variance and skewness. Only its effective sample size
+has to be estimated from the draws.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+from scipy import special
+
+from truepost.arrays import Array
+
+# An ESS is estimated about as well as a variance is from a tenth as many independent values.
+_ESS_PER_DEGREE_OF_FREEDOM = 10
+
+
+def effective_size(series: Array) -> Array:
+    """The ESS for the mean of each series in (chain, draw, series)."""
+    spread = np.ptp(series, axis=(0, 1))
+    scaled = (series - series[0, 0]) / np.where(spread > 0, spread, 1)
+    return np.atleast_1d(array_stats.ess(scaled, chain_axis=0, draw_axis=1, method="mean"))
+
+
+def compare_means(
+    subjects: Sequence[str],
+    statistic: str,
+    series: Array,
+    mean: Array | float,
+    variance: Array | float,
+    skewness: Array | float = 0.0,
+    most_ess: Array | float = np.inf,
+) -> pd.DataFrame:
+    """A row for each series in (chain, draw, series), with its two-sided p-value."""
+    ess = np.minimum(effective_size(series), most_ess)
+    sampled = series.mean(axis=(0, 1))
+    with np.errstate(all="ignore"):
+        z = (sampled - mean) / np.sqrt(variance / ess)
+        symmetric = _unskew(z, skewness / np.sqrt(ess))
+    count = series.shape[0] * series.shape[1]
+    freedom = np.maximum(np.minimum(ess, count) / _ESS_PER_DEGREE_OF_FREEDOM, 2)
+    return pd.DataFrame(
+        {
+            "quantity": list(subjects),
+            "statistic": statistic,
+            "exact": mean,
+            "sampled": sampled,
+            "z": z,
+            "ess": ess,
+            "p": 2 * special.stdtr(freedom, -np.abs(symmetric)),
+        }
+    )
+
+
+def smallest_errors(level: float, mean_ess: float, variance_ess: float) -> tuple[float, float]:
+    """The shift, in sds, and the relative error of an sd that one test finds 95 times in 100."""
+
+    def critical(ess: float) -> float:
+        return -special.stdtrit(max(ess / _ESS_PER_DEGREE_OF_FREEDOM, 2), level / 2)
+
+    power = special.ndtri(0.95)
+    shift = (critical(mean_ess) + power) / np.sqrt(mean_ess)
+    # The cube root of a variance estimate is nearly Gaussian, with this sd.
+    sd = np.sqrt(2 / (9 * variance_ess))
+    ratio = (1 + critical(variance_ess) * sd) / max(1 - power * sd, 1e-3)
+    return float(shift), float(ratio**1.5 - 1)
+
+
+def _unskew(z: Array, skewness: Array) -> Array:
+    """Wilson and Hilferty's cube root, which makes a gamma variable nearly Gaussian."""
+    root = np.cbrt(1 + skewness * z / 2)
+    return 3 * z / (root**2 + root + 1) + skewness / 6
