@@ -1,0 +1,1 @@
+"""Figures and the HTML page. Import from the modules: only some of them need ArviZ."""

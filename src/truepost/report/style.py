@@ -1,0 +1,123 @@
+"""One look for every figure, in the report and in scripts.
+
+    with figure_style():
+        figure, axes = plt.subplots()
+        draw_bands(axes, x, fit.predict({"x": x}))
+        draw_data(axes, data["x"], data["y"])
+
+The colours are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from cycler import cycler
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
+from numpy.typing import ArrayLike
+
+from truepost.prediction import Prediction
+
+EPISTEMIC = "#0072b2"
+ALEATORIC = "#e69f00"
+EXACT = "#1c2430"
+SAMPLED = "#009e73"
+DATA = "#4d5663"
+WRONG = "#d55e00"
+GUIDE = "#98a1ad"  # reference lines, and the shade beyond the data
+SERIES = ("#56b4e9", "#cc79a7", "#009e73", "#7a6a00", "#d55e00", "#4d5663")  # chains, methods
+
+RC: dict[Any, Any] = {
+    "figure.figsize": (6.4, 4.0),
+    "figure.facecolor": "white",
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 150,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 9,
+    "text.color": EXACT,
+    "text.usetex": False,
+    "axes.prop_cycle": cycler(color=SERIES),
+    "axes.facecolor": "white",
+    "axes.edgecolor": GUIDE,
+    "axes.labelcolor": EXACT,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": False,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.formatter.limits": (-4, 6),
+    "xtick.color": GUIDE,
+    "ytick.color": GUIDE,
+    "xtick.labelcolor": DATA,
+    "ytick.labelcolor": DATA,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
+    "lines.linewidth": 1.5,
+    "legend.frameon": False,
+    "svg.hashsalt": "truepost",  # The same figure gives the same file.
+}
+
+
+def figure_style() -> AbstractContextManager[None]:
+    """Draw and save figures inside this."""
+    return mpl.rc_context(RC)
+
+
+def tint(colour: str, strength: float) -> str:
+    """The colour mixed with white. Unlike a transparent one, it looks the same over anything."""
+    red, green, blue = 1 - strength * (1 - np.array(to_rgb(colour)))
+    return to_hex((red, green, blue))
+
+
+EPISTEMIC_FILL = tint(EPISTEMIC, 0.55)
+ALEATORIC_FILL = tint(ALEATORIC, 0.35)
+SAMPLED_FILL = tint(SAMPLED, 0.45)
+BEYOND_FILL = tint(GUIDE, 0.15)
+
+
+def literal(text: object, most: int = 40) -> str:
+    """A user's text as a label: never read as mathematics, and cut in the middle if too long."""
+    shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(shown) > most:
+        shown = f"{shown[: most // 2]}…{shown[len(shown) - (most - 1) // 2 :]}"
+    # A legend leaves out a label that starts with an underscore.
+    guard = "\N{ZERO WIDTH SPACE}" if shown.startswith("_") else ""
+    return guard + shown.replace("$", r"\$")
+
+
+def draw_bands(axes: Axes, x: ArrayLike, prediction: Prediction, probability: float = 0.9) -> None:
+    """The mean, the interval of the mean, and around that the interval of a new observation."""
+    x, share = np.asarray(x), f"{probability:.0%}"
+    outer, inner = prediction.interval(probability), prediction.interval(probability, noise=False)
+    axes.fill_between(
+        x, *outer, color=ALEATORIC_FILL, lw=0, label=f"{share} with noise (aleatoric)"
+    )
+    axes.fill_between(x, *inner, color=EPISTEMIC_FILL, lw=0, label=f"{share} of mean (epistemic)")
+    axes.plot(x, prediction.mean, color=EXACT, lw=1.2, label="exact mean")
+
+
+def draw_split(axes: Axes, x: ArrayLike, prediction: Prediction) -> None:
+    """The epistemic variance stacked on the aleatoric, with a gap where it is infinite."""
+    x, noise, total = np.asarray(x), prediction.aleatoric_variance, prediction.variance
+    axes.fill_between(x, 0, noise, color=ALEATORIC_FILL, lw=0, label="aleatoric")
+    axes.fill_between(x, noise, total, color=EPISTEMIC_FILL, lw=0, label="epistemic")
+    axes.plot(x, total, color=EPISTEMIC, lw=1)
+
+
+def draw_data(axes: Axes, x: ArrayLike, y: ArrayLike) -> None:
+    """Observations, smaller and fainter the more there are."""
+    count = np.size(x)
+    size, alpha = np.interp(np.log10(count + 1), [1, 3], [5, 2.2]), 0.8 if count < 200 else 0.5
+    axes.plot(x, y, "o", color=DATA, ms=size, mew=0, alpha=alpha, zorder=1.9, label="data")
+
+
+def shade_beyond(axes: Axes, low: float, high: float) -> None:
+    """Shade the x axis outside [low, high]. Call it once the axis has its limits."""
+    left, right = axes.get_xlim()
+    for start, stop in ((left, low), (high, right)):
+        if start < stop:
+            axes.axvspan(start, stop, color=BEYOND_FILL, lw=0, zorder=0)
+    axes.set_xlim(left, right)
