@@ -1,0 +1,207 @@
+"""Does the model fit these data? Residuals, replicated data and LOO-PIT, exact and sampled."""
+
+import warnings
+from typing import Any
+
+import arviz_stats as azs
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from scipy import special
+
+from truepost.arrays import Array
+from truepost.report import style
+from truepost.report.fitted import jittered, label_levels
+from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number
+from truepost.report.panels import HALF, new_axes, panel, size_for
+from truepost.report.subject import Model, Output
+from truepost.spec import OBSERVED
+from truepost.verdict.adequacy import Covariate, residuals
+
+QUESTION = "Does the model fit these data?"
+_BINS = 20
+
+
+def adequacy_answer(model: Model) -> Answer:
+    if model.rows is None:
+        why = "A loaded or updated fit keeps no rows" if model.row_count else "There are no rows"
+        sentence = f"{why}, so residuals and predictive checks are left out."
+        return Answer(QUESTION, "Not judged", "absent", (sentence,))
+    judged = [(output, output.adequacy) for output in model.outputs if output.adequacy]
+    sentences = tuple(model.about(output, adequacy.message) for output, adequacy in judged)
+    details = tuple(
+        model.about(output, finding.sentence)
+        for output, adequacy in judged
+        for finding in adequacy.findings[1:]
+    )
+    results = {adequacy.fits for _, adequacy in judged}
+    if False in results:
+        return Answer(QUESTION, "Does not fit", "bad", sentences, details, "model")
+    if None in results:
+        return Answer(QUESTION, "Cannot say", "unsure", sentences, details, "model")
+    return Answer(QUESTION, "No misfit found", "good", sentences, details, "model")
+
+
+def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: bool) -> Section:
+    """`predictive` is a trace with the groups that `Fit.sample` adds. The model has its rows."""
+    paragraphs = [
+        "This is a separate question: a sampler can be exactly right about a model that is wrong "
+        "for the data. Each row is compared with its exact prediction from all the other rows. "
+        "Where the model does not fit, its bands and intervals should not be taken at their word."
+    ]
+    if sampled and predictive is None:
+        paragraphs.append("The draws lack a learned scale, so only the exact checks are shown.")
+    chosen = model.drawn_rows if predictive is None else predictive["observed_data"]["row"].values
+    notes = [note for note in model.omissions if not note.startswith("Points")]
+    if len(chosen) < model.row_count:
+        notes.append(f"These use a random {len(chosen):,} of the {model.row_count:,} rows.")
+    sampled_pit = None if predictive is None else _sampled_pit(predictive)
+
+    replicas, pits = [], []
+    for output in model.drawn_outputs:
+        replicated = None
+        if predictive is not None:
+            replicated = _of_output(predictive["posterior_predictive"][OBSERVED], output)
+        replicas.append(_replicated_panel(model, output, chosen, replicated))
+        pit = None if sampled_pit is None else _of_output(sampled_pit, output)
+        pits.append(_pit_panel(model, output, chosen, pit))
+    exact = Key("exact", style.EXACT, "line")
+    from_draws = [] if predictive is None else [Key("sampled", style.SAMPLED, "line")]
+    ranges = [] if predictive is None else [Key("90% of sampled data sets", style.SAMPLED_FILL)]
+    blocks = (
+        _residual_plate(model),
+        Plate(
+            "Posterior predictive check",
+            "The response’s histogram, beside what the model expects for the same rows. The dots "
+            "should lie near the line, and the sampled line should lie on the exact one.",
+            tuple(replicas),
+            (Key("data", style.DATA, "dot"), exact, *from_draws, *ranges),
+            tuple(notes),
+        ),
+        Plate(
+            "LOO-PIT",
+            "A row’s PIT is the share of its prediction that lies below it, and should be uniform. "
+            "The line is the departure from that, and should stay in the grey. A dip and then a "
+            "hump mean intervals that are too wide for most rows; the reverse, too narrow.",
+            tuple(pits),
+            (exact, *from_draws, Key("99% band for independent rows", style.BEYOND_FILL)),
+            (*notes, *(["The sampled line is ArviZ’s, by importance sampling."] * len(from_draws))),
+        ),
+        _scores(model),
+    )
+    return Section("model", QUESTION, tuple(paragraphs), blocks)
+
+
+def _residual_plate(model: Model) -> Plate:
+    assert model.rows is not None
+    wanted = []
+    for output in model.drawn_outputs:
+        findings = output.adequacy.findings if output.adequacy else ()
+        named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
+        fitted = Covariate("the fitted value", model.rows.design @ output.posterior.mean)
+        wanted += [(output, covariate) for covariate in (*named, fitted)]
+    size = HALF if len(wanted) == 1 else size_for(len(wanted))
+    return Plate(
+        "Leave-one-out residuals",
+        "Each row’s distance from its prediction, in sds. The points should form an even band, "
+        "with 90% of them between the dashed lines, and no curve and no funnel.",
+        tuple(_residual_panel(new_axes(size), model, *each) for each in wanted),
+        notes=model.omissions,
+    )
+
+
+def _residual_panel(axes: Axes, model: Model, output: Output, along: Covariate) -> Panel:
+    assert output.pit is not None
+    x, z = along.values[model.drawn_rows], residuals(output.pit[model.drawn_rows])
+    axes.set(xlabel=style.literal(along.name, 34), ylabel="residual (sds)")
+    if along.categorical:
+        levels = list(pd.unique(along.values))
+        label_levels(axes, levels, along.name)
+        x = jittered(x, levels)
+    limit = special.ndtri(0.95)
+    for height, dashes in ((-limit, "--"), (0, "-"), (limit, "--")):
+        axes.axhline(height, color=style.GUIDE, lw=0.8, ls=dashes, zorder=1)
+    style.draw_data(axes, x, z)
+    title = model.about(output, f"by {along.name}")
+    return panel(axes, title, f"Residuals, {title}. {_coverage(output.pit)} lie within the lines.")
+
+
+def _replicated_panel(
+    model: Model, output: Output, chosen: np.ndarray, replicated: Array | None
+) -> Panel:
+    assert model.rows is not None
+    rows = model.rows[chosen]
+    y, at = rows.response[:, output.index], output.predict(rows.design, rows.weights)
+    reach = 2.5 * np.sqrt(np.median(at.aleatoric_variance))
+    low, high = min(y.min(), at.mean.min() - reach), max(y.max(), at.mean.max() + reach)
+    edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(y)), 6, _BINS)) + 1)
+    centres, axes = (edges[:-1] + edges[1:]) / 2, new_axes(HALF)
+    if replicated is not None:
+        below = np.array([(replicated <= edge).sum(axis=-1).ravel() for edge in edges])
+        counts = np.diff(below, axis=0)
+        band = np.quantile(counts, [0.05, 0.95], axis=1)
+        axes.fill_between(centres, *band, color=style.SAMPLED_FILL, lw=0, alpha=0.6)
+        axes.plot(centres, counts.mean(axis=1), color=style.SAMPLED, lw=3.2)
+    axes.plot(centres, np.diff([at.cdf(edge).sum() for edge in edges]), color=style.EXACT, lw=1.1)
+    axes.plot(centres, np.histogram(y, edges)[0], "o", color=style.DATA, ms=4.5, mew=0)
+    axes.set(xlabel=style.literal(output.name, 34), ylabel="rows in each bin", ylim=(0, None))
+    return panel(axes, output.name, f"Observed and expected counts of {output.name}, by bin.")
+
+
+def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array | None) -> Panel:
+    assert output.pit is not None
+    exact, grid, axes = output.pit[chosen], np.linspace(0, 1, 201), new_axes(HALF)
+    known = ~np.isnan(exact)
+    count = max(int(known.sum()), 1)
+    # The Dvoretzky–Kiefer–Wolfowitz bound holds for the whole curve at once.
+    bound = np.sqrt(np.log(2 / 0.01) / (2 * count))
+    band = np.maximum(-bound, -grid), np.minimum(bound, 1 - grid)
+    axes.fill_between(grid, *band, color=style.BEYOND_FILL, lw=0)
+    axes.axhline(0, color=style.GUIDE, lw=0.8)
+    for pit, colour, width in ((sampled, style.SAMPLED, 3.2), (exact, style.EXACT, 1.1)):
+        if pit is not None and known.any():
+            below = np.searchsorted(np.sort(pit[known]), grid, side="right") / count
+            axes.plot(grid, below - grid, color=colour, lw=width)
+    axes.set(xlabel="PIT", ylabel="share below, minus PIT", xlim=(0, 1))
+    return panel(axes, output.name, f"How far the PIT values of {output.name} are from uniform.")
+
+
+def _sampled_pit(predictive: xr.DataTree) -> xr.DataArray:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        # Among them is that importance sampling fails for a row, which the exact line will show.
+        warnings.simplefilter("ignore")
+        pit: Any = azs.loo_pit(predictive, var_names=[OBSERVED], random_state=0)
+    return pit[OBSERVED]
+
+
+def _of_output(values: Any, output: Output) -> Array:
+    return (values.isel(output=output.index) if "output" in values.dims else values).to_numpy()
+
+
+def _coverage(pit: Array) -> str:
+    known = pit[~np.isnan(pit)]
+    return f"{np.mean(np.abs(known - 0.5) < 0.45):.1%}" if len(known) else number(None)
+
+
+def _scores(model: Model) -> Table:
+    def score(value: float | None) -> str:
+        return number(None) if value is None else fixed(value, 1)
+
+    rows = [
+        (
+            out.name,
+            _coverage(out.pit),
+            score(out.loo_log_density),
+            score(out.posterior.log_evidence),
+        )
+        for out in model.outputs
+        if out.pit is not None
+    ]
+    return Table(
+        "Scores",
+        "Over all the rows. Coverage is the share that lie inside their leave-one-out 90% "
+        "intervals. The other two compare models of the same rows: higher is better.",
+        ("", "coverage", "LOO log density", "log evidence"),
+        tuple(map(Row, rows)),
+    )

@@ -1,0 +1,175 @@
+"""ArviZ's own diagnostics, which ask whether the chains agree with each other.
+
+ArviZ sees quantities by number and draws on axes that we give it, so no name can trouble it.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import arviz_plots as azp
+import arviz_stats as azs
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from truepost.report import style
+from truepost.report.page import Key, Plate, Row, Table, counted, fixed, number
+from truepost.report.panels import HALF, THIRD, new_axes, panel
+from truepost.report.quantities import Quantity
+from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
+
+_MOST_PANELS = 6
+_FEWEST_THINNED = 10
+_ENERGIES = {"marginal": style.SERIES[0], "transition": style.SERIES[1]}
+
+
+def diagnostics(
+    found: Sequence[Quantity], ranked: Sequence[Quantity], stats: xr.Dataset
+) -> list[Plate | Table]:
+    """The summary covers all that were `found`, and the plots the first of the `ranked`."""
+    shown = [quantity for quantity in found if quantity in ranked[:_MOST_PANELS]]
+    some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
+    notes = (some,) if len(shown) < len(found) else ()
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", FutureWarning)  # ArviZ's own use of xarray
+        return [_summary(found), _traces(shown, stats, notes), _ranks(shown, notes), _energy(stats)]
+
+
+def _summary(found: Sequence[Quantity]) -> Table:
+    table: Any = azs.summary(_numbered(found), ci_prob=0.9, ci_kind="eti", round_to="none")
+    rows = []
+    for quantity, row in zip(found, table.to_dict("records"), strict=True):
+        values = [row[name] for name in ("mean", "sd", "eti90_lb", "eti90_ub")]
+        ess, rhat = (row["ess_bulk"], row["ess_tail"]), row["r_hat"]
+        cells = (
+            quantity.label,
+            *(number(value, (values[3] - values[2]) / 10) for value in values),
+            number(row["mcse_mean"], row["mcse_mean"]),
+            *(fixed(value, 0) for value in ess),
+            fixed(rhat, 3),
+        )
+        rows.append(Row(cells, rhat > LARGEST_RHAT or min(ess) < LEAST_ESS, -min(ess)))
+    return Table(
+        "ArviZ’s summary",
+        f"From the draws alone. R-hat should be at most {LARGEST_RHAT} and each effective sample "
+        f"size (ESS) at least {LEAST_ESS}. Chains can pass both and all be wrong in the same way.",
+        ("", "mean", "sd", "5%", "95%", "MCSE", "bulk ESS", "tail ESS", "R-hat"),
+        tuple(rows),
+        ranking="with the fewest effective draws",
+    )
+
+
+def _traces(shown: Sequence[Quantity], stats: xr.Dataset, notes: tuple[str, ...]) -> Plate:
+    draws, groups = _numbered(shown), {}
+    if "diverging" in stats and stats["diverging"].shape == shown[0].draws.shape:
+        diverging = stats["diverging"].to_numpy().astype(bool)
+        groups["sample_stats"] = draws.coords.to_dataset().assign(
+            diverging=(("chain", "draw"), diverging)
+        )
+        notes = (f"The sampler reported {counted(diverging.sum(), 'divergence')}.", *notes)
+    axes = [new_axes((THIRD[0], 1.7)) for _ in shown]
+    azp.plot_trace(
+        xr.DataTree.from_dict({"posterior": draws, **groups}),
+        plot_collection=_by_chain(draws, axes),
+        backend="matplotlib",
+        visuals={"title": False, "trace": {"width": 0.4, "alpha": 0.7}},
+    )
+    return Plate(
+        "Traces",
+        "Each chain’s draws in order. They should overlap as one even band, with no drift and no "
+        "flat stretch. Black ticks along the bottom, if any, are divergences.",
+        tuple(
+            panel(one, quantity.label, f"The draws of {quantity.label} in order, by chain.")
+            for one, quantity in zip(axes, shown, strict=True)
+        ),
+        _chain_keys(draws),
+        notes,
+    )
+
+
+def _ranks(shown: Sequence[Quantity], notes: tuple[str, ...]) -> Plate:
+    title, draws = "Ranks", _numbered(shown)
+    reading = (
+        "How far each chain’s ranks among all the draws are from uniform. The lines should wander "
+        "near zero, with p above α. The draws are thinned first, as the test needs."
+    )
+    if draws.sizes["chain"] < 2:
+        return Plate(title, "Ranks compare chains, and there is only one.", ())
+    # ArviZ's own rule for thinning gives up on a chain that is stuck.
+    ess: Any = azs.ess(draws, method="bulk")
+    step = int(np.ceil(shown[0].draws.size / max(float(ess["value"].min()), 1)))
+    draws = draws.isel(draw=slice(None, None, step))
+    if draws.sizes["draw"] < _FEWEST_THINNED:
+        return Plate(title, "Once thinned, the chains have too few draws to compare.", ())
+    axes = [new_axes((THIRD[0], 1.7)) for _ in shown]
+    azp.plot_rank(
+        xr.DataTree.from_dict({"posterior": draws}),
+        plot_collection=_by_chain(draws, axes),
+        backend="matplotlib",
+        thin=False,
+        visuals={"title": False, "ecdf_lines": {"width": 0.9}},
+    )
+    panels = tuple(
+        panel(one, quantity.label, f"Each chain’s ranks of {quantity.label} against uniform ones.")
+        for one, quantity in zip(axes, shown, strict=True)
+    )
+    return Plate(title, reading, panels, _chain_keys(draws), (f"1 draw in {step} is kept.", *notes))
+
+
+def _energy(stats: xr.Dataset) -> Plate:
+    if "energy" not in stats or not np.isfinite(stats["energy"]).all():
+        return Plate(
+            "Energy", "The trace holds no energies, which only samplers like NUTS have.", ()
+        )
+    axes, tree = new_axes(HALF), xr.DataTree.from_dict({"sample_stats": stats[["energy"]]})
+    layout = xr.Dataset({"Energy": ("energy", [0, 0])}, {"energy": list(_ENERGIES)})
+    azp.plot_energy(
+        tree,
+        show_bfmi=False,
+        plot_collection=_collection(
+            layout, [axes], {"column": ["energy"]}, {"color": ["energy"]}, list(_ENERGIES.values())
+        ),
+        backend="matplotlib",
+        visuals={"legend": False, "title": False},
+    )
+    axes.set_xlabel("energy, about its mean")
+    bfmi: Any = azs.bfmi(tree)
+    title = f"BFMI by chain: {', '.join(fixed(v, 2) for v in bfmi['energy'].to_numpy())}"
+    return Plate(
+        "Energy",
+        "The two curves should be about equally wide. Much narrower transitions, or a BFMI under "
+        "0.3, mean that NUTS is slow to reach the tails.",
+        (panel(axes, title, "The distributions of the energy and of its changes between draws."),),
+        tuple(Key(name, colour, "line") for name, colour in _ENERGIES.items()),
+    )
+
+
+def _numbered(found: Sequence[Quantity]) -> xr.Dataset:
+    values = np.stack([quantity.draws for quantity in found], axis=-1)
+    dims = ("chain", "draw", "quantity")
+    coords = dict(zip(dims, map(np.arange, values.shape), strict=True))
+    return xr.Dataset({"value": (dims, values)}, coords)
+
+
+def _by_chain(draws: xr.Dataset, axes: Sequence[Axes]) -> azp.PlotCollection:
+    colours = [style.SERIES[chain % len(style.SERIES)] for chain in range(draws.sizes["chain"])]
+    aes = {"color": ["chain"], "overlay": ["chain"]}
+    return _collection(draws, axes, {"quantity": list(range(len(axes)))}, aes, colours)
+
+
+def _collection(
+    data: xr.Dataset,
+    axes: Sequence[Axes],
+    coords: dict[str, list[Any]],
+    aes: dict[str, list[str]],
+    colours: list[str],
+) -> azp.PlotCollection:
+    targets = xr.DataArray(np.array(axes, dtype=object), coords, dims=list(coords))
+    viz = xr.DataTree(xr.Dataset({"plot": targets}))
+    return azp.PlotCollection(data, viz, aes=aes, backend="matplotlib", color=colours)
+
+
+def _chain_keys(draws: xr.Dataset) -> tuple[Key, ...]:
+    chains = range(draws.sizes["chain"]) if draws.sizes["chain"] <= len(style.SERIES) else ()
+    return tuple(Key(f"chain {chain}", style.SERIES[chain], "line") for chain in chains)

@@ -1,0 +1,227 @@
+"""What the model says: the fit with its two bands, the variance split, and the coefficients."""
+
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from truepost.arrays import Array
+from truepost.prediction import Prediction
+from truepost.report import style
+from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
+from truepost.report.panels import new_axes, panel, size_for
+from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
+from truepost.report.subject import Model, Output
+
+_MOST_PANELS = 12
+_MOST_NAMED_LEVELS = 24
+_MOST_LISTED_PREDICTORS = 6
+# Beyond the data a polynomial's band is soon off any scale that shows the data.
+_MOST_MARGIN = 0.4
+_MOST_VARIANCE_RATIO = 6
+
+
+def fit_section(model: Model) -> Section:
+    slicer, most = Slicer(model), _MOST_PANELS // len(model.drawn_outputs)
+    cuts = [(output, cut) for output in model.drawn_outputs for cut in slicer.slices(output, most)]
+    weight = 1.0 if model.rows is None else float(np.median(model.rows.weights))
+    size, fits, splits = size_for(len(cuts)), [], []
+    for output, cut in cuts:
+        prediction = output.predict(cut.design, np.full(len(cut.design), weight))
+        if cut.span is None and len(cut.values) > _MOST_NAMED_LEVELS:
+            order = np.argsort(prediction.mean)
+            cut = replace(cut, values=cut.values[order], design=cut.design[order])
+            prediction = replace(prediction, design=cut.design)
+        fits.append(_fit_panel(new_axes(size), model, output, cut, prediction))
+        if np.isfinite(prediction.variance).any():
+            splits.append(_split_panel(new_axes(size), model, output, cut, prediction))
+
+    beyond = any(cut.name in model.ranges for _, cut in cuts)
+    shade = [Key("beyond the data", style.BEYOND_FILL)] if beyond else []
+    points = [] if model.rows is None else [Key("data", style.DATA, "dot")]
+    fit = Plate(
+        "Predictions",
+        "The blue band holds the true mean with 90% probability: it is what the model does not "
+        "know. The orange band adds the noise, and should hold 90% of new observations.",
+        tuple(fits),
+        (
+            Key("exact mean", style.EXACT, "line"),
+            Key("epistemic", style.EPISTEMIC_FILL),
+            Key("with aleatoric", style.ALEATORIC_FILL),
+            *points,
+            *shade,
+        ),
+        (*_fit_notes(model, slicer, most, weight), *model.omissions),
+    )
+    infinite = "Where the epistemic variance is infinite it is not drawn: read the bands above."
+    split = Plate(
+        "What more data would remove",
+        "The height is a prediction’s variance. More data would remove the blue, epistemic part; "
+        "the orange, aleatoric part is noise, and would stay.",
+        tuple(splits),
+        (Key("epistemic", style.EPISTEMIC_FILL), Key("aleatoric", style.ALEATORIC_FILL), *shade),
+        (
+            *(_average_split(model, out) for out in model.drawn_outputs if model.rows is not None),
+            *([infinite] if any(np.isinf(out.posterior.sd).any() for out in model.outputs) else []),
+        ),
+    )
+    return Section("fit", "The fit", (), (fit, split, _coefficients(model)))
+
+
+def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Prediction) -> Panel:
+    x, y = cut.row_values, np.empty(0)
+    if model.rows is not None and cut.row_design is not None:
+        rows = model.rows[model.drawn_rows]
+        y = rows.response[:, output.index] + (cut.row_design - rows.design) @ output.posterior.mean
+    outer = np.array(at.interval())
+    if cut.span is None:
+        places = _place_levels(axes, cut)
+        _bars(axes, places, *outer, style.ALEATORIC_FILL)
+        _bars(axes, places, *at.interval(noise=False), style.EPISTEMIC_FILL)
+        axes.hlines(at.mean, places - 0.35, places + 0.35, color=style.EXACT, lw=1.2)
+        x = None if x is None else jittered(x, list(cut.values))
+    else:
+        style.draw_bands(axes, cut.values.astype(float), at)
+        _place_numbers(axes, cut, cut.span)
+        inside = np.append(outer[:, _inside(cut)], y[np.isfinite(y)])
+        margin = _MOST_MARGIN * np.ptp(inside)
+        low, high = axes.get_ylim()
+        if margin > 0:
+            axes.set_ylim(max(low, inside.min() - margin), min(high, inside.max() + margin))
+    if x is not None:
+        style.draw_data(axes, x, y)
+        axes.set_ylim(_holding(axes.get_ylim(), y[np.isfinite(y)]))
+    axes.set_ylabel(style.literal(output.name, 26))
+    title = f"{output.name} by {cut.name}" if cut.name else output.name
+    means = at.mean[_inside(cut)]
+    alt = (
+        f"{title}, with 90% bands. The predicted mean lies between {number(means.min())} and "
+        f"{number(means.max())}."
+    )
+    return panel(axes, title, alt)
+
+
+def _split_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Prediction) -> Panel:
+    total, noise = at.variance, at.aleatoric_variance
+    finite = np.isfinite(total)
+    if cut.span is None:
+        places = _place_levels(axes, cut)
+        _bars(axes, places, 0 * noise, noise, style.ALEATORIC_FILL)
+        _bars(axes, places[finite], noise[finite], total[finite], style.EPISTEMIC_FILL)
+    else:
+        style.draw_split(axes, cut.values.astype(float), at)
+        _place_numbers(axes, cut, cut.span)
+    inside = total[finite & _inside(cut)].max(initial=noise.max())
+    axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * inside))
+    axes.set_ylabel("variance")
+    share = 1 - noise / total
+    title = model.about(output, f"by {cut.name}" if cut.name else "every row")
+    alt = f"Variance, {title}. Its epistemic share is {share.min():.0%} to {share.max():.0%}."
+    return panel(axes, title, alt)
+
+
+def jittered(values: np.ndarray, levels: list[object]) -> Array:
+    """The places of levels on an axis, spread sideways so that their points can be told apart."""
+    places = {level: place for place, level in enumerate(levels)}
+    spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
+    return np.array([places.get(value, np.nan) for value in values]) + spread
+
+
+def label_levels(axes: Axes, levels: list[object], name: str | None) -> None:
+    count, room = len(levels), 9 * axes.figure.bbox.width / axes.figure.dpi
+    axes.set_xlim(-0.6 - (count == 1), count - 0.4 + (count == 1))
+    if count > _MOST_NAMED_LEVELS:
+        axes.set_xticks([])
+        axes.set_xlabel(f"{count} levels of {style.literal(name, 22)}")
+        return
+    upright = max(len(str(level)) for level in levels) * count > room and count > 3
+    labels = [style.literal(level, 10 if upright else int(room / count)) for level in levels]
+    axes.set_xticks(range(count), labels, rotation=90 * upright, size=8.5 if count < 16 else 7)
+    axes.set_xlabel(style.literal(name or "", 34))
+
+
+def _place_levels(axes: Axes, cut: Slice) -> Array:
+    label_levels(axes, list(cut.values), cut.name)
+    return np.arange(len(cut.values), dtype=float)
+
+
+def _place_numbers(axes: Axes, cut: Slice, span: tuple[float, float]) -> None:
+    axes.set_xlim(cut.values.min(), cut.values.max())
+    axes.set_xlabel(style.literal(cut.name, 34))
+    style.shade_beyond(axes, *span)
+
+
+def _bars(axes: Axes, places: Array, low: Array, high: Array, colour: str) -> None:
+    """One polygon for each bar, which is far quicker than a patch for each."""
+    x = (places[:, None] + [-0.35, 0.35, np.nan]).ravel()
+    axes.fill_between(x, np.repeat(low, 3), np.repeat(high, 3), color=colour, lw=0)
+
+
+def _inside(cut: Slice) -> np.ndarray:
+    if cut.span is None:
+        return np.ones(len(cut.values), dtype=bool)
+    inside = (cut.span[0] <= cut.values) & (cut.values <= cut.span[1])
+    return inside | ~inside.any()
+
+
+def _holding(limits: tuple[float, float], values: Array) -> tuple[float, float]:
+    margin = 0.03 * (limits[1] - limits[0])
+    held = np.concatenate([limits, values - margin, values + margin])
+    return held.min(), held.max()
+
+
+def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[str]:
+    notes, typical = [], slicer.typical
+    if not model.row_count:
+        low, high = DEFAULT_RANGE
+        notes.append(f"There are no rows, so this is the prior, drawn from {low:g} to {high:g}.")
+    elif model.rows is None:
+        notes.append("A loaded or updated fit keeps no rows, so there are no points to draw.")
+    if len(typical) > 1:
+        held = "midpoint or first level" if model.rows is None else "median or commonest level"
+        if len(typical) <= _MOST_LISTED_PREDICTORS:
+            shown = [f"{v:.10g}" if isinstance(v, float) else str(v) for v in typical.values()]
+            held += f" ({', '.join(map(' = '.join, zip(typical, shown, strict=True)))})"
+        moved = (
+            "" if model.rows is None else " Each point is moved there too, keeping its residual."
+        )
+        notes.append(f"In each panel the other predictors stay at their {held}.{moved}")
+    if len(typical) > most:
+        notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
+    if model.weighted:
+        notes.append(f"The noise is that of a row of weight {weight:.4g}.")
+    if not set(model.spec.responses) <= set(model.features.formula.response_columns):
+        notes.append("Every result is on the scale of the transformed response.")
+    return notes
+
+
+def _average_split(model: Model, output: Output) -> str:
+    assert model.rows is not None
+    rows = model.rows[model.drawn_rows]
+    at = output.predict(rows.design, rows.weights)
+    epistemic, aleatoric = at.epistemic_variance.mean(), at.aleatoric_variance.mean()
+    share = 1 - aleatoric / (epistemic + aleatoric)
+    return model.about(
+        output,
+        f"Averaged over the rows, {share:.1%} of the variance is epistemic: an sd of "
+        f"{number(np.sqrt(epistemic))}, beside {number(np.sqrt(aleatoric))} for the noise.",
+    )
+
+
+def _coefficients(model: Model) -> Table:
+    rows = []
+    for output in model.outputs:
+        names = (*model.spec.features, *output.posterior.scales.names)
+        for i, values in enumerate(output.posterior.summary().to_numpy()):
+            width = (values[-1] - values[2]) / 3.3  # An sd, for a Gaussian; and always finite.
+            cells = (model.about(output, names[i]), *(number(v, width / 3) for v in values))
+            is_scale = i >= len(model.spec.features)
+            rows.append(Row(cells, interest=np.inf if is_scale else abs(values[3]) / (width or 1)))
+    return Table(
+        "Coefficients",
+        "The exact posterior, in the units of the data. Each value lies between its 5% and 95% "
+        "points with 90% probability.",
+        ("", "mean", "sd", "5%", "median", "95%"),
+        tuple(rows),
+        ranking="that are scales, or are most clearly not zero",
+    )

@@ -1,0 +1,56 @@
+"""From axes to an image inside the page.
+
+Each panel is a figure of its own, so that a narrow screen stacks them and does not shrink them.
+None goes through pyplot, which leaves the caller's figures and backend alone.
+"""
+
+import base64
+import io
+import re
+import warnings
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from truepost.report.page import Panel
+
+# In inches, at about the size that the page shows them.
+THIRD, HALF, WHOLE = (3.1, 2.0), (4.2, 2.7), (5.6, 3.1)
+_PIXELS_PER_INCH = 110
+_RASTER_DPI = 170
+_DENSE = 250
+
+
+def size_for(count: int) -> tuple[float, float]:
+    """The size of each of `count` panels in one plate."""
+    return {1: WHOLE, 2: HALF, 4: HALF}.get(count, THIRD)
+
+
+def new_axes(size: tuple[float, float]) -> Axes:
+    axes = Figure(figsize=size).add_subplot()
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(round(1.3 * size[0]) + 1, steps=[1, 2, 5, 10]))
+    return axes
+
+
+def panel(axes: Axes, title: str, alt: str) -> Panel:
+    """An SVG image whose text stays text, and whose size does not grow with its points."""
+    figure: Any = axes.figure
+    for line in axes.lines:
+        line.set_rasterized(len(line.get_xydata()) > _DENSE)  # type: ignore[arg-type]
+    buffer = io.StringIO()
+    with warnings.catch_warnings():
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format="svg", dpi=_RASTER_DPI, metadata={"Date": None})
+    svg = re.sub(r' d="[^"]*"', _shorten_path, buffer.getvalue())
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+    width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
+    return Panel(title, alt, source, width, height)
+
+
+def _shorten_path(path: re.Match[str]) -> str:
+    """A hundredth of a point is finer than any screen."""
+    return re.sub(r"(\.\d\d)\d+", r"\1", path[0]).replace(" \n", "")

@@ -1,0 +1,88 @@
+"""Pair each scalar in a trace with its exact marginal distribution, named as the check names it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from truepost.arrays import Array
+from truepost.posterior import Posterior, Posteriors, Variable
+from truepost.verdict.draws import Draws
+from truepost.verdict.evidence import Reference
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """`draws` is (chain, draw). `density` and `quantile` are exact."""
+
+    label: str
+    draws: Array
+    density: Callable[[Array], Array]
+    quantile: Callable[[float], float]
+    is_scale: bool = False
+
+
+def quantities(draws: Draws, reference: Reference) -> list[Quantity]:
+    """Those of the reference's quantities that the draws hold."""
+    if isinstance(reference, Posterior):
+        return [*_of_values(draws, reference), *_of_scales(draws, reference)]
+    if isinstance(reference, Posteriors):
+        return [
+            replace(quantity, label=f"{output}: {quantity.label}")
+            for k, (output, posterior) in enumerate(reference.outputs.items())
+            for quantity in quantities(draws.of_output(k, tuple(reference.outputs)), posterior)
+        ]
+    return [*_of_marginals(draws, reference)]
+
+
+def _of_values(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
+    marginals = posterior.marginals(np.eye(len(posterior.labels)))
+
+    def density(i: int, x: Array) -> Array:
+        return np.exp(marginals[[i]].log_density(x[:, None]))[:, 0]
+
+    def quantile(i: int, probability: float) -> float:
+        return float(marginals[[i]].quantile(probability)[0])
+
+    start = 0
+    for variable in posterior.variables:
+        if variable.name in draws:
+            values = draws.values(variable)
+            for j, label in enumerate(variable.labels):
+                i = start + j
+                yield Quantity(label, values[..., j], partial(density, i), partial(quantile, i))
+        start += len(variable.labels)
+
+
+def _of_scales(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
+    scales = posterior.scales
+
+    def quantile(name: str, probability: float) -> float:
+        return float(scales.quantile(name, probability))
+
+    for name in scales.names:
+        if name in draws:
+            values = draws.values(Variable(name))[..., 0]
+            density = partial(scales.density, name)
+            yield Quantity(name, values, density, partial(quantile, name), is_scale=True)
+
+
+def _of_marginals(draws: Draws, reference: Mapping[str, Any]) -> Iterator[Quantity]:
+    """A frozen distribution with array parameters holds one marginal for each element."""
+
+    def density(known: Any, shape: tuple[int, ...], j: int, x: Array) -> Array:
+        return known.pdf(x.reshape(-1, *[1] * len(shape))).reshape(len(x), -1)[:, j]
+
+    def quantile(known: Any, j: int, probability: float) -> float:
+        return float(np.ravel(known.ppf(probability))[j])
+
+    for name, known in reference.items():
+        if name in draws:
+            shape = np.shape(known.ppf(0.5))
+            variable = Variable(name, tuple(tuple(map(str, range(size))) for size in shape))
+            values = draws.values(variable)
+            for j, label in enumerate(variable.labels):
+                exact = partial(density, known, shape, j), partial(quantile, known, j)
+                yield Quantity(label, values[..., j], *exact)

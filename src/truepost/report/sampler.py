@@ -1,0 +1,160 @@
+"""Is the sampler right? The verdict, and the draws beside the exact posterior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from truepost.report import style
+from truepost.report.diagnostics import diagnostics
+from truepost.report.page import (
+    Answer,
+    Key,
+    Panel,
+    Plate,
+    Row,
+    Section,
+    Table,
+    Tone,
+    counted,
+    fixed,
+    number,
+)
+from truepost.report.panels import THIRD, new_axes, panel
+from truepost.report.quantities import Quantity, quantities
+from truepost.verdict import Verdict
+from truepost.verdict.draws import Draws
+from truepost.verdict.evidence import Reference
+
+QUESTION = "Is the sampler right?"
+_ANSWERS: dict[str, tuple[str, Tone]] = {
+    "agrees": ("Agrees", "good"),
+    "disagrees": ("Disagrees", "bad"),
+    "inconclusive": ("Inconclusive", "unsure"),
+}
+_MOST_DENSITIES = 12
+_BINS = 40
+# A heavy tail is cut off this many interquartile ranges out, or it would squeeze the rest.
+_MOST_REACH = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """Draws, what they were checked against, and the result.
+
+    `predictive` holds the same draws with the groups that `Fit.sample` adds, where they are known.
+    """
+
+    trace: Any
+    reference: Reference
+    verdict: Verdict
+    predictive: xr.DataTree | None = None
+
+    def group(self, name: str) -> xr.Dataset:
+        """A group of the trace, which is empty if there is none."""
+        if isinstance(self.trace, xr.DataTree) and name in self.trace.children:
+            return self.trace.children[name].to_dataset()
+        return xr.Dataset()
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self.group("posterior").attrs
+
+
+def sampler_answer(verdict: Verdict) -> Answer:
+    cause = [f"Likely cause: {verdict.cause}"] if verdict.cause else []
+    word, tone = _ANSWERS[verdict.status]
+    return Answer(QUESTION, word, tone, (verdict.message, *cause), verdict.findings, "sampler")
+
+
+def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
+    verdict, mixing = sampled.verdict, sampled.verdict.mixing
+    found = quantities(Draws.of(sampled.trace), sampled.reference)
+    ranked = _worst_first(found, verdict)
+    run = (
+        f"There are {counted(mixing.chains, 'chain')} of {mixing.draws:,} draws, worth at least "
+        f"{fixed(mixing.least_ess, 0)} independent ones, with a largest R-hat of "
+        f"{fixed(mixing.largest_rhat, 3)}. The check’s {verdict.tests:,} tests cover means, spreads "
+        "and tails, and dependence where the reference has it. Together they raise a false alarm "
+        f"on at most about {100 * verdict.false_alarm_rate:g}% of correct runs."
+    )
+    blocks = (
+        _comparisons(verdict),
+        _densities(found, ranked),
+        *diagnostics(found, ranked, sampled.group("sample_stats")),
+    )
+    return Section("sampler", QUESTION, (what_was_sampled, run), blocks)
+
+
+def _worst_first(found: Sequence[Quantity], verdict: Verdict) -> list[Quantity]:
+    """Failures, then the scales, which are the hardest to sample, then the largest errors."""
+    table = verdict.comparisons
+    errors = table["z"].abs().fillna(0).groupby(table["quantity"]).max().to_dict()
+    flagged = set(table.loc[table["flagged"], "quantity"])
+
+    def rank(quantity: Quantity) -> tuple[bool, bool, float]:
+        failed = quantity.label in flagged
+        return failed, quantity.is_scale and not failed, errors.get(quantity.label, 0)
+
+    return sorted(found, key=rank, reverse=True)
+
+
+def _comparisons(verdict: Verdict) -> Table:
+    rows = []
+    for test in verdict.comparisons.to_dict("records"):
+        exact, sampled, z = test["exact"], test["sampled"], test["z"]
+        error = abs((sampled - exact) / z) if z else np.nan
+        numbers = (number(exact, error), number(sampled, error), fixed(z, 1))
+        cells = (test["quantity"], test["statistic"], *numbers)
+        rows.append(Row(cells, bool(test["flagged"]), float(np.nan_to_num(abs(z)))))
+    return Table(
+        "Exact against sampled",
+        "The last column is sampled minus exact, in Monte Carlo standard errors. Chance keeps most "
+        "within ±2 and nearly all within ±4; a failed test is marked ✗. A dash means that the "
+        "tails are too heavy for a standard error, so that only the quantiles were tested.",
+        ("", "statistic", "exact", "sampled", "error / MCSE"),
+        tuple(rows),
+        text_columns=2,
+        ranking="with the largest errors",
+    )
+
+
+def _densities(found: Sequence[Quantity], ranked: Sequence[Quantity]) -> Plate:
+    shown = [quantity for quantity in found if quantity in ranked[:_MOST_DENSITIES]]
+    some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
+    return Plate(
+        "Exact densities over the draws",
+        "The line is computed, not fitted to the draws. A right sampler’s histogram follows it, "
+        "give or take a ragged edge.",
+        tuple(map(_density_panel, shown)),
+        (Key("exact", style.EXACT, "line"), Key("sampled", style.SAMPLED_FILL)),
+        (some,) if len(shown) < len(found) else (),
+    )
+
+
+def _density_panel(quantity: Quantity) -> Panel:
+    levels, draws = (0.001, 0.25, 0.75, 0.999), quantity.draws.ravel()
+    exact = [quantity.quantile(level) for level in levels]
+    ranges = [_bulk(*exact), _bulk(*np.quantile(draws, levels))]
+    edges = np.linspace(np.min(ranges), np.max(ranges), _BINS + 1)
+    # The draws may lie far from the exact density, which needs points of its own.
+    x = np.union1d(np.linspace(*ranges[0], 120), edges)
+    axes = new_axes((THIRD[0], 1.6))
+    heights = np.histogram(draws, edges)[0] / (len(draws) * (edges[-1] - edges[0]) / _BINS)
+    axes.stairs(heights, edges, fill=True, color=style.SAMPLED_FILL)
+    with np.errstate(all="ignore"):
+        axes.plot(x, quantity.density(x), color=style.EXACT, lw=1.3)
+    axes.set(yticks=[], ylim=(0, None))
+    axes.spines["left"].set_visible(False)
+    alt = (
+        f"The draws of {quantity.label} under its exact density. The median is "
+        f"{number(np.median(draws))} in the draws and {number(quantity.quantile(0.5))} exactly."
+    )
+    return panel(axes, quantity.label, alt)
+
+
+def _bulk(least: float, lower: float, upper: float, most: float) -> tuple[float, float]:
+    reach = _MOST_REACH * (upper - lower)
+    return max(least, lower - reach), min(most, upper + reach)

@@ -1,0 +1,124 @@
+"""Paths through the predictors: one varies, and the others stay at a typical row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from truepost.arrays import Array
+from truepost.features import Features
+from truepost.report.subject import Model, Output
+
+_POINTS = 161
+_RANKING_POINTS = 9
+# How far a path goes past each end of the data, as a share of their range.
+_REACH = 0.25
+# Without rows there is no range, and a prior is drawn over this one.
+DEFAULT_RANGE = (-1.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """`design` has a row for each of `values`: numbers, or levels where there is no `span`.
+
+    `name` is None for a model without predictors. `row_values` and `row_design` belong to the drawn
+    rows, moved onto this path.
+    """
+
+    name: str | None
+    values: np.ndarray
+    design: Array
+    span: tuple[float, float] | None = None
+    row_values: np.ndarray | None = None
+    row_design: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Slicer:
+    model: Model
+
+    @cached_property
+    def typical(self) -> Mapping[str, Any]:
+        """Each predictor's median or commonest level; without rows, its midpoint or first level."""
+        model, typical = self.model, {}
+        for name in model.features.formula.predictor_columns:
+            levels = self._levels.get(name)
+            if model.table is None:
+                typical[name] = levels[0] if levels else sum(self._span(name)) / 2
+            elif levels:
+                typical[name] = model.table[name].value_counts().idxmax()
+            else:  # A value that occurs, so that the formula is defined there.
+                typical[name] = np.quantile(model.table[name].to_numpy(float), 0.5, method="lower")
+        return typical
+
+    def slices(self, output: Output, most: int) -> list[Slice]:
+        """One for each predictor or, past `most`, for those that move the prediction furthest."""
+        names = list(self.typical)
+        if not names:
+            rows = None if self.model.rows is None else np.full(len(self.model.drawn_rows), "all")
+            design = None if rows is None else np.ones((len(rows), 1))
+            return [Slice(None, np.array(["all"]), np.ones((1, 1)), None, rows, design)]
+        if len(names) > most:
+            mean = output.posterior.mean
+            moves = [np.ptp(part @ mean) if len(part) else -1 for part in self._coarse_designs]
+            names = [names[i] for i in sorted(np.argsort(moves)[::-1][:most])]
+        return [found for found in map(self._slice, names) if len(found.values)]
+
+    def _slice(self, name: str) -> Slice:
+        table, values = self.model.table, self._grid(name, _POINTS, _REACH)
+        design = _design(self.model.features, self._frame({name: values}))
+        defined = ~np.isnan(design[:, 0])
+        span = None if name in self._levels else self._span(name)
+        if table is None:
+            return Slice(name, values[defined], design[defined], span)
+        at = table[name].to_numpy()[self.model.drawn_rows]
+        moved = _design(self.model.features, self._frame({name: at}))
+        return Slice(name, values[defined], design[defined], span, at, moved)
+
+    @cached_property
+    def _coarse_designs(self) -> list[Array]:
+        grids = {name: self._grid(name, _RANKING_POINTS, 0) for name in self.typical}
+        design = _design(self.model.features, self._frame(grids))
+        parts = np.split(design, np.cumsum([len(grid) for grid in grids.values()])[:-1])
+        return [part[~np.isnan(part[:, 0])] for part in parts]
+
+    @cached_property
+    def _levels(self) -> Mapping[str, tuple[Any, ...]]:
+        return self.model.features.levels
+
+    def _span(self, name: str) -> tuple[float, float]:
+        return self.model.ranges.get(name, DEFAULT_RANGE)
+
+    def _grid(self, name: str, points: int, reach: float) -> np.ndarray:
+        if name in self._levels:
+            return np.array(self._levels[name], dtype=object)
+        low, high = self._span(name)
+        margin = reach * (high - low or abs(high) or 1) * (name in self.model.ranges)
+        return np.union1d(np.linspace(low - margin, high + margin, points), [low, high])
+
+    def _frame(self, paths: Mapping[str, np.ndarray]) -> pd.DataFrame:
+        """The paths one after another."""
+        count = sum(map(len, paths.values()))
+        columns = {
+            name: np.full(count, value, dtype=object if name in self._levels else float)
+            for name, value in self.typical.items()
+        }
+        start = 0
+        for name, values in paths.items():
+            columns[name][start : start + len(values)] = values
+            start += len(values)
+        return pd.DataFrame(columns).infer_objects()
+
+
+def _design(features: Features, frame: pd.DataFrame) -> Array:
+    """Φ, with NaN in the rows where the formula is not defined, as log(x) is not below zero."""
+    try:
+        return features.design(frame)
+    except ValueError:
+        if len(frame) == 1:
+            return np.full((1, len(features.names)), np.nan)
+        half = len(frame) // 2
+        return np.vstack([_design(features, frame[:half]), _design(features, frame[half:])])

@@ -1,0 +1,79 @@
+"""What a report is about, as plain values."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from truepost.arrays import Array
+from truepost.features import Features
+from truepost.posterior import Posterior
+from truepost.prediction import Prediction
+from truepost.spec import Rows, Spec
+from truepost.verdict.adequacy import Adequacy
+
+# More points than this would hide each other, and the bands under them.
+MOST_POINTS = 1000
+# Tables cover every output, but figures only so many.
+MOST_DRAWN_OUTPUTS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """One response. `predict` takes a design and row weights. The last three need the rows."""
+
+    name: str
+    index: int
+    posterior: Posterior
+    predict: Callable[[Array, Array], Prediction]
+    adequacy: Adequacy | None
+    pit: Array | None
+    loo_log_density: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A fitted regression. `table` and `rows` are None where it has no rows, or has not kept them."""
+
+    features: Features
+    spec: Spec
+    outputs: tuple[Output, ...]
+    ranges: Mapping[str, tuple[float, float]]
+    row_count: int
+    weighted: bool
+    table: pd.DataFrame | None
+    rows: Rows | None
+    warnings: tuple[str, ...]
+    why_not_to_sample: str | None
+
+    @property
+    def drawn_outputs(self) -> tuple[Output, ...]:
+        return self.outputs[:MOST_DRAWN_OUTPUTS]
+
+    @property
+    def drawn_rows(self) -> np.ndarray:
+        return spread_out(self.row_count, MOST_POINTS)
+
+    @property
+    def omissions(self) -> tuple[str, ...]:
+        """What a figure of the rows leaves out."""
+        notes = []
+        if self.rows is not None and self.row_count > MOST_POINTS:
+            notes.append(f"Points are a random {MOST_POINTS:,} of the {self.row_count:,} rows.")
+        if len(self.outputs) > MOST_DRAWN_OUTPUTS:
+            notes.append(
+                f"The first {MOST_DRAWN_OUTPUTS} of {len(self.outputs)} outputs are drawn."
+            )
+        return tuple(notes)
+
+    def about(self, output: Output, text: str) -> str:
+        """The text, with the output's name where there are several."""
+        return f"{output.name}: {text}" if len(self.outputs) > 1 else text
+
+
+def spread_out(count: int, most: int) -> np.ndarray:
+    """The positions of all of `count` rows, or of a random `most` that are the same every time."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

@@ -1,0 +1,224 @@
+"""Does the model fit these data? A perfect sampler of the wrong model passes every other check.
+
+Under the model, each row's leave-one-out PIT value P(y < yᵢ | the rest) is uniform, so its
+residual z = Φ⁻¹(PIT) is standard normal wherever the row lies. Three families of tests look for
+another shape, for a trend, and for a spread that changes. Each gets a third of the false-alarm
+rate, and shares it among its tests by Bonferroni's bound.
+
+The residuals are not independent: N rows and p fitted parameters leave N − p of them free. That
+can multiply a statistic's variance by about N / (N − p), so every test allows for this factor.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from truepost.arrays import EPSILON, Array
+
+type Aspect = Literal["shape", "trend", "spread"]
+
+_FEWEST_FREE_ROWS = 8
+_FEWEST_FOR_MOMENTS = 20  # SciPy's test of kurtosis is not valid below this.
+_FEW_ROWS = 50
+_SMALLEST_GROUP = 5
+# Coarse groups find a gentle change, and fine ones a ripple that a flexible model has left.
+_GROUP_COUNTS = (3, 8, 24)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariate:
+    """Something known about each row, along which its residual should not change.
+
+    `from_response` marks the fitted value. A prior's shrinkage tilts the residuals along it even
+    under the right model, so a straight-line trend there does not count.
+    """
+
+    name: str
+    values: np.ndarray
+    categorical: bool = False
+    from_response: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    aspect: Aspect
+    p: float
+    sentence: str
+    along: Covariate | None = None
+
+
+@dataclass(frozen=True)
+class Adequacy:
+    """`fits` is None where the data cannot say. `findings` hold each aspect's worst, worst first."""
+
+    fits: bool | None
+    message: str
+    findings: tuple[Finding, ...] = ()
+
+
+def residuals(pit: Array) -> Array:
+    """Normal scores. They stop at about ±8, beyond which a probability near 1 has no digits."""
+    return special.ndtri(np.clip(pit, EPSILON, 1 - EPSILON))
+
+
+def judge_adequacy(
+    pit: Array,
+    covariates: Sequence[Covariate],
+    parameters: float,
+    false_alarm_rate: float = 0.01,
+) -> Adequacy:
+    """Judge N leave-one-out PIT values, leaving out any that are NaN.
+
+    `parameters` is the effective number that were fitted: the sum of the rows' leverages.
+    """
+    known = ~np.isnan(pit)
+    z = residuals(pit[known])
+    # A row with no PIT value has a parameter to itself.
+    free = min(len(pit) - parameters, len(z))
+    if not free >= _FEWEST_FREE_ROWS:
+        return Adequacy(
+            None,
+            f"There are too few rows to say whether the model fits: that takes {_FEWEST_FREE_ROWS} "
+            "more than it has effective parameters.",
+        )
+    inflation = len(z) / free
+    tests = [*_shape_tests(z, inflation)]
+    for covariate in covariates:
+        tests += _group_tests(z, covariate, covariate.values[known], inflation)
+
+    findings = []
+    for aspect in ("shape", "trend", "spread"):
+        family = [test for test in tests if test.aspect == aspect]
+        failed = [test for test in family if test.p < false_alarm_rate / 3 / len(family)]
+        findings += sorted(failed, key=lambda test: test.p)[:1]
+    if findings:
+        # A trend or a changing spread bends the shape too, and says more about the cause.
+        findings.sort(key=lambda finding: (finding.aspect == "shape", finding.p))
+        message = f"The model does not fit these data. {findings[0].sentence}"
+        return Adequacy(False, message, tuple(findings))
+    caveat = f" With {len(z)} rows, only a gross misfit would show." if free < _FEW_ROWS else ""
+    return Adequacy(
+        True,
+        f"No sign of misfit: {len(tests)} tests of the leave-one-out residuals found nothing, at a "
+        f"false-alarm rate of {100 * false_alarm_rate:g}%.{caveat}",
+    )
+
+
+def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
+    def two_sided(score: float) -> float:
+        return float(2 * special.ndtr(-abs(score) / np.sqrt(inflation)))
+
+    mean, square, free = z.mean(), np.mean(z**2), len(z) / inflation
+    yield Finding(
+        "shape",
+        two_sided(mean * np.sqrt(len(z))),
+        f"The rows lie {_offset(mean)} their predictions on average.",
+    )
+    below, above = special.chdtr(free, free * square), special.chdtrc(free, free * square)
+    yield Finding(
+        "shape",
+        float(2 * min(below, above)),
+        f"The predictions are too {'sure' if square > 1 else 'cautious'}: their 90% intervals hold "
+        f"{np.mean(np.abs(z) < special.ndtri(0.95)):.0%} of the rows.",
+    )
+    furthest = np.abs(z).max()
+    yield Finding(
+        "shape",
+        float(2 * len(z) * special.ndtr(-furthest)),
+        f"There is an outlier: a row lies at least {np.floor(10 * furthest) / 10} sd from its "
+        "prediction.",
+    )
+    if free < _FEWEST_FOR_MOMENTS or z.std() < np.sqrt(EPSILON):
+        return
+    skew, kurtosis = stats.skewtest(z).statistic, stats.kurtosistest(z).statistic
+    yield Finding(
+        "shape",
+        two_sided(skew),
+        f"The noise is skewed, with a long tail {'above' if skew > 0 else 'below'} the predictions.",
+    )
+    yield Finding(
+        "shape",
+        two_sided(kurtosis),
+        f"The noise has {'heavier' if kurtosis > 0 else 'lighter'} tails than a Gaussian.",
+    )
+
+
+def _group_tests(
+    z: Array, covariate: Covariate, values: np.ndarray, inflation: float
+) -> Iterator[Finding]:
+    """Van der Waerden's rank test, of the residuals for a trend and of their sizes for spread."""
+    if covariate.from_response and np.ptp(values) > 0:
+        centred = (values - values.mean()) / np.ptp(values)
+        z = z - centred * (centred @ z) / (centred @ centred)
+    location, size = _normal_scores(z), _normal_scores(np.abs(z - np.median(z)))
+    for groups in _groupings(values, covariate.categorical):
+        counts = np.bincount(groups)
+        means = np.bincount(groups, z) / counts
+        spreads = np.bincount(groups, np.abs(z - np.median(z))) / counts
+        large = np.flatnonzero(counts >= _SMALLEST_GROUP)
+        if len(large) < 2:
+            continue
+
+        worst = large[np.argmax(np.abs(means[large]) * np.sqrt(counts[large]))]
+        yield Finding(
+            "trend",
+            _groups_differ(location, groups, large, inflation),
+            f"A trend is left along {covariate.name}: where it is "
+            f"{_span(values[groups == worst], covariate)}, the rows lie {_offset(means[worst])} "
+            "their predictions on average.",
+            covariate,
+        )
+        wide, narrow = large[np.argmax(spreads[large])], large[np.argmin(spreads[large])]
+        ratio = spreads[wide] / max(spreads[narrow], EPSILON)
+        times = f"{ratio:.{int(ratio < 10)}f} times as" if ratio < 1000 else "over 1000 times as"
+        yield Finding(
+            "spread",
+            _groups_differ(size, groups, large, inflation),
+            f"The noise changes with {covariate.name}: the residuals are {times} large where it is "
+            f"{_span(values[groups == wide], covariate)} as where it is "
+            f"{_span(values[groups == narrow], covariate)}.",
+            covariate,
+        )
+
+
+def _groupings(values: np.ndarray, categorical: bool) -> Iterator[np.ndarray]:
+    """Each row's group, counted from 0: its level, or its place among quantiles. Ties stay whole."""
+    if categorical:
+        yield pd.factorize(values)[0]
+        return
+    place, seen = (stats.rankdata(values) - 0.5) / len(values), 0
+    for wanted in _GROUP_COUNTS:
+        count = min(wanted, len(values) // _SMALLEST_GROUP)
+        groups, distinct = pd.factorize((place * count).astype(int))
+        if len(distinct) > seen:
+            seen = len(distinct)
+            yield groups
+
+
+def _groups_differ(scores: Array, groups: np.ndarray, large: np.ndarray, inflation: float) -> float:
+    counts = np.bincount(groups)[large]
+    means = np.bincount(groups, scores)[large] / counts
+    between = counts @ (means - np.average(means, weights=counts)) ** 2
+    variance = inflation * max(float(scores.var(ddof=1)), EPSILON)
+    return float(special.chdtrc(len(large) - 1, between / variance))
+
+
+def _normal_scores(values: Array) -> Array:
+    return special.ndtri(stats.rankdata(values) / (len(values) + 1))
+
+
+def _offset(mean: float) -> str:
+    return f"{abs(mean):.2g} sd {'above' if mean > 0 else 'below'}"
+
+
+def _span(values: np.ndarray, covariate: Covariate) -> str:
+    if covariate.categorical:
+        return str(values[0])
+    # Enough digits to tell places along the covariate apart, however far it lies from zero.
+    digits = 3 + int(np.log10(1 + np.abs(values).max() / np.ptp(covariate.values)))
+    low, high = (f"{float(f'{end:.{digits}g}'):.15g}" for end in (values.min(), values.max()))
+    return low if low == high else f"{low} to {high}"
