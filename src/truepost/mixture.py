@@ -25,8 +25,12 @@ class Mixture:
         return self.weights @ special.ndtr(self._standardise(values))
 
     def log_density(self, values: Array) -> Array:
+        return np.asarray(special.logsumexp(self.log_terms(values), axis=-2))
+
+    def log_terms(self, values: Array) -> Array:
+        """The log of each component's part in the density, (..., K, P)."""
         log_normal = -0.5 * (self._standardise(values) ** 2 + np.log(2 * np.pi * self.variances))
-        return np.asarray(special.logsumexp(log_normal + np.log(self.weights)[:, None], axis=-2))
+        return log_normal + np.log(self.weights)[:, None]
 
     def central_moment(self, order: int) -> Array:
         """E[(x − mean)^order], from each component's moments about the common mean."""

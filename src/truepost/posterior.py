@@ -124,7 +124,7 @@ class Posterior:
         rows = np.column_stack([self._mean, self.sd, *map(marginals.quantile, levels.values())])
         for name in self.scales.names:
             quantiles = self.scales.quantile(name, list(levels.values()))
-            rows = np.vstack([rows, [*self.scale_moments(name), *quantiles]])
+            rows = np.vstack([rows, np.append(self.scale_moments(name), quantiles)])
         index = [*self.labels, *self.scales.names]
         return pd.DataFrame(rows, index=index, columns=["mean", "sd", *levels])
 

@@ -11,20 +11,29 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from truepost.arrays import Array, blocks
 from truepost.mixture import Mixture
 from truepost.posterior import Posterior
 
+# An observation is a gross outlier if one node this light gives it such a share of its density.
+_FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Predictions at the rows of `design`. `noise_variance` holds σ² at each quadrature node."""
+    """Predictions at the rows of `design`. `noise_variance` holds σ² at each quadrature node.
+
+    A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
+    density from its features, its weight and its value.
+    """
 
     posterior: Posterior
     design: Array
     noise_variance: Array
     row_weights: Array
+    outlier_log_density: Callable[[Array, float, float], float]
 
     @property
     def mean(self) -> Array:
@@ -60,7 +69,16 @@ class Prediction:
     def log_density(self, y: ArrayLike) -> Array:
         """The log predictive density of one observation at each row."""
         values = self._one_per_row(y)
-        return self._by_blocks(lambda mixture, rows: mixture.log_density(values[rows]))
+
+        def with_faint_part(mixture: Mixture, rows: slice) -> Array:
+            terms = mixture.log_terms(values[rows])
+            faint = terms[mixture.weights < _FAINT].max(axis=0, initial=-np.inf)
+            return np.array([special.logsumexp(terms, axis=0), faint])
+
+        total, faint = self._by_blocks(with_faint_part)
+        for i in np.flatnonzero(faint > total + np.log(_MOST_FAINT_SHARE)):
+            total[i] = self.outlier_log_density(self.design[i], self.row_weights[i], values[i])
+        return total
 
     def cdf(self, y: ArrayLike) -> Array:
         """The probability that a new observation at each row falls below `y`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -216,21 +217,24 @@ class Fit:
         *,
         seed: int | None = None,
         draws: int = 1000,
-        tune: int = 1000,
+        tune: int | None = None,
         chains: int = 4,
         plain: bool = False,
         progress: Callable[[int, int], None] | None = None,
     ) -> xr.DataTree:
         """Run NUTS on the fast model or, with `plain`, on the model of `to_pymc`.
 
-        `progress` is called now and then with the steps done and the steps in all.
+        `tune` is 1000 by default for the plain model, and 400 for the fast one, which starts out
+        whitened. `progress` is called now and then with the steps done and the steps in all.
         """
         if reason := self.why_not_to_sample:
             raise ValueError(reason)
-        from truepost.mcmc.nuts import Run, fresh_seed
+        from truepost.mcmc.nuts import Run
         from truepost.sampling import sample_fast, sample_plain
 
-        run = Run(fresh_seed() if seed is None else seed, draws, tune, chains, progress)
+        seed = secrets.randbelow(2**31) if seed is None else seed
+        tune = (1000 if plain else 400) if tune is None else tune
+        run = Run(seed, draws, tune, chains, progress)
         if plain:
             return sample_plain(self.state.spec, self._own_rows(), run)
         return sample_fast(self.solutions, self.rows, run)

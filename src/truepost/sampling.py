@@ -27,7 +27,8 @@ def sample_plain(spec: Spec, rows: Rows, run: Run) -> xr.DataTree:
 
 def sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> xr.DataTree:
     spec = solutions[0].spec
-    raw = run_nuts(fast.compile_fast(compress(solutions), spec.learned_scales), run)
+    # nutpie calls this model through Python, so parallel chains would only queue for the GIL.
+    raw = run_nuts(fast.compile_fast(compress(solutions), spec.learned_scales), run, cores=1)
     u = raw["posterior"][fast.COORDINATES].to_numpy()
     w = [solution.spectrum.basis.values(u[:, :, k]) for k, solution in enumerate(solutions)]
     draws = {name: raw["posterior"][name].to_numpy()[..., 0] for name in spec.learned_scales}
@@ -36,8 +37,9 @@ def sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> x
         draws = {name: values[..., 0] for name, values in draws.items()}
     attrs: dict[str, object] = {"model": "fast"}
     if rows is not None:
-        log_density = raw["sample_stats"]["logp"] - raw["posterior"][fast.LOG_JACOBIAN]
-        attrs["log_density_gap"] = _compare_with_plain(spec, rows, draws, log_density.to_numpy())
+        jacobian = raw["posterior"][fast.LOG_JACOBIAN].to_numpy()[..., 0]
+        log_density = raw["sample_stats"]["logp"].to_numpy() - jacobian
+        attrs["log_density_gap"] = _compare_with_plain(spec, rows, draws, log_density)
     return _trace(spec, rows, draws, raw, run, attrs)
 
 
@@ -53,14 +55,14 @@ def compress(solutions: Sequence[Solution]) -> fast.Compressed:
                 "singular_values": spectrum.singular_values,
                 "projections": spectrum.projections,
                 "penalised": spectrum.penalised,
-                "residual": [spectrum.residual],
-                "rows": [spectrum.rows],
-                "noise_sd_unit": [spectrum.noise_unit],
-                "noise_sd_start": noise_sd,
-                "noise_sd_step": [widths.get(NOISE_SD, 0)],
-                "prior_sd_unit": [spectrum.response_sd],
-                "prior_sd_start": prior_sd,
-                "prior_sd_step": [widths.get(PRIOR_SD, 0)],
+                "residual": spectrum.residual,
+                "rows": spectrum.rows,
+                "noise_sd_unit": spectrum.noise_unit,
+                "noise_sd_start": noise_sd[0],
+                "noise_sd_step": widths.get(NOISE_SD, 0),
+                "prior_sd_unit": spectrum.response_sd,
+                "prior_sd_start": prior_sd[0],
+                "prior_sd_step": widths.get(PRIOR_SD, 0),
             }
         )
     return fast.Compressed(**{k: np.array([o[k] for o in outputs], float) for k in outputs[0]})

@@ -1,6 +1,7 @@
 """Two factorisations that stay accurate when columns differ in size by many orders."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 from scipy import linalg
@@ -27,7 +28,7 @@ class Reduced:
 def reduce_to_rank(matrix: Array, targets: Array, rounding: Array) -> Reduced:
     """Drop the directions that lie within each column's `rounding` error of zero."""
     unit = np.where(rounding > 0, rounding, 1.0)
-    q, r, order = linalg.qr(matrix / unit, pivoting=True)  # type: ignore[misc]
+    q, r, order = cast(Any, linalg.qr(matrix / unit, pivoting=True))
     rank = int((np.abs(np.diag(r)) > 1).sum())
     rotated = q.T @ targets
     # How much of each kept column goes into each dropped one, in rounding errors.

@@ -116,7 +116,9 @@ def _widths(log_density: LogDensity, at: Array, height: float) -> Array:
 class _Lattice:
     """The log density on a growing lattice. NaN marks a node that has not been evaluated."""
 
-    def __init__(self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode]):
+    def __init__(
+        self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode]
+    ) -> None:
         self.log_density = log_density
         self.axes: list[Axis] = []
         seeds = []

@@ -12,7 +12,7 @@ from truepost.arrays import EPSILON, Array, blocks
 from truepost.gaussians import SharedBasisGaussians
 from truepost.posterior import Posterior, Variable
 from truepost.prediction import Prediction
-from truepost.scales import Scale
+from truepost.scales import Scale, Scales
 from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, FlatPrior, Spec
 
 
@@ -25,8 +25,7 @@ class Solution:
 
     @cached_property
     def posterior(self) -> Posterior:
-        learned = [Scale(name, light_tailed=name == NOISE_SD) for name in self.spec.learned_scales]
-        scales, log_evidence = integrate(self.log_density, learned, self._starts())
+        scales, log_evidence = self._integral
         unbounded = self.spec.noise_sd is None and self.spectrum.fits_perfectly
         improper = isinstance(self.spec.prior, FlatPrior)
         return Posterior(
@@ -65,7 +64,30 @@ class Solution:
     def predict(self, design: Array, row_weights: Array | None = None) -> Prediction:
         noise_sd, _ = self.noise_and_prior_sd(self.posterior.scales.nodes)
         weights = np.ones(len(design)) if row_weights is None else row_weights
-        return Prediction(self.posterior, design, noise_sd**2, weights)
+        return Prediction(self.posterior, design, noise_sd**2, weights, self._outlier_log_density)
+
+    @cached_property
+    def _integral(self) -> tuple[Scales, float]:
+        learned = [Scale(name, light_tailed=name == NOISE_SD) for name in self.spec.learned_scales]
+        return integrate(self.log_density, learned, self._starts())
+
+    def _outlier_log_density(self, features: Array, weight: float, y: float) -> float:
+        """The evidence with the new row over that without it, on a lattice of its own."""
+
+        def normal(scales: Array) -> tuple[Array, Array]:
+            mean, variance = self.given(scales).project(features[None])
+            sd = np.sqrt(variance[:, 0] + self.noise_and_prior_sd(scales)[0] ** 2 / weight)
+            return (y - mean[:, 0]) / sd, sd
+
+        def with_row(scales: Array) -> Array:
+            z, sd = normal(scales)
+            return self.log_density(scales) - z**2 / 2 - np.log(np.sqrt(2 * np.pi) * sd)
+
+        scales, without_row = self._integral
+        # Either scale may be the one that grows to explain it.
+        growth = np.abs(normal(scales.mode[None])[0]) * np.eye(len(scales.axes))
+        learned = [axis.scale for axis in scales.axes]
+        return integrate(with_row, learned, scales.mode * (1 + growth), 1e-6)[1] - without_row
 
     def _starts(self) -> Array:
         """Every local maximum along a path that passes close to all the modes of the scales.

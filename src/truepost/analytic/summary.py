@@ -1,5 +1,6 @@
 """All that a Gaussian regression needs of its rows, in a size that does not grow with them."""
 
+import operator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -28,7 +29,7 @@ class Summary:
         width = rows.design.shape[1] + rows.response.shape[1]
         # A block shorter than a few R factors would cost more to merge than to factorise.
         parts = blocks(len(rows), min(width, 250_000 // width))
-        return reduce(cls.__add__, (cls._of_block(rows[part]) for part in parts))
+        return reduce(operator.add, (cls._of_block(rows[part]) for part in parts))
 
     @classmethod
     def _of_block(cls, rows: Rows) -> "Summary":

@@ -6,24 +6,28 @@ funnel. The whitening is only a change of variables, with its Jacobian: were it 
 would be slower but the target the same.
 """
 
-from dataclasses import asdict, dataclass
-from functools import lru_cache
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any
 
 import numpy as np
-import nutpie
 import pymc as pm
 import pytensor.tensor as pt
+from nutpie.compiled_pyfunc import from_pyfunc
+from pytensor.gradient import grad
+from pytensor.graph.replace import graph_replace
 
 from truepost.arrays import Array
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 COORDINATES, LOG_JACOBIAN = "u", "log_jacobian"
+_RECORDED = (COORDINATES, NOISE_SD, PRIOR_SD, LOG_JACOBIAN)
 
 
 @dataclass(frozen=True, eq=False)
 class Compressed:
-    """The fast model's data, each (outputs, M) or (outputs, 1).
+    """The fast model's data, each (outputs, M) or (outputs,).
 
     A learned scale is start · exp(step · t) for a free t. A given one is `start` itself.
     `penalised` is 1 where u has the prior N(0, τ²), and 0 where it is flat.
@@ -42,53 +46,94 @@ class Compressed:
     prior_sd_step: Array
 
 
-def fast_model(outputs: int, size: int, learned: tuple[str, ...]) -> pm.Model:
-    """The model with placeholder data, to be set from a `Compressed`."""
-    vector, scalar = (outputs, size), (outputs, 1)
+def fast_model(learned: tuple[str, ...]) -> pm.Model:
+    """The model for any number of outputs and weights, with placeholders for a `Compressed`."""
 
-    def data(name: str, shape: tuple[int, int]) -> Any:
-        return pt.specify_shape(pm.Data(name, np.ones(shape)), shape)
+    def vector(name: str) -> Any:
+        return pm.Data(name, np.ones((2, 2)))
 
-    def scale(name: str) -> Any:
-        value = data(f"{name}_start", scalar)
-        if name not in learned:
-            return value
-        value *= pt.exp(data(f"{name}_step", scalar) * pm.Flat(f"{name}_t", shape=scalar))
-        return pm.Deterministic(name, value)
+    def scalar(name: str) -> Any:
+        return pt.expand_dims(pm.Data(name, np.ones(2)), 1)
 
     with pm.Model() as model:
-        d, z = data("singular_values", vector), data("projections", vector)
-        penalised = data("penalised", vector)
+        d, z, penalised = vector("singular_values"), vector("projections"), vector("penalised")
+        free = pm.Flat("free", shape=(d.shape[0], len(learned) + d.shape[1]))
+
+        def scale(name: str) -> Any:
+            value = scalar(f"{name}_start")
+            if name in learned:
+                value *= pt.exp(scalar(f"{name}_step") * free[:, learned.index(name), None])
+            return pm.Deterministic(name, value)
+
         sigma, tau = scale(NOISE_SD), scale(PRIOR_SD)
-
         precision = (d / sigma) ** 2 + penalised / tau**2
-        u = d * z / sigma**2 / precision + pm.Flat("white", shape=vector) / pt.sqrt(precision)
-        pm.Deterministic(COORDINATES, u)
-        jacobian = -0.5 * pt.log(precision).sum()
+        white = free[:, len(learned) :]
+        u = pm.Deterministic(COORDINATES, d * z / sigma**2 / precision + white / pt.sqrt(precision))
+        jacobian: Any = pt.sum(pt.log(precision**-0.5))
 
-        squares = data("residual", scalar) + ((z - d * u) ** 2).sum(axis=1, keepdims=True)
-        likelihood = -data("rows", scalar) * pt.log(sigma) - squares / (2 * sigma**2)
-        prior = (penalised * (-pt.log(tau) - (u / tau) ** 2 / 2)).sum()
+        # Each log density is up to a constant.
+        likelihood = -(scalar("rows") * pt.log(sigma) + scalar("residual") / sigma**2 / 2).sum()
+        likelihood -= (((z - d * u) / sigma) ** 2 / 2).sum()
+        prior = -(penalised * (pt.log(tau) + (u / tau) ** 2 / 2)).sum()
         if NOISE_SD in learned:  # Exponential
-            prior -= (sigma / data("noise_sd_unit", scalar)).sum()
-            jacobian += pt.log(sigma).sum()
+            prior -= (sigma / scalar("noise_sd_unit")).sum()
+            jacobian += pt.sum(pt.log(sigma))
         if PRIOR_SD in learned:  # half-Cauchy
-            prior -= pt.log1p((tau / data("prior_sd_unit", scalar)) ** 2).sum()
-            jacobian += pt.log(tau).sum()
+            prior -= pt.sum(pt.log1p((tau / scalar("prior_sd_unit")) ** 2))
+            jacobian += pt.sum(pt.log(tau))
 
         pm.Deterministic(LOG_JACOBIAN, jacobian)
-        pm.Potential("log_density", likelihood.sum() + prior + jacobian)
+        pm.Potential("log_density", likelihood + prior + jacobian)
     return model
 
 
 def compile_fast(compressed: Compressed, learned: tuple[str, ...]) -> Any:
-    """A sampler-ready model. Each shape is compiled once a process, and then only given new data."""
+    """The model with its data, ready for nutpie.
+
+    `nutpie.compile_pymc_model` would spend many seconds on each new shape, in every process. One
+    function of any shape is compiled once, and PyTensor keeps it on disk.
+    """
+    evaluate = _compiled(learned)
+    data = [np.ascontiguousarray(getattr(compressed, f.name), float) for f in fields(compressed)]
     outputs, size = compressed.projections.shape
-    compiled, names = _compile(outputs, size, learned)
-    return compiled.with_data(**{k: v for k, v in asdict(compressed).items() if k in names})
+    shape = (outputs, len(learned) + size)
+
+    def log_density(point: Array) -> tuple[float, Array]:
+        value, gradient, *_ = evaluate(point.reshape(shape), *data)
+        return float(value), gradient.ravel()
+
+    def record(point: Array) -> dict[str, Array]:
+        _, _, *values = evaluate(point.reshape(shape), *data)
+        return {name: np.ascontiguousarray(v) for name, v in zip(_RECORDED, values, strict=True)}
+
+    return from_pyfunc(
+        ndim=shape[0] * shape[1],
+        make_logp_fn=lambda: log_density,
+        make_expand_fn=lambda *_: record,
+        expanded_dtypes=[np.dtype(float)] * len(_RECORDED),
+        expanded_shapes=[value.shape for value in record(np.zeros(shape)).values()],
+        expanded_names=list(_RECORDED),
+    )
 
 
-@lru_cache(maxsize=32)
-def _compile(outputs: int, size: int, learned: tuple[str, ...]) -> tuple[Any, set[str]]:
-    model = fast_model(outputs, size, learned)
-    return nutpie.compile_pymc_model(model), {str(data.name) for data in model.data_vars}
+@cache
+def _compiled(learned: tuple[str, ...]) -> Callable[..., Any]:
+    """(point, *data) -> log density, its gradient, and what a trace records."""
+    model = fast_model(learned)
+    (point,) = model.value_vars
+    log_density: Any = model.logp()
+    recorded = model.replace_rvs_by_values([model[name] for name in _RECORDED])
+    names = [field.name for field in fields(Compressed)]
+    inputs = {
+        name: model[name].type(name) if name in model.named_vars else pt.vector(name)
+        for name in names
+    }
+    outputs: list[Any] = [log_density, grad(log_density, point), *recorded]
+    results = graph_replace(
+        outputs,
+        {model[name]: value for name, value in inputs.items() if name in model.named_vars},
+    )
+    function: Any = pm.compile(
+        [point, *inputs.values()], results, mode="NUMBA", on_unused_input="ignore"
+    )
+    return function.vm.jit_fn

@@ -1,10 +1,9 @@
 """NUTS by nutpie, which says nothing about convergence: that is left to the check."""
 
-import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 import nutpie
 import pymc as pm
@@ -12,15 +11,11 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 
-def fresh_seed() -> int:
-    return secrets.randbelow(2**31)
-
-
 @dataclass(frozen=True)
 class Run:
     """`progress` is called now and then with the steps done and the steps in all."""
 
-    seed: int = field(default_factory=fresh_seed)
+    seed: int
     draws: int = 1000
     tune: int = 1000
     chains: int = 4
@@ -33,10 +28,8 @@ class Run:
                 raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
-def run_nuts(
-    compiled: Any, run: Run, adaptation: Literal["diag", "low_rank"] = "diag"
-) -> xr.DataTree:
-    """Sample a compiled model. The result has the groups posterior and sample_stats."""
+def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
+    """Sample a compiled model, with nutpie's `options`, into posterior and sample_stats."""
 
     def report(chains: list[Any]) -> None:
         if run.progress:
@@ -51,15 +44,19 @@ def run_nuts(
             tune=run.tune,
             chains=run.chains,
             seed=int(run.seed),
-            adaptation=adaptation,
             save_warmup=False,
             progress_bar=False,
             progress_callback=report if run.progress else None,
+            **options,
         )
-    groups = {name: trace[name].to_dataset() for name in ("posterior", "sample_stats")}
+    # The messages are a mix of None and text, which netCDF cannot hold.
+    stats = trace["sample_stats"].to_dataset().drop_vars("divergence_message", errors="ignore")
+    groups = {"posterior": trace["posterior"].to_dataset(), "sample_stats": stats}
     return xr.DataTree.from_dict(groups)
 
 
 def sample_model(model: pm.Model, run: Run) -> xr.DataTree:
     """Sample a model as it is written. Low-rank adaptation copes with correlated weights."""
-    return run_nuts(nutpie.compile_pymc_model(model), run, adaptation="low_rank")
+    # Freezing the data saves most of the time that a cached model takes to compile.
+    compiled = nutpie.compile_pymc_model(model, freeze_model=True)
+    return run_nuts(compiled, run, adaptation="low_rank")

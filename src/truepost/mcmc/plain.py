@@ -32,7 +32,7 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
     coords = {"feature": spec.features} | dict.fromkeys(outputs, spec.responses)
     with pm.Model(coords=coords) as model:
         design = pm.Data("design", rows.design, dims=("row", "feature"))
-        row_weights = pm.Data("row_weights", rows.weights, dims="row")
+        row_weights: Any = pm.Data("row_weights", rows.weights, dims="row")
         response = pm.Data("response", y, dims=("row", *outputs))
 
         w = _weights(model, spec, rows, outputs)

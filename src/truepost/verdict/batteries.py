@@ -50,7 +50,7 @@ def marginal_scores(subjects: Sequence[str], scores: Array) -> pd.DataFrame:
     """Each score's centre, spread and tails."""
     centre = compare_means(subjects, "centre", scores, 0.0, 1.0)
     spread = compare_means(subjects, "spread", _squares(scores), 1.0, 2.0, np.sqrt(8))
-    most_ess = _TAIL_ESS_RATIO * np.minimum(centre["ess"], spread["ess"]).to_numpy()
+    most_ess = _TAIL_ESS_RATIO * np.minimum(centre["ess"], spread["ess"])
     events = {
         "lower tail": scores < special.ndtri(TAIL),
         "upper tail": scores > -special.ndtri(TAIL),

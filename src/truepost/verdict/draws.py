@@ -25,7 +25,7 @@ class Draws:
         divergences = 0
         if isinstance(trace, xr.DataTree):
             if "sample_stats" in trace and "diverging" in trace["sample_stats"]:
-                divergences = int(trace["sample_stats"]["diverging"].sum())
+                divergences = int(trace["sample_stats"].dataset["diverging"].sum())
             trace = trace.children.get("posterior", trace).to_dataset()
         if not isinstance(trace, Mapping):
             raise ValueError(

@@ -90,11 +90,11 @@ def _joint_findings(evidence: Evidence, failed: pd.DataFrame) -> list[str]:
             sampled = np.corrcoef(draws.T)
             gap = np.abs(np.arctanh(sampled) - np.arctanh(exact.to_numpy()))
         gap = np.triu(np.nan_to_num(gap, nan=0, posinf=0), 1)
-        i, j = np.unravel_index(np.argmax(gap), gap.shape)
+        i, j = divmod(int(np.argmax(gap)), len(gap))
         if gap[i, j] * np.sqrt(len(draws)) > 6:  # Beyond what chance does to Fisher's z.
             findings.append(
                 f"{exact.index[i]} and {exact.index[j]}: the correlation is {sampled[i, j]:.3f} "
-                f"in the draws and {exact.to_numpy()[i, j]:.3f} exactly."
+                f"in the draws and {exact.iloc[i, j]:.3f} exactly."
             )
     worst: Any = next(failed.itertuples())
     return [

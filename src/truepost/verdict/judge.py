@@ -42,6 +42,11 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
         status = "disagrees"
         findings, cause = explain(evidence, tests, mixing)
         failed = f"{tests['flagged'].sum()} of {count} tests failed"
+        if tests["p"].min() > level / 100:
+            cause += (
+                f" The evidence is narrow, and up to {100 * false_alarm_rate:g}% of right runs "
+                "fail by chance: sample again with another seed."
+            )
         message = f"The draws disagree with the exact posterior: {failed}."
     elif mixing.problem:
         status = "inconclusive"

@@ -1,0 +1,3 @@
+from truepost.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is quick."""
+
+import sys
+import traceback
+import warnings
+
+import typer
+
+from truepost.cli.fitting import demo, fit
+from truepost.cli.terminal import complain
+
+BAD_INPUT, INTERNAL_ERROR = 2, 70
+
+app = typer.Typer(
+    help="Bayesian regression in PyMC, checked against the exact answer.",
+    epilog="Exit status: 0 agrees, 1 disagrees, 2 bad input, 3 inconclusive.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo)
+app.command()(fit)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with warnings.catch_warnings():
+            # A fit's own warnings are printed plainly, and a library's are not for its users.
+            warnings.simplefilter("ignore")
+            app(arguments, prog_name="truepost")
+    except ValueError as error:
+        complain(str(error))
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        sys.exit(BAD_INPUT)
+    except Exception:
+        # Python's own status for a crash, 1, would read as `disagrees`.
+        traceback.print_exc()
+        complain("This is a fault in truepost, not in your input.")
+        sys.exit(INTERNAL_ERROR)

@@ -1,0 +1,123 @@
+"""`truepost demo` and `truepost fit`: closed form, NUTS, check and report."""
+
+from __future__ import annotations
+
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import truepost
+from truepost.cli.terminal import note, progress_bar, show_json, warn
+
+if TYPE_CHECKING:
+    from truepost.regression import Fit
+
+DEMO_FORMULA = "body_mass_g ~ flipper_length_mm + species"
+REPORT, TRACE = "report.html", "trace.nc"
+
+Out = Annotated[
+    Path, Option("--out", metavar="DIR", help="Folder for model.json, report.html and trace.nc.")
+]
+Seed = Annotated[int, Option("--seed", metavar="N", min=0, max=2**32, help="The sampler's seed.")]
+Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+
+
+def demo(out: Out = Path("truepost-demo"), seed: Seed = 1, as_json: Json = False) -> None:
+    """Fit the Palmer penguins, sample the plain PyMC model, and check it."""
+    from truepost.io.tables import read_table
+
+    with resources.as_file(resources.files("truepost") / "data" / "penguins.csv") as path:
+        result = truepost.fit(DEMO_FORMULA, read_table(path))
+    finish(result, out, seed=seed, plain=True, as_json=as_json)
+
+
+def fit(
+    data: Annotated[Path, Argument(metavar="DATA", help="A CSV file with a header.")],
+    formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + C(g)".')],
+    out: Out = Path("truepost-out"),
+    noise_sd: Annotated[
+        float | None, Option(metavar="S", help="The noise sd, if known. It is learned otherwise.")
+    ] = None,
+    prior_sd: Annotated[
+        float | None, Option(metavar="T", help="A N(0, T^2) prior on every raw weight.")
+    ] = None,
+    prior_precision: Annotated[
+        float | None, Option(metavar="A", help="The same prior, as 1/T^2. 0 makes it flat.")
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="Row weights: precisions, not counts.")
+    ] = None,
+    plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
+    no_mcmc: Annotated[bool, Option("--no-mcmc", help="Give the closed form only.")] = False,
+    no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
+    seed: Seed = 1,
+    as_json: Json = False,
+) -> None:
+    """Fit a formula to a table exactly, sample it with NUTS, and compare the two."""
+    from truepost.io.tables import read_table
+
+    if plain and no_mcmc:
+        raise ValueError("--plain chooses the model to sample, so it cannot go with --no-mcmc.")
+    result = truepost.fit(
+        formula,
+        read_table(data),
+        noise_sd=noise_sd,
+        prior_sd=prior_sd,
+        prior_precision=prior_precision,
+        weights=weights,
+    )
+    finish(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)
+
+
+def finish(
+    result: Fit,
+    out: Path,
+    seed: int = 1,
+    plain: bool = False,
+    *,
+    mcmc: bool = True,
+    report: bool = True,
+    as_json: bool = False,
+) -> None:
+    """Save, sample, check, print and report, then exit with the verdict's status."""
+    from truepost.cli import results
+    from truepost.io.files import replacing
+    from truepost.io.saved import FILE_NAME
+
+    for message in result.warnings:
+        warn(message)
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"--out must name a folder, and {out} is a file.")
+    result.save(out / FILE_NAME)
+    written = [FILE_NAME]
+    mcmc = mcmc and not result.why_not_to_sample
+    for name, renewed in ((TRACE, mcmc), (REPORT, report)):
+        if (out / name).exists():
+            (out / name).unlink()
+            if not renewed:
+                note(f"Removed {out / name}, which belonged to an earlier fit.")
+
+    trace = verdict = None
+    if mcmc:
+        with progress_bar(
+            f"Compiling and sampling the {'plain' if plain else 'fast'} model"
+        ) as bar:
+            trace = result.sample(seed=seed, plain=plain, progress=bar)
+            verdict = truepost.check(trace, result.posterior)
+        with replacing(out / TRACE) as temporary:
+            trace.to_netcdf(temporary, engine="h5netcdf")
+        written.append(TRACE)
+
+    if as_json:
+        show_json(results.as_json(result, verdict))
+    else:
+        results.show_results(result, verdict)
+    if report:
+        with progress_bar("Drawing the report"):
+            result.report(out / REPORT, trace, verdict)
+        written.append(REPORT)
+    note(f"Wrote {', '.join(str(out / name) for name in written)}")
+    raise typer.Exit(verdict.exit_status if verdict else 0)
