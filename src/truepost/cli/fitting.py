@@ -10,7 +10,9 @@ import typer
 from typer import Argument, Option
 
 import truepost
+from truepost.cli.tables import Data, load_for_formulas, reads_table
 from truepost.cli.terminal import note, progress_bar, show_json, warn
+from truepost.io.options import TableOptions
 
 if TYPE_CHECKING:
     from truepost.regression import Fit
@@ -27,15 +29,14 @@ Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 def demo(out: Out = Path("truepost-demo"), seed: Seed = 1, as_json: Json = False) -> None:
     """Fit the Palmer penguins, sample the plain PyMC model, and check it."""
-    from truepost.io.tables import read_table
-
     with resources.as_file(resources.files("truepost") / "data" / "penguins.csv") as path:
-        result = truepost.fit(DEMO_FORMULA, read_table(path))
-    finish(result, out, seed=seed, plain=True, as_json=as_json)
+        frame = load_for_formulas(path, [DEMO_FORMULA], TableOptions())
+    finish(truepost.fit(DEMO_FORMULA, frame), out, seed=seed, plain=True, as_json=as_json)
 
 
+@reads_table
 def fit(
-    data: Annotated[Path, Argument(metavar="DATA", help="A CSV file with a header.")],
+    data: Data,
     formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + C(g)".')],
     out: Out = Path("truepost-out"),
     noise_sd: Annotated[
@@ -55,15 +56,15 @@ def fit(
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
     seed: Seed = 1,
     as_json: Json = False,
+    *,
+    table_options: TableOptions,
 ) -> None:
     """Fit a formula to a table exactly, sample it with NUTS, and compare the two."""
-    from truepost.io.tables import read_table
-
     if plain and no_mcmc:
         raise ValueError("--plain chooses the model to sample, so it cannot go with --no-mcmc.")
     result = truepost.fit(
         formula,
-        read_table(data),
+        load_for_formulas(data, [formula], table_options, weights),
         noise_sd=noise_sd,
         prior_sd=prior_sd,
         prior_precision=prior_precision,
