@@ -1,0 +1,33 @@
+"""What the scripts in models/ and analysis/ share: flags, the lecture's data, and figures."""
+
+from truepost.scripts.figures import draw_sampled_interval, save_figure, shared_legend
+from truepost.scripts.lecture import GAP, LINE, SINE, SINUSOID, Problem
+from truepost.scripts.running import (
+    NoiseSd,
+    Out,
+    PriorPrecision,
+    RowCount,
+    Seed,
+    announce,
+    run,
+    show_table,
+)
+
+__all__ = [
+    "GAP",
+    "LINE",
+    "SINE",
+    "SINUSOID",
+    "NoiseSd",
+    "Out",
+    "PriorPrecision",
+    "Problem",
+    "RowCount",
+    "Seed",
+    "announce",
+    "draw_sampled_interval",
+    "run",
+    "save_figure",
+    "shared_legend",
+    "show_table",
+]
