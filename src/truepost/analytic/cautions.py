@@ -9,10 +9,16 @@ from truepost.spec import GaussianPrior, IsotropicPrior
 # Rounding draws by this many sds would begin to show in a check.
 _COARSEST_RESOLUTION = 0.02
 _CONFLICT_PROBABILITY = 0.005
+_VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
 
 
 def cautions(solution: Solution) -> list[str]:
-    found = (_undetermined(solution), _prior_conflict(solution), why_not_to_sample(solution))
+    found = (
+        _undetermined(solution),
+        _prior_conflict(solution),
+        _separate_modes(solution),
+        why_not_to_sample(solution),
+    )
     return [message for message in found if message]
 
 
@@ -42,6 +48,24 @@ def _undetermined(solution: Solution) -> str | None:
     if np.isinf(solution.posterior.sd).any():
         message += " Their variance is infinite: read the intervals instead."
     return message
+
+
+def _separate_modes(solution: Solution) -> str | None:
+    """Whether a scale has a valley that a sampler would rarely cross, with mass on both sides."""
+    scales = solution.posterior.scales
+    for i, name in enumerate(scales.names):
+        mass = np.moveaxis(scales.mass, i, 0).reshape(scales.mass.shape[i], -1).sum(axis=1)
+        rim = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
+        below = np.cumsum(mass)
+        valley = (mass < _VALLEY_DEPTH * rim) & (np.minimum(below, 1 - below) > _LEAST_MODE_MASS)
+        if valley.any():
+            share = below[valley][0]
+            return (
+                f"The {name.replace('_', ' ')} has two separate modes, with {share:.0%} and "
+                f"{1 - share:.0%} of the probability: some of the data can be read as noise or as "
+                "signal. The closed form counts both, but NUTS may find only one."
+            )
+    return None
 
 
 def _prior_conflict(solution: Solution) -> str | None:

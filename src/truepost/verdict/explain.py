@@ -143,8 +143,9 @@ def _cause(evidence: Evidence, tests: pd.DataFrame, direct: pd.DataFrame, mixing
     if "spread" in aspects:
         if variance_ratio < 1:
             return (
-                "the draws are too narrow, as from a variational fit, rows counted twice, or a "
-                "noise or prior scale that is too small (an sd, variance or precision mixed up)."
+                "the draws are too narrow, as from a variational fit, a mode that was never found, "
+                "rows counted twice, or a noise or prior scale that is too small (an sd, variance "
+                "or precision mixed up)."
             )
         return (
             "the draws are too wide, as from missing rows, or a noise or prior scale that is too "
