@@ -77,7 +77,7 @@ def _what_was_sampled(sampled: Sampled) -> str:
         case "plain", _:
             return (
                 "NUTS sampled the plain PyMC model, which has a likelihood term for each row and "
-                "shares no algebra with the closed form. Agreement shows that the model, the "
+                "shares no algebra with the closed form. If the draws agree, the model, the "
                 "sampler and the closed form are all right."
             )
         case "fast", gap:
@@ -85,17 +85,18 @@ def _what_was_sampled(sampled: Sampled) -> str:
                 "Without the rows, the summary itself could not be checked."
                 if gap is None
                 else "To check the summary too, the model’s log density was compared with the "
-                f"plain, row-by-row model’s at a few draws: up to a constant, they differ by {gap:.1g}."
+                "plain, row-by-row model’s at a few draws: up to a constant, they differ by "
+                f"{gap:.1g}."
             )
             return (
                 "NUTS sampled the fast model, which reads the same summary of the rows as the "
-                "closed form. Agreement shows that the sampler and the closed form are right, given "
-                f"that summary. {rest}"
+                "closed form. If the draws agree, the sampler and the closed form are right, "
+                f"given that summary. {rest}"
             )
         case _:
             return (
-                "These draws come from a model that was written outside truepost. Agreement shows "
-                "that it has the posterior of the model above, and that its sampler is right."
+                "These draws come from a model that was written outside truepost. If they agree, "
+                "it has the posterior of the model above, and its sampler is right."
             )
 
 

@@ -29,7 +29,13 @@ def adequacy_answer(model: Model) -> Answer:
         sentence = f"{why}, so residuals and predictive checks are left out."
         return Answer(QUESTION, "Not judged", "absent", (sentence,))
     judged = [(output, output.adequacy) for output in model.outputs if output.adequacy]
-    sentences = tuple(model.about(output, adequacy.message) for output, adequacy in judged)
+    names: dict[str, list[str]] = {}
+    for output, adequacy in sorted(judged, key=lambda pair: pair[1].fits is not False):
+        names.setdefault(adequacy.message, []).append(output.name)
+    sentences = tuple(
+        f"{', '.join(these)}: {message}" if len(judged) > 1 else message
+        for message, these in names.items()
+    )
     details = tuple(
         model.about(output, finding.sentence)
         for output, adequacy in judged
@@ -56,15 +62,14 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
     notes = [note for note in model.omissions if not note.startswith("Points")]
     if len(chosen) < model.row_count:
         notes.append(f"These use a random {len(chosen):,} of the {model.row_count:,} rows.")
-    sampled_pit = None if predictive is None else _sampled_pit(predictive)
 
     replicas, pits = [], []
     for output in model.drawn_outputs:
-        replicated = None
+        replicated = pit = None
         if predictive is not None:
-            replicated = _of_output(predictive["posterior_predictive"][OBSERVED], output)
+            own = predictive.isel(output=output.index, missing_dims="ignore")
+            replicated, pit = own["posterior_predictive"][OBSERVED].values, _sampled_pit(own)
         replicas.append(_replicated_panel(model, output, chosen, replicated))
-        pit = None if sampled_pit is None else _of_output(sampled_pit, output)
         pits.append(_pit_panel(model, output, chosen, pit))
     exact = Key("exact", style.EXACT, "line")
     from_draws = [] if predictive is None else [Key("sampled", style.SAMPLED, "line")]
@@ -82,10 +87,10 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
         Plate(
             "LOO-PIT",
             "A row’s PIT is the share of its prediction that lies below it, and should be uniform. "
-            "The line is the departure from that, and should stay in the grey. A dip and then a "
-            "hump mean intervals that are too wide for most rows; the reverse, too narrow.",
+            "The line is the departure from that, and should stay mostly in the grey. A dip and "
+            "then a hump mean intervals too wide for most rows; the reverse, too narrow.",
             tuple(pits),
-            (exact, *from_draws, Key("99% band for independent rows", style.BEYOND_FILL)),
+            (exact, *from_draws, Key("95% of chance, at each point", style.BEYOND_FILL)),
             (*notes, *(["The sampled line is ArviZ’s, by importance sampling."] * len(from_draws))),
         ),
         _scores(model),
@@ -154,10 +159,8 @@ def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array 
     exact, grid, axes = output.pit[chosen], np.linspace(0, 1, 201), new_axes(HALF)
     known = ~np.isnan(exact)
     count = max(int(known.sum()), 1)
-    # The Dvoretzky–Kiefer–Wolfowitz bound holds for the whole curve at once.
-    bound = np.sqrt(np.log(2 / 0.01) / (2 * count))
-    band = np.maximum(-bound, -grid), np.minimum(bound, 1 - grid)
-    axes.fill_between(grid, *band, color=style.BEYOND_FILL, lw=0)
+    bound = special.ndtri(0.975) * np.sqrt(grid * (1 - grid) / count)
+    axes.fill_between(grid, -bound, bound, color=style.BEYOND_FILL, lw=0)
     axes.axhline(0, color=style.GUIDE, lw=0.8)
     for pit, colour, width in ((sampled, style.SAMPLED, 3.2), (exact, style.EXACT, 1.1)):
         if pit is not None and known.any():
@@ -167,16 +170,12 @@ def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array 
     return panel(axes, output.name, f"How far the PIT values of {output.name} are from uniform.")
 
 
-def _sampled_pit(predictive: xr.DataTree) -> xr.DataArray:
+def _sampled_pit(predictive: xr.DataTree) -> Array:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         # Among them is that importance sampling fails for a row, which the exact line will show.
         warnings.simplefilter("ignore")
         pit: Any = azs.loo_pit(predictive, var_names=[OBSERVED], random_state=0)
-    return pit[OBSERVED]
-
-
-def _of_output(values: Any, output: Output) -> Array:
-    return (values.isel(output=output.index) if "output" in values.dims else values).to_numpy()
+    return pit[OBSERVED].to_numpy()
 
 
 def _coverage(pit: Array) -> str:

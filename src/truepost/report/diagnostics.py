@@ -21,6 +21,7 @@ from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
 
 _MOST_PANELS = 6
 _FEWEST_THINNED = 10
+_MOST_RANKED = 1000
 _ENERGIES = {"marginal": style.SERIES[0], "transition": style.SERIES[1]}
 
 
@@ -96,9 +97,10 @@ def _ranks(shown: Sequence[Quantity], notes: tuple[str, ...]) -> Plate:
     )
     if draws.sizes["chain"] < 2:
         return Plate(title, "Ranks compare chains, and there is only one.", ())
-    # ArviZ's own rule for thinning gives up on a chain that is stuck.
-    ess: Any = azs.ess(draws, method="bulk")
-    step = int(np.ceil(shown[0].draws.size / max(float(ess["value"].min()), 1)))
+    # The test takes draws to be independent, and its time grows with their number.
+    sizes: Any = azs.ess(draws, method="bulk"), azs.ess(draws, method="tail", prob=(0.05, 0.95))
+    kept = min(_MOST_RANKED, *(float(ess["value"].min()) for ess in sizes))
+    step = int(np.ceil(shown[0].draws.size / max(kept, 1)))
     draws = draws.isel(draw=slice(None, None, step))
     if draws.sizes["draw"] < _FEWEST_THINNED:
         return Plate(title, "Once thinned, the chains have too few draws to compare.", ())
@@ -118,10 +120,9 @@ def _ranks(shown: Sequence[Quantity], notes: tuple[str, ...]) -> Plate:
 
 
 def _energy(stats: xr.Dataset) -> Plate:
-    if "energy" not in stats or not np.isfinite(stats["energy"]).all():
-        return Plate(
-            "Energy", "The trace holds no energies, which only samplers like NUTS have.", ()
-        )
+    energy = stats["energy"].to_numpy() if "energy" in stats else np.zeros(1)
+    if not np.isfinite(energy).all() or np.ptp(energy) == 0:
+        return Plate("Energy", "The trace has no energies to draw: only samplers like NUTS do.", ())
     axes, tree = new_axes(HALF), xr.DataTree.from_dict({"sample_stats": stats[["energy"]]})
     layout = xr.Dataset({"Energy": ("energy", [0, 0])}, {"energy": list(_ENERGIES)})
     azp.plot_energy(

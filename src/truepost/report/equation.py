@@ -16,7 +16,7 @@ def equation(model: Model) -> tuple[Line, ...]:
         scale, gloss = f"σ = {spec.noise_sd:.6g}", "Gaussian noise of a given sd"
     else:
         unit = "sd(y) √(mean row weight)" if model.weighted else "sd(y)"
-        scale, gloss = f"σ ~ Exponential(mean {unit})", "Gaussian noise; σ (noise_sd) is learned"
+        scale, gloss = f"σ ~ {unit} × Exponential(1)", "Gaussian noise; σ (noise_sd) is learned"
     return (_mean(spec), Line((f"ε ~ N(0, {variance}),\N{EM SPACE}{scale}",), gloss), *_prior(spec))
 
 
@@ -48,5 +48,5 @@ def _prior(spec: Spec) -> list[Line]:
             return [Line(("w ~ N(m₀, S₀)",), "a prior with a given mean and covariance")]
         case LearnedPrior():
             flat = "w₀ flat,\N{EM SPACE}" if spec.has_intercept else ""
-            symbols = f"{flat}wⱼ ~ N(0, τ² / sⱼ²),\N{EM SPACE}τ ~ half-Cauchy(sd(y))"
+            symbols = f"{flat}wⱼ ~ N(0, τ² / sⱼ²),\N{EM SPACE}τ ~ sd(y) × half‑Cauchy(1)"
             return [Line((symbols,), "sⱼ is column j’s scale; τ (prior_sd) is learned")]

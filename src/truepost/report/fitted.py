@@ -123,7 +123,8 @@ def _split_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Predi
 def jittered(values: np.ndarray, levels: list[object]) -> Array:
     """The places of levels on an axis, spread sideways so that their points can be told apart."""
     places = {level: place for place, level in enumerate(levels)}
-    spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
+    # Multiples of the golden ratio fill the width evenly. Seeded noise can echo simulated data.
+    spread = (np.arange(len(values)) * (1 + np.sqrt(5)) / 2 % 1 - 0.5) / 2
     return np.array([places.get(value, np.nan) for value in values]) + spread
 
 
@@ -180,7 +181,7 @@ def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[s
     if len(typical) > 1:
         held = "midpoint or first level" if model.rows is None else "median or commonest level"
         if len(typical) <= _MOST_LISTED_PREDICTORS:
-            shown = [f"{v:.10g}" if isinstance(v, float) else str(v) for v in typical.values()]
+            shown = [_typical(value, model.ranges.get(name)) for name, value in typical.items()]
             held += f" ({', '.join(map(' = '.join, zip(typical, shown, strict=True)))})"
         moved = (
             "" if model.rows is None else " Each point is moved there too, keeping its residual."
@@ -188,11 +189,19 @@ def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[s
         notes.append(f"In each panel the other predictors stay at their {held}.{moved}")
     if len(typical) > most:
         notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
+    if any(len(levels) > _MOST_NAMED_LEVELS for levels in model.features.levels.values()):
+        notes.append("Levels that are too many to name are sorted by their prediction.")
     if model.weighted:
         notes.append(f"The noise is that of a row of weight {weight:.4g}.")
     if not set(model.spec.responses) <= set(model.features.formula.response_columns):
         notes.append("Every result is on the scale of the transformed response.")
     return notes
+
+
+def _typical(value: object, span: tuple[float, float] | None) -> str:
+    if span is None or not isinstance(value, float):
+        return str(value)
+    return number(value, (span[1] - span[0]) / 2)
 
 
 def _average_split(model: Model, output: Output) -> str:

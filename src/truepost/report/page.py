@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 type Tone = Literal["good", "bad", "unsure", "absent"]
 
-_OPEN_ROWS = 20
+_OPEN_ROWS = 30
 _ROWS_BEFORE_FOLD = 12
 _MOST_ROWS = 1000
 
@@ -127,7 +127,7 @@ class Page:
 
 
 def number(value: float | None, resolution: float = math.nan) -> str:
-    """Down to the second digit of `resolution`, such as a standard error, or else to four digits."""
+    """Down to the second digit of `resolution`, such as a standard error, or else to four."""
     if value is None or math.isnan(value):
         return "–"
     if math.isinf(value) or value == 0:

@@ -76,9 +76,9 @@ def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
     run = (
         f"There are {counted(mixing.chains, 'chain')} of {mixing.draws:,} draws, worth at least "
         f"{fixed(mixing.least_ess, 0)} independent ones, with a largest R-hat of "
-        f"{fixed(mixing.largest_rhat, 3)}. The check’s {verdict.tests:,} tests cover means, spreads "
-        "and tails, and dependence where the reference has it. Together they raise a false alarm "
-        f"on at most about {100 * verdict.false_alarm_rate:g}% of correct runs."
+        f"{fixed(mixing.largest_rhat, 3)}. The check’s {verdict.tests:,} tests cover means, "
+        "spreads, tails and, where the reference has it, dependence. Together they raise a false "
+        f"alarm on at most about {100 * verdict.false_alarm_rate:g}% of correct runs."
     )
     blocks = (
         _comparisons(verdict),

@@ -34,7 +34,7 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A fitted regression. `table` and `rows` are None where it has no rows, or has not kept them."""
+    """A fitted regression. `table` and `rows` are None where it has no rows, or kept none."""
 
     features: Features
     spec: Spec

@@ -23,7 +23,7 @@ type Aspect = Literal["shape", "trend", "spread"]
 
 _FEWEST_FREE_ROWS = 8
 _FEWEST_FOR_MOMENTS = 20  # SciPy's test of kurtosis is not valid below this.
-_FEW_ROWS = 50
+_FEW_ROWS = 100
 _SMALLEST_GROUP = 5
 # Coarse groups find a gentle change, and fine ones a ripple that a flexible model has left.
 _GROUP_COUNTS = (3, 8, 24)
@@ -53,7 +53,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Adequacy:
-    """`fits` is None where the data cannot say. `findings` hold each aspect's worst, worst first."""
+    """`fits` is None where the data cannot say. `findings` hold each aspect's worst."""
 
     fits: bool | None
     message: str
@@ -138,7 +138,7 @@ def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
     yield Finding(
         "shape",
         two_sided(skew),
-        f"The noise is skewed, with a long tail {'above' if skew > 0 else 'below'} the predictions.",
+        f"The noise is skewed: it has a tail {'above' if skew > 0 else 'below'} the predictions.",
     )
     yield Finding(
         "shape",
@@ -186,7 +186,7 @@ def _group_tests(
 
 
 def _groupings(values: np.ndarray, categorical: bool) -> Iterator[np.ndarray]:
-    """Each row's group, counted from 0: its level, or its place among quantiles. Ties stay whole."""
+    """Each row's group, from 0: its level, or its place among quantiles. Ties stay together."""
     if categorical:
         yield pd.factorize(values)[0]
         return

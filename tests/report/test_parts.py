@@ -1,0 +1,68 @@
+"""The numbers behind the figures and tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from scipy import integrate
+
+import truepost
+from truepost.report import style
+from truepost.report.page import Row, Table, number
+from truepost.report.quantities import quantities
+from truepost.report.slices import Slicer
+from truepost.reporting import _model
+from truepost.verdict.draws import Draws
+
+
+@pytest.mark.parametrize(
+    ("value", "resolution", "text"),
+    [
+        (1234.5678, np.nan, "1,235"),
+        (-0.012345, 0.002, "−0.0123"),
+        (1e9 + 0.125, 0.01, "1,000,000,000.125"),
+        (3e-12, np.nan, "3.000e−12"),
+        (np.inf, 1, "∞"),
+        (np.nan, 1, "–"),
+    ],
+)
+def test_numbers_keep_the_digits_that_their_error_allows(value, resolution, text):
+    assert number(value, resolution) == text
+
+
+def test_a_long_table_keeps_its_failures_in_view():
+    rows = tuple(Row((str(i),), flagged=i == 3, interest=i) for i in range(100))
+    table = Table("", "", ("",), rows)
+    assert table.in_view == [rows[3], *rows[-11:]]
+    assert table.folded == list(rows)
+
+
+def test_the_bands_are_the_intervals_without_and_with_noise(three_rows):
+    prediction = truepost.fit("y ~ x", three_rows, prior_sd=1, noise_sd=1).predict({"x": [0, 0]})
+    axes = Figure().add_subplot()
+    style.draw_bands(axes, [0, 1], prediction)
+    tops = [band.get_paths()[0].vertices[:, 1].max() for band in axes.collections]
+    assert tops == pytest.approx(1.5 + 1.6448536 * np.sqrt([1 + 1 / 4, 1 / 4]))
+
+
+def test_a_path_reaches_beyond_the_data_but_stays_where_the_formula_is_defined():
+    table = pd.DataFrame({"x": [0.5, 2, 8.5], "z": [1, 5, 2], "y": [1, 2, 4]})
+    model = _model(truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1))
+    path, _ = Slicer(model).slices(model.outputs[0], most=2)
+    assert 0 < path.values.min() < 0.5
+    assert path.values.max() == 10.5
+    np.testing.assert_allclose(path.design[:, 1], np.log(path.values))
+    np.testing.assert_allclose(path.row_design, [[1, np.log(x), 2] for x in table["x"]])
+
+
+def test_each_quantity_is_named_as_the_check_names_it_and_has_its_own_density(mcycle):
+    posterior = truepost.fit("accel + I(accel^2) ~ times", mcycle, prior_sd=1e4).posterior
+    draws = posterior.draws((2, 200), 0)
+    found = quantities(Draws.of(draws), posterior)
+    assert len(found) == 6
+    assert {q.label for q in found} <= set(truepost.check(draws, posterior).comparisons["quantity"])
+    for quantity in found:
+        x = np.linspace(quantity.quantile(0.25), quantity.quantile(0.75), 41)
+        assert integrate.simpson(quantity.density(x), x=x) == pytest.approx(0.5, abs=1e-5)
+        share = np.mean((x[0] < quantity.draws) & (quantity.draws < x[-1]))
+        assert abs(share - 0.5) < 4 * np.sqrt(0.25 / quantity.draws.size)

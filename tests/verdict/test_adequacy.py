@@ -1,0 +1,123 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import truepost
+from truepost.reporting import adequacy_of
+from truepost.verdict.adequacy import Covariate, judge_adequacy
+
+X = np.linspace(-1, 1, 300)
+NOISE = np.random.default_rng(0).standard_normal(300)
+
+
+def judge(z, along=None, parameters=0):
+    return judge_adequacy(special.ndtr(z), [along or Covariate("x", X)], parameters)
+
+
+def standard(values):
+    return (values - values.mean()) / values.std()
+
+
+def objections(rows, columns, parameters, runs):
+    """Least squares with known noise, whose leave-one-out residuals are r / √(1 − h)."""
+    rng = np.random.default_rng(1)
+    design = rng.standard_normal((rows, columns))
+    annihilator = np.eye(rows) - design @ np.linalg.pinv(design)
+    residuals = rng.standard_normal((runs, rows)) @ annihilator / np.sqrt(np.diag(annihilator))
+    along = Covariate("x", design[:, 0])
+    return sum(judge(z, along, parameters).fits is False for z in residuals)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(12, 2), (200, 2), (60, 48)])
+def test_a_right_model_is_rejected_no_more_often_than_stated(rows, columns):
+    assert objections(rows, columns, columns, runs=300) <= stats.binom.ppf(0.999, 300, 0.01)
+
+
+def test_ignoring_the_fitted_parameters_would_raise_false_alarms():
+    assert objections(60, 48, parameters=0, runs=300) > stats.binom.ppf(0.999, 300, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("z", "aspect", "words"),
+    [
+        (standard(NOISE + 2 * X**2), "trend", "A trend is left along x"),
+        (standard(NOISE + np.sin(20 * X)), "trend", "A trend is left along x"),
+        (standard(NOISE * np.exp(X)), "spread", "The noise changes with x"),
+        (NOISE + 0.5, "shape", "above their predictions"),
+        (NOISE * 1.4, "shape", "too sure"),
+        (NOISE * 0.7, "shape", "too cautious"),
+        (standard(np.abs(NOISE)), "shape", "skewed"),
+        (standard(special.ndtr(NOISE)), "shape", "lighter tails"),
+    ],
+)
+def test_each_kind_of_misfit_is_named(z, aspect, words):
+    adequacy = judge(z)
+    assert adequacy.fits is False
+    assert adequacy.findings[0].aspect == aspect
+    assert words in adequacy.message
+
+
+def test_the_same_noise_left_alone_fits():
+    assert judge(NOISE).fits is True
+
+
+def test_one_wild_row_among_few_is_an_outlier():
+    z = np.append(NOISE[:17], 4.5)
+    assert "outlier" in judge(z, Covariate("x", X[:18])).message
+
+
+def test_a_noisy_level_is_named():
+    levels = np.array(["quiet", "loud", "quiet too"] * 100)
+    z = standard(NOISE * np.where(levels == "loud", 3, 1))
+    assert "large where it is loud" in judge(z, Covariate("g", levels, categorical=True)).message
+
+
+def test_a_straight_trend_counts_along_a_predictor_but_not_along_the_fitted_value():
+    z, along = standard(NOISE + X), Covariate("x", X)
+    assert judge(z, along).fits is False
+    assert judge(z, replace(along, from_response=True)).fits is True
+
+
+def test_too_few_rows_are_not_judged():
+    assert judge(NOISE, parameters=295).fits is None
+
+
+def test_rows_without_a_pit_value_are_left_out():
+    assert judge(np.append(NOISE[:-1], np.nan), parameters=1).fits is True
+
+
+def test_constant_noise_does_not_fit_mcycle(mcycle):
+    adequacy = adequacy_of(truepost.fit("accel ~ bs(times, df=12)", mcycle))["accel"]
+    assert adequacy.fits is False
+    assert "The noise changes with times" in adequacy.message
+
+
+def test_the_right_row_weights_mend_a_changing_noise():
+    table = pd.DataFrame({"x": X, "y": X + NOISE * np.exp(X), "precision": np.exp(-2 * X)})
+    assert adequacy_of(truepost.fit("y ~ x", table))["y"].fits is False
+    assert adequacy_of(truepost.fit("y ~ x", table, weights="precision"))["y"].fits is True
+
+
+def test_each_output_is_judged_apart():
+    table = pd.DataFrame({"x": X, "a": X + NOISE, "b": 3 * X**2 + NOISE})
+    judged = adequacy_of(truepost.fit("a + b ~ x", table))
+    assert (judged["a"].fits, judged["b"].fits) == (True, False)
+
+
+def test_a_fit_without_its_rows_is_not_judged(three_rows):
+    assert adequacy_of(truepost.fit("y ~ x", three_rows).update(three_rows)) is None
+
+
+def test_judging_needs_neither_plots_nor_pymc():
+    code = (
+        "import sys, truepost.reporting\n"
+        "assert not {'matplotlib', 'arviz_plots', 'pymc'} & set(sys.modules)\n"
+        "import truepost.report.style\n"
+        "assert not {'arviz', 'arviz_plots', 'pymc'} & set(sys.modules)\n"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
