@@ -5,21 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from truepost.analytic.conditioning import condition
+    from truepost.comparison import compare, maximise_evidence
+    from truepost.graph import UnsupportedModel, derive
     from truepost.posterior import Posterior
     from truepost.prediction import Prediction
     from truepost.regression import Fit, FitWarning, fit, load
     from truepost.verdict import Verdict, check
+    from truepost.verdict.difference import compare_posteriors
 
 __all__ = [
     "Fit",
     "FitWarning",
     "Posterior",
     "Prediction",
+    "UnsupportedModel",
     "Verdict",
     "check",
+    "compare",
+    "compare_posteriors",
     "condition",
+    "derive",
     "fit",
     "load",
+    "maximise_evidence",
 ]
 
 # Each name is imported when it is first used, so that `truepost --help` need not wait for SciPy.
@@ -31,12 +39,20 @@ _HOMES = {
     "Verdict": "verdict",
     "check": "verdict",
     "condition": "analytic.conditioning",
+    "compare": "comparison",
+    "maximise_evidence": "comparison",
+    "derive": "graph",
+    "UnsupportedModel": "graph",
+    "compare_posteriors": "verdict.difference",
     "fit": "regression",
     "load": "regression",
 }
+_SUBMODULES = ("sklearn", "testing")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"truepost.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'truepost' has no attribute {name!r}")
     return getattr(import_module(f"truepost.{_HOMES[name]}"), name)

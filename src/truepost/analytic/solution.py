@@ -16,6 +16,10 @@ from truepost.scales import Scale, Scales
 from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, FlatPrior, Spec
 
 
+class UndeterminedError(ValueError):
+    """These rows do not determine a posterior, though more of them might."""
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
     """One output's model in closed form. `scales` arguments are (K, S), the learned ones only."""
@@ -115,17 +119,17 @@ class Solution:
 
 
 def solve(summary: Summary, spec: Spec) -> tuple[Solution, ...]:
-    """One solution for each output, or a ValueError that says why the model has none."""
+    """One solution for each output, or an error that says why the model has none."""
     units = Units.of(summary, spec)
     if spec.learned_scales:
         advice = "give " + " and ".join(
             f"the {name.replace('_', ' ')}" for name in spec.learned_scales
         )
         if summary.rows < 2:
-            raise ValueError(f"Scales cannot be learned from fewer than two rows: {advice}.")
+            raise UndeterminedError(f"Scales cannot be learned from fewer than two rows: {advice}.")
         for response, sd in zip(spec.responses, units.response_sd, strict=True):
             if sd == 0:
-                raise ValueError(f"{response} is constant, so it sets no scale: {advice}.")
+                raise UndeterminedError(f"{response} is constant, so it sets no scale: {advice}.")
     spectra = decompose(summary, spec, units)
     if isinstance(spec.prior, FlatPrior):
         _require_full_rank(spectra[0], spec)
@@ -164,7 +168,7 @@ def _require_full_rank(spectrum: Spectrum, spec: Spec) -> None:
         cause = f"{spectrum.rows} rows cannot determine {size} weights"
     else:
         cause = describe_dependence(spectrum, spec)
-    raise ValueError(
+    raise UndeterminedError(
         f"Least squares has no single answer, because {cause}: drop a term or use a proper prior."
     )
 

@@ -6,8 +6,12 @@ import warnings
 
 import typer
 
+from truepost.cli.checking import check, exact
+from truepost.cli.comparing import compare
 from truepost.cli.fitting import demo, fit
+from truepost.cli.predicting import predict
 from truepost.cli.terminal import complain
+from truepost.cli.updating import update
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
 
@@ -19,8 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(demo)
-app.command()(fit)
+for command in (demo, fit, predict, update, compare, exact, check):
+    app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

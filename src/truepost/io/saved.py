@@ -1,5 +1,6 @@
 """model.json: a fit as plain, versioned JSON. Loading one runs nothing that it holds."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ def write_state(state: State, path: str | Path) -> None:
             "factor": [row[i:].tolist() for i, row in enumerate(summary.factor)],
         },
     }
+    document["sha256"] = _checksum(document)
     with replacing(model_file(path)) as temporary:
         temporary.write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
 
@@ -63,17 +65,25 @@ def read_state(path: str | Path) -> State:
         raise ValueError(f"{file} is damaged, or not a saved fit: it is not valid JSON.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{file} is not a fit that truepost saved.")
-    if (version := document.get("version")) != VERSION:
+    if isinstance(version := document.get("version"), int) and version > VERSION:
         raise ValueError(
             f"{file} has format version {version}, and this truepost reads version {VERSION}: "
             "upgrade truepost."
         )
     try:
+        if document.pop("sha256") != _checksum(document):
+            raise ValueError("it has changed since it was saved. Restore it, or fit again.")
         return _state(document)
     except KeyError as error:
         raise ValueError(f"{file} is damaged: it has no {error}.") from None
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"{file} is damaged: {error}") from None
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    """Of the values, so that a tool may re-indent the file, sort its keys or write 1.0 as 1."""
+    values = json.loads(json.dumps(document), parse_int=float)
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def _prior_options(prior: Prior) -> dict[str, Any]:

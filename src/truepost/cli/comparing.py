@@ -1,0 +1,72 @@
+"""`truepost compare`: rank formulas on the same rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+from typer import Argument
+
+import truepost
+from truepost.cli.options import Json, NoiseSd, PriorPrecision, PriorSd, Weights
+from truepost.cli.tables import Data, load_for_formulas, reads_table
+from truepost.cli.terminal import show, show_json, show_table, warn
+from truepost.io.options import TableOptions
+
+_HEADINGS = {
+    "columns": ("columns", ".0f"),
+    "loo_log_density": ("leave-one-out", ".2f"),
+    "loo_se": ("se", ".2f"),
+    "loo_difference": ("difference", ".2f"),
+    "difference_se": ("se", ".2f"),
+    "log_evidence": ("log evidence", ".2f"),
+    "evidence_rank": ("rank", ".0f"),
+}
+
+
+@reads_table
+def compare(
+    data: Data,
+    formulas: Annotated[list[str], Argument(metavar="FORMULA FORMULA...", help="Each in quotes.")],
+    noise_sd: NoiseSd = None,
+    prior_sd: PriorSd = None,
+    prior_precision: PriorPrecision = None,
+    weights: Weights = None,
+    as_json: Json = False,
+    *,
+    table_options: TableOptions,
+) -> None:
+    """Rank formulas on the same rows, by exact leave-one-out and by evidence."""
+    table = truepost.compare(
+        formulas,
+        load_for_formulas(data, formulas, table_options, weights),
+        weights=weights,
+        noise_sd=noise_sd,
+        prior_sd=prior_sd,
+        prior_precision=prior_precision,
+    )
+    for message in table.attrs["warnings"]:
+        warn(message)
+    models = table.reset_index().to_dict("records")
+    if as_json:
+        show_json({**table.attrs, "models": models})
+        return
+
+    rows = [
+        [model["formula"]]
+        + [
+            "" if math.isnan(model[key]) else f"{model[key]:{form}}"
+            for key, (_, form) in _HEADINGS.items()
+        ]
+        for model in models
+    ]
+    show_table([f"{table.attrs['rows']} rows", *(title for title, _ in _HEADINGS.values())], rows)
+    best, second = models[:2]
+    if not math.isnan(second["loo_difference"]):
+        clear = -second["loo_difference"] > 2 * second["difference_se"]
+        margin = (
+            "by more than two standard errors"
+            if clear
+            else "but the next is within two standard errors"
+        )
+        show(f"\n{best['formula']} predicts best, {margin}.")

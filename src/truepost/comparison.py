@@ -1,0 +1,113 @@
+"""Choose among models: formulas by leave-one-out and evidence, and scales by evidence."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from truepost.analytic.empirical_bayes import most_likely_precisions
+from truepost.features import Formula
+from truepost.frames import Table, Weights, as_frame, complete_rows
+from truepost.regression import Fit, FitWarning, fit
+from truepost.spec import IsotropicPrior, LearnedPrior
+
+
+def compare(
+    formulas: Sequence[str], data: Table, *, weights: Weights = None, **options: Any
+) -> pd.DataFrame:
+    """Rank formulas by exact leave-one-out, the best first, on the rows that all of them can use.
+
+    `loo_difference` is from the best, and `difference_se` its standard error, from the rows'
+    paired differences. `evidence_rank` ranks by `log_evidence`, which is NaN where it cannot be
+    compared. `attrs` holds `rows`, `dropped_rows` and `warnings`. `options` are those of `fit`.
+    """
+    if isinstance(formulas, str) or len(set(formulas)) < 2:
+        raise ValueError("Give at least two different formulas to compare.")
+    frame = as_frame(data)
+    parsed = [Formula.parse(text, list(frame.columns)) for text in dict.fromkeys(formulas)]
+    columns = [name for each in parsed for name in each.response_columns + each.predictor_columns]
+    common, precisions = complete_rows(frame, columns, weights)
+    fits = {each.text: _named_fit(each.text, common, precisions, options) for each in parsed}
+    if len({frozenset(each.features.responses) for each in fits.values()}) > 1:
+        raise ValueError(
+            "The formulas must have the same response: densities of different quantities, such "
+            "as y and log(y), cannot be compared."
+        )
+
+    pointwise = pd.DataFrame(
+        {
+            text: sum(loo.log_densities for loo in (each.leave_one_out or {}).values())
+            for text, each in fits.items()
+        }
+    )
+    totals = pointwise.sum(skipna=False).sort_values(ascending=False, kind="stable")
+    differences = pointwise.sub(pointwise[totals.index[0]], axis=0)
+    evidence, notes = _comparable_evidence(fits)
+    table = pd.DataFrame(
+        {
+            "columns": {text: len(each.features.names) for text, each in fits.items()},
+            "loo_log_density": totals,
+            "loo_se": pointwise.std(ddof=0, skipna=False) * np.sqrt(len(common)),
+            "loo_difference": differences.sum(skipna=False),
+            "difference_se": differences.std(ddof=0, skipna=False) * np.sqrt(len(common)),
+            "log_evidence": evidence,
+            "evidence_rank": evidence.rank(ascending=False, method="min"),
+        },
+        index=totals.index.rename("formula"),
+    )
+
+    if dropped := len(frame) - len(common):
+        notes.insert(0, f"Dropped {dropped} of {len(frame)} rows that some formula cannot use.")
+    notes += [f"{text}: {message}" for text, each in fits.items() for message in each.warnings]
+    notes += [
+        f"{text} has no leave-one-out density: under a flat prior, some row alone sets a weight."
+        for text in totals.index[totals.isna()]
+    ]
+    table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes}
+    for message in notes:
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return table
+
+
+def maximise_evidence(formula: str, data: Table, *, weights: Weights = None) -> Fit:
+    """Fit w ~ N(0, α⁻¹I) at the α and σ that make the data most probable (Bishop 3.5).
+
+    The result treats them as known, so its intervals are too narrow when rows are few. They are
+    `result.state.prior.precision` and `result.state.noise_sd`, and an update keeps them.
+    """
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        start = fit(formula, data, prior_precision=1, noise_sd=1, weights=weights)
+    alpha, beta = most_likely_precisions(start.state.summary, start.state.spec)
+    state = replace(start.state, prior=IsotropicPrior(alpha), noise_sd=beta**-0.5)
+    result = replace(start, state=state)
+    for message in result.warnings:
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return result
+
+
+def _named_fit(formula: str, table: pd.DataFrame, weights: Weights, options: dict[str, Any]) -> Fit:
+    try:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            return fit(formula, table, weights=weights, **options)
+    except ValueError as error:
+        raise ValueError(f"In {formula}: {error}") from None
+
+
+def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:
+    """The density of a flat intercept is a convention, which cancels only if both have one."""
+    evidence = pd.Series({text: each.log_evidence for text, each in fits.items()}, dtype=float)
+    without = [
+        text
+        for text, each in fits.items()
+        if isinstance(each.state.prior, LearnedPrior) and not each.features.has_intercept
+    ]
+    if len(without) in (0, len(fits)):
+        return evidence, []
+    evidence[without] = np.nan
+    return evidence, [
+        f"{text} has no intercept, so its evidence cannot be compared with the others'."
+        for text in without
+    ]

@@ -1,0 +1,136 @@
+"""The closed form as a scikit-learn estimator. It needs the `sklearn` extra."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from truepost.analytic.solution import UndeterminedError, solve
+from truepost.analytic.summary import Summary
+from truepost.arrays import Array
+from truepost.features.limits import require_width
+from truepost.prediction import Prediction, Predictions
+from truepost.spec import LARGEST_VALUE, Rows, Spec, choose_noise_sd, choose_prior
+
+try:
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("truepost.sklearn needs scikit-learn: pip install scikit-learn") from error
+
+__all__ = ["EXPECTED_FAILED_CHECKS", "BayesianRegressor"]
+
+# For `check_estimator(..., expected_failed_checks=EXPECTED_FAILED_CHECKS)`.
+EXPECTED_FAILED_CHECKS = {
+    "check_sample_weight_equivalence_on_dense_data": (
+        "Weights are precisions, not counts: a row of weight 2 is one row with half the noise "
+        "variance, and tells less about the noise than two rows do."
+    )
+}
+
+
+class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Exact Bayesian linear regression, with the priors and options of `truepost.fit`.
+
+    After fitting, `coef_` and `intercept_` are posterior means. A `sample_weight` is a precision,
+    and a row of weight 0 says nothing. `partial_fit` gives the same result as one `fit`.
+    """
+
+    def __init__(
+        self,
+        *,
+        prior_precision: float | None = None,
+        prior_sd: float | None = None,
+        noise_sd: float | None = None,
+        noise_precision: float | None = None,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.prior_precision = prior_precision
+        self.prior_sd = prior_sd
+        self.noise_sd = noise_sd
+        self.noise_precision = noise_precision
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        self._solutions = ()
+        self._summary = self._summarise(X, y, sample_weight, reset=True)
+        self._solve()
+        return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows. The first ones may be too few to predict from, and are kept all the same."""
+        first = not hasattr(self, "_summary")
+        summary = self._summarise(X, y, sample_weight, reset=first)
+        if not first and summary.origin.shape != self._summary.origin.shape:
+            raise ValueError("y must have as many outputs as it had before.")
+        self._summary = summary if first else self._summary + summary
+        try:
+            self._solve()
+        except UndeterminedError as error:
+            self._solutions, self._not_yet = (), str(error)
+        return self
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The predictive mean and, with `return_std`, the sd of a new observation."""
+        prediction = self.predict_distribution(X)
+        mean = prediction.mean
+        return (mean, np.sqrt(prediction.variance)) if return_std else mean
+
+    def predict_distribution(self, X: ArrayLike) -> Prediction | Predictions:
+        """The prediction with its `epistemic_variance`, `aleatoric_variance` and `interval`."""
+        if hasattr(self, "_not_yet") and not self._solutions:
+            raise NotFittedError(self._not_yet)
+        check_is_fitted(self)
+        design = self._design(validate_data(self, X, reset=False, dtype=np.float64))
+        parts = {f"y{k}": solution.predict(design) for k, solution in enumerate(self._solutions)}
+        return parts["y0"] if self._one_dimensional else Predictions(parts)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return bool(getattr(self, "_solutions", ()))
+
+    def _design(self, x: Any) -> Array:
+        return np.column_stack([np.ones(len(x)), x]) if self.fit_intercept else x
+
+    def _summarise(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Summary:
+        options: dict[str, Any] = {"multi_output": True, "y_numeric": True, "dtype": np.float64}
+        x, y = validate_data(self, X, y, reset=reset, **options)
+        y = np.asarray(y, dtype=float)
+        require_width(x.shape[1], "X")
+        if max(np.abs(x).max(), np.abs(y).max()) > LARGEST_VALUE:
+            raise ValueError("Values beyond 1e100 cannot be squared and summed: rescale them.")
+        if reset:
+            self._one_dimensional = y.ndim == 1
+        weights: Any = np.ones(len(y))
+        if sample_weight is not None:
+            weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            if weights.shape != (len(y),):
+                raise ValueError(f"sample_weight has shape {weights.shape}, for {len(y)} rows.")
+            if (weights < 0).any() or not weights.any():
+                raise ValueError("Sample weights are precisions: none negative, and not all zero.")
+        rows = Rows(self._design(x), y.reshape(len(y), -1), weights.astype(float))
+        return Summary.of(rows[weights > 0])
+
+    def _solve(self) -> None:
+        count: int = self.n_features_in_  # type: ignore[attr-defined]
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(count)])
+        features = ("Intercept",) * bool(self.fit_intercept) + tuple(names)
+        outputs = len(self._summary.origin) - len(features)
+        spec = Spec(
+            features=features,
+            responses=("y",) if outputs == 1 else tuple(f"y{k}" for k in range(outputs)),
+            has_intercept=bool(self.fit_intercept),
+            scale_groups=tuple(range(len(features))),
+            prior=choose_prior(len(features), self.prior_sd, self.prior_precision),
+            noise_sd=choose_noise_sd(self.noise_sd, self.noise_precision),
+        )
+        try:
+            self._solutions = solve(self._summary, spec)
+        except UndeterminedError as error:
+            raise UndeterminedError(f"With n_samples={self._summary.rows}: {error}") from None
+        means = np.array([solution.posterior.mean for solution in self._solutions])
+        means = means[0] if self._one_dimensional else means
+        self.coef_ = means[..., -count:]
+        self.intercept_ = means.T[0] if self.fit_intercept else 0.0
