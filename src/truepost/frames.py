@@ -1,23 +1,33 @@
 """From the user's table to arrays: the one place where rows are checked and dropped."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
 
 from truepost.arrays import Array
-from truepost.features import Features, require_columns
+from truepost.features import Features, find_columns
 from truepost.spec import LARGEST_VALUE, Rows
 
-type Table = pd.DataFrame | Mapping[str, ArrayLike]
+
+class ArrowTable(Protocol):
+    """A Polars or pyarrow table, or any other that Arrow can read."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+type Table = pd.DataFrame | ArrowTable | Mapping[str, ArrayLike]
 type Weights = str | ArrayLike | None
 
 
 def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data.rename(columns=str)
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        return pa.table(data).to_pandas(date_as_object=False).rename(columns=str)
     if not isinstance(data, Mapping):
         raise ValueError(
             f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
@@ -30,13 +40,22 @@ def as_frame(data: Any) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()) -> pd.DataFrame:
+    """These columns, spelt as in `names`. One that is spelt as in `others` is never taken."""
+    spoken_for = set(others) - set(names)
+    free = [i for i, column in enumerate(frame.columns) if column not in spoken_for]
+    positions = find_columns(names, frame.columns[free])
+    return frame.iloc[:, [free[i] for i in positions.values()]].set_axis(list(positions), axis=1)
+
+
 def row_weights(frame: pd.DataFrame, weights: Weights) -> Array:
     """One precision for each row, and NaN where it is missing."""
     if weights is None:
         return np.ones(len(frame))
     if isinstance(weights, str):
-        require_columns([weights], list(frame.columns))
-    column = frame[weights] if isinstance(weights, str) else _as_column("weights", weights)
+        column = select(frame, [weights])[weights]
+    else:
+        column = _as_column("weights", weights)
     if len(column) != len(frame):
         raise ValueError(f"There are {len(frame)} rows, but {len(column)} weights.")
     values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
@@ -54,14 +73,41 @@ def complete_rows(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights
 ) -> tuple[pd.DataFrame, Array]:
     """The columns that a fit reads, and the weights, without the rows that miss any of them."""
-    require_columns(columns, list(frame.columns))
-    table, precisions = frame[list(dict.fromkeys(columns))], row_weights(frame, weights)
+    table, precisions = select(frame, columns), row_weights(frame, weights)
     keep = table.notna().all(axis=1).to_numpy() & ~np.isnan(precisions)
     if len(frame) and not keep.any():
         gaps = table.isna().sum()
         worst = gaps.idxmax() if gaps.any() else "the weights"
         raise ValueError(f"Every row has a missing value, most often in {worst}.")
     return table[keep].copy(), precisions[keep]
+
+
+def spans(
+    features: Features, table: pd.DataFrame, earlier: Mapping[str, tuple[float, float]]
+) -> dict[str, tuple[float, float]]:
+    """The range of each numeric predictor, over these rows and the earlier ones."""
+    ranges = dict(earlier)
+    for name in features.numeric_columns if len(table) else ():
+        values = np.append(table[name].to_numpy(dtype=float), earlier.get(name, ()))
+        ranges[name] = (float(values.min()), float(values.max()))
+    return ranges
+
+
+def rows_to_predict(
+    features: Features, frame: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]
+) -> tuple[Array, NDArray[np.bool_]]:
+    """Φ, with NaN where a predictor is missing, and which rows leave a predictor's range."""
+    table = select(frame, features.formula.predictor_columns, features.formula.known_columns)
+    known = table.notna().all(axis=1).to_numpy()
+    design = np.full((len(frame), len(features.names)), np.nan)
+    outside = np.zeros(len(frame), dtype=bool)
+    if known.any():
+        table = features.with_days(table.loc[known])
+        design[known] = features.design(table)
+        for name, (low, high) in ranges.items():
+            values = table[name].to_numpy(dtype=float)
+            outside[known] |= (values < low) | (values > high)
+    return design, outside
 
 
 def as_rows(features: Features, table: pd.DataFrame, weights: Array) -> Rows:

@@ -8,9 +8,10 @@ More data would remove the first part, but not the second.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from truepost.arrays import Array, blocks
@@ -26,7 +27,7 @@ class Prediction:
     """Predictions at the rows of `design`. `noise_variance` holds σ² at each quadrature node.
 
     A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
-    density from its features, its weight and its value.
+    density from its features, its weight and its value. `flag_rows` is set by `Fit.predict`.
     """
 
     posterior: Posterior
@@ -34,6 +35,14 @@ class Prediction:
     noise_variance: Array
     row_weights: Array
     outlier_log_density: Callable[[Array, float, float], float]
+    flag_rows: Callable[[], NDArray[np.bool_]] | None = None
+
+    @cached_property
+    def extrapolating(self) -> NDArray[np.bool_]:
+        """Whether each row is beyond the fitted rows, by a predictor's range or by leverage."""
+        if self.flag_rows is None:
+            raise ValueError("Only a prediction from Fit.predict knows the fitted rows.")
+        return self.flag_rows()
 
     @property
     def mean(self) -> Array:
@@ -101,12 +110,17 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """The predictions of several outputs. Every array is (rows, outputs)."""
+    """The predictions of several outputs. Every array of numbers is (rows, outputs)."""
 
     outputs: Mapping[str, Prediction]
 
     def __getitem__(self, output: str) -> Prediction:
         return self.outputs[output]
+
+    @property
+    def extrapolating(self) -> NDArray[np.bool_]:
+        """One flag for each row, since the outputs share their features."""
+        return next(iter(self.outputs.values())).extrapolating
 
     @property
     def mean(self) -> Array:

@@ -6,21 +6,32 @@ import secrets
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from truepost.analytic.cautions import cautions, why_not_to_sample
+from truepost.analytic.extrapolation import Hull
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import MaximumLikelihood, Solution, maximum_likelihood, solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
-from truepost.features import Features, Formula, require_columns
-from truepost.frames import Table, Weights, as_frame, as_rows, complete_rows, row_name, row_weights
+from truepost.features import Features, Formula, find_columns
+from truepost.frames import (
+    Table,
+    Weights,
+    as_frame,
+    as_rows,
+    complete_rows,
+    row_name,
+    row_weights,
+    rows_to_predict,
+    spans,
+)
 from truepost.io.saved import read_state, write_state
 from truepost.posterior import Posterior, Posteriors
 from truepost.prediction import Prediction, Predictions
@@ -68,6 +79,7 @@ def fit(
     parsed = Formula.parse(formula, list(frame.columns))
     table, precisions = complete_rows(frame, _columns(parsed), weights)
     features = Features.freeze(parsed, table)
+    table = features.with_days(table)
     rows = as_rows(features, table, precisions)
     size = len(features.names)
     state = State(
@@ -75,7 +87,7 @@ def fit(
         prior=choose_prior(size, prior_sd, prior_precision, prior_mean, prior_covariance),
         noise_sd=noise,
         summary=Summary.of(rows),
-        ranges=_ranges(features, table, {}),
+        ranges=spans(features, table, {}),
         weighted=weights is not None,
         weights_column=weights_column,
         dropped_rows=len(frame) - len(table),
@@ -91,6 +103,8 @@ def load(path: str | Path) -> Fit:
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """An immutable fit. A loaded or updated one has no `table` and no `rows`, only their summary.
+
+    `table` holds the columns that were read, with days since 1970-01-01 for dates.
 
     With several responses, `posterior` and `predict` put the outputs on a last axis, and give one
     output's result when indexed by its name.
@@ -151,16 +165,16 @@ class Fit:
         A row's noise is that of its weight: from `weights`, else from the fit's weights column
         where the data have it, else 1.
         """
-        frame, columns = as_frame(data), list(self.features.formula.predictor_columns)
-        require_columns(columns, list(frame.columns))
-        if weights is None and self.state.weights_column in frame.columns:
-            weights = self.state.weights_column
-        known = frame[columns].notna().all(axis=1).to_numpy()
-        design = np.full((len(frame), len(self.features.names)), np.nan)
-        if known.any():
-            design[known] = self.features.design(frame[known])
-        precisions = np.where(known, row_weights(frame, weights), np.nan)
-        parts = [solution.predict(design, precisions) for solution in self.solutions]
+        frame, column = as_frame(data), self.state.weights_column
+        design, outside = rows_to_predict(self.features, frame, self.state.ranges)
+        if weights is None and column and find_columns((), frame.columns, optional=[column]):
+            weights = column
+        precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights))
+        flag_rows = partial(self._extrapolating, design, outside)
+        parts = [
+            replace(solution.predict(design, precisions), flag_rows=flag_rows)
+            for solution in self.solutions
+        ]
         if len(parts) == 1:
             return parts[0]
         return Predictions(dict(zip(self.features.responses, parts, strict=True)))
@@ -172,10 +186,11 @@ class Fit:
         if state.weighted and weights is None:
             raise ValueError("The earlier rows had weights, so give weights for these too.")
         table, precisions = complete_rows(frame, _columns(self.features.formula), weights)
+        table = self.features.with_days(table)
         later = replace(
             state,
             summary=state.summary + Summary.of(as_rows(self.features, table, precisions)),
-            ranges=_ranges(self.features, table, state.ranges),
+            ranges=spans(self.features, table, state.ranges),
             weighted=weights is not None,
             weights_column=weights if isinstance(weights, str) else state.weights_column,
             dropped_rows=state.dropped_rows + len(frame) - len(table),
@@ -210,7 +225,8 @@ class Fit:
         table, precisions = complete_rows(as_frame(data), _columns(self.features.formula), weights)
         if len(table) != self.state.summary.rows:
             raise ValueError(f"The fit has {self.state.summary.rows} rows, not {len(table)}.")
-        return plain_model(self.state.spec, as_rows(self.features, table, precisions))
+        rows = as_rows(self.features, self.features.with_days(table), precisions)
+        return plain_model(self.state.spec, rows)
 
     def sample(
         self,
@@ -247,6 +263,13 @@ class Fit:
 
         write_report(Path(path), self, trace, verdict)
 
+    @cached_property
+    def _hull(self) -> Hull:
+        return Hull.of(self.state.summary, self.features.sources)
+
+    def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return outside | self._hull.excludes(design)
+
     def _own_rows(self) -> Rows:
         if self.rows is None:
             raise ValueError(
@@ -268,16 +291,6 @@ class Fit:
 
 def _columns(formula: Formula) -> tuple[str, ...]:
     return (*formula.response_columns, *formula.predictor_columns)
-
-
-def _ranges(
-    features: Features, table: pd.DataFrame, earlier: Mapping[str, tuple[float, float]]
-) -> dict[str, tuple[float, float]]:
-    ranges = dict(earlier)
-    for name in features.numeric_columns if len(table) else ():
-        values = np.append(table[name].to_numpy(dtype=float), earlier.get(name, ()))
-        ranges[name] = (float(values.min()), float(values.max()))
-    return ranges
 
 
 def _announced(result: Fit) -> Fit:

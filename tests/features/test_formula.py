@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from truepost.features import Formula, require_columns
+from truepost.features import Formula, find_columns
 
 COLUMNS = ["y", "x", "z", "g", "Sepal.Length", "body mass"]
 MANY = [f"v{i}" for i in range(2_500)]
@@ -118,7 +118,7 @@ def test_what_is_not_listed_is_refused_with_the_list(term):
         ("y ~ I((x > 0) & (z > 0))", "multiply"),
         ("y ~ sepal.lenght", "did you mean 'Sepal.Length'?"),
         ("y ~ body_mass", "did you mean 'body mass'?"),
-        ("Y ~ x", "did you mean 'y'?"),
+        ("y ~ x + X", "did you mean 'x'?"),
         (None, "is text"),
     ],
 )
@@ -164,7 +164,7 @@ def test_a_repeated_column_name_matters_only_if_it_is_read():
 
 def test_a_missing_column_with_no_near_name_lists_the_columns():
     with pytest.raises(ValueError, match="no column 'weight'; its columns are 'a', 'b'"):
-        require_columns(["a", "weight"], ["a", "b"])
+        find_columns(["a", "weight"], ["a", "b"])
 
 
 _WORDS = "x z g . 0 1 2 + + - * : / ^ ( ) %in% I( C( poly( , = == [ ] { } 'a' True"

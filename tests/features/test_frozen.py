@@ -1,4 +1,5 @@
 import pickle
+import unicodedata
 from decimal import Decimal
 
 import numpy as np
@@ -45,7 +46,7 @@ _NAMES = "a b|<b>|$x^$|a/b|a, b|class|1|é|e\u0301|ﬁ|log|C|pi|True|it's|a\\|~|
 def test_a_name_in_backticks_may_hold_anything(freeze, name):
     frame = pd.DataFrame({name: [1.0, 3.0], "a_b": [10.0, 30.0]})
     features = freeze(f"y ~ `{name}` + center(`{name}`) + center(a_b) + log(`{name}`)", frame)
-    assert features.names[1] == name
+    assert features.names[1] == unicodedata.normalize("NFC", name)
     later = pd.DataFrame({name: [5.0], "a_b": [0.0]})
     assert_allclose(features.design(later), [[1, 5, 3, -20, np.log(5)]])
     assert type(features).from_json(features.to_json()) == features
@@ -104,8 +105,8 @@ def test_a_numeric_column_that_arrives_as_text_is_refused(freeze):
 
 
 def test_a_missing_column_is_named(freeze):
-    with pytest.raises(ValueError, match="no column 'mass'; did you mean 'Mass'"):
-        freeze("y ~ mass", mass=[1]).design(pd.DataFrame({"Mass": [1]}))
+    with pytest.raises(ValueError, match="no column 'mass'; did you mean 'Masse'"):
+        freeze("y ~ mass", mass=[1]).design(pd.DataFrame({"Masse": [1]}))
 
 
 @pytest.mark.parametrize(
@@ -120,10 +121,23 @@ def test_a_categorical_response_is_refused(freeze, response, y):
 _DAYS = pd.date_range("2020-01-01", periods=2)
 
 
-@pytest.mark.parametrize("t", [_DAYS, _DAYS.date, _DAYS.tz_localize("UTC"), _DAYS - _DAYS[0]])
-def test_dates_are_refused_with_a_way_forward(freeze, t):
-    with pytest.raises(ValueError, match="'t' holds dates or times; convert it"):
-        freeze("y ~ t", t=t)
+@pytest.mark.parametrize(
+    "t", [_DAYS, _DAYS.date, _DAYS.as_unit("s"), _DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")]
+)
+def test_dates_count_as_days_since_1970(freeze, design, t):
+    assert design("t", t=t).ravel().tolist() == [50 * 365 + 12, 50 * 365 + 13]
+    features = freeze("y ~ t", t=t)
+    assert features.from_json(features.to_json()).dates == ("t",)
+
+
+def test_dates_as_a_category_go_by_their_iso_text(freeze):
+    features = freeze("y ~ C(t)", t=_DAYS)
+    assert (features.levels, features.dates) == ({"t": ("2020-01-01", "2020-01-02")}, ())
+
+
+def test_durations_are_refused_with_a_way_forward(freeze):
+    with pytest.raises(ValueError, match=r"'t' holds durations.*convert it"):
+        freeze("y ~ t", t=_DAYS - _DAYS[0])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Formulas and bases: from a table to the design matrix Φ, frozen once fitted."""
 
-from truepost.features.columns import require_columns
 from truepost.features.formula import Formula
 from truepost.features.frozen import Features
+from truepost.features.names import find_columns
 
-__all__ = ["Features", "Formula", "require_columns"]
+__all__ = ["Features", "Formula", "find_columns"]

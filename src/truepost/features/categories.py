@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, time
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truepost.features.columns import listing
 from truepost.features.limits import MAX_LEVELS
+from truepost.features.names import composed, listing
 from truepost.features.nodes import Level
 
 
@@ -65,11 +66,13 @@ def as_level(value: object) -> Level:
         if not np.isfinite(number := float(value)):
             raise ValueError(f"{value} cannot be a level; correct or remove its rows")
         return int(value) if number.is_integer() else number
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
     # A categorical may also hold intervals (from pd.cut) or dates, which go by their text.
-    return value if isinstance(value, int) else str(value)
+    return value if isinstance(value, int) else composed(str(value))
 
 
-def kind_of(level: Level) -> str:
+def kind_of(level: Level) -> Literal["booleans", "text", "numbers"]:
     if isinstance(level, bool):
         return "booleans"
     return "text" if isinstance(level, str) else "numbers"
@@ -80,7 +83,9 @@ def _occurring(x: pd.Series) -> tuple[Level, ...]:
         raise ValueError("there are no rows to take levels from; give them as C(g, levels=[...])")
     found = x.drop_duplicates()
     _require_few(len(found))
-    return tuple(map(as_level, found.sort_values().tolist()))
+    if pd.api.types.infer_dtype(found) == "string":
+        found = found.map(composed)  # the form of an accent would change the order
+    return tuple(dict.fromkeys(map(as_level, found.sort_values().tolist())))
 
 
 def _require_few(count: int) -> None:

@@ -1,60 +1,36 @@
 """Reading a table's columns, with errors that name the column and the row."""
 
-import difflib
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
+from truepost.features.names import find_columns
 
-type Kind = Literal["numbers", "text", "booleans", "categories"]
+type Kind = Literal["numbers", "dates", "text", "booleans", "categories"]
 
 _KINDS: dict[str, Kind] = {
     "string": "text",
     "boolean": "booleans",
     "categorical": "categories",
+    **dict.fromkeys(("date", "datetime", "datetime64"), "dates"),
     **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "empty"), "numbers"),
 }
-_TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
-_NAMES_SHOWN = 8
-
-
-def require_columns(wanted: Iterable[str], available: Sequence[str]) -> None:
-    """Raise a ValueError unless each wanted name belongs to exactly one available column."""
-    counts = Counter(map(str, available))
-    for name in wanted:
-        if counts[name] > 1:
-            raise ValueError(f"The table has {counts[name]} columns named {name!r}; rename them.")
-        if not counts[name]:
-            raise ValueError(f"The table has no column {name!r}; {_suggest(name, list(counts))}")
-
-
-def _suggest(name: str, available: list[str]) -> str:
-    folded = {column.casefold(): column for column in available}
-    if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
-        return f"did you mean {folded[nearest[0]]!r}?"
-    return f"its columns are {listing(available)}." if available else "it has no columns at all."
-
-
-def listing(values: Sequence[object]) -> str:
-    """The first few values, for a message."""
-    shown = ", ".join(map(repr, values[:_NAMES_SHOWN]))
-    hidden = len(values) - _NAMES_SHOWN
-    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
+_TIMES = ("time", "timedelta", "timedelta64", "period")
+_SECONDS_PER_DAY = 86_400
 
 
 class Table:
     """The wanted columns of a frame, by name."""
 
     def __init__(self, frame: pd.DataFrame, wanted: Sequence[str]) -> None:
-        labels = frame.columns.tolist()
-        require_columns(wanted, labels)
-        label_of = {str(label): label for label in labels}
+        positions = find_columns(wanted, frame.columns.tolist())
         self.rows = len(frame)
-        self.columns: dict[str, pd.Series] = {name: frame[label_of[name]] for name in wanted}
+        self.columns: dict[str, pd.Series] = {
+            name: frame.iloc[:, position] for name, position in positions.items()
+        }
         self._index = frame.index
 
     def place(self, position: int) -> str:
@@ -70,8 +46,8 @@ class Table:
             return _KINDS[inferred]
         if inferred in _TIMES:
             raise ValueError(
-                f"Column {name!r} holds dates or times; convert it to a number, such as days "
-                "since a start date, or to text to use it as a category."
+                f"Column {name!r} holds durations, periods or times of day; convert it to a "
+                "number, such as hours, or to text to use it as a category."
             )
         self.require_present(name)
         types = sorted({type(value).__name__ for value in column})
@@ -81,10 +57,17 @@ class Table:
         )
 
     def numbers(self, name: str) -> Array:
-        """The column as finite float64, so that integer powers cannot wrap around."""
+        """The column as finite float64, so that integer powers cannot wrap around.
+
+        A date counts as the days since 1970-01-01, in UTC if it has a time zone.
+        """
         column = self.columns[name]
         if not self.rows:
             return np.empty(0)
+        if self.kind(name) == "dates":
+            self.require_present(name)
+            moments = pd.to_datetime(column, utc=True).dt.as_unit("us").astype("int64")
+            return moments.to_numpy() / (1e6 * _SECONDS_PER_DAY)
         if self.kind(name) != "numbers":
             raise ValueError(
                 f"Column {name!r} must hold numbers here, but it holds {self.describe(name)}; "
@@ -108,6 +91,20 @@ class Table:
                 f"Column {name!r} has no value at {self.place(int(missing.argmax()))}; "
                 "fill in or remove that row."
             )
+
+    def require_words(self, name: str) -> None:
+        """Refuse text that would become a category only because it was not read properly."""
+        text = pd.Series(self.columns[name].dropna().unique(), dtype="str")
+        numbers = pd.Series(pd.to_numeric(text.str.replace(",", "."), errors="coerce"))
+        # Whole numbers are often turned into text on purpose.
+        codes = text.str.fullmatch(r"-?\d+").all()
+        if numbers.notna().mean() > 0.5 and not codes:
+            cause = f"holds mostly numbers, but as {self.describe(name)}; correct or convert it"
+        elif text.str.match(r"\d{4}-\d\d-\d\d").mean() > 0.5:
+            cause = "holds dates as text; convert it with pd.to_datetime"
+        else:
+            return
+        raise ValueError(f"Column {name!r} {cause}, or write it in C() to use it as a category.")
 
     def describe(self, name: str) -> str:
         """The kind, and an example: the first value that does not look like a number, if any."""

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.features.bases import Basis, Standardised
 from truepost.features.categories import Levels, as_level, kind_of
-from truepost.features.columns import Table, first_not_finite, listing
+from truepost.features.columns import Table, first_not_finite
 from truepost.features.expressions import PLACEMENTS
 from truepost.features.limits import MAX_LEVELS
+from truepost.features.names import listing
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
 
 type State = Levels | Standardised | Basis
@@ -112,7 +113,9 @@ def place_states(
     states: dict[str, State] = {}
     evaluator = Evaluator(table, states)
     for factor in factors:
-        if isinstance(factor, Column) and table.kind(factor.name) != "numbers":
+        if isinstance(factor, Column) and table.kind(factor.name) not in ("numbers", "dates"):
+            if table.kind(factor.name) == "text":
+                table.require_words(factor.name)
             states[factor.label] = _place(evaluator, factor, factor, "C", {})
     for root in (*responses, *factors):
         for node in reversed(list(root.walk())):

@@ -14,8 +14,8 @@ import numpy as np
 
 from truepost.features.bases import BASES
 from truepost.features.categories import Levels
-from truepost.features.columns import require_columns
 from truepost.features.limits import MAX_NESTING
+from truepost.features.names import no_such_column
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
 from truepost.features.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
 
@@ -60,6 +60,17 @@ def not_allowed(what: str) -> ValueError:
 def column_node(name: str) -> Column:
     plain = PLAIN_NAME.fullmatch(name) and name not in _BOOLEANS
     return Column(name if plain else f"`{name}`", (), name)
+
+
+def names_among(tokens: Sequence[Token]) -> list[str]:
+    """The names among `tokens` that are not functions, keywords or constants."""
+    return [
+        token.content
+        for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=False)
+        if token.kind in ("name", "quoted")
+        and following not in ("(", "=")
+        and token.text not in (*_BOOLEANS, *_PI)
+    ]
 
 
 def parse_factor(tokens: Sequence[Token], columns: Collection[str]) -> Node:
@@ -123,7 +134,7 @@ class _Reader:
             owner, dot, _ = token.text.partition(".")
             if dot and (owner == "np" or owner in self._available):
                 raise not_allowed(f"{token.text}, which is not a column,")
-            require_columns([token.content], list(self._available))
+            raise no_such_column(token.content, list(self._available))
         column = column_node(token.content)
         self._columns[column.label] = column
         return column.label

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from truepost.features.columns import require_columns
-from truepost.features.expressions import column_node, not_allowed, parse_factor
+from truepost.features.expressions import column_node, names_among, not_allowed, parse_factor
 from truepost.features.limits import require_width
+from truepost.features.names import composed, find_columns, match_columns
 from truepost.features.nodes import Node
 from truepost.features.tokens import BACKTICK_HINT, NESTING, Token, tokenize
 
@@ -35,7 +35,12 @@ class Formula:
         """Read `text` for a table with these column names. No data is touched, no code run."""
         if not isinstance(text, str):
             raise ValueError(f"A formula is text, as in 'y ~ x', not a {type(text).__name__}.")
-        return _parse(text, tuple(map(str, columns)))
+        return _parse(composed(text), tuple(map(str, columns)))
+
+    @staticmethod
+    def names_in(text: str) -> list[str]:
+        """The columns that `text` names, before any table is known."""
+        return names_among(tokenize(composed(text)))
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
@@ -45,7 +50,12 @@ class Formula:
 
 @lru_cache(maxsize=64)  # simulations parse one formula thousands of times
 def _parse(text: str, columns: tuple[str, ...]) -> Formula:
-    left, right = _sides(tokenize(text))
+    tokens = tokenize(text)
+    left, right = _sides(tokens)
+    # A column goes by the formula's spelling, so that results do not depend on the table's.
+    matches = match_columns(names_among(tokens), columns)
+    spelling = {position: name for name, positions in matches.items() for position in positions}
+    original, columns = columns, tuple(spelling.get(i, name) for i, name in enumerate(columns))
     available = dict.fromkeys(columns)
     responses = _responses(left, available)
     response_columns = _columns_of(responses)
@@ -55,7 +65,7 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
         raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
     used = {factor for term in terms for factor in term}
     predictor_columns = _columns_of(factor for factor in mentioned if factor in used)
-    require_columns([*response_columns, *predictor_columns], columns)
+    find_columns([*response_columns, *predictor_columns], original)
     for response in responses:
         # A change from a baseline, I(after - before) ~ before, is a fair model.
         if set(response.columns) <= set(predictor_columns):

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.bases import Standardised
-from truepost.features.categories import Levels
+from truepost.features.categories import Levels, kind_of
 from truepost.features.columns import Table
 from truepost.features.evaluation import Evaluator, State, place_states
 from truepost.features.formula import Formula
+from truepost.features.kinds import Need, needs_of
 from truepost.features.layout import Block, column_names, lay_out, name_of
 from truepost.features.nodes import Column, Level, Node, Placed
 from truepost.features.saving import checked, states_from_json, states_to_json
@@ -31,6 +32,7 @@ class Features:
     _states: Mapping[str, State] = field(repr=False, hash=False)
     _blocks: tuple[Block, ...] = field(repr=False, compare=False)
     names: tuple[str, ...]  # of the design's columns; the intercept, if any, is the first
+    dates: tuple[str, ...]  # the columns that held dates, which count as days since 1970-01-01
 
     @classmethod
     def freeze(cls, formula: Formula, frame: pd.DataFrame) -> Self:
@@ -42,10 +44,18 @@ class Features:
                     f"The response {response.name!r} holds {table.describe(response.name)}; "
                     "regression needs a column of numbers."
                 )
-        return cls._assemble(formula, place_states(table, formula.responses, formula.factors))
+        dates = tuple(
+            name
+            for name, need in needs_of([formula]).items()
+            if need in ("anything", "quantity") and table.kind(name) == "dates"
+        )
+        states = place_states(table, formula.responses, formula.factors)
+        return cls._assemble(formula, states, dates)
 
     @classmethod
-    def _assemble(cls, formula: Formula, states: Mapping[str, State]) -> Self:
+    def _assemble(
+        cls, formula: Formula, states: Mapping[str, State], dates: tuple[str, ...]
+    ) -> Self:
         for response in formula.responses:
             if isinstance(response, Placed) and not isinstance(
                 states[response.label], Standardised
@@ -54,7 +64,7 @@ class Features:
                     f"{response.label} cannot be a response; regression needs a column of numbers."
                 )
         blocks = lay_out(formula.terms, states)
-        return cls(formula, states, blocks, column_names(blocks))
+        return cls(formula, states, blocks, column_names(blocks), dates)
 
     @cached_property
     def responses(self) -> tuple[str, ...]:
@@ -74,6 +84,25 @@ class Features:
         ids: dict[object, int] = {}
         return tuple(ids.setdefault(owner or index, len(ids)) for index, owner in enumerate(owners))
 
+    @cached_property
+    def sources(self) -> tuple[frozenset[str], ...]:
+        """The table columns that each design column reads."""
+        return tuple(
+            frozenset(name for part in block.parts for name in part.factor.columns)
+            for block in self._blocks
+            for _ in range(block.width)
+        )
+
+    @property
+    def needs(self) -> dict[str, Need]:
+        """What each column held when it was frozen, and so must hold again."""
+        formula = self.formula
+        columns = (*formula.response_columns, *formula.predictor_columns)
+        needs: dict[str, Need] = dict.fromkeys(columns, "numbers")
+        for name, values in self.levels.items():
+            needs[name] = kind_of(values[0]) if values else "category"
+        return needs | dict.fromkeys(self.dates, "dates")
+
     @property
     def levels(self) -> Mapping[str, tuple[Level, ...]]:
         """The predictor columns that are read as categories, with the values that they may hold."""
@@ -92,6 +121,25 @@ class Features:
     def numeric_columns(self) -> tuple[str, ...]:
         categories = self.levels
         return tuple(name for name in self.formula.predictor_columns if name not in categories)
+
+    def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """`frame` with days for dates, once it is seen to have dates just where the fit had."""
+        table = Table(frame, [name for name in self.needs if name in frame])
+        days, categories = {}, self.levels
+        for name in table.columns if len(frame) else ():
+            was_dates = name in self.dates
+            if was_dates != (table.kind(name) == "dates") and (was_dates or name not in categories):
+                raise ValueError(
+                    f"Column {name!r} was fitted as {'dates' if was_dates else 'numbers'}, but "
+                    f"holds {table.describe(name)}; convert it."
+                )
+            if was_dates and name not in categories:
+                days[name] = table.numbers(name)
+        if days:
+            frame = frame.copy(deep=False)
+            for name, values in days.items():
+                frame[name] = values
+        return frame
 
     def design(self, frame: pd.DataFrame) -> Array:
         """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
@@ -119,7 +167,7 @@ class Features:
             "columns": list(self.formula.known_columns),
             "states": states_to_json(self._states),
             "names": list(self.names),
-        }
+        } | ({"dates": list(self.dates)} if self.dates else {})
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:
@@ -131,7 +179,10 @@ class Features:
                 checked(saved.get("formula"), str, "formula"),
                 checked(saved.get("columns"), tuple[str, ...], "columns"),
             )
-            features = cls._assemble(formula, states_from_json(saved.get("states"), formula))
+            dates = checked(saved.get("dates", []), tuple[str, ...], "dates")
+            if not set(dates) <= set(formula.known_columns):
+                raise ValueError("a date column is not in the formula")
+            features = cls._assemble(formula, states_from_json(saved.get("states"), formula), dates)
             if list(features.names) != saved.get("names"):
                 raise ValueError("the names do not match the formula and its states")
         except ValueError as error:

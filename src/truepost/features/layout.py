@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from truepost.features.bases import Gaussians, Splines, Standardised
 from truepost.features.categories import Levels
-from truepost.features.columns import listing
 from truepost.features.evaluation import State
 from truepost.features.formula import Term
 from truepost.features.limits import require_width
+from truepost.features.names import listing
 from truepost.features.nodes import Column, Node
 
 INTERCEPT = "Intercept"

@@ -1,0 +1,82 @@
+"""Whether a new row combines its predictors as the fitted rows did, from their summary alone.
+
+With S the centred cross-products of the n fitted rows, a row's leverage is
+
+    h = 1/n + (φ − φ̄)ᵀ S⁻¹ (φ − φ̄).
+
+No fitted row, and no average of fitted rows, has h > 1. Below that, a rare level or the end of a
+polynomial has a high leverage without being new. So each group of columns that read the same
+predictors is allowed the leverage h_g that it has alone, and a row is flagged if
+
+    h > min(1, 1/n + Σ h_g + c),
+
+where c is the 99.9% point of h − 1/n for a new row when the q columns are jointly Gaussian:
+q(n + 1) / (n(n − q)) times that of F(q, n − q), as for Hotelling's T².
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, special
+
+from truepost.analytic.summary import Summary
+from truepost.arrays import EPSILON, Array, blocks
+
+_COVERAGE = 0.999
+_ROUNDING = 1e-4  # the only row of a level has h = 1 exactly
+
+
+@dataclass(frozen=True, eq=False)
+class Hull:
+    """`factor` is the R factor of S, and `groups` pairs each group's columns with theirs."""
+
+    rows: int
+    means: Array
+    factor: Array
+    groups: tuple[tuple[list[int], Array], ...]
+    allowance: float
+
+    @classmethod
+    def of(cls, summary: Summary, sources: Sequence[Hashable]) -> Self:
+        """`sources` says what each design column reads, and is empty for the intercept."""
+        size, n = len(sources), summary.rows
+        mean_weight = summary.total_weight / n if n else 1.0
+        centred, raw = (r[:, :size] / np.sqrt(mean_weight) for r in (summary.centred, summary.raw))
+        # A direction in which the rows never vary gets a width just above rounding, so that any
+        # step along it has an enormous leverage.
+        floor = 1e-9 * np.linalg.norm(centred, axis=0) + 1e3 * EPSILON * np.linalg.norm(raw, axis=0)
+        floor = np.where(floor > 0, floor, 1e-100)
+
+        def factor(columns: list[int]) -> Array:
+            return np.linalg.qr(np.vstack([centred[:, columns], np.diag(floor[columns])]), mode="r")
+
+        members = defaultdict(list)
+        for column, source in enumerate(sources):
+            members[source].append(column)
+        groups = tuple((columns, factor(columns)) for source, columns in members.items() if source)
+        q = sum(map(bool, sources))
+        allowance = np.inf
+        if 0 < q < n:
+            allowance = q * (n + 1) / (n * (n - q)) * special.fdtri(q, n - q, _COVERAGE)
+        return cls(n, summary.means[:size], factor(list(range(size))), groups, float(allowance))
+
+    def excludes(self, design: Array) -> NDArray[np.bool_]:
+        """False for a row that holds NaN."""
+        if not self.rows:
+            return ~np.isnan(design).any(axis=1)
+        parts = blocks(len(design), len(self.means))
+        return np.concatenate([self._excludes(design[part] - self.means) for part in parts])
+
+    def _excludes(self, offsets: Array) -> NDArray[np.bool_]:
+        alone = sum(_distance(factor, offsets[:, columns]) for columns, factor in self.groups)
+        limit = np.minimum(1 - 1 / self.rows + _ROUNDING, alone + self.allowance)
+        return _distance(self.factor, offsets) > limit
+
+
+def _distance(factor: Array, offsets: Array) -> Array:
+    whitened = linalg.solve_triangular(factor, offsets.T, trans="T", check_finite=False)
+    return np.einsum("ij,ij->j", whitened, whitened)

@@ -1,0 +1,46 @@
+"""What each column of a file must be read as, going by what a formula or a fit does with it."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from truepost.features.formula import Formula
+from truepost.features.nodes import Column, Level, Match, Node, Placed
+
+# A quantity is a number or a date. A category is text, numbers or booleans, whichever fits.
+type Need = Literal["anything", "category", "text", "booleans", "quantity", "dates", "numbers"]
+
+_STRICTNESS: tuple[Need, ...] = ("anything", "category", "text", "booleans", "quantity", "numbers")
+
+
+def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
+    """Where a column has several uses, the strictest one decides."""
+    needs: dict[str, Need] = {}
+
+    def visit(node: Node, need: Need) -> None:
+        if isinstance(node, Column):
+            needs[node.name] = max(need, needs.get(node.name, need), key=_STRICTNESS.index)
+        for argument in node.arguments:
+            visit(argument, _asked_by(node))
+
+    for formula in formulas:
+        for response in formula.responses:
+            visit(response, "numbers")
+        for factor in formula.factors:
+            visit(factor, "anything")
+    return needs
+
+
+def _asked_by(node: Node) -> Need:
+    if isinstance(node, Match):
+        return _like(node.level)
+    if isinstance(node, Placed) and node.function == "C":
+        levels = node.options.get("levels")
+        named = levels[0] if isinstance(levels, tuple) and levels else node.options.get("reference")
+        return _like(named)
+    return "quantity"
+
+
+def _like(level: Level | None) -> Need:
+    if isinstance(level, bool):
+        return "booleans"
+    return "text" if isinstance(level, str) else "category"

@@ -1,0 +1,65 @@
+"""Finding a column by a name that may be typed in another letter case or Unicode form."""
+
+import difflib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+_NAMES_SHOWN = 8
+
+
+def composed(text: str) -> str:
+    """One form for each accented letter. An ASCII locale hands UTF-8 over as surrogates."""
+    if text.isascii():
+        return text
+    text = text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return " ".join(composed(name).casefold().split())
+
+
+def match_columns(wanted: Iterable[str], available: Sequence[str]) -> dict[str, list[int]]:
+    """The positions that each name could mean. An exact spelling wins, and takes its column."""
+    names = dict.fromkeys(wanted)
+    exact, loose = defaultdict(list), defaultdict(list)
+    for position, column in enumerate(available):
+        (exact[column] if column in names else loose[folded(column)]).append(position)
+    return {name: exact.get(name) or loose.pop(folded(name), []) for name in names}
+
+
+def find_columns(
+    wanted: Iterable[str], available: Iterable[object], optional: Iterable[str] = ()
+) -> dict[str, int]:
+    """Each name's position, or a ValueError. An `optional` name is left out if no column has it."""
+    required, columns = dict.fromkeys(wanted), list(map(str, available))
+    found = {}
+    for name, positions in match_columns([*required, *optional], columns).items():
+        if len(positions) > 1:
+            spellings = list(dict.fromkeys(columns[position] for position in positions))
+            raise ValueError(
+                f"The table has {len(positions)} columns named {listing(spellings)}; rename them."
+            )
+        if positions:
+            found[name] = positions[0]
+        elif name in required:
+            raise no_such_column(name, columns)
+    return found
+
+
+def no_such_column(name: str, available: Sequence[str]) -> ValueError:
+    spellings = {folded(column): column for column in available}
+    if nearest := difflib.get_close_matches(folded(name), spellings, n=1):
+        advice = f"did you mean {spellings[nearest[0]]!r}?"
+    else:
+        advice = f"its columns are {listing(available)}." if available else "it has no columns."
+    return ValueError(f"The table has no column {name!r}; {advice}")
+
+
+def listing(values: Sequence[object]) -> str:
+    """The first few values, for a message."""
+    shown = ", ".join(f"{value!r:.80}" for value in values[:_NAMES_SHOWN])
+    hidden = len(values) - _NAMES_SHOWN
+    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
