@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
 
 @dataclass(frozen=True)
 class TableOptions:
-    """Each one overrides a detection. `missing` adds spellings of a missing value."""
+    """Each one overrides a detection. `missing` replaces the usual spellings of no value."""
 
     sheet: str | None = None
     encoding: str | None = None
@@ -16,6 +18,15 @@ class TableOptions:
     missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.delimiter is not None:
+            delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
+            if len(delimiter) != 1 or delimiter in '"\r\n\0':
+                raise ValueError(
+                    f"--delimiter takes one character, tab or space, not {delimiter!r}."
+                )
+            object.__setattr__(self, "delimiter", delimiter)
+        if self.header_line is not None and not 0 < self.header_line < 2**31:
+            raise ValueError(f"--header-line counts from 1, and cannot be {self.header_line}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal takes . or , and not {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):

@@ -1,0 +1,153 @@
+"""Decide how a column is written: what it holds, in which style, and what means missing."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from truepost.features.kinds import Need
+from truepost.io.options import TableOptions
+from truepost.io.tables.cells import Cells, Text, is_among, is_text, matches, pc, spread, trimmed
+from truepost.io.tables.dates import detect_order, is_date
+from truepost.io.tables.numbers import (
+    MISSING,
+    MISSING_WORDS,
+    NumberStyle,
+    detect_decimal,
+    detect_unit,
+    is_number,
+    plain_numbers,
+)
+
+type Kind = Literal["numbers", "dates", "booleans", "text"]
+
+BOOLEANS = ("false", "true")
+_SAMPLE_COLUMNS = 100
+
+
+@dataclass(frozen=True)
+class Convention:
+    """All that it takes to read any part of a column. `missing` is in lower case."""
+
+    kind: Kind
+    missing: frozenset[str]
+    style: NumberStyle = field(default_factory=NumberStyle)
+    date_order: str | None = None
+
+
+def without(text: Text, missing: Collection[str], levels: Collection[str] = ()) -> Text:
+    """Null for each missing value, unless it is spelt exactly as one of the levels."""
+    absent = is_among(pc.ascii_lower(text), missing)
+    if levels:
+        absent &= ~is_among(text, levels)
+    return pc.if_else(absent, None, text) if absent.any() else text
+
+
+@dataclass(frozen=True, eq=False)
+class Detective:
+    """Detects the conventions of a table's columns, and refuses to guess between two."""
+
+    cells: Cells
+    options: TableOptions
+
+    def convention(self, position: int, need: Need, levels_known: bool = False) -> Convention:
+        text = trimmed(self.cells.columns[position])
+        missing = self._missing(MISSING)
+        present = without(text, missing).drop_null()
+        kind = _kind(present, need)
+        if kind == "numbers":
+            style = self._style(position, present)
+            if need != "category" or not style.read(present)[1].any():
+                return Convention(kind, missing, style)
+        elif kind == "dates":
+            return Convention(kind, missing, date_order=self._date_order(position, present))
+        elif kind == "booleans":
+            return Convention(kind, missing)
+        if self.options.missing == () and not levels_known:
+            self._require_plain_na(position, text)
+        return Convention("text", self._missing(MISSING_WORDS))
+
+    def _missing(self, usual: frozenset[str]) -> frozenset[str]:
+        given = [spelling.strip().lower() for spelling in self.options.missing]
+        return frozenset(["", *given]) if given else usual
+
+    def _style(self, position: int, present: Text) -> NumberStyle:
+        unit = detect_unit(present)
+        if self.options.decimal:
+            return NumberStyle(self.options.decimal, unit)
+        mark, doubtful = detect_decimal(present, unit)
+        if doubtful is None:
+            return NumberStyle(mark or ".", unit)
+        others, delimiter = self._marks_in_table, self.cells.delimiter or ","
+        # Among commas, 1.234 is what programs write: only a contrary sign casts doubt on it.
+        if "." in doubtful and delimiter != ";" and others != {","}:
+            return NumberStyle(".", unit)
+        if others == {"."} or (others == {","} and (delimiter != "," or "," in doubtful)):
+            return NumberStyle(*others, unit)
+        raise ValueError(
+            f"{self._about(position, doubtful)}, whose mark could be a decimal mark or separate "
+            "thousands; say which the decimal mark is, with --decimal . or --decimal ,"
+        )
+
+    @cached_property
+    def _marks_in_table(self) -> set[str]:
+        """The decimal marks of the columns that are all numbers and leave no doubt."""
+        marks = set()
+        for column in filter(is_text, self.cells.columns[:_SAMPLE_COLUMNS]):
+            sample = without(trimmed(spread(column)), MISSING).drop_null()
+            mark, _ = detect_decimal(sample, unit := detect_unit(sample))
+            if mark and not NumberStyle(mark, unit).read(sample)[1].any():
+                marks.add(mark)
+        return marks
+
+    def _date_order(self, position: int, present: Text) -> str | None:
+        if self.options.date_order:
+            return self.options.date_order
+        order, doubtful = detect_order(present.filter(matches(present, r"\d\d?[-/.]\d.*")))
+        if doubtful:
+            raise ValueError(
+                f"{self._about(position, doubtful)}, which could have the day or the month first; "
+                "give --date-order dmy or --date-order mdy."
+            )
+        return order
+
+    def _require_plain_na(self, position: int, text: Text) -> None:
+        """Among two-letter codes, NA is as likely Namibia or North America as missing."""
+        distinct = text.unique()
+        if is_among(distinct, ["NA"]).any():
+            others = without(distinct, MISSING_WORDS).drop_null()
+            if len(others) and matches(others, "[A-Z]{2}").all():
+                raise ValueError(
+                    f"{self._about(position, 'NA')}, among other two-letter codes; give "
+                    "--missing NA if it means missing, or --missing '' if it is a code."
+                )
+
+    def _about(self, position: int, value: str) -> str:
+        row = int(is_among(trimmed(self.cells.columns[position]), [value]).argmax())
+        return f"Column {self.cells.names[position]!r} has {value!r} at {self.cells.place(row)}"
+
+
+def _kind(present: Text, need: Need) -> Kind:
+    if need in ("numbers", "dates", "booleans", "text"):
+        return need
+    sample = spread(present)
+    if need == "category":
+        if len(sample) and is_among(pc.ascii_lower(present), BOOLEANS).all():
+            return "booleans"
+        # As numbers, 007 and 7 would be one level, and so would two long IDs.
+        codes = matches(present, r"0\d.*|\d{16,}|.*[^\d]").any()
+        return "text" if codes or not all(map(is_number, sample.to_pylist())) else "numbers"
+    if plain_numbers(sample) is not None:
+        return "numbers"
+    if _mostly(sample, is_date):
+        return "dates"
+    if need == "quantity" or _mostly(sample, is_number):
+        return "numbers"
+    return "booleans" if is_among(pc.ascii_lower(present), BOOLEANS).all() else "text"
+
+
+def _mostly(sample: Text, test: Callable[[str], bool]) -> bool:
+    """Half of the cells pass, or half of the different values do."""
+    counts = {each["values"]: each["counts"] for each in pc.value_counts(sample).to_pylist()}
+    passing = [count for value, count in counts.items() if test(value)]
+    return 2 * sum(passing) >= len(sample) or 2 * len(passing) >= len(counts)
