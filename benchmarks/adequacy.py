@@ -1,6 +1,6 @@
 """How often does the judgement of fit object to a right model, and how often to a wrong one?
 
-    python benchmarks/adequacy.py [--runs 400] [--seed 0]
+    python benchmarks/adequacy.py [--runs 200] [--seed 0]
 
 Each run simulates a table, fits it in closed form, and asks `adequacy_of`. The stated false-alarm
 rate is 1%.
@@ -86,7 +86,7 @@ def objects(case: Case, rng: np.random.Generator) -> bool | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the judgement of fit by simulation.")
-    parser.add_argument("--runs", type=int, default=400, help="for each right model")
+    parser.add_argument("--runs", type=int, default=200, help="for each right model")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng = np.random.default_rng(arguments.seed)

@@ -115,13 +115,13 @@ def test_a_right_sampler_is_kept_apart_from_a_wrong_model(mcycle, written):
 
 
 def test_many_coefficients_and_outputs_stay_small_and_say_what_is_left_out(tmp_path, parse):
-    table = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, 201))).add_prefix("x")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(250, 201))).add_prefix("x")
     table["x0"] += 5 * table["x77"]
     fit = truepost.fit("x0 + x1 ~ .", table, prior_precision=0, noise_sd=1)
     fit.report(tmp_path / "report.html", own_trace(fit.posterior.draws((1, 40), 0)))
     assert (tmp_path / "report.html").stat().st_size < 3e6
     text = parse(tmp_path / "report.html").text
-    for words in ("x0 by x77", "Of 199 predictors", "all 400 rows", "random 1,000 of the 1,200"):
+    for words in ("x0 by x77", "Of 199 predictors", "all 400 rows"):
         assert words in text
 
 
@@ -143,6 +143,11 @@ def test_an_unusual_fit_says_what_is_unusual(three_rows, written, formula, rows,
     assert "Exact against sampled" not in page.text
     assert page.alts
     assert "nan" not in " ".join([page.text, *page.alts]).replace("%", " ").split()
+
+
+def test_a_subsample_of_many_rows_is_stated(written):
+    fit = truepost.fit("y ~ 1", {"y": np.random.default_rng(0).normal(size=100_000)}, **GIVEN)
+    assert "a random 1,000 of the 100,000 rows" in written(fit).text
 
 
 def test_an_updated_fit_leaves_out_what_needs_rows(three_rows, written):

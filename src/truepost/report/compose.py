@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
-import matplotlib as mpl
 import matplotlib.style
 
 from truepost.report import sampler
@@ -68,7 +67,7 @@ def check_page(title: str, sampled: Sampled) -> Page:
 @contextmanager
 def _own_style() -> Iterator[None]:
     """The same page whatever style the caller has set, with its text left to the browser."""
-    with mpl.style.context(["default", {"svg.fonttype": "none"}]), figure_style():
+    with matplotlib.style.context(["default", {"svg.fonttype": "none"}]), figure_style():
         yield
 
 

@@ -54,11 +54,13 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
     paragraphs = [
         "This is a separate question: a sampler can be exactly right about a model that is wrong "
         "for the data. Each row is compared with its exact prediction from all the other rows. "
-        "Where the model does not fit, its bands and intervals should not be taken at their word."
+        "Where the model does not fit, its bands and intervals should not be taken at their word.",
+        "The predictive check and LOO-PIT pool the rows, so they can look right while the noise "
+        "changes along a predictor. The residuals show that.",
     ]
     if sampled and predictive is None:
         paragraphs.append("The draws lack a learned scale, so only the exact checks are shown.")
-    chosen = model.drawn_rows if predictive is None else predictive["observed_data"]["row"].values
+    chosen = model.drawn_rows if predictive is None else np.asarray(predictive["observed_data/row"])
     notes = [note for note in model.omissions if not note.startswith("Points")]
     if len(chosen) < model.row_count:
         notes.append(f"These use a random {len(chosen):,} of the {model.row_count:,} rows.")
@@ -68,7 +70,7 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
         replicated = pit = None
         if predictive is not None:
             own = predictive.isel(output=output.index, missing_dims="ignore")
-            replicated, pit = own["posterior_predictive"][OBSERVED].values, _sampled_pit(own)
+            replicated, pit = np.asarray(own["posterior_predictive"][OBSERVED]), _sampled_pit(own)
         replicas.append(_replicated_panel(model, output, chosen, replicated))
         pits.append(_pit_panel(model, output, chosen, pit))
     exact = Key("exact", style.EXACT, "line")

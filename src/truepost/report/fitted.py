@@ -76,7 +76,7 @@ def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Predict
     outer = np.array(at.interval())
     if cut.span is None:
         places = _place_levels(axes, cut)
-        _bars(axes, places, *outer, style.ALEATORIC_FILL)
+        _bars(axes, places, outer[0], outer[1], style.ALEATORIC_FILL)
         _bars(axes, places, *at.interval(noise=False), style.EPISTEMIC_FILL)
         axes.hlines(at.mean, places - 0.35, places + 0.35, color=style.EXACT, lw=1.2)
         x = None if x is None else jittered(x, list(cut.values))

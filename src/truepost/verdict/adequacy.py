@@ -163,7 +163,7 @@ def _group_tests(
         if len(large) < 2:
             continue
 
-        worst = large[np.argmax(np.abs(means[large]) * np.sqrt(counts[large]))]
+        worst = int(large[np.argmax(np.abs(means[large]) * np.sqrt(counts[large]))])
         yield Finding(
             "trend",
             _groups_differ(location, groups, large, inflation),
