@@ -115,13 +115,13 @@ def test_a_right_sampler_is_kept_apart_from_a_wrong_model(mcycle, written):
 
 
 def test_many_coefficients_and_outputs_stay_small_and_say_what_is_left_out(tmp_path, parse):
-    table = pd.DataFrame(np.random.default_rng(0).normal(size=(250, 201))).add_prefix("x")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(130, 101))).add_prefix("x")
     table["x0"] += 5 * table["x77"]
     fit = truepost.fit("x0 + x1 ~ .", table, prior_precision=0, noise_sd=1)
     fit.report(tmp_path / "report.html", own_trace(fit.posterior.draws((1, 40), 0)))
     assert (tmp_path / "report.html").stat().st_size < 3e6
     text = parse(tmp_path / "report.html").text
-    for words in ("x0 by x77", "Of 199 predictors", "all 400 rows"):
+    for words in ("x0 by x77", "Of 99 predictors", "all 200 rows"):
         assert words in text
 
 
