@@ -47,9 +47,9 @@ class LeaveOneOut:
 def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
     nodes = len(solution.posterior.scales.weights)
     parts = [_reweighted(solution, rows[part], output) for part in blocks(len(rows), nodes)]
-    log_densities, pit = np.concatenate(parts, axis=1)
+    log_densities, pit, doubt = np.concatenate(parts, axis=1)
 
-    doubtful = np.isnan(log_densities)
+    doubtful = doubt > 0
     if doubtful.any():
         units, safe = Units.of(summary, solution.spec), Summary.of(rows[~doubtful])
         indices = np.flatnonzero(doubtful)
@@ -66,7 +66,7 @@ def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int)
 
 
 def _reweighted(solution: Solution, rows: Rows, output: int) -> Array:
-    """Log densities and PIT values, (2, N), and NaN for a row that needs a refit."""
+    """(3, N): log densities, PIT values, and 1 for a row that needs a refit. Its values are NaN."""
     spectrum, scales = solution.spectrum, solution.posterior.scales
     noise_sd, prior_sd = solution.noise_and_prior_sd(scales.nodes)
     seen = spectrum.singular_values > 0
@@ -95,4 +95,7 @@ def _reweighted(solution: Solution, rows: Rows, output: int) -> Array:
         results = [-peak - np.log(total), (tilted * special.ndtr(score)).sum(axis=0) / total]
         edge_mass = tilted[scales.weights < _FAINT].sum(axis=0) / total
     accurate = interpolated | (scales.weights @ total_freedom > _LEAST_FREEDOM)
-    return np.where(accurate & (edge_mass < _MOST_EDGE_MASS), results, np.nan)
+    settled = accurate & (edge_mass < _MOST_EDGE_MASS)
+    # Without such a row a flat prior leaves a weight undetermined, which no refit would mend.
+    improper = interpolated & ~total_freedom.any(axis=0)
+    return np.vstack([np.where(settled, results, np.nan), ~settled & ~improper])
