@@ -1,11 +1,17 @@
 """A batch of Gaussians over the same M values: one for each setting of the scales."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import lapack
 
-from truepost.arrays import Array
+from truepost.arrays import Array, blocks
+
+# A value that the ones before it fix to within this share of its sd says nothing new.
+_DEPENDENT = 1e-10
 
 
 class Gaussians(Protocol):
@@ -21,15 +27,26 @@ class Gaussians(Protocol):
         ...
 
     def whiten(self, values: Array) -> Array:
-        """Row k of (K, M) values as independent standard normals, if Gaussian k drew it."""
+        """Row k of (K, M) values as independent standard normals, if Gaussian k drew it.
+
+        There are fewer than M of them where some values are functions of the others.
+        """
         ...
 
     def colour(self, white: Array) -> Array:
-        """The inverse of `whiten`."""
+        """Row k of (K, M) standard normals as a draw from Gaussian k."""
         ...
 
     def root(self, weights: Array, centre_weights: Array) -> Array:
         """An (M, any) L with LLᵀ = Σₖ weightsₖ Eₖ[(x − c)(x − c)ᵀ], c = centre_weights @ means."""
+        ...
+
+    def spread(self, weights: Array, centre_weights: Array) -> Array:
+        """The diagonal of that LLᵀ."""
+        ...
+
+    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
+        """The chosen Gaussians, a few at a time: (k, M) means and (k, M, any) covariance roots."""
         ...
 
 
@@ -74,3 +91,111 @@ class SharedBasisGaussians:
         within = np.diag(np.sqrt(weights @ self.sds**2))
         between = np.sqrt(weights)[:, None] * (self.centres - centre_weights @ self.centres)
         return self.basis.matrix @ np.linalg.qr(np.vstack([within, between]), mode="r").T
+
+    def spread(self, weights: Array, centre_weights: Array) -> Array:
+        between = (self.centres - centre_weights @ self.centres) @ self.basis.matrix.T
+        return np.square(self.basis.matrix) @ (weights @ self.sds**2) + weights @ between**2
+
+    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
+        for part in blocks(len(chosen), self.basis.matrix.size):
+            some = chosen[part]
+            yield self.basis.values(self.centres[some]), self.basis.matrix * self.sds[some, None]
+
+
+@dataclass(frozen=True, eq=False)
+class DenseGaussians:
+    """K Gaussians over M values with any covariances, which are too many to hold at once.
+
+    The covariances may be singular, as where a value is the sum of two others.
+    """
+
+    count: int
+    size: int
+    source: Callable[[np.ndarray], Iterator[tuple[Array, Array]]]
+
+    @classmethod
+    def part_of(cls, whole: Gaussians, count: int, values: np.ndarray) -> "DenseGaussians":
+        def source(chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
+            return ((mean[:, values], root[:, values]) for mean, root in whole.pieces(chosen))
+
+        return cls(count, len(values), source)
+
+    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
+        return self.source(chosen)
+
+    @property
+    def means(self) -> Array:
+        return self._moments[0]
+
+    def project(self, matrix: Array) -> tuple[Array, Array]:
+        if (np.count_nonzero(matrix, axis=1) <= 1).all():  # No covariance is needed.
+            return self.means @ matrix.T, self._moments[1] @ np.square(matrix).T
+        variances = [np.square(matrix @ roots).sum(axis=2) for _, roots in self._all()]
+        return self.means @ matrix.T, np.concatenate(variances)
+
+    def whiten(self, values: Array) -> Array:
+        keep = _independent_rows(next(self.pieces(np.arange(1)))[1][0])
+        white = np.empty((len(values), len(keep)))
+        for rows, means, roots in self._beside(len(values)) if len(keep) else ():
+            # A triangular root with a positive diagonal is unique, so it varies smoothly with k.
+            triangles = np.linalg.qr(roots[:, keep].mT, mode="r")
+            triangles *= np.where(np.diagonal(triangles, 0, 1, 2) < 0, -1.0, 1.0)[..., None]
+            centred = (values[rows] - means)[:, keep].reshape(len(roots), -1, len(keep))
+            pairs = zip(triangles, centred, strict=True)
+            white[rows] = np.vstack([lapack.dtrtrs(r, c.T, trans=1)[0].T for r, c in pairs])
+        return white
+
+    def colour(self, white: Array) -> Array:
+        values = np.empty_like(white)
+        for rows, means, roots in self._beside(len(white)):
+            if roots.shape[2] > self.size:
+                roots = np.linalg.qr(roots.mT, mode="r").mT
+            values[rows] = means + (roots @ white[rows, : roots.shape[2], None])[..., 0]
+        return values
+
+    def root(self, weights: Array, centre_weights: Array) -> Array:
+        chosen, centre = np.flatnonzero(weights), centre_weights @ self.means
+        if self.count == 1:
+            return np.sqrt(weights[0]) * next(self._all())[1][0]
+        total, start = np.zeros((self.size, self.size)), 0
+        for means, roots in self.pieces(chosen):
+            share = np.sqrt(weights[chosen[start : (start := start + len(means))]])
+            both = np.concatenate([roots, (means - centre)[..., None]], axis=2)
+            wide = np.hstack(list(both * share[:, None, None]))
+            total += wide @ wide.T
+        sd = np.sqrt(np.diag(total))
+        unit = np.where(sd > 0, sd, 1)
+        values, vectors = np.linalg.eigh(total / unit / unit[:, None])
+        return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+    def spread(self, weights: Array, centre_weights: Array) -> Array:
+        means, variances = self._moments
+        offsets = means - means[np.argmax(centre_weights)]  # A constant's are exactly 0.
+        return weights @ (variances + np.square(offsets - centre_weights @ offsets))
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        parts = [(means, np.square(roots).sum(axis=2)) for means, roots in self._all()]
+        return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+
+    def _all(self) -> Iterator[tuple[Array, Array]]:
+        return self.pieces(np.arange(self.count))
+
+    def _beside(self, rows: int) -> Iterator[tuple[slice, Array, Array]]:
+        """Each piece, with the rows that it belongs to. A single Gaussian takes them all."""
+        start = 0
+        for means, roots in self._all():
+            stop = rows if self.count == 1 else start + len(means)
+            yield slice(start, start := stop), means, roots
+
+
+def _independent_rows(matrix: Array) -> np.ndarray:
+    """The rows that are not combinations of those before them, by Gram and Schmidt."""
+    basis, kept = np.zeros((matrix.shape[1],) * 2), []
+    for i, row in enumerate(matrix):
+        new = row - (basis @ row) @ basis
+        new -= (basis @ new) @ basis
+        if len(kept) < len(basis) and np.linalg.norm(new) > _DEPENDENT * np.linalg.norm(row):
+            basis[len(kept)] = new / np.linalg.norm(new)
+            kept.append(i)
+    return np.array(kept, dtype=int)

@@ -142,10 +142,36 @@ class Scales:
         with np.errstate(invalid="ignore"):
             return one_sign(np.maximum(values, 0)) - one_sign(np.maximum(-values, 0))
 
+    def graininess(self, means: Array, variances: Array, halvings: int = 0) -> Array:
+        """(S, P): the error that each axis's step leaves in the CDFs of P Gaussian mixtures.
+
+        Where the (K, P) means move by more than an sd from node to node, the CDF is a staircase.
+        The error is that of the trapezoid rule on a Gaussian, after halving the step so often.
+        """
+        if not self.axes:
+            return means[:0]
+        number = np.full(np.add(self.mass.shape, 2), -1)
+        number[tuple(self._cells.T)] = np.arange(len(self._cells))
+        errors = np.zeros((len(self.axes), means.shape[1]))
+        for i, step in enumerate(2 * np.eye(len(self.axes), dtype=int)):
+            following = number[tuple((self._cells + step).T)]
+            here = np.flatnonzero((following >= 0) & (self.weights > 1e-12))
+            there = following[here]
+            moves = np.square((means[there] - means[here]) / 2**halvings)
+            with np.errstate(all="ignore"):
+                each = np.exp(-(np.pi**2) * (variances[here] + variances[there]) / moves)
+            by_step = np.zeros((self.mass.shape[i], means.shape[1]))
+            weighted = np.where(moves > 0, each, 0) * self.weights[here, None]
+            np.add.at(by_step, self._cells[here, i], weighted)
+            errors[i] = by_step.max(axis=0)
+        return errors
+
     def cdf(self, name: str, values: ArrayLike) -> Array:
         """The marginal CDF of one scale."""
         i = self.names.index(name)
-        return _cumulative(self._marginal(i), self._offset(i, values))
+        table, offset = self._marginal(i), self._offset(i, values)
+        parts = [_cumulative(table, offset.flat[part]) for part in blocks(offset.size, len(table))]
+        return np.concatenate(parts).reshape(offset.shape)
 
     def density(self, name: str, values: ArrayLike) -> Array:
         """The marginal density of one scale, inside its support."""
@@ -166,7 +192,7 @@ class Scales:
     def to_uniform(self, values: Array) -> Array:
         """Each column's CDF given those before it: (D, S) draws become independent uniforms."""
         uniform = np.empty_like(values)
-        for rows in blocks(len(values), self.mass.size // max(self.mass.shape[:1], default=1)):
+        for rows in blocks(len(values), self._table_size):
             offsets = [self._offset(i, column) for i, column in enumerate(values[rows].T)]
             for i, offset in enumerate(offsets):
                 uniform[rows, i] = _cumulative(self._given(offsets[:i]), offset)
@@ -175,7 +201,7 @@ class Scales:
     def from_uniform(self, uniform: Array) -> Array:
         """The inverse of `to_uniform`, which makes exact draws."""
         values = np.empty_like(uniform)
-        for rows in blocks(len(values), self.mass.size // max(self.mass.shape[:1], default=1)):
+        for rows in blocks(len(values), self._table_size):
             offsets: list[Array] = []
             for i, wanted in enumerate(uniform[rows].T):
                 tables = np.broadcast_to(self._given(offsets), (len(wanted), self.mass.shape[i]))
@@ -188,6 +214,11 @@ class Scales:
         cells = np.argwhere(self.mass > 0)
         firsts = np.array([axis.first for axis in self.axes], dtype=int)
         return cells[((cells + firsts) % 2 == 0).all(axis=1)]
+
+    @property
+    def _table_size(self) -> int:
+        """The largest temporary that conditioning needs for one draw."""
+        return max(int(np.prod(self.mass.shape[1:])), *self.mass.shape, 1)
 
     def _marginal(self, i: int) -> Array:
         return self.mass.sum(axis=tuple(j for j in range(self.mass.ndim) if j != i))

@@ -19,14 +19,31 @@ TOLERANCE = 1e-9
 _DEPTH = 45.0
 _MOST_CELLS = 20_000_000
 _MOST_EVALUATIONS = 2_000_000
+_AMPLE = 500_000
 # The lattice may run to sinh of this many reaches: far enough for the tail of a Cauchy.
 _LONGEST = 70.0
+# Only a kink or a jump needs an axis with more nodes than this.
+_LONG_AXIS = 2000
 
 type LogDensity = Callable[[Array], Array]
 
 
 class QuadratureError(ValueError):
     """The density could not be integrated."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """For a density that may be costly, kinked or blurred by rounding.
+
+    Beyond `ample` evaluations, or once an axis is long, an `acceptable` error will do. Beyond
+    `most` the integral fails. `refine` names axes of a converged lattice to halve, once a mention.
+    """
+
+    acceptable: float = 0.0
+    ample: int = _MOST_EVALUATIONS
+    most: int = _MOST_EVALUATIONS
+    refine: Callable[[Scales], Sequence[int]] = lambda _: ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +58,11 @@ class _Mode:
 
 
 def integrate(
-    log_density: LogDensity, scales: Sequence[Scale], starts: Array, tolerance: float = TOLERANCE
+    log_density: LogDensity,
+    scales: Sequence[Scale],
+    starts: Array,
+    tolerance: float = TOLERANCE,
+    effort: Effort | None = None,
 ) -> tuple[Scales, float]:
     """Normalise a density, and return it with the log of its integral.
 
@@ -50,30 +71,70 @@ def integrate(
     """
     if not scales:
         return Scales((), np.ones(()), 0.0), float(log_density(np.empty((1, 0)))[0])
-
-    def of_free(free: Array) -> Array:
-        with np.errstate(all="ignore"):
-            values = np.column_stack([s.constrain(x) for s, x in zip(scales, free.T, strict=True)])
-            jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
-            result = log_density(values) + jacobian
-        return np.where(np.isfinite(result), result, -np.inf)
-
+    effort, of_free = effort or Effort(), on_free_values(log_density, scales)
     free_starts = np.column_stack([s.free(x) for s, x in zip(scales, starts.T, strict=True)])
     modes = _find_modes(of_free, free_starts)
     # A log density of 1e8 is itself uncertain in the eighth decimal.
     tolerance = max(tolerance, 10 * EPSILON * abs(modes[0].height))
-    lattice = _Lattice(of_free, scales, modes)
+    tolerance = max(tolerance, min(_blur(of_free, modes[0]), effort.acceptable))
+    lattice = _Lattice(of_free, scales, modes, min(effort.most, _MOST_EVALUATIONS))
+    every_axis, refined = list(range(len(scales))), False
     while True:
         lattice.flood()
         log_total = float(special.logsumexp(lattice.log_mass))  # type: ignore[arg-type]
         mass = np.exp(lattice.log_mass - log_total)
-        every_axis = list(range(len(scales)))
+        _require_tails_in_range(mass, lattice.axes)
         error = _change(mass, lattice.axes, every_axis)
-        coarse = [i for i in every_axis if _change(mass, lattice.axes, [i]) > tolerance]
-        if not coarse and error <= tolerance:
-            return Scales(tuple(lattice.axes), mass, error), log_total
-        for i in coarse or every_axis:
+        changes = np.array([_change(mass, lattice.axes, [i]) for i in every_axis])
+        worst = max(error, changes.max())
+        coarse = np.flatnonzero(changes > max(tolerance, changes.max() / 1e3)).tolist()
+        coarse = coarse or every_axis
+        evaluations = np.count_nonzero(mass) * 2 ** len(coarse)
+        costly = evaluations > min(effort.ample, _AMPLE) or max(mass.shape) > _LONG_AXIS
+        if worst <= tolerance or (costly and worst <= effort.acceptable):
+            result = Scales(tuple(lattice.axes), mass, error if worst <= tolerance else worst)
+            coarse, refined = () if refined else effort.refine(result), True
+            if not coarse:
+                return result, log_total
+        for i in coarse:
             lattice.halve(i)
+
+
+def constrained(scales: Sequence[Scale], free: Array) -> Array:
+    return np.column_stack([s.constrain(x) for s, x in zip(scales, free.T, strict=True)])
+
+
+def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensity:
+    """The log density of the scales' free values, and −inf wherever it is undefined."""
+
+    def of_free(free: Array) -> Array:
+        with np.errstate(all="ignore"):
+            jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
+            result = log_density(constrained(scales, free)) + jacobian
+        return np.where(np.isfinite(result), result, -np.inf)
+
+    return of_free
+
+
+def _blur(log_density: LogDensity, mode: _Mode) -> float:
+    """The rounding noise in the log density, from its differences over steps too short to bend."""
+    heights = log_density(mode.at + np.outer(0.1 + 1e-5 * np.arange(12), mode.widths))
+    return float(np.abs(np.diff(heights, 3)).max()) if np.isfinite(heights).all() else 0.0
+
+
+def _require_tails_in_range(mass: Array, axes: list[Axis]) -> None:
+    """Overflow, or rounding onto a bound, cuts a tail off and would pass for its end."""
+    for i, axis in enumerate(axes):
+        scale, index = axis.scale, axis.first + np.arange(mass.shape[i], dtype=float)
+        with np.errstate(all="ignore"):
+            value = axis.value(index)
+            gaps = [np.abs(value - end) for end in (scale.lower, scale.upper)]
+            lost = (np.minimum(*gaps) < 1e-100 + 1e-14 * np.abs(value)) | (np.abs(value) > 1e100)
+        if np.moveaxis(mass, i, 0)[lost].sum() > 1e-6:
+            raise QuadratureError(
+                f"The posterior of {scale.name} does not die away within the range of floating "
+                "point, so it is improper or nearly so: give it a firmer prior."
+            )
 
 
 def _find_modes(log_density: LogDensity, starts: Array) -> list[_Mode]:
@@ -113,18 +174,32 @@ def _widths(log_density: LogDensity, at: Array, height: float) -> Array:
     return widths
 
 
+def _extents(log_density: LogDensity, mode: _Mode) -> Array:
+    """The marginal sds, which exceed the widths where the scales are strongly correlated."""
+    steps = np.diag(mode.widths) / 2
+    corners = [mode.at + a * steps[:, None] + b * steps for a in (1, -1) for b in (1, -1)]
+    heights = log_density(np.reshape(corners, (-1, len(steps)))).reshape(4, *steps.shape)
+    if not np.isfinite(heights).all():
+        return mode.widths
+    curvature = heights[1] + heights[2] - heights[0] - heights[3]
+    if np.linalg.eigvalsh(curvature)[0] <= 0:
+        return mode.widths
+    inflation = np.sqrt(np.diag(np.linalg.inv(curvature)) * np.diag(curvature))
+    return mode.widths * np.where(inflation > 1.5, inflation, 1)
+
+
 class _Lattice:
     """The log density on a growing lattice. NaN marks a node that has not been evaluated."""
 
     def __init__(
-        self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode]
+        self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode], most: int
     ) -> None:
-        self.log_density = log_density
+        self.log_density, self.most_evaluations = log_density, most
         self.axes: list[Axis] = []
-        seeds = []
+        seeds, extents = [], _extents(log_density, modes[0])
         for i, scale in enumerate(scales):
             at, widths = np.array([(mode.at[i], mode.widths[i]) for mode in modes]).T
-            reach = max(4 * widths[0], np.abs(at - at[0]).max())
+            reach = max(4 * extents[i], np.abs(at - at[0]).max())
             axis = Axis(scale, at[0], widths[0], reach, step=0.6 * widths.min())
             index = np.round(axis.index(at)).astype(int)
             self.axes.append(replace(axis, first=int(index.min())))
@@ -147,7 +222,7 @@ class _Lattice:
             todo = matters & np.isnan(self.table)
             if not todo.any():
                 return
-            if matters.sum() > _MOST_EVALUATIONS:
+            if matters.sum() > self.most_evaluations:
                 raise self._failure()
             self._evaluate(np.nonzero(todo))
 
@@ -193,7 +268,8 @@ class _Lattice:
     def _failure(self) -> QuadratureError:
         names = " and ".join(axis.scale.name for axis in self.axes)
         return QuadratureError(
-            f"The integral over {names} did not converge: the posterior may be improper."
+            f"The integral over {names} did not converge: the posterior may be improper, or have "
+            "a jump or a narrow ridge, which centring the predictors can remove."
         )
 
 

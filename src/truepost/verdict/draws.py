@@ -45,6 +45,17 @@ class Draws:
                 chosen[name] = _in_order(array, array.dims[-1], outputs)[..., index]
         return Draws(chosen, self.divergences)
 
+    def by_element(self, variables: tuple[Variable, ...]) -> "Draws":
+        """The same draws, with each element of these variables under its own label as well."""
+        elements = {
+            label: xr.DataArray(column, dims=("chain", "draw"))
+            for variable in variables
+            for label, column in zip(
+                variable.labels, np.moveaxis(self.values(variable), -1, 0), strict=True
+            )
+        }
+        return Draws({**self.variables, **elements}, self.divergences)
+
     def values(self, variable: Variable) -> Array:
         """(chain, draw, element). Labels set the order where the trace has them, else positions."""
         name = variable.name
@@ -52,14 +63,15 @@ class Draws:
             held = ", ".join(self.variables) or "nothing"
             raise ValueError(f"The draws hold no variable {name} that fits; they hold {held}.")
         array = self.variables[name]
-        if array.shape[2:] != variable.shape:
+        single = np.prod(array.shape[2:]) == np.prod(variable.shape) == 1
+        if array.shape[2:] != variable.shape and not single:
             raise ValueError(
                 f"The draws of {name} have shape {array.shape}, but should have shape "
                 f"({', '.join(map(str, ['chains', 'draws', *variable.shape]))})."
             )
         if array.shape[1] < _FEWEST_DRAWS:
             raise ValueError(f"A chain needs at least {_FEWEST_DRAWS} draws, not {array.shape[1]}.")
-        for dim, labels in zip(array.dims[2:], variable.coords, strict=True):
+        for dim, labels in zip(array.dims[2:], variable.coords, strict=not single):
             array = _in_order(array, dim, labels)
         values = array.to_numpy().astype(float).reshape(*array.shape[:2], -1)
         if not np.isfinite(values).all():

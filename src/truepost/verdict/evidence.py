@@ -29,7 +29,8 @@ class Evidence:
     `values` and `scores` belong to the named quantities, whose `roles` are parameter, scale or
     prediction. `whitened` are further scores, and `independent` says whether they should be so.
     `comparisons` tests statistics in the user's units. `correlation` is the exact one among the
-    parameters, where it is known.
+    parameters, where it is known. The quantities in `unscored` have no exact CDF, so their scores
+    are only standardised values, which serve for an ESS but not for a test.
     """
 
     labels: tuple[str, ...]
@@ -40,6 +41,7 @@ class Evidence:
     independent: bool
     comparisons: pd.DataFrame
     correlation: pd.DataFrame
+    unscored: tuple[str, ...] = ()
 
 
 def gather(draws: Draws, reference: Reference) -> Evidence:
@@ -62,14 +64,18 @@ def gather(draws: Draws, reference: Reference) -> Evidence:
 
 
 def _of_posterior(draws: Draws, posterior: Posterior) -> Evidence:
-    values = np.concatenate([draws.values(variable) for variable in posterior.variables], axis=-1)
+    arrays = [draws.values(variable) for variable in posterior.variables]
     found = {n: draws.values(Variable(n)) for n in posterior.scales.names if n in draws}
+    values = np.concatenate(arrays or [next(iter(found.values()))[..., :0]], axis=-1)
     independent = len(found) == len(posterior.scales.names)
     if independent:
         scales = np.concatenate([values[..., :0], *found.values()], axis=-1)
         whitened = _whiten(posterior, values, scales)
     else:
-        whitened = _scores_of_projections(posterior, values)
+        whitened = _scores_of_projections(posterior, values) if arrays else values
+    of_scales = [_of_scale(posterior, name, scale) for name, scale in found.items()]
+    if not arrays:
+        return replace(_join(of_scales), whitened=whitened, independent=independent)
 
     parameters = _of_combinations(posterior, values, posterior.labels, np.eye(values.shape[-1]))
     with np.errstate(invalid="ignore"):
@@ -82,7 +88,7 @@ def _of_posterior(draws: Draws, posterior: Posterior) -> Evidence:
             independent=independent,
             correlation=pd.DataFrame(correlation, index=labels, columns=labels),
         ),
-        *(_of_scale(posterior, name, scale) for name, scale in found.items()),
+        *of_scales,
     ]
     if posterior.probes:
         matrix = np.array(list(posterior.probes.values()))
@@ -99,7 +105,11 @@ def _of_combinations(
     standard = Mixture(marginals.weights, marginals.means / unit, marginals.variances / unit**2)
     mean = matrix @ posterior.mean
     comparisons = batteries.raw_moments(labels, values, mean, sd, standard.central_moment)
-    return _named(labels, "parameter", values, _scores(marginals, values), comparisons)
+    scores, smooth = (values - mean) / unit, posterior.is_smooth(matrix)
+    if smooth.any():
+        scores[..., smooth] = _scores(marginals[smooth], values[..., smooth])
+    unscored = tuple(label for label, exact in zip(labels, smooth, strict=True) if not exact)
+    return replace(_named(labels, "parameter", values, scores, comparisons), unscored=unscored)
 
 
 def _of_predictions(
@@ -176,8 +186,13 @@ def _scores_of_projections(posterior: Posterior, values: Array) -> Array:
     typical, sd = posterior.given(posterior.scales.mode[None]), values.std(axis=(0, 1))
     step = np.where(sd > 0, sd, 1.0)
     whitening = (typical.whiten(typical.means + np.diag(step)) / step[:, None]).T
-    matrix = np.vstack([whitening, batteries.directions(_PROJECTIONS, len(step)) @ whitening])
-    return _scores(posterior.marginals(matrix), values @ matrix.T)
+    if len(whitening) < 2:
+        return values[..., :0]
+    matrix = np.vstack([whitening, batteries.directions(_PROJECTIONS, len(whitening)) @ whitening])
+    matrix = matrix[posterior.is_smooth(matrix)]
+    return (
+        _scores(posterior.marginals(matrix), values @ matrix.T) if len(matrix) else values[..., :0]
+    )
 
 
 def _scores(marginals: Mixture, values: Array) -> Array:
@@ -212,6 +227,7 @@ def _prefixed(prefix: str, evidence: Evidence) -> Evidence:
         labels=tuple(prefix + label for label in evidence.labels),
         comparisons=evidence.comparisons.assign(quantity=lambda table: prefix + table["quantity"]),
         correlation=evidence.correlation.add_prefix(prefix, 0).add_prefix(prefix, 1),
+        unscored=tuple(prefix + label for label in evidence.unscored),
     )
 
 
@@ -227,4 +243,5 @@ def _join(parts: Sequence[Evidence]) -> Evidence:
         independent=all(part.independent for part in parts),
         comparisons=pd.concat([part.comparisons for part in parts], ignore_index=True),
         correlation=pd.concat([part.correlation for part in parts]),
+        unscored=tuple(label for part in parts for label in part.unscored),
     )

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from arviz_stats.base import array_stats
 
+from truepost.posterior import Posterior
 from truepost.verdict import batteries
 from truepost.verdict.draws import Draws
 from truepost.verdict.evidence import Evidence, Reference, gather
 from truepost.verdict.explain import explain
+from truepost.verdict.matching import match
 from truepost.verdict.result import Mixing, Verdict
 from truepost.verdict.statistics import smallest_errors
 
@@ -17,20 +20,36 @@ from truepost.verdict.statistics import smallest_errors
 LEAST_ESS = 400
 LARGEST_RHAT = 1.01
 
+_SAMPLER_ALONE = (
+    "The exact posterior was derived from the model itself, so for draws from that model this "
+    "tests the sampler alone."
+)
+_BAMBI = (
+    "Bambi shifts the Intercept after sampling, so it is not the one in the PyMC model: build the "
+    "model with center_predictors=False, or leave the Intercept out of the draws."
+)
+
 
 def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -> Verdict:
     """Say whether draws come from an exact posterior.
 
     `trace` is an ArviZ DataTree, or a dict of (chain, draw, ...) arrays. `posterior` is a
     `Posterior`, or a dict of frozen SciPy distributions for known marginals. Right draws get
-    `disagrees` with a probability of at most about `false_alarm_rate`.
+    `disagrees` with a probability of at most about `false_alarm_rate`. The draws may hold only
+    some of the posterior's variables, and may name elements as in beta[1] or beta.1.
     """
     if not 0 < false_alarm_rate < 1:
         raise ValueError(f"The false_alarm_rate must lie between 0 and 1, not {false_alarm_rate}.")
-    draws = Draws.of(trace)
+    draws, notes = Draws.of(trace), []
+    if isinstance(posterior, Posterior):
+        matched = match(draws, posterior)
+        draws, posterior = matched.draws, matched.posterior
+        notes = [str(matched)] * (not matched.is_plain) + [_SAMPLER_ALONE] * posterior.derived
     evidence = gather(draws, posterior)
     tests = _run_tests(evidence)
     count = int(tests["p"].count())
+    if not count:
+        raise ValueError("Nothing in these draws can be tested: include the free variables.")
     level = false_alarm_rate / count  # Bonferroni's bound holds however the tests are related.
     tests["flagged"] = tests["p"] < level
 
@@ -47,6 +66,8 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
                 f" The evidence is narrow, and up to {100 * false_alarm_rate:g}% of right runs "
                 "fail by chance: sample again with another seed."
             )
+        if _is_from_bambi(trace) and any("Intercept" in finding for finding in findings):
+            notes.append(_BAMBI)
         message = f"The draws disagree with the exact posterior: {failed}."
     elif mixing.problem:
         status = "inconclusive"
@@ -68,14 +89,19 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
         smallest_shift=shift,
         smallest_scale_error=scale_error,
         mixing=mixing,
+        notes=tuple(notes),
     )
 
 
+def _is_from_bambi(trace: Any) -> bool:
+    group = trace.children.get("posterior", trace) if isinstance(trace, xr.DataTree) else trace
+    return getattr(group, "attrs", {}).get("modeling_interface") == "bambi"
+
+
 def _run_tests(evidence: Evidence) -> pd.DataFrame:
-    tables = [
-        evidence.comparisons.assign(family="raw"),
-        batteries.marginal_scores(evidence.labels, evidence.scores).assign(family="marginal"),
-    ]
+    marginal = batteries.marginal_scores(evidence.labels, evidence.scores)
+    marginal["p"] = marginal["p"].mask(marginal["quantity"].isin(evidence.unscored).to_numpy())
+    tables = [evidence.comparisons.assign(family="raw"), marginal.assign(family="marginal")]
     if size := evidence.whitened.shape[-1]:
         names = [f"direction {i + 1}" for i in range(size)]
         tables.append(batteries.marginal_scores(names, evidence.whitened).assign(family="joint"))

@@ -33,6 +33,8 @@ class Verdict:
 
     `smallest_shift` (in posterior sds) and `smallest_scale_error` (a fraction of an sd) are the
     errors in any one quantity that would have been seen 95 times in 100.
+
+    `notes` say what the verdict covers, where that is not everything.
     """
 
     status: Status
@@ -45,6 +47,7 @@ class Verdict:
     smallest_shift: float
     smallest_scale_error: float
     mixing: Mixing
+    notes: tuple[str, ...] = ()
 
     @property
     def exit_status(self) -> int:
@@ -52,7 +55,8 @@ class Verdict:
 
     def __str__(self) -> str:
         cause = [f"Likely cause: {self.cause}"] if self.cause else []
-        return "\n".join([self.message, *(f"- {finding}" for finding in self.findings), *cause])
+        findings = [f"- {finding}" for finding in self.findings]
+        return "\n".join([self.message, *findings, *cause, *self.notes])
 
     def __repr__(self) -> str:
         return f"<Verdict {self.status}: {self.message}>"
@@ -70,6 +74,7 @@ class Verdict:
             "message": self.message,
             "findings": list(self.findings),
             "cause": self.cause,
+            "notes": list(self.notes),
             "tests": self.tests,
             "divergences": self.mixing.divergences,
         } | {name: value if math.isfinite(value) else None for name, value in numbers.items()}

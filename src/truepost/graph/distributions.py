@@ -1,0 +1,127 @@
+"""What is known of PyMC's distributions: which are Gaussian, and where the others live."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import continuous, multivariate, timeseries, transforms
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.logprob.transforms import IntervalTransform
+from pytensor.tensor.random.basic import MvNormalRV, NormalRV
+
+from truepost.graph.expressions import Translator
+from truepost.graph.limits import UnsupportedModel
+
+_FIXED_RANGES = {
+    type(None): (-np.inf, np.inf),
+    type(transforms.log): (0.0, np.inf),
+    type(transforms.log_exp_m1): (0.0, np.inf),
+    type(transforms.logodds): (0.0, 1.0),
+    type(transforms.circular): (-np.pi, np.pi),
+}
+
+
+@dataclass(frozen=True)
+class Factor[T]:
+    """A Gaussian density of `residual`, about 0.
+
+    `spread` is an sd for each element or, if `joint`, the covariance along the last axis.
+    """
+
+    residual: T
+    spread: T
+    joint: bool = False
+
+
+def gaussian_factors(distribution: Any, value: Any) -> list[Factor[Any]] | None:
+    """The density of `value` as Gaussian factors, or None if it is not known to be such.
+
+    Types are matched exactly, since a subclass may have another density.
+    """
+    op, inputs = distribution.owner.op, distribution.owner.inputs
+    kind = type(op)
+    if kind is continuous.FlatRV:
+        return []
+    if kind is NormalRV:
+        mean, sd = op.dist_params(distribution.owner)
+        return [_independent(value - mean, sd)]
+    if kind is MvNormalRV:
+        mean, covariance = op.dist_params(distribution.owner)
+        return [Factor(value - mean, covariance, joint=True)]
+    if kind is timeseries.RandomWalkRV:
+        start, step = inputs[:2]
+        later = (slice(None),) * start.owner.op.ndim_supp
+        first = gaussian_factors(start, value[..., :1, *later])
+        steps = gaussian_factors(step, value[..., 1:, *later] - value[..., :-1, *later])
+        return None if first is None or steps is None else first + steps
+    if kind is timeseries.AutoRegressiveRV:
+        rho, sd, start = inputs[:3]
+        order, constant = op.ar_order, int(op.constant_term)
+        residual = value[..., order:] - (rho[..., :1] if constant else 0)
+        for lag in range(1, order + 1):
+            residual -= rho[..., constant + lag - 1, None] * value[..., order - lag : -lag]
+        first = gaussian_factors(start, value[..., :order])
+        return None if first is None else [*first, _independent(residual, sd[..., None])]
+    return None
+
+
+def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> Factor[Any] | None:
+    """PyMC's coordinates for a ZeroSumNormal are orthonormal, so they are independent Normals."""
+    op = rv.owner.op
+    if type(op) is not multivariate.ZeroSumNormalRV:
+        return None
+    usual = type(transform) is transforms.ZeroSumTransform
+    if not usual or sorted(transform.zerosum_axes) != list(range(-op.ndim_supp, 0)):
+        raise UnsupportedModel(f"The ZeroSumNormal {rv.name} needs its default transform.")
+    return _independent(coordinates, rv.owner.inputs[2])
+
+
+def support(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any, bool]:
+    """Each element's bounds, and whether the user's transform cuts off part of the prior."""
+    own = _range(rv, transforms._default_transform(rv.owner.op, rv), translate)
+    given = _range(rv, transform, translate)
+    lower, upper = np.maximum(own[0], given[0]), np.minimum(own[1], given[1])
+    return lower, upper, bool(np.any(lower > own[0]) or np.any(upper < own[1]))
+
+
+def is_normalised(rv: Any) -> bool:
+    """A flat prior is not, and a density that the user wrote need not be."""
+    unknown = (continuous.FlatRV, continuous.HalfFlatRV, CustomDistRV, CustomSymbolicDistRV)
+    if isinstance(rv.owner.op, unknown):
+        return False
+    parts = [each for each in rv.owner.inputs if each.owner and each.name is None]
+    return all(is_normalised(part) for part in parts if _is_distribution(part))
+
+
+def name_of(rv: Any) -> str:
+    op = rv.owner.op
+    name = getattr(op, "_print_name", (type(op).__name__.removesuffix("RV"),))[0]
+    return "CustomDist" if isinstance(op, CustomDistRV | CustomSymbolicDistRV) else name
+
+
+def _is_distribution(variable: Any) -> bool:
+    return isinstance(variable.owner.op, pt.random.op.RandomVariable | pm.SymbolicRandomVariable)
+
+
+def _independent(residual: Any, sd: Any) -> Factor[Any]:
+    return Factor(residual, pt.second(residual, pt.cast(sd, "float64")))
+
+
+def _range(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any]:
+    if type(transform) in _FIXED_RANGES:
+        return _FIXED_RANGES[type(transform)]
+    if type(transform) not in (IntervalTransform, transforms.Interval):
+        raise UnsupportedModel(
+            f"{rv.name} has the transform {type(transform).__name__}, which does not leave each "
+            "value an interval of its own: only log, logodds and interval transforms are known."
+        )
+    ends = transform.get_a_and_b(rv.owner.inputs)[:2]
+    lower, upper = (translate(pt.as_tensor(end), rv.name) for end in ends)
+    if moving := lower.depends | upper.depends:
+        raise UnsupportedModel(
+            f"The bounds of {rv.name} depend on {' and '.join(sorted(moving))}: write it as a "
+            "Deterministic of a variable with fixed bounds."
+        )
+    return lower.sample, upper.sample

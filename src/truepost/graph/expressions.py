@@ -1,0 +1,202 @@
+"""A PyTensor graph with its constants worked out, evaluated by NumPy.
+
+Nothing is compiled or rewritten, so the operations here are the ones that the user wrote.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar import Cast, Clip, Second
+from pytensor.scalar.math import Log1mexp, Softplus
+from pytensor.tensor import extra_ops, math
+from pytensor.tensor.basic import AllocEmpty, ARange, Join, MakeVector, Nonzero
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
+from scipy import special
+
+from truepost.graph.limits import UnsupportedModel
+
+# PyTensor would call Python once for each element of these.
+_ARRAY_FUNCTIONS: dict[type, Any] = {
+    Cast: np.asarray,
+    Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    Second: lambda first, second: np.broadcast_arrays(first, second)[1],
+    Softplus: lambda x: np.logaddexp(0, x),
+    Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A constant, a free variable, or one output of an operation on other expressions.
+
+    `depends` names the free variables that its value depends on. `sample` is its value if there
+    are none, and otherwise its value at an arbitrary point, which gives its shape and type.
+    """
+
+    sample: Any
+    depends: frozenset[str] = frozenset()
+    node: Apply | None = None
+    inputs: tuple["Expression", ...] = ()
+    output: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.sample)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def op(self) -> Any:
+        return self.node.op if self.node else None
+
+    def __repr__(self) -> str:
+        return f"<{describe(self.op)} of {sorted(self.depends)}>"
+
+
+def describe(op: Any) -> str:
+    """An operation's name, as near as may be to the function that made it."""
+    if isinstance(op, Elemwise):
+        return str(op.scalar_op).lower()
+    return type(op.core_op if isinstance(op, Blockwise) else op).__name__
+
+
+def free_variable(name: str, shape: tuple[int, ...]) -> Expression:
+    return Expression(np.random.default_rng(0).uniform(0.3, 0.7, shape), frozenset([name]))
+
+
+class Translator:
+    """Turns PyTensor variables into expressions, given those of the model's own variables."""
+
+    def __init__(self, known: Mapping[Any, Expression]) -> None:
+        self.known = dict(known)
+
+    def __call__(self, variable: Any, owner: str) -> Expression:
+        """`owner` is the model's variable that a refusal names."""
+        if variable not in self.known:
+            for node in toposort([variable], blockers=list(self.known)):
+                inputs = tuple(self._look_up(each, owner) for each in node.inputs)
+                for each, result in zip(node.outputs, _apply(node, inputs, owner), strict=True):
+                    self.known.setdefault(each, result)
+        return self._look_up(variable, owner)
+
+    def _look_up(self, variable: Any, owner: str) -> Expression:
+        if variable in self.known:
+            return self.known[variable]
+        if isinstance(variable, Constant):
+            return Expression(variable.data)
+        if isinstance(variable, SharedVariable):
+            return Expression(variable.get_value())
+        raise UnsupportedModel(f"{owner} depends on {variable}, which is not part of the model.")
+
+
+def _apply(node: Apply, inputs: tuple[Expression, ...], owner: str) -> list[Expression]:
+    op: Any = node.op
+    if any(isinstance(each.sample, np.random.Generator) for each in inputs) or isinstance(
+        op, RandomVariable
+    ):
+        raise UnsupportedModel(
+            f"{owner} depends on random numbers ({describe(op)}) that are not a variable of the "
+            "model, as from a minibatch, a simulator or a .dist(), so it has no fixed density."
+        )
+    if isinstance(op, OpFromGraph) and not isinstance(op, MeasurableOp):
+        inner = Translator(dict(zip(op.inner_inputs, inputs, strict=True)))
+        return [inner(each, owner) for each in op.inner_outputs]
+    if isinstance(op, Shape | Shape_i):
+        inputs = (Expression(inputs[0].sample),)
+    elif isinstance(op, Elemwise) and isinstance(op.scalar_op, Second):  # It lends only a shape.
+        inputs = (Expression(np.zeros(inputs[0].shape)), inputs[1])
+    depends = frozenset().union(*(each.depends for each in inputs))
+    if depends and not _keeps_its_shape(node, inputs):
+        raise UnsupportedModel(
+            f"{owner} uses {describe(op)} with an index or a shape that depends on "
+            f"{' and '.join(sorted(depends))}, so its density is not smooth."
+        )
+    samples = perform(node, [each.sample for each in inputs])
+    if not depends:
+        return [Expression(sample) for sample in samples]
+    return [Expression(sample, depends, node, inputs, i) for i, sample in enumerate(samples)]
+
+
+def _keeps_its_shape(node: Apply, inputs: tuple[Expression, ...]) -> bool:
+    op = node.op
+    if isinstance(op, Elemwise | DimShuffle | MakeVector | CheckAndRaise):
+        return True
+    if isinstance(op, ARange | Nonzero | extra_ops.Unique):
+        return False
+    # Only whole numbers and masks set shapes, and they come after the array that they act on.
+    later = () if isinstance(op, math.Dot | Blockwise | Join) else inputs[1:]
+    return all(np.asarray(each.sample).dtype.kind == "f" for each in later if each.depends)
+
+
+def perform(node: Apply, values: Sequence[Any]) -> list[Any]:
+    """One operation's outputs. Where a check on a parameter fails, they are NaN."""
+    op: Any = node.op
+    with np.errstate(all="ignore"):
+        if isinstance(op, Elemwise) and len(node.outputs) == 1:
+            return [_elementwise(node, values)]
+        if isinstance(op, CheckAndRaise):
+            return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), np.nan)]
+        if isinstance(op, AllocEmpty):
+            return [np.zeros([int(size) for size in values], op.dtype)]
+        if isinstance(op, HasInnerGraph):
+            return _interpreted(node)(*values)
+        storage: list[list[Any]] = [[None] for _ in node.outputs]
+        op.perform(node, list(values), storage)
+    return [cell[0] for cell in storage]
+
+
+def _interpreted(node: Apply) -> Any:
+    """A loop, as a function of its own inputs."""
+    if not hasattr(node.tag, "truepost_function"):
+        inputs = [each.type() for each in node.inputs]
+        outputs = node.op.make_node(*inputs).outputs
+        node.tag.truepost_function = pytensor.function(
+            inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore"
+        )
+    return node.tag.truepost_function
+
+
+def _elementwise(node: Apply, values: Sequence[Any]) -> np.ndarray:
+    op: Any = node.op
+    scalar, dtype = op.scalar_op, np.dtype(node.outputs[0].type.dtype)
+    arrays = [np.asarray(value) for value in values]
+    if dtype.kind == "f":  # NumPy would take the log of a small integer in half precision.
+        arrays = [array.astype(float, copy=False) for array in arrays]
+    function = _ARRAY_FUNCTIONS.get(type(scalar))
+    if function:
+        result = function(*arrays)
+    elif spec := getattr(scalar, "nfunc_spec", None):
+        function = getattr(special if spec[0].startswith("scipy") else np, spec[0].split(".")[-1])
+        result = function(*arrays) if len(arrays) == spec[1] else reduce(function, arrays)
+    else:
+        result = np.vectorize(scalar.impl, otypes=[dtype])(*arrays)
+    return np.asarray(result).astype(dtype, copy=False)
+
+
+def in_order(roots: Iterable[Expression], stop: Any = ()) -> list[Expression]:
+    """Each expression after its inputs, without looking into those in `stop`."""
+    order: dict[Expression, None] = {}
+    stack = [(root, False) for root in roots]
+    while stack:
+        expression, opened = stack.pop()
+        if opened:
+            order[expression] = None
+        elif expression not in order and expression not in stop:
+            stack += [(expression, True), *((each, False) for each in expression.inputs)]
+    return list(order)

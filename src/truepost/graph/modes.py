@@ -1,0 +1,88 @@
+"""Look for every mode of the scalars before integrating around any of them.
+
+A grid covers the prior and many orders of magnitude beyond it, and each of its peaks is climbed.
+No search of a density that is known only at points can be sure to find a narrow spike.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from truepost.analytic.quadrature import LogDensity, constrained, on_free_values
+from truepost.arrays import Array
+from truepost.scales import Scale
+
+_MOST_POINTS = {1: 4000, 2: 15_000, 3: 30_000}
+_MOST_PEAKS = 200
+_MOST_MODES = 24
+_STEPS = 40
+# A peak that lies this far below the highest, in log density, holds no mass.
+_IRRELEVANT = 60.0
+
+
+def find_starts(
+    log_density: LogDensity, scales: Sequence[Scale], prior_draws: Sequence[Array], budget: int
+) -> Array:
+    """Points near the distinct modes, the highest first, from about `budget` evaluations."""
+    density, size = on_free_values(log_density, scales), len(scales)
+    points = int(np.clip(budget / 2, 9**size, _MOST_POINTS[size]) ** (1 / size))
+    axes = [_axis(*pair, points) for pair in zip(scales, prior_draws, strict=True)]
+    grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    heights = density(grid.reshape(-1, size)).reshape(grid.shape[:-1])
+
+    around = ndimage.maximum_filter(heights, size=3, mode="nearest")
+    peaks = np.argwhere((heights == around) & np.isfinite(heights))
+    most = int(np.clip(budget / (4 * _STEPS * size), 3, _MOST_PEAKS))
+    peaks = peaks[np.argsort(-heights[tuple(peaks.T)], kind="stable")[:most]]
+    if not len(peaks):
+        return np.empty((0, size))
+    steps = np.column_stack([np.gradient(axis)[peaks[:, i]] / 2 for i, axis in enumerate(axes)])
+    at, height = _climb(density, grid[tuple(peaks.T)], steps)
+
+    distinct: list[int] = []
+    for i in np.argsort(-height):
+        # A climb along a ridge stops short, so a few low ones are kept for a better optimiser.
+        if len(distinct) >= 3 and height[i] < height.max() - _IRRELEVANT:
+            break
+        between = at[i] + np.multiply.outer([0.1, 0.382, 0.618, 0.9], at[distinct] - at[i])
+        valleys = density(between.reshape(-1, size)).reshape(4, -1).min(axis=0)
+        if (valleys < height[i] - 1).all():
+            distinct.append(i)
+    return constrained(scales, at[distinct[:_MOST_MODES]])
+
+
+def _axis(scale: Scale, prior_draws: Array, points: int) -> Array:
+    """Free values: half spread over the magnitudes, and half over the prior."""
+    bounded = np.isfinite([scale.lower, scale.upper]).any()
+    spread = np.linspace(-1, 1, points // 2)
+    wide = 3 * np.sinh(2.7 * spread) if bounded else 0.1 * np.sinh(16 * spread)
+    free = scale.free(prior_draws)
+    free = free[np.isfinite(free)]
+    count = points - len(spread)
+    if len(free) < 2:
+        return np.unique(np.concatenate([wide, np.linspace(-8, 8, count)]))
+    low, high = np.quantile(free, [0.02, 0.98])
+    margin = (high - low) / 2
+    return np.unique(np.concatenate([wide, np.linspace(low - margin, high + margin, count)]))
+
+
+def _climb(density: LogDensity, at: Array, steps: Array) -> tuple[Array, Array]:
+    """A compass search from every point at once. Each axis's step doubles or shrinks."""
+    height = density(at)
+    active = np.arange(len(at))
+    for _ in range(_STEPS):
+        change = np.zeros(len(active))
+        for i, direction in enumerate(np.eye(at.shape[1])):
+            moves = np.multiply.outer([-1, 1], steps[active, i, None] * direction)
+            tried = at[active] + moves
+            heights = density(tried.reshape(-1, at.shape[1])).reshape(2, -1)
+            change = np.maximum(change, np.abs(heights - height[active]).max(axis=0))
+            better = heights.max(axis=0) > height[active]
+            best = tried[heights.argmax(axis=0), np.arange(len(active))]
+            at[active[better]], height[active[better]] = best[better], heights.max(axis=0)[better]
+            steps[active, i] *= np.where(better, 2, 1 / 3)
+        active = active[change > 0.01]
+        if not len(active):
+            break
+    return at, height

@@ -1,0 +1,221 @@
+"""Read a PyMC model as a product of densities, and choose its Gaussian block."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.simulator import SimulatorRV
+from pymc.logprob.basic import conditional_logp
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.tensor.type import TensorType
+
+from truepost.graph import distributions
+from truepost.graph.distributions import Factor
+from truepost.graph.expressions import Expression, Translator, free_variable
+from truepost.graph.limits import MOST_GAUSSIAN_VALUES, MOST_SCALARS, UnsupportedModel
+from truepost.graph.rules import Obstacle, listing, obstacle_to_affine, obstacle_to_fixed
+from truepost.posterior import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A free variable. `value` is `coordinates`, unless it is tied to fewer by a constraint."""
+
+    rv: Any
+    coordinates: Expression
+    value: Expression
+    lower: Any
+    upper: Any
+    gaussian: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """The joint density is the product of the Gaussian `factors` and of exp(`others`).
+
+    Each comes with words for where it is in the model.
+    """
+
+    model: pm.Model
+    unknowns: Mapping[str, Unknown]
+    factors: tuple[tuple[str, Factor[Expression]], ...]
+    others: tuple[tuple[str, Expression], ...]
+    normalised: bool
+    translate: Translator
+
+    def variable(self, name: str, shape: tuple[int, ...]) -> Variable:
+        dims = self.model.named_vars_to_dims.get(name) or ()
+        coords = []
+        for axis, size in enumerate(shape):
+            labels = self.model.coords.get(dims[axis]) if axis < len(dims) else None
+            usable = labels is not None and len(labels) == size
+            coords.append(tuple(map(str, labels if usable else range(size))))  # type: ignore[arg-type]
+        return Variable(name, tuple(coords))
+
+    def size(self, names: frozenset[str]) -> int:
+        return sum(self.unknowns[name].coordinates.size for name in names)
+
+
+def read(model: pm.Model) -> Reading:
+    _require_a_density(model)
+    shapes = {
+        name: tuple(int(size) for size in shape) for name, shape in model.eval_rv_shapes().items()
+    }
+    if (total := sum(int(np.prod(shapes[rv.name])) for rv in model.free_RVs)) > (
+        2 * MOST_GAUSSIAN_VALUES
+    ):
+        raise _too_large(total)
+    translate = Translator({})
+    coordinates, symbolic = {}, {}
+    for rv in model.free_RVs:
+        transform, free = model.rvs_to_transforms[rv], model.rvs_to_values[rv]
+        if tied := distributions.zero_sum_factor(rv, transform, free):
+            translate.known[free] = coordinates[rv] = free_variable(rv.name, shapes[free.name])
+            translate.known[rv] = translate(transform.backward(free), rv.name)
+            symbolic[rv] = [tied]
+        else:
+            translate.known[rv] = coordinates[rv] = free_variable(rv.name, shapes[rv.name])
+    for rv in model.observed_RVs:
+        translate.known[rv] = data = translate(model.rvs_to_values[rv], rv.name)
+        if data.depends:
+            raise UnsupportedModel(
+                f"The observed values of {rv.name} depend on {listing(data.depends)}: "
+                "move that into its mean."
+            )
+
+    unknowns, normalised = {}, not model.potentials
+    for rv in model.free_RVs:
+        lower, upper, cut = -np.inf, np.inf, False
+        if rv not in symbolic:
+            lower, upper, cut = distributions.support(rv, model.rvs_to_transforms[rv], translate)
+            symbolic[rv] = _gaussian_factors(rv)
+        gaussian = symbolic[rv] is not None and not cut
+        normalised &= distributions.is_normalised(rv) and not cut
+        unknowns[rv.name] = Unknown(
+            rv, coordinates[rv], translate.known[rv], lower, upper, gaussian
+        )
+    symbolic |= {rv: _gaussian_factors(rv) for rv in model.observed_RVs}
+
+    factors = tuple(
+        (rv.name, Factor(translate(f.residual, rv.name), translate(f.spread, rv.name), f.joint))
+        for rv, parts in symbolic.items()
+        for f in parts or ()
+    )
+    others = _other_densities(model, [rv for rv in symbolic if symbolic[rv] is None], translate)
+    return Reading(model, unknowns, factors, tuple(others), normalised, translate)
+
+
+def choose_block(reading: Reading) -> frozenset[str]:
+    """The Gaussian block that leaves the fewest scalars to be integrated numerically.
+
+    A Normal variable that stands in the way of the proof is counted as a scalar like any other.
+    """
+    everything = frozenset(reading.unknowns)
+    scalars = frozenset(name for name in everything if not reading.unknowns[name].gaussian)
+    tries: list[tuple[frozenset[str], tuple[str, ...]]] = [(scalars, ())]
+    while True:
+        tries.sort(key=lambda attempt: -reading.size(attempt[0]))
+        scalars, reasons = tries.pop()
+        if reading.size(scalars) > MOST_SCALARS:
+            raise _too_many_scalars(reading, scalars, reasons)
+        block = everything - scalars
+        obstacle = next(filter(None, _obstacles(reading, block)), None)
+        if obstacle is None:
+            if reading.size(block) > MOST_GAUSSIAN_VALUES:
+                raise _too_large(reading.size(block))
+            return block
+        tries += [(scalars | way, (*reasons, obstacle.reason)) for way in obstacle.ways_out]
+
+
+def _obstacles(reading: Reading, block: frozenset[str]) -> Iterator[Obstacle | None]:
+    for where, density in reading.others:
+        yield obstacle_to_fixed(density, block, where)
+    for name, factor in reading.factors:
+        spread = "covariance" if factor.joint else "sd"
+        yield obstacle_to_fixed(factor.spread, block, f"the {spread} of {name}")
+    for name, factor in reading.factors:
+        yield obstacle_to_affine([factor.residual], block, f"the mean of {name}")
+
+
+def _require_a_density(model: pm.Model) -> None:
+    if not isinstance(model, pm.Model):
+        raise ValueError(
+            f"derive takes a pm.Model, not a {type(model).__name__}. "
+            "From Bambi, call build() and pass backend.model."
+        )
+    if not model.free_RVs:
+        raise UnsupportedModel("The model has no free variables, so it has no posterior.")
+    for rv in model.basic_RVs:
+        if not isinstance(rv.type, TensorType):
+            problem = "comes from pymc.dims: write it with the plain distributions and dims="
+        elif isinstance(rv.owner.op, MinibatchRandomVariable):
+            problem = "has a total_size, which rescales its density: give it all the rows"
+        elif isinstance(rv.owner.op, SimulatorRV):
+            problem = "is a Simulator, which has no fixed density"
+        elif rv in model.observed_RVs or rv.dtype == "float64":
+            continue
+        elif rv.dtype.startswith("float"):
+            problem = f"is {rv.dtype}: build the model in float64"
+        else:
+            problem = f"is discrete ({distributions.name_of(rv)}): sum it out of the model"
+        raise UnsupportedModel(f"{rv.name} {problem}.")
+
+
+def _gaussian_factors(rv: Any) -> list[Factor[Any]] | None:
+    if not isinstance(rv.owner.op, PartialObservedRV):
+        return distributions.gaussian_factors(rv, rv)
+    # The observed and the missing part share one density, which goes with the first.
+    (distribution, mask), (observed, missing) = rv.owner.inputs, rv.owner.outputs
+    whole = pt.zeros(pm.pytensorf.constant_fold([distribution.shape], False)[0])
+    factors = distributions.gaussian_factors(
+        distribution, whole[mask].set(missing)[~mask].set(observed)
+    )
+    return factors if rv is observed or factors is None else []
+
+
+def _other_densities(
+    model: pm.Model, rvs: list[Any], translate: Translator
+) -> Iterator[tuple[str, Expression]]:
+    """PyMC's own log densities, in terms of the untransformed variables."""
+    if rvs:
+        values = {rv: rv.type(rv.name) for rv in model.free_RVs}
+        values |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        translate.known |= {value: translate.known[rv] for rv, value in values.items()}
+        try:
+            densities = conditional_logp(values)
+        except (NotImplementedError, RuntimeError) as error:
+            names = listing(rv.name for rv in rvs)
+            raise UnsupportedModel(f"PyMC has no density for one of {names}: {error}") from error
+        for rv in rvs:
+            where = f"the {distributions.name_of(rv)} density of {rv.name}"
+            yield where, translate(densities[values[rv]].sum(), rv.name)
+    for potential in model.potentials:
+        yield f"the Potential {potential.name}", translate(potential.sum(), potential.name)
+
+
+def _too_large(size: int) -> UnsupportedModel:
+    return UnsupportedModel(
+        f"The model has {size:,} unknown values, and the limit is {MOST_GAUSSIAN_VALUES:,} "
+        f"Gaussian ones and {MOST_SCALARS} others: check a smaller version of it."
+    )
+
+
+def _too_many_scalars(
+    reading: Reading, scalars: frozenset[str], reasons: tuple[str, ...]
+) -> UnsupportedModel:
+    causes = list(reasons)
+    for name in sorted(scalars):
+        unknown = reading.unknowns[name]
+        if not unknown.gaussian:
+            kind = distributions.name_of(unknown.rv)
+            bounded = _gaussian_factors(unknown.rv) is not None
+            causes.append(f"{name} is {kind}{', bounded by its transform' if bounded else ''}")
+    return UnsupportedModel(
+        f"The model has {reading.size(scalars)} values that are not jointly Gaussian, and at most "
+        f"{MOST_SCALARS} can be integrated numerically: {'; '.join(causes[:8])}. "
+        "Fix some at known values with pm.do, or simplify the model."
+    )

@@ -1,0 +1,156 @@
+"""The operations that are known to keep a function affine, and the proof that uses them.
+
+Nothing is learnt by trying values: `clip(w, -5, 5)` looks affine at any point within its bounds.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from pytensor import scalar
+from pytensor.compile.ops import DeepCopyOp, ViewOp
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import basic, extra_ops, math, subtensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape, SpecifyShape
+
+from truepost.graph.expressions import Expression, describe, in_order, perform
+
+
+class Kind(Enum):
+    MOVE = auto()  # Each element of the result is a copy of an element of an input.
+    ADD = auto()
+    SUBTRACT = auto()
+    NEGATE = auto()
+    SUM = auto()
+    ACCUMULATE = auto()
+    INCREMENT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()
+    DOT = auto()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`operands` are the positions of the inputs that may vary. The others must be constant."""
+
+    kind: Kind
+    operands: tuple[int, ...]
+
+
+_ELEMENTWISE = {
+    scalar.Add: Kind.ADD,
+    scalar.Sub: Kind.SUBTRACT,
+    scalar.Neg: Kind.NEGATE,
+    scalar.Mul: Kind.MULTIPLY,
+    scalar.TrueDiv: Kind.DIVIDE,
+    scalar.Identity: Kind.MOVE,
+    scalar.Cast: Kind.MOVE,
+    scalar.Second: Kind.MOVE,
+}
+_MOVES_OF_THE_FIRST_INPUT = (
+    ViewOp,
+    DeepCopyOp,
+    DimShuffle,
+    basic.Alloc,
+    basic.ExtractDiag,
+    basic.Split,
+    extra_ops.Repeat,
+    JoinDims,
+    SplitDims,
+    Reshape,
+    SpecifyShape,
+    subtensor.Subtensor,
+    subtensor.AdvancedSubtensor,
+)
+
+
+def rule_of(expression: Expression) -> Rule | None:
+    """Only double precision counts: a cast to anything else rounds, which is not affine."""
+    if expression.node is None or np.asarray(expression.sample).dtype != np.float64:
+        return None
+    rule = _listed(expression)
+    varying = {i for i, each in enumerate(expression.inputs) if each.depends}
+    return rule if rule and varying <= set(rule.operands) else None
+
+
+def _listed(expression: Expression) -> Rule | None:
+    op, inputs = expression.op, expression.inputs
+    every, kind = tuple(range(len(inputs))), type(op)
+    if kind is Elemwise:
+        if type(op.scalar_op) is scalar.Switch:
+            return Rule(Kind.MOVE, (1, 2))
+        listed = _ELEMENTWISE.get(type(op.scalar_op))
+        return Rule(listed, every) if listed else None
+    if kind in _MOVES_OF_THE_FIRST_INPUT:
+        return Rule(Kind.MOVE, (0,))
+    if isinstance(op, CheckAndRaise) and all(each.sample for each in inputs[1:]):
+        return Rule(Kind.MOVE, (0,))
+    if kind in (basic.Join, basic.MakeVector):
+        return Rule(Kind.MOVE, every)
+    if kind in (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor):
+        if op.set_instead_of_inc:
+            return Rule(Kind.MOVE, (0, 1))
+        return None if getattr(op, "ignore_duplicates", False) else Rule(Kind.INCREMENT, (0, 1))
+    if kind is math.Sum:
+        return Rule(Kind.SUM, (0,))
+    if kind is extra_ops.CumOp and op.mode == "add":
+        return Rule(Kind.ACCUMULATE, (0,))
+    if type(op.core_op if kind is Blockwise else op) is math.Dot:
+        return Rule(Kind.DOT, every)
+    return None
+
+
+def origins(expression: Expression, rule: Rule) -> np.ndarray:
+    """Where each element of a move comes from, among those of its operands laid end to end."""
+    values, start = [each.sample for each in expression.inputs], 0.0
+    for i in rule.operands:
+        operand = expression.inputs[i]
+        values[i] = np.arange(start, start := start + operand.size).reshape(operand.shape)
+    node: Any = expression.node
+    return np.ravel(perform(node, values)[expression.output]).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why the proof fails. It can go on if any one of `ways_out` leaves the Gaussian block."""
+
+    reason: str
+    ways_out: tuple[frozenset[str], ...]
+
+
+def obstacle_to_affine(
+    roots: Iterable[Expression], block: frozenset[str], where: str
+) -> Obstacle | None:
+    """None is a proof that the roots are affine in the block, whatever the other variables are."""
+    for expression in in_order(roots):
+        if expression.node is None or not expression.depends & block:
+            continue
+        rule, operation = rule_of(expression), describe(expression.op)
+        uses = [each.depends & block for each in expression.inputs]
+        if rule is None or (rule.kind is Kind.DIVIDE and uses[1]):
+            used = uses[1] if rule else expression.depends & block
+            return Obstacle(f"{listing(used)} enters {where} through {operation}", (used,))
+        factors = [each for each in uses if each]
+        if rule.kind in (Kind.MULTIPLY, Kind.DOT) and len(factors) > 1:
+            first, second = factors[:2]
+            reason = f"{listing(first)} is multiplied by {listing(second)} ({operation}) in {where}"
+            return Obstacle(reason, (first, second))
+    return None
+
+
+def obstacle_to_fixed(root: Expression, block: frozenset[str], where: str) -> Obstacle | None:
+    """None is a proof that the root does not depend on the block."""
+    used = root.depends & block
+    return Obstacle(f"{listing(used)} enters {where}", (used,)) if used else None
+
+
+def listing(names: Iterable[str]) -> str:
+    *first, last = sorted(names)
+    if len(first) > 5:
+        first, last = first[:5], f"{len(first) - 4} more"
+    return f"{', '.join(first)} and {last}" if first else last

@@ -1,0 +1,225 @@
+"""The model given its scalars s, as one least-squares problem.
+
+Every Gaussian factor, prior or likelihood, is whitened into rows of [A(s) | b(s)], so that
+
+    log p(x, s, data) = rest(s) − ½‖Ax + b‖².
+
+With A = QR, the posterior of x has the covariance R⁻¹R⁻ᵀ, and integrating x out leaves the
+smallest ‖Ax + b‖² and det R.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from truepost.arrays import EPSILON, Array, blocks
+from truepost.graph.distributions import Factor
+from truepost.graph.evaluation import Program
+from truepost.graph.expressions import Expression
+from truepost.graph.forms import Algebra, Form, Indices, stack
+from truepost.graph.least_squares import Solved, solve
+from truepost.graph.limits import UnsupportedModel, allow_entries
+from truepost.graph.reading import Reading
+
+_LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+
+
+class Matrix:
+    """A form as a function from (K, C) coefficients to (K, rows, M + 1) numbers."""
+
+    def __init__(self, form: Form, algebra: Algebra) -> None:
+        self.shape = len(form), algebra.width
+        self.size = len(form) * algebra.width
+        allow_entries(self.size)
+        rows, keys, values = form.entries()
+        coefficients, columns = np.divmod(keys, algebra.width)
+        places = (rows * algebra.width + columns, coefficients)
+        self._terms = sparse.csc_array((values, places), shape=(self.size, algebra.count))
+
+    def __call__(self, coefficients: Array) -> Array:
+        flat = self._terms @ coefficients[:, : self._terms.shape[1]].T
+        return np.ascontiguousarray(flat.T).reshape(len(coefficients), *self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Rows that are white once divided by `sign` times their coefficient `divisor`."""
+
+    form: Form
+    divisor: Indices
+    sign: Array
+
+
+class System:
+    """`scalars` arguments are (K, S): the elements of the variables outside the block, in order."""
+
+    def __init__(self, reading: Reading, block: frozenset[str]) -> None:
+        self.block: dict[str, Indices] = {}
+        self.scalars: dict[str, tuple[int, ...]] = {}
+        self.size = 0
+        for name, unknown in reading.unknowns.items():
+            if name in block:
+                self.block[name] = self.size + np.arange(unknown.coordinates.size)
+                self.size += unknown.coordinates.size
+            else:
+                self.scalars[name] = unknown.coordinates.shape
+
+        algebra = Algebra(self.block)
+        self._constant = 0.0
+        independent, correlated = [_no_rows()], []
+        for name, factor in reading.factors:
+            self._constant -= factor.residual.size * _LOG_ROOT_TWO_PI
+            if not factor.residual.size:
+                continue
+            rows = (self._correlated if factor.joint else self._independent)(algebra, name, factor)
+            if rows:
+                independent.append(rows)
+            else:
+                correlated.append((algebra(factor.residual), factor))
+
+        # A code for each distinct sd: its coefficient, and whether that should be negative.
+        codes = np.concatenate([2 * rows.divisor + (rows.sign < 0) for rows in independent])
+        sds, which, self._counts = np.unique(codes, return_inverse=True, return_counts=True)
+        self._divisors, self._signs = sds // 2, 1.0 - 2 * (sds % 2)
+        form, self._sd_of_row = _compress(stack([rows.form for rows in independent]), which)
+        self._matrix = Matrix(form, algebra)
+        self._joint = [(Matrix(form, algebra), f.residual.shape) for form, f in correlated]
+        self._covariances = Program([factor.spread for _, factor in correlated])
+        self._others = Program([density for _, density in reading.others])
+        self._coefficients, width = algebra.evaluator()
+
+        entries = self._matrix.size + sum(matrix.size for matrix, _ in self._joint)
+        self.width = entries + width + self._covariances.width + self._others.width
+        cubes = sum(each.size * each.shape[-1] for each in self._covariances.roots)
+        # Roughly the nanoseconds that one value of the scalars takes.
+        self.cost = 15_000 * bool(self.size) + 10 * self.width + (entries * self.size + cubes) / 20
+        self.cost += 30_000 * len(correlated) + 1
+
+    def named(self, scalars: Array) -> Mapping[str, Array]:
+        named, start = {}, 0
+        for name, shape in self.scalars.items():
+            stop = start + int(np.prod(shape))
+            named[name], start = scalars[:, start:stop].reshape(len(scalars), *shape), stop
+        return named
+
+    def whitened(self, scalars: Array) -> tuple[Array, Array]:
+        """[A | b] and `rest`, which is −inf where the scalars are impossible."""
+        named, count = self.named(scalars), len(scalars)
+        with np.errstate(all="ignore"):
+            coefficients = self._coefficients(named, count)
+            sds = coefficients[:, self._divisors] * self._signs
+            rest = self._constant - np.log(sds) @ self._counts + sum(self._others(named, count))
+            rows = self._matrix(coefficients)
+            rows /= sds[:, self._sd_of_row, None]
+            covariances = self._covariances(named, count)
+            for (matrix, shape), covariance in zip(self._joint, covariances, strict=True):
+                white, log_det = _decorrelate(matrix(coefficients), covariance, shape)
+                rows, rest = np.concatenate([rows, white], axis=1), rest - log_det
+            possible = np.isfinite(rest + rows.sum(axis=(1, 2)))
+        rows[~possible] = 0
+        return rows, np.where(possible, rest, -np.inf)
+
+    def solved(self, scalars: Array, extra_width: int = 0) -> Iterator[tuple[slice, Solved, Array]]:
+        """A few values of the scalars at a time: which, their solutions, and their `rest`."""
+        for part in blocks(len(scalars), self.width + extra_width):
+            rows, rest = self.whitened(scalars[part])
+            yield part, solve(rows), rest
+
+    def log_density(self, scalars: Array) -> Array:
+        """log p(s, data), with the block integrated out."""
+        result = np.empty(len(scalars))
+        for part, solved, rest in self.solved(scalars):
+            with np.errstate(all="ignore"):
+                result[part] = rest - solved.squares / 2 - solved.log_det
+        return np.where(np.isfinite(result), result + self.size * _LOG_ROOT_TWO_PI, -np.inf)
+
+    def undetermined(self, scalars: Array) -> list[str] | None:
+        """The variables along which the density is flat, or None if the scalars are impossible."""
+        (rows,), (rest,) = self.whitened(scalars[None])
+        if not self.size or np.isinf(rest):
+            return None
+        matrix = rows[:, :-1]
+        norms = np.linalg.norm(matrix, axis=0)
+        square = np.vstack([matrix / np.where(norms > 0, norms, 1), np.zeros((self.size,) * 2)])
+        _, values, directions = linalg.svd(np.linalg.qr(square, mode="r"))
+        rounding = 20 * EPSILON * np.sqrt(self._counts.sum() + self.size)
+        flat = np.abs(directions[values < rounding]).max(axis=0, initial=0) > 1e-6
+        return [name for name, positions in self.block.items() if flat[positions].any()]
+
+    def _independent(self, algebra: Algebra, name: str, factor: Factor[Expression]) -> _Rows:
+        sd = algebra(factor.spread)
+        if (np.diff(sd.matrix.indptr) != 1).any():
+            sd = algebra.as_coefficients(factor.spread)
+        rows, keys, multiples = sd.entries()
+        fixed = keys // algebra.width == 0
+        if len(rows) < len(sd) or not np.isfinite(multiples).all() or (multiples[fixed] <= 0).any():
+            raise UnsupportedModel(f"The sd of {name} must be positive and finite everywhere.")
+        self._constant -= np.log(np.abs(multiples)).sum()
+        form = algebra(factor.residual).mix(len(rows), rows, rows, 1 / np.abs(multiples))
+        return _Rows(_finite(form, name), keys // algebra.width, np.sign(multiples))
+
+    def _correlated(self, algebra: Algebra, name: str, factor: Factor[Expression]) -> _Rows | None:
+        """A covariance that is the same at every s, and for every vector, is factorised once."""
+        length, size = factor.residual.shape[-1], factor.residual.size
+        if factor.spread.depends or factor.spread.size != length**2:
+            return None
+        try:
+            root = np.linalg.cholesky(factor.spread.sample.reshape(length, length).astype(float))
+        except np.linalg.LinAlgError:
+            raise UnsupportedModel(f"The covariance of {name} is not positive definite.") from None
+        self._constant -= size // length * np.log(np.diag(root)).sum()
+        inverse = linalg.solve_triangular(root, np.eye(length), lower=True)
+        each = sparse.kron(sparse.eye_array(size // length), sparse.coo_array(inverse), "coo")
+        form = algebra(factor.residual).mix(size, each.row, each.col, each.data)
+        return _Rows(_finite(form, name), np.zeros(size, dtype=int), np.ones(size))
+
+
+def _no_rows() -> _Rows:
+    nothing = np.zeros(0, dtype=np.int64)
+    return _Rows(Form.of(0, nothing, nothing, np.zeros(0)), nothing, np.zeros(0))
+
+
+def _finite(form: Form, name: str) -> Form:
+    if not np.isfinite(form.matrix.data).all():
+        raise UnsupportedModel(f"The data or the mean of {name} include NaN or infinite values.")
+    return form
+
+
+def _compress(form: Form, groups: Indices) -> tuple[Form, Indices]:
+    """Replace rows that share an sd by their R factor, which has the same sum of squares."""
+    forms, labels = [], []
+    kept = np.ones(len(form), dtype=bool)
+    for group in np.flatnonzero(np.bincount(groups) > 16):
+        rows = np.flatnonzero(groups == group)
+        part = form.take(rows)
+        width = len(part.keys)
+        if len(rows) < 1.5 * width or width > 4000:
+            continue
+        factor = np.zeros((0, width))
+        for some in blocks(len(rows), min(width, 250)):
+            factor = np.linalg.qr(np.vstack([factor, part.matrix[some].toarray()]), mode="r")
+        forms.append(Form(sparse.csr_array(factor), part.keys))
+        labels.append(np.full(len(factor), group))
+        kept[rows] = False
+    return stack([form.take(np.flatnonzero(kept)), *forms]), np.concatenate([groups[kept], *labels])
+
+
+def _decorrelate(rows: Array, covariances: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Whiten (K, size, M + 1) rows of a residual of this shape. NaN marks a bad covariance."""
+    white, log_det = np.full_like(rows, np.nan), np.full(len(rows), np.nan)
+    for k, covariance in enumerate(covariances):
+        try:
+            root = np.linalg.cholesky(covariance)
+        except np.linalg.LinAlgError:
+            continue
+        vectors = rows[k].reshape(*shape, -1)
+        if root.size == shape[-1] ** 2:  # One solve serves every vector.
+            columns = np.moveaxis(vectors, -2, 0).reshape(shape[-1], -1)
+            solved = linalg.lapack.dtrtrs(root.reshape(shape[-1], -1), columns, lower=True)[0]
+        else:
+            solved = np.linalg.solve(root, vectors)
+        white[k] = solved.reshape(white[k].shape)
+        log_det[k] = np.broadcast_to(np.log(np.diagonal(root, 0, -2, -1)), shape).sum()
+    return white, log_det

@@ -1,0 +1,138 @@
+"""Is this model the one that I meant? Compare two exact posteriors, with no sampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from truepost.arrays import Array
+from truepost.posterior import Posterior
+
+_MOST_SHOWN = 5
+# A quantile's error, in sds, can be this many times the quadrature's.
+_AMPLIFICATION = 30
+_NORMAL_RANGE = 3.29  # from the 5% to the 95% quantile, in sds
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """`table` has a row for each shared quantity and statistic, the largest `gap` first.
+
+    A gap is in posterior sds, except that of a correlation. `unshared` names what only one
+    posterior has, and `log_evidence` is the first's minus the second's, where both have one.
+    """
+
+    table: pd.DataFrame
+    tolerance: float
+    unshared: tuple[str, ...]
+    log_evidence: float | None
+
+    @property
+    def largest(self) -> float:
+        return float(self.table["gap"].max())
+
+    @property
+    def same(self) -> bool:
+        return self.largest <= self.tolerance
+
+    def __bool__(self) -> bool:
+        raise TypeError("A Difference is neither true nor false: use its `same`.")
+
+    def __str__(self) -> str:
+        shared = self.table.loc[self.table["statistic"] == "sd", "quantity"].nunique()
+        lines = [
+            f"The posteriors {'are the same' if self.same else 'differ'}: over {shared} shared "
+            f"quantities, the largest gap is {self.largest:.2g} sd."
+        ]
+        for row in self.table[self.table["gap"] > self.tolerance].to_dict("records")[:_MOST_SHOWN]:
+            lines.append(
+                f"- {row['quantity']}: the {row['statistic']} is {row['first']:.6g} in the first "
+                f"and {row['second']:.6g} in the second."
+            )
+        if self.unshared:
+            more = " and more" if len(self.unshared) > _MOST_SHOWN else ""
+            lines.append(f"In only one: {', '.join(self.unshared[:_MOST_SHOWN])}{more}.")
+        if self.log_evidence is not None:
+            lines.append(f"The log evidences differ by {self.log_evidence:.3g}.")
+        return "\n".join(lines)
+
+
+def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -> Difference:
+    """Compare the means, sds, quantiles and correlations of the quantities that share a name.
+
+    They are the same if no gap exceeds `tolerance` by more than the quadratures' own errors.
+    """
+    for each in (a, b):
+        if not isinstance(each, Posterior):
+            raise ValueError(
+                "compare_posteriors takes two Posteriors, such as fit.posterior and "
+                f"derive(model), not a {type(each).__name__}."
+            )
+    if not tolerance > 0:
+        raise ValueError(f"The tolerance must be positive, not {tolerance}.")
+    first, second = a.summary(), b.summary()
+    shared = [label for label in first.index if label in second.index]
+    if not shared:
+        raise ValueError(
+            f"The posteriors share no name: one begins with {first.index[0]} and the other with "
+            f"{second.index[0]}. Give the variables the same names and coordinates."
+        )
+    unshared = tuple(first.index.symmetric_difference(second.index, sort=False))
+    table = pd.concat(
+        [_marginals(first.loc[shared], second.loc[shared]), _correlations(a, b, shared)]
+    )
+    evidences = a.log_evidence, b.log_evidence
+    return Difference(
+        table.sort_values("gap", ascending=False, kind="stable", ignore_index=True),
+        tolerance + _AMPLIFICATION * (a.scales.error + b.scales.error),
+        unshared,
+        None if evidences[0] is None or evidences[1] is None else evidences[0] - evidences[1],
+    )
+
+
+def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    def unit(table: pd.DataFrame) -> Array:
+        sd, width = table["sd"].to_numpy(), (table["q95"] - table["q5"]).to_numpy()
+        return np.where(np.isfinite(sd), sd, width / _NORMAL_RANGE)
+
+    one, other = first.to_numpy(), second.to_numpy()
+    with np.errstate(all="ignore"):
+        gap = np.abs(one - other) / np.fmax(unit(first), unit(second))[:, None]
+    table = pd.DataFrame(
+        {
+            "quantity": np.repeat(first.index, first.shape[1]),
+            "statistic": np.tile(first.columns, len(first)),
+            "first": one.ravel(),
+            "second": other.ravel(),
+            "gap": np.where(one == other, 0, gap).ravel(),
+        }
+    )
+    return table.dropna(subset="gap")
+
+
+def _correlations(a: Posterior, b: Posterior, shared: list[str]) -> pd.DataFrame:
+    """Each quantity's correlation with the one for which the two posteriors differ most."""
+    first, second = (_correlation(each).loc[shared, shared].to_numpy() for each in (a, b))
+    gaps = np.nan_to_num(np.abs(first - second), nan=-1.0)
+    np.fill_diagonal(gaps, -1.0)
+    pairs = {tuple(sorted((i, int(j)))) for i, j in enumerate(gaps.argmax(axis=1))}
+    rows = [
+        (f"{shared[i]} and {shared[j]}", "correlation", first[i, j], second[i, j], gaps[i, j])
+        for i, j in sorted(pairs)
+        if gaps[i, j] >= 0
+    ]
+    columns = ["quantity", "statistic", "first", "second", "gap"]
+    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:], float))
+
+
+def _correlation(posterior: Posterior) -> pd.DataFrame:
+    """Among the values and the scales. It is NaN for one whose variance is 0 or infinite."""
+    scales, size = posterior.scales, len(posterior.labels)
+    means = np.hstack([posterior.given(scales.nodes).means, scales.nodes])
+    centred = means - scales.weights @ means
+    covariance = (centred.T * scales.weights) @ centred
+    covariance[:size, :size] = posterior.covariance
+    sd = np.append(posterior.sd, [posterior.scale_moments(name)[1] for name in scales.names])
+    sd = np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
+    labels = [*posterior.labels, *scales.names]
+    return pd.DataFrame(covariance / np.outer(sd, sd), index=labels, columns=labels)
