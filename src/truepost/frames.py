@@ -48,12 +48,12 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()
     return frame.iloc[:, [free[i] for i in positions.values()]].set_axis(list(positions), axis=1)
 
 
-def row_weights(frame: pd.DataFrame, weights: Weights) -> Array:
+def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = ()) -> Array:
     """One precision for each row, and NaN where it is missing."""
     if weights is None:
         return np.ones(len(frame))
     if isinstance(weights, str):
-        column = select(frame, [weights])[weights]
+        column = select(frame, [weights], others)[weights]
     else:
         column = _as_column("weights", weights)
     if len(column) != len(frame):
@@ -73,7 +73,7 @@ def complete_rows(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights
 ) -> tuple[pd.DataFrame, Array]:
     """The columns that a fit reads, and the weights, without the rows that miss any of them."""
-    table, precisions = select(frame, columns), row_weights(frame, weights)
+    table, precisions = select(frame, columns), row_weights(frame, weights, columns)
     keep = table.notna().all(axis=1).to_numpy() & ~np.isnan(precisions)
     if len(frame) and not keep.any():
         gaps = table.isna().sum()

@@ -20,7 +20,8 @@ from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import MaximumLikelihood, Solution, maximum_likelihood, solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
-from truepost.features import Features, Formula, find_columns
+from truepost.features import Features, Formula
+from truepost.features.names import match_columns
 from truepost.frames import (
     Table,
     Weights,
@@ -167,9 +168,10 @@ class Fit:
         """
         frame, column = as_frame(data), self.state.weights_column
         design, outside = rows_to_predict(self.features, frame, self.state.ranges)
-        if weights is None and column and find_columns((), frame.columns, optional=[column]):
+        taken = self.features.formula.known_columns
+        if weights is None and column and match_columns([column, *taken], list(frame))[column]:
             weights = column
-        precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights))
+        precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
         flag_rows = partial(self._extrapolating, design, outside)
         parts = [
             replace(solution.predict(design, precisions), flag_rows=flag_rows)
@@ -265,7 +267,7 @@ class Fit:
 
     @cached_property
     def _hull(self) -> Hull:
-        return Hull.of(self.state.summary, self.features.sources)
+        return Hull.of(self.state.summary, self.features.sources, self.features.levels)
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return outside | self._hull.excludes(design)

@@ -8,14 +8,15 @@ No fitted row, and no average of fitted rows, has h > 1. Below that, a rare leve
 polynomial has a high leverage without being new. So each group of columns that read the same
 predictors is allowed the leverage h_g that it has alone, and a row is flagged if
 
-    h > min(1, 1/n + Σ h_g + c),
+    h > min(1, 1/n + Σ h_g + c·r),
 
 where c is the 99.9% point of h − 1/n for a new row when the q columns are jointly Gaussian:
-q(n + 1) / (n(n − q)) times that of F(q, n − q), as for Hotelling's T².
+q(n + 1) / (n(n − q)) times that of F(q, n − q), as for Hotelling's T². A level with its own
+slope has only its own rows to go by, so r is n over the rows of that level, and otherwise 1.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -38,10 +39,13 @@ class Hull:
     means: Array
     factor: Array
     groups: tuple[tuple[list[int], Array], ...]
+    crossed: tuple[tuple[list[int], Array], ...]  # the categories whose levels have own slopes
     allowance: float
 
     @classmethod
-    def of(cls, summary: Summary, sources: Sequence[Hashable]) -> Self:
+    def of(
+        cls, summary: Summary, sources: Sequence[frozenset[str]], categories: Collection[str]
+    ) -> Self:
         """`sources` says what each design column reads, and is empty for the intercept."""
         size, n = len(sources), summary.rows
         mean_weight = summary.total_weight / n if n else 1.0
@@ -57,12 +61,16 @@ class Hull:
         members = defaultdict(list)
         for column, source in enumerate(sources):
             members[source].append(column)
-        groups = tuple((columns, factor(columns)) for source, columns in members.items() if source)
+        groups = {source: (at, factor(at)) for source, at in members.items() if source}
+        mixed = {name for source in groups if source.difference(categories) for name in source}
+        sloped = mixed.intersection(categories)
+        crossed = tuple(group for source, group in groups.items() if source <= sloped)
         q = sum(map(bool, sources))
         allowance = np.inf
         if 0 < q < n:
             allowance = q * (n + 1) / (n * (n - q)) * special.fdtri(q, n - q, _COVERAGE)
-        return cls(n, summary.means[:size], factor(list(range(size))), groups, float(allowance))
+        whole = factor(list(range(size)))
+        return cls(n, summary.means[:size], whole, (*groups.values(),), crossed, float(allowance))
 
     def excludes(self, design: Array) -> NDArray[np.bool_]:
         """False for a row that holds NaN."""
@@ -72,8 +80,12 @@ class Hull:
         return np.concatenate([self._excludes(design[part] - self.means) for part in parts])
 
     def _excludes(self, offsets: Array) -> NDArray[np.bool_]:
-        alone = sum(_distance(factor, offsets[:, columns]) for columns, factor in self.groups)
-        limit = np.minimum(1 - 1 / self.rows + _ROUNDING, alone + self.allowance)
+        alone, of_level = (
+            sum(_distance(factor, offsets[:, columns]) for columns, factor in groups)
+            for groups in (self.groups, self.crossed)
+        )
+        rarity = 1 + self.rows * of_level
+        limit = np.minimum(1 - 1 / self.rows + _ROUNDING, alone + self.allowance * rarity)
         return _distance(self.factor, offsets) > limit
 
 

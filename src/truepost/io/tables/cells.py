@@ -68,7 +68,7 @@ def is_among(text: Text, values: Collection[str]) -> NDArray[np.bool_]:
     return flags(pc.is_in(text, value_set=pa.array(list(values), text.type)))
 
 
-def spread(text: Text, count: int = 1000) -> Text:
+def spread(text: Text, count: int = 300) -> Text:
     """Up to `count` values, evenly spaced, to detect a convention from."""
     if len(text) <= count:
         return text

@@ -11,29 +11,26 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from truepost.features.kinds import Need
-from truepost.features.limits import MAX_LEVELS
-from truepost.features.names import composed, find_columns, folded, listing
+from truepost.features.names import composed, find_columns, listing
 from truepost.features.nodes import Level
 from truepost.io.options import TableOptions
 from truepost.io.tables.cells import (
     Cells,
     Say,
     Text,
-    counted,
     flags,
     is_among,
     is_text,
-    matches,
     pc,
     spread,
     trimmed,
 )
 from truepost.io.tables.conventions import BOOLEANS, Convention, Detective, without
 from truepost.io.tables.dates import read_dates
-from truepost.io.tables.numbers import is_number, plain_numbers
+from truepost.io.tables.numbers import is_number
+from truepost.io.tables.remarks import ORDERS, remarks_on_cells, remarks_on_style
 
 _SINGULAR = {"numbers": "a number", "dates": "a date", "booleans": "true or false"}
-_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 def to_frame(
@@ -54,12 +51,18 @@ def to_frame(
             continue
         convention = detective.convention(position, need, levels_known=levels is not None)
         known = [level for level in (levels or {}).get(name, ()) if isinstance(level, str)]
-        spelt = trimmed(column)
-        text = without(spelt, convention.missing, known)
-        columns[name], bad = apply(convention, text)
-        if bad.any():
-            raise _unreadable(cells, position, convention, bad, need)
-        for remark in _remarks(convention, spelt, text, need, name):
+        values = convention.style.read_plain(column) if convention.kind == "numbers" else None
+        remarks = remarks_on_style(convention, spread(column), need, name)
+        if values is None:
+            spelt = trimmed(column)
+            text = without(spelt, convention.missing, known)
+            values, bad = apply(convention, text)
+            if bad.any():
+                raise _unreadable(cells, position, convention, bad, need)
+            remarks += remarks_on_cells(convention, spelt, text, need)
+        numbers = convention.kind == "numbers"
+        columns[name] = _without_codes(values, convention.missing) if numbers else values
+        for remark in remarks:
             styles[remark].append(name)
     for remark, names in styles.items():
         say(f"{listing(names)}: {remark}")
@@ -70,8 +73,7 @@ def to_frame(
 def apply(convention: Convention, text: Text) -> tuple[Any, NDArray[np.bool_]]:
     """The values of cells that are trimmed and null where missing, and which cells do not fit."""
     if convention.kind == "numbers":
-        values, bad = convention.style.read(text)
-        return _without_codes(values, convention.missing), bad
+        return convention.style.read(text)
     if convention.kind == "dates":
         return read_dates(text, convention.date_order or "dmy")
     if convention.kind == "booleans":
@@ -109,55 +111,10 @@ def _unreadable(
         expected += f"the unit {style.unit!r}" if style.unit else "no unit"
     elif kind == "dates":
         order = convention.date_order
-        expected += f" with the {_ORDERS[order]}" if order else ", such as 2025-01-31"
+        expected += f" with the {ORDERS[order]}" if order else ", such as 2025-01-31"
     more = f" (nor are {bad.sum() - 1:,} more)" if bad.sum() > 2 else ""
     category = ", or write the column in C() if it is a category" * (need == "anything")
     return ValueError(
         f"Column {cells.names[position]!r} has {value!r:.60} at {cells.place(row)}, which is not "
         f"{expected}{more}; correct it, or declare it with --missing{category}."
     )
-
-
-def _remarks(convention: Convention, spelt: Text, text: Text, need: Need, name: str) -> list[str]:
-    """What a user could not have taken for granted about how the column was read."""
-    remarks = []
-    if text.null_count:
-        spellings = [cell for cell in spelt.filter(pc.is_null(text)).unique().to_pylist() if cell]
-        remarks += [f"{listing(sorted(spellings))} read as missing (--missing)"] * bool(spellings)
-    if convention.kind == "numbers":
-        remarks += _number_remarks(convention, text.drop_null(), need, name)
-    elif convention.kind == "dates":
-        order = (
-            f", {_ORDERS[convention.date_order]} (--date-order)" if convention.date_order else ""
-        )
-        remarks.append(f"dates, counted in days since 1970-01-01{order}")
-    elif convention.kind == "text" and need != "text":
-        levels = {composed(v) for v in text.unique().drop_null()[: MAX_LEVELS + 1].to_pylist()}
-        if need == "anything" and len(levels) <= MAX_LEVELS:
-            remarks.append(f"a category with {counted(len(levels), 'level')}")
-        spellings = defaultdict(list)
-        for level in sorted(levels):
-            spellings[folded(level)].append(level)
-        if alike := next((group for group in spellings.values() if len(group) > 1), None):
-            remarks.append(f"{listing(alike)} count as different levels")
-    return remarks
-
-
-def _number_remarks(convention: Convention, present: Text, need: Need, name: str) -> list[str]:
-    style, sample, remarks = convention.style, spread(present), []
-    if style.decimal == ",":
-        remarks.append("decimal commas (--decimal)")
-    if style.unit:
-        remarks.append(f"numbers, read without their {style.unit!r}")
-    if style.decimal == "," or plain_numbers(present) is None:
-        grouped = rf"\d[^\d\{style.decimal}eE]\d\d\d"
-        for pattern, remark in (
-            (grouped, "thousands separators"),
-            (r"^\(|-$", "(1) or 1- read as negative"),
-        ):
-            remarks += [remark] * bool(pc.any(pc.match_substring_regex(present, pattern)).as_py())
-    if need == "anything" and matches(sample, r"0\d+").any():
-        remarks.append("numbers, despite leading zeros; write the column in C() if they are codes")
-    if re.search("dat[eu]", name, re.IGNORECASE) and matches(sample, r"[2-5]\d{4}(\.\d+)?").any():
-        remarks.append("plain numbers; if they are a spreadsheet's dates, save them as dates")
-    return remarks

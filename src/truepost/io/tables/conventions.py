@@ -51,39 +51,45 @@ class Detective:
     options: TableOptions
 
     def convention(self, position: int, need: Need, levels_known: bool = False) -> Convention:
-        text = trimmed(self.cells.columns[position])
-        missing = self._missing(MISSING)
-        present = without(text, missing).drop_null()
-        kind = _kind(present, need)
+        column = self.cells.columns[position]
+        missing = self._missing(MISSING_WORDS if need == "category" else MISSING)
+
+        def present(text: Text = column) -> Text:
+            return without(trimmed(text), missing).drop_null()
+
+        sample = present(spread(column))
+        if 2 * len(sample) < len(spread(column)):
+            sample = spread(present())
+        kind = _kind(sample, present, need)
         if kind == "numbers":
-            style = self._style(position, present)
-            if need != "category" or not style.read(present)[1].any():
+            unit = detect_unit(sample)
+            mark, doubtful = self.options.decimal or detect_decimal(sample, unit)[0], None
+            if mark is None:
+                marked = column.filter(pc.match_substring_regex(column, "[.,]"))
+                mark, doubtful = detect_decimal(present(marked), unit)
+            style = NumberStyle(self._settle(position, doubtful) if doubtful else mark or ".", unit)
+            if need != "category" or not style.read(present())[1].any():
                 return Convention(kind, missing, style)
         elif kind == "dates":
-            return Convention(kind, missing, date_order=self._date_order(position, present))
+            return Convention(kind, missing, date_order=self._date_order(position, present()))
         elif kind == "booleans":
             return Convention(kind, missing)
         if self.options.missing == () and not levels_known:
-            self._require_plain_na(position, text)
+            self._require_plain_na(position, trimmed(column))
         return Convention("text", self._missing(MISSING_WORDS))
 
     def _missing(self, usual: frozenset[str]) -> frozenset[str]:
         given = [spelling.strip().lower() for spelling in self.options.missing]
         return frozenset(["", *given]) if given else usual
 
-    def _style(self, position: int, present: Text) -> NumberStyle:
-        unit = detect_unit(present)
-        if self.options.decimal:
-            return NumberStyle(self.options.decimal, unit)
-        mark, doubtful = detect_decimal(present, unit)
-        if doubtful is None:
-            return NumberStyle(mark or ".", unit)
+    def _settle(self, position: int, doubtful: str) -> str:
+        """The decimal mark of a column that does not tell, going by the rest of the table."""
         others, delimiter = self._marks_in_table, self.cells.delimiter or ","
         # Among commas, 1.234 is what programs write: only a contrary sign casts doubt on it.
         if "." in doubtful and delimiter != ";" and others != {","}:
-            return NumberStyle(".", unit)
+            return "."
         if others == {"."} or (others == {","} and (delimiter != "," or "," in doubtful)):
-            return NumberStyle(*others, unit)
+            return next(iter(others))
         raise ValueError(
             f"{self._about(position, doubtful)}, whose mark could be a decimal mark or separate "
             "thousands; say which the decimal mark is, with --decimal . or --decimal ,"
@@ -127,15 +133,15 @@ class Detective:
         return f"Column {self.cells.names[position]!r} has {value!r} at {self.cells.place(row)}"
 
 
-def _kind(present: Text, need: Need) -> Kind:
+def _kind(sample: Text, present: Callable[[], Text], need: Need) -> Kind:
+    """The sample decides, except where one cell among all those `present` would."""
     if need in ("numbers", "dates", "booleans", "text"):
         return need
-    sample = spread(present)
     if need == "category":
-        if len(sample) and is_among(pc.ascii_lower(present), BOOLEANS).all():
+        if len(sample) and is_among(pc.ascii_lower(present()), BOOLEANS).all():
             return "booleans"
         # As numbers, 007 and 7 would be one level, and so would two long IDs.
-        codes = matches(present, r"0\d.*|\d{16,}|.*[^\d]").any()
+        codes = matches(present(), r"0\d.*|\d{16,}|.*[^\d]").any()
         return "text" if codes or not all(map(is_number, sample.to_pylist())) else "numbers"
     if plain_numbers(sample) is not None:
         return "numbers"
@@ -143,7 +149,7 @@ def _kind(present: Text, need: Need) -> Kind:
         return "dates"
     if need == "quantity" or _mostly(sample, is_number):
         return "numbers"
-    return "booleans" if is_among(pc.ascii_lower(present), BOOLEANS).all() else "text"
+    return "booleans" if is_among(pc.ascii_lower(present()), BOOLEANS).all() else "text"
 
 
 def _mostly(sample: Text, test: Callable[[str], bool]) -> bool:

@@ -13,7 +13,7 @@ from truepost.io.tables.cells import (
     Say,
     Text,
     counted,
-    matches,
+    is_among,
     pc,
     spread,
     trimmed,
@@ -112,7 +112,12 @@ def _starts_with_units(cells: Cells) -> bool:
     units = [cell for cell, column in words if _holds_numbers(column[1:])]
     if any(re.match(r"[<>~+-]?\d(?!/)", cell) for cell in units):
         return False
-    return len(units) > 1 or (len(units) == len(words) == 1 and len(row) > 1)
+    likely = len(units) > 1 or (len(units) == len(words) == 1 and len(row) > 1)
+    return likely and all(_occurs_once(cell, column) for cell, column in words)
+
+
+def _occurs_once(cell: str, column: Text) -> bool:
+    return is_among(trimmed(column), [cell]).sum() == 1
 
 
 def _count_footnotes(cells: Cells) -> int:
@@ -128,7 +133,7 @@ def _count_footnotes(cells: Cells) -> int:
             break
         above = cells.columns[0][:-back]
         set_off = cells.lines[-back] > cells.lines[-back - 1] + 1
-        if _holds_numbers(above) or (set_off and first not in trimmed(above).unique().to_pylist()):
+        if _holds_numbers(above) or (set_off and _occurs_once(first, cells.columns[0])):
             count = back
     return count
 
@@ -150,7 +155,7 @@ def _without_totals(cells: Cells, say: Say) -> Cells:
 
 def _is_labelled(cells: Cells, row: int) -> bool:
     return any(
-        _TOTAL.fullmatch(cell) and matches(trimmed(column), re.escape(cell)).sum() == 1
+        _TOTAL.fullmatch(cell) and _occurs_once(cell, column)
         for cell, column in zip(cells.row(row), cells.columns, strict=True)
     )
 

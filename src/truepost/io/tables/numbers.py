@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.io.tables.cells import Text, flags, matches, pc, spread
+from truepost.io.tables.cells import Text, flags, matches, pc
 
 # In lower case. Among words only the first set means missing, since "None" or "-" can be a level.
 MISSING_WORDS = frozenset(
@@ -30,7 +30,8 @@ _ANY_NUMBER = (
     rf"[-+−–(]?(?P<before>{_CURRENCY}{_GAP}?)?[-−]?[.,]?[0-9](?:[0-9.,'’]|{_GAP}[0-9]{{3}})*"
     rf"(?:[eE][-+−]?[0-9]+)?(?P<after>{_UNIT})?[-)]?"
 )
-_NUMBER = re.compile(_ANY_NUMBER)
+_FULL_WIDTH = "[－＋]?[０-９][０-９．，]*"
+_NUMBER = re.compile(f"{_ANY_NUMBER}|{_FULL_WIDTH}")
 
 
 def is_number(cell: str) -> bool:
@@ -56,10 +57,10 @@ class NumberStyle:
 
     def read(self, text: Text) -> tuple[Array, NDArray[np.bool_]]:
         """The values, with NaN for null and for what is not a number, and where the latter are."""
-        if self.decimal == "." or not flags(pc.match_substring(text, ".")).any():
-            plain = text if self.decimal == "." else pc.replace_substring(text, ",", ".")
-            if (values := plain_numbers(plain)) is not None:
-                return values, np.zeros(len(text), dtype=bool)
+        if (values := self.read_plain(text)) is not None:
+            return values, np.zeros(len(text), dtype=bool)
+        if (wide := matches(text, _FULL_WIDTH)).any():
+            text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
         signed = _with_leading_sign(self._without_unit(text))
         good = matches(signed, rf"[-+]?(?:{_grammar(self.decimal)}|(?i:inf|infinity))")
         plain = pc.replace_substring_regex(
@@ -67,6 +68,14 @@ class NumberStyle:
         )
         values = pc.cast(pc.replace_substring(plain, ",", "."), pa.float64())
         return values.to_numpy(zero_copy_only=False), ~good & flags(pc.is_valid(text))
+
+    def read_plain(self, text: Text) -> Array | None:
+        """The quick way: the values if every cell is null or bare digits, sign and decimal mark."""
+        if self.decimal == ".":
+            return plain_numbers(text)
+        if flags(pc.match_substring(text, ".")).any():
+            return None
+        return plain_numbers(pc.replace_substring(text, ",", "."))
 
     def _without_unit(self, text: Text) -> Text:
         if not self.unit:
@@ -97,21 +106,13 @@ def _with_leading_sign(text: Text) -> Text:
 
 def detect_unit(text: Text) -> str:
     """The unit that most cells carry, if there is one."""
-    found = (_NUMBER.fullmatch(cell) for cell in spread(text.drop_null(), 200).to_pylist())
+    found = (_NUMBER.fullmatch(cell) for cell in text.to_pylist())
     units = Counter((match["before"] or match["after"] or "").strip() for match in found if match)
     return units.most_common(1)[0][0] if units else ""
 
 
 def detect_decimal(text: Text, unit: str = "") -> tuple[str | None, str | None]:
     """The mark that most cells call for. If none tells, then a cell that could be either way."""
-    text = text.drop_null()
-    sample = spread(text, 200)
-    if (found := _vote(sample, unit))[0] or len(sample) == len(text):
-        return found
-    return _vote(text.filter(pc.match_substring_regex(text, "[.,]")), unit)
-
-
-def _vote(text: Text, unit: str) -> tuple[str | None, str | None]:
     (point, not_point), (comma, not_comma) = (NumberStyle(mark, unit).read(text) for mark in ".,")
     for_point, for_comma = (not_comma & ~not_point).sum(), (not_point & ~not_comma).sum()
     if for_point or for_comma:
