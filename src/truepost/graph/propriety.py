@@ -29,7 +29,7 @@ def require_determined_block(system: System, scales: Sequence[Scale], modes: Arr
 
 
 def require_falling_tails(system: System, lattice: Scales) -> None:
-    """A plateau, as from p(τ) ∝ 1/τ on a hierarchy's sd, can lie too low for the lattice to meet."""
+    """A plateau, as from p(τ) ∝ 1/τ on a hierarchy's sd, can lie too low for the lattice."""
     density = on_free_values(system.log_density, [axis.scale for axis in lattice.axes])
     centre = np.array([axis.centre for axis in lattice.axes])
     for axis, direction in zip(lattice.axes, np.eye(len(centre)), strict=True):

@@ -61,9 +61,10 @@ def match(draws: Draws, posterior: Posterior) -> Match:
             for column, label in ways[way].items():
                 elements[label] = draws.values(Variable(column))[..., 0]
             used |= ways[way].keys()
-            (column, label), count = next(iter(ways[way].items())), len(ways[way])
+            column_of, count = {label: name for name, label in ways[way].items()}, len(ways[way])
+            label = next(label for label in variable.labels if label in column_of)
             some = f"{count} of {len(variable.labels)}, " if count < len(variable.labels) else ""
-            found[variable.name] = f"{some}{way}: {column} is {label}"
+            found[variable.name] = f"{some}{way}: {column_of[label]} is {label}"
 
     varying = dict(zip(posterior.labels, posterior.sd > 0, strict=True))
     kept = [label for label in posterior.labels if label in elements and varying[label]]

@@ -1,0 +1,219 @@
+"""`truepost exact` and `truepost check`: the user's own PyMC model, and anyone's draws."""
+
+from __future__ import annotations
+
+import runpy
+import sys
+import traceback
+from contextlib import redirect_stdout
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import truepost
+from truepost.cli.fitting import REPORT, TRACE, Json, Seed
+from truepost.cli.terminal import note, number, progress_bar, show, show_json, show_table, warn
+
+if TYPE_CHECKING:
+    from truepost.posterior import Posterior
+    from truepost.verdict import Verdict
+    from truepost.verdict.matching import Match
+
+_MOST_SHOWN = 40
+# Past this, the quadrature's error can reach the digits that are printed.
+_NOTABLE_ERROR = 1e-4
+
+Script = Annotated[
+    Path,
+    Argument(
+        metavar="SCRIPT",
+        help="A Python file with a build() that returns a pm.Model, or with a model. It is run.",
+    ),
+]
+
+
+def exact(script: Script, as_json: Json = False) -> None:
+    """Print the exact posterior of your own PyMC model, without sampling."""
+    posterior = _derive(_load_model(script))
+    if as_json:
+        show_json(_exact_json(posterior))
+        return
+    rows = [
+        [str(label), number(mean, sd) or "undefined", number(sd), *(number(q, sd) for q in rest)]
+        for label, (mean, sd, *rest) in posterior.summary().iterrows()
+    ]
+    header = ["", "mean", "sd", "5%", "50%", "95%"]
+    show_table(header, _shortened(rows, len(posterior.scales.names)))
+    show()
+    evidence = posterior.log_evidence
+    if evidence is None:
+        show("Log evidence: none, since a prior is flat or is not known to be normalised.")
+    else:
+        show(f"Log evidence: {evidence:.4f}")
+    if names := ", ".join(posterior.scales.names):
+        show(f"Integrated numerically: {names} (error estimate {posterior.scales.error:.0e}).")
+    for name, reason in posterior.omitted.items():
+        show(f"Left out: {name}, because {reason}.")
+
+
+def check(
+    script: Script,
+    traces: Annotated[
+        list[Path] | None,
+        Argument(metavar="[TRACE...]", help="netCDF or CSV draws. With none, NUTS is run."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Folder for report.html, and for trace.nc if NUTS is run."),
+    ] = None,
+    false_alarm_rate: Annotated[
+        float, Option(metavar="P", help="How often right draws may get disagrees.")
+    ] = 0.01,
+    seed: Seed = 1,
+    as_json: Json = False,
+) -> None:
+    """Check draws, from any sampler, against the exact posterior of your own PyMC model."""
+    from truepost.io.traces import read_trace
+    from truepost.verdict.draws import Draws
+    from truepost.verdict.matching import match
+
+    if not 0 < false_alarm_rate < 1:
+        raise ValueError(f"--false-alarm-rate must lie between 0 and 1, not {false_alarm_rate}.")
+    if out and out.exists() and not out.is_dir():
+        raise ValueError(f"--out must name a folder, and {out} is a file.")
+    trace = read_trace(traces) if traces else None
+    model = _load_model(script)
+    posterior = _derive(model)
+    if trace is None:
+        trace = _sample(model, seed, out)
+    verdict = truepost.check(trace, posterior, false_alarm_rate=false_alarm_rate)
+    matched = match(Draws.of(trace), posterior)
+
+    if as_json:
+        comparisons = verdict.comparisons.to_dict("records")
+        details = {"matched": dict(matched.found), "comparisons": comparisons}
+        summary = {"verdict": verdict.status, "check": verdict.to_json()}
+        show_json(summary | details | _exact_json(posterior))
+    else:
+        _show_comparisons(verdict, len(set(posterior.scales.names) & set(matched.draws.variables)))
+        if matched.is_plain:  # Otherwise the verdict says it.
+            show(str(matched))
+        show(str(verdict))
+    if out:
+        with progress_bar("Drawing the report"):
+            _write_report(out / REPORT, trace, matched, verdict, script.name)
+        note(f"Wrote {out / REPORT}")
+    raise typer.Exit(verdict.exit_status)
+
+
+def _load_model(script: Path) -> Any:
+    """Run the script, though not as __main__. What it prints goes to standard error."""
+    if not script.is_file():
+        raise ValueError(f"There is no file {script}.")
+    if script.suffix not in ("", ".py"):
+        raise ValueError(f"SCRIPT comes first and must be a Python file, not {script}.")
+    import pymc as pm
+
+    folder = str(script.resolve().parent)
+    sys.path.insert(0, folder)  # As Python does, so that it can import its neighbours.
+    try:
+        with redirect_stdout(sys.stderr):
+            names = runpy.run_path(str(script), run_name="truepost_script")
+            model = names["build"]() if callable(names.get("build")) else names.get("model")
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(script)]
+        raise ValueError(
+            f"{script} failed{lines[-1] if lines else ''}: {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        sys.path.remove(folder)
+    if not isinstance(model, pm.Model):
+        found = "" if model is None else f", not a {type(model).__name__}"
+        raise ValueError(
+            f"{script} needs a build() that returns a pm.Model, or a pm.Model named model{found}."
+        )
+    return model
+
+
+def _derive(model: Any) -> Posterior:
+    with progress_bar("Deriving the exact posterior"):
+        posterior = truepost.derive(model)
+    if posterior.scales.error > _NOTABLE_ERROR:
+        warn(f"The integral is good to only about {posterior.scales.error:.0e}.")
+    return posterior
+
+
+def _sample(model: Any, seed: int, out: Path | None) -> Any:
+    """PyMC's defaults, since the question is whether what the user would run is right."""
+    import pymc as pm
+
+    from truepost.io.files import replacing
+
+    with progress_bar("Compiling and sampling"), redirect_stdout(sys.stderr):
+        trace = pm.sample(
+            chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True, model=model
+        )
+    if out:
+        with replacing(out / TRACE) as temporary:
+            trace.to_netcdf(temporary, engine="h5netcdf")
+        note(f"Wrote {out / TRACE}")
+    return trace
+
+
+def _write_report(path: Path, trace: Any, matched: Match, verdict: Verdict, title: str) -> None:
+    """The page takes draws under the model's names, and values whose density can be drawn."""
+    import xarray as xr
+
+    from truepost.reporting import write_check_report
+    from truepost.verdict.matching import match
+
+    posterior = matched.posterior
+    if not posterior.smooth.all():
+        smooth = posterior.select(list(compress(posterior.labels, posterior.smooth)))
+        if not smooth.labels and not any(name in matched.draws for name in smooth.scales.names):
+            raise ValueError("The report needs draws of a free variable: include one.")
+        matched = match(matched.draws.by_element(posterior.variables), smooth)
+    groups = {"posterior": xr.Dataset(matched.draws.variables, attrs=trace["posterior"].attrs)}
+    if "sample_stats" in trace:
+        groups["sample_stats"] = trace["sample_stats"].to_dataset()
+    write_check_report(path, xr.DataTree.from_dict(groups), matched.posterior, verdict, title)
+
+
+def _exact_json(posterior: Posterior) -> dict[str, Any]:
+    """JSON has no infinity, so `infinite_variance` names the quantities whose sd is null."""
+    summary = posterior.summary()
+    return {
+        "parameters": summary.to_dict("index"),
+        "infinite_variance": summary.index[summary["sd"] == float("inf")].tolist(),
+        "log_evidence": posterior.log_evidence,
+        "integrated": list(posterior.scales.names),
+        "quadrature_error": posterior.scales.error,
+        "omitted": dict(posterior.omitted),
+    }
+
+
+def _show_comparisons(verdict: Verdict, scales: int) -> None:
+    table = verdict.comparisons
+    means, sds = (table[table["statistic"] == s].to_dict("records") for s in ("mean", "sd"))
+    rows = []
+    for mean, sd in zip(means, sds, strict=True):
+        rows.append([mean["quantity"]])
+        for test in (mean, sd):
+            error = f"{test['z']:+.1f}".replace("+nan", "")
+            rows[-1] += [*(number(test[key], sd["exact"]) for key in ("exact", "sampled")), error]
+    header = ["", "mean", "sampled", "error/MCSE", "sd", "sampled", "error/MCSE"]
+    show_table(header, _shortened(rows, scales))
+    show()
+
+
+def _shortened(rows: list[list[str]], last: int) -> list[list[str]]:
+    """The `last` rows are the scales, which are always shown."""
+    hidden = len(rows) - last - _MOST_SHOWN
+    if hidden < 2:
+        return rows
+    gap = [f"({hidden} more: use --json)", *[""] * (len(rows[0]) - 1)]
+    return [*rows[:_MOST_SHOWN], gap, *rows[len(rows) - last :]]
