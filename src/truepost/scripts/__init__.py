@@ -1,6 +1,14 @@
 """What the scripts in models/ and analysis/ share: flags, the lecture's data, and figures."""
 
-from truepost.scripts.figures import draw_sampled_interval, save_figure, shared_legend
+from truepost.scripts.checked import sample_each
+from truepost.scripts.figures import (
+    draw_ellipses,
+    draw_prediction,
+    draw_variances,
+    mark_sampled,
+    save_figure,
+    shared_legend,
+)
 from truepost.scripts.lecture import GAP, LINE, SINE, SINUSOID, Problem
 from truepost.scripts.running import (
     NoiseSd,
@@ -25,8 +33,12 @@ __all__ = [
     "RowCount",
     "Seed",
     "announce",
-    "draw_sampled_interval",
+    "draw_ellipses",
+    "draw_prediction",
+    "draw_variances",
+    "mark_sampled",
     "run",
+    "sample_each",
     "save_figure",
     "shared_legend",
     "show_table",

@@ -57,5 +57,5 @@ def _sinusoid(x: Array) -> Array:
 LINE = Problem(_line, ((0, 2),), rows=25, noise_sd=0.2, prior_precision=2, shown=(-10, 10))
 GAP = Problem(_line, ((-3, -1), (1, 3)), rows=20, noise_sd=0.2, prior_precision=2, shown=(-12, 12))
 SINUSOID = Problem(_sinusoid, ((0, 1),), rows=50, noise_sd=0.2, prior_precision=0.05, shown=(-1, 2))
-# Few enough rows for a polynomial to overfit.
-SINE = Problem(_sine, ((0, 1),), rows=15, noise_sd=0.2, prior_precision=0.05, shown=(0, 1))
+# Few enough rows to overfit. A cubic needs weights of about 30 here, and the prior allows them.
+SINE = Problem(_sine, ((0, 1),), rows=15, noise_sd=0.2, prior_precision=0.001, shown=(0, 1))

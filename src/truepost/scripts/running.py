@@ -10,6 +10,7 @@ import inspect
 import io
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from pathlib import Path
@@ -44,7 +45,9 @@ def run(main: Callable[..., Verdict | Iterable[Verdict] | None]) -> NoReturn:
             if value != value:  # NaN passes every range.
                 raise ValueError(f"--{name.replace('_', '-')} must be a number, not nan.")
         flags["out"].mkdir(parents=True, exist_ok=True)
-        with figure_style():
+        # ArviZ's notices of xarray's future are not for a script's reader.
+        with figure_style(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
             result = main(**flags)
         verdicts = [result] if isinstance(result, Verdict) else result or ()
         # A discrepancy (1) is worse than a lack of evidence (3).

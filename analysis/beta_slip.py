@@ -1,0 +1,82 @@
+"""What happens if one copies β = 1/(2σ²) from the slide, where β = 1/σ² is meant?
+
+NUTS samples the wrong model perfectly, so ArviZ finds nothing. The intervals are too wide, and
+only a comparison with the exact posterior says so.
+"""
+
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+from scipy import stats
+
+import truepost
+from truepost.report.style import EXACT, GUIDE, SAMPLED, WRONG
+from truepost.scripts import LINE, Out, Seed, run, save_figure, shared_legend, show_table
+
+BETAS = {"β = 1/σ²": 1 / LINE.noise_sd**2, "β = 1/(2σ²)": 1 / (2 * LINE.noise_sd**2)}
+DATA_SETS, NEW_ROWS = 300, 100
+LEVELS = np.arange(0, 101, 5) / 100
+
+
+def coverage(beta: float, seed: int) -> np.ndarray:
+    """The share of new rows inside the central interval of each of LEVELS."""
+    rng, needed = np.random.default_rng(seed), []
+    for _ in range(DATA_SETS):
+        new = LINE.draw(rng, NEW_ROWS)
+        below = fit_line(LINE.draw(rng), beta).predict(new).cdf(new["y"])
+        needed.append(np.abs(2 * below - 1))
+    return (np.ravel(needed)[:, None] <= LEVELS).mean(axis=0)
+
+
+def fit_line(data: pd.DataFrame, beta: float) -> truepost.Fit:
+    return truepost.fit("y ~ x", data, prior_precision=LINE.prior_precision, noise_precision=beta)
+
+
+def main(out: Out = Path("out"), seed: Seed = 0) -> truepost.Verdict:
+    data = LINE.draw(seed)
+    exact = LINE.fit("y ~ x", data).posterior
+    edges = exact.mean[1] + exact.sd[1] * np.linspace(-5, 5, 31)
+
+    figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.5))
+    verdicts = []
+    for (name, beta), colour in zip(BETAS.items(), (SAMPLED, WRONG), strict=True):
+        trace = fit_line(data, beta).sample(seed=2 * seed + len(verdicts))
+        verdict, covered = truepost.check(trace, exact), coverage(beta, seed)
+        verdicts.append(verdict)
+        complains = az.diagnose(trace, show_diagnostics=False)
+        print(f"With {name}")
+        show_table(
+            {
+                "ArviZ": ["finds a problem" if complains else "passes"],
+                "R-hat": verdict.mixing.largest_rhat,
+                "ESS": round(verdict.mixing.least_ess),
+                "divergences": verdict.mixing.divergences,
+                "90% interval covers": f"{np.interp(0.9, LEVELS, covered):.1%}",
+            }
+        )
+        print(verdict, end="\n\n")
+
+        draws = trace["posterior"]["w"].sel(feature="x").to_numpy().ravel()
+        label = f"{name}: R-hat {verdict.mixing.largest_rhat:.3f}, {verdict.status}"
+        left.stairs(
+            np.histogram(draws, edges, density=True)[0], edges, color=colour, lw=1.4, label=label
+        )
+        right.plot(100 * LEVELS, 100 * covered, color=colour)
+
+    fine = np.linspace(edges[0], edges[-1], 200)
+    density = stats.norm.pdf(fine, exact.mean[1], exact.sd[1])
+    left.plot(fine, density, color=EXACT, lw=1, label="exact posterior")
+    left.set(title="NUTS's draws of the slope", xlabel="slope w₁", ylabel="density")
+    right.plot([0, 100], [0, 100], color=GUIDE, ls="--", lw=1)
+    right.set(title=f"Intervals for new rows, over {DATA_SETS} data sets")
+    right.set(xlabel="stated probability (%)", ylabel="measured coverage (%)")
+    shared_legend(figure)
+    save_figure(figure, out / "beta_slip.png")
+    return verdicts[0]  # The slip's is meant to disagree.
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,59 @@
+"""How fast do NUTS's estimates approach the exact answer?
+
+With the exact mean known, the error of each of many independent chains can be measured. In
+posterior sds it should be 1/√ESS, where the effective sample size is estimated without that answer.
+"""
+
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import nutpie
+from matplotlib import pyplot as plt
+
+from truepost.mcmc.nuts import Run, run_nuts
+from truepost.report.style import EXACT, GUIDE
+from truepost.scripts import (
+    LINE,
+    Out,
+    Seed,
+    mark_sampled,
+    run,
+    save_figure,
+    shared_legend,
+    show_table,
+)
+
+CHAINS, LENGTHS = 100, 2 ** np.arange(5, 12)
+
+
+def main(out: Out = Path("out"), seed: Seed = 0) -> None:
+    fit = LINE.fit("y ~ x", LINE.draw(seed))
+    # The plain model: the fast one's draws are nearly independent, which would hide the point.
+    model = nutpie.compile_pymc_model(fit.to_pymc(), freeze_model=True)
+    trace = run_nuts(model, Run(seed, draws=int(LENGTHS[-1]), tune=400, chains=CHAINS))
+    errors = (trace["posterior"]["w"].to_numpy() - fit.posterior.mean) / fit.posterior.sd
+
+    figure, panels = plt.subplots(1, 2, figsize=(8, 3.4), sharey=True)
+    for axes, name, error in zip(
+        panels, ("intercept", "slope"), np.moveaxis(errors, -1, 0), strict=True
+    ):
+        measured = np.sqrt([np.mean(error[:, :n].mean(axis=1) ** 2) for n in LENGTHS])
+        ess = np.array([az.ess(error[:, :n], method="mean") for n in LENGTHS]) / CHAINS
+        print(f"The mean of the {name}: root mean square error over {CHAINS} chains, in sds")
+        show_table({"draws": LENGTHS, "ESS": ess, "1/√ESS": ess**-0.5, "measured": measured})
+
+        axes.loglog(LENGTHS, LENGTHS**-0.5, color=GUIDE, ls="--", lw=1, label="1/√draws")
+        axes.loglog(LENGTHS, ess**-0.5, color=EXACT, label="1/√ESS")
+        mark_sampled(axes, LENGTHS, measured)
+        axes.set(title=f"Mean of the {name}", xlabel="draws in a chain")
+        axes.minorticks_off()
+        axes.set_xticks(LENGTHS, map(str, LENGTHS))
+        axes.set_yticks(ticks := (0.05, 0.1, 0.2, 0.3), map(str, ticks))
+    panels[0].set_ylabel("root mean square error (posterior sds)")
+    shared_legend(figure)
+    save_figure(figure, out / "monte_carlo_error.png")
+
+
+if __name__ == "__main__":
+    run(main)
