@@ -169,7 +169,11 @@ class Fit:
         frame, column = as_frame(data), self.state.weights_column
         design, outside = rows_to_predict(self.features, frame, self.state.ranges)
         taken = self.features.formula.known_columns
-        if weights is None and column and match_columns([column, *taken], list(frame))[column]:
+        if (
+            weights is None
+            and column
+            and match_columns([column, *taken], list(frame.columns))[column]
+        ):
             weights = column
         precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
         flag_rows = partial(self._extrapolating, design, outside)

@@ -53,6 +53,7 @@ FORMS = {
     "German": ("g;x;y\r\nKöln;1,5;10\r\nBonn;-2,25;1.200,5\r\nKöln;3;7", "decimal commas"),
     "sep line": ("sep=:\n" + CLEAN.replace(",", ":"), "':'"),
     "aligned": ("g     x      y\nKöln  1.5    10 \nBonn  -2.25  1200.5\n Köln 3      7\n", "space"),
+    "NumPy's savetxt": ("# " + CLEAN.replace(",", " "), "space"),
     "spaces": ('g , x , y \n Köln, 1.5, 10\nBonn ,-2.25, "1,200.5"\nKöln,3 ,7\n', "thousands"),
     "capitals": (CLEAN.replace("g,x,y", "G,X,Y"), "took the column 'X' for 'x'"),
     "titles": ("Plot of y vs x\ny,in grams\n,,\n\n" + CLEAN, "names are at line 5"),
@@ -98,6 +99,7 @@ def test_options_override_what_is_detected(load):
     assert load("g,y\nДа,1\n".encode("cp1251"), "y ~ g", encoding="cp1251")["g"].item() == "Да"
     assert load("x!y\n1!2\n", "y ~ x", delimiter="!")["y"].item() == 2
     assert load("x,y\n1,2\nx,y\n3,4\n", "y ~ x", header_line=3)["y"].item() == 4
+    assert load('\ufeff"x",y\n1,2\n', "y ~ x", encoding="utf8")["x"].item() == 1
     book = workbook(A=[["y"], [1]], B=[["y"], [2]])
     assert [load(book, "y ~ 1", sheet=s)["y"].item() for s in (None, "b", "2")] == [1, 2, 2]
 
@@ -141,6 +143,7 @@ FAULTS = {
     "seems to have no header": "a,1,2\nb,3,4\n",
     "2 columns named 'x'": "g,x,x,y\na,1,2,3\n",
     "no column 'x'; its columns are 'g', 'u', 'y'": "g;u;y\na;1;2\n",
+    "no column 'y'; its columns are 'a', 'b'": "a;b\n1,5;2\n2,5;3\n",
     "Line 3 has 4 fields, but the header at line 1 has 3": CLEAN.replace("2.25", "2,25"),
     "Line 4 has 2 fields": CLEAN.removesuffix(",7\n"),
     "Line 3 has 1 field": CLEAN.replace("10\n", "10\nSecond batch\n"),

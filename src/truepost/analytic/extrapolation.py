@@ -90,5 +90,5 @@ class Hull:
 
 
 def _distance(factor: Array, offsets: Array) -> Array:
-    whitened = linalg.solve_triangular(factor, offsets.T, trans="T", check_finite=False)
+    whitened = linalg.solve_triangular(factor, offsets.T, trans=1, check_finite=False)
     return np.einsum("ij,ij->j", whitened, whitened)

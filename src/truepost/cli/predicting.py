@@ -85,7 +85,7 @@ def _results(prediction: Prediction | Predictions, interval: float) -> dict[str,
         }
         results |= {f"{response}_{key}" if response else key: v for key, v in columns.items()}
     return results | {
-        "extrapolating": np.where(_unknown(prediction), None, prediction.extrapolating)
+        "extrapolating": np.ma.array(prediction.extrapolating, mask=_unknown(prediction))
     }
 
 

@@ -78,10 +78,12 @@ def load_for_formulas(
     say = reporter(path)
     expected = [name for text in formulas for name in Formula.names_in(text)]
     cells = read_cells(path, table_options, [*expected, *filter(None, [weights])], say)
+    # A column with no name mostly holds row numbers, which `.` must not take for a predictor.
+    parsed = [Formula.parse(text, filter(None, cells.names)) for text in formulas]
     if not len(cells):
         raise ValueError("The table has column names but no rows; export it again.")
-    # A column with no name holds row numbers, which `.` must not take for a predictor.
-    parsed = [Formula.parse(text, filter(None, cells.names)) for text in formulas]
+    if "" in cells.names:
+        say(f"left out column {cells.names.index('') + 1}, which has no name")
     needs = needs_of(parsed)
     if weights is not None:
         needs[weights] = "numbers"

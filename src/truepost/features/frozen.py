@@ -101,7 +101,9 @@ class Features:
         needs: dict[str, Need] = dict.fromkeys(columns, "numbers")
         for name, values in self.levels.items():
             needs[name] = kind_of(values[0]) if values else "category"
-        return needs | dict.fromkeys(self.dates, "dates")
+        for name in self.dates:
+            needs[name] = "dates"
+        return needs
 
     @property
     def levels(self) -> Mapping[str, tuple[Level, ...]]:

@@ -18,7 +18,8 @@ def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
 
     def visit(node: Node, need: Need) -> None:
         if isinstance(node, Column):
-            needs[node.name] = max(need, needs.get(node.name, need), key=_STRICTNESS.index)
+            uses = (need, needs.get(node.name, need))
+            needs[node.name] = _STRICTNESS[max(map(_STRICTNESS.index, uses))]
         for argument in node.arguments:
             visit(argument, _asked_by(node))
 

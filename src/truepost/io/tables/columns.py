@@ -28,7 +28,12 @@ from truepost.io.tables.cells import (
 from truepost.io.tables.conventions import BOOLEANS, Convention, Detective, without
 from truepost.io.tables.dates import read_dates
 from truepost.io.tables.numbers import is_number
-from truepost.io.tables.remarks import ORDERS, remarks_on_cells, remarks_on_style
+from truepost.io.tables.remarks import (
+    ORDERS,
+    remarks_on_cells,
+    remarks_on_merging,
+    remarks_on_style,
+)
 
 _SINGULAR = {"numbers": "a number", "dates": "a date", "booleans": "true or false"}
 
@@ -62,6 +67,8 @@ def to_frame(
             remarks += remarks_on_cells(convention, spelt, text, need)
         numbers = convention.kind == "numbers"
         columns[name] = _without_codes(values, convention.missing) if numbers else values
+        if numbers and need == "category":
+            remarks += remarks_on_merging(trimmed(column), values)
         for remark in remarks:
             styles[remark].append(name)
     for remark, names in styles.items():

@@ -75,6 +75,8 @@ def detect_dialect(text: IO[str], options: TableOptions, expected: Collection[st
             names = column_names(header.fields)
             if _has_row_names(sample[header.line - start :], len(names), below):
                 names = ("", *names)
+            elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
+                names = names[1:]  # NumPy writes its header as a comment
             dialect = Dialect(delimiter, names, header.line, header.next_line)
             ranked.append((_merit(dialect, below, expected), dialect))
     if not ranked:
@@ -86,11 +88,12 @@ def detect_dialect(text: IO[str], options: TableOptions, expected: Collection[st
 
 def _merit(dialect: Dialect, rows: list[list[str]], expected: Collection[str]) -> tuple[float, ...]:
     width, named = len(dialect.names), count_named(dialect.names, expected)
-    fitting = np.mean([_fits(row, dialect) for row in rows]) if rows else 0.4
+    fitting = sum(_fits(row, dialect) for row in rows) / len(rows) if rows else 0.0
     splits = width > 1 and (dialect.delimiter != " " or fitting == 1)
-    if not named:  # Any text fits as one column, so that says nothing.
-        return (0, splits and fitting > 0.5, splits, fitting, dialect.delimiter != " ", width)
-    return (1, splits and fitting > 0.5, named, fitting, dialect.delimiter != " ", width)
+    # Any text fits as one column, so splitting counts for more than fitting.
+    plausible = (named > 0, splits and fitting > 0.5, named, splits or named > 0)
+    words = not any(map(is_number, dialect.names))
+    return (*plausible, fitting, words, dialect.delimiter != " ", width)
 
 
 def _has_row_names(lines: list[str], width: int, rows: list[list[str]]) -> bool:

@@ -3,6 +3,9 @@
 import re
 from collections import defaultdict
 
+import pandas as pd
+
+from truepost.arrays import Array
 from truepost.features.kinds import Need
 from truepost.features.limits import MAX_LEVELS
 from truepost.features.names import composed, folded, listing
@@ -43,6 +46,16 @@ def remarks_on_cells(convention: Convention, spelt: Text, text: Text, need: Need
     elif convention.kind == "text" and need != "text":
         remarks += _on_levels(text, need)
     return remarks
+
+
+def remarks_on_merging(spelt: Text, values: Array) -> list[str]:
+    """1.1 and 1.10 are one number, though they may be two versions or sections."""
+    pairs = pd.DataFrame({"spelt": spelt.to_pandas(), "value": values}).dropna().drop_duplicates()
+    shared = pairs.loc[pairs["value"].duplicated(), "value"]
+    if shared.empty:
+        return []
+    spellings = pairs.loc[pairs["value"] == shared.iloc[0], "spelt"].tolist()
+    return [f"{listing(spellings)} count as one level"]
 
 
 def _on_numbers(style: NumberStyle, text: Text) -> list[str]:

@@ -78,6 +78,8 @@ def detect_encoding(stream: IO[bytes], given: str | None = None) -> str:
     """An encoding that all the bytes fit: the one given or marked, else UTF-8 or Windows-1252."""
     start = start_of(stream, 4096)
     stated = _known(given) if given else _marked(start)
+    if stated == "utf-8":
+        stated = "utf-8-sig"  # which also reads a file that has no mark
     if stated is None and (
         start.count(0) > len(start) / 2
         or len(start.translate(None, _CONTROL_BYTES)) < 0.98 * len(start)
@@ -93,8 +95,8 @@ def detect_encoding(stream: IO[bytes], given: str | None = None) -> str:
         line, _ = _first_undecodable(stream, encoding)
     if line:
         raise ValueError(
-            f"Line {line} is not valid {encoding}; correct it, save the file as UTF-8, "
-            "or name its encoding with --encoding."
+            f"Line {line} is not valid {encoding.removesuffix('-sig')}; correct it, "
+            "save the file as UTF-8, or name its encoding with --encoding."
         )
     return encoding
 
