@@ -57,7 +57,10 @@ def adequacy_of(fit: Fit) -> Mapping[str, Adequacy] | None:
         return None
     table, rows, features = fit.table, fit.rows, fit.features
     covariates = [
-        *(Covariate(name, table[name].to_numpy(float)) for name in features.numeric_columns),
+        *(
+            Covariate(name, table[name].to_numpy(float), dates=name in features.dates)
+            for name in features.numeric_columns
+        ),
         *(Covariate(name, table[name].to_numpy(), categorical=True) for name in features.levels),
         *([Covariate("the row weight", rows.weights)] if fit.state.weighted else []),
     ]

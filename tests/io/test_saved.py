@@ -60,6 +60,19 @@ def test_a_round_trip_changes_no_prediction(formula, options, tmp_path):
     assert loaded.state.ranges == fit.state.ranges
 
 
+def test_a_version_1_file_opens_whole():
+    """The file and these values, recorded when it was written, must never change."""
+    fit = truepost.load(Path(__file__).with_name("version_1.json"))
+    row = {"x": [3], "t": [6], "dose (mg)": [2], "g": ["c"], "k": [2]}
+    prediction = fit.predict(row | {"day": np.array(["2024-03-01"], "datetime64[s]")})
+    assert_allclose(prediction.mean, [[0.675951236648956, 0.41693229745538396]])
+    assert_allclose(prediction.epistemic_variance, [[0.13534440327629174, 12.068937276399462]])
+    assert_allclose(prediction.aleatoric_variance, [[0.023827014246806524, 2.911370759154621]])
+    assert_allclose(fit.log_evidence, -87.96081223296692)
+    assert prediction.extrapolating.tolist() == [True]
+    assert fit.state.weights_column == "w"
+
+
 def test_the_size_does_not_grow_with_the_rows(tmp_path):
     sizes = []
     for rows in (50, 50_000):

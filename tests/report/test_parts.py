@@ -66,3 +66,17 @@ def test_each_quantity_is_named_as_the_check_names_it_and_has_its_own_density(mc
         assert integrate.simpson(quantity.density(x), x=x) == pytest.approx(0.5, abs=1e-5)
         share = np.mean((x[0] < quantity.draws) & (quantity.draws < x[-1]))
         assert abs(share - 0.5) < 4 * np.sqrt(0.25 / quantity.draws.size)
+
+
+def test_a_date_is_written_as_a_date(tmp_path):
+    days = np.arange(200)
+    noise = np.random.default_rng(0).normal(size=200) * np.where(days < 100, 0.1, 3)
+    data = {
+        "day": pd.date_range("2024-01-01", periods=200),
+        "x": np.cos(days),
+        "y": days / 9 + noise,
+    }
+    truepost.fit("y ~ day + x", data).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "day = 2024-04-09" in page
+    assert "as large where it is 2024-" in page

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import truepost
+from truepost.cli.options import Json, NoiseSd, Out, PriorPrecision, PriorSd, Seed, Weights
 from truepost.cli.tables import Data, load_for_formulas, reads_table
 from truepost.cli.terminal import note, progress_bar, show_json, warn
 from truepost.io.options import TableOptions
@@ -19,12 +20,6 @@ if TYPE_CHECKING:
 
 DEMO_FORMULA = "body_mass_g ~ flipper_length_mm + species"
 REPORT, TRACE = "report.html", "trace.nc"
-
-Out = Annotated[
-    Path, Option("--out", metavar="DIR", help="Folder for model.json, report.html and trace.nc.")
-]
-Seed = Annotated[int, Option("--seed", metavar="N", min=0, max=2**32, help="The sampler's seed.")]
-Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 
 def demo(out: Out = Path("truepost-demo"), seed: Seed = 1, as_json: Json = False) -> None:
@@ -39,18 +34,10 @@ def fit(
     data: Data,
     formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + C(g)".')],
     out: Out = Path("truepost-out"),
-    noise_sd: Annotated[
-        float | None, Option(metavar="S", help="The noise sd, if known. It is learned otherwise.")
-    ] = None,
-    prior_sd: Annotated[
-        float | None, Option(metavar="T", help="A N(0, T^2) prior on every raw weight.")
-    ] = None,
-    prior_precision: Annotated[
-        float | None, Option(metavar="A", help="The same prior, as 1/T^2. 0 makes it flat.")
-    ] = None,
-    weights: Annotated[
-        str | None, Option(metavar="COLUMN", help="Row weights: precisions, not counts.")
-    ] = None,
+    noise_sd: NoiseSd = None,
+    prior_sd: PriorSd = None,
+    prior_precision: PriorPrecision = None,
+    weights: Weights = None,
     plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
     no_mcmc: Annotated[bool, Option("--no-mcmc", help="Give the closed form only.")] = False,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
@@ -103,9 +90,8 @@ def finish(
 
     trace = verdict = None
     if mcmc:
-        with progress_bar(
-            f"Compiling and sampling the {'plain' if plain else 'fast'} model"
-        ) as bar:
+        model = "plain" if plain else "fast"
+        with progress_bar(f"Compiling and sampling the {model} model") as bar:
             trace = result.sample(seed=seed, plain=plain, progress=bar)
             verdict = truepost.check(trace, result.posterior)
         with replacing(out / TRACE) as temporary:

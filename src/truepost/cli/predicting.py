@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import truepost
+from truepost.cli.options import Model
 from truepost.cli.tables import Data, needs_of_fit, reads_table, reporter
 from truepost.cli.terminal import note, warn
 from truepost.io.files import replacing
@@ -28,7 +29,7 @@ _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", "
 
 @reads_table
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A fit's folder, or its model.json.")],
+    model: Model,
     data: Data,
     interval: Annotated[
         float, Option(metavar="P", help="The probability between lower and upper.")

@@ -130,6 +130,8 @@ def _residual_panel(axes: Axes, model: Model, output: Output, along: Covariate) 
     for height, dashes in ((-limit, "--"), (0, "-"), (limit, "--")):
         axes.axhline(height, color=style.GUIDE, lw=0.8, ls=dashes, zorder=1)
     style.draw_data(axes, x, z)
+    if along.dates:
+        style.label_dates(axes)
     title = model.about(output, f"by {along.name}")
     return panel(axes, title, f"Residuals, {title}. {_coverage(output.pit)} lie within the lines.")
 

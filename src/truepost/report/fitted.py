@@ -12,6 +12,7 @@ from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
 from truepost.report.panels import new_axes, panel, size_for
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
 from truepost.report.subject import Model, Output
+from truepost.verdict.adequacy import date_of
 
 _MOST_PANELS = 12
 _MOST_NAMED_LEVELS = 24
@@ -82,7 +83,7 @@ def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Predict
         x = None if x is None else jittered(x, list(cut.values))
     else:
         style.draw_bands(axes, cut.values.astype(float), at)
-        _place_numbers(axes, cut, cut.span)
+        _place_numbers(axes, model, cut, cut.span)
         inside = np.append(outer[:, _inside(cut)], y[np.isfinite(y)])
         margin = _MOST_MARGIN * np.ptp(inside)
         low, high = axes.get_ylim()
@@ -110,7 +111,7 @@ def _split_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Predi
         _bars(axes, places[finite], noise[finite], total[finite], style.EPISTEMIC_FILL)
     else:
         style.draw_split(axes, cut.values.astype(float), at)
-        _place_numbers(axes, cut, cut.span)
+        _place_numbers(axes, model, cut, cut.span)
     inside = total[finite & _inside(cut)].max(initial=noise.max())
     axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * inside))
     axes.set_ylabel("variance")
@@ -146,10 +147,12 @@ def _place_levels(axes: Axes, cut: Slice) -> Array:
     return np.arange(len(cut.values), dtype=float)
 
 
-def _place_numbers(axes: Axes, cut: Slice, span: tuple[float, float]) -> None:
+def _place_numbers(axes: Axes, model: Model, cut: Slice, span: tuple[float, float]) -> None:
     axes.set_xlim(cut.values.min(), cut.values.max())
     axes.set_xlabel(style.literal(cut.name, 34))
     style.shade_beyond(axes, *span)
+    if cut.name in model.features.dates:
+        style.label_dates(axes)
 
 
 def _bars(axes: Axes, places: Array, low: Array, high: Array, colour: str) -> None:
@@ -181,7 +184,7 @@ def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[s
     if len(typical) > 1:
         held = "midpoint or first level" if model.rows is None else "median or commonest level"
         if len(typical) <= _MOST_LISTED_PREDICTORS:
-            shown = [_typical(value, model.ranges.get(name)) for name, value in typical.items()]
+            shown = [_typical(model, name, value) for name, value in typical.items()]
             held += f" ({', '.join(map(' = '.join, zip(typical, shown, strict=True)))})"
         moved = (
             "" if model.rows is None else " Each point is moved there too, keeping its residual."
@@ -198,9 +201,12 @@ def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[s
     return notes
 
 
-def _typical(value: object, span: tuple[float, float] | None) -> str:
+def _typical(model: Model, name: str, value: object) -> str:
+    span = model.ranges.get(name)
     if span is None or not isinstance(value, float):
         return str(value)
+    if name in model.features.dates:
+        return date_of(value)
     return number(value, (span[1] - span[0]) / 2)
 
 

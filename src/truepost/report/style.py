@@ -16,6 +16,7 @@ import numpy as np
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import ArrayLike
 
 from truepost.prediction import Prediction
@@ -112,6 +113,13 @@ def draw_data(axes: Axes, x: ArrayLike, y: ArrayLike) -> None:
     count = np.size(x)
     size, alpha = np.interp(np.log10(count + 1), [1, 3], [5, 2.2]), 0.8 if count < 200 else 0.5
     axes.plot(x, y, "o", color=DATA, ms=size, mew=0, alpha=alpha, zorder=1.9, label="data")
+
+
+def label_dates(axes: Axes) -> None:
+    """Show an x axis of days since 1970 as dates, if it lies within the years that can be shown."""
+    if max(map(abs, axes.get_xlim())) < 700_000:
+        locator = AutoDateLocator(minticks=3, maxticks=6)
+        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
 
 
 def shade_beyond(axes: Axes, low: float, high: float) -> None:

@@ -41,6 +41,7 @@ class Covariate:
     values: np.ndarray
     categorical: bool = False
     from_response: bool = False
+    dates: bool = False  # The values are days since 1970.
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Adequacy:
 def residuals(pit: Array) -> Array:
     """Normal scores. They stop at about ±8, beyond which a probability near 1 has no digits."""
     return special.ndtri(np.clip(pit, EPSILON, 1 - EPSILON))
+
+
+def date_of(days: float) -> str:
+    return str(np.datetime_as_string(np.datetime64(round(days * 86_400), "s"), unit="auto"))
 
 
 def judge_adequacy(
@@ -218,6 +223,8 @@ def _offset(mean: float) -> str:
 def _span(values: np.ndarray, covariate: Covariate) -> str:
     if covariate.categorical:
         return str(values[0])
+    if covariate.dates:
+        return " to ".join(dict.fromkeys(date_of(end) for end in (values.min(), values.max())))
     # Enough digits to tell places along the covariate apart, however far it lies from zero.
     digits = 3 + int(np.log10(1 + np.abs(values).max() / np.ptp(covariate.values)))
     low, high = (f"{float(f'{end:.{digits}g}'):.15g}" for end in (values.min(), values.max()))

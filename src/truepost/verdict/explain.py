@@ -44,7 +44,9 @@ def explain(evidence: Evidence, tests: pd.DataFrame, mixing: Mixing) -> tuple[tu
     if direct.empty:
         findings = _joint_findings(evidence, failed[failed["family"] == "joint"]) + findings
     if len(findings) > _MOST_FINDINGS:
-        findings[_MOST_FINDINGS:] = [f"{len(findings) - _MOST_FINDINGS} more findings are smaller."]
+        findings[_MOST_FINDINGS:] = [
+            f"And {len(findings) - _MOST_FINDINGS} more, smaller than these."
+        ]
     return tuple(findings), _cause(evidence, tests, direct, mixing)
 
 
