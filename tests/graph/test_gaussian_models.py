@@ -274,3 +274,17 @@ def test_bambis_group_intercepts_match_the_same_model_written_by_hand():
     assert difference.table["quantity"].isin(["1|g[4]"]).any()
     assert difference.largest < 1e-4
     assert abs(difference.log_evidence) < 1e-5
+
+
+def test_a_wide_design_gives_its_closed_form():
+    frame, formula = textbook.random_table(0, 100, 60)
+    fit = truepost.fit(formula, frame, prior_sd=1)
+    assert compare_posteriors(fit.posterior, derive(fit.to_pymc())).largest < 1e-6
+
+
+def test_repeated_coordinates_give_way_to_positions():
+    with pm.Model(coords={"k": ["a", "a"]}) as model:
+        pm.Normal("w", [0, 5], dims="k")
+    exact = derive(model)
+    assert exact.labels == ("w[0]", "w[1]")
+    assert truepost.check(exact.draws((4, 500), seed=0), exact).status == "agrees"

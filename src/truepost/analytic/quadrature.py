@@ -38,9 +38,11 @@ class Effort:
 
     Beyond `ample` evaluations, or once an axis is long, an `acceptable` error will do. Beyond
     `most` the integral fails. `refine` names axes of a converged lattice to halve, once a mention.
+    `step` is the first one, in sds of the peak.
     """
 
     acceptable: float = 0.0
+    step: float = 0.6
     ample: int = _MOST_EVALUATIONS
     most: int = _MOST_EVALUATIONS
     refine: Callable[[Scales], Sequence[int]] = lambda _: ()
@@ -77,7 +79,7 @@ def integrate(
     # A log density of 1e8 is itself uncertain in the eighth decimal.
     tolerance = max(tolerance, 10 * EPSILON * abs(modes[0].height))
     tolerance = max(tolerance, min(_blur(of_free, modes[0]), effort.acceptable))
-    lattice = _Lattice(of_free, scales, modes, min(effort.most, _MOST_EVALUATIONS))
+    lattice = _Lattice(of_free, scales, modes, effort)
     every_axis, refined = list(range(len(scales))), False
     while True:
         lattice.flood()
@@ -192,15 +194,15 @@ class _Lattice:
     """The log density on a growing lattice. NaN marks a node that has not been evaluated."""
 
     def __init__(
-        self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode], most: int
+        self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode], effort: Effort
     ) -> None:
-        self.log_density, self.most_evaluations = log_density, most
+        self.log_density, self.most_evaluations = log_density, min(effort.most, _MOST_EVALUATIONS)
         self.axes: list[Axis] = []
         seeds, extents = [], _extents(log_density, modes[0])
         for i, scale in enumerate(scales):
             at, widths = np.array([(mode.at[i], mode.widths[i]) for mode in modes]).T
             reach = max(4 * extents[i], np.abs(at - at[0]).max())
-            axis = Axis(scale, at[0], widths[0], reach, step=0.6 * widths.min())
+            axis = Axis(scale, at[0], widths[0], reach, step=effort.step * widths.min())
             index = np.round(axis.index(at)).astype(int)
             self.axes.append(replace(axis, first=int(index.min())))
             seeds.append(index - index.min())

@@ -29,7 +29,9 @@ from truepost.scales import Scale, Scales
 
 # By the number of scalars. It is the error of a lattice with twice the step, so it is cautious.
 _TOLERANCES = (0.0, 1e-9, 1e-7, 1e-4)
-_TOLERANCE_IF_COSTLY = 1e-5
+_TOLERANCE_IF_COSTLY = 2e-5
+# In sds. A nearly Gaussian peak then meets those looser tolerances with no halving.
+_STEP = 0.45
 # A kink or a jump converges slowly. Past this error, the answer is refused.
 _ACCEPTABLE_ERROR = 1e-3
 _NANOSECONDS = {"search": 3e9, "refinement": 10e9, "ample": 60e9, "all": 600e9}
@@ -68,7 +70,9 @@ def derive(model: pm.Model) -> Posterior:
         nodes = min(affordable["refinement"], _MOST_MOMENTS // (1 + len(posterior.labels)))
         return posterior.axes_to_refine(min(nodes, _MOST_REFINED_NODES))
 
-    effort = Effort(_ACCEPTABLE_ERROR, affordable["ample"], affordable["all"], axes_to_refine)
+    effort = Effort(
+        _ACCEPTABLE_ERROR, _STEP, affordable["ample"], affordable["all"], axes_to_refine
+    )
     try:
         lattice, log_total = integrate(system.log_density, scales, starts, tolerance, effort)
     except QuadratureError as error:

@@ -51,9 +51,10 @@ class Reading:
         dims = self.model.named_vars_to_dims.get(name) or ()
         coords = []
         for axis, size in enumerate(shape):
-            labels = self.model.coords.get(dims[axis]) if axis < len(dims) else None
-            usable = labels is not None and len(labels) == size
-            coords.append(tuple(map(str, labels if usable else range(size))))  # type: ignore[arg-type]
+            given = self.model.coords.get(dims[axis]) if axis < len(dims) else None
+            labels = tuple(map(str, () if given is None else given))
+            usable = len(labels) == len(set(labels)) == size  # Repeated ones name no element.
+            coords.append(labels if usable else tuple(map(str, range(size))))
         return Variable(name, tuple(coords))
 
     def size(self, names: frozenset[str]) -> int:
