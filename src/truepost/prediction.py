@@ -82,7 +82,10 @@ class Prediction:
         def with_faint_part(mixture: Mixture, rows: slice) -> Array:
             terms = mixture.log_terms(values[rows])
             faint = terms[mixture.weights < _FAINT].max(axis=0, initial=-np.inf)
-            return np.array([special.logsumexp(terms, axis=0), faint])
+            # Faint nodes also matter at the very centre, where a tiny σ makes a spike.
+            typical = np.argmax(mixture.weights)
+            central = (values[rows] - mixture.means[typical]) ** 2 < mixture.variances[typical]
+            return np.array([special.logsumexp(terms, axis=0), np.where(central, -np.inf, faint)])
 
         total, faint = self._by_blocks(with_faint_part)
         for i in np.flatnonzero(faint > total + np.log(_MOST_FAINT_SHARE)):

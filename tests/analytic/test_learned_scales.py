@@ -125,6 +125,25 @@ def test_an_update_equals_a_fit_on_all_the_rows(seed, first, second, columns):
     assert updated.state.ranges == whole.state.ranges
 
 
+def test_a_noise_sd_that_is_far_too_small_still_gives_the_posterior_of_tau():
+    """The weights are then known, so τ's posterior is its prior times their density."""
+    frame, formula = textbook.random_table(2, 30, 2)
+    fit = truepost.fit(formula, frame, noise_sd=1e-9)
+    known = fit.maximum_likelihood().weights[1:] * frame[["x0", "x1"]].std(ddof=0)
+    prior = stats.halfcauchy(scale=frame["y"].std(ddof=0))
+
+    def density(tau):
+        return prior.pdf(tau) * stats.norm.pdf(known, 0, tau).prod()
+
+    below, above = (integrate.quad(density, *part)[0] for part in [(0, 1), (1, np.inf)])
+    assert_allclose(fit.posterior.scales.cdf("prior_sd", 1), below / (below + above), rtol=1e-6)
+
+
+def test_rows_that_a_wide_model_interpolates_are_no_outliers():
+    frame, formula = textbook.random_table(0, 3, 6)
+    assert np.isfinite(truepost.fit(formula, frame).predict(frame).log_density(frame["y"])).all()
+
+
 def test_each_output_has_its_own_scales():
     frame, _ = textbook.random_table(4, 15, 3)
     frame["z"] = 1000 * frame["x2"]

@@ -36,7 +36,7 @@ class Solution:
             variables=(Variable(WEIGHTS, (self.spec.features,)),),
             scales=scales,
             given=self.given,
-            log_evidence=None if improper or unbounded else log_evidence,
+            log_evidence=None if improper or unbounded else log_evidence + self._log_constant,
         )
 
     def noise_and_prior_sd(self, scales: Array) -> tuple[Array, Array]:
@@ -51,8 +51,8 @@ class Solution:
         return self.spectrum.given(*self.noise_and_prior_sd(scales))
 
     def log_density(self, scales: Array) -> Array:
-        """log p(y, scales)"""
-        spectrum = self.spectrum
+        """log p(y, scales), less `_log_constant`."""
+        spectrum = self._varying
         noise_sd, prior_sd = self.noise_and_prior_sd(scales)
         parts = blocks(len(scales), len(spectrum.singular_values))
         total = np.concatenate([spectrum.log_likelihood(noise_sd[p], prior_sd[p]) for p in parts])
@@ -69,6 +69,15 @@ class Solution:
         noise_sd, _ = self.noise_and_prior_sd(self.posterior.scales.nodes)
         weights = np.ones(len(design)) if row_weights is None else row_weights
         return Prediction(self.posterior, design, noise_sd**2, weights, self._outlier_log_density)
+
+    @cached_property
+    def _varying(self) -> Spectrum:
+        """With σ given the residual adds a constant, which can be so large as to drown the rest."""
+        return replace(self.spectrum, residual=0.0) if self.spec.noise_sd else self.spectrum
+
+    @property
+    def _log_constant(self) -> float:
+        return -self.spectrum.residual / self.spec.noise_sd**2 / 2 if self.spec.noise_sd else 0.0
 
     @cached_property
     def _integral(self) -> tuple[Scales, float]:
@@ -156,7 +165,8 @@ def maximum_likelihood(summary: Summary, spec: Spec) -> MaximumLikelihood:
 def resolution(solution: Solution) -> float:
     """The spacing of floats around the weights, in posterior sds. Draws need it to be small."""
     gaussian = solution.given(solution.posterior.scales.mode[None])
-    spacing = EPSILON * np.abs(gaussian.basis.dual) @ np.abs(gaussian.means[0])
+    sizes = np.abs(gaussian.means[0]) + np.linalg.norm(gaussian.basis.matrix * gaussian.sds, axis=1)
+    spacing = EPSILON * np.abs(gaussian.basis.dual) @ sizes
     return float((spacing / gaussian.sds[0]).max())
 
 

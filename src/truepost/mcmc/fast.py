@@ -72,14 +72,14 @@ def fast_model(learned: tuple[str, ...]) -> pm.Model:
         jacobian: Any = pt.sum(pt.log(precision**-0.5))
 
         # Each log density is up to a constant.
-        likelihood = -(scalar("rows") * pt.log(sigma) + scalar("residual") / sigma**2 / 2).sum()
-        likelihood -= (((z - d * u) / sigma) ** 2 / 2).sum()
+        likelihood = -(((z - d * u) / sigma) ** 2 / 2).sum()
         prior = -(penalised * (pt.log(tau) + (u / tau) ** 2 / 2)).sum()
-        if NOISE_SD in learned:  # Exponential
-            prior -= (sigma / scalar("noise_sd_unit")).sum()
+        if NOISE_SD in learned:
+            likelihood -= (scalar("rows") * pt.log(sigma) + scalar("residual") / sigma**2 / 2).sum()
+            prior -= (sigma / scalar("noise_sd_unit")).sum()  # Exponential
             jacobian += pt.sum(pt.log(sigma))
-        if PRIOR_SD in learned:  # half-Cauchy
-            prior -= pt.sum(pt.log1p((tau / scalar("prior_sd_unit")) ** 2))
+        if PRIOR_SD in learned:
+            prior -= pt.sum(pt.log1p((tau / scalar("prior_sd_unit")) ** 2))  # half-Cauchy
             jacobian += pt.sum(pt.log(tau))
 
         pm.Deterministic(LOG_JACOBIAN, jacobian)
