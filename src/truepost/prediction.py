@@ -34,7 +34,7 @@ class Prediction:
     design: Array
     noise_variance: Array
     row_weights: Array
-    outlier_log_density: Callable[[Array, float, float], float]
+    outlier_log_density: Callable[[Array, float, float], float] | None
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
 
     @cached_property
@@ -88,6 +88,8 @@ class Prediction:
             return np.array([special.logsumexp(terms, axis=0), np.where(central, -np.inf, faint)])
 
         total, faint = self._by_blocks(with_faint_part)
+        if self.outlier_log_density is None:
+            return total
         for i in np.flatnonzero(faint > total + np.log(_MOST_FAINT_SHARE)):
             total[i] = self.outlier_log_density(self.design[i], self.row_weights[i], values[i])
         return total

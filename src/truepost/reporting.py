@@ -67,7 +67,7 @@ def adequacy_of(fit: Fit) -> Mapping[str, Adequacy] | None:
     some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
     judged = {}
     for response, solution in zip(features.responses, fit.solutions, strict=True):
-        if solution.spec.noise_sd is None and solution.spectrum.fits_perfectly:
+        if solution.noise_is_rounding:
             judged[response] = Adequacy(None, "The fit is perfect, so it leaves no noise to judge.")
             continue
         at = solution.predict(some.design, some.weights)

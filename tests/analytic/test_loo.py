@@ -37,6 +37,12 @@ def test_learned_scales_match_a_ratio_of_brute_force_evidences(outlier):
         assert_allclose(loo.pit[i], rest.weights @ normals.cdf(frame["y"][i]), atol=1e-6)
 
 
+def test_one_typo_in_an_exact_line_is_all_but_impossible_given_the_rest():
+    loo = truepost.fit("y ~ x", {"x": range(8), "y": [1, 3, 5, 7, 90, 11, 13, 15]}).leave_one_out
+    assert loo["y"].log_densities[4] < -1e20
+    assert np.isfinite(loo["y"].total)
+
+
 def test_a_row_that_alone_determines_a_weight_has_no_density_under_a_flat_prior():
     data = {"g": list("aaab"), "y": [1, 2, 4, 9]}
     loo = truepost.fit("y ~ g", data, prior_precision=0, noise_sd=1).leave_one_out["y"]

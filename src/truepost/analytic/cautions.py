@@ -23,7 +23,7 @@ def cautions(solution: Solution) -> list[str]:
 
 
 def why_not_to_sample(solution: Solution) -> str | None:
-    if solution.spec.noise_sd is None and solution.spectrum.fits_perfectly:
+    if solution.noise_is_rounding:
         return (
             "The model fits the data perfectly, so the noise sd stops at the level of rounding "
             "and NUTS cannot run. Give the noise sd if you know it."

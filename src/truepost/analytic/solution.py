@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from truepost.analytic.quadrature import integrate
+from truepost.analytic.quadrature import Effort, integrate
 from truepost.analytic.spectrum import Spectrum, Units, decompose
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array, blocks
@@ -30,14 +30,17 @@ class Solution:
     @cached_property
     def posterior(self) -> Posterior:
         scales, log_evidence = self._integral
-        unbounded = self.spec.noise_sd is None and self.spectrum.fits_perfectly
-        improper = isinstance(self.spec.prior, FlatPrior)
+        undefined = isinstance(self.spec.prior, FlatPrior) or self.noise_is_rounding
         return Posterior(
             variables=(Variable(WEIGHTS, (self.spec.features,)),),
             scales=scales,
             given=self.given,
-            log_evidence=None if improper or unbounded else log_evidence + self._log_constant,
+            log_evidence=None if undefined else log_evidence + self._log_constant,
         )
+
+    @property
+    def noise_is_rounding(self) -> bool:
+        return self.spec.noise_sd is None and self.spectrum.fits_perfectly
 
     def noise_and_prior_sd(self, scales: Array) -> tuple[Array, Array]:
         """σ and τ, each (K,), whether learned or given."""
@@ -68,7 +71,9 @@ class Solution:
     def predict(self, design: Array, row_weights: Array | None = None) -> Prediction:
         noise_sd, _ = self.noise_and_prior_sd(self.posterior.scales.nodes)
         weights = np.ones(len(design)) if row_weights is None else row_weights
-        return Prediction(self.posterior, design, noise_sd**2, weights, self._outlier_log_density)
+        # After a perfect fit, there is only rounding to integrate over.
+        outliers = None if self.noise_is_rounding else self._outlier_log_density
+        return Prediction(self.posterior, design, noise_sd**2, weights, outliers)
 
     @cached_property
     def _varying(self) -> Spectrum:
@@ -100,7 +105,8 @@ class Solution:
         # Either scale may be the one that grows to explain it.
         growth = np.abs(normal(scales.mode[None])[0]) * np.eye(len(scales.axes))
         learned = [axis.scale for axis in scales.axes]
-        return integrate(with_row, learned, scales.mode * (1 + growth), 1e-6)[1] - without_row
+        starts = scales.mode * (1 + growth)
+        return integrate(with_row, learned, starts, 1e-6, Effort(acceptable=1e-3))[1] - without_row
 
     def _starts(self) -> Array:
         """Every local maximum along a path that passes close to all the modes of the scales.
