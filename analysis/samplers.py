@@ -66,7 +66,7 @@ def by_nutpie(model: pm.Model, seed: int, watch: Stopwatch) -> tuple[Any, float]
 
 def by_step(step: Any, model: pm.Model, seed: int, watch: Stopwatch) -> tuple[Any, float]:
     """With no step method named, PyMC initialises its own NUTS."""
-    options = {"step": step(model=model)} if step else {"nuts_sampler": "pymc"}
+    options: dict[str, Any] = {"step": step(model=model)} if step else {"nuts_sampler": "pymc"}
     options |= {"cores": 1, "quiet": True, "compute_convergence_checks": False}
     trace = pm.sample(
         DRAWS, chains=CHAINS, random_seed=seed, callback=watch, model=model, **options

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 import truepost
 
@@ -19,7 +20,7 @@ def hierarchy(groups: int, spread: float, centred: bool = True) -> None:
         theta = pm.Normal("theta", mu, tau, shape=groups)
     else:
         theta = pm.Deterministic("theta", mu + tau * pm.Normal("z", shape=groups))
-    pm.Normal("y", theta[group], pm.HalfNormal("sigma"), observed=y)
+    pm.Normal("y", pt.take(theta, group), pm.HalfNormal("sigma"), observed=y)
 
 
 def random_walk(steps: int) -> None:

@@ -135,14 +135,14 @@ class DenseGaussians:
 
     def whiten(self, values: Array) -> Array:
         keep = _independent_rows(next(self.pieces(np.arange(1)))[1][0])
-        white = np.empty((len(values), len(keep)))
+        white, solve = np.empty((len(values), len(keep))), lapack.dtrtrs  # type: ignore[attr-defined]
         for rows, means, roots in self._beside(len(values)) if len(keep) else ():
             # A triangular root with a positive diagonal is unique, so it varies smoothly with k.
             triangles = np.linalg.qr(roots[:, keep].mT, mode="r")
             triangles *= np.where(np.diagonal(triangles, 0, 1, 2) < 0, -1.0, 1.0)[..., None]
             centred = (values[rows] - means)[:, keep].reshape(len(roots), -1, len(keep))
             pairs = zip(triangles, centred, strict=True)
-            white[rows] = np.vstack([lapack.dtrtrs(r, c.T, trans=1)[0].T for r, c in pairs])
+            white[rows] = np.vstack([solve(r, c.T, trans=1)[0].T for r, c in pairs])
         return white
 
     def colour(self, white: Array) -> Array:

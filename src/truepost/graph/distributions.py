@@ -10,6 +10,7 @@ from pymc.distributions import continuous, multivariate, timeseries, transforms
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.logprob.transforms import IntervalTransform
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
+from pytensor.tensor.random.op import RandomVariable
 
 from truepost.graph.expressions import Translator
 from truepost.graph.limits import UnsupportedModel
@@ -69,11 +70,10 @@ def gaussian_factors(distribution: Any, value: Any) -> list[Factor[Any]] | None:
 
 def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> Factor[Any] | None:
     """PyMC's coordinates for a ZeroSumNormal are orthonormal, so they are independent Normals."""
-    op = rv.owner.op
-    if type(op) is not multivariate.ZeroSumNormalRV:
+    if type(rv.owner.op) is not multivariate.ZeroSumNormalRV:
         return None
     usual = type(transform) is transforms.ZeroSumTransform
-    if not usual or sorted(transform.zerosum_axes) != list(range(-op.ndim_supp, 0)):
+    if not usual or sorted(transform.zerosum_axes) != list(range(-rv.owner.op.ndim_supp, 0)):
         raise UnsupportedModel(f"The ZeroSumNormal {rv.name} needs its default transform.")
     return _independent(coordinates, rv.owner.inputs[2])
 
@@ -102,7 +102,7 @@ def name_of(rv: Any) -> str:
 
 
 def _is_distribution(variable: Any) -> bool:
-    return isinstance(variable.owner.op, pt.random.op.RandomVariable | pm.SymbolicRandomVariable)
+    return isinstance(variable.owner.op, RandomVariable | pm.SymbolicRandomVariable)
 
 
 def _independent(residual: Any, sd: Any) -> Factor[Any]:

@@ -52,7 +52,7 @@ def _step(expression: Expression) -> Step:
         moved = [0, *(axis + 1 for axis in (*op.shuffle, *op.drop))]
         return lambda values: values[0].transpose(moved).reshape(len(values[0]), *shape)
     if type(op) in _REDUCTIONS:
-        axes = range(len(expression.inputs[0].shape)) if op.axis is None else op.axis
+        axes = range(len(expression.inputs[0].shape)) if node.op.axis is None else node.op.axis
         return lambda values: _REDUCTIONS[type(op)](values[0], tuple(axis + 1 for axis in axes))
     if isinstance(op, MakeVector):
         return lambda values: np.stack(np.broadcast_arrays(*values), axis=1).astype(op.dtype)

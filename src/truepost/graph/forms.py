@@ -261,7 +261,8 @@ def _targets(expression: Expression) -> Indices:
 
 
 def _reciprocal(expression: Expression) -> Expression:
-    node: Any = pt.reciprocal(pt.tensor(dtype="float64", shape=expression.shape)).owner
+    reciprocal: Any = pt.reciprocal(pt.tensor(dtype="float64", shape=expression.shape))
+    node = reciprocal.owner
     sample = perform(node, [expression.sample])[0]
     if not expression.depends:
         return Expression(sample)

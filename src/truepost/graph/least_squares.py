@@ -5,6 +5,9 @@ row by row if the rows are sorted and the columns pivoted (Cox and Higham, 1998)
 large matrix, so two quicker methods are tried first, and each is kept only if it proves safe.
 """
 
+# SciPy makes its LAPACK and BLAS functions at import, where pyright cannot see them.
+# pyright: reportAttributeAccessIssue=false
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -34,7 +34,7 @@ def require_falling_tails(system: System, lattice: Scales) -> None:
     centre = np.array([axis.centre for axis in lattice.axes])
     for axis, direction in zip(lattice.axes, np.eye(len(centre)), strict=True):
         # An unbounded scalar may be the log of an sd, or may have a tail like 1/x.
-        probes = [(_FAR * max(axis.width, 1), 0.0)]
+        probes = [(_FAR * max(axis.width, 1), np.zeros(2))]
         if not np.isfinite([axis.scale.lower, axis.scale.upper]).any():
             probes.append((axis.width * np.exp(_FAR / 2), _FAR / 2))
         for steps, stretch in probes:

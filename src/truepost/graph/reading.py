@@ -193,7 +193,7 @@ def _other_densities(
             raise UnsupportedModel(f"PyMC has no density for one of {names}: {error}") from error
         for rv in rvs:
             where = f"the {distributions.name_of(rv)} density of {rv.name}"
-            yield where, translate(densities[values[rv]].sum(), rv.name)
+            yield where, translate(pt.sum(densities[values[rv]]), rv.name)
     for potential in model.potentials:
         yield f"the Potential {potential.name}", translate(potential.sum(), potential.name)
 

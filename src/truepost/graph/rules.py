@@ -88,7 +88,7 @@ def _listed(expression: Expression) -> Rule | None:
         return Rule(listed, every) if listed else None
     if kind in _MOVES_OF_THE_FIRST_INPUT:
         return Rule(Kind.MOVE, (0,))
-    if isinstance(op, CheckAndRaise) and all(each.sample for each in inputs[1:]):
+    if issubclass(kind, CheckAndRaise) and all(each.sample for each in inputs[1:]):
         return Rule(Kind.MOVE, (0,))
     if kind in (basic.Join, basic.MakeVector):
         return Rule(Kind.MOVE, every)

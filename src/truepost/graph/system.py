@@ -31,7 +31,7 @@ class Matrix:
 
     def __init__(self, form: Form, algebra: Algebra) -> None:
         self.shape = len(form), algebra.width
-        self.size = len(form) * algebra.width
+        self.size, self._count = len(form) * algebra.width, algebra.count
         allow_entries(self.size)
         rows, keys, values = form.entries()
         coefficients, columns = np.divmod(keys, algebra.width)
@@ -39,7 +39,7 @@ class Matrix:
         self._terms = sparse.csc_array((values, places), shape=(self.size, algebra.count))
 
     def __call__(self, coefficients: Array) -> Array:
-        flat = self._terms @ coefficients[:, : self._terms.shape[1]].T
+        flat = self._terms @ coefficients[:, : self._count].T
         return np.ascontiguousarray(flat.T).reshape(len(coefficients), *self.shape)
 
 
@@ -171,7 +171,7 @@ class System:
             raise UnsupportedModel(f"The covariance of {name} is not positive definite.") from None
         self._constant -= size // length * np.log(np.diag(root)).sum()
         inverse = linalg.solve_triangular(root, np.eye(length), lower=True)
-        each = sparse.kron(sparse.eye_array(size // length), sparse.coo_array(inverse), "coo")
+        each = sparse.coo_array(sparse.kron(sparse.eye_array(size // length), inverse))
         form = algebra(factor.residual).mix(size, each.row, each.col, each.data)
         return _Rows(_finite(form, name), np.zeros(size, dtype=int), np.ones(size))
 
@@ -217,7 +217,9 @@ def _decorrelate(rows: Array, covariances: Array, shape: tuple[int, ...]) -> tup
         vectors = rows[k].reshape(*shape, -1)
         if root.size == shape[-1] ** 2:  # One solve serves every vector.
             columns = np.moveaxis(vectors, -2, 0).reshape(shape[-1], -1)
-            solved = linalg.lapack.dtrtrs(root.reshape(shape[-1], -1), columns, lower=True)[0]
+            solved = linalg.solve_triangular(
+                root.reshape(shape[-1], -1), columns, lower=True, check_finite=False
+            )
         else:
             solved = np.linalg.solve(root, vectors)
         white[k] = solved.reshape(white[k].shape)
