@@ -72,8 +72,9 @@ def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> Factor[Any] | 
     """PyMC's coordinates for a ZeroSumNormal are orthonormal, so they are independent Normals."""
     if type(rv.owner.op) is not multivariate.ZeroSumNormalRV:
         return None
+    tied_axes = rv.owner.op.ndim_supp or 0
     usual = type(transform) is transforms.ZeroSumTransform
-    if not usual or sorted(transform.zerosum_axes) != list(range(-rv.owner.op.ndim_supp, 0)):
+    if not usual or sorted(transform.zerosum_axes) != list(range(-tied_axes, 0)):
         raise UnsupportedModel(f"The ZeroSumNormal {rv.name} needs its default transform.")
     return _independent(coordinates, rv.owner.inputs[2])
 
