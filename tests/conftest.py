@@ -4,9 +4,17 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """The tests run in parallel processes, so threads would only compete."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import runpy
 import sys
 import traceback
 from contextlib import redirect_stdout
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,13 +13,13 @@ import typer
 from typer import Argument, Option
 
 import truepost
-from truepost.cli.fitting import REPORT, TRACE, Json, Seed
+from truepost.cli.fitting import REPORT, TRACE
+from truepost.cli.options import Json, Seed
 from truepost.cli.terminal import note, number, progress_bar, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
     from truepost.posterior import Posterior
     from truepost.verdict import Verdict
-    from truepost.verdict.matching import Match
 
 _MOST_SHOWN = 40
 # Past this, the quadrature's error can reach the digits that are printed.
@@ -103,8 +102,10 @@ def check(
             show(str(matched))
         show(str(verdict))
     if out:
+        from truepost.reporting import write_check_report
+
         with progress_bar("Drawing the report"):
-            _write_report(out / REPORT, trace, matched, verdict, script.name)
+            write_check_report(out / REPORT, trace, posterior, verdict, script.name)
         note(f"Wrote {out / REPORT}")
     raise typer.Exit(verdict.exit_status)
 
@@ -162,25 +163,6 @@ def _sample(model: Any, seed: int, out: Path | None) -> Any:
             trace.to_netcdf(temporary, engine="h5netcdf")
         note(f"Wrote {out / TRACE}")
     return trace
-
-
-def _write_report(path: Path, trace: Any, matched: Match, verdict: Verdict, title: str) -> None:
-    """The page takes draws under the model's names, and values whose density can be drawn."""
-    import xarray as xr
-
-    from truepost.reporting import write_check_report
-    from truepost.verdict.matching import match
-
-    posterior = matched.posterior
-    if not posterior.smooth.all():
-        smooth = posterior.select(list(compress(posterior.labels, posterior.smooth)))
-        if not smooth.labels and not any(name in matched.draws for name in smooth.scales.names):
-            raise ValueError("The report needs draws of a free variable: include one.")
-        matched = match(matched.draws.by_element(posterior.variables), smooth)
-    groups = {"posterior": xr.Dataset(matched.draws.variables, attrs=trace["posterior"].attrs)}
-    if "sample_stats" in trace:
-        groups["sample_stats"] = trace["sample_stats"].to_dataset()
-    write_check_report(path, xr.DataTree.from_dict(groups), matched.posterior, verdict, title)
 
 
 def _exact_json(posterior: Posterior) -> dict[str, Any]:

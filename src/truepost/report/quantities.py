@@ -11,6 +11,7 @@ from truepost.arrays import Array
 from truepost.posterior import Posterior, Posteriors, Variable
 from truepost.verdict.draws import Draws
 from truepost.verdict.evidence import Reference
+from truepost.verdict.matching import match
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +26,11 @@ class Quantity:
 
 
 def quantities(draws: Draws, reference: Reference) -> list[Quantity]:
-    """Those of the reference's quantities that the draws hold."""
+    """Those of the reference's quantities that the draws hold, and that have a density to draw."""
     if isinstance(reference, Posterior):
-        return [*_of_values(draws, reference), *_of_scales(draws, reference)]
+        matched = match(draws, reference)
+        draws, posterior = matched.draws, matched.posterior
+        return [*_of_values(draws, posterior), *_of_scales(draws, posterior)]
     if isinstance(reference, Posteriors):
         return [
             replace(quantity, label=f"{output}: {quantity.label}")
@@ -46,14 +49,10 @@ def _of_values(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
     def quantile(i: int, probability: float) -> float:
         return float(marginals[[i]].quantile(probability)[0])
 
-    start = 0
-    for variable in posterior.variables:
-        if variable.name in draws:
-            values = draws.values(variable)
-            for j, label in enumerate(variable.labels):
-                i = start + j
-                yield Quantity(label, values[..., j], partial(density, i), partial(quantile, i))
-        start += len(variable.labels)
+    columns = [c for each in posterior.variables for c in np.moveaxis(draws.values(each), -1, 0)]
+    for i, (label, values) in enumerate(zip(posterior.labels, columns, strict=True)):
+        if posterior.smooth[i]:
+            yield Quantity(label, values, partial(density, i), partial(quantile, i))
 
 
 def _of_scales(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:

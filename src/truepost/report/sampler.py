@@ -66,7 +66,9 @@ class Sampled:
 def sampler_answer(verdict: Verdict) -> Answer:
     cause = [f"Likely cause: {verdict.cause}"] if verdict.cause else []
     word, tone = _ANSWERS[verdict.status]
-    return Answer(QUESTION, word, tone, (verdict.message, *cause), verdict.findings, "sampler")
+    return Answer(
+        QUESTION, word, tone, (verdict.message, *cause, *verdict.notes), verdict.findings, "sampler"
+    )
 
 
 def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
@@ -80,11 +82,10 @@ def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
         "spreads, tails and, where the reference has it, dependence. Together they raise a false "
         f"alarm on at most about {100 * verdict.false_alarm_rate:g}% of correct runs."
     )
-    blocks = (
-        _comparisons(verdict),
-        _densities(found, ranked),
-        *diagnostics(found, ranked, sampled.group("sample_stats")),
-    )
+    blocks = (_comparisons(verdict),)
+    if found:
+        stats = sampled.group("sample_stats")
+        blocks += (_densities(found, ranked), *diagnostics(found, ranked, stats))
     return Section("sampler", QUESTION, (what_was_sampled, run), blocks)
 
 

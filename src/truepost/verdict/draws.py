@@ -45,17 +45,6 @@ class Draws:
                 chosen[name] = _in_order(array, array.dims[-1], outputs)[..., index]
         return Draws(chosen, self.divergences)
 
-    def by_element(self, variables: tuple[Variable, ...]) -> "Draws":
-        """The same draws, with each element of these variables under its own label as well."""
-        elements = {
-            label: xr.DataArray(column, dims=("chain", "draw"))
-            for variable in variables
-            for label, column in zip(
-                variable.labels, np.moveaxis(self.values(variable), -1, 0), strict=True
-            )
-        }
-        return Draws({**self.variables, **elements}, self.divergences)
-
     def values(self, variable: Variable) -> Array:
         """(chain, draw, element). Labels set the order where the trace has them, else positions."""
         name = variable.name

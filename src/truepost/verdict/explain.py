@@ -141,7 +141,10 @@ def _cause(evidence: Evidence, tests: pd.DataFrame, direct: pd.DataFrame, mixing
             "β = 1/(2σ²) in place of β = 1/σ²."
         )
     if set(direct["role"]) == {"scale"}:
-        return "a scale has another prior than the exact posterior's, or its Jacobian is missing."
+        return (
+            "the sampler misses part of a scale's range, as in a funnel, or that scale has another "
+            "prior than the exact posterior's, or its Jacobian is missing."
+        )
     if "spread" in aspects:
         if variance_ratio < 1:
             return (
