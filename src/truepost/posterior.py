@@ -64,6 +64,10 @@ class Posterior:
     omitted: Mapping[str, str] = field(default_factory=dict)
     derived: bool = False
 
+    def __repr__(self) -> str:
+        names = ", ".join(each.name for each in self.variables + self.scale_variables)
+        return f"<Posterior of {names}: see summary()>"
+
     @property
     def scale_variables(self) -> tuple[Variable, ...]:
         return self.scalars or tuple(map(Variable, self.scales.names))

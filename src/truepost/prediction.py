@@ -44,6 +44,12 @@ class Prediction:
             raise ValueError("Only a prediction from Fit.predict knows the fitted rows.")
         return self.flag_rows()
 
+    def __repr__(self) -> str:
+        return (
+            f"Prediction(mean={self.mean}, epistemic_variance={self.epistemic_variance}, "
+            f"aleatoric_variance={self.aleatoric_variance})"
+        )
+
     @property
     def mean(self) -> Array:
         return self.design @ self.posterior.mean

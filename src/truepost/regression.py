@@ -151,6 +151,8 @@ class Fit:
         if dropped := self.state.dropped_rows:
             total = dropped + self.state.summary.rows
             found.append(f"Dropped {dropped} of {total} rows because of missing values.")
+        if (column := self.state.weights_column) in self.features.formula.predictor_columns:
+            found.append(f"{column} gives the row weights, and is a predictor too.")
         for response, solution in zip(self.features.responses, self.solutions, strict=True):
             prefix = f"{response}: " if len(self.solutions) > 1 else ""
             found += [prefix + message for message in cautions(solution)]

@@ -6,12 +6,14 @@ matplotlib and ArviZ's plots are imported only when a page is drawn.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
+from truepost.frames import row_name
 from truepost.io.files import replacing
 from truepost.mcmc.predictive import labelled, predictive_groups
 from truepost.posterior import Variable
@@ -78,6 +80,7 @@ def adequacy_of(fit: Fit) -> Mapping[str, Adequacy] | None:
             fit.leave_one_out[response].pit,
             [*covariates, Covariate("the fitted value", fitted, from_response=True)],
             parameters,
+            row_name=partial(row_name, table),
         )
     return judged
 

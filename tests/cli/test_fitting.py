@@ -126,3 +126,19 @@ def test_a_fault_in_truepost_does_not_exit_like_a_verdict(command, monkeypatch):
 def test_help_imports_no_numerical_library():
     program = "import sys, truepost.cli; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+def test_a_name_that_needs_backticks_is_shown_with_them(command):
+    Path("plants.csv").write_text("Height (cm),dose\n1,2\n2,4\n4,5\n")
+    assert "`Height (cm)`" in command("fit", "plants.csv", "Height (cm) ~ dose").err
+
+
+def test_weights_that_a_dot_makes_a_predictor_are_pointed_out(command):
+    outcome = command("fit", "three.csv", "y ~ .", "--weights", "w", *UNIT, *QUICK)
+    assert "w gives the row weights, and is a predictor too" in outcome.err
+
+
+def test_check_does_not_replace_the_report_of_a_fit(command):
+    command("fit", "three.csv", "y ~ x", "--out", "out", *QUICK)
+    outcome = command("check", "model.py", "--out", "out")
+    assert (outcome.status, "holds a saved fit" in outcome.err) == (2, True)

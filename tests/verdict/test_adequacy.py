@@ -121,3 +121,11 @@ def test_judging_needs_neither_plots_nor_pymc():
         "assert not {'arviz', 'arviz_plots', 'pymc'} & set(sys.modules)\n"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("rows", [40, 200])
+def test_a_missing_value_code_is_named_before_the_trend_that_it_causes(rows):
+    x, y = np.random.default_rng(0).normal(size=(2, rows))
+    y = np.where(np.arange(rows) == 3, -999, 5 + 2 * x + y)
+    message = adequacy_of(truepost.fit("y ~ x", {"x": x, "y": y}))["y"].message
+    assert "There is an outlier: row 3 lies" in message

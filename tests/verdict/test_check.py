@@ -176,3 +176,16 @@ def test_labels_and_not_positions_match_the_weights(exact):
 def test_draws_that_cannot_be_judged_are_refused(exact, draws, cause):
     with pytest.raises(ValueError, match=cause):
         truepost.check(draws, exact)
+
+
+def test_a_misnamed_variable_is_no_clean_pass(learned):
+    posterior, draws = learned
+    with pytest.warns(UserWarning, match="misnamed.*Not in the draws: w.*Not checked: beta"):
+        verdict = truepost.check({"beta": draws["w"], "noise_sd": draws["noise_sd"]}, posterior)
+    assert verdict.message.startswith("The draws of noise_sd alone agree")
+
+
+def test_columns_numbered_after_an_underscore_are_matched(exact):
+    w = MEAN + SD * white()
+    assert truepost.check({"w_0": w[..., 0], "w_1": w[..., 1]}, exact).status == "agrees"
+    assert truepost.check({"w_0": w[..., 0], "w_1": w[..., 1] + 1}, exact).status == "disagrees"

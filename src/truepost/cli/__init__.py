@@ -3,6 +3,8 @@
 import sys
 import traceback
 import warnings
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -24,7 +26,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (demo, fit, predict, update, compare, exact, check):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if show_version:
+        print(f"truepost {version('truepost')}")
+        raise typer.Exit
 
 
 def main(arguments: list[str] | None = None) -> None:

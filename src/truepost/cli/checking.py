@@ -62,7 +62,7 @@ def check(
     script: Script,
     traces: Annotated[
         list[Path] | None,
-        Argument(metavar="[TRACE...]", help="netCDF or CSV draws. With none, NUTS is run."),
+        Argument(metavar="TRACE", help="netCDF or CSV draws. With none, NUTS is run."),
     ] = None,
     out: Annotated[
         Path | None,
@@ -75,6 +75,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Check draws, from any sampler, against the exact posterior of your own PyMC model."""
+    from truepost.io.saved import FILE_NAME
     from truepost.io.traces import read_trace
     from truepost.verdict.draws import Draws
     from truepost.verdict.matching import match
@@ -83,13 +84,19 @@ def check(
         raise ValueError(f"--false-alarm-rate must lie between 0 and 1, not {false_alarm_rate}.")
     if out and out.exists() and not out.is_dir():
         raise ValueError(f"--out must name a folder, and {out} is a file.")
-    trace = read_trace(traces) if traces else None
+    if out and (out / FILE_NAME).exists():
+        raise ValueError(
+            f"{out} holds a saved fit, whose report this would replace: choose another --out."
+        )
     model = _load_model(script)
+    trace = read_trace(traces) if traces else None
     posterior = _derive(model)
     if trace is None:
         trace = _sample(model, seed, out)
     verdict = truepost.check(trace, posterior, false_alarm_rate=false_alarm_rate)
     matched = match(Draws.of(trace), posterior)
+    if matched.may_be_misnamed:
+        warn(f"Is a variable misnamed? {matched}")
 
     if as_json:
         comparisons = verdict.comparisons.to_dict("records")
@@ -133,7 +140,12 @@ def _load_model(script: Path) -> Any:
     finally:
         sys.path.remove(folder)
     if not isinstance(model, pm.Model):
+        others = [name for name, value in names.items() if isinstance(value, pm.Model)]
         found = "" if model is None else f", not a {type(model).__name__}"
+        if model is None and "build" in names:
+            found = ", but its build() returned None"
+        elif model is None and others:
+            found = f": rename {others[0]}"
         raise ValueError(
             f"{script} needs a build() that returns a pm.Model, or a pm.Model named model{found}."
         )
@@ -189,6 +201,8 @@ def _show_comparisons(verdict: Verdict, scales: int) -> None:
             rows[-1] += [*(number(test[key], sd["exact"]) for key in ("exact", "sampled")), error]
     header = ["", "mean", "sampled", "error/MCSE", "sd", "sampled", "error/MCSE"]
     show_table(header, _shortened(rows, scales))
+    if any("" in row for row in rows):
+        show("A blank: the tails are too heavy for an MCSE, so the quantiles were tested instead.")
     show()
 
 

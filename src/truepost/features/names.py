@@ -55,6 +55,9 @@ def no_such_column(name: str, available: Sequence[str]) -> ValueError:
         advice = f"did you mean {spellings[nearest[0]]!r}?"
     else:
         advice = f"its columns are {listing(available)}." if available else "it has no columns."
+    awkward = [c for key, c in spellings.items() if folded(name) in key and not c.isidentifier()]
+    if awkward and "`" not in awkward[0]:
+        advice += f" In a formula, such a name needs backticks: `{awkward[0]}`."
     return ValueError(f"The table has no column {name!r}; {advice}")
 
 

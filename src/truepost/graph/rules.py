@@ -134,7 +134,7 @@ def obstacle_to_affine(
         uses = [each.depends & block for each in expression.inputs]
         if rule is None or (rule.kind is Kind.DIVIDE and uses[1]):
             used = uses[1] if rule else expression.depends & block
-            return Obstacle(f"{listing(used)} enters {where} through {operation}", (used,))
+            return Obstacle(f"{_enters(used)} {where} through {operation}", (used,))
         factors = [each for each in uses if each]
         if rule.kind in (Kind.MULTIPLY, Kind.DOT) and len(factors) > 1:
             first, second = factors[:2]
@@ -146,7 +146,11 @@ def obstacle_to_affine(
 def obstacle_to_fixed(root: Expression, block: frozenset[str], where: str) -> Obstacle | None:
     """None is a proof that the root does not depend on the block."""
     used = root.depends & block
-    return Obstacle(f"{listing(used)} enters {where}", (used,)) if used else None
+    return Obstacle(f"{_enters(used)} {where}", (used,)) if used else None
+
+
+def _enters(names: frozenset[str]) -> str:
+    return f"{listing(names)} {'enters' if len(names) == 1 else 'enter'}"
 
 
 def listing(names: Iterable[str]) -> str:

@@ -55,7 +55,7 @@ def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
         WEIGHTS: w,
         "w_by_output": np.moveaxis(w, 1, -1),
         "slopes": w[:, 1:],
-        "height": height - (_mean(_response(rows), rows.weights) if len(rows) else 0.0),
+        "centred_intercept": height - (_mean(_response(rows), rows.weights) if len(rows) else 0.0),
     }
     # For a few evaluations, NumPy is quicker than compiling.
     evaluate = model.compile_fn(model.logp(jacobian=False), mode="FAST_COMPILE")
@@ -83,7 +83,7 @@ def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) 
             if not spec.has_intercept:
                 return pm.Normal(WEIGHTS, mu=0, sigma=sd, dims=dims)
             # The fit's height above ȳ at the mean row, which the slopes do not affect.
-            intercept = _mean(y, rows.weights) + pm.Flat("height", dims=outputs or None)
+            intercept = _mean(y, rows.weights) + pm.Flat("centred_intercept", dims=outputs or None)
             if len(spec.features) == 1:
                 return pm.Deterministic(WEIGHTS, intercept[None], dims=dims)
             model.add_coord("slope", spec.features[1:])

@@ -76,12 +76,13 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
     exact = Key("exact", style.EXACT, "line")
     from_draws = [] if predictive is None else [Key("sampled", style.SAMPLED, "line")]
     ranges = [] if predictive is None else [Key("90% of sampled data sets", style.SAMPLED_FILL)]
+    sampled_too = ", and the sampled line on the exact one" if from_draws else ""
     blocks = (
         _residual_plate(model),
         Plate(
             "Posterior predictive check",
             "The response’s histogram, beside what the model expects for the same rows. The dots "
-            "should lie near the line, and the sampled line should lie on the exact one.",
+            f"should lie near the line{sampled_too}.",
             tuple(replicas),
             (Key("data", style.DATA, "dot"), exact, *from_draws, *ranges),
             tuple(notes),

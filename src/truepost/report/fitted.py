@@ -12,6 +12,7 @@ from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
 from truepost.report.panels import new_axes, panel, size_for
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
 from truepost.report.subject import Model, Output
+from truepost.spec import PRIOR_SD
 from truepost.verdict.adequacy import date_of
 
 _MOST_PANELS = 12
@@ -229,13 +230,17 @@ def _coefficients(model: Model) -> Table:
         names = (*model.spec.features, *output.posterior.scales.names)
         for i, values in enumerate(output.posterior.summary().to_numpy()):
             width = (values[-1] - values[2]) / 3.3  # An sd, for a Gaussian; and always finite.
+            if names[i] == PRIOR_SD:  # Its moments can be infinite, so it is given by quantiles.
+                values = np.append([np.nan, np.nan], values[2:])
             cells = (model.about(output, names[i]), *(number(v, width / 3) for v in values))
             is_scale = i >= len(model.spec.features)
             rows.append(Row(cells, interest=np.inf if is_scale else abs(values[3]) / (width or 1)))
     return Table(
         "Coefficients",
         "The exact posterior, in the units of the data. Each value lies between its 5% and 95% "
-        "points with 90% probability.",
+        "points with 90% probability."
+        + " A date counts in days since 1970-01-01."
+        * bool(model.features.dates),
         ("", "mean", "sd", "5%", "median", "95%"),
         tuple(rows),
         ranking="that are scales, or are most clearly not zero",

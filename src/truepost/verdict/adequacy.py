@@ -9,7 +9,7 @@ The residuals are not independent: N rows and p fitted parameters leave N − p 
 can multiply a statistic's variance by about N / (N − p), so every test allows for this factor.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,6 +25,7 @@ _FEWEST_FREE_ROWS = 8
 _FEWEST_FOR_MOMENTS = 20  # SciPy's test of kurtosis is not valid below this.
 _FEW_ROWS = 100
 _SMALLEST_GROUP = 5
+_GROSS_OUTLIER = 1e-8
 # Coarse groups find a gentle change, and fine ones a ripple that a flexible model has left.
 _GROUP_COUNTS = (3, 8, 24)
 
@@ -75,6 +76,7 @@ def judge_adequacy(
     covariates: Sequence[Covariate],
     parameters: float,
     false_alarm_rate: float = 0.01,
+    row_name: Callable[[int], str] = "row {}".format,
 ) -> Adequacy:
     """Judge N leave-one-out PIT values, leaving out any that are NaN.
 
@@ -91,7 +93,8 @@ def judge_adequacy(
             "more than it has effective parameters.",
         )
     inflation = len(z) / free
-    tests = [*_shape_tests(z, inflation)]
+    outlier = _outlier_test(z, row_name(int(np.flatnonzero(known)[np.argmax(np.abs(z))])))
+    tests = [outlier, *_shape_tests(z, inflation)]
     for covariate in covariates:
         tests += _group_tests(z, covariate, covariate.values[known], inflation)
 
@@ -103,6 +106,8 @@ def judge_adequacy(
     if findings:
         # A trend or a changing spread bends the shape too, and says more about the cause.
         findings.sort(key=lambda finding: (finding.aspect == "shape", finding.p))
+        if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
+            findings = [outlier, *(finding for finding in findings if finding.aspect != "shape")]
         message = f"The model does not fit these data. {findings[0].sentence}"
         return Adequacy(False, message, tuple(findings))
     caveat = f" With {len(z)} rows, only a gross misfit would show." if free < _FEW_ROWS else ""
@@ -110,6 +115,16 @@ def judge_adequacy(
         True,
         f"No sign of misfit: {len(tests)} tests of the leave-one-out residuals found nothing, at a "
         f"false-alarm rate of {100 * false_alarm_rate:g}%.{caveat}",
+    )
+
+
+def _outlier_test(z: Array, where: str) -> Finding:
+    furthest = np.abs(z).max()
+    return Finding(
+        "shape",
+        float(2 * len(z) * special.ndtr(-furthest)),
+        f"There is an outlier: {where} lies at least {np.floor(10 * furthest) / 10} sd from its "
+        "prediction.",
     )
 
 
@@ -129,13 +144,6 @@ def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
         float(2 * min(below, above)),
         f"The predictions are too {'sure' if square > 1 else 'cautious'}: their 90% intervals hold "
         f"{np.mean(np.abs(z) < special.ndtri(0.95)):.0%} of the rows.",
-    )
-    furthest = np.abs(z).max()
-    yield Finding(
-        "shape",
-        float(2 * len(z) * special.ndtr(-furthest)),
-        f"There is an outlier: a row lies at least {np.floor(10 * furthest) / 10} sd from its "
-        "prediction.",
     )
     if free < _FEWEST_FOR_MOMENTS or z.std() < np.sqrt(EPSILON):
         return

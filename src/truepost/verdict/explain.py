@@ -60,11 +60,15 @@ def _describe(test: Any, sd: float | None) -> str:
         )
     if test.statistic == "centre":
         return (
-            f"{test.quantity}: the draws are {abs(test.sampled):.2g} sd too {direction} ({errors})."
+            f"{test.quantity}: the draws are too {direction}: their normal scores have "
+            f"a mean of {test.sampled:.2g}, where 0 is right ({errors})."
         )
     if test.statistic == "spread":
         ratio = np.sqrt(test.sampled)
-        return f"{test.quantity}: the draws are {ratio:.3g} times as wide as is right ({errors})."
+        return (
+            f"{test.quantity}: the draws are too {'bunched' if ratio < 1 else 'spread out'}: "
+            f"their normal scores have an sd of {ratio:.3g}, where 1 is right ({errors})."
+        )
     if test.statistic == "mean":
         size = f"{abs(test.sampled - test.exact) / (sd or np.nan):.2g} sd too {direction}"
         size = size if sd else f"too {direction}"

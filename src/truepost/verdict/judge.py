@@ -1,5 +1,6 @@
 """The check: many tests, one false-alarm rate for them all, and one of three verdicts."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,12 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
     """
     if not 0 < false_alarm_rate < 1:
         raise ValueError(f"The false_alarm_rate must lie between 0 and 1, not {false_alarm_rate}.")
-    draws, notes = Draws.of(trace), []
+    draws, notes, subject = Draws.of(trace), [], "The draws"
     if isinstance(posterior, Posterior):
         matched = match(draws, posterior)
-        draws, posterior = matched.draws, matched.posterior
+        draws, posterior, subject = matched.draws, matched.posterior, matched.subject
+        if matched.may_be_misnamed:
+            warnings.warn(f"Is a variable misnamed? {matched}", stacklevel=2)
         notes = [str(matched)] * (not matched.is_plain) + [_SAMPLER_ALONE] * posterior.derived
     evidence = gather(draws, posterior)
     tests = _run_tests(evidence)
@@ -75,7 +78,7 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
     else:
         status = "agrees"
         message = (
-            f"The draws agree with the exact posterior: {count} tests found no discrepancy, and "
+            f"{subject} agree with the exact posterior: {count} tests found no discrepancy, and "
             f"would have seen a shift of {shift:.2f} sd or an sd that is {scale_error:.0%} off."
         )
     return Verdict(

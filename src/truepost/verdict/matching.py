@@ -34,6 +34,15 @@ class Match:
     def is_plain(self) -> bool:
         return not self.absent and not any(self.found.values())
 
+    @property
+    def may_be_misnamed(self) -> bool:
+        return bool(self.absent and self.ignored)
+
+    @property
+    def subject(self) -> str:
+        """What a verdict is about."""
+        return f"The draws of {_listing(list(self.found))} alone" if self.absent else "The draws"
+
     def __str__(self) -> str:
         found = [f"{name} ({how})" if how else name for name, how in self.found.items()]
         lists = {"Matched": found, "Not in the draws": self.absent, "Not checked": self.ignored}
@@ -41,7 +50,7 @@ class Match:
 
 
 def match(draws: Draws, posterior: Posterior) -> Match:
-    """A variable is one array, or columns such as beta[1], beta.1, beta[1,2] or beta[north]."""
+    """A variable is one array, or columns such as b[1], b.1, b_1, b[1,2] or b[north]."""
     variables = posterior.variables + posterior.scale_variables
     own = {variable.name for variable in variables}
     loose = [name for name, array in draws.variables.items() if array.ndim == 2 and name not in own]
@@ -86,11 +95,13 @@ def match(draws: Draws, posterior: Posterior) -> Match:
 
 def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str]]:
     """Each way of reading the variable's columns under which all of them are elements of it."""
-    pattern = re.compile(re.escape(variable.name) + r"(?:\[(.+)\]|((?:\.\d+)+))")
+    pattern = re.compile(re.escape(variable.name) + r"(?:\[(.+)\]|((?:\.\d+)+)|((?:__?\d+)+))")
     matches = [each for column in columns if (each := pattern.fullmatch(column))]
+    # beta_2 may be a variable of its own: beside beta[1], or where beta is a scalar.
+    matches = [each for each in matches if not each[3]] or (matches if variable.shape else [])
     if not matches:
         return {}
-    indices = {m[0]: _plain(m[1] or m[2][1:].replace(".", ",")) for m in matches}
+    indices = {m[0]: _plain(m[1] or ",".join(re.findall(r"\d+", m[2] or m[3]))) for m in matches}
     shape = variable.shape or (1,)
     conventions = {
         _FROM_0: [range(size) for size in shape],

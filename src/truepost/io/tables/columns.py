@@ -119,6 +119,11 @@ def _unreadable(
     elif kind == "dates":
         order = convention.date_order
         expected += f" with the {ORDERS[order]}" if order else ", such as 2025-01-31"
+    if bad.all() and len(bad) > 2 and kind == "numbers" and not is_number(value):
+        return ValueError(
+            f"Column {cells.names[position]!r} must hold numbers where it is used, but has none: "
+            f"{cells.place(row)} has {value!r:.60}, which is not a number."
+        )
     more = f" (nor are {bad.sum() - 1:,} more)" if bad.sum() > 2 else ""
     category = ", or write the column in C() if it is a category" * (need == "anything")
     return ValueError(
