@@ -23,8 +23,9 @@ FORMULA, NOISE_SD = "y ~ a + b + c + d + e", 0.5
 
 def table() -> pd.DataFrame:
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(30, 5)), columns=list("abcde"))
-    return frame.assign(y=1 + frame @ rng.normal(size=5) + rng.normal(0, NOISE_SD, 30))
+    x = rng.normal(size=(30, 5))
+    y = 1 + x @ rng.normal(size=5) + rng.normal(0, NOISE_SD, 30)
+    return pd.DataFrame(x, columns=list("abcde")).assign(y=y)
 
 
 def faults(exact: Posterior) -> dict[str, Callable[[Array], Array]]:

@@ -79,7 +79,7 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         mean = prediction.mean
         return (mean, np.sqrt(prediction.variance)) if return_std else mean
 
-    def predict_distribution(self, X: ArrayLike) -> Prediction | Predictions:
+    def predict_distribution(self, X: Any) -> Prediction | Predictions:
         """The prediction with its `epistemic_variance`, `aleatoric_variance` and `interval`."""
         if hasattr(self, "_not_yet") and not self._solutions:
             raise NotFittedError(self._not_yet)
@@ -97,7 +97,7 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _summarise(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Summary:
         options: dict[str, Any] = {"multi_output": True, "y_numeric": True, "dtype": np.float64}
         x, y = validate_data(self, X, y, reset=reset, **options)
-        y = np.asarray(y, dtype=float)
+        x, y = np.asarray(x), np.asarray(y, dtype=float)
         require_width(x.shape[1], "X")
         if max(np.abs(x).max(), np.abs(y).max()) > LARGEST_VALUE:
             raise ValueError("Values beyond 1e100 cannot be squared and summed: rescale them.")

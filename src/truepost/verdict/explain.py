@@ -99,7 +99,7 @@ def _joint_findings(evidence: Evidence, failed: pd.DataFrame) -> list[str]:
         i, j = divmod(int(np.argmax(gap)), len(gap))
         if gap[i, j] * np.sqrt(len(draws)) > 6:  # Beyond what chance does to Fisher's z.
             findings.append(
-                f"{exact.index[i]} and {exact.index[j]}: the correlation is {sampled[i, j]:.3f} "
+                f"{exact.index[i]} and {exact.index[j]}: the correlation is {np.asarray(sampled)[i, j]:.3f} "
                 f"in the draws and {exact.iloc[i, j]:.3f} exactly."
             )
     worst: Any = next(failed.itertuples())
