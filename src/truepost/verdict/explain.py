@@ -93,13 +93,13 @@ def _joint_findings(evidence: Evidence, failed: pd.DataFrame) -> list[str]:
         columns = [evidence.labels.index(label) for label in exact.index]
         draws = evidence.values[..., columns].reshape(-1, len(columns))
         with np.errstate(all="ignore"):
-            sampled = np.corrcoef(draws.T)
+            sampled: Any = np.corrcoef(draws.T)
             gap = np.abs(np.arctanh(sampled) - np.arctanh(exact.to_numpy()))
         gap = np.triu(np.nan_to_num(gap, nan=0, posinf=0), 1)
         i, j = divmod(int(np.argmax(gap)), len(gap))
         if gap[i, j] * np.sqrt(len(draws)) > 6:  # Beyond what chance does to Fisher's z.
             findings.append(
-                f"{exact.index[i]} and {exact.index[j]}: the correlation is {np.asarray(sampled)[i, j]:.3f} "
+                f"{exact.index[i]} and {exact.index[j]}: the correlation is {sampled[i, j]:.3f} "
                 f"in the draws and {exact.iloc[i, j]:.3f} exactly."
             )
     worst: Any = next(failed.itertuples())
