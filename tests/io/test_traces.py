@@ -98,3 +98,9 @@ def test_netcdf_files_are_joined_by_chain_and_keep_their_labels(tmp_path):
 def test_a_bad_file_is_refused_with_its_cause(read, contents, cause):
     with pytest.raises(ValueError, match=cause):
         read(*contents)
+
+
+def test_stans_energies_are_kept_for_the_report(tmp_path):
+    (tmp_path / "chain.csv").write_text("lp__,energy__,mu\n0,3.5,1\n0,4.5,2\n")
+    stats = read_trace([tmp_path / "chain.csv"])["sample_stats"]
+    assert stats["energy"].to_numpy().tolist() == [[3.5, 4.5]]

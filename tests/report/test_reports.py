@@ -109,7 +109,7 @@ def test_wrong_draws_from_the_users_own_model_are_called_wrong(awkward, parse):
 def test_a_right_sampler_is_kept_apart_from_a_wrong_model(mcycle, written):
     fit = truepost.fit("accel ~ bs(times, df=12)", mcycle)
     text = written(fit, own_trace({"w": fit.posterior.draws((1, 1000), 0)["w"]})).text
-    assert "The draws agree with the exact posterior" in text
+    assert "The draws of w alone agree with the exact posterior" in text
     assert "The model does not fit these data. The noise changes with times" in text
     assert "The draws lack a learned scale" in text
 

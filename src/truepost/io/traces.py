@@ -127,10 +127,13 @@ def _csv(path: Path, text: str) -> dict[str, xr.Dataset]:
     if slashed := [name for name in draws if "/" in name]:
         raise ValueError(f"In {path}, {slashed[0]} has a slash, which ArviZ forbids: number it.")
     groups = {"posterior": xr.Dataset(draws)}
+    stats = {}
     if name := next((name for name in _DIVERGENT if name in columns), None):
-        groups["sample_stats"] = xr.Dataset(
-            {"diverging": (("chain", "draw"), columns[name][1] > 0)}
-        )
+        stats["diverging"] = ("chain", "draw"), columns[name][1] > 0
+    if "energy__" in columns:
+        stats["energy"] = ("chain", "draw"), columns["energy__"][1]
+    if stats:
+        groups["sample_stats"] = xr.Dataset(stats)
     return groups
 
 
