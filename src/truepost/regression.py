@@ -18,7 +18,6 @@ from truepost.analytic.cautions import cautions, why_not_to_sample
 from truepost.analytic.extrapolation import Hull
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import MaximumLikelihood, Solution, maximum_likelihood, solve
-from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features import Features, Formula
 from truepost.features.names import match_columns
@@ -31,12 +30,12 @@ from truepost.frames import (
     row_name,
     row_weights,
     rows_to_predict,
-    spans,
 )
+from truepost.gathering import columns_of, gather, gather_more
 from truepost.io.saved import read_state, write_state
 from truepost.posterior import Posterior, Posteriors
 from truepost.prediction import Prediction, Predictions
-from truepost.spec import Rows, choose_noise_sd, choose_prior
+from truepost.spec import IsotropicPrior, Rows, choose_noise_sd, choose_prior
 from truepost.state import State
 
 if TYPE_CHECKING:
@@ -75,25 +74,25 @@ def fit(
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
     noise = choose_noise_sd(noise_sd, noise_precision)
-    frame = as_frame(data)
-    weights_column = weights if isinstance(weights, str) else None
-    parsed = Formula.parse(formula, list(frame.columns))
-    table, precisions = complete_rows(frame, _columns(parsed), weights)
-    features = Features.freeze(parsed, table)
-    table = features.with_days(table)
-    rows = as_rows(features, table, precisions)
-    size = len(features.names)
+
+    def freeze(parsed: Formula, table: pd.DataFrame, precisions: Array) -> Features:
+        given = choose_prior(0, prior_sd, prior_precision)
+        sd = given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
+        return Features.freeze(parsed, table, weights=precisions, noise_sd=noise, prior_sd=sd)
+
+    found = gather(formula, data, weights, freeze)
+    size = len(found.features.names)
     state = State(
-        features=features,
+        features=found.features,
         prior=choose_prior(size, prior_sd, prior_precision, prior_mean, prior_covariance),
         noise_sd=noise,
-        summary=Summary.of(rows),
-        ranges=spans(features, table, {}),
+        summary=found.summary,
+        ranges=found.ranges,
         weighted=weights is not None,
-        weights_column=weights_column,
-        dropped_rows=len(frame) - len(table),
+        weights_column=weights if isinstance(weights, str) else None,
+        dropped_rows=found.dropped_rows,
     )
-    return _announced(Fit(state, table, rows))
+    return _announced(Fit(state, found.table, found.rows))
 
 
 def load(path: str | Path) -> Fit:
@@ -125,6 +124,11 @@ class Fit:
     @property
     def features(self) -> Features:
         return self.state.features
+
+    @property
+    def has_every_row(self) -> bool:
+        """False without `rows`, or where they are only a sample of a table too long to hold."""
+        return self.rows is not None and len(self.rows) == self.state.summary.rows
 
     @cached_property
     def posteriors(self) -> Mapping[str, Posterior]:
@@ -189,19 +193,18 @@ class Fit:
 
     def update(self, data: Table, *, weights: Weights = None) -> Fit:
         """A new fit on the earlier rows and these, with the same centres, knots and levels."""
-        state, frame = self.state, as_frame(data)
+        state = self.state
         weights = state.weights_column if weights is None else weights
         if state.weighted and weights is None:
             raise ValueError("The earlier rows had weights, so give weights for these too.")
-        table, precisions = complete_rows(frame, _columns(self.features.formula), weights)
-        table = self.features.with_days(table)
+        found = gather_more(self.features, data, weights, state.ranges)
         later = replace(
             state,
-            summary=state.summary + Summary.of(as_rows(self.features, table, precisions)),
-            ranges=spans(self.features, table, state.ranges),
+            summary=state.summary + found.summary,
+            ranges=found.ranges,
             weighted=weights is not None,
             weights_column=weights if isinstance(weights, str) else state.weights_column,
-            dropped_rows=state.dropped_rows + len(frame) - len(table),
+            dropped_rows=state.dropped_rows + found.dropped_rows,
         )
         return _announced(Fit(later))
 
@@ -230,7 +233,8 @@ class Fit:
         if data is None:
             return plain_model(self.state.spec, self._own_rows())
         weights = self.state.weights_column if weights is None else weights
-        table, precisions = complete_rows(as_frame(data), _columns(self.features.formula), weights)
+        columns = columns_of(self.features.formula)
+        table, precisions = complete_rows(as_frame(data), columns, weights)
         if len(table) != self.state.summary.rows:
             raise ValueError(f"The fit has {self.state.summary.rows} rows, not {len(table)}.")
         rows = as_rows(self.features, self.features.with_days(table), precisions)
@@ -295,10 +299,6 @@ class Fit:
             for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
                 probes[row_name(self.table, int(i) * step)] = at.design[i]
         return {f"prediction at {name}": row for name, row in probes.items() if row.any()}
-
-
-def _columns(formula: Formula) -> tuple[str, ...]:
-    return (*formula.response_columns, *formula.predictor_columns)
 
 
 def _announced(result: Fit) -> Fit:

@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 import truepost
-from truepost.cli.fitting import REPORT, TRACE
+from truepost.cli.finishing import REPORT, TRACE
 from truepost.cli.options import Json, Seed
 from truepost.cli.terminal import note, number, progress_bar, show, show_json, show_table, warn
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 import truepost
-from truepost.cli.fitting import finish
+from truepost.cli.finishing import finish
 from truepost.cli.options import Json, Model, Out, Seed
 from truepost.cli.tables import Data, load_for_fit, reads_table
 from truepost.io.options import TableOptions

@@ -35,7 +35,15 @@ class Features:
     dates: tuple[str, ...]  # the columns that held dates, which count as days since 1970-01-01
 
     @classmethod
-    def freeze(cls, formula: Formula, frame: pd.DataFrame) -> Self:
+    def freeze(
+        cls,
+        formula: Formula,
+        frame: pd.DataFrame,
+        *,
+        weights: Array | None = None,
+        noise_sd: float | None = None,
+        prior_sd: float | None = None,
+    ) -> Self:
         """Place the formula's bases and levels from `frame`, which has no missing values."""
         table = Table(frame, (*formula.response_columns, *formula.predictor_columns))
         for response in formula.responses:
@@ -83,6 +91,11 @@ class Features:
         owners = [block.scale_group for block in self._blocks for _ in range(block.width)]
         ids: dict[object, int] = {}
         return tuple(ids.setdefault(owner or index, len(ids)) for index, owner in enumerate(owners))
+
+    @property
+    def kernels(self) -> tuple[range, ...]:
+        """The design columns of each gp term. Over them, |φ|² is at most 1."""
+        return ()
 
     @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:
