@@ -97,6 +97,16 @@ class Features:
         """The design columns of each gp term. Over them, |φ|² is at most 1."""
         return ()
 
+    @property
+    def length_scales(self) -> Mapping[str, Mapping[str, float]]:
+        """For each gp term, the length scale of each input, in that input's units."""
+        return {}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """One sentence for each gp term, on what its posterior takes as known."""
+        return ()
+
     @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:
         """The table columns that each design column reads."""
