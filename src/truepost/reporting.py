@@ -6,9 +6,11 @@ matplotlib and ArviZ's plots are imported only when a page is drawn.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
@@ -17,7 +19,8 @@ from truepost.frames import row_name
 from truepost.io.files import replacing
 from truepost.mcmc.predictive import labelled, predictive_groups
 from truepost.posterior import Variable
-from truepost.report.subject import Model, Output, spread_out
+from truepost.report.jobs import ALONE, Jobs
+from truepost.report.subject import Model, Output, some_rows, spread_out
 from truepost.spec import OBSERVED
 from truepost.verdict import Verdict, check
 from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
@@ -27,26 +30,48 @@ if TYPE_CHECKING:
     from truepost.regression import Fit
     from truepost.report.page import Page
     from truepost.verdict.evidence import Reference
+    from truepost.verdict.matching import Match
 
 _LEVERAGE_ROWS = 5000
+# This many rows show any misfit that matters, and the time to judge them grows with their number.
+_MOST_JUDGED_ROWS = 100_000
+
+# The terminal and the report both ask.
+_judgements: WeakKeyDictionary[Fit, Mapping[str, Adequacy]] = WeakKeyDictionary()
+
+
+class Draft:
+    """A fit's report. With a helper among its `jobs`, drawing begins before there are draws."""
+
+    def __init__(self, fit: Fit, jobs: Jobs = ALONE) -> None:
+        from truepost.report.compose import begin_fit_section
+
+        self._fit, self._model, self._jobs = fit, _model(fit), jobs
+        self._begun = begin_fit_section(self._model, jobs)
+
+    def write(self, path: Path, trace: xr.DataTree | None, verdict: Verdict | None) -> None:
+        from truepost.report.compose import fit_page
+        from truepost.report.sampler import Sampled
+
+        fit, sampled = self._fit, None
+        if trace is not None:
+            verdict = verdict or check(trace, fit.posterior)
+            sampled = Sampled(trace, fit.posterior, verdict, _predictive(fit, trace))
+        _write(path, fit_page(self._model, sampled, self._jobs, self._begun))
 
 
 def write_report(path: Path, fit: Fit, trace: xr.DataTree | None, verdict: Verdict | None) -> None:
     """Write one self-contained HTML file. A trace that comes without its verdict is checked."""
-    from truepost.report.compose import fit_page
-    from truepost.report.sampler import Sampled
-
-    sampled = None
-    if trace is not None:
-        verdict = verdict or check(trace, fit.posterior)
-        sampled = Sampled(trace, fit.posterior, verdict, _predictive(fit, trace))
-    _write(path, fit_page(_model(fit), sampled))
+    Draft(fit).write(path, trace, verdict)
 
 
 def write_check_report(
-    path: Path, trace: Any, reference: Reference, verdict: Verdict, title: str
+    path: Path, trace: Any, reference: Reference | Match, verdict: Verdict, title: str
 ) -> None:
-    """Write the sampler's parts alone, for any draws and reference that `check` takes."""
+    """Write the sampler's parts alone, for any draws and reference that `check` takes.
+
+    Where the two have been matched already, the `Match` may stand for the reference.
+    """
     from truepost.report.compose import check_page
     from truepost.report.sampler import Sampled
 
@@ -55,9 +80,28 @@ def write_check_report(
 
 def adequacy_of(fit: Fit) -> Mapping[str, Adequacy] | None:
     """Whether the model fits the data, by response. None for a fit without its rows."""
-    if fit.table is None or fit.rows is None or fit.leave_one_out is None:
+    if fit.table is None or fit.rows is None:
         return None
-    table, rows, features = fit.table, fit.rows, fit.features
+    if fit not in _judgements:
+        _judgements[fit] = {
+            response: _judge(fit, index) for index, response in enumerate(fit.features.responses)
+        }
+    return _judgements[fit]
+
+
+def judged_rows(fit: Fit) -> np.ndarray:
+    """The positions among `fit.rows` on which `adequacy_of` rests."""
+    return spread_out(0 if fit.rows is None else len(fit.rows), _MOST_JUDGED_ROWS)
+
+
+def _judge(fit: Fit, output: int) -> Adequacy:
+    assert fit.table is not None
+    assert fit.rows is not None
+    assert fit.leave_one_out is not None
+    solution, features, chosen = fit.solutions[output], fit.features, judged_rows(fit)
+    if solution.noise_is_rounding:
+        return Adequacy(None, "The fit is perfect, so it leaves no noise to judge.")
+    table, rows = fit.table.iloc[chosen], fit.rows[chosen]
     covariates = [
         *(
             Covariate(name, table[name].to_numpy(float), dates=name in features.dates)
@@ -65,24 +109,21 @@ def adequacy_of(fit: Fit) -> Mapping[str, Adequacy] | None:
         ),
         *(Covariate(name, table[name].to_numpy(), categorical=True) for name in features.levels),
         *([Covariate("the row weight", rows.weights)] if fit.state.weighted else []),
+        Covariate("the fitted value", rows.design @ solution.posterior.mean, from_response=True),
     ]
     some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
-    judged = {}
-    for response, solution in zip(features.responses, fit.solutions, strict=True):
-        if solution.noise_is_rounding:
-            judged[response] = Adequacy(None, "The fit is perfect, so it leaves no noise to judge.")
-            continue
-        at = solution.predict(some.design, some.weights)
-        leverages = np.minimum(at.epistemic_variance / at.aleatoric_variance, 1)
-        parameters = leverages.sum() * len(rows) / max(len(some), 1)
-        fitted = rows.design @ solution.posterior.mean
-        judged[response] = judge_adequacy(
-            fit.leave_one_out[response].pit,
-            [*covariates, Covariate("the fitted value", fitted, from_response=True)],
-            parameters,
-            row_name=partial(row_name, table),
-        )
-    return judged
+    noise = solution.predict(some.design, some.weights).aleatoric_variance
+    leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
+    judged = judge_adequacy(
+        fit.leave_one_out[features.responses[output]].pit[chosen],
+        covariates,
+        parameters=leverages.sum() * len(rows) / max(len(some), 1),
+        row_name=partial(row_name, table),
+    )
+    if len(rows) == fit.state.summary.rows:
+        return judged
+    basis = some_rows(len(rows), fit.state.summary.rows)
+    return replace(judged, message=f"{judged.message} This was judged on {basis}.")
 
 
 def _model(fit: Fit) -> Model:

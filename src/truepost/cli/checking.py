@@ -5,7 +5,8 @@ from __future__ import annotations
 import runpy
 import sys
 import traceback
-from contextlib import redirect_stdout
+import warnings
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,13 +14,15 @@ import typer
 from typer import Argument, Option
 
 import truepost
-from truepost.cli.finishing import REPORT, TRACE
+from truepost.cli.finishing import write_trace
+from truepost.cli.folder import MODEL, REPORT, TRACE, interruptible, staged
 from truepost.cli.options import Json, Seed
-from truepost.cli.terminal import note, number, progress_bar, show, show_json, show_table, warn
+from truepost.cli.terminal import number, progress_bar, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
     from truepost.posterior import Posterior
     from truepost.verdict import Verdict
+    from truepost.verdict.matching import Match
 
 _MOST_SHOWN = 40
 # Past this, the quadrature's error can reach the digits that are printed.
@@ -75,46 +78,60 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Check draws, from any sampler, against the exact posterior of your own PyMC model."""
-    from truepost.io.saved import FILE_NAME
     from truepost.io.traces import read_trace
     from truepost.verdict.draws import Draws
     from truepost.verdict.matching import match
 
     if not 0 < false_alarm_rate < 1:
         raise ValueError(f"--false-alarm-rate must lie between 0 and 1, not {false_alarm_rate}.")
-    if out and out.exists() and not out.is_dir():
-        raise ValueError(f"--out must name a folder, and {out} is a file.")
-    if out and (out / FILE_NAME).exists():
+    if out and (out / MODEL).exists():
         raise ValueError(
             f"{out} holds a saved fit, whose report this would replace: choose another --out."
         )
-    model = _load_model(script)
-    trace = read_trace(traces) if traces else None
-    posterior = _derive(model)
-    if trace is None:
-        trace = _sample(model, seed, out)
-    verdict = truepost.check(trace, posterior, false_alarm_rate=false_alarm_rate)
-    matched = match(Draws.of(trace), posterior)
-    if matched.may_be_misnamed:
-        warn(f"Is a variable misnamed? {matched}")
+    # A trace.nc that is there may be the very draws to check.
+    names = (REPORT,) if traces else (TRACE, REPORT)
+    place = staged(out, names) if out else nullcontext()
+    with place as folder:
+        model = _load_model(script)
+        trace = read_trace(traces) if traces else None
+        posterior = _derive(model)
+        if trace is None:
+            trace = _sample(model, seed)
+            if folder:
+                write_trace(trace, folder / TRACE)
+        verdict = _check(trace, posterior, false_alarm_rate)
+        matched = match(Draws.of(trace), posterior)
+        _show_check(verdict, matched, posterior, as_json)
+        if folder:
+            from truepost.reporting import write_check_report
 
+            with progress_bar("Drawing the report"):
+                write_check_report(folder / REPORT, trace, matched, verdict, script.name)
+    raise typer.Exit(verdict.exit_status)
+
+
+def _check(trace: Any, posterior: Posterior, false_alarm_rate: float) -> Verdict:
+    """The check's own warnings, which it points at its caller, are passed on to the user."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", category=UserWarning, module=__name__)
+        verdict = truepost.check(trace, posterior, false_alarm_rate=false_alarm_rate)
+    for warning in caught:
+        if warning.filename == __file__:
+            warn(str(warning.message))
+    return verdict
+
+
+def _show_check(verdict: Verdict, matched: Match, posterior: Posterior, as_json: bool) -> None:
     if as_json:
         comparisons = verdict.comparisons.to_dict("records")
         details = {"matched": dict(matched.found), "comparisons": comparisons}
         summary = {"verdict": verdict.status, "check": verdict.to_json()}
         show_json(summary | details | _exact_json(posterior))
-    else:
-        _show_comparisons(verdict, len(set(posterior.scales.names) & set(matched.draws.variables)))
-        if matched.is_plain:  # Otherwise the verdict says it.
-            show(str(matched))
-        show(str(verdict))
-    if out:
-        from truepost.reporting import write_check_report
-
-        with progress_bar("Drawing the report"):
-            write_check_report(out / REPORT, trace, posterior, verdict, script.name)
-        note(f"Wrote {out / REPORT}")
-    raise typer.Exit(verdict.exit_status)
+        return
+    _show_comparisons(verdict, len(set(posterior.scales.names) & set(matched.draws.variables)))
+    if matched.is_plain:  # Otherwise the verdict says it.
+        show(str(matched))
+    show(str(verdict))
 
 
 def _load_model(script: Path) -> Any:
@@ -160,21 +177,12 @@ def _derive(model: Any) -> Posterior:
     return posterior
 
 
-def _sample(model: Any, seed: int, out: Path | None) -> Any:
+def _sample(model: Any, seed: int) -> Any:
     """PyMC's defaults, since the question is whether what the user would run is right."""
     import pymc as pm
 
-    from truepost.io.files import replacing
-
-    with progress_bar("Compiling and sampling"), redirect_stdout(sys.stderr):
-        trace = pm.sample(
-            chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True, model=model
-        )
-    if out:
-        with replacing(out / TRACE) as temporary:
-            trace.to_netcdf(temporary, engine="h5netcdf")
-        note(f"Wrote {out / TRACE}")
-    return trace
+    with interruptible(), progress_bar("Compiling and sampling"), redirect_stdout(sys.stderr):
+        return pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True, model=model)
 
 
 def _exact_json(posterior: Posterior) -> dict[str, Any]:

@@ -1,32 +1,36 @@
 """Put the sections in order, and say where the page came from."""
 
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
-
-import matplotlib.style
 
 from truepost.report import sampler
 from truepost.report.criticism import adequacy_answer, criticism_section
 from truepost.report.equation import equation
 from truepost.report.fitted import fit_section
-from truepost.report.page import Answer, Page, counted
+from truepost.report.jobs import ALONE, Job, Jobs, results
+from truepost.report.page import Answer, Page, Section, counted
+from truepost.report.panels import in_own_style
 from truepost.report.sampler import Sampled, sampler_answer, sampler_section
-from truepost.report.style import figure_style
 from truepost.report.subject import Model
 
 _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "matplotlib")
 
 
-def fit_page(model: Model, sampled: Sampled | None) -> Page:
-    with _own_style():
-        sections = [fit_section(model)]
-        if sampled:
-            sections.append(sampler_section(sampled, _what_was_sampled(sampled)))
-        if model.rows is not None:
-            predictive = sampled.predictive if sampled else None
-            sections.append(criticism_section(model, predictive, sampled is not None))
+def begin_fit_section(model: Model, jobs: Jobs) -> Job[Section]:
+    """It needs no draws, so it can be drawn while NUTS runs."""
+    return jobs.start(in_own_style, fit_section, model)
+
+
+def fit_page(
+    model: Model, sampled: Sampled | None, jobs: Jobs = ALONE, begun: Job[Section] | None = None
+) -> Page:
+    """`begun` is from `begin_fit_section`."""
+    others = [begun or begin_fit_section(model, jobs)]
+    if model.rows is not None:
+        predictive = sampled.predictive if sampled else None
+        others.append(jobs.start(in_own_style, criticism_section, model, predictive, bool(sampled)))
+    middle = [sampler_section(sampled, _what_was_sampled(sampled), jobs)] if sampled else []
+    first, *last = results(others)
     why = model.why_not_to_sample or "NUTS was not run."
     skipped = Answer(
         sampler.QUESTION,
@@ -41,7 +45,7 @@ def fit_page(model: Model, sampled: Sampled | None) -> Page:
         answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(model)),
         equation=equation(model),
         warnings=model.warnings,
-        sections=tuple(sections),
+        sections=(first, *middle, *last),
         provenance=_provenance(sampled),
     )
 
@@ -53,22 +57,13 @@ def check_page(title: str, sampled: Sampled) -> Page:
         "derived from that model, agreement tests the sampler alone. Neither says that the model "
         "fits the data."
     )
-    with _own_style():
-        section = sampler_section(sampled, meaning)
     return Page(
         title=title,
         subtitle="Draws checked against the exact posterior",
         answers=(sampler_answer(sampled.verdict),),
-        sections=(section,),
+        sections=(sampler_section(sampled, meaning),),
         provenance=_provenance(sampled),
     )
-
-
-@contextmanager
-def _own_style() -> Iterator[None]:
-    """The same page whatever style the caller has set, with its text left to the browser."""
-    with matplotlib.style.context(["default", {"svg.fonttype": "none"}]), figure_style():
-        yield
 
 
 def _what_was_sampled(sampled: Sampled) -> str:

@@ -15,7 +15,7 @@ from truepost.report import style
 from truepost.report.fitted import jittered, label_levels
 from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number
 from truepost.report.panels import HALF, new_axes, panel, size_for
-from truepost.report.subject import Model, Output
+from truepost.report.subject import Model, Output, some_rows
 from truepost.spec import OBSERVED
 from truepost.verdict.adequacy import Covariate, residuals
 
@@ -63,7 +63,7 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
     chosen = model.drawn_rows if predictive is None else np.asarray(predictive["observed_data/row"])
     notes = [note for note in model.omissions if not note.startswith("Points")]
     if len(chosen) < model.row_count:
-        notes.append(f"These use a random {len(chosen):,} of the {model.row_count:,} rows.")
+        notes.append(f"These use {some_rows(len(chosen), model.row_count)}.")
 
     replicas, pits = [], []
     for output in model.drawn_outputs:
@@ -202,10 +202,12 @@ def _scores(model: Model) -> Table:
         for out in model.outputs
         if out.pit is not None
     ]
+    assert model.rows is not None
     return Table(
         "Scores",
-        "Over all the rows. Coverage is the share that lie inside their leave-one-out 90% "
-        "intervals. The other two compare models of the same rows: higher is better.",
+        f"Coverage is the share of {some_rows(len(model.rows), model.row_count)} that lie inside "
+        "their leave-one-out 90% intervals. The other two cover every row, and compare models of "
+        "the same rows: higher is better.",
         ("", "coverage", "LOO log density", "log evidence"),
         tuple(map(Row, rows)),
     )

@@ -4,7 +4,7 @@ ArviZ sees quantities by number and draws on axes that we give it, so no name ca
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import arviz_plots as azp
@@ -14,8 +14,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from truepost.report import style
+from truepost.report.jobs import ALONE, Job, Jobs
 from truepost.report.page import Key, Plate, Row, Table, counted, fixed, number
-from truepost.report.panels import HALF, THIRD, new_axes, panel
+from truepost.report.panels import HALF, THIRD, in_own_style, new_axes, panel
 from truepost.report.quantities import Quantity
 from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
 
@@ -26,25 +27,35 @@ _ENERGIES = {"marginal": style.SERIES[0], "transition": style.SERIES[1]}
 
 
 def diagnostics(
-    found: Sequence[Quantity], ranked: Sequence[Quantity], stats: xr.Dataset
-) -> list[Plate | Table]:
+    found: Sequence[Quantity], ranked: Sequence[Quantity], stats: xr.Dataset, jobs: Jobs = ALONE
+) -> list[Job[Any]]:
     """The summary covers all that were `found`, and the plots the first of the `ranked`."""
     shown = [quantity for quantity in found if quantity in ranked[:_MOST_PANELS]]
     some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
     notes = (some,) if len(shown) < len(found) else ()
+    labels, draws = [quantity.label for quantity in shown], _numbered(shown)
+    return [
+        jobs.start(_quietly, _summary, [quantity.label for quantity in found], _numbered(found)),
+        jobs.start(_quietly, _traces, labels, draws, stats, notes),
+        jobs.start(_quietly, _ranks, labels, draws, notes),
+        jobs.start(_quietly, _energy, stats),
+    ]
+
+
+def _quietly[T](draw: Callable[..., T], *arguments: Any) -> T:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", FutureWarning)  # ArviZ's own use of xarray
-        return [_summary(found), _traces(shown, stats, notes), _ranks(shown, notes), _energy(stats)]
+        return in_own_style(draw, *arguments)
 
 
-def _summary(found: Sequence[Quantity]) -> Table:
-    table: Any = azs.summary(_numbered(found), ci_prob=0.9, ci_kind="eti", round_to="none")
+def _summary(labels: Sequence[str], draws: xr.Dataset) -> Table:
+    table: Any = azs.summary(draws, ci_prob=0.9, ci_kind="eti", round_to="none")
     rows = []
-    for quantity, row in zip(found, table.to_dict("records"), strict=True):
+    for label, row in zip(labels, table.to_dict("records"), strict=True):
         values = [row[name] for name in ("mean", "sd", "eti90_lb", "eti90_ub")]
         ess, rhat = (row["ess_bulk"], row["ess_tail"]), row["r_hat"]
         cells = (
-            quantity.label,
+            label,
             *(number(value, (values[3] - values[2]) / 10) for value in values),
             number(row["mcse_mean"], row["mcse_mean"]),
             *(fixed(value, 0) for value in ess),
@@ -61,15 +72,17 @@ def _summary(found: Sequence[Quantity]) -> Table:
     )
 
 
-def _traces(shown: Sequence[Quantity], stats: xr.Dataset, notes: tuple[str, ...]) -> Plate:
-    draws, groups = _numbered(shown), {}
-    if "diverging" in stats and stats["diverging"].shape == shown[0].draws.shape:
+def _traces(
+    labels: Sequence[str], draws: xr.Dataset, stats: xr.Dataset, notes: tuple[str, ...]
+) -> Plate:
+    groups = {}
+    if "diverging" in stats and stats["diverging"].shape == draws["value"].shape[:2]:
         diverging = stats["diverging"].to_numpy().astype(bool)
         groups["sample_stats"] = draws.coords.to_dataset().assign(
             diverging=(("chain", "draw"), diverging)
         )
         notes = (f"The sampler reported {counted(diverging.sum(), 'divergence')}.", *notes)
-    axes = [new_axes((THIRD[0], 1.7)) for _ in shown]
+    axes = [new_axes((THIRD[0], 1.7)) for _ in labels]
     azp.plot_trace(
         xr.DataTree.from_dict({"posterior": draws, **groups}),
         plot_collection=_by_chain(draws, axes),
@@ -81,16 +94,16 @@ def _traces(shown: Sequence[Quantity], stats: xr.Dataset, notes: tuple[str, ...]
         "Each chain’s draws in order. They should overlap as one even band, with no drift and no "
         "flat stretch. Black ticks along the bottom, if any, are divergences.",
         tuple(
-            panel(one, quantity.label, f"The draws of {quantity.label} in order, by chain.")
-            for one, quantity in zip(axes, shown, strict=True)
+            panel(one, label, f"The draws of {label} in order, by chain.")
+            for one, label in zip(axes, labels, strict=True)
         ),
         _chain_keys(draws),
         notes,
     )
 
 
-def _ranks(shown: Sequence[Quantity], notes: tuple[str, ...]) -> Plate:
-    title, draws = "Ranks", _numbered(shown)
+def _ranks(labels: Sequence[str], draws: xr.Dataset, notes: tuple[str, ...]) -> Plate:
+    title = "Ranks"
     reading = (
         "How far each chain’s ranks among all the draws are from uniform. The lines should wander "
         "near zero, with p above α. The draws are thinned first, as the test needs."
@@ -100,11 +113,11 @@ def _ranks(shown: Sequence[Quantity], notes: tuple[str, ...]) -> Plate:
     # The test takes draws to be independent, and its time grows with their number.
     sizes: Any = azs.ess(draws, method="bulk"), azs.ess(draws, method="tail", prob=(0.05, 0.95))
     kept = min(_MOST_RANKED, *(float(ess["value"].min()) for ess in sizes))
-    step = int(np.ceil(shown[0].draws.size / max(kept, 1)))
+    step = int(np.ceil(draws.sizes["chain"] * draws.sizes["draw"] / max(kept, 1)))
     draws = draws.isel(draw=slice(None, None, step))
     if draws.sizes["draw"] < _FEWEST_THINNED:
         return Plate(title, "Once thinned, the chains have too few draws to compare.", ())
-    axes = [new_axes((THIRD[0], 1.7)) for _ in shown]
+    axes = [new_axes((THIRD[0], 1.7)) for _ in labels]
     azp.plot_rank(
         xr.DataTree.from_dict({"posterior": draws}),
         plot_collection=_by_chain(draws, axes),
@@ -113,8 +126,8 @@ def _ranks(shown: Sequence[Quantity], notes: tuple[str, ...]) -> Plate:
         visuals={"title": False, "ecdf_lines": {"width": 0.9}},
     )
     panels = tuple(
-        panel(one, quantity.label, f"Each chain’s ranks of {quantity.label} against uniform ones.")
-        for one, quantity in zip(axes, shown, strict=True)
+        panel(one, label, f"Each chain’s ranks of {label} against uniform ones.")
+        for one, label in zip(axes, labels, strict=True)
     )
     return Plate(title, reading, panels, _chain_keys(draws), (f"1 draw in {step} is kept.", *notes))
 

@@ -11,7 +11,7 @@ from truepost.report import style
 from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
 from truepost.report.panels import new_axes, panel, size_for
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
-from truepost.report.subject import Model, Output
+from truepost.report.subject import Model, Output, some_rows
 from truepost.spec import PRIOR_SD
 from truepost.verdict.adequacy import date_of
 
@@ -33,7 +33,7 @@ def fit_section(model: Model) -> Section:
         if cut.span is None and len(cut.values) > _MOST_NAMED_LEVELS:
             order = np.argsort(prediction.mean)
             cut = replace(cut, values=cut.values[order], design=cut.design[order])
-            prediction = replace(prediction, design=cut.design)
+            prediction = output.predict(cut.design, np.full(len(cut.design), weight))
         fits.append(_fit_panel(new_axes(size), model, output, cut, prediction))
         if np.isfinite(prediction.variance).any():
             splits.append(_split_panel(new_axes(size), model, output, cut, prediction))
@@ -219,8 +219,9 @@ def _average_split(model: Model, output: Output) -> str:
     share = 1 - aleatoric / (epistemic + aleatoric)
     return model.about(
         output,
-        f"Averaged over the rows, {share:.1%} of the variance is epistemic: an sd of "
-        f"{number(np.sqrt(epistemic))}, beside {number(np.sqrt(aleatoric))} for the noise.",
+        f"Averaged over {some_rows(len(rows), model.row_count)}, {share:.1%} of the variance is "
+        f"epistemic: an sd of {number(np.sqrt(epistemic))}, beside {number(np.sqrt(aleatoric))} "
+        "for the noise.",
     )
 
 

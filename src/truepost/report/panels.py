@@ -8,19 +8,32 @@ import base64
 import io
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
+import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
 from truepost.report.page import Panel
+from truepost.report.style import figure_style
 
 # In inches, at about the size that the page shows them.
 THIRD, HALF, WHOLE = (3.1, 2.0), (4.2, 2.7), (5.6, 3.1)
+_USUAL_PLACE = (0.15, 0.18, 0.82, 0.78)
 _PIXELS_PER_INCH = 110
 _RASTER_DPI = 170
 _DENSE = 250
+_POINTS_PER_INCH, _MARGIN = 72, 3
+
+
+def in_own_style[T](draw: Callable[..., T], *arguments: Any) -> T:
+    """The same page whatever style the caller has set, with its text left to the browser."""
+    with matplotlib.style.context(["default", {"svg.fonttype": "none"}]), figure_style():
+        return draw(*arguments)
 
 
 def size_for(count: int) -> tuple[float, float]:
@@ -29,7 +42,7 @@ def size_for(count: int) -> tuple[float, float]:
 
 
 def new_axes(size: tuple[float, float]) -> Axes:
-    axes = Figure(figsize=size).add_subplot()
+    axes = Figure(figsize=size, dpi=_POINTS_PER_INCH, layout="none").add_axes(_USUAL_PLACE)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(round(1.3 * size[0]) + 1, steps=[1, 2, 5, 10]))
     return axes
@@ -44,11 +57,27 @@ def panel(axes: Axes, title: str, alt: str) -> Panel:
     with warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        _make_room_for_labels(axes)
         figure.savefig(buffer, format="svg", dpi=_RASTER_DPI, metadata={"Date": None})
     svg = re.sub(r' d="[^"]*"', _shorten_path, buffer.getvalue())
     source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
     width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
     return Panel(title, alt, source, width, height)
+
+
+def _make_room_for_labels(axes: Axes) -> None:
+    """One measurement does for one axes. A layout engine would draw the figure twice."""
+    whole, frame = axes.figure.bbox, axes.bbox.frozen()
+    renderer = RendererSVG(whole.width, whole.height, io.StringIO())
+    labels = [
+        axis.get_tightbbox(renderer, for_layout_only=True) for axis in (axes.xaxis, axes.yaxis)
+    ]
+    texts = [
+        text.get_window_extent(renderer) for text in (axes.title, *axes.texts) if text.get_text()
+    ]
+    used = Bbox.union([frame, *filter(None, labels), *texts])
+    low, high = frame.min - used.min + _MARGIN, whole.max - (used.max - frame.max) - _MARGIN
+    axes.set_position(Bbox([low / whole.max, high / whole.max]))
 
 
 def _shorten_path(path: re.Match[str]) -> str:

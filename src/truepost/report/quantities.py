@@ -11,7 +11,7 @@ from truepost.arrays import Array
 from truepost.posterior import Posterior, Posteriors, Variable
 from truepost.verdict.draws import Draws
 from truepost.verdict.evidence import Reference
-from truepost.verdict.matching import match
+from truepost.verdict.matching import Match, match
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +25,12 @@ class Quantity:
     is_scale: bool = False
 
 
-def quantities(draws: Draws, reference: Reference) -> list[Quantity]:
+def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
     """Those of the reference's quantities that the draws hold, and that have a density to draw."""
     if isinstance(reference, Posterior):
-        matched = match(draws, reference)
-        draws, posterior = matched.draws, matched.posterior
+        reference = match(draws, reference)
+    if isinstance(reference, Match):
+        draws, posterior = reference.draws, reference.posterior
         return [*_of_values(draws, posterior), *_of_scales(draws, posterior)]
     if isinstance(reference, Posteriors):
         return [

@@ -9,6 +9,7 @@ import xarray as xr
 
 from truepost.report import style
 from truepost.report.diagnostics import diagnostics
+from truepost.report.jobs import ALONE, Jobs, results
 from truepost.report.page import (
     Answer,
     Key,
@@ -22,11 +23,12 @@ from truepost.report.page import (
     fixed,
     number,
 )
-from truepost.report.panels import THIRD, new_axes, panel
+from truepost.report.panels import THIRD, in_own_style, new_axes, panel
 from truepost.report.quantities import Quantity, quantities
 from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
 from truepost.verdict.evidence import Reference
+from truepost.verdict.matching import Match
 
 QUESTION = "Is the sampler right?"
 _ANSWERS: dict[str, tuple[str, Tone]] = {
@@ -48,7 +50,7 @@ class Sampled:
     """
 
     trace: Any
-    reference: Reference
+    reference: Reference | Match
     verdict: Verdict
     predictive: xr.DataTree | None = None
 
@@ -71,7 +73,7 @@ def sampler_answer(verdict: Verdict) -> Answer:
     )
 
 
-def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
+def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE) -> Section:
     verdict, mixing = sampled.verdict, sampled.verdict.mixing
     found = quantities(Draws.of(sampled.trace), sampled.reference)
     ranked = _worst_first(found, verdict)
@@ -84,8 +86,8 @@ def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
     )
     blocks = (_comparisons(verdict),)
     if found:
-        stats = sampled.group("sample_stats")
-        blocks += (_densities(found, ranked), *diagnostics(found, ranked, stats))
+        begun = diagnostics(found, ranked, sampled.group("sample_stats"), jobs)
+        blocks += (in_own_style(_densities, found, ranked), *results(begun))
     return Section("sampler", QUESTION, (what_was_sampled, run), blocks)
 
 

@@ -34,7 +34,11 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A fitted regression. `table` and `rows` are None where it has no rows, or kept none."""
+    """A fitted regression of `row_count` rows.
+
+    `table` and `rows` are None where it has no rows or kept none, and are a random sample of a
+    table that was too long to hold.
+    """
 
     features: Features
     spec: Spec
@@ -53,14 +57,15 @@ class Model:
 
     @property
     def drawn_rows(self) -> np.ndarray:
-        return spread_out(self.row_count, MOST_POINTS)
+        """Positions among `rows`."""
+        return spread_out(0 if self.rows is None else len(self.rows), MOST_POINTS)
 
     @property
     def omissions(self) -> tuple[str, ...]:
         """What a figure of the rows leaves out."""
         notes = []
-        if self.rows is not None and self.row_count > MOST_POINTS:
-            notes.append(f"Points are a random {MOST_POINTS:,} of the {self.row_count:,} rows.")
+        if self.rows is not None and (drawn := len(self.drawn_rows)) < self.row_count:
+            notes.append(f"Points are {some_rows(drawn, self.row_count)}.")
         if len(self.outputs) > MOST_DRAWN_OUTPUTS:
             notes.append(
                 f"The first {MOST_DRAWN_OUTPUTS} of {len(self.outputs)} outputs are drawn."
@@ -70,6 +75,10 @@ class Model:
     def about(self, output: Output, text: str) -> str:
         """The text, with the output's name where there are several."""
         return f"{output.name}: {text}" if len(self.outputs) > 1 else text
+
+
+def some_rows(used: int, count: int) -> str:
+    return f"a random {used:,} of the {count:,} rows" if used < count else "the rows"
 
 
 def spread_out(count: int, most: int) -> np.ndarray:
