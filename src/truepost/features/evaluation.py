@@ -13,11 +13,12 @@ from truepost.features.bases import Basis, Standardised
 from truepost.features.categories import Levels, as_level, kind_of
 from truepost.features.columns import Table, first_not_finite
 from truepost.features.expressions import PLACEMENTS
+from truepost.features.gp import KernelBasis
 from truepost.features.limits import MAX_LEVELS
 from truepost.features.names import listing
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
 
-type State = Levels | Standardised | Basis
+type State = Levels | Standardised | Basis | KernelBasis
 
 
 class Evaluator:
@@ -87,7 +88,7 @@ class Evaluator:
         """Each row's position among the levels."""
         codes, distinct = pd.factorize(self.series(source))
         # They come in order of appearance, so if there are too many, an unseen one is among these.
-        with _about(source):
+        with about(source):
             found = [as_level(value) for value in distinct[: MAX_LEVELS + 1].tolist()]
         positions = levels.positions(found)
         if (positions >= 0).all():
@@ -109,7 +110,10 @@ class Evaluator:
 def place_states(
     table: Table, responses: tuple[Node, ...], factors: tuple[Node, ...]
 ) -> dict[str, State]:
-    """Take every level, centre and knot from the table, innermost first, as in poly(scale(x))."""
+    """Take every level, centre and knot from the table, innermost first, as in poly(scale(x)).
+
+    A gp term needs all the rest in place, so only its inputs are placed here.
+    """
     states: dict[str, State] = {}
     evaluator = Evaluator(table, states)
     for factor in factors:
@@ -119,7 +123,7 @@ def place_states(
             states[factor.label] = _place(evaluator, factor, factor, "C", {})
     for root in (*responses, *factors):
         for node in reversed(list(root.walk())):
-            if isinstance(node, Placed):
+            if isinstance(node, Placed) and node.function in PLACEMENTS:
                 state = _place(evaluator, node, node.arguments[0], node.function, node.options)
                 states[node.label] = state
             elif isinstance(node, Match):
@@ -132,12 +136,12 @@ def _place(
     evaluator: Evaluator, node: Node, source: Node, function: str, options: Mapping[str, Any]
 ) -> State:
     x: Any = evaluator.series(source) if function == "C" else evaluator.numbers(source)
-    with _about(node), np.errstate(all="ignore"):
+    with about(node), np.errstate(all="ignore"):
         return PLACEMENTS[function](x, **options)
 
 
 @contextmanager
-def _about(node: Node) -> Iterator[None]:
+def about(node: Node) -> Iterator[None]:
     """Complete an error's clause to a sentence that names the term."""
     try:
         yield

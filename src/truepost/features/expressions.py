@@ -14,6 +14,7 @@ import numpy as np
 
 from truepost.features.bases import BASES
 from truepost.features.categories import Levels
+from truepost.features.gp import gp
 from truepost.features.limits import MAX_NESTING
 from truepost.features.names import no_such_column
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
@@ -47,13 +48,18 @@ _BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 _PI = ("pi", "np.pi")
 _ONE_COLUMN = ("center", "scale")
 _TREATMENT = ("contr.treatment", "Treatment")
-_SYNONYMS = {"centers": "centres", "ref": "reference", "base": "reference"}
+_SYNONYMS = {
+    "centers": "centres",
+    "length_scales": "length_scale",
+    "ref": "reference",
+    "base": "reference",
+}
 
 
 def not_allowed(what: str) -> ValueError:
     return ValueError(
         f"{what} is not allowed in a formula, which may use columns, arithmetic, comparisons, pi "
-        f"and the functions {', '.join(['I', *_ROW_WISE, *PLACEMENTS])}."
+        f"and the functions {', '.join(['I', *_ROW_WISE, *PLACEMENTS, 'gp'])}."
     )
 
 
@@ -178,6 +184,13 @@ class _Reader:
                         "use : to multiply it by another term."
                     )
                 return self._placed(label, name, tree)
+            case ast.Call(func=ast.Name(id="gp")):
+                if not outermost:
+                    raise ValueError(
+                        f"{label} cannot stand inside a function; make it a term of its own, and "
+                        "transform its inputs instead, as in gp(log(x))."
+                    )
+                return self._gp(label, tree)
         raise not_allowed(label)
 
     def _operation(self, label: str, function: np.ufunc, *operands: ast.expr) -> Node:
@@ -191,10 +204,7 @@ class _Reader:
     def _placed(self, label: str, function: str, call: ast.Call) -> Placed:
         signature = inspect.signature(PLACEMENTS[function])
         data, *settings = signature.parameters
-        keywords = {
-            _SYNONYMS.get(str(keyword.arg), str(keyword.arg)): keyword.value
-            for keyword in call.keywords
-        }
+        keywords = _keywords(call)
         takes = f"one column and then {', '.join(settings)}" if settings else "one column"
         misuse = ValueError(f"In {label}, {function} takes {takes}, each at most once.")
         if len(keywords) < len(call.keywords):
@@ -206,6 +216,22 @@ class _Reader:
         argument = self.node(given.pop(data))
         options = {name: self._setting(value, label) for name, value in given.items()}
         return Placed(label, (argument,), function, options)
+
+    def _gp(self, label: str, call: ast.Call) -> Placed:
+        _, *settings = inspect.signature(gp).parameters
+        keywords, inputs = _keywords(call), tuple(self.node(tree) for tree in call.args)
+        if (
+            len(keywords) < len(call.keywords)
+            or not set(keywords) <= set(settings)
+            or len(set(inputs)) < len(inputs)
+            or not (inputs and all(node.columns for node in inputs))
+        ):
+            raise ValueError(
+                f"In {label}, gp takes columns and then, by name, {', '.join(settings)}, each at "
+                "most once, as in gp(x1, x2, centres=50)."
+            )
+        options = {name: self._setting(value, label) for name, value in keywords.items()}
+        return Placed(label, inputs, "gp", options)
 
     def _setting(self, tree: ast.expr, call: str) -> Any:
         match tree:
@@ -222,10 +248,13 @@ class _Reader:
         node = self.node(tree)
         if not isinstance(node, Number):
             raise ValueError(
-                f"In {call}, only the first argument may read a column, "
-                f"so {node.label} must be a constant."
+                f"In {call}, a setting cannot read a column, so {node.label} must be a constant."
             )
         return node.value
+
+
+def _keywords(call: ast.Call) -> dict[str, ast.expr]:
+    return {_SYNONYMS.get(str(word.arg), str(word.arg)): word.value for word in call.keywords}
 
 
 def _number(label: str, value: float) -> Number:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from truepost.features.expressions import column_node, names_among, not_allowed, parse_factor
 from truepost.features.limits import require_width
 from truepost.features.names import composed, find_columns, match_columns
-from truepost.features.nodes import Node
+from truepost.features.nodes import Node, gp_calls
 from truepost.features.tokens import BACKTICK_HINT, NESTING, Token, tokenize
 
 type Term = tuple[Node, ...]
@@ -63,6 +63,7 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     terms, mentioned = _terms(right, available, others)
     if not terms:
         raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
+    _require_gp_alone(responses, terms)
     used = {factor for term in terms for factor in term}
     predictor_columns = _columns_of(factor for factor in mentioned if factor in used)
     find_columns([*response_columns, *predictor_columns], original)
@@ -76,6 +77,16 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     known = {*response_columns, *_columns_of(mentioned)}
     known_columns = tuple(name for name in available if name in known)
     return Formula(text, responses, terms, response_columns, predictor_columns, known_columns)
+
+
+def _require_gp_alone(responses: Sequence[Node], terms: Sequence[Term]) -> None:
+    for call in gp_calls(responses):
+        raise ValueError(f"{call.label} cannot be a response; put it on the right of the ~.")
+    for call in gp_calls(factor for term in terms if len(term) > 1 for factor in term):
+        raise ValueError(
+            f"{call.label} cannot be part of an interaction; its inputs interact already, so add "
+            "the other column to them, as in gp(x, z) or gp(x, g == 'a')."
+        )
 
 
 def _columns_of(nodes: Iterable[Node]) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """The feature map φ: a formula, with all that it took from the data held fixed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,11 @@ from truepost.features.categories import Levels, kind_of
 from truepost.features.columns import Table
 from truepost.features.evaluation import Evaluator, State, place_states
 from truepost.features.formula import Formula
+from truepost.features.gp import KernelBasis
+from truepost.features.gp_terms import place_gp_terms
 from truepost.features.kinds import Need, needs_of
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import Column, Level, Node, Placed
+from truepost.features.nodes import Column, Level, Node, Placed, gp_calls
 from truepost.features.saving import checked, states_from_json, states_to_json
 
 
@@ -44,7 +47,11 @@ class Features:
         noise_sd: float | None = None,
         prior_sd: float | None = None,
     ) -> Self:
-        """Place the formula's bases and levels from `frame`, which has no missing values."""
+        """Place the formula's bases and levels from `frame`, which has no missing values.
+
+        The row weights, and σ and τ where they are given, matter only to the evidence that
+        chooses a gp term's length scales.
+        """
         table = Table(frame, (*formula.response_columns, *formula.predictor_columns))
         for response in formula.responses:
             if isinstance(response, Column) and table.kind(response.name) != "numbers":
@@ -58,6 +65,17 @@ class Features:
             if need in ("anything", "quantity") and table.kind(name) == "dates"
         )
         states = place_states(table, formula.responses, formula.factors)
+        if calls := gp_calls(formula.factors):
+            rest = replace(formula, terms=tuple(t for t in formula.terms if not gp_calls(t)))
+            states |= place_gp_terms(
+                calls,
+                cls._assemble(rest, states, dates),
+                Evaluator(table, states),
+                frame,
+                weights=weights,
+                noise_sd=noise_sd,
+                prior_sd=prior_sd,
+            )
         return cls._assemble(formula, states, dates)
 
     @classmethod
@@ -87,25 +105,41 @@ class Features:
 
     @cached_property
     def scale_groups(self) -> tuple[int, ...]:
-        """An id for each design column, from 0 up. The columns of an rbf or bs term share one."""
+        """An id for each design column, from 0 up. An rbf, bs or gp term's columns share one."""
         owners = [block.scale_group for block in self._blocks for _ in range(block.width)]
         ids: dict[object, int] = {}
         return tuple(ids.setdefault(owner or index, len(ids)) for index, owner in enumerate(owners))
 
-    @property
+    @cached_property
     def kernels(self) -> tuple[range, ...]:
         """The design columns of each gp term. Over them, |φ|² is at most 1."""
-        return ()
+        ends = accumulate(block.width for block in self._blocks)
+        return tuple(
+            range(end - block.width, end)
+            for block, end in zip(self._blocks, ends, strict=True)
+            if gp_calls(part.factor for part in block.parts)
+        )
 
     @property
     def length_scales(self) -> Mapping[str, Mapping[str, float]]:
         """For each gp term, the length scale of each input, in that input's units."""
-        return {}
+        return {
+            call.label: {
+                name_of(node, quoted=False): length
+                for node, length in zip(call.arguments, basis.length_scales, strict=True)
+            }
+            for call, basis in self._gp_terms
+        }
 
     @property
     def notes(self) -> tuple[str, ...]:
         """One sentence for each gp term, on what its posterior takes as known."""
-        return ()
+        return tuple(basis.note(call) for call, basis in self._gp_terms)
+
+    @property
+    def _gp_terms(self) -> list[tuple[Placed, KernelBasis]]:
+        pairs = ((call, self._states[call.label]) for call in gp_calls(self.formula.factors))
+        return [(call, state) for call, state in pairs if isinstance(state, KernelBasis)]
 
     @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:

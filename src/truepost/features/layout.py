@@ -13,11 +13,13 @@ from truepost.features.bases import Gaussians, Splines, Standardised
 from truepost.features.categories import Levels
 from truepost.features.evaluation import State
 from truepost.features.formula import Term
+from truepost.features.gp import KernelBasis
 from truepost.features.limits import require_width
 from truepost.features.names import listing
 from truepost.features.nodes import Column, Node
 
 INTERCEPT = "Intercept"
+_LOCAL_BASES = (Splines, Gaussians, KernelBasis)
 
 type _Coding = dict[Node, bool]  # the factors of a block, and whether each loses a column
 
@@ -77,7 +79,7 @@ def lay_out(terms: Sequence[Term], states: Mapping[str, State]) -> tuple[Block, 
         full = {factor: _part(factor, state, reduced=False) for factor, state in state_of.items()}
         subject = ":".join(factor.label for factor in term)
         require_width(Block(tuple(full.values()), None).width, f"The term {subject}")
-        local = any(isinstance(state, Splines | Gaussians) for state in state_of.values())
+        local = any(isinstance(state, _LOCAL_BASES) for state in state_of.values())
         for coding in _codings(state_of, spanned):
             parts = tuple(
                 _part(factor, state_of[factor], reduced=True) if reduced else full[factor]

@@ -1,6 +1,6 @@
 """The parts of a parsed factor. They are all that a formula can do: nothing else is ever run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,3 +58,7 @@ class Placed(Node):
 
     function: str
     options: dict[str, Any] = field(compare=False)
+
+
+def gp_calls(nodes: Iterable[Node]) -> tuple[Placed, ...]:
+    return tuple(node for node in nodes if isinstance(node, Placed) and node.function == "gp")

@@ -15,7 +15,8 @@ from truepost.features.bases import (
 from truepost.features.categories import Levels
 from truepost.features.evaluation import State
 from truepost.features.formula import Formula
-from truepost.features.nodes import Column, Level, Match, Node, Placed
+from truepost.features.gp import KernelBasis
+from truepost.features.nodes import Column, Level, Match, Node, Placed, gp_calls
 
 _STATE_TYPES: dict[str, type[State]] = {
     "C": Levels,
@@ -24,12 +25,13 @@ _STATE_TYPES: dict[str, type[State]] = {
     "poly": OrthogonalPolynomials,
     "bs": Splines,
     "rbf": Gaussians,
+    "gp": KernelBasis,
 }
 
 
 def states_to_json(states: Mapping[str, State]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
-        return list(value) if isinstance(value, tuple) else value
+        return list(map(plain, value)) if isinstance(value, tuple) else value
 
     return {
         label: {field.name: plain(getattr(state, field.name)) for field in fields(state)}
@@ -50,7 +52,11 @@ def states_from_json(saved: Any, formula: Formula) -> dict[str, State]:
         types |= {node.label: kind for node in root.walk() if (kind := _state_type(node))}
     if unmatched := set(saved) ^ set(types):
         raise ValueError(f"the state of {unmatched.pop()} is missing or unexpected")
-    return {label: _state(kind, saved[label], label) for label, kind in types.items()}
+    states = {label: _state(kind, saved[label], label) for label, kind in types.items()}
+    for call in gp_calls(formula.factors):
+        if len(saved[call.label]["origins"]) != len(call.arguments):
+            raise ValueError(f"the state of {call.label} has the wrong number of inputs")
+    return states
 
 
 def _state_type(node: Node) -> type[State] | None:
@@ -67,7 +73,7 @@ def _state(kind: type[State], saved: Any, label: str) -> State:
 
 
 def checked(value: Any, expected: Any, name: str) -> Any:
-    """`value` as the annotation `expected` describes it: a scalar, or a tuple of scalars."""
+    """`value` as the annotation `expected` describes it: a scalar, or tuples of scalars."""
     if get_origin(expected) is tuple:
         if not isinstance(value, list):
             raise ValueError(f"{name!r} is not a list")
