@@ -81,7 +81,7 @@ def maximise_evidence(formula: str, data: Table, *, weights: Weights = None) -> 
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         start = fit(formula, data, prior_precision=1, noise_sd=1, weights=weights)
     alpha, beta = most_likely_precisions(start.state.summary, start.state.spec)
-    state = replace(start.state, prior=IsotropicPrior(alpha), noise_sd=beta**-0.5)
+    state = replace(start.state, prior=IsotropicPrior(alpha), noise_sd=beta**-0.5, refined=None)
     result = replace(start, state=state)
     for message in result.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)

@@ -52,17 +52,18 @@ class Gaussians(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The coordinates u in x = origin + matrix @ u, and back: u = dual @ (x − origin)."""
+    """The coordinates u in x = origin + matrix @ (u − anchor). `dual` is the matrix's inverse."""
 
     origin: Array
     matrix: Array
     dual: Array
+    anchor: Array | float = 0.0
 
     def values(self, coordinates: Array) -> Array:
-        return self.origin + coordinates @ self.matrix.T
+        return self.origin + (coordinates - self.anchor) @ self.matrix.T
 
     def coordinates(self, values: Array) -> Array:
-        return (values - self.origin) @ self.dual.T
+        return self.anchor + (values - self.origin) @ self.dual.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,8 @@ class SharedBasisGaussians:
 
     def project(self, matrix: Array) -> tuple[Array, Array]:
         loadings = (matrix @ self.basis.matrix).T
-        return matrix @ self.basis.origin + self.centres @ loadings, self.sds**2 @ loadings**2
+        means = matrix @ self.basis.origin + (self.centres - self.basis.anchor) @ loadings
+        return means, self.sds**2 @ loadings**2
 
     def whiten(self, values: Array) -> Array:
         return (self.basis.coordinates(values) - self.centres) / self.sds

@@ -22,7 +22,11 @@ class Mixture:
         return Mixture(self.weights, self.means[:, columns], self.variances[:, columns])
 
     def cdf(self, values: Array) -> Array:
-        return self.weights @ special.ndtr(self._standardise(values))
+        return self.weights @ self.cdf_terms(values)
+
+    def cdf_terms(self, values: Array) -> Array:
+        """Each component's CDF, (..., K, P)."""
+        return special.ndtr(self._standardise(values))
 
     def log_density(self, values: Array) -> Array:
         return np.asarray(special.logsumexp(self.log_terms(values), axis=-2))

@@ -18,7 +18,7 @@ from truepost.mixture import Mixture
 from truepost.scales import DIVERGENT_SHARE, Scales
 
 # Nodes lighter than this cannot change a probability, though they can change a moment.
-_NEGLIGIBLE = 1e-15
+NEGLIGIBLE = 1e-15
 # The largest error in a value's CDF at which its quantiles are given.
 _GRAINY = 2e-5
 
@@ -48,7 +48,8 @@ class Posterior:
 
     `variables` names the M values. `given` conditions them on any (K, S) values of the scales,
     not only on the nodes. `probes` are named (M,) combinations, such as predictions, that a check
-    should look at too. `log_evidence` is None where the prior is improper.
+    should look at too, and `probe_variances` says what a gp term adds to some of them.
+    `log_evidence` is None where the prior is improper.
 
     `scalars` groups the scales into variables, where some are elements of an array. `omitted`
     says why each of a model's other Deterministics is not among the values. `derived` is true
@@ -60,6 +61,7 @@ class Posterior:
     given: Callable[[Array], Gaussians]
     log_evidence: float | None
     probes: Mapping[str, Array] = field(default_factory=dict)
+    probe_variances: Mapping[str, float] = field(default_factory=dict)
     scalars: tuple[Variable, ...] = ()
     omitted: Mapping[str, str] = field(default_factory=dict)
     derived: bool = False
@@ -148,11 +150,11 @@ class Posterior:
         total, far = (np.square(matrix @ root).sum(axis=1) for root in self._roots)
         return np.where(far > DIVERGENT_SHARE * total, np.inf, total)
 
-    def marginals(self, matrix: Array, added_variance: Array | float = 0.0) -> Mixture:
-        """The distributions of those combinations, plus noise that broadcasts to (K, P)."""
+    def marginals(self, matrix: Array) -> Mixture:
+        """The distributions of those combinations."""
         means, variances = self._gaussians.project(matrix)
-        keep = self.scales.weights > _NEGLIGIBLE
-        return Mixture(self.scales.weights[keep], means[keep], (variances + added_variance)[keep])
+        keep = self.scales.weights > NEGLIGIBLE
+        return Mixture(self.scales.weights[keep], means[keep], variances[keep])
 
     def draws(
         self, size: int | tuple[int, ...], seed: int | np.random.Generator | None = None

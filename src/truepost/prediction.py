@@ -3,7 +3,8 @@
     Var[y] = Var[φᵀw] + E[σ²] / row weight
              epistemic  aleatoric
 
-More data would remove the first part, but not the second.
+More data would remove the first part, but not the second. A gp term adds to the first the prior
+variance that its centres cannot express.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,9 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from truepost.arrays import Array, blocks
+from truepost.arrays import Array
 from truepost.mixture import Mixture
-from truepost.posterior import Posterior
+from truepost.posterior import NEGLIGIBLE, Posterior
+from truepost.shortcut import Rule, integrate_rows
 
 # An observation is a gross outlier if one node this light gives it such a share of its density.
 _FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
@@ -24,7 +26,10 @@ _FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Predictions at the rows of `design`. `noise_variance` holds σ² at each quadrature node.
+    """Predictions at the rows of `design`.
+
+    `noise_variance` and `kernel_variance` hold σ² and a gp term's τ² at each quadrature node, and
+    `unexpressed` is the share of that τ² at each row which no weight carries.
 
     A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
     density from its features, its weight and its value. `flag_rows` is set by `Fit.predict`.
@@ -34,6 +39,8 @@ class Prediction:
     design: Array
     noise_variance: Array
     row_weights: Array
+    kernel_variance: Array
+    unexpressed: Array
     outlier_log_density: Callable[[Array, float, float], float] | None
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
 
@@ -56,7 +63,13 @@ class Prediction:
 
     @property
     def epistemic_variance(self) -> Array:
-        return self.posterior.variance_of(self.design)
+        return self.posterior.variance_of(self.design) + self.unexpressed_variance
+
+    @property
+    def unexpressed_variance(self) -> Array:
+        """The part of the epistemic variance that lies beyond a gp term's centres."""
+        kernel_variance = self.posterior.scales.expect(self.kernel_variance)
+        return np.where(self.unexpressed > 0, kernel_variance, 0) * self.unexpressed
 
     @property
     def aleatoric_variance(self) -> Array:
@@ -76,8 +89,20 @@ class Prediction:
                 f"An interval's probability lies between 0 and 1, such as 0.9, not {probability}."
             )
         tail = (1 - probability) / 2
-        lower, upper = self._by_blocks(
-            lambda mixture, _: np.array([mixture.quantile(tail), mixture.quantile(1 - tail)]), noise
+
+        def bounds(rule: Rule, rows: np.ndarray) -> Array:
+            mixture = self._mixture(rule, rows, noise)
+            return np.array([mixture.quantile(tail), mixture.quantile(1 - tail)])
+
+        def tails(rule: Rule, rows: np.ndarray) -> Array:
+            return np.hstack(self._mixture(rule, rows, noise).cdf_terms(bounds(rule, rows)))
+
+        lower, upper = integrate_rows(
+            self._rule,
+            len(self.design),
+            bounds,
+            integrands=tails,
+            unit=lambda found: found[1] - found[0],
         )
         return lower, upper
 
@@ -85,7 +110,7 @@ class Prediction:
         """The log predictive density of one observation at each row."""
         values = self._one_per_row(y)
 
-        def with_faint_part(mixture: Mixture, rows: slice) -> Array:
+        def with_faint_part(mixture: Mixture, rows: np.ndarray) -> Array:
             terms = mixture.log_terms(values[rows])
             faint = terms[mixture.weights < _FAINT].max(axis=0, initial=-np.inf)
             # Faint nodes also matter at the very centre, where a tiny σ makes a spike.
@@ -105,12 +130,24 @@ class Prediction:
         values = self._one_per_row(y)
         return self._by_blocks(lambda mixture, rows: mixture.cdf(values[rows]))
 
-    def _by_blocks(self, compute: Callable[[Mixture, slice], Array], noise: bool = True) -> Array:
-        parts = []
-        for rows in blocks(len(self.design), len(self.noise_variance)):
-            added = self.noise_variance[:, None] / self.row_weights[rows] if noise else 0.0
-            parts.append(compute(self.posterior.marginals(self.design[rows], added), rows))
-        return np.concatenate(parts, axis=-1)
+    @cached_property
+    def _rule(self) -> Rule:
+        weights = self.posterior.scales.weights
+        nodes = np.flatnonzero(weights > NEGLIGIBLE)
+        return Rule(nodes, weights[nodes])
+
+    def _mixture(self, rule: Rule, rows: np.ndarray, noise: bool = True) -> Mixture:
+        gaussians = self.posterior.given(self.posterior.scales.nodes[rule.nodes])
+        means, variances = gaussians.project(self.design[rows])
+        variances += self.kernel_variance[rule.nodes, None] * self.unexpressed[rows]
+        if noise:
+            variances += self.noise_variance[rule.nodes, None] / self.row_weights[rows]
+        return Mixture(rule.weights, means, variances)
+
+    def _by_blocks(self, compute: Callable[[Mixture, np.ndarray], Array]) -> Array:
+        return self._rule.apply(
+            lambda rule, rows: compute(self._mixture(rule, rows), rows), np.arange(len(self.design))
+        )
 
     def _one_per_row(self, y: ArrayLike) -> Array:
         values, rows = np.asarray(y, dtype=float), len(self.design)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from truepost.analytic.cautions import cautions, why_not_to_sample
 from truepost.analytic.extrapolation import Hull
+from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
-from truepost.analytic.solution import MaximumLikelihood, Solution, maximum_likelihood, solve
+from truepost.analytic.refinement import anchored, lost_digits, refine
+from truepost.analytic.solution import Solution, solve
 from truepost.arrays import Array
 from truepost.features import Features, Formula
 from truepost.features.names import match_columns
@@ -35,7 +37,7 @@ from truepost.gathering import columns_of, gather, gather_more
 from truepost.io.saved import read_state, write_state
 from truepost.posterior import Posterior, Posteriors
 from truepost.prediction import Prediction, Predictions
-from truepost.spec import IsotropicPrior, Rows, choose_noise_sd, choose_prior
+from truepost.spec import IsotropicPrior, Rows, SumOverRows, choose_noise_sd, choose_prior
 from truepost.state import State
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from truepost.verdict import Verdict
 
 _PROBE_CANDIDATES = 1000
+_MOST_UNEXPRESSED = 0.5
 
 
 class FitWarning(UserWarning):
@@ -92,7 +95,7 @@ def fit(
         weights_column=weights if isinstance(weights, str) else None,
         dropped_rows=found.dropped_rows,
     )
-    return _announced(Fit(state, found.table, found.rows))
+    return _announced(Fit(state, found.table, found.rows, found.sum_over_rows))
 
 
 def load(path: str | Path) -> Fit:
@@ -113,10 +116,17 @@ class Fit:
     state: State
     table: pd.DataFrame | None = None
     rows: Rows | None = None
+    again: InitVar[SumOverRows | None] = None
     solutions: tuple[Solution, ...] = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "solutions", solve(self.state.summary, self.state.spec))
+    def __post_init__(self, again: SumOverRows | None) -> None:
+        """`again` reads the rows once more, should the summary have lost digits."""
+        summary = self.state.summary
+        solutions = solve(summary, self.state.spec)
+        if again:
+            refined = refine(solutions, summary, again)
+            object.__setattr__(self, "state", replace(self.state, refined=refined))
+        object.__setattr__(self, "solutions", anchored(solutions, self.state.refined))
 
     def __repr__(self) -> str:
         return f"<Fit {self.features.formula.text} on {self.state.summary.rows} rows>"
@@ -134,7 +144,7 @@ class Fit:
     def posteriors(self) -> Mapping[str, Posterior]:
         """Each output's posterior, by the response's name."""
         return {
-            response: replace(solution.posterior, probes=self._probes(solution))
+            response: self._with_probes(solution)
             for response, solution in zip(self.features.responses, self.solutions, strict=True)
         }
 
@@ -159,7 +169,8 @@ class Fit:
             found.append(f"{column} gives the row weights, and is a predictor too.")
         for response, solution in zip(self.features.responses, self.solutions, strict=True):
             prefix = f"{response}: " if len(self.solutions) > 1 else ""
-            found += [prefix + message for message in cautions(solution)]
+            rounding = None if self.state.refined else lost_digits(solution, self.state.summary)
+            found += [prefix + message for message in (*cautions(solution), rounding) if message]
         return tuple(found)
 
     @property
@@ -205,6 +216,7 @@ class Fit:
             weighted=weights is not None,
             weights_column=weights if isinstance(weights, str) else state.weights_column,
             dropped_rows=state.dropped_rows + found.dropped_rows,
+            refined=None,
         )
         return _announced(Fit(later))
 
@@ -214,7 +226,8 @@ class Fit:
 
     def maximum_likelihood(self) -> MaximumLikelihood:
         """The least-squares fit of the same features, whatever the prior."""
-        return maximum_likelihood(self.state.summary, self.state.spec)
+        again = self._own_rows().sum_over if self.has_every_row else None
+        return maximum_likelihood(self.state.summary, self.state.spec, again)
 
     @cached_property
     def leave_one_out(self) -> Mapping[str, LeaveOneOut] | None:
@@ -277,28 +290,34 @@ class Fit:
 
     @cached_property
     def _hull(self) -> Hull:
-        return Hull.of(self.state.summary, self.features.sources, self.features.levels)
+        columns = zip(self.features.sources, self.state.spec.is_kernel, strict=True)
+        sources = [frozenset() if is_kernel else source for source, is_kernel in columns]
+        return Hull.of(self.state.summary, sources, self.features.levels)
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return outside | self._hull.excludes(design)
+        far_from_centres = self.state.spec.unexpressed(design) > _MOST_UNEXPRESSED
+        return outside | far_from_centres | self._hull.excludes(design)
 
     def _own_rows(self) -> Rows:
-        if self.rows is None:
+        if self.rows is None or not self.has_every_row:
             raise ValueError(
-                "A loaded or updated fit has no rows, which the plain model needs: "
-                "pass them to to_pymc."
+                "A loaded or updated fit has no rows, and a fit of a long table has only a sample, "
+                "but the plain model needs them all: pass them to to_pymc."
             )
         return self.rows
 
-    def _probes(self, solution: Solution) -> dict[str, Array]:
+    def _with_probes(self, solution: Solution) -> Posterior:
         """Predictions for the check: at the mean row, and at the most extreme rows."""
-        probes = {"the mean row": self.state.summary.means[: len(self.features.names)]}
+        mean_row = self.state.summary.means[: len(self.features.names)]
+        probes, added = {"prediction at the mean row": mean_row}, {}
         if self.rows is not None and self.table is not None and len(self.rows):
             step = -(-len(self.rows) // _PROBE_CANDIDATES)
             at = solution.predict(self.rows.design[::step])
             for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
-                probes[row_name(self.table, int(i) * step)] = at.design[i]
-        return {f"prediction at {name}": row for name, row in probes.items() if row.any()}
+                name = f"prediction at {row_name(self.table, int(i) * step)}"
+                probes[name], added[name] = at.design[i], float(at.unexpressed_variance[i])
+        probes = {name: row for name, row in probes.items() if row.any()}
+        return replace(solution.posterior, probes=probes, probe_variances=added)
 
 
 def _announced(result: Fit) -> Fit:

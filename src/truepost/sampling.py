@@ -36,7 +36,7 @@ def sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> x
     if len(solutions) == 1:
         draws = {name: values[..., 0] for name, values in draws.items()}
     attrs: dict[str, object] = {"model": "fast"}
-    if rows is not None:
+    if rows is not None and len(rows) == solutions[0].spectrum.rows:
         jacobian = raw["posterior"][fast.LOG_JACOBIAN].to_numpy()[..., 0]
         log_density = raw["sample_stats"]["logp"].to_numpy() - jacobian
         attrs["log_density_gap"] = _compare_with_plain(spec, rows, draws, log_density)

@@ -1,20 +1,25 @@
 """The closed form as a scikit-learn estimator. It needs the `sklearn` extra."""
 
+import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from truepost.analytic.refinement import anchored, lost_digits, refine
 from truepost.analytic.solution import UndeterminedError, solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features.limits import require_width
 from truepost.prediction import Prediction, Predictions
-from truepost.spec import LARGEST_VALUE, Rows, Spec, choose_noise_sd, choose_prior
+from truepost.regression import FitWarning
+from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows, choose_noise_sd, choose_prior
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
     from sklearn.exceptions import NotFittedError
+    from sklearn.utils import assert_all_finite
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError("truepost.sklearn needs scikit-learn: pip install scikit-learn") from error
@@ -54,8 +59,8 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         self._solutions = ()
-        self._summary = self._summarise(X, y, sample_weight, reset=True)
-        self._solve()
+        rows, self._summary = self._summarise(X, y, sample_weight, reset=True)
+        self._solve(lambda of: of(replace(rows, design=self._design(rows.design))))
         return self
 
     def partial_fit(
@@ -63,7 +68,7 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     ) -> Self:
         """Add rows. The first ones may be too few to predict from, and are kept all the same."""
         first = not hasattr(self, "_summary")
-        summary = self._summarise(X, y, sample_weight, reset=first)
+        _, summary = self._summarise(X, y, sample_weight, reset=first)
         if not first and summary.origin.shape != self._summary.origin.shape:
             raise ValueError("y must have as many outputs as it had before.")
         self._summary = summary if first else self._summary + summary
@@ -94,26 +99,34 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _design(self, x: Any) -> Array:
         return np.column_stack([np.ones(len(x)), x]) if self.fit_intercept else x
 
-    def _summarise(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Summary:
+    def _summarise(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Rows, Summary]:
+        """The rows, with no column of ones, and their summary, with one."""
         options: dict[str, Any] = {"multi_output": True, "y_numeric": True, "dtype": np.float64}
-        x, y = validate_data(self, X, y, reset=reset, **options)
+        # Looking at every value would take as long as the fit, and the summary shows a bad one.
+        x, y = validate_data(self, X, y, reset=reset, ensure_all_finite=False, **options)
         x, y = np.asarray(x), np.asarray(y, dtype=float)
         require_width(x.shape[1], "X")
-        if max(np.abs(x).max(), np.abs(y).max()) > LARGEST_VALUE:
-            raise ValueError("Values beyond 1e100 cannot be squared and summed: rescale them.")
         if reset:
             self._one_dimensional = y.ndim == 1
-        weights: Any = np.ones(len(y))
+        weights: Any = np.broadcast_to(1.0, len(y))
         if sample_weight is not None:
             weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
             if weights.shape != (len(y),):
                 raise ValueError(f"sample_weight has shape {weights.shape}, for {len(y)} rows.")
             if (weights < 0).any() or not weights.any():
                 raise ValueError("Sample weights are precisions: none negative, and not all zero.")
-        rows = Rows(self._design(x), y.reshape(len(y), -1), weights.astype(float))
-        return Summary.of(rows[weights > 0])
+        rows = Rows(x, y.reshape(len(y), -1), weights.astype(float, copy=False))
+        rows = rows if sample_weight is None else rows[weights > 0]
+        with np.errstate(all="ignore"):
+            summary = Summary.of(rows)
+            suspect = not np.abs(summary.raw).max() <= LARGEST_VALUE
+        if suspect or sample_weight is not None:
+            assert_all_finite(x, input_name="X")
+            if max(np.abs(x).max(), np.abs(y).max()) > LARGEST_VALUE:
+                raise ValueError("Values beyond 1e100 cannot be squared and summed: rescale them.")
+        return rows, summary.with_intercept() if self.fit_intercept else summary
 
-    def _solve(self) -> None:
+    def _solve(self, again: SumOverRows | None = None) -> None:
         count: int = self.n_features_in_  # type: ignore[attr-defined]
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(count)])
         features = ("Intercept",) * bool(self.fit_intercept) + tuple(names)
@@ -127,9 +140,14 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             noise_sd=choose_noise_sd(self.noise_sd, self.noise_precision),
         )
         try:
-            self._solutions = solve(self._summary, spec)
+            solutions = solve(self._summary, spec)
         except UndeterminedError as error:
             raise UndeterminedError(f"With n_samples={self._summary.rows}: {error}") from None
+        refined = refine(solutions, self._summary, again) if again else None
+        self._solutions = anchored(solutions, refined)
+        for solution in () if refined else solutions:
+            if message := lost_digits(solution, self._summary):
+                warnings.warn(message, FitWarning, stacklevel=3)
         means = np.array([solution.posterior.mean for solution in self._solutions])
         means = means[0] if self._one_dimensional else means
         self.coef_ = means[..., -count:]

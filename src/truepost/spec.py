@@ -4,12 +4,14 @@ These values only describe. The closed form and the PyMC models each read them i
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from truepost.arrays import Array
 
@@ -54,6 +56,7 @@ class Spec:
 
     The intercept, if any, is feature 0. Features with the same entry in `scale_groups` share one
     scale under the learned prior. Where `noise_sd` is None, σ ~ Exponential with mean sd(y).
+    `kernels` holds the columns of each gp term, which the learned prior does not scale.
     """
 
     features: tuple[str, ...]
@@ -62,11 +65,41 @@ class Spec:
     scale_groups: tuple[int, ...]
     prior: Prior
     noise_sd: float | None
+    kernels: tuple[range, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.kernels and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
+            raise ValueError(
+                "A gp term takes the kernel's sd from the prior, so the prior cannot be flat or a "
+                "covariance matrix: give a prior sd, or use the default prior."
+            )
 
     @property
+    def is_kernel(self) -> NDArray[np.bool_]:
+        """For each feature."""
+        return np.isin(np.arange(len(self.features)), [j for term in self.kernels for j in term])
+
+    @property
+    def prior_sd(self) -> float | None:
+        """The τ of an isotropic prior."""
+        return self.prior.precision**-0.5 if isinstance(self.prior, IsotropicPrior) else None
+
+    def unexpressed(self, design: Array) -> Array:
+        """The prior variance at each row that the gp terms' centres cannot express, over τ².
+
+        A kernel has k(x, x) = 1, of which its features account for |φ|².
+        """
+        parts = (np.square(design[:, term.start : term.stop]).sum(axis=1) for term in self.kernels)
+        return sum((np.maximum(1 - part, 0) for part in parts), np.zeros(len(design)))
+
+    @cached_property
     def learned_scales(self) -> tuple[str, ...]:
         learned = {NOISE_SD: self.noise_sd is None, PRIOR_SD: isinstance(self.prior, LearnedPrior)}
         return tuple(name for name, is_learned in learned.items() if is_learned)
+
+    @property
+    def has_flat_intercept(self) -> bool:
+        return self.has_intercept and isinstance(self.prior, LearnedPrior | FlatPrior)
 
     @property
     def has_proper_prior(self) -> bool:
@@ -88,6 +121,18 @@ class Rows:
 
     def __getitem__(self, index: Any) -> "Rows":
         return Rows(self.design[index], self.response[index], self.weights[index])
+
+    @cached_property
+    def weighted(self) -> bool:
+        return bool((self.weights != 1).any())
+
+    def sum_over(self, of: "Callable[[Rows], Any]") -> Any:
+        """The `SumOverRows` of rows that are all in memory."""
+        return of(self)
+
+
+# Reads every row again, and adds up a function's results on the parts.
+type SumOverRows = Callable[[Callable[[Rows], Any]], Any]
 
 
 def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from truepost.analytic.refinement import Refined
 from truepost.analytic.summary import Summary
 from truepost.features import Features
 from truepost.spec import Prior, Spec
@@ -10,7 +11,10 @@ from truepost.spec import Prior, Spec
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """`ranges` spans each numeric predictor. `weights_column` is None if an array gave weights."""
+    """`ranges` spans each numeric predictor. `weights_column` is None if an array gave weights.
+
+    `refined` holds, for each output, the digits that the summary lost and the rows gave back.
+    """
 
     features: Features
     prior: Prior
@@ -20,6 +24,7 @@ class State:
     weighted: bool
     weights_column: str | None
     dropped_rows: int
+    refined: tuple[Refined, ...] | None = None
 
     @property
     def spec(self) -> Spec:
@@ -31,4 +36,5 @@ class State:
             scale_groups=features.scale_groups,
             prior=self.prior,
             noise_sd=self.noise_sd,
+            kernels=features.kernels,
         )

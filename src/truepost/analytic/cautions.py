@@ -38,7 +38,8 @@ def why_not_to_sample(solution: Solution) -> str | None:
 
 def _undetermined(solution: Solution) -> str | None:
     spectrum, size = solution.spectrum, len(solution.spec.features)
-    if spectrum.rank == size or spectrum.rows == 0:
+    # A gp term is meant to leave its finest features to the prior.
+    if spectrum.rank == size or spectrum.rows == 0 or solution.spec.kernels:
         return None
     if spectrum.rows < size:
         cause = f"there are more columns ({size}) than rows ({spectrum.rows})"

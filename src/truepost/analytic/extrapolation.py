@@ -13,6 +13,8 @@ predictors is allowed the leverage h_g that it has alone, and a row is flagged i
 where c is the 99.9% point of h − 1/n for a new row when the q columns are jointly Gaussian:
 q(n + 1) / (n(n − q)) times that of F(q, n − q), as for Hotelling's T². A level with its own
 slope has only its own rows to go by, so r is n over the rows of that level, and otherwise 1.
+
+A gp term's columns are left out, since they can give every new row a leverage above 1.
 """
 
 from collections import defaultdict
@@ -36,6 +38,7 @@ class Hull:
     """`factor` is the R factor of S, and `groups` pairs each group's columns with theirs."""
 
     rows: int
+    columns: list[int]
     means: Array
     factor: Array
     groups: tuple[tuple[list[int], Array], ...]
@@ -46,7 +49,7 @@ class Hull:
     def of(
         cls, summary: Summary, sources: Sequence[frozenset[str]], categories: Collection[str]
     ) -> Self:
-        """`sources` says what each design column reads, and is empty for the intercept."""
+        """`sources` says what each design column reads, and is empty for one to leave out."""
         size, n = len(sources), summary.rows
         mean_weight = summary.total_weight / n if n else 1.0
         centred, raw = (r[:, :size] / np.sqrt(mean_weight) for r in (summary.centred, summary.raw))
@@ -65,12 +68,13 @@ class Hull:
         mixed = {name for source in groups if source.difference(categories) for name in source}
         sloped = mixed.intersection(categories)
         crossed = tuple(group for source, group in groups.items() if source <= sloped)
-        q = sum(map(bool, sources))
+        used = [column for column, source in enumerate(sources) if source]
+        q = len(used)
         allowance = np.inf
         if 0 < q < n:
             allowance = q * (n + 1) / (n * (n - q)) * special.fdtri(q, n - q, _COVERAGE)
-        whole = factor(list(range(size)))
-        return cls(n, summary.means[:size], whole, (*groups.values(),), crossed, float(allowance))
+        means, every = summary.means[:size], (*groups.values(),)
+        return cls(n, used, means, factor(used), every, crossed, float(allowance))
 
     def excludes(self, design: Array) -> NDArray[np.bool_]:
         """False for a row that holds NaN."""
@@ -86,7 +90,7 @@ class Hull:
         )
         rarity = 1 + self.rows * of_level
         limit = np.minimum(1 - 1 / self.rows + _ROUNDING, alone + self.allowance * rarity)
-        return _distance(self.factor, offsets) > limit
+        return _distance(self.factor, offsets[:, self.columns]) > limit
 
 
 def _distance(factor: Array, offsets: Array) -> Array:

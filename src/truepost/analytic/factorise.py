@@ -10,6 +10,8 @@ from truepost.arrays import Array
 
 # The ordinary SVD loses as many digits as the columns' sizes span. Allow it three.
 _GRADED = 1e3
+# Beyond this many columns, pivoting takes long enough to be worth avoiding.
+_WIDE = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class Reduced:
 def reduce_to_rank(matrix: Array, targets: Array, rounding: Array) -> Reduced:
     """Drop the directions that lie within each column's `rounding` error of zero."""
     unit = np.where(rounding > 0, rounding, 1.0)
+    if len(unit) > _WIDE and (whole := _if_plainly_full_rank(matrix, targets, unit)):
+        return whole
     q, r, order = cast(Any, linalg.qr(matrix / unit, pivoting=True))
     rank = int((np.abs(np.diag(r)) > 1).sum())
     rotated = q.T @ targets
@@ -43,14 +47,27 @@ def reduce_to_rank(matrix: Array, targets: Array, rounding: Array) -> Reduced:
     )
 
 
-def svd(matrix: Array) -> tuple[Array, Array, Array]:
+def _if_plainly_full_rank(matrix: Array, targets: Array, unit: Array) -> Reduced | None:
+    size = len(unit)
+    r = np.linalg.qr(np.hstack([matrix, targets]), mode="r")
+    inverse, singular = linalg.lapack.dtrtri(r[:size, :size] / unit)  # type: ignore[attr-defined]
+    # No singular value is smaller than one over the inverse's norm.
+    if singular or not np.linalg.norm(inverse) < 1:
+        return None
+    return Reduced(r[:size, :size], r[:size, size:], np.square(r[size:, size:]).sum(axis=0), ())
+
+
+def svd(matrix: Array, negligible_if_small: np.ndarray | bool = False) -> tuple[Array, Array, Array]:
     """U (r, r), d (r,) and V (M, M) with matrix = U diag(d) V[:, :r]ᵀ, for r ≤ M.
 
     A raw polynomial's small singular values lie far below the rounding error of its largest, yet
-    the data determine them. Jacobi's method finds them (Drmač and Veselić, 2008).
+    the data determine them. Jacobi's method finds them (Drmač and Veselić, 2008). It is slow,
+    and not needed for columns such as a gp term's, where the prior swamps a small one.
     """
     sizes = np.linalg.norm(matrix, axis=0)
-    if sizes.max(initial=0) > _GRADED * sizes[sizes > 0].min(initial=np.inf):
+    matter = (sizes > 0) & ~np.asarray(negligible_if_small)
+    smallest = min(sizes[matter].min(initial=np.inf), sizes[~matter].max(initial=0) or np.inf)
+    if sizes.max(initial=0) > _GRADED * smallest:
         # Of the transpose: joba=2 for scaled rows and columns, jobu=1 for the full basis.
         values, right, left, work, _, failed = linalg.lapack.dgejsv(  # type: ignore[attr-defined]
             matrix.T, joba=2, jobu=1, jobv=0, jobr=0, jobt=0, jobp=0

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import ndimage, special
 
+from truepost.analytic.modes import LogDensity, Mode, find_modes, marginal_sds
 from truepost.arrays import EPSILON, Array
 from truepost.scales import Axis, Scale, Scales
 
@@ -25,7 +26,6 @@ _LONGEST = 70.0
 # Only a kink or a jump needs an axis with more nodes than this.
 _LONG_AXIS = 2000
 
-type LogDensity = Callable[[Array], Array]
 
 
 class QuadratureError(ValueError):
@@ -48,17 +48,6 @@ class Effort:
     refine: Callable[[Scales], Sequence[int]] = lambda _: ()
 
 
-@dataclass(frozen=True, eq=False)
-class _Mode:
-    at: Array
-    height: float
-    widths: Array
-
-    @property
-    def log_mass(self) -> float:
-        return self.height + float(np.log(self.widths).sum())
-
-
 def integrate(
     log_density: LogDensity,
     scales: Sequence[Scale],
@@ -75,7 +64,10 @@ def integrate(
         return Scales((), np.ones(()), 0.0), float(log_density(np.empty((1, 0)))[0])
     effort, of_free = effort or Effort(), on_free_values(log_density, scales)
     free_starts = np.column_stack([s.free(x) for s, x in zip(scales, starts.T, strict=True)])
-    modes = _find_modes(of_free, free_starts)
+    modes = find_modes(of_free, free_starts)
+    if not modes:
+        raise QuadratureError("The posterior density is zero or undefined wherever it was tried.")
+    modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _DEPTH]
     # A log density of 1e8 is itself uncertain in the eighth decimal.
     tolerance = max(tolerance, 10 * EPSILON * abs(modes[0].height))
     tolerance = max(tolerance, min(_blur(of_free, modes[0]), effort.acceptable))
@@ -118,7 +110,7 @@ def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensi
     return of_free
 
 
-def _blur(log_density: LogDensity, mode: _Mode) -> float:
+def _blur(log_density: LogDensity, mode: Mode) -> float:
     """The rounding noise in the log density, from its differences over steps too short to bend."""
     heights = log_density(mode.at + np.outer(0.1 + 1e-5 * np.arange(12), mode.widths))
     return float(np.abs(np.diff(heights, 3)).max()) if np.isfinite(heights).all() else 0.0
@@ -139,66 +131,15 @@ def _require_tails_in_range(mass: Array, axes: list[Axis]) -> None:
             )
 
 
-def _find_modes(log_density: LogDensity, starts: Array) -> list[_Mode]:
-    """The distinct modes that matter, the heaviest first."""
-    modes: list[_Mode] = []
-    for start in starts[np.isfinite(log_density(starts))]:
-        with np.errstate(invalid="ignore"):
-            found = optimize.minimize(
-                lambda x: -log_density(x[None])[0],
-                start,
-                method="Nelder-Mead",
-                options={
-                    "initial_simplex": start + 0.3 * np.eye(len(start) + 1, len(start), -1),
-                    "xatol": 1e-6,
-                    "fatol": 1e-6,
-                    "maxfev": 500 * len(start),
-                },
-            )
-        if not any((np.abs(found.x - mode.at) < mode.widths).all() for mode in modes):
-            modes.append(_Mode(found.x, -found.fun, _widths(log_density, found.x, -found.fun)))
-    if not modes:
-        raise QuadratureError("The posterior density is zero or undefined wherever it was tried.")
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _DEPTH]
-
-
-def _widths(log_density: LogDensity, at: Array, height: float) -> Array:
-    """On each axis, about how far the steeper side takes to fall by 1/2: a Gaussian's sd."""
-    widths = np.ones(len(at))
-    for i, direction in enumerate(np.eye(len(at))):
-        for _ in range(60):
-            fall = height - log_density(at + np.outer([-widths[i], widths[i]], direction)).min()
-            if 0.4 < fall < 0.6:
-                break
-            # A damped step towards the answer for a parabola.
-            widths[i] *= np.clip(0.5 / max(fall, 1e-300), 1e-2, 1e2) ** 0.3
-    return widths
-
-
-def _extents(log_density: LogDensity, mode: _Mode) -> Array:
-    """The marginal sds, which exceed the widths where the scales are strongly correlated."""
-    steps = np.diag(mode.widths) / 2
-    corners = [mode.at + a * steps[:, None] + b * steps for a in (1, -1) for b in (1, -1)]
-    heights = log_density(np.reshape(corners, (-1, len(steps)))).reshape(4, *steps.shape)
-    if not np.isfinite(heights).all():
-        return mode.widths
-    curvature = heights[1] + heights[2] - heights[0] - heights[3]
-    if np.linalg.eigvalsh(curvature)[0] <= 0:
-        return mode.widths
-    inflation = np.sqrt(np.diag(np.linalg.inv(curvature)) * np.diag(curvature))
-    return mode.widths * np.where(inflation > 1.5, inflation, 1)
-
-
 class _Lattice:
     """The log density on a growing lattice. NaN marks a node that has not been evaluated."""
 
     def __init__(
-        self, log_density: LogDensity, scales: Sequence[Scale], modes: list[_Mode], effort: Effort
+        self, log_density: LogDensity, scales: Sequence[Scale], modes: list[Mode], effort: Effort
     ) -> None:
         self.log_density, self.most_evaluations = log_density, min(effort.most, _MOST_EVALUATIONS)
         self.axes: list[Axis] = []
-        seeds, extents = [], _extents(log_density, modes[0])
+        seeds, extents = [], marginal_sds(log_density, modes[0])
         for i, scale in enumerate(scales):
             at, widths = np.array([(mode.at[i], mode.widths[i]) for mode in modes]).T
             reach = max(4 * extents[i], np.abs(at - at[0]).max())
@@ -219,8 +160,7 @@ class _Lattice:
             matters = self.table > np.nanmax(self.table) - _DEPTH
             if self._pad(matters):
                 continue
-            for i in range(matters.ndim):
-                matters = matters | np.roll(matters, 1, i) | np.roll(matters, -1, i)
+            matters = ndimage.maximum_filter(matters, 3)
             todo = matters & np.isnan(self.table)
             if not todo.any():
                 return

@@ -69,11 +69,26 @@ class Solution:
         return total
 
     def predict(self, design: Array, row_weights: Array | None = None) -> Prediction:
-        noise_sd, _ = self.noise_and_prior_sd(self.posterior.scales.nodes)
+        nodes = self.posterior.scales.nodes
+        noise_sd, _ = self.noise_and_prior_sd(nodes)
         weights = np.ones(len(design)) if row_weights is None else row_weights
         # After a perfect fit, there is only rounding to integrate over.
         outliers = None if self.noise_is_rounding else self._outlier_log_density
-        return Prediction(self.posterior, design, noise_sd**2, weights, outliers)
+        return Prediction(
+            posterior=self.posterior,
+            design=design,
+            noise_variance=noise_sd**2,
+            row_weights=weights,
+            kernel_variance=self.kernel_variance(nodes),
+            unexpressed=self.spec.unexpressed(design),
+            outlier_log_density=outliers,
+        )
+
+    def kernel_variance(self, scales: Array) -> Array:
+        """τ², (K,), or 0 without a gp term."""
+        if not self.spec.kernels:
+            return np.zeros(len(scales))
+        return np.square(self.noise_and_prior_sd(scales)[1] * (self.spec.prior_sd or 1.0))
 
     @cached_property
     def _varying(self) -> Spectrum:
@@ -87,14 +102,15 @@ class Solution:
     @cached_property
     def _integral(self) -> tuple[Scales, float]:
         learned = [Scale(name, light_tailed=name == NOISE_SD) for name in self.spec.learned_scales]
-        return integrate(self.log_density, learned, self._starts())
+        return integrate(self.log_density, learned, self.starts)
 
     def _outlier_log_density(self, features: Array, weight: float, y: float) -> float:
         """The evidence with the new row over that without it, on a lattice of its own."""
 
         def normal(scales: Array) -> tuple[Array, Array]:
             mean, variance = self.given(scales).project(features[None])
-            sd = np.sqrt(variance[:, 0] + self.noise_and_prior_sd(scales)[0] ** 2 / weight)
+            added = self.kernel_variance(scales) * self.spec.unexpressed(features[None])
+            sd = np.sqrt(variance[:, 0] + added + self.noise_and_prior_sd(scales)[0] ** 2 / weight)
             return (y - mean[:, 0]) / sd, sd
 
         def with_row(scales: Array) -> Array:
@@ -108,7 +124,8 @@ class Solution:
         starts = scales.mode * (1 + growth)
         return integrate(with_row, learned, starts, 1e-6, Effort(acceptable=1e-3))[1] - without_row
 
-    def _starts(self) -> Array:
+    @cached_property
+    def starts(self) -> Array:
         """Every local maximum along a path that passes close to all the modes of the scales.
 
         There can be several: the same wiggle may be noise (a large σ) or signal (a large τ).
@@ -149,23 +166,6 @@ def solve(summary: Summary, spec: Spec) -> tuple[Solution, ...]:
     if isinstance(spec.prior, FlatPrior):
         _require_full_rank(spectra[0], spec)
     return tuple(Solution(spec, spectrum) for spectrum in spectra)
-
-
-@dataclass(frozen=True, eq=False)
-class MaximumLikelihood:
-    """The least-squares weights, and the noise variance RSS / N. Several outputs come last."""
-
-    weights: Array
-    noise_variance: Array | float
-
-
-def maximum_likelihood(summary: Summary, spec: Spec) -> MaximumLikelihood:
-    solutions = solve(summary, replace(spec, prior=FlatPrior(), noise_sd=1.0))
-    weights = np.column_stack([solution.posterior.mean for solution in solutions])
-    variances = np.array([solution.spectrum.residual / summary.rows for solution in solutions])
-    if len(solutions) == 1:
-        return MaximumLikelihood(weights[:, 0], float(variances[0]))
-    return MaximumLikelihood(weights, variances)
 
 
 def resolution(solution: Solution) -> float:

@@ -86,7 +86,7 @@ class Units:
         columns = pooled(spread if spec.has_intercept else magnitude)
         columns = np.where(columns > 0, columns, pooled(magnitude)) / root_weight
         return cls(
-            columns=np.where(columns > 0, columns, 1.0),
+            columns=np.where((columns > 0) & ~spec.is_kernel, columns, 1.0),
             response_sd=spread[size:] / root_weight,
             noise=spread[size:] / np.sqrt(max(summary.rows, 1)),
         )
@@ -96,13 +96,13 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
     """One spectrum for each output, from one SVD."""
     size = len(spec.features)
     # A flat intercept is independent of the centred columns, so it is set aside as u₀.
-    aside = int(spec.has_intercept and isinstance(spec.prior, LearnedPrior | FlatPrior))
+    aside = int(spec.has_flat_intercept)
     table = summary.centred if aside else summary.raw
     rounding = _rounding(summary, table)
     reduced = reduce_to_rank(table[:, aside:size], table[:, size:], rounding[aside:size])
 
     prior_mean, transform = _prior_coordinates(spec, units.columns[aside:])
-    left, values, right = svd(reduced.matrix @ transform)
+    left, values, right = svd(reduced.matrix @ transform, spec.is_kernel[aside:])
     projections = left.T @ (reduced.targets - (reduced.matrix @ prior_mean)[:, None])
     unseen = (0, size - aside - len(values))
     values, projections = np.pad(values, unseen), np.pad(projections, (unseen, (0, 0)))

@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from truepost.analytic.cross_products import factor_by_cross_products, origin_of
 from truepost.arrays import Array, blocks
 from truepost.spec import Rows
 
@@ -26,6 +27,14 @@ class Summary:
 
     @classmethod
     def of(cls, rows: Rows) -> "Summary":
+        """From the cross-products where those keep enough digits, and else by QR."""
+        if quick := factor_by_cross_products(rows):
+            log_weight_sum = float(np.log(rows.weights).sum()) if rows.weighted else 0.0
+            return cls(len(rows), log_weight_sum, *quick)
+        return cls.by_qr(rows)
+
+    @classmethod
+    def by_qr(cls, rows: Rows) -> "Summary":
         width = rows.design.shape[1] + rows.response.shape[1]
         # A block shorter than a few R factors would cost more to merge than to factorise.
         parts = blocks(len(rows), min(width, 250_000 // width))
@@ -34,10 +43,7 @@ class Summary:
     @classmethod
     def _of_block(cls, rows: Rows) -> "Summary":
         columns = np.hstack([rows.design, rows.response])
-        origin = np.zeros(columns.shape[1])
-        if len(rows):
-            # Starting from a row makes the origin of a constant column exact.
-            origin = columns[0] + np.average(columns - columns[0], axis=0, weights=rows.weights)
+        origin = origin_of(rows) if len(rows) else np.zeros(columns.shape[1])
         table = np.column_stack([np.ones(len(rows)), columns - origin])
         table *= np.sqrt(rows.weights)[:, None]
         return cls(len(rows), float(np.log(rows.weights).sum()), origin, _triangle(table))
@@ -70,6 +76,11 @@ class Summary:
     def raw(self) -> Array:
         """A matrix with the cross-products of [Φ | y]."""
         return self.measured_from(np.zeros_like(self.origin)).factor[:, 1:]
+
+    def with_intercept(self) -> "Summary":
+        """As if Φ had begun with a column of ones."""
+        factor = np.insert(np.insert(self.factor, 1, 0, axis=0), 1, 0, axis=1)
+        return replace(self, origin=np.append(1.0, self.origin), factor=factor)
 
     def measured_from(self, origin: Array) -> "Summary":
         factor = self.factor.copy()

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from truepost.analytic.quadrature import LogDensity, constrained, on_free_values
+from truepost.analytic.modes import LogDensity
+from truepost.analytic.quadrature import constrained, on_free_values
 from truepost.arrays import Array
 from truepost.scales import Scale
 

@@ -98,9 +98,8 @@ def _column_scales(spec: Spec, rows: Rows) -> Array:
     variances = _sd(rows.design, rows.weights) ** 2 * spec.has_intercept
     variances[variances <= (2 * EPSILON) ** 2 * squares] = 0
     groups = np.array(spec.scale_groups)
-    return np.sqrt(
-        [variances[groups == g].mean() or squares[groups == g].mean() or 1 for g in groups]
-    )
+    pooled = [variances[groups == g].mean() or squares[groups == g].mean() or 1 for g in groups]
+    return np.where(spec.is_kernel, 1.0, np.sqrt(pooled))
 
 
 def _response(rows: Rows) -> Array:

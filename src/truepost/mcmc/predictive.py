@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from truepost.arrays import Array
-from truepost.spec import NOISE_SD, OBSERVED, WEIGHTS, Rows, Spec
+from truepost.spec import NOISE_SD, OBSERVED, PRIOR_SD, WEIGHTS, Rows, Spec
 
 # These groups hold a value for each draw and row, so beyond this they cover a random sample.
 MOST_ROWS = 1000
@@ -44,18 +44,21 @@ def predictive_groups(
         sd = draws.get(NOISE_SD, spec.noise_sd) / weights**0.5  # type: ignore[operator]
         return mean.transpose("chain", "draw", "row", ...), sd
 
-    def replicate(mean: xr.DataArray, sd: xr.DataArray) -> xr.DataArray:
+    def replicate(draws: xr.Dataset, mean: xr.DataArray, sd: xr.DataArray) -> xr.DataArray:
+        if spec.kernels:
+            unexpressed = weights.copy(data=spec.unexpressed(design.to_numpy()))
+            sd = (sd**2 + draws.get(PRIOR_SD, spec.prior_sd) ** 2 * unexpressed) ** 0.5  # type: ignore[operator]
         return mean + mean.copy(data=rng.standard_normal(mean.shape)) * sd
 
     mean, sd = likelihood(posterior)
     groups = {
         "observed_data": observed,
-        "posterior_predictive": replicate(mean, sd),
+        "posterior_predictive": replicate(posterior, mean, sd),
         "log_likelihood": -0.5 * (((mean - observed) / sd) ** 2 + np.log(2 * np.pi * sd**2)),
     }
     prior = {"prior": _prior_draws(spec, rows, rng)} if spec.has_proper_prior else {}
     if prior:
-        groups["prior_predictive"] = replicate(*likelihood(prior["prior"]))
+        groups["prior_predictive"] = replicate(prior["prior"], *likelihood(prior["prior"]))
     attrs = {"rows_in_fit": len(rows), "rows_kept": len(chosen)}
     return prior | {name: xr.Dataset({OBSERVED: y}, attrs=attrs) for name, y in groups.items()}
 

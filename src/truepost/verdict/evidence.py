@@ -119,6 +119,10 @@ def _of_predictions(
     evidence = _of_combinations(posterior, draws, labels, matrix)
     table = evidence.comparisons.reset_index(drop=True)
     table.loc[table["statistic"] == "sd", ["exact", "sampled"]] **= 2
+    # No weight carries what a gp term's centres cannot express, so it goes on both sides.
+    for label, added in posterior.probe_variances.items():
+        variance = (table["statistic"] == "sd") & (table["quantity"] == label)
+        table.loc[variance, ["exact", "sampled"]] += added
     table["statistic"] = table["statistic"].replace("sd", "epistemic variance")
     return replace(evidence, roles=("prediction",) * len(labels), comparisons=table)
 
