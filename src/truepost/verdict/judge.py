@@ -1,6 +1,7 @@
 """The check: many tests, one false-alarm rate for them all, and one of three verdicts."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from arviz_stats.base import array_stats
 
 from truepost.posterior import Posterior
 from truepost.verdict import batteries
+from truepost.verdict.conditional import WEIGHTS_ONLY, KnownByDraws, given_each_draw
 from truepost.verdict.draws import Draws
 from truepost.verdict.evidence import Evidence, Reference, gather
 from truepost.verdict.explain import explain
@@ -38,6 +40,8 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
     `Posterior`, or a dict of frozen SciPy distributions for known marginals. Right draws get
     `disagrees` with a probability of at most about `false_alarm_rate`. The draws may hold only
     some of the posterior's variables, and may name elements as in beta[1] or beta.1.
+
+    Under varying noise, only the weights are exact, and they are checked given each draw's noise.
     """
     if not 0 < false_alarm_rate < 1:
         raise ValueError(f"The false_alarm_rate must lie between 0 and 1, not {false_alarm_rate}.")
@@ -48,7 +52,12 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
         if matched.may_be_misnamed:
             warnings.warn(f"Is a variable misnamed? {matched}", stacklevel=2)
         notes = [str(matched)] * (not matched.is_plain) + [_SAMPLER_ALONE] * posterior.derived
-    evidence = gather(draws, posterior)
+    if isinstance(posterior, Posterior) and isinstance(posterior.scales, KnownByDraws):
+        evidence, weights_only = given_each_draw(draws, posterior), True
+        subject, target = "The draws of the weights", "their exact posterior given the noise"
+        notes.append(WEIGHTS_ONLY)
+    else:
+        evidence, weights_only, target = gather(draws, posterior), False, "the exact posterior"
     tests = _run_tests(evidence)
     count = int(tests["p"].count())
     if not count:
@@ -59,6 +68,10 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
     ess = tests[tests["family"] == "marginal"].groupby("statistic")["ess"].min()
     shift, scale_error = smallest_errors(level, ess["centre"], ess["spread"])
     mixing = _mixing(evidence, min(ess["centre"], ess["spread"]), draws.divergences)
+    if weights_only and (divergences := draws.divergences) and not mixing.problem:
+        # No test would see what the sampler then misses of the noise.
+        problem = f"the sampler diverged in {divergences} of its draws"
+        mixing = replace(mixing, problem=problem)
     findings, cause = (), None
     if tests["flagged"].any():
         status = "disagrees"
@@ -71,14 +84,14 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
             )
         if _is_from_bambi(trace) and any("Intercept" in finding for finding in findings):
             notes.append(_BAMBI)
-        message = f"The draws disagree with the exact posterior: {failed}."
+        message = f"{subject if weights_only else 'The draws'} disagree with {target}: {failed}."
     elif mixing.problem:
         status = "inconclusive"
         message = f"The check is inconclusive: it found no discrepancy, but {mixing.problem}."
     else:
         status = "agrees"
         message = (
-            f"{subject} agree with the exact posterior: {count} tests found no discrepancy, and "
+            f"{subject} agree with {target}: {count} tests found no discrepancy, and "
             f"would have seen a shift of {shift:.2f} sd or an sd that is {scale_error:.0%} off."
         )
     return Verdict(

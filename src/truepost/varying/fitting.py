@@ -1,0 +1,208 @@
+"""From two formulas and a table to a fit: place the features, sample, and check the draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from truepost.analytic.cautions import cautions, why_not_to_sample
+from truepost.analytic.solution import solve
+from truepost.analytic.summary import Summary
+from truepost.arrays import Array, blocks
+from truepost.features import Features, Formula
+from truepost.features.tokens import tokenize
+from truepost.frames import Table, Weights, as_frame, as_rows, complete_rows, row_name, spans
+from truepost.spec import PRIOR_SD, IsotropicPrior, choose_prior
+from truepost.state import State
+from truepost.varying.conditional import Conditional
+from truepost.varying.prediction import Noise
+from truepost.varying.problem import NOISE_WEIGHTS, Problem
+from truepost.varying.result import VaryingFit
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# Every step of NUTS reads every row. The columns are those of both formulas.
+MOST_COLUMNS, MOST_CELLS = 200, 1_000_000
+# Each kept draw holds a covariance, so a wide model keeps fewer.
+_MOST_KEPT, _FEWEST_KEPT, _KEPT_VALUES = 1000, 100, 1_000_000
+# Beyond this ratio of noise sds, the precision of the weights has too few digits left.
+_WIDEST_RATIO = 1e6
+# The posterior sd of a row's log σ beyond which the user is told.
+_VAGUE = 1.0
+
+
+def fit_varying(
+    formula: str,
+    data: Table,
+    noise: str,
+    *,
+    prior_precision: float | None = None,
+    prior_sd: float | None = None,
+    prior_mean: ArrayLike | None = None,
+    prior_covariance: ArrayLike | None = None,
+    weights: Weights = None,
+    seed: int | None = None,
+    plain: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> VaryingFit:
+    """Fit y = Φw + ε, where log sd(ε) is linear in the features of `noise`, such as "~ x".
+
+    NUTS runs at once, since predictions need its draws. The other options are those of `fit` and
+    of `Fit.sample`.
+    """
+    frame = as_frame(data)
+    parsed = Formula.parse(formula, list(frame.columns))
+    parsed_noise = parse_noise(noise, parsed, list(frame.columns))
+    columns = [*parsed.response_columns, *parsed.predictor_columns, *parsed_noise.predictor_columns]
+    table, precisions = complete_rows(frame, list(dict.fromkeys(columns)), weights)
+    _require_size(len(table), len(parsed.terms) + len(parsed_noise.terms))
+
+    given = choose_prior(0, prior_sd, prior_precision)
+    sd = given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
+    features = Features.freeze(parsed, table, weights=precisions, prior_sd=sd)
+    noise_features = Features.freeze(parsed_noise, table, weights=precisions)
+    size = len(features.names)
+    _require_size(len(table), size + len(noise_features.names))
+    mean_table, noise_table = features.with_days(table), noise_features.with_days(table)
+    rows = as_rows(features, mean_table, precisions)
+    noise_rows = as_rows(noise_features, noise_table, np.ones(len(table)))
+    state = State(
+        features=features,
+        prior=choose_prior(size, prior_sd, prior_precision, prior_mean, prior_covariance),
+        noise_sd=None,
+        summary=Summary.of(rows),
+        ranges=spans(features, mean_table, {}),
+        weighted=weights is not None,
+        weights_column=weights if isinstance(weights, str) else None,
+        dropped_rows=len(frame) - len(table),
+    )
+    names, groups = noise_features.names, noise_features.scale_groups
+    conditional = _condition(state, Problem(state.spec, rows, names, groups, noise_rows.design))
+
+    from truepost.varying.sampling import sample
+
+    trace = sample(conditional, seed, plain=plain, progress=progress)
+    scales = _kept_scales(trace, size)
+    gamma = scales[:, : len(names)]
+    limits = _limits(gamma, noise_rows.design, table)
+    ranges = spans(noise_features, noise_table, {})
+    for name in noise_features.dates:
+        mean_table[name] = noise_table[name]
+    return _judged(
+        VaryingFit(
+            state=state,
+            noise=Noise(noise_features, Summary.of(noise_rows), ranges, gamma, limits),
+            scales=scales,
+            components=conditional(scales),
+            table=mean_table,
+            conditional=conditional,
+            trace=trace,
+        )
+    )
+
+
+def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
+    """The one-sided `noise`, with or without its ~, as a formula for the response of `mean`."""
+    if len(mean.responses) > 1:
+        raise ValueError("Varying noise takes one response at a time: fit each by itself.")
+    if not isinstance(noise, str) or not (terms := noise.strip().removeprefix("~").strip()):
+        raise ValueError(f"The noise is a formula such as '~ x', not {noise!r}.")
+    try:
+        tokens = [token.text for token in tokenize(terms)]
+        if "~" in tokens:
+            raise ValueError("It has nothing on the left of its ~, as in '~ x'.")
+        if ("gp", "(") in pairwise(tokens):
+            raise ValueError("A gp term can only be in the mean; use rbf or bs here.")
+        parsed = Formula.parse(f"{mean.responses[0].label} ~ {terms}", columns)
+        if () not in parsed.terms:
+            raise ValueError("It needs its intercept, which carries the units of the response.")
+    except ValueError as error:
+        raise ValueError(f"In the noise formula: {error}") from None
+    return parsed
+
+
+def _require_size(rows: int, columns: int) -> None:
+    if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
+        raise ValueError(
+            f"Varying noise takes at most {MOST_COLUMNS} columns in its two formulas and "
+            f"{MOST_CELLS:,} rows × columns, and this has {rows:,} rows and at least {columns}: "
+            "use fewer columns, or a sample of the rows."
+        )
+
+
+def _condition(state: State, problem: Problem) -> Conditional:
+    if state.summary.rows < 2 or not np.ptp(problem.rows.response):
+        raise ValueError(f"{problem.spec.responses[0]} does not vary, so it has no noise to model.")
+    groups, varies = np.array(problem.noise_groups), np.ptp(problem.noise_design, axis=0) > 0
+    for name, group in zip(problem.noise_names[1:], groups[1:], strict=True):
+        if not varies[groups == group].any():
+            raise ValueError(f"In the noise formula: {name} is the same in every row; remove it.")
+    (constant,) = solve(state.summary, problem.spec)
+    if constant.noise_is_rounding:
+        raise ValueError("The mean fits the data perfectly, so there is no noise to model.")
+    if reason := why_not_to_sample(constant):
+        raise ValueError(reason)
+    return Conditional(problem, constant)
+
+
+def _kept_scales(trace: xr.DataTree, size: int) -> Array:
+    """(K, S) draws of γ and any τ, evenly spaced through the chains."""
+    posterior = trace["posterior"]
+    arrays = [posterior[name].to_numpy() for name in (NOISE_WEIGHTS, PRIOR_SD) if name in posterior]
+    scales = np.concatenate(np.dstack(arrays))
+    count = int(np.clip(_KEPT_VALUES // size**2, _FEWEST_KEPT, _MOST_KEPT))
+    return scales[np.linspace(0, len(scales) - 1, count).astype(int)]
+
+
+def _limits(gamma: Array, noise_design: Array, table: pd.DataFrame) -> Array:
+    """The least and greatest log σ among the rows, in each draw."""
+    log_sds = (gamma[part] @ noise_design.T for part in blocks(len(gamma), len(noise_design)))
+    limits = np.vstack([np.column_stack([each.min(axis=1), each.max(axis=1)]) for each in log_sds])
+    if np.median(limits[:, 1] - limits[:, 0]) > np.log(_WIDEST_RATIO):
+        quietest = row_name(table, int(np.argmin(noise_design @ gamma.mean(axis=0))))
+        raise ValueError(
+            f"The noise falls to nothing around {quietest}, where the mean fits the data "
+            "perfectly: leave out those rows, or use a simpler noise formula."
+        )
+    return limits
+
+
+def _judged(fit: VaryingFit) -> VaryingFit:
+    """With the verdict on its draws, and its warnings."""
+    from truepost.varying.loo import LARGEST_K
+    from truepost.verdict import check
+
+    assert fit.conditional
+    assert fit.leave_one_out
+    assert fit.table is not None
+    verdict, found, count = check(fit.trace, fit.posterior), [], len(fit.table)
+    if dropped := fit.state.dropped_rows:
+        found.append(f"Dropped {dropped} of {dropped + count} rows because of missing values.")
+    found += [f"With constant noise: {each}" for each in cautions(fit.conditional.constant)]
+    if verdict.exit_status:
+        found.append(f"Every result rests on NUTS's draws. {verdict.message}")
+
+    psi = fit.conditional.problem.noise_design
+    spread = np.atleast_2d(np.cov(fit.noise.draws, rowvar=False))
+    vague = np.einsum("ij,ij->i", psi @ spread, psi) > _VAGUE**2
+    (loo,) = fit.leave_one_out.values()
+    troubles = {
+        "The data say little about the noise, which is then mostly the prior's,": vague,
+        f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})": loo.pareto_k > LARGEST_K,
+    }
+    for trouble, rows in troubles.items():
+        if rows.any():
+            first = row_name(fit.table, int(rows.argmax()))
+            found.append(f"{trouble} at {rows.sum()} of {count} rows (the first is {first}).")
+    judged = replace(fit, warnings=tuple(found), verdict=verdict)
+    vars(judged)["leave_one_out"] = (
+        fit.leave_one_out
+    )  # It takes a while, so its cache carries over.
+    return judged

@@ -1,0 +1,106 @@
+"""The plain model's posterior, in coordinates where NUTS meets no funnel.
+
+Where σ or τ is small, the weights are held tightly, and a sampler of fixed step size diverges. So
+NUTS moves in coordinates that are whitened anew for each σ and τ. That is only a change of
+variables, with its Jacobian: were it wrong, sampling would be slower but the target the same. The
+target has a likelihood term for each row.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from nutpie.compiled_pyfunc import from_pyfunc
+from pytensor.gradient import grad
+
+from truepost.arrays import Array
+from truepost.spec import PRIOR_SD
+
+COORDINATES, NOISE_COORDINATES, LOG_JACOBIAN = "u", "c", "log_jacobian"
+_RECORDED = (COORDINATES, NOISE_COORDINATES, PRIOR_SD, LOG_JACOBIAN)
+_MATRICES = ("design", "noise_design", "noise_steps")
+
+
+@dataclass(frozen=True, eq=False)
+class Standardised:
+    """response ~ N(design @ u, exp(noise_design @ c)²), with every array free of units.
+
+    u is N(0, τ²) where `penalised` is 1, and flat where it is 0. exp(c₀) is Exponential(1), and the
+    rest of c is N(0, 1). τ is 1, or half-Cauchy(1) if `prior_sd_start` has its one element.
+
+    The starts and steps only tell NUTS where to begin, and in what units to move.
+    """
+
+    design: Array
+    response: Array
+    penalised: Array
+    noise_design: Array
+    noise_start: Array
+    noise_steps: Array
+    prior_sd_start: Array
+    prior_sd_step: Array
+
+
+def compile_whitened(data: Standardised) -> Any:
+    """The model with its data, ready for nutpie. One compilation serves every shape."""
+    evaluate = _compiled()
+    arrays = [np.ascontiguousarray(getattr(data, field.name), float) for field in fields(data)]
+    size = len(data.penalised) + len(data.noise_start) + len(data.prior_sd_start)
+
+    def log_density(point: Array) -> tuple[float, Array]:
+        value, gradient, *_ = evaluate(point, *arrays)
+        return float(value), gradient
+
+    def record(point: Array) -> dict[str, Array]:
+        _, _, *values = evaluate(point, *arrays)
+        return {name: np.ascontiguousarray(v) for name, v in zip(_RECORDED, values, strict=True)}
+
+    return from_pyfunc(
+        ndim=size,
+        make_logp_fn=lambda: log_density,
+        make_expand_fn=lambda *_: record,
+        expanded_dtypes=[np.dtype(float)] * len(_RECORDED),
+        expanded_shapes=[value.shape for value in record(np.zeros(size)).values()],
+        expanded_names=list(_RECORDED),
+    )
+
+
+@cache
+def _compiled() -> Callable[..., Any]:
+    """(point, *data) -> log density, its gradient, and what a trace records."""
+    point: Any = pt.vector("point")
+    names = [field.name for field in fields(Standardised)]
+    inputs: list[Any] = [(pt.matrix if name in _MATRICES else pt.vector)(name) for name in names]
+    x, y, penalised, psi, c_start, c_steps, tau_start, tau_step = inputs
+    m, q = penalised.shape[0], c_start.shape[0]
+
+    c = c_start + c_steps @ point[m : m + q]
+    learned_tau = tau_start * pt.exp(tau_step * point[m + q :])
+    log_tau: Any = pt.sum(pt.log(learned_tau))
+    log_sigma = psi @ c
+
+    scaled = x.T * pt.exp(-2 * log_sigma)
+    root: Any = pt.linalg.cholesky(scaled @ x + pt.diag(penalised * pt.exp(-2 * log_tau)))
+    pull = pt.linalg.solve_triangular(root, scaled @ y, lower=True)
+    u: Any = pt.linalg.solve_triangular(root.T, pull + point[:m], lower=False)
+    jacobian: Any = -pt.sum(pt.log(pt.diagonal(root)))
+
+    def normal(value: Any, log_sd: Any) -> Any:
+        return pm.logp(pm.Normal.dist(), value * pt.exp(-log_sd)) - log_sd
+
+    # The densities are those of c₀ and log τ, hence the Jacobians beside their priors.
+    log_density: Any = (
+        normal(y - x @ u, log_sigma).sum()
+        + (penalised * normal(u, log_tau)).sum()
+        + (pm.logp(pm.Exponential.dist(1), pt.exp(c[0])) + c[0])
+        + pt.sum(pm.logp(pm.Normal.dist(), c[1:]))
+        + (pt.sum(pm.logp(pm.HalfCauchy.dist(1), learned_tau)) + log_tau)
+        + jacobian
+    )
+    outputs = [log_density, grad(log_density, point), u, c, pt.exp(log_tau), jacobian]
+    function: Any = pm.compile([point, *inputs], outputs, mode="NUMBA")
+    return function.vm.jit_fn
