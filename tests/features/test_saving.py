@@ -21,7 +21,7 @@ TABLE = pd.DataFrame(
 )
 EVERY_STATE = (
     "scale(y) ~ . - id + poly(center(x), 2) + poly(k, 2, raw=True) + bs(x, df=4) + rbf(x, 2):g"
-    " + C(k, reference=2.5) + I(g == 'b')"
+    " + C(k, reference=2.5) + I(g == 'b') + gp(x, k, centres=3)"
 )
 
 
