@@ -58,7 +58,9 @@ def derive(model: pm.Model) -> Posterior:
         reported, omitted = _reported(reading, system, len(lattice.weights))
         variables = tuple(reading.variable(name, each.shape) for name, each in reported.items())
         given = _Conditioner(system, list(reported.values()), lattice.nodes)
-        return Posterior(variables, lattice, given, None, {}, scalars, omitted, derived=True)
+        return Posterior(
+            variables, lattice, given, None, scalars=scalars, omitted=omitted, derived=True
+        )
 
     affordable = {task: int(time / system.cost) for task, time in _NANOSECONDS.items()}
     tolerance = _TOLERANCES[len(scales)]
