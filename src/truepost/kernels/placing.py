@@ -15,6 +15,8 @@ from truepost.kernels.stationary import Kernel
 MOST_CANDIDATES = 10_000
 # However weak the signal seems, the centres express all but this share of the prior variance.
 _LOOSEST_TOLERANCE = 1e-3
+# In columns. Copies then make up at most a fifth of the degrees of freedom that are left for σ.
+_COST_OF_A_COPY = 4
 # A given σ or τ is taken to be within this factor of sd(y), which keeps the search finite.
 _WIDEST_RATIO = 1e12
 
@@ -69,9 +71,9 @@ def place(
             centres[k] = x[choose_centres(kernels[k], x, wish.centres, 0)]
     if (copies := len(sample) - len(distinct)) and noise_sd is None:
         # With a column for each distinct row the fit could be perfect, and copies would then pass
-        # for proof that there is no noise. So each copy costs a column, down to half of them.
+        # for proof that there is no noise. So each copy costs columns, down to half of them.
         others = sample.linear.shape[1] + sample.flat_intercept
-        room = min(room, max(len(distinct) - copies, len(distinct) // 2) - others)
+        room = min(room, max(len(distinct) - _COST_OF_A_COPY * copies, len(distinct) // 2) - others)
     # Terms with few inputs need few centres, so they go first and leave the rest to the others.
     waiting = [k for k in range(len(wishes)) if k not in centres]
     for k in sorted(waiting, key=lambda k: sample.inputs[k].shape[1]):
