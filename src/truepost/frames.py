@@ -23,9 +23,18 @@ type Table = pd.DataFrame | ArrowTable | Mapping[str, ArrayLike]
 type Weights = str | ArrayLike | None
 
 
+def is_dask(data: object) -> bool:
+    return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data.rename(columns=str)
+    if is_dask(data):
+        raise ValueError(
+            "Only fit and update take a Dask DataFrame, since this needs every row in memory; "
+            "call its compute() first, or go through it with map_partitions."
+        )
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return pa.table(data).to_pandas(date_as_object=False).rename(columns=str)
     if not isinstance(data, Mapping):
@@ -73,13 +82,26 @@ def complete_rows(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights
 ) -> tuple[pd.DataFrame, Array]:
     """The columns that a fit reads, and the weights, without the rows that miss any of them."""
+    table, precisions, gaps = without_gaps(frame, columns, weights)
+    require_some_row(len(frame), len(table), gaps)
+    return table.copy(), precisions
+
+
+def without_gaps(
+    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
+) -> tuple[pd.DataFrame, Array, pd.Series]:
+    """As `complete_rows`, for a part of a table. It also counts each column's missing values."""
     table, precisions = select(frame, columns), row_weights(frame, weights, columns)
-    keep = table.notna().all(axis=1).to_numpy() & ~np.isnan(precisions)
-    if len(frame) and not keep.any():
-        gaps = table.isna().sum()
+    missing = table.isna().to_numpy()
+    keep = ~missing.any(axis=1) & ~np.isnan(precisions)
+    gaps = pd.Series(missing.sum(axis=0), table.columns)
+    return (table, precisions, gaps) if keep.all() else (table.loc[keep], precisions[keep], gaps)
+
+
+def require_some_row(offered: int, complete: int, gaps: pd.Series) -> None:
+    if offered and not complete:
         worst = gaps.idxmax() if gaps.any() else "the weights"
         raise ValueError(f"Every row has a missing value, most often in {worst}.")
-    return table[keep].copy(), precisions[keep]
 
 
 def spans(

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from truepost.cli.tables import load_for_formulas
 from truepost.io.options import TableOptions
 from truepost.io.tables import delimited
+from truepost.io.tables.cells import joined
 
 CLEAN = "g,x,y\nKöln,1.5,10\nBonn,-2.25,1200.5\nKöln,3,7\n"
 ROWS = {"g": ["Köln", "Bonn", "Köln"], "x": [1.5, -2.25, 3], "y": [10, 1200.5, 7]}
@@ -201,7 +202,7 @@ def test_fast_blocks_of_any_size_split_as_the_csv_module_does(rows, block):
                 patch.setattr(delimited, name, value)
             text = io.StringIO("\n".join(["a,b", *rows]))
             try:
-                cells = delimited.joined(delimited.split(text, dialect, print), dialect)
+                cells = joined(list(delimited.split(text, dialect, print)))
             except ValueError as error:
                 return str(error)
         return [(cells.lines[i], cells.row(i)) for i in range(len(cells))]

@@ -9,14 +9,18 @@ import pyarrow as pa
 import pytest
 
 from truepost.io.options import TableOptions
-from truepost.io.tables import Cells, to_frame
+from truepost.io.tables.cells import Cells
+from truepost.io.tables.columns import plan, to_frames
+from truepost.io.tables.conventions import Detective
 
 
 def read(values, need="anything", delimiter=",", beside=(), levels=None, said=None, **options):
     columns = (pa.array(values), pa.array(beside or [""] * len(values)))
     cells = Cells(("x", "other"), columns, np.arange(len(values)) + 2, delimiter)
     say = [].append if said is None else said.append
-    frame = to_frame(cells, {"x": need}, TableOptions(**options), say, levels and {"x": levels})
+    detective = Detective.of(cells, TableOptions(**options))
+    readings, _ = plan(detective, {"x": need}, say, levels and {"x": levels})
+    _, frame = next(to_frames([cells], readings))
     return [None if pd.isna(value) else value for value in frame["x"]]
 
 

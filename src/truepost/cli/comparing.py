@@ -9,7 +9,7 @@ from typer import Argument
 
 import truepost
 from truepost.cli.options import Json, NoiseSd, PriorPrecision, PriorSd, Weights
-from truepost.cli.tables import Data, load_for_formulas, reads_table
+from truepost.cli.tables import DATA_HELP, data_and_formulas, load_for_formulas, reads_table
 from truepost.cli.terminal import show, show_json, show_table, warn
 from truepost.io.options import TableOptions
 
@@ -26,8 +26,10 @@ _HEADINGS = {
 
 @reads_table
 def compare(
-    data: Data,
-    formulas: Annotated[list[str], Argument(metavar="FORMULA FORMULA...", help="Each in quotes.")],
+    arguments: Annotated[
+        list[str],
+        Argument(metavar="DATA... FORMULA FORMULA...", help=f"{DATA_HELP} Each formula in quotes."),
+    ],
     noise_sd: NoiseSd = None,
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
@@ -37,9 +39,10 @@ def compare(
     table_options: TableOptions,
 ) -> None:
     """Rank formulas on the same rows, by exact leave-one-out and by evidence."""
+    data, formulas = data_and_formulas(arguments, most=None)
     table = truepost.compare(
         formulas,
-        load_for_formulas(data, formulas, table_options, weights),
+        load_for_formulas(data, formulas, table_options, weights, held_for="compare"),
         weights=weights,
         noise_sd=noise_sd,
         prior_sd=prior_sd,

@@ -4,14 +4,29 @@ from __future__ import annotations
 
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import truepost
 from truepost.cli.finishing import finish
-from truepost.cli.options import Json, NoiseSd, Out, PriorPrecision, PriorSd, Seed, Weights
-from truepost.cli.tables import Data, load_for_formulas, reads_table
+from truepost.cli.options import (
+    Json,
+    NoiseSd,
+    Out,
+    PriorPrecision,
+    PriorSd,
+    Scheduler,
+    Seed,
+    Weights,
+)
+from truepost.cli.tables import (
+    DATA_HELP,
+    data_and_formulas,
+    load_for_formulas,
+    open_for_formulas,
+    reads_table,
+)
 from truepost.io.options import TableOptions
 
 DEMO_FORMULA = "body_mass_g ~ flipper_length_mm + species"
@@ -26,30 +41,53 @@ def demo(out: Out = Path("truepost-demo"), seed: Seed = 1, as_json: Json = False
 
 @reads_table
 def fit(
-    data: Data,
-    formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + C(g)".')],
+    arguments: Annotated[
+        list[str],
+        Argument(metavar="DATA... FORMULA", help=f'{DATA_HELP} Then such as "y ~ x + C(g)".'),
+    ],
     out: Out = Path("truepost-out"),
     noise_sd: NoiseSd = None,
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
     weights: Weights = None,
+    noise: Annotated[
+        str | None,
+        Option(
+            metavar="FORMULA",
+            help='Make log sigma linear in its own features, such as "~ rbf(x, 6)".',
+        ),
+    ] = None,
     plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
     no_mcmc: Annotated[bool, Option("--no-mcmc", help="Give the closed form only.")] = False,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
     seed: Seed = 1,
     as_json: Json = False,
+    scheduler: Scheduler = None,
     *,
     table_options: TableOptions,
 ) -> None:
     """Fit a formula to a table exactly, sample it with NUTS, and compare the two."""
     if plain and no_mcmc:
         raise ValueError("--plain chooses the model to sample, so it cannot go with --no-mcmc.")
-    result = truepost.fit(
-        formula,
-        load_for_formulas(data, [formula], table_options, weights),
-        noise_sd=noise_sd,
-        prior_sd=prior_sd,
-        prior_precision=prior_precision,
-        weights=weights,
-    )
-    finish(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)
+    data, (formula,) = data_and_formulas(arguments, most=1)
+    model: dict[str, Any] = {
+        "noise_sd": noise_sd,
+        "prior_sd": prior_sd,
+        "prior_precision": prior_precision,
+        "weights": weights,
+    }
+    steps: dict[str, Any] = {"mcmc": not no_mcmc, "report": not no_report, "as_json": as_json}
+    held_for = "--noise" if noise is not None else "--plain" if plain else None
+    if held_for and scheduler:
+        raise ValueError(f"{held_for} needs every row here, so it cannot go with --scheduler.")
+    with open_for_formulas(
+        data, [formula], table_options, weights, noise=noise, scheduler=scheduler, held_for=held_for
+    ) as parts:
+        if noise is not None:
+            from truepost.cli.varying import fit_varying_noise
+
+            frame = parts.held()
+            fit_varying_noise(formula, frame, noise, out, seed=seed, plain=plain, **model, **steps)
+        else:
+            result = truepost.fit(formula, parts.held() if plain else parts, **model)
+            finish(result, out, seed, plain, **steps)

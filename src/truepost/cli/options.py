@@ -20,6 +20,9 @@ PriorSd = Annotated[
 PriorPrecision = Annotated[
     float | None, Option(metavar="A", help="The same prior, as 1/T^2. 0 makes it flat.")
 ]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Share the files among this Dask cluster's workers.")
+]
 Weights = Annotated[
     str | None, Option(metavar="COLUMN", help="Row weights: precisions, not counts.")
 ]

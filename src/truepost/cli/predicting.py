@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
@@ -13,18 +15,26 @@ from typer import Option
 
 import truepost
 from truepost.cli.options import Model
-from truepost.cli.tables import Data, needs_of_fit, reads_table, reporter
-from truepost.cli.terminal import note, warn
+from truepost.cli.tables import Data, needs_of_fit, reads_table
+from truepost.cli.terminal import note, progress_bar, warn
 from truepost.io.files import replacing
 from truepost.io.options import TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from truepost.gathering.files import Surveyed
+    from truepost.io.tables.cells import Advance, Cells
+    from truepost.io.tables.columns import Reading, Readings
+    from truepost.io.tables.members import Member
     from truepost.prediction import Prediction, Predictions
     from truepost.regression import Fit
+    from truepost.varying import VaryingFit
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
+_UNWEIGHTED = "have no weight, and so no sd or interval"
+_UNKNOWN = "have a missing predictor, and so empty results"
+_EXTRAPOLATING = "extrapolate beyond the fitted rows"
 
 
 @reads_table
@@ -41,29 +51,105 @@ def predict(
     table_options: TableOptions,
 ) -> None:
     """Predict each row of a table, with its epistemic and aleatoric uncertainty."""
-    import pyarrow as pa
-
-    from truepost.features import find_columns
-    from truepost.io.tables import read_cells, to_frame
-    from truepost.io.tables.writing import copied, write_csv
+    from truepost.gathering.files import open_files
+    from truepost.gathering.parts import no_bar
 
     if out and out.is_dir():
         raise ValueError(f"--out must name a file, and {out} is a folder.")
     if out and out.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}; use .csv.")
-    fit, say = truepost.load(model), reporter(data)
-    cells = read_cells(data, table_options, fit.features.formula.known_columns, say)
-    needs = needs_of_fit(fit, cells.names, responses=False)
-    frame = to_frame(cells, needs, table_options, say, fit.features.levels)
-    prediction = fit.predict(frame)
-    results = _results(prediction, interval)
-    _explain(fit, frame, prediction)
+    fit = truepost.load(model)
+    features = [fit.features, *([] if isinstance(fit, truepost.Fit) else [fit.noise_features])]
+    expected = [name for each in features for name in each.formula.known_columns]
+    # A bar would garble results that go to the same terminal.
+    on_screen = (out is None or str(out) == "-") and sys.stdout.isatty()
+    bar = no_bar if on_screen else progress_bar
+    with open_files(data, table_options, expected, note, bar) as files:
+        needs = needs_of_fit(features, fit.state.weights_column, files, responses=False)
+        table = files.surveyed(needs, copied=True)
+        levels = {name: values for each in features for name, values in each.levels.items()}
+        readings = table.plan(needs, levels)
+        width = sum(len(each.names) for each in features)
+        with _destination(out) as stream:
+            _Writer(fit, width, interval, table, readings, stream).write()
 
-    names = [*_renamed(cells.names, list(results)), *results]
-    columns = copied(cells, frame, table_options, find_columns(needs, cells.names))
-    columns += [pa.array(values, from_pandas=True) for values in results.values()]
-    with _destination(out) as stream:
-        write_csv(stream, names, columns)
+
+@dataclass(eq=False)
+class _Writer:
+    """Predicts and writes a block at a time, and counts the rows that deserve a warning."""
+
+    fit: Fit | VaryingFit
+    width: int
+    interval: float
+    table: Surveyed
+    readings: Readings
+    stream: IO[bytes]
+    done: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    firsts: dict[str, str] = field(default_factory=dict)
+
+    def write(self) -> None:
+        from truepost.io.tables.columns import to_frames
+        from truepost.io.tables.writing import restyled
+
+        files, restyle = self.table.files, restyled(self.table.detective, self.readings)
+
+        def write_file(_: int, member: Member, advance: Advance) -> None:
+            blocks = member.blocks(None, advance) if self.table.rows else [member.empty]
+            for cells, frame in to_frames(blocks, self.readings):
+                self._write_block(cells, frame, member.name, restyle)
+
+        files.run(write_file, files.members if self.table.rows else files.members[:1], "Predicting")
+
+    def _write_block(
+        self, cells: Cells, frame: pd.DataFrame, file: str | None, restyle: Sequence[Reading]
+    ) -> None:
+        import pyarrow as pa
+
+        from truepost.arrays import blocks
+        from truepost.io.tables.writing import copied, write_header, write_rows
+
+        parts = [self._predict(frame.iloc[rows], file) for rows in blocks(len(frame), self.width)]
+        results = {name: pa.chunked_array([part[name] for part in parts]) for name in parts[0]}
+        is_first, self.done = not self.done, self.done + len(frame)
+        if self.done == self.table.rows:
+            self._explain()
+        if is_first:
+            write_header(self.stream, [*_renamed(self.table.files.names, list(results)), *results])
+        write_rows(self.stream, [*copied(cells, restyle), *results.values()])
+
+    def _predict(self, frame: pd.DataFrame, file: str | None) -> dict[str, Any]:
+        import pyarrow as pa
+
+        from truepost.frames import row_name
+
+        prediction = self.fit.predict(frame)
+        unknown, weights = _unknown(prediction), self.fit.state.weights_column
+        flagged = {_UNKNOWN: unknown, _EXTRAPOLATING: prediction.extrapolating}
+        if weights is not None and weights in frame:
+            flagged[_UNWEIGHTED] = frame[weights].isna().to_numpy() & ~unknown
+        for state, rows in flagged.items():
+            if rows.any():
+                self.counts[state] += int(rows.sum())
+                first = row_name(frame, int(rows.argmax())) + (f" of {file}" if file else "")
+                self.firsts.setdefault(state, first)
+        results = _results(prediction, self.interval)
+        return {name: pa.array(values, from_pandas=True) for name, values in results.items()}
+
+    def _explain(self) -> None:
+        from truepost.features.nodes import Column
+
+        for node in self.fit.features.formula.responses:
+            if not isinstance(node, Column):
+                columns = " or ".join(node.columns)
+                note(f"The results are on the scale of {node.label}, not of {columns}.")
+        if self.fit.state.weighted and self.fit.state.weights_column not in self.readings:
+            note("The table has no weights, so the noise is that of a row of weight 1.")
+        if not self.done:
+            warn("The table has no rows.")
+        for state in (_UNWEIGHTED, _UNKNOWN, _EXTRAPOLATING):
+            if count := self.counts[state]:
+                warn(f"{count} of {self.done} rows {state} (the first is {self.firsts[state]}).")
 
 
 def _results(prediction: Prediction | Predictions, interval: float) -> dict[str, Any]:
@@ -95,33 +181,6 @@ def _unknown(prediction: Prediction | Predictions) -> Any:
 
     missing = np.isnan(prediction.mean)
     return missing if missing.ndim == 1 else missing[:, 0]
-
-
-def _explain(fit: Fit, frame: pd.DataFrame, prediction: Prediction | Predictions) -> None:
-    from truepost.features.nodes import Column
-    from truepost.frames import row_name
-
-    def count(rows: Any, state: str) -> None:
-        if rows.any():
-            first = row_name(frame, int(rows.argmax()))
-            warn(f"{rows.sum()} of {len(frame)} rows {state} (the first is {first}).")
-
-    for node in fit.features.formula.responses:
-        if not isinstance(node, Column):
-            note(
-                f"The results are on the scale of {node.label}, not of {' or '.join(node.columns)}."
-            )
-    unknown, weights = _unknown(prediction), fit.state.weights_column
-    if weights is not None and weights in frame:
-        count(
-            frame[weights].isna().to_numpy() & ~unknown, "have no weight, and so no sd or interval"
-        )
-    elif fit.state.weighted:
-        note("The table has no weights, so the noise is that of a row of weight 1.")
-    if not len(frame):
-        warn("The table has no rows.")
-    count(unknown, "have a missing predictor, and so empty results")
-    count(prediction.extrapolating, "extrapolate beyond the fitted rows")
 
 
 def _renamed(names: Sequence[str], results: Sequence[str]) -> list[str]:

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import functools
+import glob
 import inspect
-from collections.abc import Callable, Sequence
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from truepost.cli.terminal import note
+from truepost.cli.folder import interruptible
+from truepost.cli.terminal import note, progress_bar
 from truepost.io.options import TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from truepost.features import Features
     from truepost.features.kinds import Need
+    from truepost.gathering.files import Files
+    from truepost.gathering.parts import Parts
     from truepost.regression import Fit
 
-Data = Annotated[
-    Path,
-    Argument(metavar="DATA", help="A CSV, TSV, xlsx or Parquet file, or - for standard input."),
-]
+DATA_HELP = "CSV, TSV, xlsx or Parquet files, a folder or pattern of them, or - for standard input."
+Data = Annotated[list[Path], Argument(metavar="DATA...", help=DATA_HELP)]
+
+# What is held in memory where every row is needed. Values are rows times the columns that are read.
+MAX_HELD_ROWS, MAX_HELD_VALUES = 5_000_000, 50_000_000
 
 _OPTIONS = {
     "sheet": (str, "NAME", "The sheet of a workbook, by name or number."),
@@ -42,7 +51,8 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
     def with_options(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _OPTIONS}
         given["missing"] = tuple(given["missing"] or ())
-        command(**arguments, table_options=TableOptions(**given))
+        with interruptible():
+            command(**arguments, table_options=TableOptions(**given))
 
     own = inspect.signature(command, eval_str=True).parameters.values()
     added = [
@@ -61,65 +71,150 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
-def reporter(path: Path) -> Callable[[str], None]:
-    """A function that prints what was detected in this file."""
-    return lambda remark: note(f"{'Input' if str(path) == '-' else path.name}: {remark}")
+def data_and_formulas(arguments: Sequence[str], most: int | None) -> tuple[list[Path], list[str]]:
+    """Split DATA... FORMULA..., where a shell may have turned a pattern into many paths."""
+    count = 1
+    while count < len(arguments) - 1 and _exists(arguments[count]):
+        count += 1
+    paths, formulas = list(map(Path, arguments[:count])), list(arguments[count:])
+    if not formulas:
+        raise ValueError('Give the data and then a formula, as in: data.csv "y ~ x".')
+    if most and len(formulas) > most:
+        raise ValueError(
+            f"There is no file {formulas[0]!r}; name the files, and then one formula in quotes."
+        )
+    return paths, formulas
+
+
+def _exists(argument: str) -> bool:
+    return (
+        argument == "-"
+        or os.path.exists(argument)
+        or ("~" not in argument and bool(glob.glob(argument, recursive=True)))
+    )
+
+
+@contextmanager
+def open_for_formulas(
+    paths: Sequence[Path],
+    formulas: Sequence[str],
+    table_options: TableOptions,
+    weights: str | None = None,
+    *,
+    noise: str | None = None,
+    scheduler: str | None = None,
+    held_for: str | None = None,
+) -> Iterator[Parts]:
+    """The columns that these formulas mention, and the weights. `held_for` needs every row."""
+    from truepost.features import Formula
+    from truepost.gathering.files import open_files
+
+    expected = [name for text in (*formulas, noise or "") for name in Formula.names_in(text)]
+    expected += filter(None, [weights])
+    with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
+        needs, removed = _needs_of_formulas(files, formulas, noise, weights)
+        most = min(MAX_HELD_ROWS, MAX_HELD_VALUES // len(needs)) if held_for else math.inf
+        table = files.surveyed(needs, most_rows=most)
+        if table.rows > most:
+            raise ValueError(
+                f"{held_for} needs every row in memory, and the table has more than the limit of "
+                f"{most:,} rows for {len(needs)} columns; give it a part of the rows."
+            )
+        if not table.rows:
+            raise ValueError("The table has column names but no rows; export it again.")
+        if "" in files.names:
+            files.say(f"left out column {files.names.index('') + 1}, which has no name")
+        yield table.parts(table.plan(needs), removed)
 
 
 def load_for_formulas(
-    path: Path, formulas: Sequence[str], table_options: TableOptions, weights: str | None = None
+    paths: Path | Sequence[Path],
+    formulas: Sequence[str],
+    table_options: TableOptions,
+    weights: str | None = None,
+    held_for: str = "This",
 ) -> pd.DataFrame:
-    """The columns that these formulas mention, and the weights, indexed by line."""
+    """The whole of `open_for_formulas`, indexed by line."""
+    paths = [paths] if isinstance(paths, Path) else paths
+    with open_for_formulas(paths, formulas, table_options, weights, held_for=held_for) as parts:
+        return parts.held()
+
+
+def _needs_of_formulas(
+    files: Files, formulas: Sequence[str], noise: str | None, weights: str | None
+) -> tuple[dict[str, Need], list[str]]:
+    """Also the columns that a formula only removes, as in `y ~ . - id`."""
     from truepost.features import Formula
     from truepost.features.kinds import needs_of
-    from truepost.features.names import folded, match_columns
-    from truepost.io.tables import read_cells, to_frame
+    from truepost.features.names import folded, listing
 
-    say = reporter(path)
-    expected = [name for text in formulas for name in Formula.names_in(text)]
-    cells = read_cells(path, table_options, [*expected, *filter(None, [weights])], say)
-    # A column with no name mostly holds row numbers, which `.` must not take for a predictor.
-    parsed = [Formula.parse(text, filter(None, cells.names)) for text in formulas]
-    if not len(cells):
-        raise ValueError("The table has column names but no rows; export it again.")
-    if "" in cells.names:
-        say(f"left out column {cells.names.index('') + 1}, which has no name")
+    def parse(names: Sequence[str]) -> list[Formula]:
+        # A column with no name mostly holds row numbers, which `.` must not take for a predictor.
+        parsed = [Formula.parse(text, filter(None, names)) for text in formulas]
+        if noise is not None:
+            from truepost.varying.fitting import parse_noise
+
+            parsed.append(parse_noise(noise, parsed[0], list(filter(None, names))))
+        return parsed
+
+    def require_same_dot(names: Sequence[str]) -> None:
+        known = set(map(folded, needs))
+        if others := [name for name in needs_of(parse(names)) if folded(name) not in known]:
+            raise ValueError(
+                f"The . would take {listing(others)}, which the first file does not have; "
+                "list the predictors."
+            )
+
+    parsed = parse(files.names)
     needs = needs_of(parsed)
     if weights is not None:
         needs[weights] = "numbers"
-    for name in [name for name in needs if name not in cells.names]:
+    files.require_of_each(require_same_dot)
+    for name in [name for name in needs if name not in files.names]:
         spellings = [other for other in needs if folded(other) == folded(name)]
-        if len(spellings) > sum(folded(column) == folded(name) for column in cells.names) > 0:
+        if len(spellings) > sum(folded(column) == folded(name) for column in files.names) > 0:
             raise ValueError(
                 f"{' and '.join(map(repr, spellings))} are one column; spell it one way."
             )
-    frame = to_frame(cells, needs, table_options, say)
-    # Parsing `y ~ . - id` again takes the name id, but not its values.
-    removed = [name for formula in parsed for name in formula.known_columns if name not in needs]
-    for name, positions in match_columns(removed, cells.names).items():
-        frame[name] = cells.columns[positions[0]].to_pandas().array
-    return frame
+    known = dict.fromkeys(name for formula in parsed for name in formula.known_columns)
+    return needs, [name for name in known if name not in needs]
 
 
-def load_for_fit(path: Path, fit: Fit, table_options: TableOptions) -> pd.DataFrame:
+@contextmanager
+def open_for_fit(
+    paths: Sequence[Path], fit: Fit, table_options: TableOptions, scheduler: str | None = None
+) -> Iterator[Parts]:
     """The fit's columns, as the kinds that it froze. Responses and weights may be absent."""
-    from truepost.io.tables import read_cells, to_frame
+    from truepost.gathering.files import open_files
 
-    say = reporter(path)
-    cells = read_cells(path, table_options, fit.features.formula.known_columns, say)
-    needs = needs_of_fit(fit, cells.names, responses=True)
-    return to_frame(cells, needs, table_options, say, fit.features.levels)
+    expected = fit.features.formula.known_columns
+    with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
+        needs = needs_of_fit([fit.features], fit.state.weights_column, files, responses=True)
+        table = files.surveyed(needs)
+        yield table.parts(table.plan(needs, fit.features.levels))
 
 
-def needs_of_fit(fit: Fit, columns: Sequence[str], *, responses: bool) -> dict[str, Need]:
+def needs_of_fit(
+    features: Sequence[Features], weights: str | None, files: Files, *, responses: bool
+) -> dict[str, Need]:
     """The predictors and, where the table has them, the weights and perhaps the responses."""
     from truepost.features import find_columns
 
-    formula, needs = fit.features.formula, fit.features.needs
-    optional = [*formula.response_columns] if responses else []
-    optional += filter(None, [fit.state.weights_column])
+    formulas = [each.formula for each in features]
+    predictors = [name for formula in formulas for name in formula.predictor_columns]
+    optional = [*formulas[0].response_columns] if responses else []
+    optional += filter(None, [weights])
     # The y of `y ~ Y` must not stand in for a missing Y.
-    unread = set(formula.known_columns) - {*formula.predictor_columns, *optional}
-    free = [name for name in columns if name and name not in unread]
-    found = find_columns(formula.predictor_columns, free, optional)
+    unread = {name for each in formulas for name in each.known_columns} - {*predictors, *optional}
+
+    def present(columns: Sequence[str]) -> dict[str, int]:
+        return find_columns(predictors, [n for n in columns if n and n not in unread], optional)
+
+    def require_no_more(columns: Sequence[str]) -> None:
+        if more := [name for name in present(columns) if name not in found]:
+            raise ValueError(f"There is a column {more[0]!r}, which the first file lacks; add it.")
+
+    found = present(files.names)
+    files.require_of_each(require_no_more)
+    needs = {name: need for each in reversed(features) for name, need in each.needs.items()}
     return {name: needs.get(name, "numbers") for name in found}

@@ -8,8 +8,8 @@ from typer import Option
 
 import truepost
 from truepost.cli.finishing import finish
-from truepost.cli.options import Json, Model, Out, Seed
-from truepost.cli.tables import Data, load_for_fit, reads_table
+from truepost.cli.options import Json, Model, Out, Scheduler, Seed
+from truepost.cli.tables import Data, open_for_fit, reads_table
 from truepost.io.options import TableOptions
 
 
@@ -22,10 +22,14 @@ def update(
     report: Annotated[bool, Option("--report", help="Also write a report.")] = False,
     seed: Seed = 1,
     as_json: Json = False,
+    scheduler: Scheduler = None,
     *,
     table_options: TableOptions,
 ) -> None:
     """Add rows to a saved fit. The result equals a fit on all the rows."""
     earlier = truepost.load(model)
-    later = earlier.update(load_for_fit(data, earlier, table_options))
+    if not isinstance(earlier, truepost.Fit):
+        earlier.update()  # A fit with varying noise refuses, and says why.
+    with open_for_fit(data, earlier, table_options, scheduler) as parts:
+        later = earlier.update(parts)
     finish(later, out, seed, mcmc=mcmc, report=report, as_json=as_json)

@@ -1,12 +1,7 @@
-"""Read a table as people really save it, in two steps.
+"""Read a table as people really save it, in blocks, however long it is.
 
-`read_cells` finds the table in a file and splits it into cells of text. `to_frame` then reads
-just the columns that are needed, each as the kind that is needed. Both report what they detected
-through a `say` function.
+`formats` and `layout` find the table in a file and split it into cells of text. `conventions`
+decides how each needed column is written, from all its cells or from the `witnesses` of a long
+one. `columns` then applies that decision to every block. Each reports what it detected through a
+`say` function.
 """
-
-from truepost.io.tables.cells import Cells
-from truepost.io.tables.columns import to_frame
-from truepost.io.tables.reading import read_cells
-
-__all__ = ["Cells", "read_cells", "to_frame"]

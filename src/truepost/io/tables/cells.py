@@ -1,6 +1,6 @@
 """A table whose cells have been told apart, but not yet read as numbers or dates."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ pc: Any = pyarrow.compute
 
 type Text = pa.Array | pa.ChunkedArray
 type Say = Callable[[str], None]
+type Advance = Callable[[float], None]  # takes the share of a file that has been read
 
 MAX_TABLE_COLUMNS = 20_000
 # Besides spaces: a NUL, no-break and zero-width spaces, and a stray byte-order mark.
@@ -40,11 +41,32 @@ class Cells:
         columns = (c[rows] if isinstance(rows, slice) else c.filter(rows) for c in self.columns)
         return replace(self, columns=tuple(columns), lines=self.lines[rows])
 
+    def only(self, positions: Sequence[int]) -> Self:
+        names = tuple(self.names[i] for i in positions)
+        return replace(self, names=names, columns=tuple(self.columns[i] for i in positions))
+
     def row(self, position: int) -> list[str]:
         return [column[position].as_py().strip(PADDING) for column in self.columns]
 
     def place(self, position: int) -> str:
         return f"{self.unit} {self.lines[position]}"
+
+
+def joined(blocks: Sequence[Cells]) -> Cells:
+    """One below the other, without copying a cell."""
+    columns = tuple(
+        pa.chunked_array([chunk for piece in pieces for chunk in _chunks(piece)], pieces[0].type)
+        for pieces in zip(*(block.columns for block in blocks), strict=True)
+    )
+    return replace(blocks[0], columns=columns, lines=np.concatenate([b.lines for b in blocks]))
+
+
+def _chunks(column: Text) -> list[pa.Array]:
+    return column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+
+
+def ignore(_: object) -> None:
+    """A `Say` or an `Advance` that nobody listens to."""
 
 
 def is_text(column: Text) -> bool:
@@ -66,6 +88,10 @@ def matches(text: Text, pattern: str) -> NDArray[np.bool_]:
 
 def is_among(text: Text, values: Collection[str]) -> NDArray[np.bool_]:
     return flags(pc.is_in(text, value_set=pa.array(list(values), text.type)))
+
+
+def occurs_once(cell: str, column: Text) -> bool:
+    return is_among(trimmed(column), [cell]).sum() == 1
 
 
 def spread(text: Text, count: int = 300) -> Text:

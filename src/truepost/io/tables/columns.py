@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from truepost.arrays import Array
 from truepost.features.kinds import Need
 from truepost.features.names import composed, find_columns, listing
 from truepost.features.nodes import Level
-from truepost.io.options import TableOptions
 from truepost.io.tables.cells import (
     Cells,
     Say,
@@ -38,43 +39,90 @@ from truepost.io.tables.remarks import (
 _SINGULAR = {"numbers": "a number", "dates": "a date", "booleans": "true or false"}
 
 
-def to_frame(
-    cells: Cells,
+@dataclass(frozen=True)
+class Reading:
+    """How to read any part of one column. `levels` are those of a fit, which are never missing."""
+
+    position: int
+    need: Need
+    convention: Convention
+    levels: tuple[str, ...] = ()
+
+    def read(self, column: Text) -> tuple[Any, NDArray[np.bool_]]:
+        """The values, and which cells do not fit the convention."""
+        convention, bad = self.convention, np.zeros(len(column), dtype=bool)
+        if not is_text(column):
+            return _typed(column, convention.missing), bad
+        if (values := self.plain(column)) is None:
+            values, bad = apply(convention, self.present(column))
+        numbers = convention.kind == "numbers"
+        return _without_codes(values, convention.missing) if numbers else values, bad
+
+    def plain(self, column: Text) -> Array | None:
+        numbers = self.convention.kind == "numbers"
+        return self.convention.style.read_plain(column) if numbers else None
+
+    def present(self, column: Text) -> Text:
+        return without(trimmed(column), self.convention.missing, self.levels)
+
+
+type Readings = Mapping[str, Reading]
+
+
+def plan(
+    detective: Detective,
     needs: Mapping[str, Need],
-    options: TableOptions,
     say: Say,
     levels: Mapping[str, Collection[Level]] | None = None,
-) -> pd.DataFrame:
-    """The needed columns, indexed by line. `levels` are those of a fit, which are never missing."""
-    detective, columns, styles = Detective(cells, options), {}, defaultdict(list)
-    for name, position in sorted(find_columns(needs, cells.names).items(), key=lambda at: at[1]):
-        if cells.names[position] != name:
-            say(f"took the column {cells.names[position]!r} for {name!r}")
-        column, need = cells.columns[position], needs[name]
-        if not is_text(column):
-            columns[name] = _typed(column, options)
+) -> tuple[Readings, bool]:
+    """How to read each needed column, and whether every cell in evidence can be read.
+
+    If one cannot, the readings are of its column alone, and `to_frames` will name the cell.
+    """
+    readings, styles = {}, defaultdict(list)
+    names = [column.name for column in detective.columns]
+    for name, position in sorted(find_columns(needs, names).items(), key=lambda at: at[1]):
+        if names[position] != name:
+            say(f"took the column {names[position]!r} for {name!r}")
+        column, need = detective.columns[position], needs[name]
+        if not is_text(column.cells):
+            codes = frozenset(detective.options.missing)
+            readings[name] = Reading(position, need, Convention("numbers", codes))
             continue
         convention = detective.convention(position, need, levels_known=levels is not None)
-        known = [level for level in (levels or {}).get(name, ()) if isinstance(level, str)]
-        values = convention.style.read_plain(column) if convention.kind == "numbers" else None
-        remarks = remarks_on_style(convention, spread(column), need, name)
-        if values is None:
-            spelt = trimmed(column)
-            text = without(spelt, convention.missing, known)
+        known = tuple(level for level in (levels or {}).get(name, ()) if isinstance(level, str))
+        readings[name] = reading = Reading(position, need, convention, known)
+        remarks = remarks_on_style(convention, spread(column.sample), need, name)
+        if (values := reading.plain(column.cells)) is None:
+            text = reading.present(column.cells)
             values, bad = apply(convention, text)
             if bad.any():
-                raise _unreadable(cells, position, convention, bad, need)
-            remarks += remarks_on_cells(convention, spelt, text, need)
-        numbers = convention.kind == "numbers"
-        columns[name] = _without_codes(values, convention.missing) if numbers else values
-        if numbers and need == "category":
-            remarks += remarks_on_merging(trimmed(column), values)
+                return {name: reading}, False
+            remarks += remarks_on_cells(convention, trimmed(column.cells), text, need)
+        if convention.kind == "numbers" and need == "category":
+            remarks += remarks_on_merging(trimmed(column.cells), values)
         for remark in remarks:
             styles[remark].append(name)
-    for remark, names in styles.items():
-        say(f"{listing(names)}: {remark}")
-    frame = pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
-    return frame.set_axis(pd.Index(cells.lines, name=cells.unit))
+    for remark, alike in styles.items():
+        say(f"{listing(alike)}: {remark}")
+    return readings, True
+
+
+def to_frames(blocks: Iterable[Cells], readings: Readings) -> Iterator[tuple[Cells, pd.DataFrame]]:
+    """Each block, with its needed columns in a frame that is indexed by line."""
+    blocks, rows = iter(blocks), 0
+    for cells in blocks:
+        columns, rows = {}, rows + len(cells)
+        for name, reading in readings.items():
+            columns[name], bad = reading.read(cells.columns[reading.position])
+            if bad.any():
+                count = int(bad.sum())
+                for later in blocks:
+                    count += int(reading.read(later.columns[reading.position])[1].sum())
+                    rows += len(later)
+                raise _unreadable(cells, reading, int(bad.argmax()), count, rows)
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
+        yield cells, frame.set_axis(pd.Index(cells.lines, name=cells.unit))
 
 
 def apply(convention: Convention, text: Text) -> tuple[Any, NDArray[np.bool_]]:
@@ -92,13 +140,11 @@ def apply(convention: Convention, text: Text) -> tuple[Any, NDArray[np.bool_]]:
     return forms.take(pc.index_in(text, distinct)).to_pandas(), np.zeros(len(text), dtype=bool)
 
 
-def _typed(column: Text, options: TableOptions) -> Any:
+def _typed(column: Text, missing: Collection[str]) -> Any:
     if pa.types.is_decimal(column.type):  # Arrow's direct cast can miss the nearest float.
         column = column.cast(pa.string()).cast(pa.float64())
     values = column.to_pandas(date_as_object=False)
-    return (
-        _without_codes(values.to_numpy(), options.missing) if values.dtype.kind in "fiu" else values
-    )
+    return _without_codes(values.to_numpy(), missing) if values.dtype.kind in "fiu" else values
 
 
 def _without_codes(values: NDArray[Any], missing: Collection[str]) -> NDArray[Any]:
@@ -107,10 +153,10 @@ def _without_codes(values: NDArray[Any], missing: Collection[str]) -> NDArray[An
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 
-def _unreadable(
-    cells: Cells, position: int, convention: Convention, bad: NDArray[np.bool_], need: Need
-) -> ValueError:
-    row, kind, style = int(bad.argmax()), convention.kind, convention.style
+def _unreadable(cells: Cells, reading: Reading, row: int, count: int, rows: int) -> ValueError:
+    """The cell at `row` is the first of `count` that cannot be read, among `rows` in all."""
+    position, convention = reading.position, reading.convention
+    kind, style = convention.kind, convention.style
     value = trimmed(cells.columns[position][row : row + 1])[0].as_py()
     expected = _SINGULAR[kind]
     if kind == "numbers" and is_number(value):
@@ -119,13 +165,13 @@ def _unreadable(
     elif kind == "dates":
         order = convention.date_order
         expected += f" with the {ORDERS[order]}" if order else ", such as 2025-01-31"
-    if bad.all() and len(bad) > 2 and kind == "numbers" and not is_number(value):
+    if count == rows > 2 and kind == "numbers" and not is_number(value):
         return ValueError(
             f"Column {cells.names[position]!r} must hold numbers where it is used, but has none: "
             f"{cells.place(row)} has {value!r:.60}, which is not a number."
         )
-    more = f" (nor are {bad.sum() - 1:,} more)" if bad.sum() > 2 else ""
-    category = ", or write the column in C() if it is a category" * (need == "anything")
+    more = f" (nor are {count - 1:,} more)" if count > 2 else ""
+    category = ", or write the column in C() if it is a category" * (reading.need == "anything")
     return ValueError(
         f"Column {cells.names[position]!r} has {value!r:.60} at {cells.place(row)}, which is not "
         f"{expected}{more}; correct it, or declare it with --missing{category}."

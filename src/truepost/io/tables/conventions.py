@@ -1,9 +1,9 @@
 """Decide how a column is written: what it holds, in which style, and what means missing."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 from truepost.features.kinds import Need
 from truepost.io.options import TableOptions
@@ -22,7 +22,7 @@ from truepost.io.tables.numbers import (
 type Kind = Literal["numbers", "dates", "booleans", "text"]
 
 BOOLEANS = ("false", "true")
-_SAMPLE_COLUMNS = 100
+SAMPLE_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,42 @@ def without(text: Text, missing: Collection[str], levels: Collection[str] = ()) 
 
 
 @dataclass(frozen=True, eq=False)
+class Evidence:
+    """What is known of a column. Of a short one, `cells` and `sample` both hold every cell.
+
+    Of a long one, `cells` holds the first that is written in each form, and `sample` is random.
+    `place` names the line of one of `cells`.
+    """
+
+    name: str
+    cells: Text
+    sample: Text
+    place: Callable[[int], str]
+
+
+@dataclass(frozen=True, eq=False)
 class Detective:
     """Detects the conventions of a table's columns, and refuses to guess between two."""
 
-    cells: Cells
+    columns: Sequence[Evidence]
+    delimiter: str | None
     options: TableOptions
 
+    @classmethod
+    def of(cls, cells: Cells, options: TableOptions) -> Self:
+        pairs = zip(cells.names, cells.columns, strict=True)
+        columns = [Evidence(name, column, column, cells.place) for name, column in pairs]
+        return cls(columns, cells.delimiter, options)
+
     def convention(self, position: int, need: Need, levels_known: bool = False) -> Convention:
-        column = self.cells.columns[position]
+        column, some = self.columns[position].cells, spread(self.columns[position].sample)
         missing = self._missing(MISSING_WORDS if need == "category" else MISSING)
 
         def present(text: Text = column) -> Text:
             return without(trimmed(text), missing).drop_null()
 
-        sample = present(spread(column))
-        if 2 * len(sample) < len(spread(column)):
+        sample = present(some)
+        if 2 * len(sample) < len(some):
             sample = spread(present())
         kind = _kind(sample, present, need)
         if kind == "numbers":
@@ -84,7 +105,7 @@ class Detective:
 
     def _settle(self, position: int, doubtful: str) -> str:
         """The decimal mark of a column that does not tell, going by the rest of the table."""
-        others, delimiter = self._marks_in_table, self.cells.delimiter or ","
+        others, delimiter = self._marks_in_table, self.delimiter or ","
         # Among commas, 1.234 is what programs write: only a contrary sign casts doubt on it.
         if "." in doubtful and delimiter != ";" and others != {","}:
             return "."
@@ -99,7 +120,7 @@ class Detective:
     def _marks_in_table(self) -> set[str]:
         """The decimal marks of the columns that are all numbers and leave no doubt."""
         marks = set()
-        for column in filter(is_text, self.cells.columns[:_SAMPLE_COLUMNS]):
+        for column in filter(is_text, (each.sample for each in self.columns[:SAMPLE_COLUMNS])):
             sample = without(trimmed(spread(column)), MISSING).drop_null()
             mark, _ = detect_decimal(sample, unit := detect_unit(sample))
             if mark and not NumberStyle(mark, unit).read(sample)[1].any():
@@ -129,8 +150,9 @@ class Detective:
                 )
 
     def _about(self, position: int, value: str) -> str:
-        row = int(is_among(trimmed(self.cells.columns[position]), [value]).argmax())
-        return f"Column {self.cells.names[position]!r} has {value!r} at {self.cells.place(row)}"
+        column = self.columns[position]
+        row = int(is_among(trimmed(column.cells), [value]).argmax())
+        return f"Column {column.name!r} has {value!r} at {column.place(row)}"
 
 
 def _kind(sample: Text, present: Callable[[], Text], need: Need) -> Kind:

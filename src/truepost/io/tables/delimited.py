@@ -9,7 +9,7 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -109,6 +109,7 @@ def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
     for _ in range(line - 1):
         text.readline()
     remark: _Record | None = None
+    yield _as_cells([], dialect)  # so that there is a block even where there is no row
     while block := text.read(_BLOCK) + text.readline():
         count = block.count("\n") + (not block.endswith("\n"))
         if not remark and (cells := _split_plain(block, count, line, dialect)):
@@ -200,15 +201,6 @@ def _as_cells(rows: list[_Record], dialect: Dialect) -> Cells:
         np.array([row.line for row in rows], dtype=np.int64),
         dialect.delimiter,
     )
-
-
-def joined(blocks: Iterable[Cells], dialect: Dialect) -> Cells:
-    parts = [_as_cells([], dialect), *blocks]
-    columns = tuple(
-        pa.chunked_array([chunk for part in pieces for chunk in part.chunks], pa.string())
-        for pieces in zip(*(part.columns for part in parts), strict=True)
-    )
-    return replace(parts[0], columns=columns, lines=np.concatenate([p.lines for p in parts]))
 
 
 def _reach(fields: list[str] | tuple[str, ...]) -> int:

@@ -1,10 +1,11 @@
 """Where the data are among a file's rows: below titles and units, above totals and footnotes."""
 
+import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truepost.features.names import composed, folded, listing
 from truepost.io.tables.cells import (
@@ -13,21 +14,19 @@ from truepost.io.tables.cells import (
     Say,
     Text,
     counted,
-    is_among,
+    joined,
+    occurs_once,
     pc,
     spread,
     trimmed,
 )
-from truepost.io.tables.numbers import MISSING, NumberStyle, is_number
+from truepost.io.tables.numbers import MISSING, is_number
+from truepost.io.tables.totals import Again, without_totals
 
 HEADER_SEARCH_ROWS = 200
 
-_TOTAL = re.compile(
-    r"((grand|overall) )?(totals?|sums?|mean|average|totale|totaal|totalt|summe|gesamt|summa|suma"
-    r"|somme|razem|итого|всего|合计|合計|总计)( (général|general|geral|result))?:?",
-    re.IGNORECASE,
-)
-_ROUNDING_OF_TOTALS = 0.005
+# The last rows wait for the end of the file, where they may prove to be notes or totals.
+_HELD_BACK = 1000
 
 
 def column_names(row: Sequence[str]) -> tuple[str, ...]:
@@ -61,37 +60,67 @@ def require_header(names: Sequence[str], line: int, expected: Collection[str]) -
         )
 
 
-def tidy(cells: Cells, say: Say) -> Cells:
-    """Leave out the rows and columns that are no part of the data, and say which."""
-    kept = [i for i, name in enumerate(cells.names) if name or not _blank(cells.columns[i]).all()]
-    cells = replace(
-        cells,
-        names=tuple(cells.names[i] for i in kept),
-        columns=tuple(cells.columns[i] for i in kept),
-    )
+def tidied(blocks: Iterable[Cells], say: Say, again: Again) -> Iterator[Cells]:
+    """Leave out the rows that are no part of the data, and say which.
+
+    `again` gives the same blocks once more, should a last row look like the totals of them all.
+    """
+    blocks, empty_rows, first_line, units = iter(blocks), 0, None, []
+    held = next(blocks)
+    for block in itertools.chain(blocks, [None]):
+        empty = is_empty(held)
+        end = np.flatnonzero(~empty).max(initial=-1) + 1
+        if len(held.columns) == 1:  # Between values, an empty row is then a missing value.
+            empty[: end if block is None else None] = False
+        if empty.any():
+            end -= int(empty[:end].sum())
+            held, empty_rows = held[~empty], empty_rows + int(empty.sum())
+        if block is None:
+            break
+        if end > _HELD_BACK:
+            ready, held = held[: end - _HELD_BACK], held[end - _HELD_BACK :]
+            if first_line is None:
+                ready = _without_units(joined([ready, held]), units.append)[: -len(held)]
+                first_line = int(joined([ready, held]).lines[0])
+            yield ready
+        held = joined([held, block])
+    if empty_rows:
+        say(f"skipped {counted(empty_rows, 'empty row')}")
+    if first_line is None:
+        held = _without_units(held, units.append)
+    for remark in units:
+        say(remark)
+    if footnotes := _count_footnotes(held):
+        say(f"skipped the notes from {held.place(-footnotes)} on")
+        held = held[:-footnotes]
+    if first_line is None:
+        yield without_totals(held, say)
+    else:
+        lines = range(first_line, held.lines[0])
+        yield without_totals(held, say, lambda: (within(block, lines) for block in again()))
+
+
+def within(cells: Cells, lines: range) -> Cells:
+    return cells[slice(*np.searchsorted(cells.lines, [lines.start, lines.stop]))]
+
+
+def is_empty(cells: Cells) -> NDArray[np.bool_]:
     empty = np.ones(len(cells), dtype=bool)
     for column in cells.columns:
         if empty.any():
-            empty &= _blank(column)
-    if len(cells.columns) == 1:  # Between values, an empty row is then a missing value.
-        empty[: np.flatnonzero(~empty).max(initial=0)] = False
-    if empty.any():
-        say(f"skipped {counted(int(empty.sum()), 'empty row')}")
-        cells = cells[~empty]
-    if _starts_with_units(cells):
-        say(
-            f"skipped {cells.place(0)}, which holds units: {listing([*filter(None, cells.row(0))])}"
-        )
-        cells = cells[1:]
-    footnotes = _count_footnotes(cells)
-    if footnotes:
-        say(f"skipped the notes from {cells.place(-footnotes)} on")
-        cells = cells[:-footnotes]
-    return _without_totals(cells, say)
+            empty &= is_blank(column)
+    return empty
 
 
-def _blank(column: Text) -> np.ndarray:
+def is_blank(column: Text) -> NDArray[np.bool_]:
     return pc.binary_length(trimmed(column)).to_numpy() == 0
+
+
+def _without_units(cells: Cells, say: Say) -> Cells:
+    if not _starts_with_units(cells):
+        return cells
+    say(f"skipped {cells.place(0)}, which holds units: {listing([*filter(None, cells.row(0))])}")
+    return cells[1:]
 
 
 def _holds_numbers(column: Text) -> bool:
@@ -113,11 +142,7 @@ def _starts_with_units(cells: Cells) -> bool:
     if any(re.match(r"[<>~+-]?\d(?!/)", cell) for cell in units):
         return False
     likely = len(units) > 1 or (len(units) == len(words) == 1 and len(row) > 1)
-    return likely and all(_occurs_once(cell, column) for cell, column in words)
-
-
-def _occurs_once(cell: str, column: Text) -> bool:
-    return is_among(trimmed(column), [cell]).sum() == 1
+    return likely and all(occurs_once(cell, column) for cell, column in words)
 
 
 def _count_footnotes(cells: Cells) -> int:
@@ -133,42 +158,6 @@ def _count_footnotes(cells: Cells) -> int:
             break
         above = cells.columns[0][:-back]
         set_off = cells.lines[-back] > cells.lines[-back - 1] + 1
-        if _holds_numbers(above) or (set_off and _occurs_once(first, cells.columns[0])):
+        if _holds_numbers(above) or (set_off and occurs_once(first, cells.columns[0])):
             count = back
     return count
-
-
-def _without_totals(cells: Cells, say: Say) -> Cells:
-    """A last row goes if its label and its numbers both say totals. One sign alone is reported."""
-    if len(cells) < 3:
-        return cells
-    labelled = [_is_labelled(cells, row) for row in range(-1, -min(len(cells) - 1, 5), -1)]
-    for count in range([*labelled, False].index(False), 0, -1):
-        if all(any(_agreements(cells, -back, -count)) for back in range(1, count + 1)):
-            say(f"skipped the totals from {cells.place(-count)} on")
-            return cells[:-count]
-    agreements = _agreements(cells, -1, -1, means=False)
-    if labelled[0] or (len(cells) > 4 and next(agreements, False) and all(agreements)):
-        say(f"kept {cells.place(-1)} as data, though it looks like totals; remove it if it is")
-    return cells
-
-
-def _is_labelled(cells: Cells, row: int) -> bool:
-    return any(
-        _TOTAL.fullmatch(cell) and _occurs_once(cell, column)
-        for cell, column in zip(cells.row(row), cells.columns, strict=True)
-    )
-
-
-def _agreements(cells: Cells, row: int, end: int, means: bool = True) -> Iterator[bool]:
-    """For each number in the row but 0, whether it is the sum or mean of its column up to `end`."""
-    for cell, column in zip(cells.row(row), cells.columns, strict=True):
-        if not is_number(cell) or not re.search("[1-9]", cell):
-            continue
-        text, agrees = trimmed(column), False
-        for mark in (".", ",") if "," in cell or cells.delimiter == ";" else (".",):
-            values, _ = NumberStyle(mark).read(text)
-            above = values[:end][np.isfinite(values[:end])]
-            totals = [above.sum(), above.mean()] if means and len(above) else [above.sum()]
-            agrees |= np.isclose(totals, values[row], rtol=_ROUNDING_OF_TOTALS, atol=0).any()
-        yield bool(agrees)

@@ -32,8 +32,6 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         if str(path) == "-":
             stream = sys.stdin.buffer
-        elif path.is_dir():
-            raise ValueError(f"{path} is a folder; name a table file inside it.")
         else:
             try:
                 stream = stack.enter_context(path.open("rb"))

@@ -1,64 +1,72 @@
 """Write a table as CSV in UTF-8, with commas and decimal points, that is safe in a spreadsheet."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from truepost.arrays import blocks
-from truepost.io.options import TableOptions
 from truepost.io.tables.cells import Cells, Text, flags, is_text, matches, pc, trimmed
-from truepost.io.tables.conventions import Detective, without
+from truepost.io.tables.columns import Reading, Readings
+from truepost.io.tables.conventions import Detective
 from truepost.io.tables.numbers import plain_numbers
 
 # These start with a sign, and yet a spreadsheet can only take them for a number or leave them be.
 _HARMLESS = r"[-+]+|[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?%?|(?i:inf))"
 
 
-def copied(
-    cells: Cells, read: pd.DataFrame, options: TableOptions, used: dict[str, int]
-) -> list[Text]:
-    """The cells as they were, except that numbers in another style are written plainly.
+def restyled(detective: Detective, readings: Readings) -> list[Reading]:
+    """The columns of numbers in another style, which are to be written plainly.
 
-    `read` holds the values of the columns at the positions `used`. An unused column is rewritten
-    only if it is all numbers with decimal commas, in a file where commas do not separate fields.
+    A column that was not read counts only if it is all numbers with decimal commas, in a file
+    where commas do not separate fields.
     """
-    detective, columns = Detective(cells, options), []
-    values = {position: read[name] for name, position in used.items()}
-    for position, column in enumerate(cells.columns):
-        if is_text(column):
-            column = trimmed(column)
-            if position not in values:
-                column = _with_points(detective, position, column)
-            elif values[position].dtype.kind == "f":
-                numbers = values[position].to_numpy()
-                plain = plain_numbers(column.filter(~np.isnan(numbers)))
-                if plain is None or (plain != numbers[~np.isnan(numbers)]).any():
-                    column = pa.array(numbers, from_pandas=True)
-        columns.append(column)
-    return columns
+    used, found = {reading.position: reading for reading in readings.values()}, []
+    for position, column in enumerate(detective.columns):
+        if not is_text(column.cells):
+            continue
+        text = trimmed(column.cells)
+        if position not in used:
+            found += filter(None, [_with_commas(detective, position, text)])
+        elif used[position].convention.kind == "numbers":
+            numbers, _ = used[position].read(text)
+            plain = plain_numbers(text.filter(~np.isnan(numbers)))
+            if plain is None or (plain != numbers[~np.isnan(numbers)]).any():
+                found.append(used[position])
+    return found
 
 
-def _with_points(detective: Detective, position: int, text: Text) -> Text:
-    if detective.cells.delimiter in (",", None) or not flags(pc.match_substring(text, ",")).any():
-        return text
+def _with_commas(detective: Detective, position: int, text: Text) -> Reading | None:
+    if detective.delimiter in (",", None) or not flags(pc.match_substring(text, ",")).any():
+        return None
     try:
         convention = detective.convention(position, "numbers")
     except ValueError:  # It is ambiguous, and nothing depends on it.
-        return text
-    numbers, bad = convention.style.read(without(text, convention.missing))
-    if bad.any() or convention.style.unit or convention.style.decimal != ",":
-        return text
-    return pa.array(numbers, from_pandas=True)
+        return None
+    reading, style = Reading(position, "numbers", convention), convention.style
+    return None if reading.read(text)[1].any() or style.unit or style.decimal != "," else reading
 
 
-def write_csv(stream: IO[bytes], names: Sequence[str], columns: Sequence[Text]) -> None:
-    """A float gets the fewest digits that read back as itself, and null an empty cell."""
+def copied(cells: Cells, restyle: Iterable[Reading]) -> list[Text]:
+    """The cells as they were, apart from the numbers that are written anew."""
+    columns = [trimmed(column) if is_text(column) else column for column in cells.columns]
+    for reading in restyle:
+        if is_text(text := columns[reading.position]):
+            numbers, bad = reading.read(text)
+            plain = pa.array(numbers, from_pandas=True).cast(text.type)
+            columns[reading.position] = pc.if_else(bad, text, plain)
+    return columns
+
+
+def write_header(stream: IO[bytes], names: Sequence[str]) -> None:
     _write_rows(stream, [pa.array([name], pa.string()) for name in names])
-    for rows in blocks(len(columns[0]), len(columns)):
+
+
+def write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
+    """A float gets the fewest digits that read back as itself, and null an empty cell."""
+    for rows in blocks(len(columns[0]), 4 * len(columns)):
         _write_rows(stream, [column[rows] for column in columns])
 
 
