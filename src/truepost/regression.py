@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ from truepost.frames import (
     rows_to_predict,
 )
 from truepost.gathering import columns_of, gather, gather_more
-from truepost.io.saved import read_state, write_state
+from truepost.io.saved import write_state
 from truepost.posterior import Posterior, Posteriors
 from truepost.prediction import Prediction, Predictions
 from truepost.spec import IsotropicPrior, Rows, SumOverRows, choose_noise_sd, choose_prior
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
+    from truepost.varying import VaryingFit
     from truepost.verdict import Verdict
 
 _PROBE_CANDIDATES = 1000
@@ -54,6 +55,10 @@ class FitWarning(UserWarning):
     """Something in `Fit.warnings`."""
 
 
+@overload
+def fit(formula: str, data: Table, *, noise: None = None, **options: Any) -> Fit: ...
+@overload
+def fit(formula: str, data: Table, *, noise: str, **options: Any) -> VaryingFit: ...
 def fit(
     formula: str,
     data: Table,
@@ -65,30 +70,55 @@ def fit(
     noise_sd: float | None = None,
     noise_precision: float | None = None,
     weights: Weights = None,
+    noise: str | None = None,
+    seed: int | None = None,
     **unknown: Any,
-) -> Fit:
+) -> Fit | VaryingFit:
     """The exact posterior of y = Φw + ε, ε ~ N(0, σ²). Nothing is sampled.
 
     The prior on w is N(0, α⁻¹I) for a `prior_precision` α (0 is flat) or a `prior_sd`, and any
     Gaussian for a `prior_mean` and `prior_covariance`. By default its scale is learned. σ is
     `noise_sd`, or 1/√β for a `noise_precision` β, or else is learned. `weights`, a column's name or
     an array, are precisions: a row of weight 2 has half the noise variance, but is still one row.
+
+    A `noise` formula, such as "~ rbf(x, 6)", makes log σ linear in features of its own. That has no
+    closed form, so it is sampled at once, from `seed`.
     """
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
-    noise = choose_noise_sd(noise_sd, noise_precision)
+    noise_sd = choose_noise_sd(noise_sd, noise_precision)
+    if noise is not None:
+        from truepost.varying import fit_varying
+
+        if noise_sd is not None:
+            raise ValueError("Give either a noise formula or the noise's sd, not both.")
+        return _announced(
+            fit_varying(
+                formula,
+                data,
+                noise,
+                prior_precision=prior_precision,
+                prior_sd=prior_sd,
+                prior_mean=prior_mean,
+                prior_covariance=prior_covariance,
+                weights=weights,
+                seed=seed,
+            )
+        )
+    if seed is not None:
+        raise ValueError("Without a noise formula, fit draws nothing: give the seed to sample().")
 
     def freeze(parsed: Formula, table: pd.DataFrame, precisions: Array) -> Features:
         given = choose_prior(0, prior_sd, prior_precision)
         sd = given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
-        return Features.freeze(parsed, table, weights=precisions, noise_sd=noise, prior_sd=sd)
+        return Features.freeze(parsed, table, weights=precisions, noise_sd=noise_sd, prior_sd=sd)
 
     found = gather(formula, data, weights, freeze)
     size = len(found.features.names)
     state = State(
         features=found.features,
         prior=choose_prior(size, prior_sd, prior_precision, prior_mean, prior_covariance),
-        noise_sd=noise,
+        noise_sd=noise_sd,
         summary=found.summary,
         ranges=found.ranges,
         weighted=weights is not None,
@@ -98,9 +128,12 @@ def fit(
     return _announced(Fit(state, found.table, found.rows, found.sum_over_rows))
 
 
-def load(path: str | Path) -> Fit:
+def load(path: str | Path) -> Fit | VaryingFit:
     """Read a fit from its model.json, or from the folder that holds it."""
-    return Fit(read_state(path))
+    from truepost.varying import load_fit
+
+    saved = load_fit(path)
+    return Fit(saved) if isinstance(saved, State) else saved
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -320,7 +353,7 @@ class Fit:
         return replace(solution.posterior, probes=probes, probe_variances=added)
 
 
-def _announced(result: Fit) -> Fit:
+def _announced[F: (Fit, VaryingFit)](result: F) -> F:
     for message in result.warnings:
         warnings.warn(message, FitWarning, stacklevel=3)
     return result

@@ -8,7 +8,8 @@ import xarray as xr
 from truepost.analytic.solution import Solution
 from truepost.arrays import EPSILON, Array
 from truepost.mcmc import fast, plain
-from truepost.mcmc.nuts import Run, run_nuts, sample_model
+from truepost.mcmc.compiled import sample_compressed
+from truepost.mcmc.nuts import Run, sample_model
 from truepost.mcmc.predictive import labelled, predictive_groups
 from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, Rows, Spec
 
@@ -27,45 +28,41 @@ def sample_plain(spec: Spec, rows: Rows, run: Run) -> xr.DataTree:
 
 def sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> xr.DataTree:
     spec = solutions[0].spec
-    # nutpie calls this model through Python, so parallel chains would only queue for the GIL.
-    raw = run_nuts(fast.compile_fast(compress(solutions), spec.learned_scales), run, cores=1)
-    u = raw["posterior"][fast.COORDINATES].to_numpy()
-    w = [solution.spectrum.basis.values(u[:, :, k]) for k, solution in enumerate(solutions)]
-    draws = {name: raw["posterior"][name].to_numpy()[..., 0] for name in spec.learned_scales}
-    draws[WEIGHTS] = np.stack(w, axis=-1)
+    outputs, raw = sample_compressed([*map(compress, solutions)], spec.learned_scales, run)
+    for solution, output in zip(solutions, outputs, strict=True):
+        output[WEIGHTS] = solution.spectrum.basis.values(output[fast.COORDINATES])
+    draws = {
+        name: np.stack([output[name] for output in outputs], axis=-1)
+        for name in (*spec.learned_scales, WEIGHTS)
+    }
     if len(solutions) == 1:
         draws = {name: values[..., 0] for name, values in draws.items()}
     attrs: dict[str, object] = {"model": "fast"}
     if rows is not None and len(rows) == solutions[0].spectrum.rows:
-        jacobian = raw["posterior"][fast.LOG_JACOBIAN].to_numpy()[..., 0]
+        jacobian = sum(output[fast.LOG_JACOBIAN] for output in outputs)
         log_density = raw["sample_stats"]["logp"].to_numpy() - jacobian
         attrs["log_density_gap"] = _compare_with_plain(spec, rows, draws, log_density)
     return _trace(spec, rows, draws, raw, run, attrs)
 
 
-def compress(solutions: Sequence[Solution]) -> fast.Compressed:
+def compress(solution: Solution) -> fast.Compressed:
     """The scales' modes and widths only tell NUTS where to start and in what units to step."""
-    outputs = []
-    for solution in solutions:
-        spectrum, scales = solution.spectrum, solution.posterior.scales
-        noise_sd, prior_sd = solution.noise_and_prior_sd(scales.mode[None])
-        widths = {axis.scale.name: axis.width for axis in scales.axes}
-        outputs.append(
-            {
-                "singular_values": spectrum.singular_values,
-                "projections": spectrum.projections,
-                "penalised": spectrum.penalised,
-                "residual": spectrum.residual,
-                "rows": spectrum.rows,
-                "noise_sd_unit": spectrum.noise_unit,
-                "noise_sd_start": noise_sd[0],
-                "noise_sd_step": widths.get(NOISE_SD, 0),
-                "prior_sd_unit": spectrum.response_sd,
-                "prior_sd_start": prior_sd[0],
-                "prior_sd_step": widths.get(PRIOR_SD, 0),
-            }
-        )
-    return fast.Compressed(**{k: np.array([o[k] for o in outputs], float) for k in outputs[0]})
+    spectrum, scales = solution.spectrum, solution.posterior.scales
+    noise_sd, prior_sd = solution.noise_and_prior_sd(scales.mode[None])
+    widths = {axis.scale.name: axis.width for axis in scales.axes}
+    return fast.Compressed(
+        singular_values=spectrum.singular_values,
+        projections=spectrum.projections,
+        penalised=spectrum.penalised,
+        residual=spectrum.residual,
+        rows=float(spectrum.rows),
+        noise_sd_unit=spectrum.noise_unit,
+        noise_sd_start=noise_sd[0],
+        noise_sd_step=widths.get(NOISE_SD, 0.0),
+        prior_sd_unit=spectrum.response_sd,
+        prior_sd_start=prior_sd[0],
+        prior_sd_step=widths.get(PRIOR_SD, 0.0),
+    )
 
 
 def _compare_with_plain(spec: Spec, rows: Rows, draws: dict[str, Array], sampled: Array) -> float:

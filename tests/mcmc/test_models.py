@@ -9,6 +9,7 @@ import truepost
 from tests import textbook
 from truepost import sampling
 from truepost.mcmc import fast, plain
+from truepost.mcmc.compiled import compile_fast
 
 FRAME = textbook.random_table(0, 12, 3)[0].assign(k=2.0, precision=np.linspace(0.5, 4, 12))
 GAUSSIAN = {"prior_mean": [1, -1], "prior_covariance": [[2, 0.5], [0.5, 1]]}
@@ -16,6 +17,7 @@ CASES = [
     ("y ~ x0 + rbf(x1, 4) + k", {"weights": "precision"}),
     ("y ~ 0 + x0 + x1", {"noise_sd": 0.7}),
     ("y ~ 1", {}),
+    ("y ~ x1 + gp(x0, centres=4)", {}),
     ("y ~ rbf(x0, 20)", {}),
     ("y + x2 ~ x0 + x1", {"weights": "precision"}),
     ("y ~ x0 + x1", {"prior_precision": 0}),
@@ -41,17 +43,21 @@ def test_the_plain_model_is_the_evidence_times_the_exact_posterior(formula, opti
 
 def fast_density(fit):
     """point -> (log density, the weights and scales), evaluated by NumPy."""
-    data, learned = sampling.compress(fit.solutions), fit.state.spec.learned_scales
+    learned = fit.state.spec.learned_scales
     model = fast.fast_model(learned)
-    for variable in model.data_vars:
-        variable.set_value(getattr(data, variable.name))
     outputs = [model.logp(), *model.replace_rvs_by_values([model[n] for n in ("u", *learned)])]
     evaluate = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE")
+    data = [sampling.compress(solution) for solution in fit.solutions]
 
     def at(point):
-        density, u, *scales = evaluate({"free": point.reshape(len(fit.solutions), -1)})
-        w = [s.spectrum.basis.values(u[k]) for k, s in enumerate(fit.solutions)]
-        return density, np.hstack([*scales, w]).ravel()
+        total, values = 0, []
+        for k, own in enumerate(point.reshape(len(data), -1)):
+            for variable in model.data_vars:
+                variable.set_value(getattr(data[k], variable.name))
+            density, u, *scales = evaluate({"free": own})
+            total += density
+            values += [*scales, *fit.solutions[k].spectrum.basis.values(u)]
+        return total, np.array(values)
 
     return at
 
@@ -81,3 +87,14 @@ def test_the_plain_model_has_named_dimensions_and_the_lectures_density(three_row
     assert model.coords["feature"] == ("Intercept", "x")
     expected = stats.norm.logpdf([1, 2], 0, 0.5).sum() + stats.norm.logpdf([1, 0, 2], 0, 3).sum()
     assert_allclose(model.compile_logp(mode="FAST_COMPILE")({"w": np.array([1.0, 2])}), expected)
+
+
+def test_the_compiled_function_is_the_fast_models_density_and_its_gradient():
+    fit = truepost.fit("y ~ x0 + x1", FRAME)
+    at, data = fast_density(fit), sampling.compress(fit.solutions[0])
+    arrays = [np.array([getattr(data, n) for n in names]) for names in (fast.VECTORS, fast.SCALARS)]
+    point = np.random.default_rng(0).normal(size=5)
+    value, gradient = compile_fast(fit.state.spec.learned_scales)[0](point, *arrays)
+    differences = [at(point + step)[0] - at(point - step)[0] for step in 1e-5 * np.eye(5)]
+    assert_allclose(value, at(point)[0], rtol=1e-12)
+    assert_allclose(gradient, np.divide(differences, 2e-5), atol=1e-7)

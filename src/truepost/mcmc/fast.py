@@ -6,28 +6,22 @@ funnel. The whitening is only a change of variables, with its Jacobian: were it 
 would be slower but the target the same.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from nutpie.compiled_pyfunc import from_pyfunc
-from pytensor.gradient import grad
-from pytensor.graph.replace import graph_replace
 
 from truepost.arrays import Array
 from truepost.spec import NOISE_SD, PRIOR_SD
 
-COORDINATES, LOG_JACOBIAN = "u", "log_jacobian"
-_RECORDED = (COORDINATES, NOISE_SD, PRIOR_SD, LOG_JACOBIAN)
+FREE, COORDINATES, LOG_JACOBIAN = "free", "u", "log_jacobian"
 
 
 @dataclass(frozen=True, eq=False)
 class Compressed:
-    """The fast model's data, each (outputs, M) or (outputs,).
+    """One output's data. Outputs share no parameter, so their log densities add.
 
     A learned scale is start · exp(step · t) for a free t. A given one is `start` itself.
     `penalised` is 1 where u has the prior N(0, τ²), and 0 where it is flat.
@@ -36,104 +30,51 @@ class Compressed:
     singular_values: Array
     projections: Array
     penalised: Array
-    residual: Array
-    rows: Array
-    noise_sd_unit: Array
-    noise_sd_start: Array
-    noise_sd_step: Array
-    prior_sd_unit: Array
-    prior_sd_start: Array
-    prior_sd_step: Array
+    residual: float
+    rows: float
+    noise_sd_unit: float
+    noise_sd_start: float
+    noise_sd_step: float
+    prior_sd_unit: float
+    prior_sd_start: float
+    prior_sd_step: float
+
+
+VECTORS = tuple(field.name for field in fields(Compressed) if field.type is not float)
+SCALARS = tuple(field.name for field in fields(Compressed) if field.type is float)
 
 
 def fast_model(learned: tuple[str, ...]) -> pm.Model:
-    """The model for any number of outputs and weights, with placeholders for a `Compressed`."""
-
-    def vector(name: str) -> Any:
-        return pm.Data(name, np.ones((2, 2)))
-
-    def scalar(name: str) -> Any:
-        return pt.expand_dims(pm.Data(name, np.ones(2)), 1)
-
+    """The model for any number of weights, with placeholders for a `Compressed`."""
     with pm.Model() as model:
-        d, z, penalised = vector("singular_values"), vector("projections"), vector("penalised")
-        free = pm.Flat("free", shape=(d.shape[0], len(learned) + d.shape[1]))
+        d, z, penalised = (pm.Data(name, np.ones(2)) for name in VECTORS)
+        given: dict[str, Any] = {name: pm.Data(name, np.ones(())) for name in SCALARS}
+        free = pm.Flat(FREE, shape=len(learned) + d.shape[0])
 
         def scale(name: str) -> Any:
-            value = scalar(f"{name}_start")
+            value = given[f"{name}_start"]
             if name in learned:
-                value *= pt.exp(scalar(f"{name}_step") * free[:, learned.index(name), None])
+                value = value * pt.exp(given[f"{name}_step"] * free[learned.index(name)])
             return pm.Deterministic(name, value)
 
         sigma, tau = scale(NOISE_SD), scale(PRIOR_SD)
-        precision = (d / sigma) ** 2 + penalised / tau**2
-        white = free[:, len(learned) :]
-        u = pm.Deterministic(COORDINATES, d * z / sigma**2 / precision + white / pt.sqrt(precision))
-        jacobian: Any = pt.sum(pt.log(precision**-0.5))
+        precision = pt.square(d / sigma) + penalised / pt.square(tau)
+        centre, white = d * z / pt.square(sigma) / precision, free[len(learned) :]
+        u = pm.Deterministic(COORDINATES, centre + white / pt.sqrt(precision))
+        jacobian: Any = -pt.sum(pt.log(precision)) / 2
 
         # Each log density is up to a constant.
-        likelihood = -(((z - d * u) / sigma) ** 2 / 2).sum()
-        prior = -(penalised * (pt.log(tau) + (u / tau) ** 2 / 2)).sum()
+        likelihood = -pt.square((z - d * u) / sigma) / 2
+        prior = -penalised * (pt.log(tau) + pt.square(u / tau) / 2)
+        total: Any = pt.sum(likelihood + prior)
         if NOISE_SD in learned:
-            likelihood -= (scalar("rows") * pt.log(sigma) + scalar("residual") / sigma**2 / 2).sum()
-            prior -= (sigma / scalar("noise_sd_unit")).sum()  # Exponential
-            jacobian += pt.sum(pt.log(sigma))
+            total -= given["rows"] * pt.log(sigma) + given["residual"] / pt.square(sigma) / 2
+            total -= sigma / given["noise_sd_unit"]  # Exponential
+            jacobian += pt.log(sigma)
         if PRIOR_SD in learned:
-            prior -= pt.sum(pt.log1p((tau / scalar("prior_sd_unit")) ** 2))  # half-Cauchy
-            jacobian += pt.sum(pt.log(tau))
+            total -= pt.log1p(pt.square(tau / given["prior_sd_unit"]))  # half-Cauchy
+            jacobian += pt.log(tau)
 
         pm.Deterministic(LOG_JACOBIAN, jacobian)
-        pm.Potential("log_density", likelihood + prior + jacobian)
+        pm.Potential("log_density", total + jacobian)
     return model
-
-
-def compile_fast(compressed: Compressed, learned: tuple[str, ...]) -> Any:
-    """The model with its data, ready for nutpie.
-
-    `nutpie.compile_pymc_model` would spend many seconds on each new shape, in every process. One
-    function of any shape is compiled once, and PyTensor keeps it on disk.
-    """
-    evaluate = _compiled(learned)
-    data = [np.ascontiguousarray(getattr(compressed, f.name), float) for f in fields(compressed)]
-    outputs, size = compressed.projections.shape
-    shape = (outputs, len(learned) + size)
-
-    def log_density(point: Array) -> tuple[float, Array]:
-        value, gradient, *_ = evaluate(point.reshape(shape), *data)
-        return float(value), gradient.ravel()
-
-    def record(point: Array) -> dict[str, Array]:
-        _, _, *values = evaluate(point.reshape(shape), *data)
-        return {name: np.ascontiguousarray(v) for name, v in zip(_RECORDED, values, strict=True)}
-
-    return from_pyfunc(
-        ndim=shape[0] * shape[1],
-        make_logp_fn=lambda: log_density,
-        make_expand_fn=lambda *_: record,
-        expanded_dtypes=[np.dtype(float)] * len(_RECORDED),
-        expanded_shapes=[value.shape for value in record(np.zeros(shape)).values()],
-        expanded_names=list(_RECORDED),
-    )
-
-
-@cache
-def _compiled(learned: tuple[str, ...]) -> Callable[..., Any]:
-    """(point, *data) -> log density, its gradient, and what a trace records."""
-    model = fast_model(learned)
-    (point,) = model.value_vars
-    log_density: Any = model.logp()
-    recorded = model.replace_rvs_by_values([model[name] for name in _RECORDED])
-    names = [field.name for field in fields(Compressed)]
-    inputs = {
-        name: model[name].type(name) if name in model.named_vars else pt.vector(name)
-        for name in names
-    }
-    outputs: list[Any] = [log_density, grad(log_density, point), *recorded]
-    results = graph_replace(
-        outputs,
-        {model[name]: value for name, value in inputs.items() if name in model.named_vars},
-    )
-    function: Any = pm.compile(
-        [point, *inputs.values()], results, mode="NUMBA", on_unused_input="ignore"
-    )
-    return function.vm.jit_fn

@@ -94,7 +94,7 @@ def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) 
 
 def _column_scales(spec: Spec, rows: Rows) -> Array:
     """Each column's sd, or its root mean square where it is constant or there is no intercept."""
-    squares = _mean(rows.design**2, rows.weights)
+    squares = _root_mean_square(rows.design, rows.weights) ** 2
     variances = _sd(rows.design, rows.weights) ** 2 * spec.has_intercept
     variances[variances <= (2 * EPSILON) ** 2 * squares] = 0
     groups = np.array(spec.scale_groups)
@@ -107,8 +107,12 @@ def _response(rows: Rows) -> Array:
 
 
 def _mean(values: Array, weights: Array) -> Array:
-    return values[0] + np.average(values - values[0], axis=0, weights=weights)
+    return values[0] + weights @ (values - values[0]) / weights.sum()
 
 
 def _sd(values: Array, weights: Array) -> Array:
-    return np.sqrt(np.average((values - _mean(values, weights)) ** 2, axis=0, weights=weights))
+    return _root_mean_square(values - _mean(values, weights), weights)
+
+
+def _root_mean_square(values: Array, weights: Array) -> Array:
+    return np.sqrt(np.einsum("i,i...,i...->...", weights, values, values) / weights.sum())
