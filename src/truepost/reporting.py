@@ -56,7 +56,7 @@ class Draft:
         fit, sampled = self._fit, None
         if trace is not None:
             verdict = verdict or check(trace, fit.posterior)
-            sampled = Sampled(trace, fit.posterior, verdict, _predictive(fit, trace))
+            sampled = Sampled(trace, fit.posterior, verdict, _predictive(fit, trace), _minor(fit))
         _write(path, fit_page(self._model, sampled, self._jobs, self._begun))
 
 
@@ -151,6 +151,16 @@ def _model(fit: Fit) -> Model:
         rows=fit.rows if fit.state.summary.rows else None,
         warnings=fit.warnings,
         why_not_to_sample=fit.why_not_to_sample,
+    )
+
+
+def _minor(fit: Fit) -> frozenset[str]:
+    """The gp terms' weights, labelled as the check labels them."""
+    several, in_kernels = len(fit.posteriors) > 1, np.flatnonzero(fit.state.spec.is_kernel)
+    return frozenset(
+        f"{response}: {label}" if several else label
+        for response, posterior in fit.posteriors.items()
+        for label in np.array(posterior.labels)[in_kernels].tolist()
     )
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from truepost.cli.terminal import number, show, show_table
-from truepost.reporting import adequacy_of
+from truepost.report.subject import term_of
+from truepost.reporting import adequacy_of, judged_rows
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
         "dropped_rows": fit.state.dropped_rows,
         "verdict": verdict and verdict.status,
         "warnings": list(fit.warnings),
+        "notes": list(fit.features.notes),
+        "length_scales": {term: dict(each) for term, each in fit.features.length_scales.items()},
+        "judged_rows": None if fit.rows is None else len(judged_rows(fit)),
     }
     adequacy = adequacy_of(fit) or {}
     outputs = {
@@ -47,6 +51,9 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
 
 def show_results(fit: Fit, verdict: Verdict | None) -> None:
     show(f"{fit.features.formula.text}   ({fit.state.summary.rows} rows)")
+    for note, lengths in zip(fit.features.notes, fit.features.length_scales.values(), strict=True):
+        show(note)
+        show(f"They are: {', '.join(f'{name} {number(value)}' for name, value in lengths.items())}")
     adequacy = adequacy_of(fit)
     for response in fit.features.responses:
         show()
@@ -98,10 +105,12 @@ def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
         if verdict:
             row += [number(draws_mean, sd), "" if np.isnan(z) else f"{z:+.1f}"]
         rows.append(row)
-    size = len(fit.features.names)
-    if size > _MOST_SHOWN:
-        rows[_MOST_SHOWN:size] = [[f"({size - _MOST_SHOWN} more)", *[""] * (len(header) - 1)]]
-    show_table(header, rows)
+    spec = fit.state.spec
+    linear = [rows[j] for j in np.flatnonzero(~spec.is_kernel)]
+    gaps = [f"({len(linear) - _MOST_SHOWN} more)"] * (len(linear) > _MOST_SHOWN)
+    gaps += [f"({len(columns)} weights of {term_of(spec, columns)})" for columns in spec.kernels]
+    blanks = [[gap, *[""] * (len(header) - 1)] for gap in gaps]
+    show_table(header, [*linear[:_MOST_SHOWN], *blanks, *rows[len(spec.features) :]])
 
     loo = (fit.leave_one_out or {}).get(response)
     scores = (

@@ -38,13 +38,17 @@ def fit_page(
         "absent",
         (f"{why} Every result here is the closed form’s.",),
     )
-    sizes = counted(model.row_count, "row"), counted(len(model.spec.features), "coefficient")
+    in_kernels = int(model.spec.is_kernel.sum())
+    sizes = [counted(len(model.spec.features) - in_kernels, "coefficient")]
+    sizes += [counted(in_kernels, "kernel weight")] * bool(in_kernels)
     return Page(
         title=model.features.formula.text,
-        subtitle=f"Bayesian linear regression on {sizes[0]}, with {sizes[1]}",
+        subtitle=f"Bayesian linear regression on {counted(model.row_count, 'row')}, with "
+        f"{' and '.join(sizes)}",
         answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(model)),
         equation=equation(model),
         warnings=model.warnings,
+        notes=model.features.notes,
         sections=(first, *middle, *last),
         provenance=_provenance(sampled),
     )
@@ -76,7 +80,7 @@ def _what_was_sampled(sampled: Sampled) -> str:
             )
         case "fast", gap:
             rest = (
-                "Without the rows, the summary itself could not be checked."
+                "Without every row at hand, the summary itself could not be checked."
                 if gap is None
                 else "To check the summary too, the model’s log density was compared with the "
                 "plain, row-by-row model’s at a few draws: up to a constant, they differ by "

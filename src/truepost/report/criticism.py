@@ -1,9 +1,5 @@
 """Does the model fit these data? Residuals, replicated data and LOO-PIT, exact and sampled."""
 
-import warnings
-from typing import Any
-
-import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -94,7 +90,7 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
             "then a hump mean intervals too wide for most rows; the reverse, too narrow.",
             tuple(pits),
             (exact, *from_draws, Key("95% of chance, at each point", style.BEYOND_FILL)),
-            (*notes, *(["The sampled line is ArviZ’s, by importance sampling."] * len(from_draws))),
+            (*notes, *(["The sampled line is by importance sampling."] * len(from_draws))),
         ),
         _scores(model),
     )
@@ -176,11 +172,19 @@ def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array 
 
 
 def _sampled_pit(predictive: xr.DataTree) -> Array:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        # Among them is that importance sampling fails for a row, which the exact line will show.
-        warnings.simplefilter("ignore")
-        pit: Any = azs.loo_pit(predictive, var_names=[OBSERVED], random_state=0)
-    return pit[OBSERVED].to_numpy()
+    """Weighting a draw by 1 / p(yᵢ | draw) takes row i out of the posterior.
+
+    The weights are truncated at √draws times their mean (Ionides 2008). ArviZ smooths them instead,
+    row by row, which takes seconds and draws the same line.
+    """
+    log_likelihood, replicated = (
+        predictive[group][OBSERVED].stack(sample=("chain", "draw"), create_index=False).to_numpy()
+        for group in ("log_likelihood", "posterior_predictive")
+    )
+    weights = np.exp(log_likelihood.min(axis=1, keepdims=True) - log_likelihood)
+    weights = np.minimum(weights, np.sqrt(weights.shape[1]) * weights.mean(axis=1, keepdims=True))
+    below = replicated <= predictive["observed_data"][OBSERVED].to_numpy()[:, None]
+    return np.average(below, axis=1, weights=weights)
 
 
 def _coverage(pit: Array) -> str:
@@ -206,8 +210,8 @@ def _scores(model: Model) -> Table:
     return Table(
         "Scores",
         f"Coverage is the share of {some_rows(len(model.rows), model.row_count)} that lie inside "
-        "their leave-one-out 90% intervals. The other two cover every row, and compare models of "
-        "the same rows: higher is better.",
+        "their leave-one-out 90% intervals. The other two are over every row, and compare models "
+        "of the same rows: higher is better.",
         ("", "coverage", "LOO log density", "log evidence"),
         tuple(map(Row, rows)),
     )

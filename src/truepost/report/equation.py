@@ -1,7 +1,9 @@
 """The model in symbols, with the user's own names in it."""
 
-from truepost.report.page import Line
-from truepost.report.subject import Model
+import numpy as np
+
+from truepost.report.page import Line, counted
+from truepost.report.subject import Model, term_of
 from truepost.spec import FlatPrior, GaussianPrior, IsotropicPrior, LearnedPrior, Spec
 
 _MOST_TERMS = 6
@@ -17,21 +19,23 @@ def equation(model: Model) -> tuple[Line, ...]:
     else:
         unit = "sd(y) √(mean row weight)" if model.weighted else "sd(y)"
         scale, gloss = f"σ ~ {unit} × Exponential(1)", "Gaussian noise; σ (noise_sd) is learned"
-    return (_mean(spec), Line((f"ε ~ N(0, {variance}),\N{EM SPACE}{scale}",), gloss), *_prior(spec))
+    noise = Line((f"ε ~ N(0, {variance}),\N{EM SPACE}{scale}",), gloss)
+    return (_mean(spec), noise, *_prior(spec), *_processes(model))
 
 
 def _mean(spec: Spec) -> Line:
-    several, last = len(spec.responses) > 1, len(spec.features) - 1
+    linear = np.flatnonzero(~spec.is_kernel).tolist()
+    several, last = len(spec.responses) > 1, len(linear) - 1
     shown = [*range(last + 1)] if last < _MOST_TERMS else [0, 1, 2, last]
     pieces = ["y"] if several else ["", spec.responses[0], ""]
     for j in shown:
         gap = " + …" if j and j - 1 not in shown else ""
-        pieces[-1] += (
-            f"{gap} {'+' if j else '='} w{str(j + (not spec.has_intercept)).translate(_SUBSCRIPTS)}"
-        )
+        pieces[-1] += f"{gap} {'+' if j else '='} w{_subscript(j + (not spec.has_intercept))}"
         if j or not spec.has_intercept:
             pieces[-1] += _TIMES
-            pieces += [spec.features[j], ""]
+            pieces += [spec.features[linear[j]], ""]
+    for k, name in enumerate(_process_names(spec)):
+        pieces[-1] += f" {'+' if k or linear else '='} {name}"
     pieces[-1] += " + ε"
     each = f"y is each of {', '.join(spec.responses)}, with its own weights and scales"
     return Line(tuple(pieces), each if several else "")
@@ -47,6 +51,27 @@ def _prior(spec: Spec) -> list[Line]:
         case GaussianPrior():
             return [Line(("w ~ N(m₀, S₀)",), "a prior with a given mean and covariance")]
         case LearnedPrior():
-            flat = "w₀ flat,\N{EM SPACE}" if spec.has_intercept else ""
-            symbols = f"{flat}wⱼ ~ N(0, τ² / sⱼ²),\N{EM SPACE}τ ~ sd(y) × half‑Cauchy(1)"
-            return [Line((symbols,), "sⱼ is column j’s scale; τ (prior_sd) is learned")]
+            scaled = np.count_nonzero(~spec.is_kernel) > spec.has_intercept or not spec.kernels
+            parts = ["w₀ flat"] * spec.has_intercept + ["wⱼ ~ N(0, τ² / sⱼ²)"] * scaled
+            symbols = ",\N{EM SPACE}".join([*parts, "τ ~ sd(y) × half‑Cauchy(1)"])
+            gloss = "sⱼ is column j’s scale; " * scaled + "τ (prior_sd) is learned"
+            return [Line((symbols,), gloss)]
+
+
+def _processes(model: Model) -> list[Line]:
+    spec, lines = model.spec, []
+    variance = "τ²" if isinstance(spec.prior, LearnedPrior) else "α⁻¹"
+    for name, columns in zip(_process_names(spec), spec.kernels, strict=True):
+        symbols = f"{name} ~ GP(0, {variance} k),\N{EM SPACE}k from "
+        gloss = f"{counted(len(columns), 'kernel weight')}, plus the variance that they miss"
+        lines.append(Line((symbols, term_of(spec, columns), ""), gloss))
+    return lines
+
+
+def _process_names(spec: Spec) -> list[str]:
+    count = len(spec.kernels)
+    return ["f"] if count == 1 else [f"f{_subscript(k + 1)}" for k in range(count)]
+
+
+def _subscript(number: int) -> str:
+    return str(number).translate(_SUBSCRIPTS)

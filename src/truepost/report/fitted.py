@@ -67,7 +67,8 @@ def fit_section(model: Model) -> Section:
             *([infinite] if any(np.isinf(out.posterior.sd).any() for out in model.outputs) else []),
         ),
     )
-    return Section("fit", "The fit", (), (fit, split, _coefficients(model)))
+    tables = (table for table in (_coefficients(model), length_scales(model)) if table.rows)
+    return Section("fit", "The fit", (), (fit, split, *tables))
 
 
 def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Prediction) -> Panel:
@@ -225,11 +226,30 @@ def _average_split(model: Model, output: Output) -> str:
     )
 
 
-def _coefficients(model: Model) -> Table:
+def length_scales(model: Model) -> Table:
+    terms = model.features.length_scales
     rows = []
+    for term, lengths in terms.items():
+        for name, length in lengths.items():
+            span = np.ptp(model.ranges[name]) if name in model.ranges else None
+            label = f"{term}: {name}" if len(terms) > 1 else name
+            rows.append(Row((label, number(length), number(span))))
+    return Table(
+        "Length scales",
+        "How far an input must move for the curve to change, in its own units. One that is many "
+        "times its input’s range means that the input has little effect, or a nearly straight one.",
+        ("", "length scale", "range of the data"),
+        tuple(rows),
+    )
+
+
+def _coefficients(model: Model) -> Table:
+    rows, in_kernels = [], {j for columns in model.spec.kernels for j in columns}
     for output in model.outputs:
         names = (*model.spec.features, *output.posterior.scales.names)
         for i, values in enumerate(output.posterior.summary().to_numpy()):
+            if i in in_kernels:
+                continue
             width = (values[-1] - values[2]) / 3.3  # An sd, for a Gaussian; and always finite.
             if names[i] == PRIOR_SD:  # Its moments can be infinite, so it is given by quantiles.
                 values = np.append([np.nan, np.nan], values[2:])
@@ -240,8 +260,8 @@ def _coefficients(model: Model) -> Table:
         "Coefficients",
         "The exact posterior, in the units of the data. Each value lies between its 5% and 95% "
         "points with 90% probability."
-        + " A date counts in days since 1970-01-01."
-        * bool(model.features.dates),
+        + " A date counts in days since 1970-01-01." * bool(model.features.dates)
+        + " Kernel weights mean nothing one by one, and are left out." * bool(in_kernels),
         ("", "mean", "sd", "5%", "median", "95%"),
         tuple(rows),
         ranking="that are scales, or are most clearly not zero",

@@ -113,6 +113,7 @@ class Page:
     provenance: tuple[tuple[str, str], ...]
     equation: tuple[Line, ...] = ()
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def html(self) -> str:
         environment = Environment(

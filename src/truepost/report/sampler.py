@@ -1,6 +1,6 @@
 """Is the sampler right? The verdict, and the draws beside the exact posterior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,7 @@ _ANSWERS: dict[str, tuple[str, Tone]] = {
     "inconclusive": ("Inconclusive", "unsure"),
 }
 _MOST_DENSITIES = 12
+_MOST_MINOR = 6
 _BINS = 40
 # A heavy tail is cut off this many interquartile ranges out, or it would squeeze the rest.
 _MOST_REACH = 4
@@ -47,12 +48,14 @@ class Sampled:
     """Draws, what they were checked against, and the result.
 
     `predictive` holds the same draws with the groups that `Fit.sample` adds, where they are known.
+    `minor` labels quantities that mean nothing one by one, as a gp term's weights do.
     """
 
     trace: Any
     reference: Reference | Match
     verdict: Verdict
     predictive: xr.DataTree | None = None
+    minor: frozenset[str] = frozenset()
 
     def group(self, name: str) -> xr.Dataset:
         """A group of the trace, which is empty if there is none."""
@@ -76,7 +79,7 @@ def sampler_answer(verdict: Verdict) -> Answer:
 def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE) -> Section:
     verdict, mixing = sampled.verdict, sampled.verdict.mixing
     found = quantities(Draws.of(sampled.trace), sampled.reference)
-    ranked = _worst_first(found, verdict)
+    ranked = _worst_first(found, verdict, sampled.minor)
     run = (
         f"There are {counted(mixing.chains, 'chain')} of {mixing.draws:,} draws, worth at least "
         f"{fixed(mixing.least_ess, 0)} independent ones, with a largest R-hat of "
@@ -84,29 +87,40 @@ def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE)
         "spreads, tails and, where the reference has it, dependence. Together they raise a false "
         f"alarm on at most about {100 * verdict.false_alarm_rate:g}% of correct runs."
     )
-    blocks = (_comparisons(verdict),)
+    paragraphs = [what_was_sampled, run]
+    minor = [quantity.label for quantity in ranked if quantity.label in sampled.minor]
+    if left_out := set(minor[_MOST_MINOR:]):
+        found, ranked = ([q for q in each if q.label not in left_out] for each in (found, ranked))
+        paragraphs.append(
+            f"The check covers all {len(minor):,} kernel weights. Only the {_MOST_MINOR} with the "
+            "largest errors are shown below."
+        )
+    blocks = (_comparisons(verdict, left_out),)
     if found:
         begun = diagnostics(found, ranked, sampled.group("sample_stats"), jobs)
         blocks += (in_own_style(_densities, found, ranked), *results(begun))
-    return Section("sampler", QUESTION, (what_was_sampled, run), blocks)
+    return Section("sampler", QUESTION, tuple(paragraphs), blocks)
 
 
-def _worst_first(found: Sequence[Quantity], verdict: Verdict) -> list[Quantity]:
+def _worst_first(found: Sequence[Quantity], verdict: Verdict, minor: Set[str]) -> list[Quantity]:
     """Failures, then the scales, which are the hardest to sample, then the largest errors."""
     table = verdict.comparisons
     errors = table["z"].abs().fillna(0).groupby(table["quantity"]).max().to_dict()
     flagged = set(table.loc[table["flagged"], "quantity"])
 
-    def rank(quantity: Quantity) -> tuple[bool, bool, float]:
+    def rank(quantity: Quantity) -> tuple[bool, bool, bool, float]:
         failed = quantity.label in flagged
-        return failed, quantity.is_scale and not failed, errors.get(quantity.label, 0)
+        major = quantity.label not in minor
+        return failed, quantity.is_scale and not failed, major, errors.get(quantity.label, 0)
 
     return sorted(found, key=rank, reverse=True)
 
 
-def _comparisons(verdict: Verdict) -> Table:
+def _comparisons(verdict: Verdict, left_out: Set[str] = frozenset()) -> Table:
     rows = []
     for test in verdict.comparisons.to_dict("records"):
+        if test["quantity"] in left_out:
+            continue
         exact, sampled, z = test["exact"], test["sampled"], test["z"]
         error = abs((sampled - exact) / z) if z else np.nan
         numbers = (number(exact, error), number(sampled, error), fixed(z, 1))
