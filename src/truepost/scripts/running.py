@@ -28,6 +28,7 @@ Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the data and the 
 RowCount = Annotated[int, Option(min=1, max=10_000, help="How many rows to simulate.")]
 NoiseSd = Annotated[float, Option(min=1e-6, max=1e6, help="The noise sd, sigma.")]
 PriorPrecision = Annotated[float, Option(min=1e-12, max=1e12, help="The prior precision, alpha.")]
+Small = Annotated[bool, Option("--small", help="A quick run, which only shows that it works.")]
 
 _BAD_INPUT, _CRASH = 2, 70
 

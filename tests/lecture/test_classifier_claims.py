@@ -1,0 +1,89 @@
+"""The lecture's claims 14 and 15, over independent data sets and in standard errors."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from truepost.classify import approximations
+from truepost.classify.belief import Belief
+from truepost.classify.metrics import Reliability, errors_if_calibrated
+from truepost.classify.networks import Joint, TanhNetwork, logits
+from truepost.classify.simulated import chance_on_span, span
+
+NETWORK, FAR = TanhNetwork(1, 20), np.array([[-10.0], [10.0]])
+
+
+def is_positive(values):
+    return np.mean(values) > 4 * stats.sem(values)
+
+
+@pytest.fixture(scope="module")
+def far_beliefs():
+    """(MAP, posterior) at x = ±10 and then inside the data, for each of ten data sets.
+
+    The posterior comes from weighting draws of the prior by their likelihood, which shares nothing
+    with NUTS or any approximation, and works with this few rows.
+    """
+    rng, pairs = np.random.default_rng(0), []
+    a, b, v = rng.normal(size=(3, 4000, 1, NETWORK.hidden))
+    c = rng.normal(size=(4000, 1))
+    for _ in range(10):
+        x, y = span(20, rng)
+        f = (np.tanh(np.vstack([FAR, x]) * a + b) * v).sum(axis=-1) + c
+        shares = special.softmax(special.log_expit((2 * y - 1) * f[:, 2:]).sum(axis=1))
+        assert 1 / (shares @ shares) > 50
+        mode = approximations.find_map(Joint(NETWORK, x, y, 1.0), rng)
+        point = Belief.of(logits(NETWORK, mode[None], np.vstack([FAR, x])))
+        pairs.append((point, Belief.of(rng.choice(f, 1000, p=shares))))
+    return pairs
+
+
+def test_claim_14_a_point_estimate_is_surer_far_away_than_at_its_own_rows(far_beliefs):
+    confidence = np.array([point.confidence for point, _ in far_beliefs])
+    assert is_positive(confidence[:, :2].mean(axis=1) - confidence[:, 2:].mean(axis=1))
+    assert is_positive(confidence[:, :2].mean(axis=1) - 0.95)
+
+
+def test_claim_14_the_posterior_is_less_sure_there(far_beliefs):
+    assert is_positive([(p.confidence - q.confidence)[:2].mean() for p, q in far_beliefs])
+
+
+def test_claim_14_its_doubt_is_more_epistemic_there_than_in_the_data(far_beliefs):
+    shares = np.array([posterior.epistemic / posterior.entropy for _, posterior in far_beliefs])
+    assert is_positive(shares[:, :2].mean(axis=1) - shares[:, 2:].mean(axis=1))
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    """For each way to predict, the overconfidence and the ECE beyond chance in eight data sets."""
+    rng, found = np.random.default_rng(0), {"no prior": [], "MAP": [], "truth": []}
+    for _ in range(8):
+        # Three inputs that mean nothing give the network room to overfit.
+        x, y = span(2040, rng)
+        x = np.column_stack([x, rng.normal(size=(len(x), 3))])
+        joint = Joint(TanhNetwork(4, 20), x[:40], y[:40], 1.0)
+        weights = approximations.train_without_prior(joint, 500, rng)
+        new = {
+            "no prior": logits(joint.network, weights, x[40:]),
+            "MAP": logits(joint.network, approximations.find_map(joint, rng), x[40:]),
+            "truth": special.logit(chance_on_span(x[40:, 0])),
+        }
+        for name, f in new.items():
+            belief = Belief.of(f[None])
+            confidence, right = belief.confidence, belief.is_right(y[40:])
+            chance = errors_if_calibrated(confidence, rng).mean()
+            excess = Reliability.of(confidence, right).error - chance
+            found[name].append((confidence.mean() - right.mean(), excess))
+    return {name: np.transpose(values) for name, values in found.items()}
+
+
+def test_claim_15_a_network_with_no_prior_is_overconfident_and_badly_calibrated(calibration):
+    assert all(map(is_positive, calibration["no prior"]))
+
+
+def test_claim_15_the_same_test_passes_the_true_probabilities(calibration):
+    assert not any(map(is_positive, calibration["truth"]))
+
+
+def test_claim_15_a_prior_helps_even_a_point_estimate(calibration):
+    assert all(map(is_positive, calibration["no prior"] - calibration["MAP"]))
