@@ -258,6 +258,13 @@ def test_misuse_is_named(text, message):
         frozen(text, wave(10).assign(g=["a", "b"] * 5, same=3.0))
 
 
+def test_a_prior_so_wide_that_rounding_would_hide_the_data_is_refused():
+    with pytest.raises(ValueError, match="sd of a gp term's curve"):
+        truepost.fit("y ~ gp(x)", wave(), prior_sd=1e6)
+    widest = truepost.fit("y ~ gp(x)", wave(), prior_sd=500)
+    assert np.sqrt(widest.predict({"x": [0.5]}).aleatoric_variance) < 0.13
+
+
 def test_no_rows_and_no_settings_is_an_error():
     with pytest.raises(ValueError, match="no rows to place it from"):
         frozen("y ~ gp(x)", wave(0))

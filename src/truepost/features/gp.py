@@ -122,4 +122,4 @@ def _listed_centres(centres: tuple[tuple[Any, ...], ...], inputs: int) -> Array:
 
 
 def _are_numbers(values: tuple[Any, ...]) -> bool:
-    return all(type(value) in (int, float) and np.isfinite(value) for value in values)
+    return all(type(value) in (int, float) and abs(value) < 1e300 for value in values)

@@ -12,6 +12,7 @@ is ½ (aᵀVᵢa − tr PVᵢ). In place of the negative Hessian stands the "ave
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -82,7 +83,7 @@ def log_evidence(sample: Sample, scales: Scales) -> Quadratic:
     pairs = list(zip(scales.kernels, sample.inputs, strict=True))
     matrices, slopes = zip(*(kernel.with_slopes(x) for kernel, x in pairs), strict=True)
     scaled = [x / kernel.length_scales for kernel, x in pairs]
-    gram = sum(matrices[1:], start=matrices[0])
+    gram = reduce(np.add, matrices)
 
     size, outputs = len(scales.logs), sample.responses.shape[1]
     shared = size - 2 * outputs

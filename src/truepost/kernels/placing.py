@@ -17,6 +17,8 @@ MOST_CANDIDATES = 10_000
 _LOOSEST_TOLERANCE = 1e-3
 # In columns. Copies then make up at most a fifth of the degrees of freedom that are left for σ.
 _COST_OF_A_COPY = 4
+# Over sd(y). Under a wider prior, the response is as small as what rounding leaves of the kernel.
+_WIDEST_PRIOR = 1_000
 # A given σ or τ is taken to be within this factor of sd(y), which keeps the search finite.
 _WIDEST_RATIO = 1e12
 
@@ -108,6 +110,11 @@ def _choose_kernels(
     y_unit = np.sqrt(np.average(centred**2, 0, sample.weights))
     y_unit = np.where(y_unit > 0, y_unit, prior_sd or noise_sd or 1.0)
     mean_weight = float(sample.weights.mean())
+    if prior_sd and prior_sd > _WIDEST_PRIOR * max(y_unit.min(), noise_sd or 0):
+        raise ValueError(
+            f"The prior sd is also the sd of a gp term's curve, and {prior_sd:g} is more than the "
+            f"limit of {_WIDEST_PRIOR:,} times the response's; give a smaller one, or none."
+        )
 
     def relative(sd: float | None, unit: Array) -> Array | None:
         return None if sd is None else np.clip(sd / unit, 1 / _WIDEST_RATIO, _WIDEST_RATIO)
