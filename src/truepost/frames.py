@@ -19,7 +19,14 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-type Table = pd.DataFrame | ArrowTable | Mapping[str, ArrayLike]
+class Partitioned(Protocol):
+    """A Dask DataFrame, or the command line's files. Only a fit or an update can take one."""
+
+    @property
+    def npartitions(self) -> int: ...
+
+
+type Table = pd.DataFrame | ArrowTable | Partitioned | Mapping[str, ArrayLike]
 type Weights = str | ArrayLike | None
 
 

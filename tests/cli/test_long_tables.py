@@ -224,7 +224,7 @@ def folder(fitted):
     Path("parts/part.3.csv").write_text("g,x,y\n")
     Path("parts/part.10.parquet").write_bytes(parquet(typed()[600:]))
     Path("parts/_SUCCESS").touch()
-    return sorted(Path("parts").glob("part.?.csv")) + [Path("parts/part.10.parquet")]
+    return [*sorted(Path("parts").glob("part.?.csv")), Path("parts/part.10.parquet")]
 
 
 def test_a_folder_a_pattern_and_a_list_of_files_are_one_table(command, fitted, folder):

@@ -216,5 +216,7 @@ def needs_of_fit(
 
     found = present(files.names)
     files.require_of_each(require_no_more)
-    needs = {name: need for each in reversed(features) for name, need in each.needs.items()}
+    needs: dict[str, Need] = {}
+    for each in features:
+        needs = each.needs | needs
     return {name: needs.get(name, "numbers") for name in found}

@@ -53,7 +53,7 @@ def freeze_in_passes(
     the extremes. It makes all the usual checks, and then exact states replace all but a gp's.
     """
     roots = (*formula.responses, *formula.factors)
-    waiting = [factor for factor in formula.factors if isinstance(factor, Column)]
+    waiting: list[Node] = [factor for factor in formula.factors if isinstance(factor, Column)]
     waiting += dict.fromkeys(
         node for root in roots for node in root.walk() if _function(node) in PLACEMENTS
     )

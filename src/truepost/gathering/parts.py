@@ -56,6 +56,10 @@ class Parts:
     def columns(self) -> pd.Index:
         return self.template.columns
 
+    @property
+    def npartitions(self) -> int:
+        return len(self.sources)
+
     def add_up(self, of: Callable[[Part], Any], doing: str) -> Any:
         """The sum of `of` over the parts that have rows, or None if none has."""
         return self.run(partial(_over_source, of), self.sources, doing)

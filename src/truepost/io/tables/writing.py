@@ -72,17 +72,23 @@ def write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
 
 def _write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
     lines = pc.binary_join_element_wise(*map(_fields, columns), ",", null_handling="replace")
-    stream.write("".join(line + "\n" for line in lines.to_pylist()).encode())
+    lines = lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
+    if len(lines):
+        whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        stream.write(whole[0].as_buffer().to_pybytes() + b"\n")
 
 
 def _fields(column: Text) -> Text:
-    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+    types = pa.types
+    if any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean)):
         return column.cast(pa.string())
     try:
         text = column.cast(pa.string())
     except pa.ArrowException:  # Parquet can hold lists, records and bytes.
         cells = [v if v is None else json.dumps(v, default=str) for v in column.to_pylist()]
         text = pa.array(cells, pa.string())
+    if (numbers := plain_numbers(text)) is not None and np.isfinite(numbers).all():
+        return text
     formula = flags(pc.match_substring_regex(text, r"^\s*[-+=@]"))
     if formula.any():
         marked = pc.binary_join_element_wise("'", text, "")

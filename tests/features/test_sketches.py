@@ -1,0 +1,46 @@
+"""Each sketch, added up over parts, against the whole column."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from truepost.features.sketches import Histogram, Moments
+
+RNG = np.random.default_rng(0)
+COLUMNS = {
+    "skewed": RNG.lognormal(size=3000),
+    "sorted, far from 0": np.sort(1e9 + RNG.normal(size=3000)),
+    "few values": RNG.integers(0, 4, 3000) / 10,
+}
+
+
+@pytest.mark.parametrize("case", COLUMNS)
+def test_moments_give_the_sum_of_every_power_below_twice_their_size(case):
+    x = COLUMNS[case]
+    rule = reduce(operator.add, (Moments.of(part, 6) for part in np.split(x, [1, 3, 900, 2000])))
+    assert len(rule.offsets) <= 6
+    for power in range(12):
+        terms = (x - rule.origin) ** power
+        found = rule.weights @ rule.offsets**power
+        assert found == pytest.approx(terms.sum(), abs=1e-12 * np.abs(terms).sum())
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=60))
+def test_narrowing_a_histogram_finds_the_value_of_any_rank(values):
+    x = np.array(values)
+
+    def summed(keep):
+        parts = np.array_split(x, 3)
+        return reduce(operator.add, (Histogram.of(part[keep(part)], 8) for part in parts))
+
+    wanted = np.array([len(x) // 3, len(x) - 1])
+    histogram, ranks = summed(np.isfinite), wanted
+    while histogram.dropped:
+        assert len(histogram.bins) <= 8
+        histogram, ranks = histogram.around(ranks)
+        histogram = summed(histogram.holds)
+    assert histogram.at(ranks).tolist() == np.sort(x)[wanted].tolist()
