@@ -1,12 +1,10 @@
-import json
-
 import mpmath
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import truepost
+from benchmarks import digits
 
 
 @pytest.mark.parametrize("degree", [7, 10])
@@ -21,18 +19,13 @@ def test_a_raw_polynomial_whose_columns_span_17_orders_keeps_its_digits(mcycle, 
     assert_allclose((fit.posterior.mean - mean) / sd, 0, atol=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("name", "formula", "digits"),
-    [
-        ("Norris", "y ~ x", 11),
-        ("NoInt1", "y ~ 0 + x", 13),
-        ("Longley", "y ~ .", 11),
-        ("Filip", "y ~ poly(x, 10, raw=True)", 6),
-    ],
-)
-def test_a_flat_prior_gives_nists_certified_values(reference_data, name, formula, digits):
-    certified = json.loads((reference_data / "nist" / "certified.json").read_text())[name]
-    frame = pd.read_csv(reference_data / "nist" / f"{name}.csv")
-    fit = truepost.fit(formula, frame, prior_precision=0, noise_sd=float(certified["residual_sd"]))
-    assert_allclose(fit.posterior.mean, np.float64(certified["coefficients"]), rtol=10.0**-digits)
-    assert_allclose(fit.posterior.sd, np.float64(certified["coefficient_sd"]), rtol=10.0**-digits)
+NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize("name", NIST + [f"Wampler{i}" for i in range(1, 6)])
+def test_a_flat_prior_gives_nists_digits_as_far_as_floats_hold_them(reference_data, name):
+    found = digits.scores(*digits.problems(reference_data)[name])
+    assert found["limit"] > 7
+    for part in ("", "sds: ", "σ: "):
+        assert found[f"{part}truepost"] > found[f"{part}limit"] - 1.5

@@ -1,9 +1,11 @@
 """The quick way to a summary: one pass for the cross-products, and their Cholesky factor.
 
 Cross-products square the condition number, where QR does not. So the factor is used only if its
-own measured condition says that few digits were lost. Measuring the columns from an origin among
-the data keeps an offset from counting against them.
+own measured condition says that few digits were lost. Two things need not count against it, and
+a pilot fit to a few rows takes them out first: the columns' offsets, and a close fit of y.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import blas
@@ -11,44 +13,42 @@ from scipy.linalg import blas
 from truepost.arrays import Array
 from truepost.spec import Rows
 
-# Of the columns scaled to length 1. Squared, it leaves eleven digits.
-LARGEST_CONDITION = 300.0
+# Of the columns scaled to length 1. Squared, and with the rounding of long sums, it leaves ten
+# digits.
+LARGEST_CONDITION = 100.0
 # A table shorter than this takes no time by QR, or has too few rows a column to gain much.
 _FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN = 10_000, 20
 # A block stays in the processor's cache between being shifted and being multiplied.
 _BLOCK_VALUES, _SHORTEST_BLOCK = 40_000, 500
-_ORIGIN_ROWS = 500
+_PILOT_ROWS = 300
 _NARROW = 24
 
 
+@np.errstate(all="ignore")
 def factor_by_cross_products(rows: Rows) -> tuple[Array, Array] | None:
     """The origin and R factor of a `Summary`, or None where QR should be used."""
-    width = rows.design.shape[1] + rows.response.shape[1]
-    if len(rows) < max(_FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN * width):
+    size = rows.design.shape[1]
+    if len(rows) < max(_FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN * size):
         return None
-    with np.errstate(all="ignore"):
-        some, size = rows[:: len(rows) // _ORIGIN_ROWS], rows.design.shape[1]
-        origin = origin_of(some)
-        if (np.abs(origin[:size]) < some.design.std(axis=0) / 3).all():
-            origin[:size] = 0  # Φ is as good as centred, which saves shifting it.
-        products = _cross_products(rows, origin)
+    pilot = _Pilot.of(rows[:: len(rows) // max(_PILOT_ROWS, 2 * size)])
+    products = _cross_products(rows, pilot)
     if not np.isfinite(products).all():
         return None
 
     # A constant column, such as the intercept, has become 0. So have squares that underflowed.
-    norms = np.sqrt(np.diag(products))
-    columns = [*rows.design.T, *rows.response.T]
-    if any((columns[j] != origin[j]).any() for j in np.flatnonzero(norms[1:] < 1e-120)):
+    norms, columns = np.sqrt(np.diag(products)), [*rows.design.T, *rows.response.T]
+    if any((columns[j] != pilot.origin[j]).any() for j in np.flatnonzero(norms[1:] < 1e-120)):
         return None
     varying = np.flatnonzero(norms)
     cells, norms = np.ix_(varying, varying), norms[varying]
     cosines = products[cells] / norms / norms[:, None]
-    smallest, *_, largest = np.linalg.eigvalsh(cosines).repeat(2)
-    if smallest * LARGEST_CONDITION**2 < largest:
+    eigenvalues = np.linalg.eigvalsh(cosines)
+    if eigenvalues[0] * LARGEST_CONDITION**2 < eigenvalues[-1]:
         return None
     factor = np.zeros_like(products)
     factor[cells] = np.linalg.cholesky(cosines).T * norms
-    return origin, factor
+    factor[:, 1 + size :] += factor[:, 1 : 1 + size] @ pilot.slopes
+    return pilot.origin, factor
 
 
 def origin_of(rows: Rows) -> Array:
@@ -57,14 +57,35 @@ def origin_of(rows: Rows) -> Array:
     return columns[0] + np.average(columns - columns[0], axis=0, weights=rows.weights)
 
 
-def _cross_products(rows: Rows, origin: Array) -> Array:
-    """Of √weights · [1 | Φ − origin | y − origin]."""
-    size, outputs = rows.design.shape[1], rows.response.shape[1]
+@dataclass(frozen=True, eq=False)
+class _Pilot:
+    """The origin of [Φ | y], and (M, outputs) slopes. Either is 0 where it would gain little."""
+
+    origin: Array
+    slopes: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "_Pilot":
+        origin, size = origin_of(rows), rows.design.shape[1]
+        x, y = rows.design - origin[:size], rows.response - origin[size:]
+        sds, slopes = x.std(axis=0), np.zeros((size, y.shape[1]))
+        if np.isfinite(sds).all() and np.isfinite(y).all():
+            varies = sds > 0
+            slopes[varies] = np.linalg.lstsq(x[:, varies] / sds[varies], y)[0] / sds[varies, None]
+            slopes *= (y - x @ slopes).std(axis=0) < y.std(axis=0) / 10
+        if (np.abs(origin[:size]) < sds / 3).all():
+            origin = np.append(np.zeros(size), origin[size:] - origin[:size] @ slopes)
+        return cls(origin, slopes)
+
+
+def _cross_products(rows: Rows, pilot: _Pilot) -> Array:
+    """Of √weights · [1 | x | y − origin − x @ slopes], where x = Φ − origin."""
+    size, outputs = pilot.slopes.shape
     step = min(max(_BLOCK_VALUES // size, _SHORTEST_BLOCK), len(rows))
     # An origin laid out like a block lets NumPy subtract it in one loop, not one for each row.
     shift, buffer = np.empty_like(rows.design[:step]), np.empty_like(rows.design[:step])
-    shift[:] = origin[:size]
-    copied = rows.weighted or shift.any()
+    shift[:] = pilot.origin[:size]
+    copied, sloped = rows.weighted or shift.any(), pilot.slopes.any()
     edges = np.ones((1 + outputs, step))  # the column of ones, and y
     inner, mixed = np.zeros((size, size)), np.zeros((1 + outputs, size))
     outer = np.zeros((1 + outputs, 1 + outputs))
@@ -74,7 +95,9 @@ def _cross_products(rows: Rows, origin: Array) -> Array:
         if copied:
             x = np.subtract(x, shift[: len(x)], out=buffer[: len(x)])
         edge = edges[:, : len(x)]
-        np.subtract(rows.response[part].T, origin[size:, None], out=edge[1:])
+        np.subtract(rows.response[part].T, pilot.origin[size:, None], out=edge[1:])
+        if sloped:
+            edge[1:] -= (x @ pilot.slopes).T
         if rows.weighted:
             edge[0] = np.sqrt(rows.weights[part])
             edge[1:] *= edge[0]

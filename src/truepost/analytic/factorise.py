@@ -57,7 +57,9 @@ def _if_plainly_full_rank(matrix: Array, targets: Array, unit: Array) -> Reduced
     return Reduced(r[:size, :size], r[:size, size:], np.square(r[size:, size:]).sum(axis=0), ())
 
 
-def svd(matrix: Array, negligible_if_small: np.ndarray | bool = False) -> tuple[Array, Array, Array]:
+def svd(
+    matrix: Array, negligible_if_small: np.ndarray | bool = False
+) -> tuple[Array, Array, Array]:
     """U (r, r), d (r,) and V (M, M) with matrix = U diag(d) V[:, :r]ᵀ, for r ≤ M.
 
     A raw polynomial's small singular values lie far below the rounding error of its largest, yet

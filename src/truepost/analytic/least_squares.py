@@ -19,7 +19,9 @@ class MaximumLikelihood:
     noise_variance: Array | float
 
 
-def maximum_likelihood(summary: Summary, spec: Spec, again: SumOverRows | None = None) -> MaximumLikelihood:
+def maximum_likelihood(
+    summary: Summary, spec: Spec, again: SumOverRows | None = None
+) -> MaximumLikelihood:
     solutions = solve(summary, replace(spec, prior=FlatPrior(), noise_sd=1.0, kernels=()))
     if again:
         solutions = anchored(solutions, refine(solutions, summary, again))

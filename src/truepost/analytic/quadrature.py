@@ -27,7 +27,6 @@ _LONGEST = 70.0
 _LONG_AXIS = 2000
 
 
-
 class QuadratureError(ValueError):
     """The density could not be integrated."""
 

@@ -48,6 +48,9 @@ class Spectrum:
         signal = self.singular_values / noise_sd[:, None]
         root_precision = np.hypot(signal, self.penalised / prior_sd[:, None])
         means = signal / root_precision * self.projections / (noise_sd[:, None] * root_precision)
+        # A flat weight's mean is then the same at every σ, to the last digit.
+        flat = (self.penalised == 0) & (self.singular_values > 0)
+        means[:, flat] = self.projections[flat] / self.singular_values[flat]
         return SharedBasisGaussians(self.basis, means, 1 / root_precision)
 
     def log_likelihood(self, noise_sd: Array, prior_sd: Array) -> Array:

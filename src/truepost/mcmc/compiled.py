@@ -12,14 +12,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from nutpie.compiled_pyfunc import from_pyfunc
 from pytensor.compile import get_mode
 from pytensor.gradient import grad
 from pytensor.graph.replace import graph_replace, vectorize_graph
 
 from truepost.arrays import Array
-from truepost.mcmc.fast import COORDINATES, FREE, LOG_JACOBIAN, SCALARS, VECTORS, Compressed, fast_model
-from truepost.mcmc.nuts import Run, run_nuts
+from truepost.mcmc.fast import COORDINATES, LOG_JACOBIAN, SCALARS, VECTORS, Compressed, fast_model
+from truepost.mcmc.nuts import Run, sample_density
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 _RECORDED = (COORDINATES, NOISE_SD, PRIOR_SD, LOG_JACOBIAN)
@@ -46,17 +45,8 @@ def sample_compressed(
         parts = [density(x, *own) for x, own in zip(point.reshape(-1, size), data, strict=True)]
         return float(sum(value for value, _ in parts)), np.concatenate([g for _, g in parts])
 
-    model = from_pyfunc(
-        ndim=len(outputs) * size,
-        make_logp_fn=lambda: of_one if len(outputs) == 1 else of_several,
-        make_expand_fn=lambda *_: lambda point: {FREE: point},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(len(outputs) * size,)],
-        expanded_names=[FREE],
-    )
-    # nutpie calls the model through Python, so parallel chains would only queue for the GIL.
-    raw = run_nuts(model, run, cores=1)
-    points = np.split(raw["posterior"][FREE].to_numpy(), len(outputs), axis=-1)
+    points, raw = sample_density(of_several if data[1:] else of_one, len(outputs) * size, run)
+    points = np.split(points, len(outputs), axis=-1)
     values = (deterministics(x, *own) for x, own in zip(points, data, strict=True))
     return [dict(zip(_RECORDED, each, strict=True)) for each in values], raw
 

@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from truepost.arrays import Array
 from truepost.spec import NOISE_SD, PRIOR_SD
 
-FREE, COORDINATES, LOG_JACOBIAN = "free", "u", "log_jacobian"
+COORDINATES, LOG_JACOBIAN = "u", "log_jacobian"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ def fast_model(learned: tuple[str, ...]) -> pm.Model:
     with pm.Model() as model:
         d, z, penalised = (pm.Data(name, np.ones(2)) for name in VECTORS)
         given: dict[str, Any] = {name: pm.Data(name, np.ones(())) for name in SCALARS}
-        free = pm.Flat(FREE, shape=len(learned) + d.shape[0])
+        free = pm.Flat("free", shape=len(learned) + d.shape[0])
 
         def scale(name: str) -> Any:
             value = given[f"{name}_start"]

@@ -1,14 +1,19 @@
 """NUTS by nutpie, which says nothing about convergence: that is left to the check."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import nutpie
 import pymc as pm
 import xarray as xr
+from nutpie.compiled_pyfunc import from_pyfunc
 from threadpoolctl import threadpool_limits
+
+from truepost.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,32 @@ def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
     stats = trace["sample_stats"].to_dataset().drop_vars("divergence_message", errors="ignore")
     groups = {"posterior": trace["posterior"].to_dataset(), "sample_stats": stats}
     return xr.DataTree.from_dict(groups)
+
+
+def sample_density(
+    log_density: Callable[[Array], tuple[float, Array]], size: int, run: Run, **options: Any
+) -> tuple[Array, xr.DataTree]:
+    """Sample a function that gives a log density and its gradient: (chain, draw, size), and stats.
+
+    The chains run in turn, since in parallel they would only queue for the GIL.
+    """
+
+    def in_the_chains_thread() -> Callable[[Array], tuple[float, Array]]:
+        # Python builds a state for a foreign thread on each call and then frees it, which took
+        # most of the run. One more reference keeps the state, a few kilobytes, as cffi does.
+        ctypes.pythonapi.PyGILState_Ensure()
+        return log_density
+
+    model = from_pyfunc(
+        ndim=size,
+        make_logp_fn=in_the_chains_thread,
+        make_expand_fn=lambda *_: lambda point: {"point": point},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[(size,)],
+        expanded_names=["point"],
+    )
+    raw = run_nuts(model, run, cores=1, **options)
+    return raw["posterior"]["point"].to_numpy(), raw
 
 
 def sample_model(model: pm.Model, run: Run) -> xr.DataTree:
