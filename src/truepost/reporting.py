@@ -154,14 +154,14 @@ def _model(fit: Fit) -> Model:
     )
 
 
-def _minor(fit: Fit) -> frozenset[str]:
-    """The gp terms' weights, labelled as the check labels them."""
-    several, in_kernels = len(fit.posteriors) > 1, np.flatnonzero(fit.state.spec.is_kernel)
-    return frozenset(
-        f"{response}: {label}" if several else label
-        for response, posterior in fit.posteriors.items()
-        for label in np.array(posterior.labels)[in_kernels].tolist()
-    )
+def _minor(fit: Fit) -> dict[str, str]:
+    """Short names for the gp terms' weights, by the check's labels, which hold the whole term."""
+    names = {}
+    for response, posterior in fit.posteriors.items():
+        prefix, labels = f"{response}: " * (len(fit.posteriors) > 1), posterior.labels
+        for count, j in enumerate(np.flatnonzero(fit.state.spec.is_kernel), start=1):
+            names[prefix + labels[j]] = f"{prefix}kernel weight {count}"
+    return names
 
 
 def _predictive(fit: Fit, trace: xr.DataTree) -> xr.DataTree | None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from truepost.cli.terminal import number, show, show_table
-from truepost.report.subject import term_of
 from truepost.reporting import adequacy_of, judged_rows
 from truepost.spec import NOISE_SD, PRIOR_SD
 
@@ -108,7 +107,7 @@ def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
     spec = fit.state.spec
     linear = [rows[j] for j in np.flatnonzero(~spec.is_kernel)]
     gaps = [f"({len(linear) - _MOST_SHOWN} more)"] * (len(linear) > _MOST_SHOWN)
-    gaps += [f"({len(columns)} weights of {term_of(spec, columns)})" for columns in spec.kernels]
+    gaps += [f"({spec.is_kernel.sum()} kernel weights)"] * bool(spec.kernels)
     blanks = [[gap, *[""] * (len(header) - 1)] for gap in gaps]
     show_table(header, [*linear[:_MOST_SHOWN], *blanks, *rows[len(spec.features) :]])
 

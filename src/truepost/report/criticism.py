@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from truepost.arrays import Array
+from truepost.mixture import Mixture
+from truepost.prediction import Prediction
 from truepost.report import style
 from truepost.report.fitted import jittered, label_levels
 from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number
@@ -17,6 +19,7 @@ from truepost.verdict.adequacy import Covariate, residuals
 
 QUESTION = "Does the model fit these data?"
 _BINS = 20
+_INVISIBLE = 1e-8  # A quadrature node this light moves no line.
 
 
 def adequacy_answer(model: Model) -> Answer:
@@ -149,10 +152,21 @@ def _replicated_panel(
         band = np.quantile(counts, [0.05, 0.95], axis=1)
         axes.fill_between(centres, *band, color=style.SAMPLED_FILL, lw=0, alpha=0.6)
         axes.plot(centres, counts.mean(axis=1), color=style.SAMPLED, lw=3.2)
-    axes.plot(centres, np.diff([at.cdf(edge).sum() for edge in edges]), color=style.EXACT, lw=1.1)
+    axes.plot(centres, _expected_counts(at, edges), color=style.EXACT, lw=1.1)
     axes.plot(centres, np.histogram(y, edges)[0], "o", color=style.DATA, ms=4.5, mew=0)
     axes.set(xlabel=style.literal(output.name, 34), ylabel="rows in each bin", ylim=(0, None))
     return panel(axes, output.name, f"Observed and expected counts of {output.name}, by bin.")
+
+
+def _expected_counts(at: Prediction, edges: Array) -> Array:
+    """`Prediction.cdf` would work out each row's mixture again for every edge."""
+
+    def below(mixture: Mixture, _: np.ndarray) -> Array:
+        seen = mixture.weights > _INVISIBLE
+        visible = Mixture(mixture.weights[seen], mixture.means[seen], mixture.variances[seen])
+        return visible.cdf(edges[:, None])
+
+    return np.diff(at._by_blocks(below).sum(axis=1))
 
 
 def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array | None) -> Panel:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from truepost.report.page import Line, counted
-from truepost.report.subject import Model, term_of
+from truepost.report.subject import Model
 from truepost.spec import FlatPrior, GaussianPrior, IsotropicPrior, LearnedPrior, Spec
 
 _MOST_TERMS = 6
@@ -51,7 +51,7 @@ def _prior(spec: Spec) -> list[Line]:
         case GaussianPrior():
             return [Line(("w ~ N(m₀, S₀)",), "a prior with a given mean and covariance")]
         case LearnedPrior():
-            scaled = np.count_nonzero(~spec.is_kernel) > spec.has_intercept or not spec.kernels
+            scaled = not (spec.kernels and spec.is_kernel[spec.has_intercept :].all())
             parts = ["w₀ flat"] * spec.has_intercept + ["wⱼ ~ N(0, τ² / sⱼ²)"] * scaled
             symbols = ",\N{EM SPACE}".join([*parts, "τ ~ sd(y) × half‑Cauchy(1)"])
             gloss = "sⱼ is column j’s scale; " * scaled + "τ (prior_sd) is learned"
@@ -61,10 +61,11 @@ def _prior(spec: Spec) -> list[Line]:
 def _processes(model: Model) -> list[Line]:
     spec, lines = model.spec, []
     variance = "τ²" if isinstance(spec.prior, LearnedPrior) else "α⁻¹"
-    for name, columns in zip(_process_names(spec), spec.kernels, strict=True):
+    terms = zip(_process_names(spec), model.features.length_scales, spec.kernels, strict=True)
+    for name, term, columns in terms:
         symbols = f"{name} ~ GP(0, {variance} k),\N{EM SPACE}k from "
         gloss = f"{counted(len(columns), 'kernel weight')}, plus the variance that they miss"
-        lines.append(Line((symbols, term_of(spec, columns), ""), gloss))
+        lines.append(Line((symbols, term, ""), gloss))
     return lines
 
 

@@ -1,7 +1,7 @@
 """Is the sampler right? The verdict, and the draws beside the exact posterior."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,14 +48,14 @@ class Sampled:
     """Draws, what they were checked against, and the result.
 
     `predictive` holds the same draws with the groups that `Fit.sample` adds, where they are known.
-    `minor` labels quantities that mean nothing one by one, as a gp term's weights do.
+    `minor` gives short names to a gp term's weights, which mean nothing one by one.
     """
 
     trace: Any
     reference: Reference | Match
     verdict: Verdict
     predictive: xr.DataTree | None = None
-    minor: frozenset[str] = frozenset()
+    minor: Mapping[str, str] = field(default_factory=dict)
 
     def group(self, name: str) -> xr.Dataset:
         """A group of the trace, which is empty if there is none."""
@@ -79,7 +79,7 @@ def sampler_answer(verdict: Verdict) -> Answer:
 def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE) -> Section:
     verdict, mixing = sampled.verdict, sampled.verdict.mixing
     found = quantities(Draws.of(sampled.trace), sampled.reference)
-    ranked = _worst_first(found, verdict, sampled.minor)
+    ranked = _worst_first(found, verdict, sampled.minor.keys())
     run = (
         f"There are {counted(mixing.chains, 'chain')} of {mixing.draws:,} draws, worth at least "
         f"{fixed(mixing.least_ess, 0)} independent ones, with a largest R-hat of "
@@ -90,12 +90,17 @@ def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE)
     paragraphs = [what_was_sampled, run]
     minor = [quantity.label for quantity in ranked if quantity.label in sampled.minor]
     if left_out := set(minor[_MOST_MINOR:]):
-        found, ranked = ([q for q in each if q.label not in left_out] for each in (found, ranked))
         paragraphs.append(
             f"The check covers all {len(minor):,} kernel weights. Only the {_MOST_MINOR} with the "
             "largest errors are shown below."
         )
-    blocks = (_comparisons(verdict, left_out),)
+    kept = {
+        quantity: replace(quantity, label=sampled.minor.get(quantity.label, quantity.label))
+        for quantity in found
+        if quantity.label not in left_out
+    }
+    found, ranked = list(kept.values()), [kept[each] for each in ranked if each in kept]
+    blocks = (_comparisons(verdict, sampled.minor, left_out),)
     if found:
         begun = diagnostics(found, ranked, sampled.group("sample_stats"), jobs)
         blocks += (in_own_style(_densities, found, ranked), *results(begun))
@@ -116,7 +121,7 @@ def _worst_first(found: Sequence[Quantity], verdict: Verdict, minor: Set[str]) -
     return sorted(found, key=rank, reverse=True)
 
 
-def _comparisons(verdict: Verdict, left_out: Set[str] = frozenset()) -> Table:
+def _comparisons(verdict: Verdict, names: Mapping[str, str], left_out: Set[str]) -> Table:
     rows = []
     for test in verdict.comparisons.to_dict("records"):
         if test["quantity"] in left_out:
@@ -124,7 +129,7 @@ def _comparisons(verdict: Verdict, left_out: Set[str] = frozenset()) -> Table:
         exact, sampled, z = test["exact"], test["sampled"], test["z"]
         error = abs((sampled - exact) / z) if z else np.nan
         numbers = (number(exact, error), number(sampled, error), fixed(z, 1))
-        cells = (test["quantity"], test["statistic"], *numbers)
+        cells = (names.get(test["quantity"], test["quantity"]), test["statistic"], *numbers)
         rows.append(Row(cells, bool(test["flagged"]), float(np.nan_to_num(abs(z)))))
     return Table(
         "Exact against sampled",

@@ -1,6 +1,5 @@
 """What a report is about, as plain values."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -76,11 +75,6 @@ class Model:
     def about(self, output: Output, text: str) -> str:
         """The text, with the output's name where there are several."""
         return f"{output.name}: {text}" if len(self.outputs) > 1 else text
-
-
-def term_of(spec: Spec, columns: range) -> str:
-    """The name of a gp term, from that of its first column."""
-    return re.sub(r"\[\d+\]$", "", spec.features[columns[0]])
 
 
 def some_rows(used: int, count: int) -> str:
