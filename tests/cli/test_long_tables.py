@@ -3,9 +3,6 @@
 import gzip
 import io
 import signal
-import subprocess
-import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +13,7 @@ import pytest
 import truepost
 from truepost.cli import tables
 from truepost.gathering import files, sample
-from truepost.io.tables import delimited, formats, layout
+from truepost.io.tables import delimited, formats, layout, writing
 
 ROWS = 900
 QUICK = ("--no-mcmc", "--no-report", "--json")
@@ -198,20 +195,21 @@ def test_a_late_error_in_predict_leaves_the_earlier_file(command, fitted):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_leaves_nothing_behind(command, fitted, tmp_path, stop):
-    Path("new.csv.gz").write_bytes(gzip.compress(b"x,g\n" + b"1,b\n2,c\n" * 500_000, 1))
-    Path("out").mkdir()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "truepost", "predict", "fit", "new.csv.gz", "--out", "out/p.csv"],
-        stderr=subprocess.PIPE,
-        env={"TMPDIR": str(tmp_path / "out"), "OPENBLAS_NUM_THREADS": "1"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    while process.poll() is None and not list(Path("out").glob(".p.csv.*")):
-        time.sleep(0.02)
-    process.send_signal(stop)
-    assert b"Traceback" not in process.communicate()[1]
-    assert process.returncode == 128 + stop
+def test_an_interruption_leaves_nothing_behind(command, fitted, monkeypatch, stop):
+    begun = []
+
+    def interrupted(*_):
+        begun.extend(Path("out").iterdir())
+        signal.raise_signal(stop)
+
+    monkeypatch.setattr(writing, "write_rows", interrupted)
+    earlier = signal.signal(stop, signal.SIG_DFL)  # A background job ignores SIGINT.
+    try:
+        outcome = command("predict", "fit", "data.csv", "--out", "out/p.csv")
+    finally:
+        signal.signal(stop, earlier)
+    assert outcome.status == 128 + stop
+    assert begun
     assert not list(Path("out").iterdir())
 
 
@@ -235,6 +233,12 @@ def test_a_folder_a_pattern_and_a_list_of_files_are_one_table(command, fitted, f
     assert command("compare", *folder, "y ~ x", "y ~ g", "--json").json["rows"] == ROWS
     found, expected = (command("predict", "fit", data).out for data in ("parts", "data.csv"))
     pd.testing.assert_frame_equal(*(pd.read_csv(io.StringIO(each)) for each in (found, expected)))
+
+
+def test_columns_in_the_names_of_folders_are_read_and_an_index_is_not(command, fitted):
+    typed().rename_axis("__null_dask_index__").to_parquet("set", partition_cols=["g"], index=True)
+    found = command("fit", "set", "y ~ .", *QUICK).json
+    assert_same_fit(found, fitted.json)
 
 
 def test_one_file_settles_the_date_order_of_another(command):
@@ -267,7 +271,7 @@ def test_an_error_among_several_files_names_the_file(command, second, formula, m
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["three.csv"], "and then a formula"),
+        (["three.csv"], "Missing argument 'FORMULA'"),
         (["three.csv", "y", "~", "x"], "one formula in quotes"),
         (["three.csv", "./three.csv", "y ~ x"], "named twice"),
         (["*.tsv", "y ~ x"], "No file matches"),

@@ -25,7 +25,7 @@ ROWS = 3000
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
     monkeypatch.setattr(sample, "MOST_ROWS", 200)
-    monkeypatch.setattr(placing, "_BINS", 64)
+    monkeypatch.setattr(placing, "_BINS", 200)
     with dask.config.set(scheduler="synchronous"):
         yield
 
@@ -63,30 +63,32 @@ def assert_same(found, expected, frame):
 
 
 @pytest.mark.parametrize(
-    ("formula", "passes"),
+    "formula",
     [
-        ("y ~ log(x) + z + day", 1),
-        ("y ~ g + C(k) + I(g == 'a'):x", 2),
-        ("scale(y) ~ center(x) + poly(z, 12) + rbf(log(x), 5)", 2),
-        ("y ~ poly(scale(log(x)), 3) + rbf(center(tied), 3)", 3),
-        ("y ~ bs(k, df=3, degree=1) + bs(x, knots=[1, 2])", 2),
-        ("y ~ bs(x, df=8) + bs(w, df=5, lower_bound=0.6, upper_bound=1.5)", None),
-        ("y ~ bs(tied, df=7)", None),
+        "y ~ log(x) + z + day",
+        "y ~ g + C(k) + I(g == 'a'):x",
+        "scale(y) ~ center(x) + poly(z, 12) + rbf(log(x), 5)",
+        "y ~ poly(scale(log(x)), 3) + rbf(center(tied), 3)",
+        "y ~ bs(k, df=3, degree=1) + bs(x, knots=[1, 2])",
+        "y ~ bs(x, df=8) + bs(w, df=5, lower_bound=0.6, upper_bound=1.5)",
+        "y ~ bs(tied, df=7)",
     ],
 )
-def test_features_and_fit_are_those_of_the_whole_table(frame, formula, passes):
+def test_features_and_fit_are_those_of_the_whole_table(frame, formula):
+    data = dd.from_pandas(frame, npartitions=4)
+    assert_same(*(truepost.fit(formula, each, weights="w") for each in (data, frame)), frame)
+
+
+@pytest.mark.parametrize(
+    ("formula", "passes"),
+    [("y ~ log(x) + z", 1), ("y ~ g + poly(x, 2) + bs(k, df=3)", 2), ("y ~ rbf(scale(x), 3)", 3)],
+)
+def test_the_table_is_read_no_more_often_than_the_formula_needs(frame, formula, passes):
     reads = []
-
-    def counted(part):
-        reads.append(len(part))
-        return part
-
-    data = dd.from_pandas(frame, npartitions=4).map_partitions(counted, meta=frame[:0])
-    found = gathering.gather(formula, data, "w", lambda f, table, _: Features.freeze(f, table))
-    assert passes is None or sum(reads) == passes * ROWS
+    data = dd.from_pandas(frame, 1).map_partitions(lambda p: reads.append(1) or p, meta=frame[:0])
+    found = gathering.gather(formula, data, None, lambda f, table, _: Features.freeze(f, table))
+    assert len(reads) == passes
     assert found.sum_over_rows(len) == found.summary.rows == ROWS - found.dropped_rows
-    fits = (truepost.fit(formula, each, weights="w") for each in (data, frame))
-    assert_same(*fits, frame)
 
 
 def test_an_update_takes_partitions_and_a_series_of_weights(frame):
@@ -144,7 +146,7 @@ def run(capsys, *arguments):
 
 def test_a_scheduler_without_dask_names_the_extra(capsys, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    outcome = run(capsys, "fit", tmp_path / "a.csv", "y ~ x", "--scheduler", "tcp://127.0.0.1:1")
+    outcome = run(capsys, "fit", tmp_path / "a.csv", "y ~ x", "--scheduler", "unused")
     assert "truepost[dask]" in outcome.err
 
 

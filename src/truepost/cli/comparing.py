@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
 import truepost
 from truepost.cli.options import Json, NoiseSd, PriorPrecision, PriorSd, Weights
-from truepost.cli.tables import DATA_HELP, data_and_formulas, load_for_formulas, reads_table
+from truepost.cli.tables import DATA_HELP, load_for_formulas, reads_table
 from truepost.cli.terminal import show, show_json, show_table, warn
 from truepost.io.options import TableOptions
 
@@ -26,10 +28,8 @@ _HEADINGS = {
 
 @reads_table
 def compare(
-    arguments: Annotated[
-        list[str],
-        Argument(metavar="DATA... FORMULA FORMULA...", help=f"{DATA_HELP} Each formula in quotes."),
-    ],
+    data: Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)],
+    formulas: Annotated[list[str], Argument(metavar="FORMULA FORMULA", help="Each in quotes.")],
     noise_sd: NoiseSd = None,
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
@@ -39,10 +39,12 @@ def compare(
     table_options: TableOptions,
 ) -> None:
     """Rank formulas on the same rows, by exact leave-one-out and by evidence."""
-    data, formulas = data_and_formulas(arguments, most=None)
+    paths = [data]
+    while len(formulas) > 1 and os.path.exists(formulas[0]):  # A shell has expanded a pattern.
+        paths.append(Path(formulas.pop(0)))
     table = truepost.compare(
         formulas,
-        load_for_formulas(data, formulas, table_options, weights, held_for="compare"),
+        load_for_formulas(paths, formulas, table_options, weights, held_for="compare"),
         weights=weights,
         noise_sd=noise_sd,
         prior_sd=prior_sd,

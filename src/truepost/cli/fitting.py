@@ -22,7 +22,6 @@ from truepost.cli.options import (
 )
 from truepost.cli.tables import (
     DATA_HELP,
-    data_and_formulas,
     load_for_formulas,
     open_for_formulas,
     reads_table,
@@ -41,10 +40,10 @@ def demo(out: Out = Path("truepost-demo"), seed: Seed = 1, as_json: Json = False
 
 @reads_table
 def fit(
-    arguments: Annotated[
-        list[str],
-        Argument(metavar="DATA... FORMULA", help=f'{DATA_HELP} Then such as "y ~ x + C(g)".'),
-    ],
+    *,
+    first: Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)],
+    more: Annotated[list[Path] | None, Argument(metavar="MORE", help="Further files.")] = None,
+    formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + C(g)".')],
     out: Out = Path("truepost-out"),
     noise_sd: NoiseSd = None,
     prior_sd: PriorSd = None,
@@ -63,13 +62,14 @@ def fit(
     seed: Seed = 1,
     as_json: Json = False,
     scheduler: Scheduler = None,
-    *,
     table_options: TableOptions,
 ) -> None:
     """Fit a formula to a table exactly, sample it with NUTS, and compare the two."""
     if plain and no_mcmc:
         raise ValueError("--plain chooses the model to sample, so it cannot go with --no-mcmc.")
-    data, (formula,) = data_and_formulas(arguments, most=1)
+    data = [first, *(more or [])]
+    if more and "~" not in formula:
+        raise ValueError('Give the files and then one formula in quotes, as in: a.csv "y ~ x".')
     model: dict[str, Any] = {
         "noise_sd": noise_sd,
         "prior_sd": prior_sd,

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import glob
 import inspect
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
     from truepost.regression import Fit
 
 DATA_HELP = "CSV, TSV, xlsx or Parquet files, a folder or pattern of them, or - for standard input."
-Data = Annotated[list[Path], Argument(metavar="DATA...", help=DATA_HELP)]
+Data = Annotated[list[Path], Argument(metavar="DATA", help=DATA_HELP)]
 
 # What is held in memory where every row is needed. Values are rows times the columns that are read.
 MAX_HELD_ROWS, MAX_HELD_VALUES = 5_000_000, 50_000_000
@@ -69,29 +67,6 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
     vars(with_options)["__signature__"] = inspect.Signature(parameters)
     with_options.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_options
-
-
-def data_and_formulas(arguments: Sequence[str], most: int | None) -> tuple[list[Path], list[str]]:
-    """Split DATA... FORMULA..., where a shell may have turned a pattern into many paths."""
-    count = 1
-    while count < len(arguments) - 1 and _exists(arguments[count]):
-        count += 1
-    paths, formulas = list(map(Path, arguments[:count])), list(arguments[count:])
-    if not formulas:
-        raise ValueError('Give the data and then a formula, as in: data.csv "y ~ x".')
-    if most and len(formulas) > most:
-        raise ValueError(
-            f"There is no file {formulas[0]!r}; name the files, and then one formula in quotes."
-        )
-    return paths, formulas
-
-
-def _exists(argument: str) -> bool:
-    return (
-        argument == "-"
-        or os.path.exists(argument)
-        or ("~" not in argument and bool(glob.glob(argument, recursive=True)))
-    )
 
 
 @contextmanager

@@ -7,7 +7,10 @@ import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +30,8 @@ from truepost.io.tables.layout import column_names, is_blank, require_header, ti
 from truepost.io.tables.sources import detect_encoding, start_of
 
 _PARQUET, _WORKBOOKS = b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_INDEXES = ("__index_level_", "__null_dask_index__")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _BYTES_PER_CELL = 8
 # Each block costs some time for each column, so a wide table gets larger ones.
 _BLOCK_CELLS, _BLOCK_ROWS, _MOST_PIECES = 400_000, 4000, 16
@@ -66,21 +71,35 @@ class Parquet:
     empty: Cells
     size: int
     stored: tuple[str, ...]  # the columns' names as the file spells them
+    constants: tuple[str, ...] = ()  # the values of further columns, which it does not store
+
+    def inside(self, path: Path) -> "Parquet":
+        """With the columns that Spark and Dask keep in folders' names, as in year=2025/site=a."""
+        folders = takewhile(lambda name: "=" in name[1:], reversed(path.parent.parts))
+        pairs = (name.split("=", 1) for name in reversed(list(folders)))
+        found = {unquote(key): unquote(value) for key, value in pairs if key not in self.stored}
+        empty = replace(
+            self.empty,
+            names=(*self.empty.names, *column_names(list(found))),
+            columns=(*self.empty.columns, *[pa.array([], pa.string())] * len(found)),
+        )
+        values = ("" if value == _NO_VALUE else value for value in found.values())
+        return replace(self, empty=empty, constants=tuple(values))
 
     def blocks(
         self, stream: IO[bytes], wanted: Wanted = None, say: Say = ignore, advance: Advance = ignore
     ) -> Iterator[Cells]:
         positions = [i for i in range(len(self.stored)) if wanted is None or i in wanted]
-        if len(set(self.stored)) < len(self.stored):  # Arrow can choose columns only by name.
-            positions = list(range(len(self.stored)))
         names = list(dict.fromkeys(self.stored[i] for i in positions))
-        at = [i for name in names for i in positions if self.stored[i] == name]
         done, rows = 0, max(_BLOCK_ROWS, _BLOCK_CELLS // max(len(names), 4))
         with _parquet(stream) as file:
             for batch in file.iter_batches(rows, columns=names, use_threads=False):
                 columns = [pa.nulls(len(batch))] * len(self.stored)
-                for position, column in zip(at, batch.columns, strict=True):
-                    columns[position] = _without_null_text(column)
+                for i in positions:  # Several columns may have one name.
+                    alike = batch.schema.get_all_field_indices(self.stored[i])
+                    nth = self.stored[:i].count(self.stored[i]) if len(alike) > 1 else 0
+                    columns[i] = _without_null_text(batch.column(alike[nth]))
+                columns += [pa.repeat(value, len(batch)) for value in self.constants]
                 lines, done = np.arange(done, done + len(batch)) + 1, done + len(batch)
                 advance(done / file.metadata.num_rows)
                 yield replace(self.empty, columns=tuple(columns), lines=lines)
@@ -184,8 +203,8 @@ def _decoded(stream: IO[bytes], encoding: str) -> Iterator[IO[str]]:
 def _open_parquet(stream: IO[bytes]) -> Parquet:
     with _parquet(stream) as file:
         require_few_columns(len(file.schema_arrow))
-        # pandas stores an index that has no name as a column.
-        fields = [each for each in file.schema_arrow if not each.name.startswith("__index_level_")]
+        # pandas and Dask store an index that has no name as a column.
+        fields = [each for each in file.schema_arrow if not each.name.startswith(_INDEXES)]
         size = file.metadata.num_rows * len(fields)
     names = tuple(field.name for field in fields)
     columns = tuple(_without_null_text(pa.nulls(0, field.type)) for field in fields)

@@ -13,7 +13,7 @@ from truepost.features.kinds import Need
 from truepost.io.options import TableOptions
 from truepost.io.tables.cells import Advance, Cells, Say, ignore, is_text
 from truepost.io.tables.conventions import SAMPLE_COLUMNS
-from truepost.io.tables.formats import Delimited, Format, Held, Wanted, recognise
+from truepost.io.tables.formats import Delimited, Format, Held, Parquet, Wanted, recognise
 from truepost.io.tables.layout import is_empty, tidied, within
 from truepost.io.tables.sources import open_bytes
 from truepost.io.tables.witnesses import Witnesses
@@ -67,6 +67,8 @@ class Member:
         with source.opened() as stream:
             stamp = source.stamp()
             found = recognise(stream, options, expected, say)
+        if isinstance(found, Parquet) and source.name:
+            found = found.inside(source.path)
         return cls(source, found, stamp, tuple(range(len(found.empty.names))))
 
     @property
