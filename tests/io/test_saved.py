@@ -147,3 +147,22 @@ def test_a_full_disk_or_a_kill_during_an_update_in_place_leaves_the_earlier_fit(
     else:
         assert (outcome.returncode, outcome.stderr) == (2, f"Error: {file}: File too large.\n")
         assert sorted(Path(file.parent).iterdir()) == [file, rows]
+
+
+def test_a_refined_mean_is_saved_and_read_back(tmp_path):
+    x = np.linspace(1, 2, 30)
+    fit = truepost.fit("y ~ poly(x, 8, raw=True)", {"x": x, "y": np.sin(9 * x)}, prior_precision=0)
+    fit.save(tmp_path)
+    loaded = truepost.load(tmp_path)
+    assert loaded.state.refined[0].squares == fit.state.refined[0].squares
+    assert loaded.posterior.mean.tolist() == fit.posterior.mean.tolist()
+
+
+@pytest.mark.parametrize("change", [{"mean": [1.0]}, {"noise_sd": 0}, {"squares": "many"}])
+def test_an_impossible_refined_mean_is_refused(file, change):
+    right = {"noise_sd": 1, "prior_sd": 1, "mean": [3 / 2, 5 / 3], "squares": 1.5}
+    rewrite(file, refined=[right])
+    assert_allclose(truepost.load(file).posterior.mean, right["mean"])
+    rewrite(file, refined=[right | change])
+    with pytest.raises(ValueError, match="damaged"):
+        truepost.load(file)

@@ -100,6 +100,12 @@ class Conditional:
         return Components(spectrum.basis, centres, roots)
 
 
+def scale_variables(spec: Spec, noise_names: tuple[str, ...]) -> list[Variable]:
+    """γ, and τ if it is learned, as a trace names them."""
+    tau = [Variable(PRIOR_SD)] if PRIOR_SD in spec.learned_scales else []
+    return [Variable(NOISE_WEIGHTS, (noise_names,)), *tau]
+
+
 def prior_sds(scales: Array, noise_size: int) -> Array:
     """τ from (..., S) scales. A given prior has none among them, and τ = 1."""
     return scales[..., noise_size:].prod(axis=-1)
@@ -129,13 +135,13 @@ def mixed_posterior(
             )
         return conditional(wanted)
 
-    gamma, tau = Variable(NOISE_WEIGHTS, (noise_names,)), PRIOR_SD in spec.learned_scales
-    named = (*(Scale(label, lower=-np.inf) for label in gamma.labels), *[Scale(PRIOR_SD)] * tau)
+    gamma, *tau = scale_variables(spec, noise_names)
+    named = [Scale(label, lower=-np.inf) for label in gamma.labels] + [Scale(PRIOR_SD)] * len(tau)
     return Posterior(
         variables=(Variable(WEIGHTS, (spec.features,)),),
-        scales=SampledScales.of(named, scales),
+        scales=SampledScales.of(tuple(named), scales),
         given=given,
         log_evidence=None,
         probes=probes,
-        scalars=(gamma, *[Variable(PRIOR_SD)] * tau),
+        scalars=(gamma, *tau),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,11 @@ from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula
 from truepost.features.tokens import tokenize
 from truepost.frames import Table, Weights, as_frame, as_rows, complete_rows, row_name, spans
-from truepost.spec import PRIOR_SD, IsotropicPrior, choose_prior
+from truepost.spec import IsotropicPrior, choose_prior
 from truepost.state import State
-from truepost.varying.conditional import Conditional
+from truepost.varying.conditional import Conditional, scale_variables
 from truepost.varying.prediction import Noise
-from truepost.varying.problem import NOISE_WEIGHTS, Problem
+from truepost.varying.problem import Problem
 from truepost.varying.result import VaryingFit
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 MOST_COLUMNS, MOST_CELLS = 200, 1_000_000
 # Each kept draw holds a covariance, so a wide model keeps fewer.
 _MOST_KEPT, _FEWEST_KEPT, _KEPT_VALUES = 1000, 100, 1_000_000
-# Beyond this ratio of noise sds, the precision of the weights has too few digits left.
-_WIDEST_RATIO = 1e6
+# Pareto smoothing needs this many.
+_FEWEST_DRAWS = 30
 # The posterior sd of a row's log σ beyond which the user is told.
 _VAGUE = 1.0
 
@@ -49,13 +49,17 @@ def fit_varying(
     prior_covariance: ArrayLike | None = None,
     weights: Weights = None,
     seed: int | None = None,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
     plain: bool = False,
     progress: Callable[[int, int], None] | None = None,
+    trace: xr.DataTree | None = None,
 ) -> VaryingFit:
     """Fit y = Φw + ε, where log sd(ε) is linear in the features of `noise`, such as "~ x".
 
-    NUTS runs at once, since predictions need its draws. The other options are those of `fit` and
-    of `Fit.sample`.
+    NUTS runs at once, since predictions need its draws, unless a `trace` of this model is given.
+    The other options are those of `fit` and of `Fit.sample`.
     """
     frame = as_frame(data)
     parsed = Formula.parse(formula, list(frame.columns))
@@ -86,12 +90,11 @@ def fit_varying(
     names, groups = noise_features.names, noise_features.scale_groups
     conditional = _condition(state, Problem(state.spec, rows, names, groups, noise_rows.design))
 
-    from truepost.varying.sampling import sample
-
-    trace = sample(conditional, seed, plain=plain, progress=progress)
-    scales = _kept_scales(trace, size)
+    if trace is None:
+        trace = _sampled(conditional, table, seed, draws, tune, chains, plain, progress)
+    scales = _kept_scales(trace, conditional.problem)
     gamma = scales[:, : len(names)]
-    limits = _limits(gamma, noise_rows.design, table)
+    limits = _limits(gamma, noise_rows.design)
     ranges = spans(noise_features, noise_table, {})
     for name in noise_features.dates:
         mean_table[name] = noise_table[name]
@@ -110,7 +113,8 @@ def fit_varying(
 
 def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
     """The one-sided `noise`, with or without its ~, as a formula for the response of `mean`."""
-    if len(mean.responses) > 1:
+    response, *others = mean.responses
+    if others:
         raise ValueError("Varying noise takes one response at a time: fit each by itself.")
     if not isinstance(noise, str) or not (terms := noise.strip().removeprefix("~").strip()):
         raise ValueError(f"The noise is a formula such as '~ x', not {noise!r}.")
@@ -120,7 +124,7 @@ def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
             raise ValueError("It has nothing on the left of its ~, as in '~ x'.")
         if ("gp", "(") in pairwise(tokens):
             raise ValueError("A gp term can only be in the mean; use rbf or bs here.")
-        parsed = Formula.parse(f"{mean.responses[0].label} ~ {terms}", columns)
+        parsed = Formula.parse(f"{response.label} ~ {terms}", columns)
         if () not in parsed.terms:
             raise ValueError("It needs its intercept, which carries the units of the response.")
     except ValueError as error:
@@ -152,26 +156,36 @@ def _condition(state: State, problem: Problem) -> Conditional:
     return Conditional(problem, constant)
 
 
-def _kept_scales(trace: xr.DataTree, size: int) -> Array:
+def _sampled(conditional: Conditional, table: pd.DataFrame, *options: Any) -> xr.DataTree:
+    from truepost.varying.sampling import NoiseCollapse, sample
+
+    try:
+        return sample(conditional, *options)
+    except NoiseCollapse as collapse:
+        raise ValueError(
+            f"The noise at {row_name(table, collapse.quietest)} is under a millionth of the "
+            "largest, as where the mean fits some rows perfectly: leave those out, give row "
+            "weights, or use a simpler noise formula."
+        ) from None
+
+
+def _kept_scales(trace: xr.DataTree, problem: Problem) -> Array:
     """(K, S) draws of γ and any τ, evenly spaced through the chains."""
-    posterior = trace["posterior"]
-    arrays = [posterior[name].to_numpy() for name in (NOISE_WEIGHTS, PRIOR_SD) if name in posterior]
-    scales = np.concatenate(np.dstack(arrays))
+    from truepost.verdict.draws import Draws
+
+    draws, size = Draws.of(trace), len(problem.spec.features)
+    variables = scale_variables(problem.spec, problem.noise_names)
+    scales = np.concatenate(np.dstack([draws.values(variable) for variable in variables]))
+    if len(scales) < _FEWEST_DRAWS:
+        raise ValueError(f"Varying noise needs at least {_FEWEST_DRAWS} draws, not {len(scales)}.")
     count = int(np.clip(_KEPT_VALUES // size**2, _FEWEST_KEPT, _MOST_KEPT))
-    return scales[np.linspace(0, len(scales) - 1, count).astype(int)]
+    return scales[np.unique(np.linspace(0, len(scales) - 1, count).astype(int))]
 
 
-def _limits(gamma: Array, noise_design: Array, table: pd.DataFrame) -> Array:
+def _limits(gamma: Array, noise_design: Array) -> Array:
     """The least and greatest log σ among the rows, in each draw."""
     log_sds = (gamma[part] @ noise_design.T for part in blocks(len(gamma), len(noise_design)))
-    limits = np.vstack([np.column_stack([each.min(axis=1), each.max(axis=1)]) for each in log_sds])
-    if np.median(limits[:, 1] - limits[:, 0]) > np.log(_WIDEST_RATIO):
-        quietest = row_name(table, int(np.argmin(noise_design @ gamma.mean(axis=0))))
-        raise ValueError(
-            f"The noise falls to nothing around {quietest}, where the mean fits the data "
-            "perfectly: leave out those rows, or use a simpler noise formula."
-        )
-    return limits
+    return np.vstack([np.column_stack([each.min(axis=1), each.max(axis=1)]) for each in log_sds])
 
 
 def _judged(fit: VaryingFit) -> VaryingFit:
@@ -195,7 +209,7 @@ def _judged(fit: VaryingFit) -> VaryingFit:
     (loo,) = fit.leave_one_out.values()
     troubles = {
         "The data say little about the noise, which is then mostly the prior's,": vague,
-        f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})": loo.pareto_k > LARGEST_K,
+        f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})": ~(loo.pareto_k <= LARGEST_K),
     }
     for trouble, rows in troubles.items():
         if rows.any():

@@ -6,6 +6,7 @@ with variance σᵢ² / (1 − h). Weighting the draws by the inverse of that de
 """
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,9 +50,12 @@ def leave_one_out(problem: Problem, gamma: Array, components: Components) -> Sam
 
 def _reweighted(log_given: Array, score: Array) -> Array:
     """(3, rows) from (rows, K): log densities, PIT values and Pareto k."""
+    smoothed, k = -log_given, np.full(len(log_given), np.inf)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # What they would say is in k.
-        smoothed, k = array_stats.psislw(log_given.copy(), axis=-1)
+        for i, row in enumerate(log_given):
+            with suppress(ValueError):  # A chain that stuck can leave a tail of equal weights.
+                smoothed[i], k[i] = array_stats.psislw(row.copy())
     log_weights = special.log_softmax(smoothed, axis=-1)
     pit = (np.exp(log_weights) * special.ndtr(score)).sum(axis=-1)
     return np.array([special.logsumexp(log_weights + log_given, axis=-1), pit, k])

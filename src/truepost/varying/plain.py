@@ -25,7 +25,8 @@ def plain_model(problem: Problem) -> pm.Model:
 
         w = prior_of_weights(model, problem.spec, rows, ())
         gamma = pm.Deterministic(NOISE_WEIGHTS, _noise_weights(model, problem), dims=NOISE_FEATURE)
-        sd: Any = pt.exp(pt.dot(noise_design, gamma)) / pt.sqrt(row_weights)
+        noise_sd: Any = pt.exp(pt.dot(noise_design, gamma))
+        sd = noise_sd / pt.sqrt(row_weights)
         pm.Normal(OBSERVED, mu=pt.dot(design, w), sigma=sd, observed=response, dims="row")
     return model
 

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -21,16 +22,26 @@ from truepost.varying.problem import NOISE_FEATURE, NOISE_WEIGHTS, Problem
 _COMPARED_DRAWS = 8
 # Nothing exact stands behind the noise's draws, so the steps are small enough not to diverge.
 _TARGET_ACCEPT = 0.9
+# Beyond this ratio of noise sds, the precision of the weights has too few digits left.
+_WIDEST_RATIO = 1e6
+
+
+class NoiseCollapse(ValueError):
+    """The noise is next to nothing at the row in position `quietest`, so NUTS would crawl."""
+
+    def __init__(self, quietest: int) -> None:
+        super().__init__("The noise is next to nothing in some rows.")
+        self.quietest = quietest
 
 
 def sample(
     conditional: Conditional,
     seed: int | None,
-    draws: int = 1000,
-    tune: int | None = None,
-    chains: int = 4,
-    plain: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    draws: int,
+    tune: int | None,
+    chains: int,
+    plain: bool,
+    progress: Callable[[int, int], None] | None,
 ) -> xr.DataTree:
     seed = secrets.randbelow(2**31) if seed is None else seed
     run = Run(seed, draws, (1000 if plain else 400) if tune is None else tune, chains, progress)
@@ -48,7 +59,11 @@ def _sample_fast(conditional: Conditional, run: Run) -> xr.DataTree:
     problem, spectrum = conditional.problem, conditional.constant.spectrum
     learned = PRIOR_SD in problem.spec.learned_scales
     unit = spectrum.response_sd if learned else 1.0
-    compiled = whitened.compile_whitened(_standardise(conditional, unit))
+    data, widest = _standardise(conditional, unit), np.log(_WIDEST_RATIO)
+    mode = whitened.most_probable_noise(data, widest)
+    if np.ptp(log_sds := data.noise_design @ mode) > widest:
+        raise NoiseCollapse(int(log_sds.argmin()))
+    compiled = whitened.compile_whitened(replace(data, noise_start=mode))
     # nutpie calls this model through Python, so parallel chains would only queue for the GIL.
     raw = run_nuts(compiled, run, cores=1, target_accept=_TARGET_ACCEPT)
     found = {name: values.to_numpy() for name, values in raw["posterior"].data_vars.items()}
@@ -66,7 +81,7 @@ def _sample_fast(conditional: Conditional, run: Run) -> xr.DataTree:
 
 
 def _standardise(conditional: Conditional, prior_unit: float) -> whitened.Standardised:
-    """NUTS starts at the solution for constant noise."""
+    """The start is the solution for constant noise."""
     problem, constant, (x, y) = conditional.problem, conditional.constant, conditional.rotated
     spectrum, psi = constant.spectrum, problem.noise_design.copy()
     psi[:, 1:] = (psi[:, 1:] - problem.noise_centre) * problem.noise_slope_sds
@@ -99,7 +114,7 @@ def _compare_with_plain(problem: Problem, draws: dict[str, Array], sampled: Arra
 
     # Each row's residual and log σ are uncertain by the rounding of the terms that make them up.
     sd = np.exp(few[NOISE_WEIGHTS] @ problem.noise_design.T) / np.sqrt(rows.weights)
-    terms = (np.abs(few[WEIGHTS]) @ np.abs(rows.design.T) + np.abs(rows.response.T)) / sd
+    terms = (np.abs(few[WEIGHTS]) @ np.abs(rows.design.T) + np.abs(rows.response.T)).max() / sd
     terms += np.abs(few[NOISE_WEIGHTS]) @ np.abs(problem.noise_design.T)
     rounding = EPSILON * (terms.sum(axis=1).max() + np.abs(row_wise).max())
     if not gap <= 1e-7 + 100 * rounding:

@@ -16,12 +16,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from nutpie.compiled_pyfunc import from_pyfunc
 from pytensor.gradient import grad
+from scipy import optimize
 
 from truepost.arrays import Array
 from truepost.spec import PRIOR_SD
 
 COORDINATES, NOISE_COORDINATES, LOG_JACOBIAN = "u", "c", "log_jacobian"
 _RECORDED = (COORDINATES, NOISE_COORDINATES, PRIOR_SD, LOG_JACOBIAN)
+_MOST_STAGES = 30
 _MATRICES = ("design", "noise_design", "noise_steps")
 
 
@@ -44,12 +46,42 @@ class Standardised:
     prior_sd_start: Array
     prior_sd_step: Array
 
+    @property
+    def size(self) -> int:
+        return len(self.penalised) + len(self.noise_start) + len(self.prior_sd_start)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [np.ascontiguousarray(getattr(self, field.name), float) for field in fields(self)]
+
+
+def most_probable_noise(data: Standardised, widest: float) -> Array:
+    """c at the mode, or as soon on the way there as log σ spans more than `widest`.
+
+    The search goes in stages, since one long step could land where the density has no digits.
+    """
+    evaluate, arrays = _compiled(), data.arrays
+
+    def cost(point: Array) -> tuple[float, Array]:
+        value, gradient, *_ = evaluate(point, *arrays)
+        return -float(value), -gradient
+
+    point, reach, c = np.zeros(data.size), np.full(data.size, 3.0), data.noise_start
+    noise = slice(len(data.penalised), len(data.penalised) + len(c))
+    # In a stage, no coordinate changes any row's log σ by more than 1.
+    reach[noise] = 1 / np.abs(data.noise_design @ data.noise_steps).max(axis=0).clip(0.001)
+    for _ in range(_MOST_STAGES):
+        box, start = np.column_stack([point - reach, point + reach]), point
+        point = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", bounds=box).x
+        c = data.noise_start + data.noise_steps @ point[noise]
+        if np.ptp(data.noise_design @ c) > widest or (abs(point - start) < reach / 2).all():
+            break
+    return c
+
 
 def compile_whitened(data: Standardised) -> Any:
     """The model with its data, ready for nutpie. One compilation serves every shape."""
-    evaluate = _compiled()
-    arrays = [np.ascontiguousarray(getattr(data, field.name), float) for field in fields(data)]
-    size = len(data.penalised) + len(data.noise_start) + len(data.prior_sd_start)
+    evaluate, arrays, size = _compiled(), data.arrays, data.size
 
     def log_density(point: Array) -> tuple[float, Array]:
         value, gradient, *_ = evaluate(point, *arrays)
@@ -82,12 +114,14 @@ def _compiled() -> Callable[..., Any]:
     learned_tau = tau_start * pt.exp(tau_step * point[m + q :])
     log_tau: Any = pt.sum(pt.log(learned_tau))
     log_sigma = psi @ c
+    typical_sigma: Any = pt.exp(c[0])
 
     scaled = x.T * pt.exp(-2 * log_sigma)
     root: Any = pt.linalg.cholesky(scaled @ x + pt.diag(penalised * pt.exp(-2 * log_tau)))
     pull = pt.linalg.solve_triangular(root, scaled @ y, lower=True)
     u: Any = pt.linalg.solve_triangular(root.T, pull + point[:m], lower=False)
-    jacobian: Any = -pt.sum(pt.log(pt.diagonal(root)))
+    log_determinant: Any = pt.sum(pt.log(pt.diagonal(root)))
+    jacobian = -log_determinant
 
     def normal(value: Any, log_sd: Any) -> Any:
         return pm.logp(pm.Normal.dist(), value * pt.exp(-log_sd)) - log_sd
@@ -96,7 +130,7 @@ def _compiled() -> Callable[..., Any]:
     log_density: Any = (
         normal(y - x @ u, log_sigma).sum()
         + (penalised * normal(u, log_tau)).sum()
-        + (pm.logp(pm.Exponential.dist(1), pt.exp(c[0])) + c[0])
+        + (pm.logp(pm.Exponential.dist(1), typical_sigma) + c[0])
         + pt.sum(pm.logp(pm.Normal.dist(), c[1:]))
         + (pt.sum(pm.logp(pm.HalfCauchy.dist(1), learned_tau)) + log_tau)
         + jacobian

@@ -1,0 +1,102 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import truepost
+from tests.io.test_saved import rewrite
+from tests.varying.by_hand import fit_with_made_up_draws
+from truepost.io.saved import read_state
+
+VERSION_2 = Path(__file__).with_name("version_2.json")
+
+
+@pytest.mark.parametrize(
+    ("formula", "noise", "cause"),
+    [
+        ("y + weight ~ x", "~ x", "one response at a time"),
+        ("y ~ x", "y ~ x", "nothing on the left"),
+        ("y ~ x", " ~ ", "such as '~ x'"),
+        ("y ~ x", 0.2, "such as '~ x'"),
+        ("y ~ x", "~ 0 + x", "needs its intercept"),
+        ("y ~ x", "~ y", "predict itself"),
+        ("y ~ x", "~ dose", "In the noise formula.*dose"),
+        ("y ~ x", "~ gp(x)", "only be in the mean"),
+        ("y ~ x", "~ one", "one is the same in every row"),
+        ("y ~ x", "~ rbf(x, 200)", "at most 200 columns"),
+        ("one ~ x", "~ x", "does not vary"),
+        ("twice ~ x", "~ x", "fits the data perfectly"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_its_cause(data, formula, noise, cause):
+    with pytest.raises(ValueError, match=cause):
+        truepost.fit(formula, data.assign(one=1.0, twice=2 * data["x"]), noise=noise)
+
+
+def test_too_many_rows_are_refused():
+    with pytest.raises(ValueError, match="1,000,000 rows × columns"):
+        truepost.fit("y ~ x", {"x": np.arange(300_000.0), "y": np.arange(300_000.0)}, noise="x")
+
+
+def test_update_refuses_and_says_why(data, line_fit):
+    with pytest.raises(ValueError, match="new rows change the noise of the earlier ones"):
+        line_fit.update(data)
+
+
+def test_a_loaded_fit_predicts_the_same_but_has_no_rows(data, tmp_path):
+    data = data.rename(columns={"y": "y ~ (mg)"}).assign(g=np.resize(["a", "b"], len(data)))
+    fit = fit_with_made_up_draws("`y ~ (mg)` ~ x", data, "g + x", (2, 3), weights="weight")
+    fit.save(tmp_path)
+    loaded, new = truepost.load(tmp_path), data.assign(x=2 * data["x"])
+    assert_allclose(loaded.predict(new).interval(), fit.predict(new).interval(), 1e-12)
+    assert_array_equal(loaded.predict(new).extrapolating, fit.predict(new).extrapolating)
+    assert (loaded.noise_formula, loaded.warnings) == ("~ g + x", fit.warnings)
+    assert loaded.leave_one_out is None
+    for needs_rows in (loaded.sample, loaded.to_pymc):
+        with pytest.raises(ValueError, match="has no rows"):
+            needs_rows()
+
+
+def test_a_version_2_file_opens_whole():
+    """The file and these values, recorded when it was written, must never change."""
+    at = truepost.load(VERSION_2).predict({"x": [1, 5], "g": ["a", "b"]})
+    assert_allclose(at.mean, [0.47980645246762993, 2.3342758419631293])
+    assert_allclose(at.epistemic_variance, [0.003878494558329115, 0.1551647549727138])
+    assert_allclose(at.aleatoric_variance, [0.144557490103943, 0.901943380958611])
+    assert at.extrapolating.tolist() == [False, True]
+
+
+def test_a_reader_of_version_1_refuses_it_and_ordinary_fits_keep_that_version(data, tmp_path):
+    with pytest.raises(ValueError, match="format version 2"):
+        read_state(VERSION_2)
+    truepost.fit("y ~ x", data).save(tmp_path)
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == 1
+
+
+@pytest.mark.parametrize("key", ["scales", "limits", "centres", "roots"])
+def test_draws_of_the_wrong_shape_under_a_right_checksum_are_refused(key, tmp_path):
+    file, draws = tmp_path / "model.json", json.loads(VERSION_2.read_text())["draws"]
+    file.write_bytes(VERSION_2.read_bytes())
+    rewrite(file, draws=draws | {key: draws[key][1:]})
+    with pytest.raises(ValueError, match="damaged"):
+        truepost.load(file)
+
+
+def test_loading_and_predicting_import_no_sampler():
+    program = (
+        "import sys, truepost\n"
+        "truepost.load(sys.argv[1]).predict({'x': [1], 'g': ['a']}).interval()\n"
+        "assert not {'pymc', 'nutpie', 'arviz_stats'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, VERSION_2], check=True)
+
+
+def test_a_loaded_fit_has_a_report_that_says_it_was_not_checked_there(tmp_path):
+    truepost.load(VERSION_2).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "Not checked here" in page
+    assert "The noise sd by g" in page
