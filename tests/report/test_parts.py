@@ -3,15 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib.figure import Figure
-from scipy import integrate
+from scipy import integrate, stats
 
 import truepost
+from truepost.mcmc.predictive import labelled
 from truepost.report import style
+from truepost.report.criticism import _expected_counts, _sampled_pit
+from truepost.report.fitted import label_levels
 from truepost.report.page import Row, Table, number
+from truepost.report.panels import THIRD, in_own_style, new_axes, panel
 from truepost.report.quantities import quantities
 from truepost.report.slices import Slicer
-from truepost.reporting import _model
+from truepost.reporting import _model, _predictive
 from truepost.verdict.draws import Draws
 
 
@@ -80,3 +85,49 @@ def test_a_date_is_written_as_a_date(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "day = 2024-04-09" in page
     assert "as large where it is 2024-" in page
+
+
+def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance():
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    formula = "y ~ gp(x, centres=[0], length_scale=1)"
+    fit = truepost.fit(formula, {"x": x, "y": noise}, prior_sd=2, noise_sd=1)
+    draws = labelled(fit.state.spec, fit.posterior.draws((4, 1000), 0))
+    predictive = _predictive(fit, xr.DataTree.from_dict({"posterior": draws}))
+    sampled, exact = _sampled_pit(predictive), fit.leave_one_out["y"].pit
+    error = np.sqrt(exact * (1 - exact) / 4000)
+    assert np.sqrt(np.mean(((sampled - exact) / error) ** 2)) < 1 + 4 / np.sqrt(2 * 200)
+    without = stats.norm.cdf(noise - fit.rows.design @ fit.posterior.mean)
+    assert np.sqrt(np.mean(((sampled - without) / error) ** 2)) > 5
+
+
+def test_importance_sampling_takes_each_row_out_of_its_own_prediction(three_rows):
+    fit = truepost.fit("y ~ 1", three_rows, prior_sd=2, noise_sd=2)
+    draws = labelled(fit.state.spec, fit.posterior.draws((4, 5000), 0))
+    predictive = _predictive(fit, xr.DataTree.from_dict({"posterior": draws}))
+    exact, weights = fit.leave_one_out["y"].pit, np.exp(-predictive["log_likelihood/y"].to_numpy())
+    ess = weights.sum(axis=(0, 1)) ** 2 / (weights**2).sum(axis=(0, 1))
+    error = np.sqrt(exact * (1 - exact) / ess)
+    assert (abs(_sampled_pit(predictive) - exact) < 4 * error).all()
+    assert (abs(fit.predict(three_rows).cdf(three_rows["y"]) - exact) > 4 * error).any()
+
+
+def test_the_expected_counts_are_the_sums_of_the_rows_probabilities(mcycle):
+    at, edges = truepost.fit("accel ~ times", mcycle[::4]).predict(mcycle), np.linspace(-99, 99, 5)
+    expected = np.diff([at.cdf(edge).sum() for edge in edges])
+    np.testing.assert_allclose(_expected_counts(at, edges), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("scale", [1e-7, 1, 1e5])
+def test_every_label_lies_inside_its_panel(scale):
+    def draw():
+        axes = new_axes(THIRD)
+        axes.plot([0, 1], [-scale, scale])
+        axes.set_ylabel("a label")
+        label_levels(axes, [f"long level {i}" for i in range(6)], "levels")
+        panel(axes, "", "")
+        axes.figure.set_dpi(720)  # Another renderer, with pixels too fine to widen the text.
+        return axes.get_tightbbox().extents / 10, axes.figure.bbox.extents / 10
+
+    used, whole = in_own_style(draw)
+    margins = (used - whole) * [1, 1, -1, -1]
+    assert ((margins >= 0) & (margins < 6)).all()

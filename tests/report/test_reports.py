@@ -1,6 +1,8 @@
 """Whole pages. Draws are exact ones, which need no compiling, except for one run of NUTS."""
 
+import re
 import shutil
+from dataclasses import replace
 from importlib.resources import files
 
 import numpy as np
@@ -10,8 +12,9 @@ import xarray as xr
 from scipy import stats
 
 import truepost
+from truepost.report.jobs import Job, Jobs, helped
 from truepost.report.page import Page
-from truepost.reporting import write_check_report
+from truepost.reporting import Draft, write_check_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
 
@@ -182,3 +185,42 @@ def test_a_failed_write_leaves_the_earlier_report(tmp_path, three_rows, monkeypa
     with pytest.raises(UnicodeEncodeError):
         truepost.fit("y ~ 1", three_rows[:0], **GIVEN).report(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_fit_that_holds_a_sample_of_its_rows_says_so_under_each_plot_of_them(written):
+    x, noise = np.random.default_rng(0).normal(size=(2, 3000))
+    whole = truepost.fit("y ~ x", {"x": x, "y": x + noise}, **GIVEN)
+    fit = replace(whole, table=whole.table[::10], rows=whole.rows[::10])
+    text, position = written(fit).text, 0
+    for part in (
+        *("Does the model fit", "Predictions", "more data would remove", "Leave-one-out resid"),
+        *("Posterior predictive check", "A row’s PIT", "Coverage is"),
+    ):
+        position = text.index("a random 300 of the 3,000 rows", text.index(part, position))
+
+
+def test_a_gp_term_is_shown_as_a_process_and_not_weight_by_weight(mcycle, written):
+    fit = truepost.fit("accel ~ gp(times, length_scale=4.5)", mcycle, prior_sd=50, noise_sd=22)
+    text = written(fit, own_trace(fit.posterior.draws((1, 100), 0))).text
+    for words in ("accel = w₀ + f + ε", "f ~ GP(0, α⁻¹ k)", "times4.50055.20", *fit.features.notes):
+        assert words in text
+    assert f"covers all {len(fit.features.kernels[0])} kernel weights" in text
+    assert not any(name in text.split("The fit")[1] for name in fit.features.names[1:])
+    assert len(set(re.findall(r"kernel weight \d+(?=mean)", text))) == 6
+
+
+def test_a_helper_draws_the_same_page(tmp_path, three_rows, monkeypatch):
+    class Patient(Jobs):
+        """Takes no job back, and fails where the helper does."""
+
+        def start(self, function, *arguments):
+            result = helper.start(function, *arguments).future.result()
+            return Job(lambda: result)
+
+    fit = truepost.fit("y ~ x", three_rows, **GIVEN)
+    trace = own_trace(fit.posterior.draws((2, 100), 0))
+    monkeypatch.setattr("truepost.report.jobs._cores", lambda: 2)
+    with helped("truepost.report.compose") as helper:
+        Draft(fit, Patient()).write(tmp_path / "helped.html", trace, None)
+    fit.report(tmp_path / "alone.html", trace)
+    assert (tmp_path / "helped.html").read_bytes() == (tmp_path / "alone.html").read_bytes()
