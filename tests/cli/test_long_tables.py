@@ -11,8 +11,10 @@ import pandas as pd
 import pytest
 
 import truepost
+from truepost import gathering
 from truepost.cli import tables
 from truepost.gathering import files, sample
+from truepost.io.options import TableOptions
 from truepost.io.tables import delimited, formats, layout, writing
 
 ROWS = 900
@@ -121,18 +123,40 @@ LATE = {
 
 
 @pytest.mark.parametrize("case", LATE)
-def test_what_is_first_seen_late_is_treated_as_in_a_short_table(command, case):
+def test_what_is_first_seen_late_is_treated_as_in_a_short_table(tmp_path, capsys, case):
     contents, told = LATE[case]
-    Path("data").write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    held = command("fit", "data", "y ~ x + g", *QUICK, "--out", "held")
+    path = tmp_path / "data"
+    path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+    def outcome():
+        fit = None
+        try:
+            with tables.open_for_formulas([path], ["y ~ x + g"], TableOptions()) as parts:
+                fit = truepost.fit("y ~ x + g", parts, noise_sd=1, prior_sd=10)
+            said = list(fit.warnings)
+        except ValueError as error:
+            said = [str(error)]
+        return fit, without_progress(capsys.readouterr().err) + said
+
+    held, expected = outcome()
     with in_small_blocks():
-        streamed = command("fit", "data", "y ~ x + g", *QUICK, "--out", "streamed")
-    assert told in streamed.err
-    assert streamed.status == held.status
-    assert without_progress(streamed.err) == held.err.replace("held/", "streamed/").splitlines()
-    if held.status == 0:
-        assert "Summarising the rows" in streamed.err
-        assert_same_fit(streamed.json, held.json)
+        streamed, said = outcome()
+    assert told in " ".join(said)
+    assert said == expected
+    if held:
+        assert (held.has_every_row, streamed.has_every_row) == (True, False)
+        assert streamed.features == held.features
+        assert streamed.posterior.mean == pytest.approx(held.posterior.mean, rel=1e-10)
+        assert streamed.log_evidence == pytest.approx(held.log_evidence, rel=1e-10)
+
+
+def test_a_short_file_with_a_wide_design_keeps_only_a_sample(command, monkeypatch):
+    monkeypatch.setattr(gathering, "HELD_DESIGN", 5)
+    monkeypatch.setattr(sample, "MOST_VALUES", 4)
+    with tables.open_for_formulas([Path("three.csv")], ["y ~ x"], TableOptions()) as parts:
+        fit = truepost.fit("y ~ x", parts, noise_sd=1, prior_sd=1)
+    assert len(fit.rows) == 2
+    assert fit.posterior.mean == pytest.approx([3 / 2, 5 / 3])
 
 
 def test_gaps_in_a_single_column_are_missing_values_except_at_its_end(command):
@@ -290,7 +314,7 @@ def test_what_needs_every_row_is_refused_past_its_limit(command, monkeypatch):
 
 def test_a_file_that_changes_between_passes_is_refused(command):
     Path("data.csv").write_text(text())
-    opened = tables.open_for_formulas([Path("data.csv")], ["y ~ x"], tables.TableOptions())
+    opened = tables.open_for_formulas([Path("data.csv")], ["y ~ x"], TableOptions())
     with in_small_blocks(), opened as parts:
         Path("data.csv").write_text(text(x="1000"))
         with pytest.raises(ValueError, match="changed while it was being read"):

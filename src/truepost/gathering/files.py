@@ -122,10 +122,10 @@ class Surveyed:
     def plan(
         self, needs: Mapping[str, Need], levels: Mapping[str, Collection[Level]] | None = None
     ) -> Readings:
-        readings, readable = plan(self.detective, needs, self.files.say, levels)
-        if not readable:  # Reading it through raises the error, with the count of such cells.
+        readings, error = plan(self.detective, needs, self.files.say, levels)
+        if error:  # Reading the column through raises it with the count of such cells.
             self.parts(readings).add_up(ignore, "Counting the cells that cannot be read")
-            raise AssertionError("A witness was not found again.")
+            raise error
         return readings
 
     def parts(self, readings: Readings, unread: Sequence[str] = ()) -> Parts:

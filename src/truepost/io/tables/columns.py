@@ -26,7 +26,7 @@ from truepost.io.tables.cells import (
     spread,
     trimmed,
 )
-from truepost.io.tables.conventions import BOOLEANS, Convention, Detective, without
+from truepost.io.tables.conventions import BOOLEANS, Convention, Detective, Evidence, without
 from truepost.io.tables.dates import read_dates
 from truepost.io.tables.numbers import is_number
 from truepost.io.tables.remarks import (
@@ -74,10 +74,10 @@ def plan(
     needs: Mapping[str, Need],
     say: Say,
     levels: Mapping[str, Collection[Level]] | None = None,
-) -> tuple[Readings, bool]:
-    """How to read each needed column, and whether every cell in evidence can be read.
+) -> tuple[Readings, ValueError | None]:
+    """How to read each needed column, and an error if some cell in evidence cannot be read.
 
-    If one cannot, the readings are of its column alone, and `to_frames` will name the cell.
+    The readings are then of its column alone, so that `to_frames` can count all such cells.
     """
     readings, styles = {}, defaultdict(list)
     names = [column.name for column in detective.columns]
@@ -97,7 +97,7 @@ def plan(
             text = reading.present(column.cells)
             values, bad = apply(convention, text)
             if bad.any():
-                return {name: reading}, False
+                return {name: reading}, _unreadable(column, reading, int(bad.argmax()), 1, 1)
             remarks += remarks_on_cells(convention, trimmed(column.cells), text, need)
         if convention.kind == "numbers" and need == "category":
             remarks += remarks_on_merging(trimmed(column.cells), values)
@@ -105,7 +105,7 @@ def plan(
             styles[remark].append(name)
     for remark, alike in styles.items():
         say(f"{listing(alike)}: {remark}")
-    return readings, True
+    return readings, None
 
 
 def to_frames(blocks: Iterable[Cells], readings: Readings) -> Iterator[tuple[Cells, pd.DataFrame]]:
@@ -120,7 +120,9 @@ def to_frames(blocks: Iterable[Cells], readings: Readings) -> Iterator[tuple[Cel
                 for later in blocks:
                     count += int(reading.read(later.columns[reading.position])[1].sum())
                     rows += len(later)
-                raise _unreadable(cells, reading, int(bad.argmax()), count, rows)
+                text = cells.columns[reading.position]
+                column = Evidence(cells.names[reading.position], text, text, cells.place)
+                raise _unreadable(column, reading, int(bad.argmax()), count, rows)
         frame = pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
         yield cells, frame.set_axis(pd.Index(cells.lines, name=cells.unit))
 
@@ -153,11 +155,11 @@ def _without_codes(values: NDArray[Any], missing: Collection[str]) -> NDArray[An
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 
-def _unreadable(cells: Cells, reading: Reading, row: int, count: int, rows: int) -> ValueError:
+def _unreadable(column: Evidence, reading: Reading, row: int, count: int, rows: int) -> ValueError:
     """The cell at `row` is the first of `count` that cannot be read, among `rows` in all."""
-    position, convention = reading.position, reading.convention
+    convention = reading.convention
     kind, style = convention.kind, convention.style
-    value = trimmed(cells.columns[position][row : row + 1])[0].as_py()
+    value = trimmed(column.cells[row : row + 1])[0].as_py()
     expected = _SINGULAR[kind]
     if kind == "numbers" and is_number(value):
         expected += f" with the decimal mark {style.decimal!r} and "
@@ -167,12 +169,12 @@ def _unreadable(cells: Cells, reading: Reading, row: int, count: int, rows: int)
         expected += f" with the {ORDERS[order]}" if order else ", such as 2025-01-31"
     if count == rows > 2 and kind == "numbers" and not is_number(value):
         return ValueError(
-            f"Column {cells.names[position]!r} must hold numbers where it is used, but has none: "
-            f"{cells.place(row)} has {value!r:.60}, which is not a number."
+            f"Column {column.name!r} must hold numbers where it is used, but has none: "
+            f"{column.place(row)} has {value!r:.60}, which is not a number."
         )
     more = f" (nor are {count - 1:,} more)" if count > 2 else ""
     category = ", or write the column in C() if it is a category" * (reading.need == "anything")
     return ValueError(
-        f"Column {cells.names[position]!r} has {value!r:.60} at {cells.place(row)}, which is not "
+        f"Column {column.name!r} has {value!r:.60} at {column.place(row)}, which is not "
         f"{expected}{more}; correct it, or declare it with --missing{category}."
     )

@@ -73,7 +73,7 @@ class _Ending:
             for position, marks in self._numbers(-1)
             for mark in marks
         )
-        return any(size[-1] > 2 * size[:-1].max() for size in sizes)
+        return any(size[-1] / 2 > size[:-1].max() for size in sizes)
 
     def _numbers(self, row: int) -> Iterator[tuple[int, str]]:
         """The columns where the row has a number, each with the decimal marks that it may have."""
