@@ -45,6 +45,16 @@ def test_exact_prints_the_answer_worked_on_paper(command, script):
     assert "Left out: odds, because w enters it through exp." in text
 
 
+def test_a_misnamed_variable_is_warned_of_once_and_the_draws_in_the_folder_stay(command, script):
+    Path("out").mkdir()
+    Path("out/trace.nc").write_text("someone's draws")
+    Path(script).write_text(LINE.replace("    w = ", "    pm.Normal('b')\n    w = "))
+    pd.read_csv(write_draws()).assign(beta=1.0).to_csv("more.csv", index=False)
+    outcome = command("check", script, "more.csv", "--out", "out")
+    assert outcome.err.count("Warning: Is a variable misnamed?") == 1
+    assert Path("out/trace.nc").read_text() == "someone's draws"
+
+
 def test_check_exits_with_its_verdict_and_says_what_it_matched(command, script):
     outcome = command("check", script, write_draws(), "--out", "out")
     assert outcome.status == 0

@@ -221,11 +221,14 @@ def _scores(model: Model) -> Table:
         if out.pit is not None
     ]
     assert model.rows is not None
+    missing = any(number(None) in row for row in rows)
     return Table(
         "Scores",
         f"Coverage is the share of {some_rows(len(model.rows), model.row_count)} that lie inside "
         "their leave-one-out 90% intervals. The other two are over every row, and compare models "
-        "of the same rows: higher is better.",
+        "of the same rows: higher is better."
+        + " A dash marks a score that these rows or this prior cannot give."
+        * missing,
         ("", "coverage", "LOO log density", "log evidence"),
         tuple(map(Row, rows)),
     )

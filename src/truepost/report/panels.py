@@ -42,7 +42,8 @@ def size_for(count: int) -> tuple[float, float]:
 
 
 def new_axes(size: tuple[float, float]) -> Axes:
-    axes = Figure(figsize=size, dpi=_POINTS_PER_INCH, layout="none").add_axes(_USUAL_PLACE)
+    no_layout: Any = "none"  # matplotlib documents this value, but its type stubs lack it.
+    axes = Figure(figsize=size, dpi=_POINTS_PER_INCH, layout=no_layout).add_axes(_USUAL_PLACE)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(round(1.3 * size[0]) + 1, steps=[1, 2, 5, 10]))
     return axes
@@ -75,7 +76,7 @@ def _make_room_for_labels(axes: Axes) -> None:
     texts = [
         text.get_window_extent(renderer) for text in (axes.title, *axes.texts) if text.get_text()
     ]
-    used = Bbox.union([frame, *filter(None, labels), *texts])
+    used: Any = Bbox.union([frame, *filter(None, labels), *texts])
     low, high = frame.min - used.min + _MARGIN, whole.max - (used.max - frame.max) - _MARGIN
     axes.set_position(Bbox([low / whole.max, high / whole.max]))
 
