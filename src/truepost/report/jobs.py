@@ -121,6 +121,8 @@ def _load(module: str) -> None:
 def _serve() -> None:
     """Do jobs until an exception, such as the end of the input."""
     gc.set_threshold(COLLECT_EVERY)
+    # No job needs Dask, but xarray spends seconds importing it to write a file, if it can.
+    sys.modules["dask"] = None  # type: ignore[assignment]
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for a reply.
     while True:
