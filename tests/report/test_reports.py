@@ -12,6 +12,7 @@ import xarray as xr
 from scipy import stats
 
 import truepost
+from truepost.cli.finishing import write_trace
 from truepost.report.jobs import Job, Jobs, helped
 from truepost.report.page import Page
 from truepost.reporting import Draft, write_check_report
@@ -209,7 +210,7 @@ def test_a_gp_term_is_shown_as_a_process_and_not_weight_by_weight(mcycle, writte
     assert len(set(re.findall(r"kernel weight \d+(?=mean)", text))) == 6
 
 
-def test_a_helper_draws_the_same_page(tmp_path, three_rows, monkeypatch):
+def test_a_helper_draws_the_same_page_and_writes_the_same_trace(tmp_path, three_rows, monkeypatch):
     class Patient(Jobs):
         """Takes no job back, and fails where the helper does."""
 
@@ -222,5 +223,8 @@ def test_a_helper_draws_the_same_page(tmp_path, three_rows, monkeypatch):
     monkeypatch.setattr("truepost.report.jobs._cores", lambda: 2)
     with helped("truepost.report.compose") as helper:
         Draft(fit, Patient()).write(tmp_path / "helped.html", trace, None)
+        Patient().start(write_trace, trace, tmp_path / "trace.nc")
+    with xr.open_datatree(tmp_path / "trace.nc") as written:
+        assert written.identical(trace)
     fit.report(tmp_path / "alone.html", trace)
     assert (tmp_path / "helped.html").read_bytes() == (tmp_path / "alone.html").read_bytes()

@@ -118,11 +118,18 @@ def _load(module: str) -> None:
     import_module(module)
 
 
+class _WithoutDask:
+    """No job needs Dask, but xarray spends seconds importing it to write a file, if it can."""
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name == "dask":
+            raise ModuleNotFoundError("The helper does without Dask.", name=name)
+
+
 def _serve() -> None:
     """Do jobs until an exception, such as the end of the input."""
     gc.set_threshold(COLLECT_EVERY)
-    # No job needs Dask, but xarray spends seconds importing it to write a file, if it can.
-    sys.modules["dask"] = None  # type: ignore[assignment]
+    sys.meta_path.insert(0, _WithoutDask())
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for a reply.
     while True:
