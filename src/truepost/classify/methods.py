@@ -30,7 +30,7 @@ class Effort:
     probes: int
 
 
-FULL = Effort(steps=4000, draws=600, tune=150, probes=100)
+FULL = Effort(steps=4000, draws=400, tune=150, probes=100)
 SMALL = Effort(steps=100, draws=6, tune=6, probes=3)
 
 

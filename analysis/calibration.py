@@ -1,0 +1,60 @@
+"""Is a network right as often as it says, and does it know when it is wrong?
+
+A network with 20 hidden units is trained in six ways to tell a penguin's sex from four
+measurements, with each species left out in turn. Sex is hard enough to give errors to predict.
+ECE is the expected calibration error. The failure AUROC is the chance that a wrong prediction is
+less confident than a right one.
+
+The data are the Palmer penguins, collected by Kristen Gorman at Palmer Station LTER.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from scipy import stats
+
+from truepost.classify.methods import METHODS
+from truepost.classify.metrics import Reliability, errors_if_calibrated
+from truepost.report.style import DATA, GUIDE
+from truepost.scripts import Out, Seed, Small, run, save_figure, shared_legend, show_table
+from truepost.scripts.classifiers import draw_estimates, run_penguins, scores_of
+
+
+def draw_reliability(axes: Axes, bins: Reliability) -> None:
+    """Each bin's accuracy, against the range that chance allows a calibrated bin of its size."""
+    low, high = np.divide(stats.binom.interval(0.95, bins.count, bins.confidence), bins.count)
+    axes.plot([0.5, 1], [0.5, 1], color=GUIDE, lw=1)
+    axes.vlines(bins.confidence, low, high, color=GUIDE, lw=3, alpha=0.5, label="95% if calibrated")
+    label = "a bin, with area by its count"
+    axes.scatter(bins.confidence, bins.accuracy, 3 + bins.count / 6, DATA, zorder=3, label=label)
+    axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0.47, 1.05), ylim=(-0.03, 1.06))
+    axes.label_outer()
+
+
+def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
+    trial, rng, rows = run_penguins("sex", seed, small), np.random.default_rng(seed), []
+    figure = plt.figure(figsize=(10.5, 5.4))
+    top, bottom = (figure.add_subfigure(place) for place in figure.add_gridspec(2, 1))
+    for axes, method in zip(top.subplots(1, len(METHODS), sharey=True), METHODS, strict=True):
+        belief, y = trial.on_seen(method)
+        right = belief.is_right(y)
+        draw_reliability(axes, Reliability.of(belief.confidence, right))
+        axes.set_title(method)
+        # Outcomes are drawn independently here, though each bird is predicted twice.
+        chance = errors_if_calibrated(belief.confidence, rng).mean()
+        rows.append((method, belief.confidence.mean(), right.mean(), chance))
+    columns = ("method", "mean confidence", "accuracy", "mean ECE if calibrated")
+    show_table(dict(zip(columns, zip(*rows, strict=True), strict=True)))
+    shared_legend(top)
+
+    names = ("error rate", "log loss", "ECE", "failure AUROC")
+    for axes, name in zip(bottom.subplots(1, len(names), sharey=True), names, strict=True):
+        draw_estimates(axes, scores_of(trial, name))
+        axes.set_xlabel(f"{name} ± 2 standard errors")
+    save_figure(figure, out / "calibration.png")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,151 @@
+"""How far are MAP, Laplace, ADVI and NUTS from the exact posterior of a logistic regression?
+
+Two Gaussian blobs overlap in one data set, and in the other a line separates them. The exact
+posterior of the three weights is derived from a PyMC model, and the methods work on a NumPy
+density that shares no code with it.
+
+Errors are the worst over the weights: of a mean in sds, and of an sd as a share. The error in
+P(y = 1) is the worst over the plane shown. KL is from the Gaussian to the exact posterior, in
+nats. A Gaussian is checked as four chains of independent draws.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from matplotlib import pyplot as plt
+from numpy.random import Generator
+from scipy import special, stats
+
+import truepost
+from truepost.arrays import Array
+from truepost.classify.approximations import Gaussian, advi, find_map, laplace
+from truepost.classify.networks import Joint, Logistic
+from truepost.classify.sampling import sample
+from truepost.classify.simulated import blobs
+from truepost.mcmc.nuts import Run
+from truepost.posterior import Posterior
+from truepost.report.style import EXACT, SAMPLED, SERIES, WRONG
+from truepost.scripts import Out, RowCount, Seed, Small, run, save_figure, shared_legend, show_table
+from truepost.scripts.classifiers import draw_classes, mean_and_error
+
+ALPHA, CHAINS = 0.05, 4
+BLOB_SDS = {"Overlapping classes": 2.0, "Separable classes": 0.8}
+COLOURS = {
+    "MAP": WRONG,
+    "Laplace": SERIES[0],
+    "ADVI, mean-field": SERIES[1],
+    "ADVI, full-rank": SERIES[3],
+    "NUTS": SAMPLED,
+}
+SIDE = np.linspace(-7, 7, 29)
+PLANE = np.stack(np.meshgrid(SIDE, SIDE), axis=-1).reshape(-1, 2)
+STEPS = np.linspace(-3, 3, 61)  # along the line x₁ = x₂
+
+
+def derive(joint: Joint) -> Posterior:
+    with pm.Model() as model:
+        w = pm.Normal("w", mu=0, tau=joint.prior_precision, shape=3)
+        pm.Bernoulli("y", logit_p=w[0] + joint.x @ w[1:], observed=joint.y)
+    return truepost.derive(model)
+
+
+def chance(weights: Array, x: Array, shares: Array | None = None) -> Array:
+    """P(y = 1) at each x, averaged over (draw, 3) weights."""
+    each = (special.expit(weights @ [1, *point]) for point in x)
+    return np.array([np.average(p, weights=shares) for p in each])
+
+
+def approximate(
+    joint: Joint, rng: Generator, small: bool
+) -> tuple[dict[str, Array], dict[str, Gaussian]]:
+    """Each method's (draw, 3) weights, and the Gaussians behind some of them."""
+    steps, draws = (500, 100) if small else (30_000, 2000)
+    mode = find_map(joint, rng)
+    gaussians = {
+        "Laplace": laplace(joint, mode),
+        "ADVI, mean-field": advi(joint, steps, rng),
+        "ADVI, full-rank": advi(joint, steps, rng, full_rank=True),
+    }
+    trace = sample(joint, Run(int(rng.integers(2**32)), draws, draws // 2, CHAINS))
+    weights = {name: each.draws(CHAINS * draws, rng) for name, each in gaussians.items()}
+    nuts = np.vstack(trace["posterior"]["w"].to_numpy())
+    print(f"NUTS had {int(trace['sample_stats']['diverging'].sum())} divergences.")
+    return {"MAP": mode[None], **weights, "NUTS": nuts}, gaussians
+
+
+def score(
+    joint: Joint, exact: Posterior, weights: dict[str, Array], gaussians: dict[str, Gaussian]
+) -> pd.DataFrame:
+    mean, sd = np.transpose([exact.scale_moments(name) for name in exact.scales.names])
+    truth, rows = chance(exact.scales.nodes, PLANE, exact.scales.weights), []
+    for name, w in weights.items():
+        row = {
+            "method": name,
+            "mean error": np.max(abs(w.mean(axis=0) - mean) / sd),
+            "sd error": np.max(abs(w.std(axis=0) / sd - 1)),
+            "error in P": np.max(abs(chance(w, PLANE) - truth)),
+        }
+        if name in gaussians and exact.log_evidence is not None:
+            log_q = gaussians[name].log_density(w)
+            log_p = np.array([joint.log_density(one)[0] for one in w]) - exact.log_evidence
+            row["KL"] = mean_and_error(log_q - log_p)
+        if name != "MAP":
+            row["verdict"] = truepost.check({"w": w.reshape(CHAINS, -1, 3)}, exact).status
+        rows.append(row)
+    return pd.DataFrame(rows).fillna("")
+
+
+def draw(panels: Any, joint: Joint, exact: Posterior, weights: dict[str, Array]) -> None:
+    plane, marginal, across = panels
+    nodes, shares = exact.scales.nodes, exact.scales.weights
+    levels, line = [0.1, 0.5, 0.9], np.column_stack([STEPS, STEPS])
+    draw_classes(plane, joint.x, joint.y)
+    for surface, colour in (
+        (chance(weights["MAP"], PLANE), COLOURS["MAP"]),
+        (chance(nodes, PLANE, shares), EXACT),
+    ):
+        plane.contour(
+            SIDE, SIDE, surface.reshape(len(SIDE), -1), levels, colors=colour, linewidths=1
+        )
+    plane.set(xlabel="x₁", ylabel="x₂", xlim=SIDE[[0, -1]], ylim=SIDE[[0, -1]])
+
+    low, high = exact.scales.quantile("w[1]", [0.001, 0.999])
+    w1 = np.linspace(low - (high - low) / 3, high, 200)
+    marginal.plot(w1, exact.scales.density("w[1]", w1), color=EXACT, lw=2, label="exact")
+    truth = chance(nodes, line, shares)
+    across.axhline(0, color=EXACT, lw=2)
+    for name, w in weights.items():
+        style = {"color": COLOURS[name], "lw": 1.2, "label": name}
+        if name == "MAP":
+            marginal.axvline(w[0, 1], **style)
+        elif name == "NUTS":
+            marginal.hist(w[:, 1], 40, density=True, histtype="step", zorder=3, **style)
+        else:
+            marginal.plot(w1, stats.norm.pdf(w1, w[:, 1].mean(), w[:, 1].std()), **style)
+        across.plot(STEPS, chance(w, line) - truth, **style)
+    marginal.set(xlabel="w₁", ylabel="density", xlim=w1[[0, -1]])
+    across.set(xlabel="x₁ = x₂", ylabel="P(y = 1) less the exact value")
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, rows: RowCount = 100, small: Small = False
+) -> None:
+    rng, sds = np.random.default_rng(seed), list(BLOB_SDS.items())[: 1 if small else None]
+    figure, panels = plt.subplots(len(sds), 3, figsize=(9.5, 3 * len(sds)), squeeze=False)
+    for row, (title, sd) in zip(panels, sds, strict=True):
+        print(title)
+        joint = Joint(Logistic(2), *blobs(rows, sd, rng), ALPHA)
+        exact, (weights, gaussians) = derive(joint), approximate(joint, rng, small)
+        print(f"The exact posterior's quadrature error estimate is {exact.scales.error:.1g}.")
+        show_table(score(joint, exact, weights, gaussians))
+        draw(row, joint, exact, weights)
+        row[0].set_title(f"{title}: P = 0.1, 0.5, 0.9")
+    shared_legend(figure, columns=4)
+    save_figure(figure, out / "logistic_approximations.png")
+
+
+if __name__ == "__main__":
+    run(main)
