@@ -118,7 +118,7 @@ class Prediction:
             central = (values[rows] - mixture.means[typical]) ** 2 < mixture.variances[typical]
             return np.array([special.logsumexp(terms, axis=0), np.where(central, -np.inf, faint)])
 
-        total, faint = self._by_blocks(with_faint_part)
+        total, faint = self.from_mixtures(with_faint_part)
         if self.outlier_log_density is None:
             return total
         for i in np.flatnonzero(faint > total + np.log(_MOST_FAINT_SHARE)):
@@ -128,7 +128,13 @@ class Prediction:
     def cdf(self, y: ArrayLike) -> Array:
         """The probability that a new observation at each row falls below `y`."""
         values = self._one_per_row(y)
-        return self._by_blocks(lambda mixture, rows: mixture.cdf(values[rows]))
+        return self.from_mixtures(lambda mixture, rows: mixture.cdf(values[rows]))
+
+    def from_mixtures(self, compute: Callable[[Mixture, np.ndarray], Array]) -> Array:
+        """`compute(the predictive mixtures, their rows)` by blocks, joined on the last axis."""
+        return self._rule.apply(
+            lambda rule, rows: compute(self._mixture(rule, rows), rows), np.arange(len(self.design))
+        )
 
     @cached_property
     def _rule(self) -> Rule:
@@ -143,11 +149,6 @@ class Prediction:
         if noise:
             variances += self.noise_variance[rule.nodes, None] / self.row_weights[rows]
         return Mixture(rule.weights, means, variances)
-
-    def _by_blocks(self, compute: Callable[[Mixture, np.ndarray], Array]) -> Array:
-        return self._rule.apply(
-            lambda rule, rows: compute(self._mixture(rule, rows), rows), np.arange(len(self.design))
-        )
 
     def _one_per_row(self, y: ArrayLike) -> Array:
         values, rows = np.asarray(y, dtype=float), len(self.design)

@@ -52,7 +52,7 @@ def staged(out: Path, names: Sequence[str] = (MODEL, TRACE, REPORT)) -> Iterator
 def interruptible() -> Iterator[None]:
     """End as interrupted after Ctrl-C or SIGTERM, whatever a library has made of it.
 
-    nutpie returns the draws that it has so far, and an import can turn it into another error.
+    An import, for one, can turn it into another error.
     """
     stops: list[BaseException] = []
 

@@ -43,7 +43,7 @@ def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
 
     # The chains run in parallel, so BLAS threads would only compete with them.
     with threadpool_limits(1):
-        trace = nutpie.sample(
+        sampler = nutpie.sample(
             compiled,
             draws=run.draws,
             tune=run.tune,
@@ -52,8 +52,15 @@ def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
             save_warmup=False,
             progress_bar=False,
             progress_callback=report if run.progress else None,
+            # Blocking, nutpie would answer Ctrl-C with the draws so far, as if they were all.
+            blocking=False,
             **options,
         )
+        try:
+            trace = sampler.wait()
+        except BaseException:
+            sampler.cancel()
+            raise
     # The messages are a mix of None and text, which netCDF cannot hold.
     stats = trace["sample_stats"].to_dataset().drop_vars("divergence_message", errors="ignore")
     groups = {"posterior": trace["posterior"].to_dataset(), "sample_stats": stats}

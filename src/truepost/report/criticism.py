@@ -166,7 +166,7 @@ def _expected_counts(at: Prediction, edges: Array) -> Array:
         visible = Mixture(mixture.weights[seen], mixture.means[seen], mixture.variances[seen])
         return visible.cdf(edges[:, None])
 
-    return np.diff(at._by_blocks(below).sum(axis=1))
+    return np.diff(at.from_mixtures(below).sum(axis=1))
 
 
 def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array | None) -> Panel:
