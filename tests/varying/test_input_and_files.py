@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import truepost
 from tests.io.test_saved import rewrite
 from tests.varying.by_hand import fit_with_made_up_draws
-from truepost.io.saved import read_state
+from truepost.io.saved import read_document, state_from_json
 
 VERSION_2 = Path(__file__).with_name("version_2.json")
 
@@ -72,7 +72,7 @@ def test_a_version_2_file_opens_whole():
 
 def test_a_reader_of_version_1_refuses_it_and_ordinary_fits_keep_that_version(data, tmp_path):
     with pytest.raises(ValueError, match="format version 2"):
-        read_state(VERSION_2)
+        read_document(VERSION_2, {1: state_from_json})
     truepost.fit("y ~ x", data).save(tmp_path)
     assert json.loads((tmp_path / "model.json").read_text())["version"] == 1
 

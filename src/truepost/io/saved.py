@@ -43,11 +43,6 @@ def write_state(state: State, path: str | Path) -> None:
     write_document(state_to_json(state), VERSION, path)
 
 
-def read_state(path: str | Path) -> State:
-    """An ordinary fit. `truepost.load` also reads one with varying noise."""
-    return read_document(path, {VERSION: state_from_json})
-
-
 def write_document(content: Document, version: int, path: str | Path) -> None:
     document = {"format": FORMAT, "version": version} | content
     document["sha256"] = _checksum(document)

@@ -67,6 +67,7 @@ def write_report(
         answers=(answer, adequacy_answer(model)),
         equation=_equation(fit, model),
         warnings=fit.warnings,
+        notes=fit.features.notes,
         sections=tuple(sections),
         provenance=provenance(sampled),
     )
