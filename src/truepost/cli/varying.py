@@ -94,6 +94,7 @@ def _as_json(fit: VaryingFit, verdict: Verdict, adequacy: Adequacy) -> dict[str,
         "loo_log_density": loo.total,
         "quadrature_error": None,
         "model_fits": adequacy.fits,
+        "judged_rows": fit.state.summary.rows,
         "check": verdict.to_json(),
     }
 
