@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from truepost.arrays import Array
 from truepost.features import Features, find_columns
+from truepost.features.names import match_columns
 from truepost.spec import LARGEST_VALUE, Rows
 
 
@@ -83,6 +84,15 @@ def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = (
             f"{row_name(frame, first)} has {column.iloc[first]}."
         )
     return values
+
+
+def weights_to_predict(
+    frame: pd.DataFrame, given: Weights, column: str | None, others: Sequence[str]
+) -> Weights:
+    """Those given, or else a fit's weights `column` if the table has it."""
+    if given is None and column and match_columns([column, *others], list(frame.columns))[column]:
+        return column
+    return given
 
 
 def complete_rows(

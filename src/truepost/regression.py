@@ -15,14 +15,12 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from truepost.analytic.cautions import cautions, why_not_to_sample
-from truepost.analytic.extrapolation import Hull
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.refinement import anchored, lost_digits, refine
 from truepost.analytic.solution import Solution, solve
 from truepost.arrays import Array
 from truepost.features import Features, Formula
-from truepost.features.names import match_columns
 from truepost.frames import (
     Table,
     Weights,
@@ -32,6 +30,7 @@ from truepost.frames import (
     row_name,
     row_weights,
     rows_to_predict,
+    weights_to_predict,
 )
 from truepost.gathering import columns_of, gather, gather_more
 from truepost.io.saved import write_state
@@ -48,7 +47,6 @@ if TYPE_CHECKING:
     from truepost.verdict import Verdict
 
 _PROBE_CANDIDATES = 1000
-_MOST_UNEXPRESSED = 0.5
 
 
 class FitWarning(UserWarning):
@@ -219,12 +217,7 @@ class Fit:
         frame, column = as_frame(data), self.state.weights_column
         design, outside = rows_to_predict(self.features, frame, self.state.ranges)
         taken = self.features.formula.known_columns
-        if (
-            weights is None
-            and column
-            and match_columns([column, *taken], list(frame.columns))[column]
-        ):
-            weights = column
+        weights = weights_to_predict(frame, weights, column, taken)
         precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
         flag_rows = partial(self._extrapolating, design, outside)
         parts = [
@@ -321,15 +314,8 @@ class Fit:
 
         write_report(Path(path), self, trace, verdict)
 
-    @cached_property
-    def _hull(self) -> Hull:
-        columns = zip(self.features.sources, self.state.spec.is_kernel, strict=True)
-        sources = [frozenset() if is_kernel else source for source, is_kernel in columns]
-        return Hull.of(self.state.summary, sources, self.features.levels)
-
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        far_from_centres = self.state.spec.unexpressed(design) > _MOST_UNEXPRESSED
-        return outside | far_from_centres | self._hull.excludes(design)
+        return outside | self.state.is_unlike_the_rows(design)
 
     def _own_rows(self) -> Rows:
         if self.rows is None or not self.has_every_row:

@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
+from truepost.analytic.extrapolation import Hull
 from truepost.analytic.refinement import Refined
 from truepost.analytic.summary import Summary
+from truepost.arrays import Array
 from truepost.features import Features
 from truepost.spec import Prior, Spec
+
+_MOST_UNEXPRESSED = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,3 +46,13 @@ class State:
             noise_sd=self.noise_sd,
             kernels=features.kernels,
         )
+
+    def is_unlike_the_rows(self, design: Array) -> NDArray[np.bool_]:
+        """Whether each row of Φ has too high a leverage, or is far from a gp term's centres."""
+        return self._hull.excludes(design) | (self.spec.unexpressed(design) > _MOST_UNEXPRESSED)
+
+    @cached_property
+    def _hull(self) -> Hull:
+        columns = zip(self.features.sources, self.spec.is_kernel, strict=True)
+        sources = [frozenset() if is_kernel else source for source, is_kernel in columns]
+        return Hull.of(self.summary, sources, self.features.levels)

@@ -32,7 +32,9 @@ def staged(out: Path, names: Sequence[str] = (MODEL, TRACE, REPORT)) -> Iterator
         try:
             with interruptible():
                 yield stage
-        except Exception:
+        except Exception as error:
+            if isinstance(error, OSError) and Path(str(error.filename)).parent == stage:
+                error.filename = str(out / Path(error.filename).name)  # as the user knows it
             if any((stage / name).exists() for name in names):
                 occupied = any((out / name).exists() for name in names)
                 with suppress(OSError):  # The first error is the one to tell.

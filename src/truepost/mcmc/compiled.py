@@ -18,7 +18,7 @@ from pytensor.graph.replace import graph_replace, vectorize_graph
 
 from truepost.arrays import Array
 from truepost.mcmc.fast import COORDINATES, LOG_JACOBIAN, SCALARS, VECTORS, Compressed, fast_model
-from truepost.mcmc.nuts import Run, sample_density
+from truepost.mcmc.nuts import POINT, Run, sample_density
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 _RECORDED = (COORDINATES, NOISE_SD, PRIOR_SD, LOG_JACOBIAN)
@@ -45,8 +45,8 @@ def sample_compressed(
         parts = [density(x, *own) for x, own in zip(point.reshape(-1, size), data, strict=True)]
         return float(sum(value for value, _ in parts)), np.concatenate([g for _, g in parts])
 
-    points, raw = sample_density(of_several if data[1:] else of_one, len(outputs) * size, run)
-    points = np.split(points, len(outputs), axis=-1)
+    raw = sample_density(of_several if data[1:] else of_one, len(outputs) * size, run)
+    points = np.split(raw["posterior"][POINT].to_numpy(), len(outputs), axis=-1)
     values = (deterministics(x, *own) for x, own in zip(points, data, strict=True))
     return [dict(zip(_RECORDED, each, strict=True)) for each in values], raw
 

@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from truepost.arrays import Array
 
+POINT = "point"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -68,29 +70,36 @@ def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
 
 
 def sample_density(
-    log_density: Callable[[Array], tuple[float, Array]], size: int, run: Run, **options: Any
-) -> tuple[Array, xr.DataTree]:
-    """Sample a function that gives a log density and its gradient: (chain, draw, size), and stats.
+    log_density: Callable[[Array], tuple[float, Array]],
+    size: int,
+    run: Run,
+    record: Callable[[Array], dict[str, Array]] = lambda point: {POINT: point},
+    start: Callable[[int], Array] | None = None,
+    **options: Any,
+) -> xr.DataTree:
+    """Sample a function that gives a log density and its gradient at a point of this size.
 
-    The chains run in turn, since in parallel they would only queue for the GIL.
+    The posterior holds what `record` makes of each draw. `start` gives a chain's first point from
+    a seed. The chains run in turn, since in parallel they would only queue for the GIL.
     """
 
     def in_the_chains_thread() -> Callable[[Array], tuple[float, Array]]:
-        # Python builds a state for a foreign thread on each call and then frees it, which took
-        # most of the run. One more reference keeps the state, a few kilobytes, as cffi does.
+        # Python builds a state for a foreign thread on each call and then frees it, which costs
+        # more than a gradient. One more reference keeps the state, a few kilobytes, as cffi does.
         ctypes.pythonapi.PyGILState_Ensure()
         return log_density
 
+    example = record(np.zeros(size))
     model = from_pyfunc(
         ndim=size,
         make_logp_fn=in_the_chains_thread,
-        make_expand_fn=lambda *_: lambda point: {"point": point},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(size,)],
-        expanded_names=["point"],
+        make_expand_fn=lambda *_: record,
+        expanded_dtypes=[values.dtype for values in example.values()],
+        expanded_shapes=[values.shape for values in example.values()],
+        expanded_names=list(example),
+        make_initial_point_fn=start,
     )
-    raw = run_nuts(model, run, cores=1, **options)
-    return raw["posterior"]["point"].to_numpy(), raw
+    return run_nuts(model, run, cores=1, **options)
 
 
 def sample_model(model: pm.Model, run: Run) -> xr.DataTree:

@@ -35,7 +35,7 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
         row_weights: Any = pm.Data("row_weights", rows.weights, dims="row")
         response = pm.Data("response", y, dims=("row", *outputs))
 
-        w = _weights(model, spec, rows, outputs)
+        w = prior_of_weights(model, spec, rows, outputs)
         noise_sd: Any = spec.noise_sd
         if noise_sd is None:
             # σ belongs to a row of weight 1, so its unit grows with the weights.
@@ -63,7 +63,7 @@ def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
     return np.array([evaluate({name: values[name][i] for name in names}) for i in range(len(w))])
 
 
-def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
+def prior_of_weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
     dims = ("feature", *outputs)
     match spec.prior:
         case IsotropicPrior(precision):

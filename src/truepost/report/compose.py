@@ -50,7 +50,7 @@ def fit_page(
         warnings=model.warnings,
         notes=model.features.notes,
         sections=(first, *middle, *last),
-        provenance=_provenance(sampled),
+        provenance=provenance(sampled),
     )
 
 
@@ -66,7 +66,7 @@ def check_page(title: str, sampled: Sampled) -> Page:
         subtitle="Draws checked against the exact posterior",
         answers=(sampler_answer(sampled.verdict),),
         sections=(sampler_section(sampled, meaning),),
-        provenance=_provenance(sampled),
+        provenance=provenance(sampled),
     )
 
 
@@ -98,7 +98,7 @@ def _what_was_sampled(sampled: Sampled) -> str:
             )
 
 
-def _provenance(sampled: Sampled | None) -> tuple[tuple[str, str], ...]:
+def provenance(sampled: Sampled | None) -> tuple[tuple[str, str], ...]:
     facts = []
     if sampled:
         attrs = sampled.attrs

@@ -150,13 +150,13 @@ def _densities(found: Sequence[Quantity], ranked: Sequence[Quantity]) -> Plate:
         "Exact densities over the draws",
         "The line is computed, not fitted to the draws. A right sampler’s histogram follows it, "
         "give or take a ragged edge.",
-        tuple(map(_density_panel, shown)),
+        tuple(map(density_panel, shown)),
         (Key("exact", style.EXACT, "line"), Key("sampled", style.SAMPLED_FILL)),
         (some,) if len(shown) < len(found) else (),
     )
 
 
-def _density_panel(quantity: Quantity) -> Panel:
+def density_panel(quantity: Quantity) -> Panel:
     levels, draws = (0.001, 0.25, 0.75, 0.999), quantity.draws.ravel()
     exact = [quantity.quantile(level) for level in levels]
     ranges = [_bulk(*exact), _bulk(*np.quantile(draws, levels))]

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from truepost.arrays import Array
-from truepost.mcmc.plain import _weights as prior_of_weights
+from truepost.mcmc.plain import prior_of_weights
 from truepost.spec import OBSERVED, PRIOR_SD, WEIGHTS
 from truepost.varying.problem import NOISE_FEATURE, NOISE_WEIGHTS, Problem
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 from truepost.io.files import replacing
 from truepost.report import sampler, style
-from truepost.report.compose import _provenance as provenance
+from truepost.report.compose import provenance
 from truepost.report.criticism import adequacy_answer, criticism_section
 from truepost.report.diagnostics import diagnostics
 from truepost.report.equation import equation
@@ -31,8 +31,7 @@ from truepost.report.page import (
 )
 from truepost.report.panels import in_own_style, new_axes, panel, size_for
 from truepost.report.quantities import Quantity
-from truepost.report.sampler import Sampled, sampler_answer, sampler_section
-from truepost.report.sampler import _density_panel as density_panel
+from truepost.report.sampler import Sampled, density_panel, sampler_answer, sampler_section
 from truepost.report.slices import Slice, Slicer
 from truepost.report.subject import Model
 from truepost.varying.problem import NOISE_PRIOR_SD

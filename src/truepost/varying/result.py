@@ -12,11 +12,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truepost.analytic.extrapolation import Hull
 from truepost.arrays import Array
 from truepost.features import Features
-from truepost.features.names import match_columns
-from truepost.frames import Table, Weights, as_frame, row_name, row_weights, rows_to_predict
+from truepost.frames import (
+    Table,
+    Weights,
+    as_frame,
+    row_name,
+    row_weights,
+    rows_to_predict,
+    weights_to_predict,
+)
 from truepost.posterior import Posterior
 from truepost.spec import Rows
 from truepost.state import State
@@ -29,8 +35,6 @@ if TYPE_CHECKING:
 
     from truepost.varying.loo import SampledLeaveOneOut
     from truepost.verdict import Verdict
-
-_MOST_UNEXPRESSED = 0.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,8 +132,7 @@ class VaryingFit:
         design, outside = rows_to_predict(self.features, frame, self.state.ranges)
         noise_design, beyond = self.noise.design(frame)
         taken = [*self.features.formula.known_columns, *self.noise_features.formula.known_columns]
-        if weights is None and column and match_columns([column, *taken], [*frame.columns])[column]:
-            weights = column
+        weights = weights_to_predict(frame, weights, column, taken)
         missing = np.isnan(design[:, 0] + noise_design[:, 0])
         design[missing] = np.nan
         precisions = np.where(missing, np.nan, row_weights(frame, weights, taken))
@@ -137,7 +140,7 @@ class VaryingFit:
             design,
             noise_design,
             precisions,
-            lambda: (outside | beyond | self._far_from_the_rows(design)) & ~missing,
+            lambda: (outside | beyond | self.state.is_unlike_the_rows(design)) & ~missing,
         )
 
     def predict_arrays(
@@ -207,16 +210,6 @@ class VaryingFit:
         if trace is None:
             trace, verdict = self.trace, self.verdict
         write_report(Path(path), self, trace, verdict)
-
-    @cached_property
-    def _hull(self) -> Hull:
-        columns = zip(self.features.sources, self.state.spec.is_kernel, strict=True)
-        sources = [frozenset() if is_kernel else source for source, is_kernel in columns]
-        return Hull.of(self.state.summary, sources, self.features.levels)
-
-    def _far_from_the_rows(self, design: Array) -> NDArray[np.bool_]:
-        far_from_centres = self.state.spec.unexpressed(design) > _MOST_UNEXPRESSED
-        return far_from_centres | self._hull.excludes(design)
 
     def _own_conditional(self) -> Conditional:
         if self.conditional is None:

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import linalg
 
 from truepost.arrays import EPSILON, Array
-from truepost.mcmc.nuts import Run, run_nuts, sample_model
+from truepost.mcmc.nuts import Run, sample_model
 from truepost.mcmc.predictive import MOST_ROWS
 from truepost.report.subject import spread_out
 from truepost.sampling import DensityMismatch
@@ -63,9 +63,9 @@ def _sample_fast(conditional: Conditional, run: Run) -> xr.DataTree:
     mode = whitened.most_probable_noise(data, widest)
     if np.ptp(log_sds := data.noise_design @ mode) > widest:
         raise NoiseCollapse(int(log_sds.argmin()))
-    compiled = whitened.compile_whitened(replace(data, noise_start=mode))
-    # nutpie calls this model through Python, so parallel chains would only queue for the GIL.
-    raw = run_nuts(compiled, run, cores=1, target_accept=_TARGET_ACCEPT)
+    raw = whitened.sample_whitened(
+        replace(data, noise_start=mode), run, target_accept=_TARGET_ACCEPT
+    )
     found = {name: values.to_numpy() for name, values in raw["posterior"].data_vars.items()}
 
     c = found[whitened.NOISE_COORDINATES]

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from nutpie.compiled_pyfunc import from_pyfunc
+import xarray as xr
 from pytensor.gradient import grad
 from scipy import optimize
 
 from truepost.arrays import Array
+from truepost.mcmc.nuts import Run, sample_density
 from truepost.spec import PRIOR_SD
 
 COORDINATES, NOISE_COORDINATES, LOG_JACOBIAN = "u", "c", "log_jacobian"
@@ -79,8 +80,8 @@ def most_probable_noise(data: Standardised, widest: float) -> Array:
     return c
 
 
-def compile_whitened(data: Standardised) -> Any:
-    """The model with its data, ready for nutpie. One compilation serves every shape."""
+def sample_whitened(data: Standardised, run: Run, **options: Any) -> xr.DataTree:
+    """Run NUTS with nutpie's `options`. One compilation serves every shape."""
     evaluate, arrays, size = _compiled(), data.arrays, data.size
 
     def log_density(point: Array) -> tuple[float, Array]:
@@ -91,14 +92,7 @@ def compile_whitened(data: Standardised) -> Any:
         _, _, *values = evaluate(point, *arrays)
         return {name: np.ascontiguousarray(v) for name, v in zip(_RECORDED, values, strict=True)}
 
-    return from_pyfunc(
-        ndim=size,
-        make_logp_fn=lambda: log_density,
-        make_expand_fn=lambda *_: record,
-        expanded_dtypes=[np.dtype(float)] * len(_RECORDED),
-        expanded_shapes=[value.shape for value in record(np.zeros(size)).values()],
-        expanded_names=list(_RECORDED),
-    )
+    return sample_density(log_density, size, run, record, **options)
 
 
 @cache
