@@ -58,7 +58,7 @@ def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
     fits = [fit_all(joint, GRID[:, None], effort, int(rng.integers(2**32))) for joint in joints]
     print(judge_mixing([fit.mixing for fit in fits]), end="\n\n")
 
-    table = {"method": list(METHODS)}
+    table: dict[str, list[str]] = {"method": list(METHODS)}
     for name, measure in MEASURES.items():
         table[name] = [
             mean_and_error([measure(f.beliefs[method], f.beliefs["NUTS"]).mean() for f in fits])

@@ -71,8 +71,8 @@ def approximate(
     }
     trace = sample(joint, Run(int(rng.integers(2**32)), draws, draws // 2, CHAINS))
     weights = {name: each.draws(CHAINS * draws, rng) for name, each in gaussians.items()}
-    nuts = np.vstack(trace["posterior"]["w"].to_numpy())
-    print(f"NUTS had {int(trace['sample_stats']['diverging'].sum())} divergences.")
+    nuts = trace["posterior"]["w"].to_numpy().reshape(-1, 3)
+    print(f"NUTS had {trace['sample_stats']['diverging'].to_numpy().sum()} divergences.")
     return {"MAP": mode[None], **weights, "NUTS": nuts}, gaussians
 
 

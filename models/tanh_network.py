@@ -63,7 +63,7 @@ def main(
 
     weights = np.dstack([trace["posterior"][name] for name in "abvc"])
     logits = trace["posterior"]["logit"].to_numpy()
-    belief = Belief.of(np.vstack(logits))
+    belief = Belief.of(logits)
     some = belief[::10]
     split = {"aleatoric bits": some.aleatoric, "epistemic bits": some.epistemic}
     show_table({"x": GRID[::10], "P(y = 1)": some.probability} | split)

@@ -25,7 +25,8 @@ class Belief:
 
     @classmethod
     def of(cls, logits: Array) -> "Belief":
-        """From (draw, N) logits."""
+        """From (draw, N) or (chain, draw, N) logits."""
+        logits = logits.reshape(-1, logits.shape[-1])
         if len(logits) == 1:  # Rounding must not leave a point estimate an epistemic part.
             return cls(logits[0], _entropy(logits[0]))
         log_odds, aleatoric = np.empty((2, logits.shape[1]))

@@ -50,7 +50,7 @@ def fit_all(joint: Joint, x: Array, effort: Effort, seed: int) -> Fitted:
     count = run.chains * run.draws
 
     def believe(weights: Array) -> Belief:
-        return Belief.of(logits(network, np.atleast_2d(weights), x))
+        return Belief.of(logits(network, weights, x))
 
     mode = approximations.find_map(joint, rng)
     # The Gauss-Newton curvature is that of the network made linear at the mode, so that predicts.
@@ -59,14 +59,14 @@ def fit_all(joint: Joint, x: Array, effort: Effort, seed: int) -> Fitted:
     dropout = approximations.train_with_dropout(joint, DROPOUT_RATE, effort.steps, rng)
     trace = sample(joint, run)
     sampled = logits(network, trace["posterior"]["w"].to_numpy(), x)
-    first, second = (Belief.of(np.vstack(half)) for half in np.split(sampled, 2))
+    first, second = (Belief.of(half) for half in np.split(sampled, 2))
     beliefs = {
         "no prior": believe(approximations.train_without_prior(joint, effort.steps, rng)),
         "MAP": believe(mode),
         "Laplace": Belief.of(linearised),
         "ADVI": believe(approximations.advi(joint, effort.steps, rng).draws(count, rng)),
         "MC dropout": believe(dropout.draws(count, rng)),
-        "NUTS": Belief.of(np.vstack(sampled)),
+        "NUTS": Belief.of(sampled),
     }
     probes = rng.permutation(len(x))[: effort.probes]
     return Fitted(beliefs, Mixing.of(sampled[..., probes], trace), (first, second))

@@ -83,7 +83,8 @@ def leave_each_species_out(
         mixing.append(fitted.mixing)
         for method, belief in fitted.beliefs.items():
             results[method][:, i, test] = belief.log_odds, belief.aleatoric
-    return Trial({method: Belief(*both) for method, both in results.items()}, y, seen, mixing, seed)
+    beliefs = {method: Belief(both[0], both[1]) for method, both in results.items()}
+    return Trial(beliefs, y, seen, mixing, seed)
 
 
 # Scores of held-out predictions, given the labels.

@@ -45,8 +45,8 @@ class Mixing:
     @classmethod
     def of(cls, values: Array, trace: xr.DataTree) -> "Mixing":
         """For (chain, draw, quantity) values computed from the trace."""
-        axes = {"chain_axis": 0, "draw_axis": 1}
-        rhat, ess = array_stats.rhat(values, **axes), array_stats.ess(values, **axes)
+        rhat = array_stats.rhat(values, chain_axis=0, draw_axis=1)
+        ess = array_stats.ess(values, chain_axis=0, draw_axis=1)
         divergences = trace["sample_stats"]["diverging"].to_numpy().sum()
         return cls(float(np.max(rhat)), float(np.min(ess)), int(divergences))
 

@@ -7,6 +7,7 @@ from scipy import special
 from truepost.arrays import Array
 
 SPAN = (-3.0, 2.0)
+_CLASSES: Array = np.array([0.0, 1.0])
 
 
 def chance_on_span(x: Array) -> Array:
@@ -22,12 +23,12 @@ def span(rows: int, rng: Generator) -> tuple[Array, Array]:
 
 def blobs(rows: int, sd: float, rng: Generator) -> tuple[Array, Array]:
     """Gaussian classes at ±(2, 2)."""
-    y = np.arange(rows) % 2.0
+    y = np.resize(_CLASSES, rows)
     return rng.normal((4 * y - 2)[:, None], sd, (rows, 2)), y
 
 
 def moons(rows: int, sd: float, rng: Generator) -> tuple[Array, Array]:
     """Two interlocking half circles of radius 1, centred together on 0, plus Gaussian noise."""
-    y, angle = np.arange(rows) % 2.0, rng.uniform(0, np.pi, rows)
+    y, angle = np.resize(_CLASSES, rows), rng.uniform(0, np.pi, rows)
     upper = np.column_stack([np.cos(angle) - 0.5, np.sin(angle) - 0.25])
     return rng.normal((1 - 2 * y)[:, None] * upper, sd), y

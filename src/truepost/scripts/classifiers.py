@@ -49,7 +49,8 @@ def draw_estimates(
     """A row for each method, with a bar of two standard errors each way."""
     rows = [METHODS.index(method) + shift for method in estimates]
     values, errors = np.array([(e.value, e.standard_error) for e in estimates.values()]).T
-    axes.errorbar(values, rows, xerr=2 * errors, fmt="o", ms=4, lw=1, **{"color": DATA} | style)
+    style.setdefault("color", DATA)
+    axes.errorbar(values, rows, xerr=2 * errors, fmt="o", ms=4, lw=1, **style)
     axes.set_yticks(range(len(METHODS)), METHODS)
     axes.set_ylim(len(METHODS) - 0.5, -0.5)
 
