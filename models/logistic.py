@@ -16,7 +16,7 @@ import truepost
 from truepost.arrays import Array
 from truepost.classify.simulated import blobs
 from truepost.reporting import write_check_report
-from truepost.scripts import NoiseSd, Out, PriorPrecision, RowCount, Seed, Small, announce, run
+from truepost.scripts import NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
 
 ROWS, BLOB_SD, ALPHA = 100, 2.0, 0.05
 X, Y = blobs(ROWS, BLOB_SD, np.random.default_rng(0))
@@ -37,7 +37,6 @@ def main(
     rows: RowCount = ROWS,
     prior_precision: PriorPrecision = ALPHA,
     noise_sd: NoiseSd = BLOB_SD,
-    small: Small = False,
 ) -> truepost.Verdict:
     model = build(*blobs(rows, noise_sd, np.random.default_rng(seed)), prior_precision)
     exact = truepost.derive(model)
@@ -45,11 +44,7 @@ def main(
     with model:
         trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
 
-    # Compiling takes most of the time, so a small run only skips the report and false alarms.
-    verdict = truepost.check(trace, exact, false_alarm_rate=1e-6 if small else 0.01)
-    if small:
-        print(verdict)
-        return verdict
+    verdict = truepost.check(trace, exact)
     write_check_report(out / "report.html", trace, exact, verdict, "Logistic regression")
     return announce(verdict, out / "report.html")
 

@@ -6,28 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
-from nutpie.compiled_pyfunc import from_pyfunc
 
 from truepost.arrays import Array
 from truepost.classify.networks import Joint
-from truepost.mcmc.nuts import Run, run_nuts
+from truepost.mcmc.nuts import Run, sample_density
 from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
 
 
 def sample(joint: Joint, run: Run) -> xr.DataTree:
     """A trace of the weights, "w". Each chain starts from its own draw of the prior."""
     size, sd = joint.network.size, joint.prior_precision**-0.5
-    model = from_pyfunc(
+    return sample_density(
+        joint.log_density,
         size,
-        make_logp_fn=lambda: joint.log_density,
-        make_expand_fn=lambda *_: lambda w: {"w": w.copy()},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(size,)],
-        expanded_names=["w"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(0, sd, size),
+        run,
+        record=lambda w: {"w": w},
+        start=lambda seed: np.random.default_rng(seed).normal(0, sd, size),
     )
-    # The density holds Python's lock, so a second thread would only wait for it.
-    return run_nuts(model, run, cores=1)
 
 
 @dataclass(frozen=True)
