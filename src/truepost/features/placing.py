@@ -79,7 +79,9 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     frames = [frame for frame in frames if len(frame)] or frames[:1]
     for name in frames[0].select_dtypes("category"):
         columns = [frame[name] for frame in frames]
-        if all(column.dtype == "category" for column in columns):
+        if all(column.dtype == "category" for column in columns) and not all(
+            column.cat.categories.equals(columns[0].cat.categories) for column in columns
+        ):
             each = (column.cat.categories.tolist() for column in columns)
             common = pd.CategoricalDtype(list(dict.fromkeys(v for part in each for v in part)))
             frames = [frame.astype({name: common}) for frame in frames]
