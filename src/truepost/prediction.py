@@ -95,7 +95,7 @@ class Prediction:
             return np.array([mixture.quantile(tail), mixture.quantile(1 - tail)])
 
         def tails(rule: Rule, rows: np.ndarray) -> Array:
-            return np.hstack(self._mixture(rule, rows, noise).cdf_terms(bounds(rule, rows)))
+            return np.hstack([*self._mixture(rule, rows, noise).cdf_terms(bounds(rule, rows))])
 
         lower, upper = integrate_rows(
             self._rule,

@@ -107,7 +107,7 @@ class _LeftOut:
             [
                 np.where(settled, np.log(density / total) - peak, np.nan),
                 np.where(self.accurate, (tilted * self.cdf).sum(axis=0) / total, np.nan),
-                ~settled & ~self.improper,
+                np.where(settled | self.improper, 0.0, 1.0),
             ]
         )
 

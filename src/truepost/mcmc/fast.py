@@ -18,6 +18,10 @@ from truepost.spec import NOISE_SD, PRIOR_SD
 
 COORDINATES, LOG_JACOBIAN = "u", "log_jacobian"
 
+# Without their declared types, which allow no arithmetic.
+log: Any = pt.log
+square: Any = pt.square
+
 
 @dataclass(frozen=True, eq=False)
 class Compressed:
@@ -47,7 +51,8 @@ SCALARS = tuple(field.name for field in fields(Compressed) if field.type is floa
 def fast_model(learned: tuple[str, ...]) -> pm.Model:
     """The model for any number of weights, with placeholders for a `Compressed`."""
     with pm.Model() as model:
-        d, z, penalised = (pm.Data(name, np.ones(2)) for name in VECTORS)
+        vectors: list[Any] = [pm.Data(name, np.ones(2)) for name in VECTORS]
+        d, z, penalised = vectors
         given: dict[str, Any] = {name: pm.Data(name, np.ones(())) for name in SCALARS}
         free = pm.Flat("free", shape=len(learned) + d.shape[0])
 
@@ -58,22 +63,22 @@ def fast_model(learned: tuple[str, ...]) -> pm.Model:
             return pm.Deterministic(name, value)
 
         sigma, tau = scale(NOISE_SD), scale(PRIOR_SD)
-        precision = pt.square(d / sigma) + penalised / pt.square(tau)
-        centre, white = d * z / pt.square(sigma) / precision, free[len(learned) :]
-        u = pm.Deterministic(COORDINATES, centre + white / pt.sqrt(precision))
-        jacobian: Any = -pt.sum(pt.log(precision)) / 2
+        precision = square(d / sigma) + penalised / square(tau)
+        centre, white = d * z / square(sigma) / precision, free[len(learned) :]
+        u: Any = pm.Deterministic(COORDINATES, centre + white / pt.sqrt(precision))
+        jacobian: Any = pt.sum(-0.5 * log(precision))
 
         # Each log density is up to a constant.
-        likelihood = -pt.square((z - d * u) / sigma) / 2
-        prior = -penalised * (pt.log(tau) + pt.square(u / tau) / 2)
+        likelihood = -square((z - d * u) / sigma) / 2
+        prior = -penalised * (log(tau) + square(u / tau) / 2)
         total: Any = pt.sum(likelihood + prior)
         if NOISE_SD in learned:
-            total -= given["rows"] * pt.log(sigma) + given["residual"] / pt.square(sigma) / 2
+            total -= given["rows"] * log(sigma) + given["residual"] / square(sigma) / 2
             total -= sigma / given["noise_sd_unit"]  # Exponential
-            jacobian += pt.log(sigma)
+            jacobian += log(sigma)
         if PRIOR_SD in learned:
-            total -= pt.log1p(pt.square(tau / given["prior_sd_unit"]))  # half-Cauchy
-            jacobian += pt.log(tau)
+            total -= pt.log1p(square(tau / given["prior_sd_unit"]))  # half-Cauchy
+            jacobian += log(tau)
 
         pm.Deterministic(LOG_JACOBIAN, jacobian)
         pm.Potential("log_density", total + jacobian)
