@@ -127,8 +127,11 @@ def spans(
     """The range of each numeric predictor, over these rows and the earlier ones."""
     ranges = dict(earlier)
     for name in features.numeric_columns if len(table) else ():
-        values = np.append(table[name].to_numpy(dtype=float), earlier.get(name, ()))
-        ranges[name] = (float(values.min()), float(values.max()))
+        values, (low, high) = (
+            table[name].to_numpy(dtype=float),
+            earlier.get(name, (np.inf, -np.inf)),
+        )
+        ranges[name] = (float(values.min(initial=low)), float(values.max(initial=high)))
     return ranges
 
 

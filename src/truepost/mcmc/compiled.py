@@ -22,6 +22,9 @@ from truepost.mcmc.nuts import POINT, Run, sample_density
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 _RECORDED = (COORDINATES, NOISE_SD, PRIOR_SD, LOG_JACOBIAN)
+# Where few rows leave log σ as wide as this, its posterior with log τ has two long arms. Steps of
+# the usual size diverge at the bend, and the weights turn a path back before it has left an arm.
+_LOOSE_NOISE = 0.25
 # These rewrites would take longer, in every process, than they save in a run.
 _SLOW_REWRITES = ("stabilize", "specialize", "local_greedy_distributor", "local_mul_canonizer")
 
@@ -45,7 +48,9 @@ def sample_compressed(
         parts = [density(x, *own) for x, own in zip(point.reshape(-1, size), data, strict=True)]
         return float(sum(value for value, _ in parts)), np.concatenate([g for _, g in parts])
 
-    raw = sample_density(of_several if data[1:] else of_one, len(outputs) * size, run)
+    loose = any(output.noise_sd_step > _LOOSE_NOISE for output in outputs)
+    options: dict[str, Any] = {"target_accept": 0.98, "mindepth": 5} if loose else {}
+    raw = sample_density(of_several if data[1:] else of_one, len(outputs) * size, run, **options)
     points = np.split(raw["posterior"][POINT].to_numpy(), len(outputs), axis=-1)
     values = (deterministics(x, *own) for x, own in zip(points, data, strict=True))
     return [dict(zip(_RECORDED, each, strict=True)) for each in values], raw
