@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
 from multiprocessing import get_context
 from typing import Any
 
@@ -21,6 +22,8 @@ import pandas as pd
 
 COLUMNS = [f"x{j}" for j in range(20)]
 FORMULA = f"y ~ {' + '.join(COLUMNS)}"
+# What the methods would otherwise import on first use, inside the time.
+LATE_IMPORTS = ["formulaic", "pytensor.link.numba.dispatch"]
 
 # Each does its imports, and returns the work to time: (table, options) -> the draws that count.
 type Work = Callable[..., Any]
@@ -79,6 +82,8 @@ METHODS = {
 def measure(method: str, rows: int, **options: Any) -> dict[str, float]:
     import arviz as az
 
+    for module in LATE_IMPORTS:
+        import_module(module)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, len(COLUMNS)))
     y = x @ rng.normal(size=len(COLUMNS)) + rng.normal(size=rows)

@@ -3,14 +3,14 @@
 It shares no algebra with the closed form, down to the means and sds of the default prior.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from truepost.arrays import EPSILON, Array
+from truepost.arrays import EPSILON, Array, blocks
 from truepost.spec import (
     NOISE_SD,
     OBSERVED,
@@ -107,12 +107,21 @@ def _response(rows: Rows) -> Array:
 
 
 def _mean(values: Array, weights: Array) -> Array:
-    return values[0] + weights @ (values - values[0]) / weights.sum()
+    return (
+        values[0]
+        + sum(w @ part for w, part in _offsets(values, values[0], weights)) / weights.sum()
+    )
 
 
 def _sd(values: Array, weights: Array) -> Array:
-    return _root_mean_square(values - _mean(values, weights), weights)
+    return _root_mean_square(values, weights, _mean(values, weights))
 
 
-def _root_mean_square(values: Array, weights: Array) -> Array:
-    return np.sqrt(np.einsum("i,i...,i...->...", weights, values, values) / weights.sum())
+def _root_mean_square(values: Array, weights: Array, about: Array | float = 0.0) -> Array:
+    return np.sqrt(sum(w @ part**2 for w, part in _offsets(values, about, weights)) / weights.sum())
+
+
+def _offsets(values: Array, origin: Array | float, weights: Array) -> Iterator[tuple[Array, Array]]:
+    """By blocks small enough to stay in the processor's cache."""
+    parts = blocks(len(values), 20 * values[:1].size)
+    return ((weights[part], values[part] - origin) for part in parts)

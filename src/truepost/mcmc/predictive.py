@@ -1,6 +1,7 @@
 """The groups of a trace that follow from its draws: data, log-likelihood and predictive draws."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -41,20 +42,33 @@ def predictive_groups(
 
     def likelihood(draws: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
         mean = xr.dot(draws[WEIGHTS], design, dim="feature", optimize=True)
-        sd = draws.get(NOISE_SD, spec.noise_sd) / weights**0.5  # type: ignore[operator]
+        sd: Any = draws.get(NOISE_SD, spec.noise_sd)
+        sd = sd / weights**0.5 if rows.weighted else sd
         return mean.transpose("chain", "draw", "row", ...), sd
 
+    # These arrays are large, so each is made once and then changed in place.
     def replicate(draws: xr.Dataset, mean: xr.DataArray, sd: xr.DataArray) -> xr.DataArray:
         if spec.kernels:
             unexpressed = weights.copy(data=spec.unexpressed(design.to_numpy()))
             sd = (sd**2 + draws.get(PRIOR_SD, spec.prior_sd) ** 2 * unexpressed) ** 0.5  # type: ignore[operator]
-        return mean + mean.copy(data=rng.standard_normal(mean.shape)) * sd
+        y = mean.copy(data=rng.standard_normal(mean.shape))
+        y *= sd
+        y += mean
+        return y
+
+    def log_likelihood(mean: xr.DataArray, sd: xr.DataArray) -> xr.DataArray:
+        result = mean - observed
+        result /= sd
+        result *= result
+        result *= -0.5
+        result -= np.log(sd) + np.log(2 * np.pi) / 2
+        return result
 
     mean, sd = likelihood(posterior)
     groups = {
         "observed_data": observed,
         "posterior_predictive": replicate(posterior, mean, sd),
-        "log_likelihood": -0.5 * (((mean - observed) / sd) ** 2 + np.log(2 * np.pi * sd**2)),
+        "log_likelihood": log_likelihood(mean, sd),
     }
     prior = {"prior": _prior_draws(spec, rows, rng)} if spec.has_proper_prior else {}
     if prior:
