@@ -68,3 +68,11 @@ def test_the_added_variance_is_on_both_sides_of_the_check_and_in_the_predictive_
 def test_a_prior_that_gives_the_kernel_no_sd_is_refused(prior):
     with pytest.raises(ValueError, match="takes the kernel's sd from the prior"):
         truepost.fit(SPARSE, FRAME, **prior)
+
+
+def test_an_update_with_rows_beyond_the_centres_warns_and_one_among_them_does_not():
+    fit, rng = truepost.fit("y ~ gp(x)", FRAME), np.random.default_rng(1)
+    near, far = ({"x": x, "y": 2 * np.sin(x) + rng.normal(0, 0.3, 25)} for x in (X[::-1], X + 15))
+    assert not fit.update(near).warnings
+    assert "do not cover the rows" in fit.update(far).warnings[0]
+    assert "do not cover the rows" in truepost.fit(SPARSE, FRAME).warnings[0]

@@ -63,6 +63,11 @@ def compare(
         notes.insert(0, f"Dropped {dropped} of {len(frame)} rows that some formula cannot use.")
     notes += [f"{text}: {message}" for text, each in fits.items() for message in each.warnings]
     notes += [
+        f"{text} chose its gp term from these rows, which flatters its scores."
+        for text, each in fits.items()
+        if each.features.kernels
+    ]
+    notes += [
         f"{text} has no leave-one-out density: under a flat prior, some row alone sets a weight."
         for text in totals.index[totals.isna()]
     ]

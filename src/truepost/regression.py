@@ -200,8 +200,9 @@ class Fit:
             found.append(f"{column} gives the row weights, and is a predictor too.")
         for response, solution in zip(self.features.responses, self.solutions, strict=True):
             prefix = f"{response}: " if len(self.solutions) > 1 else ""
-            rounding = None if self.state.refined else lost_digits(solution, self.state.summary)
-            found += [prefix + message for message in (*cautions(solution), rounding) if message]
+            summary = self.state.summary
+            rounding = None if self.state.refined else lost_digits(solution, summary)
+            found += [prefix + text for text in (*cautions(solution, summary), rounding) if text]
         return tuple(found)
 
     @property

@@ -259,6 +259,13 @@ def test_a_folder_a_pattern_and_a_list_of_files_are_one_table(command, fitted, f
     pd.testing.assert_frame_equal(*(pd.read_csv(io.StringIO(each)) for each in (found, expected)))
 
 
+def test_predictions_are_not_written_among_the_data(command, fitted, folder):
+    outcome = command("predict", "fit", "parts", "--out", "parts/predicted.csv")
+    assert outcome.status == 2
+    assert "read it as more rows" in outcome.err
+    assert not Path("parts/predicted.csv").exists()
+
+
 def test_columns_in_the_names_of_folders_are_read_and_an_index_is_not(command, fitted):
     typed().rename_axis("__null_dask_index__").to_parquet("set", partition_cols=["g"], index=True)
     found = command("fit", "set", "y ~ .", *QUICK).json

@@ -20,6 +20,7 @@ VERSION_2 = Path(__file__).with_name("version_2.json")
     [
         ("y + weight ~ x", "~ x", "one response at a time"),
         ("y ~ x", "y ~ x", "nothing on the left"),
+        ("y ~ x", "0.5", "--noise-sd"),
         ("y ~ x", " ~ ", "such as '~ x'"),
         ("y ~ x", 0.2, "such as '~ x'"),
         ("y ~ x", "~ 0 + x", "needs its intercept"),

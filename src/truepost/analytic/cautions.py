@@ -4,19 +4,23 @@ import numpy as np
 from scipy import special
 
 from truepost.analytic.solution import Solution, describe_dependence, resolution
+from truepost.analytic.summary import Summary
 from truepost.spec import GaussianPrior, IsotropicPrior
 
 # Rounding draws by this many sds would begin to show in a check.
 _COARSEST_RESOLUTION = 0.02
 _CONFLICT_PROBABILITY = 0.005
+# Of the noise variance.
+_MOST_LEFT_OUT = 0.5
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
 
 
-def cautions(solution: Solution) -> list[str]:
+def cautions(solution: Solution, summary: Summary) -> list[str]:
     found = (
         _undetermined(solution),
         _prior_conflict(solution),
         _separate_modes(solution),
+        _beyond_the_centres(solution, summary),
         why_not_to_sample(solution),
     )
     return [message for message in found if message]
@@ -49,6 +53,25 @@ def _undetermined(solution: Solution) -> str | None:
     if np.isinf(solution.posterior.sd).any():
         message += " Their variance is infinite: read the intervals instead."
     return message
+
+
+def _beyond_the_centres(solution: Solution, summary: Summary) -> str | None:
+    """Whether much of what passes for noise is a curve that a gp term's centres cannot express."""
+    if not solution.spec.kernels or not summary.rows:
+        return None
+    squares, mode = np.square(summary.raw).sum(axis=0), solution.posterior.scales.mode[None]
+    unexpressed = sum(
+        summary.total_weight - squares[[*term]].sum() for term in solution.spec.kernels
+    )
+    left_out = solution.kernel_variance(mode)[0] * unexpressed / summary.rows
+    ratio = left_out / solution.noise_and_prior_sd(mode)[0][0] ** 2
+    if ratio <= _MOST_LEFT_OUT or solution.noise_is_rounding:
+        return None
+    return (
+        f"The gp centres do not cover the rows: they leave out {ratio:,.1f} times the noise "
+        "variance, which passes for noise and bends the fit. Allow more centres or, after an "
+        "update, fit again on all the rows."
+    )
 
 
 def _separate_modes(solution: Solution) -> str | None:

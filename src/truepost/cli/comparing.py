@@ -22,7 +22,7 @@ _HEADINGS = {
     "loo_difference": ("difference", ".2f"),
     "difference_se": ("se", ".2f"),
     "log_evidence": ("log evidence", ".2f"),
-    "evidence_rank": ("rank", ".0f"),
+    "evidence_rank": ("its rank", ".0f"),
 }
 
 

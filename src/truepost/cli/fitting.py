@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
@@ -68,7 +69,7 @@ def fit(
     if plain and no_mcmc:
         raise ValueError("--plain chooses the model to sample, so it cannot go with --no-mcmc.")
     data = [first, *(more or [])]
-    if more and "~" not in formula:
+    if "~" not in formula and (more or os.path.isfile(formula)):
         raise ValueError('Give the files and then one formula in quotes, as in: a.csv "y ~ x".')
     model: dict[str, Any] = {
         "noise_sd": noise_sd,

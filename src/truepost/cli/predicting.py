@@ -58,6 +58,11 @@ def predict(
         raise ValueError(f"--out must name a file, and {out} is a folder.")
     if out and out.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}; use .csv.")
+    if out and any(path.is_dir() and path.resolve() in out.resolve().parents for path in data):
+        raise ValueError(
+            f"{out} is inside a folder of data, where the next command would read it as more "
+            "rows; write it elsewhere."
+        )
     fit = truepost.load(model)
     features = [fit.features, *([] if isinstance(fit, truepost.Fit) else [fit.noise_features])]
     expected = [name for each in features for name in each.formula.known_columns]

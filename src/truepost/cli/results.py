@@ -11,6 +11,7 @@ from truepost.reporting import adequacy_of, judged_rows
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 if TYPE_CHECKING:
+    from truepost.features import Features
     from truepost.regression import Fit
     from truepost.verdict import Verdict
 
@@ -50,17 +51,27 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
 
 def show_results(fit: Fit, verdict: Verdict | None) -> None:
     show(f"{fit.features.formula.text}   ({fit.state.summary.rows} rows)")
-    for note, lengths in zip(fit.features.notes, fit.features.length_scales.values(), strict=True):
-        show(note)
-        show(f"They are: {', '.join(f'{name} {number(value)}' for name, value in lengths.items())}")
+    show_gp_terms(fit.features)
     adequacy = adequacy_of(fit)
     for response in fit.features.responses:
         show()
         _show_output(fit, response, verdict)
         if adequacy:
             show(f"Model:   {adequacy[response].message}")
+            if any(finding.aspect == "spread" for finding in adequacy[response].findings[:1]):
+                show("         --noise fits noise that varies.")
     if verdict:
         show(f"Sampler: {verdict}")
+
+
+def show_gp_terms(features: Features) -> None:
+    for note, lengths in zip(features.notes, features.length_scales.values(), strict=True):
+        listed = (
+            f"{name} {number(value)}{' days' * (name in features.dates)}"
+            for name, value in lengths.items()
+        )
+        show(f"Length scales: {', '.join(listed)}")
+        show(note)
 
 
 def _output_json(fit: Fit, response: str) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def update(
     *,
     table_options: TableOptions,
 ) -> None:
-    """Add rows to a saved fit. The result equals a fit on all the rows."""
+    """Add rows to a saved fit. Its levels, knots and centres stay as they are."""
     earlier = truepost.load(model)
     if not isinstance(earlier, truepost.Fit):
         earlier.update()  # A fit with varying noise refuses, and says why.

@@ -101,9 +101,11 @@ def _as_json(fit: VaryingFit, verdict: Verdict, adequacy: Adequacy) -> dict[str,
 
 def _show(fit: VaryingFit, verdict: Verdict, adequacy: Adequacy) -> None:
     show(f"{fit.features.formula.text}   noise {fit.noise_formula}   ({len(fit.rows or ())} rows)")
-    for note in fit.features.notes:
-        show(note)
+    from truepost.cli.results import show_gp_terms
+
+    show_gp_terms(fit.features)
     weights, gamma, tau = fit.summaries()
+    weights = weights.loc[~fit.state.spec.is_kernel]
     for title, tables in {"": (weights, tau), "log noise sd": (gamma,)}.items():
         rows = []
         for table in tables:

@@ -223,13 +223,16 @@ class _Reader:
         if (
             len(keywords) < len(call.keywords)
             or not set(keywords) <= set(settings)
-            or len(set(inputs)) < len(inputs)
             or not (inputs and all(node.columns for node in inputs))
         ):
             raise ValueError(
                 f"In {label}, gp takes columns and then, by name, {', '.join(settings)}, each at "
                 "most once, as in gp(x1, x2, centres=50)."
             )
+        if len(set(inputs)) < len(inputs):
+            raise ValueError(f"In {label}, an input is repeated; give each once.")
+        if isinstance(kernel := keywords.get("kernel"), ast.Name):
+            raise ValueError(f"In {label}, put the kernel's name in quotes: kernel='{kernel.id}'.")
         options = {name: self._setting(value, label) for name, value in keywords.items()}
         return Placed(label, inputs, "gp", options)
 

@@ -114,7 +114,8 @@ def _listed_centres(centres: tuple[tuple[Any, ...], ...], inputs: int) -> Array:
         raise ValueError(f"centres must list from 1 to the limit of {MAX_COLUMNS:,} points")
     if not all(len(centre) == inputs and _are_numbers(centre) for centre in centres):
         raise ValueError(
-            "each centre needs a number for each input, as in gp(a, b, centres=[[0, 0], [1, 2]])"
+            "each centre needs a number for each input, as in gp(a, b, centres=[[0, 0], [1, 2]]), "
+            "and a date counts as days since 1970-01-01"
         )
     if len(set(centres)) < len(centres):
         raise ValueError("a centre is listed twice; remove one")

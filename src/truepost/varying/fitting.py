@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
@@ -118,10 +119,15 @@ def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
         raise ValueError("Varying noise takes one response at a time: fit each by itself.")
     if not isinstance(noise, str) or not (terms := noise.strip().removeprefix("~").strip()):
         raise ValueError(f"The noise is a formula such as '~ x', not {noise!r}.")
+    if re.fullmatch(r"[\d.]+", terms) and terms != "1":
+        raise ValueError(
+            f"The noise is a formula such as '~ x', not {terms}: give a known sd as --noise-sd, or "
+            "noise_sd in Python."
+        )
     try:
         tokens = [token.text for token in tokenize(terms)]
         if "~" in tokens:
-            raise ValueError("It has nothing on the left of its ~, as in '~ x'.")
+            raise ValueError("It must have nothing on the left of its ~, as in '~ x'.")
         if ("gp", "(") in pairwise(tokens):
             raise ValueError("A gp term can only be in the mean; use rbf or bs here.")
         parsed = Formula.parse(f"{response.label} ~ {terms}", columns)
@@ -136,8 +142,8 @@ def _require_size(rows: int, columns: int) -> None:
     if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
         raise ValueError(
             f"Varying noise takes at most {MOST_COLUMNS} columns in its two formulas and "
-            f"{MOST_CELLS:,} rows × columns, and this has {rows:,} rows and at least {columns}: "
-            "use fewer columns, or a sample of the rows."
+            f"{MOST_CELLS:,} rows × columns, and this has {rows:,} rows and at least {columns} "
+            "columns: use fewer columns, or a sample of the rows."
         )
 
 
@@ -199,7 +205,8 @@ def _judged(fit: VaryingFit) -> VaryingFit:
     verdict, found, count = check(fit.trace, fit.posterior), [], len(fit.table)
     if dropped := fit.state.dropped_rows:
         found.append(f"Dropped {dropped} of {dropped + count} rows because of missing values.")
-    found += [f"With constant noise: {each}" for each in cautions(fit.conditional.constant)]
+    constant = cautions(fit.conditional.constant, fit.state.summary)
+    found += [f"With constant noise: {each}" for each in constant]
     if verdict.exit_status:
         found.append(f"Every result rests on NUTS's draws. {verdict.message}")
 

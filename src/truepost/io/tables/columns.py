@@ -170,7 +170,8 @@ def _unreadable(column: Evidence, reading: Reading, row: int, count: int, rows: 
     if count == rows > 2 and kind == "numbers" and not is_number(value):
         return ValueError(
             f"Column {column.name!r} must hold numbers where it is used, but has none: "
-            f"{column.place(row)} has {value!r:.60}, which is not a number."
+            f"{column.place(row)} has {value!r:.60}, which is not a number. A category "
+            "can only be a predictor of its own, or part of an interaction."
         )
     more = f" (nor are {count - 1:,} more)" if count > 2 else ""
     category = ", or write the column in C() if it is a category" * (reading.need == "anything")
