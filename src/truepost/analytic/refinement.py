@@ -36,7 +36,7 @@ class Refined:
 
 
 def trusted_digits(solution: Solution, summary: Summary) -> float:
-    """Of the worst weight's mean, before refinement. It errs low, by one or two digits."""
+    """Of the worst weight's mean, before refinement. It errs low, by up to three digits."""
     # A gp term's weights mean nothing one by one, and the prior keeps their sum well behaved.
     if solution.spec.kernels:
         return np.inf

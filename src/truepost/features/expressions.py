@@ -19,6 +19,7 @@ from truepost.features.limits import MAX_NESTING
 from truepost.features.names import no_such_column
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
 from truepost.features.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
+from truepost.kernels.stationary import ORDERS
 
 PLACEMENTS = {"C": Levels.place, **BASES}
 
@@ -103,6 +104,8 @@ class _Reader:
             if token.text in _BOOLEANS:
                 source.append(str(_BOOLEANS[token.text]))
             elif token.kind in ("name", "quoted"):
+                if source[-1:] == ["="] and token.text in ORDERS:
+                    raise ValueError(f"Put the kernel's name in quotes: kernel='{token.text}'.")
                 source.append(f"_{len(names)}")
                 names[source[-1]] = self._spelling(token, following)
             elif token.kind == "string":
@@ -231,8 +234,6 @@ class _Reader:
             )
         if len(set(inputs)) < len(inputs):
             raise ValueError(f"In {label}, an input is repeated; give each once.")
-        if isinstance(kernel := keywords.get("kernel"), ast.Name):
-            raise ValueError(f"In {label}, put the kernel's name in quotes: kernel='{kernel.id}'.")
         options = {name: self._setting(value, label) for name, value in keywords.items()}
         return Placed(label, inputs, "gp", options)
 
