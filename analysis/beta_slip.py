@@ -14,7 +14,7 @@ from scipy import stats
 
 import truepost
 from truepost.report.style import EXACT, GUIDE, SAMPLED, WRONG
-from truepost.scripts import LINE, Out, Seed, run, save_figure, shared_legend, show_table
+from truepost.studies import LINE, Out, Seed, run, save_figure, shared_legend, show_table
 
 BETAS = {"β = 1/σ²": 1 / LINE.noise_sd**2, "β = 1/(2σ²)": 1 / (2 * LINE.noise_sd**2)}
 DATA_SETS, NEW_ROWS = 300, 100

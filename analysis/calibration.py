@@ -15,11 +15,11 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from scipy import stats
 
-from truepost.classify.methods import METHODS
-from truepost.classify.metrics import Reliability, errors_if_calibrated
 from truepost.report.style import DATA, GUIDE
-from truepost.scripts import Out, Seed, Small, run, save_figure, shared_legend, show_table
-from truepost.scripts.classifiers import draw_estimates, run_penguins, scores_of
+from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend, show_table
+from truepost.studies.classifiers import draw_estimates, run_penguins, scores_of
+from truepost.studies.classify.methods import METHODS
+from truepost.studies.classify.metrics import Reliability, errors_if_calibrated
 
 
 def draw_reliability(axes: Axes, bins: Reliability) -> None:

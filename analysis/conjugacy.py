@@ -12,7 +12,7 @@ from scipy import stats
 
 import truepost
 from truepost.report.style import EPISTEMIC, GUIDE, tint
-from truepost.scripts import (
+from truepost.studies import (
     LINE,
     Out,
     Seed,

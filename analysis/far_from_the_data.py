@@ -12,14 +12,14 @@ import numpy as np
 from matplotlib import pyplot as plt
 
 from truepost.arrays import Array
-from truepost.classify.belief import Belief
-from truepost.classify.methods import FULL, METHODS, SMALL, Fitted, fit_all
-from truepost.classify.networks import Joint, TanhNetwork
-from truepost.classify.sampling import judge_mixing
-from truepost.classify.simulated import SPAN, span
 from truepost.report.style import EXACT, SAMPLED, draw_data, shade_beyond
-from truepost.scripts import Out, Seed, Small, run, save_figure, shared_legend, show_table
-from truepost.scripts.classifiers import draw_entropy, mean_and_error
+from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend, show_table
+from truepost.studies.classifiers import draw_entropy, mean_and_error
+from truepost.studies.classify.belief import Belief
+from truepost.studies.classify.methods import FULL, METHODS, SMALL, Fitted, fit_all
+from truepost.studies.classify.networks import Joint, TanhNetwork
+from truepost.studies.classify.sampling import judge_mixing
+from truepost.studies.classify.simulated import SPAN, span
 
 ROWS, NETWORK, ALPHA, DATA_SETS = 40, TanhNetwork(inputs=1, hidden=20), 1.0, 6
 GRID = np.linspace(-10, 10, 161)

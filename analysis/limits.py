@@ -15,7 +15,7 @@ from scipy import optimize
 
 import truepost
 from truepost.report.style import EXACT, GUIDE, WRONG
-from truepost.scripts import (
+from truepost.studies import (
     LINE,
     Out,
     Seed,

@@ -21,15 +21,15 @@ from scipy import special, stats
 
 import truepost
 from truepost.arrays import Array
-from truepost.classify.approximations import Gaussian, advi, find_map, laplace
-from truepost.classify.networks import Joint, Logistic
-from truepost.classify.sampling import sample
-from truepost.classify.simulated import blobs
 from truepost.mcmc.nuts import Run
 from truepost.posterior import Posterior
 from truepost.report.style import EXACT, SAMPLED, SERIES, WRONG
-from truepost.scripts import Out, RowCount, Seed, Small, run, save_figure, shared_legend, show_table
-from truepost.scripts.classifiers import draw_classes, mean_and_error
+from truepost.studies import Out, RowCount, Seed, Small, run, save_figure, shared_legend, show_table
+from truepost.studies.classifiers import draw_classes, mean_and_error
+from truepost.studies.classify.approximations import Gaussian, advi, find_map, laplace
+from truepost.studies.classify.networks import Joint, Logistic
+from truepost.studies.classify.sampling import sample
+from truepost.studies.classify.simulated import blobs
 
 ALPHA, CHAINS = 0.05, 4
 BLOB_SDS = {"Overlapping classes": 2.0, "Separable classes": 0.8}

@@ -11,7 +11,7 @@ from matplotlib import pyplot as plt
 from scipy import optimize, stats
 
 from truepost.report.style import ALEATORIC, EXACT, GUIDE, WRONG, draw_data
-from truepost.scripts import LINE, Out, Seed, run, save_figure, show_table
+from truepost.studies import LINE, Out, Seed, run, save_figure, show_table
 
 
 def main(out: Out = Path("out"), seed: Seed = 0) -> None:

@@ -13,7 +13,7 @@ from matplotlib import pyplot as plt
 
 from truepost.mcmc.nuts import Run, run_nuts
 from truepost.report.style import EXACT, GUIDE
-from truepost.scripts import (
+from truepost.studies import (
     LINE,
     Out,
     Seed,

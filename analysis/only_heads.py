@@ -13,7 +13,7 @@ from scipy import stats
 import truepost
 from truepost.mcmc.nuts import Run, sample_model
 from truepost.report.style import EXACT, GUIDE, SAMPLED_FILL, WRONG
-from truepost.scripts import Out, Seed, mark_sampled, run, save_figure, shared_legend, show_table
+from truepost.studies import Out, Seed, mark_sampled, run, save_figure, shared_legend, show_table
 
 A, B, HEADS = 2, 2, 3
 

@@ -13,7 +13,7 @@ from numpy.polynomial.polynomial import polyval
 
 import truepost
 from truepost.report.style import EXACT, GUIDE, SERIES, WRONG
-from truepost.scripts import (
+from truepost.studies import (
     SINE,
     Out,
     Seed,

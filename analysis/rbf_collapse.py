@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 import truepost
 from truepost.arrays import Array
 from truepost.report.style import EPISTEMIC, EXACT, draw_bands, draw_data, shade_beyond
-from truepost.scripts import (
+from truepost.studies import (
     SINUSOID,
     Out,
     Seed,

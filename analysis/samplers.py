@@ -20,7 +20,7 @@ from matplotlib import pyplot as plt
 
 import truepost
 from truepost.report.style import GUIDE, SAMPLED, WRONG
-from truepost.scripts import LINE, Out, Seed, run, save_figure, shared_legend, show_table
+from truepost.studies import LINE, Out, Seed, run, save_figure, shared_legend, show_table
 
 CHAINS, DRAWS, ADVI_STEPS = 4, 1000, 30_000
 COLOURS = {"agrees": SAMPLED, "inconclusive": GUIDE, "disagrees": WRONG}

@@ -12,7 +12,7 @@ from scipy import optimize
 
 import truepost
 from truepost.report.style import DATA, GUIDE
-from truepost.scripts import (
+from truepost.studies import (
     GAP,
     LINE,
     Out,

@@ -12,7 +12,7 @@ from matplotlib import pyplot as plt
 
 import truepost
 from truepost.report.style import ALEATORIC, EPISTEMIC, EXACT, GUIDE
-from truepost.scripts import (
+from truepost.studies import (
     LINE,
     Out,
     Seed,

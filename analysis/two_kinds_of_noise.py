@@ -14,7 +14,7 @@ from matplotlib import pyplot as plt
 import truepost
 from truepost.arrays import Array
 from truepost.report.style import ALEATORIC, EXACT, GUIDE, draw_bands, draw_data
-from truepost.scripts import Out, Seed, run, save_figure, shared_legend, show_table
+from truepost.studies import Out, Seed, run, save_figure, shared_legend, show_table
 from truepost.varying import fit_varying
 
 MEAN, NOISE = "y ~ rbf(x, 9)", "~ rbf(x, 6)"

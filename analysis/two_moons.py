@@ -11,14 +11,14 @@ import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.colors import LinearSegmentedColormap
 
-from truepost.classify.belief import Belief
-from truepost.classify.methods import FULL, METHODS, SMALL, fit_all
-from truepost.classify.networks import Joint, TanhNetwork
-from truepost.classify.sampling import judge_mixing
-from truepost.classify.simulated import moons
 from truepost.report.style import ALEATORIC, EPISTEMIC, SERIES, tint
-from truepost.scripts import NoiseSd, Out, RowCount, Seed, Small, run, save_figure, show_table
-from truepost.scripts.classifiers import draw_classes, mean_and_error
+from truepost.studies import NoiseSd, Out, RowCount, Seed, Small, run, save_figure, show_table
+from truepost.studies.classifiers import draw_classes, mean_and_error
+from truepost.studies.classify.belief import Belief
+from truepost.studies.classify.methods import FULL, METHODS, SMALL, fit_all
+from truepost.studies.classify.networks import Joint, TanhNetwork
+from truepost.studies.classify.sampling import judge_mixing
+from truepost.studies.classify.simulated import moons
 
 NETWORK, ALPHA, NEW_ROWS = TanhNetwork(inputs=2, hidden=50), 1.0, 1000
 REACH = 3.0

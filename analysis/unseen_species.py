@@ -12,10 +12,10 @@ from pathlib import Path
 
 from matplotlib import pyplot as plt
 
-from truepost.classify.penguins import SPECIES
 from truepost.report.style import DATA, EPISTEMIC, GUIDE
-from truepost.scripts import Out, Seed, Small, run, save_figure, shared_legend
-from truepost.scripts.classifiers import DETECTORS, detections_of, draw_estimates, run_penguins
+from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend
+from truepost.studies.classifiers import DETECTORS, detections_of, draw_estimates, run_penguins
+from truepost.studies.classify.penguins import SPECIES
 
 MARKS = {"entropy": (-0.14, DATA), "epistemic": (0.14, EPISTEMIC)}
 

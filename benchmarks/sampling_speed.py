@@ -31,7 +31,7 @@ type Work = Callable[..., Any]
 
 def with_truepost() -> Work:
     import truepost.regression
-    import truepost.sampling
+    import truepost.regression.sampling
 
     def work(frame: pd.DataFrame, **options: Any) -> Any:
         trace = truepost.regression.fit(FORMULA, frame).sample(seed=1, **options)

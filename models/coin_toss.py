@@ -15,8 +15,8 @@ from scipy import stats
 from typer import Option
 
 import truepost
-from truepost.reporting import write_check_report
-from truepost.scripts import Out, Seed, announce, run
+from truepost.regression.reporting import write_check_report
+from truepost.studies import Out, Seed, announce, run
 
 HEADS, TAILS, A, B = 3, 0, 2.0, 2.0
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import pymc as pm
 
 import truepost
-from truepost.reporting import write_check_report
-from truepost.scripts import Out, Seed, run, show_table
+from truepost.regression.reporting import write_check_report
+from truepost.studies import Out, Seed, run, show_table
 
 EFFECTS = [28.0, 8, -3, 7, -1, 1, 18, 12]
 ERRORS = [15.0, 10, 16, 11, 9, 11, 10, 18]

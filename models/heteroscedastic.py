@@ -19,7 +19,7 @@ import pymc as pm
 from typer import Option
 
 import truepost
-from truepost.scripts import LINE, Out, PriorPrecision, Seed, announce, run
+from truepost.studies import LINE, Out, PriorPrecision, Seed, announce, run
 from truepost.varying import fit_varying
 
 ROWS = 200

@@ -13,7 +13,7 @@ import pandas as pd
 import pymc as pm
 
 import truepost
-from truepost.scripts import LINE, NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
+from truepost.studies import LINE, NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
 
 DATA = LINE.draw()
 

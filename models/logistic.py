@@ -14,9 +14,9 @@ import pymc as pm
 
 import truepost
 from truepost.arrays import Array
-from truepost.classify.simulated import blobs
-from truepost.reporting import write_check_report
-from truepost.scripts import NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
+from truepost.regression.reporting import write_check_report
+from truepost.studies import NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
+from truepost.studies.classify.simulated import blobs
 
 ROWS, BLOB_SD, ALPHA = 100, 2.0, 0.05
 X, Y = blobs(ROWS, BLOB_SD, np.random.default_rng(0))

@@ -14,7 +14,7 @@ import pandas as pd
 import pymc as pm
 
 import truepost
-from truepost.scripts import LINE, NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
+from truepost.studies import LINE, NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
 
 TRUE_LINES = {"y1": (-0.3, 0.5), "y2": (1.0, -0.8), "y3": (0.2, 0.0)}
 OUTPUTS = list(TRUE_LINES)

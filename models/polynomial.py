@@ -15,7 +15,7 @@ import pymc as pm
 from typer import Option
 
 import truepost
-from truepost.scripts import SINUSOID, NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
+from truepost.studies import SINUSOID, NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
 
 DATA, DEGREE = SINUSOID.draw(), 10
 

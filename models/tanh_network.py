@@ -16,11 +16,8 @@ from matplotlib import pyplot as plt
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.classify.belief import Belief
-from truepost.classify.sampling import Mixing, judge_mixing
-from truepost.classify.simulated import SPAN, span
 from truepost.report.style import SAMPLED, SAMPLED_FILL, draw_data, shade_beyond
-from truepost.scripts import (
+from truepost.studies import (
     Out,
     PriorPrecision,
     RowCount,
@@ -31,7 +28,10 @@ from truepost.scripts import (
     shared_legend,
     show_table,
 )
-from truepost.scripts.classifiers import draw_entropy
+from truepost.studies.classifiers import draw_entropy
+from truepost.studies.classify.belief import Belief
+from truepost.studies.classify.sampling import Mixing, judge_mixing
+from truepost.studies.classify.simulated import SPAN, span
 
 ROWS, HIDDEN, ALPHA = 40, 20, 1.0
 X, Y = span(ROWS, np.random.default_rng(0))

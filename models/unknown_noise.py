@@ -18,8 +18,8 @@ from scipy import stats
 from typer import Option
 
 import truepost
-from truepost.reporting import write_check_report
-from truepost.scripts import LINE, NoiseSd, Out, RowCount, Seed, announce, run
+from truepost.regression.reporting import write_check_report
+from truepost.studies import LINE, NoiseSd, Out, RowCount, Seed, announce, run
 
 DATA = LINE.draw()
 A, B, RIDGE = 2.0, 0.1, 0.08  # λ = α/β for the lecture's line.

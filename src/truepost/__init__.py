@@ -7,8 +7,7 @@ if TYPE_CHECKING:
     from truepost.analytic.conditioning import condition
     from truepost.comparison import compare, maximise_evidence
     from truepost.graph import UnsupportedModel, derive
-    from truepost.posterior import Posterior
-    from truepost.prediction import Prediction
+    from truepost.posterior import Posterior, Prediction
     from truepost.regression import Fit, FitWarning, fit, load
     from truepost.verdict import Verdict, check
     from truepost.verdict.difference import compare_posteriors
@@ -35,7 +34,7 @@ _HOMES = {
     "Fit": "regression",
     "FitWarning": "regression",
     "Posterior": "posterior",
-    "Prediction": "prediction",
+    "Prediction": "posterior",
     "Verdict": "verdict",
     "check": "verdict",
     "condition": "analytic.conditioning",

@@ -10,9 +10,9 @@ import pandas as pd
 
 from truepost.analytic.empirical_bayes import most_likely_precisions
 from truepost.features import Formula
-from truepost.frames import Table, Weights, as_frame, complete_rows
 from truepost.regression import Fit, FitWarning, fit
 from truepost.spec import IsotropicPrior, LearnedPrior
+from truepost.tables.frames import Table, Weights, as_frame, complete_rows
 
 
 def compare(

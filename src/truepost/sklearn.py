@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.analytic.refinement import anchored, lost_digits, refine
+from truepost.analytic.precision.refinement import anchored, lost_digits, refine
 from truepost.analytic.solution import UndeterminedError, solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features.limits import require_width
-from truepost.prediction import Prediction, Predictions
+from truepost.posterior import Prediction, Predictions
 from truepost.regression import FitWarning
 from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows, choose_noise_sd, choose_prior
 

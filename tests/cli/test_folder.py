@@ -13,7 +13,7 @@ import xarray as xr
 
 import truepost
 from truepost.cli.folder import staged
-from truepost.reporting import Draft
+from truepost.regression.reporting import Draft
 
 FIT = ("fit", "three.csv", "y ~ x", "--prior-sd", "1", "--noise-sd", "1")
 EARLIER = dict.fromkeys(("model.json", "trace.nc", "report.html"), "earlier")

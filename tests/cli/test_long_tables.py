@@ -11,11 +11,10 @@ import pandas as pd
 import pytest
 
 import truepost
-from truepost import gathering
 from truepost.cli import tables
-from truepost.gathering import files, sample
-from truepost.io.options import TableOptions
-from truepost.io.tables import delimited, formats, layout, writing
+from truepost.regression import summarising
+from truepost.tables import delimited, files, formats, layout, sample, writing
+from truepost.tables.options import TableOptions
 
 ROWS = 900
 QUICK = ("--no-mcmc", "--no-report", "--json")
@@ -151,7 +150,7 @@ def test_what_is_first_seen_late_is_treated_as_in_a_short_table(tmp_path, capsys
 
 
 def test_a_short_file_with_a_wide_design_keeps_only_a_sample(command, monkeypatch):
-    monkeypatch.setattr(gathering, "HELD_DESIGN", 5)
+    monkeypatch.setattr(summarising, "HELD_DESIGN", 5)
     monkeypatch.setattr(sample, "MOST_VALUES", 4)
     with tables.open_for_formulas([Path("three.csv")], ["y ~ x"], TableOptions()) as parts:
         fit = truepost.fit("y ~ x", parts, noise_sd=1, prior_sd=1)

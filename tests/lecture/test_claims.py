@@ -8,7 +8,7 @@ from scipy import integrate, optimize, stats
 
 import truepost
 from models import coin_toss
-from truepost.scripts import GAP, LINE, SINE, SINUSOID
+from truepost.studies import GAP, LINE, SINE, SINUSOID
 
 ALPHA, BETA = LINE.prior_precision, LINE.noise_sd**-2
 RBF = "y ~ 0 + rbf(x, 9, lower_bound=0, upper_bound=1)"

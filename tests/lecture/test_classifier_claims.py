@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from truepost.classify import approximations
-from truepost.classify.belief import Belief
-from truepost.classify.metrics import Reliability, errors_if_calibrated
-from truepost.classify.networks import Joint, TanhNetwork, logits
-from truepost.classify.simulated import chance_on_span, span
+from truepost.studies.classify import approximations
+from truepost.studies.classify.belief import Belief
+from truepost.studies.classify.metrics import Reliability, errors_if_calibrated
+from truepost.studies.classify.networks import Joint, TanhNetwork, logits
+from truepost.studies.classify.simulated import chance_on_span, span
 
 NETWORK, FAR = TanhNetwork(1, 20), np.array([[-10.0], [10.0]])
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 import truepost
 from models import coin_toss, line, multi_output, polynomial, rbf, unknown_noise
-from truepost.scripts import GAP, LINE, SINUSOID, NoiseSd, Out, RowCount, run
+from truepost.studies import GAP, LINE, SINUSOID, NoiseSd, Out, RowCount, run
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 import truepost
-from truepost.scripts import LINE
+from truepost.studies import LINE
 
 SIGMA = LINE.noise_sd
 

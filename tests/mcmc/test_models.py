@@ -7,9 +7,9 @@ from scipy import stats
 
 import truepost
 from tests import textbook
-from truepost import sampling
 from truepost.mcmc import fast, plain
 from truepost.mcmc.compiled import compile_fast
+from truepost.regression import sampling
 
 FRAME = textbook.random_table(0, 12, 3)[0].assign(k=2.0, precision=np.linspace(0.5, 4, 12))
 GAUSSIAN = {"prior_mean": [1, -1], "prior_covariance": [[2, 0.5], [0.5, 1]]}

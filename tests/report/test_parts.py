@@ -9,6 +9,7 @@ from scipy import integrate, stats
 
 import truepost
 from truepost.mcmc.predictive import labelled
+from truepost.regression.reporting import _model, _predictive
 from truepost.report import style
 from truepost.report.criticism import _expected_counts, _sampled_pit
 from truepost.report.fitted import label_levels
@@ -16,7 +17,6 @@ from truepost.report.page import Row, Table, number
 from truepost.report.panels import THIRD, in_own_style, new_axes, panel
 from truepost.report.quantities import quantities
 from truepost.report.slices import Slicer
-from truepost.reporting import _model, _predictive
 from truepost.verdict.draws import Draws
 
 

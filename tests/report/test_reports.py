@@ -13,9 +13,9 @@ from scipy import stats
 
 import truepost
 from truepost.cli.finishing import write_trace
+from truepost.regression.reporting import Draft, write_check_report
 from truepost.report.jobs import Job, Jobs, helped
 from truepost.report.page import Page
-from truepost.reporting import Draft, write_check_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
 

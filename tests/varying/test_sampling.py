@@ -14,7 +14,7 @@ import truepost
 from models import heteroscedastic
 from tests.varying.by_hand import fit_with_made_up_draws
 from truepost.cli import main
-from truepost.sampling import DensityMismatch
+from truepost.regression.sampling import DensityMismatch
 from truepost.varying import fit_varying, plain, sampling
 
 MEAN, NOISE = "accel ~ rbf(times, 12)", "~ rbf(times, 6)"

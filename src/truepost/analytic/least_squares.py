@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truepost.analytic.refinement import anchored, refine
+from truepost.analytic.precision.refinement import anchored, refine
 from truepost.analytic.solution import solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array

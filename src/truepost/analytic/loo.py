@@ -16,7 +16,7 @@ from truepost.analytic.solution import Solution
 from truepost.analytic.spectrum import Units, decompose
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
-from truepost.shortcut import Rule, integrate_rows
+from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.spec import FlatPrior, Rows
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.

@@ -5,14 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from truepost.analytic.quadrature import Effort, integrate
 from truepost.analytic.spectrum import Spectrum, Units, decompose
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array, blocks
-from truepost.gaussians import SharedBasisGaussians
-from truepost.posterior import Posterior, Variable
-from truepost.prediction import Prediction
-from truepost.scales import Scale, Scales
+from truepost.integrate.quadrature import Effort, integrate
+from truepost.posterior import Posterior, Prediction, Variable
+from truepost.posterior.gaussians import SharedBasisGaussians
+from truepost.posterior.scales import Scale, Scales
 from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, FlatPrior, Spec
 
 

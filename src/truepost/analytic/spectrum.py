@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from truepost.analytic.factorise import reduce_to_rank, svd
+from truepost.analytic.precision.factorise import reduce_to_rank, svd
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
-from truepost.gaussians import Basis, SharedBasisGaussians
+from truepost.posterior.gaussians import Basis, SharedBasisGaussians
 from truepost.spec import FlatPrior, GaussianPrior, IsotropicPrior, LearnedPrior, Spec
 
 

@@ -1,1 +1,1 @@
-"""What the classifier scripts share: two models, ways to fit them, and ways to score the fits."""
+"""Released import paths. The code is in `truepost.studies.classify`."""

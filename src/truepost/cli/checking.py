@@ -103,7 +103,7 @@ def check(
         matched = match(Draws.of(trace), posterior)
         _show_check(verdict, matched, posterior, as_json)
         if folder:
-            from truepost.reporting import write_check_report
+            from truepost.regression.reporting import write_check_report
 
             with progress_bar("Drawing the report"):
                 write_check_report(folder / REPORT, trace, matched, verdict, script.name)

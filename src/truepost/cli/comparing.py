@@ -13,7 +13,7 @@ import truepost
 from truepost.cli.options import Json, NoiseSd, PriorPrecision, PriorSd, Weights
 from truepost.cli.tables import DATA_HELP, load_for_formulas, reads_table
 from truepost.cli.terminal import show, show_json, show_table, warn
-from truepost.io.options import TableOptions
+from truepost.tables.options import TableOptions
 
 _HEADINGS = {
     "columns": ("columns", ".0f"),

@@ -40,7 +40,7 @@ def finish(
         result.save(folder / MODEL)
         # These take seconds to import, which the helper spends in the same way.
         from truepost.cli import results
-        from truepost.reporting import Draft
+        from truepost.regression.reporting import Draft
 
         draft = Draft(result, jobs) if report else None
         trace = verdict = None

@@ -27,7 +27,7 @@ from truepost.cli.tables import (
     open_for_formulas,
     reads_table,
 )
-from truepost.io.options import TableOptions
+from truepost.tables.options import TableOptions
 
 DEMO_FORMULA = "body_mass_g ~ flipper_length_mm + species"
 

@@ -18,17 +18,17 @@ from truepost.cli.options import Model
 from truepost.cli.tables import Data, needs_of_fit, reads_table
 from truepost.cli.terminal import note, progress_bar, warn
 from truepost.io.files import replacing
-from truepost.io.options import TableOptions
+from truepost.tables.options import TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from truepost.gathering.files import Surveyed
-    from truepost.io.tables.cells import Advance, Cells
-    from truepost.io.tables.columns import Reading, Readings
-    from truepost.io.tables.members import Member
-    from truepost.prediction import Prediction, Predictions
+    from truepost.posterior import Prediction, Predictions
     from truepost.regression import Fit
+    from truepost.tables.cells import Advance, Cells
+    from truepost.tables.columns import Reading, Readings
+    from truepost.tables.files import Surveyed
+    from truepost.tables.members import Member
     from truepost.varying import VaryingFit
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
@@ -51,8 +51,8 @@ def predict(
     table_options: TableOptions,
 ) -> None:
     """Predict each row of a table, with its epistemic and aleatoric uncertainty."""
-    from truepost.gathering.files import open_files
-    from truepost.gathering.parts import no_bar
+    from truepost.tables.files import open_files
+    from truepost.tables.parts import no_bar
 
     if out and out.is_dir():
         raise ValueError(f"--out must name a file, and {out} is a folder.")
@@ -94,8 +94,8 @@ class _Writer:
     firsts: dict[str, str] = field(default_factory=dict)
 
     def write(self) -> None:
-        from truepost.io.tables.columns import to_frames
-        from truepost.io.tables.writing import restyled
+        from truepost.tables.columns import to_frames
+        from truepost.tables.writing import restyled
 
         files, restyle = self.table.files, restyled(self.table.detective, self.readings)
 
@@ -112,7 +112,7 @@ class _Writer:
         import pyarrow as pa
 
         from truepost.arrays import blocks
-        from truepost.io.tables.writing import copied, write_header, write_rows
+        from truepost.tables.writing import copied, write_header, write_rows
 
         parts = [self._predict(frame.iloc[rows], file) for rows in blocks(len(frame), self.width)]
         results = {name: pa.chunked_array([part[name] for part in parts]) for name in parts[0]}
@@ -126,7 +126,7 @@ class _Writer:
     def _predict(self, frame: pd.DataFrame, file: str | None) -> dict[str, Any]:
         import pyarrow as pa
 
-        from truepost.frames import row_name
+        from truepost.tables.frames import row_name
 
         prediction = self.fit.predict(frame)
         unknown, weights = _unknown(prediction), self.fit.state.weights_column
@@ -160,7 +160,7 @@ class _Writer:
 def _results(prediction: Prediction | Predictions, interval: float) -> dict[str, Any]:
     import numpy as np
 
-    from truepost.prediction import Predictions
+    from truepost.posterior import Predictions
 
     outputs = prediction.outputs if isinstance(prediction, Predictions) else {"": prediction}
     results = {}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from truepost.cli.terminal import number, show, show_table
-from truepost.reporting import adequacy_of, judged_rows
+from truepost.regression.reporting import adequacy_of, judged_rows
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 if TYPE_CHECKING:

@@ -14,16 +14,16 @@ from typer import Argument, Option
 
 from truepost.cli.folder import interruptible
 from truepost.cli.terminal import note, progress_bar
-from truepost.io.options import TableOptions
+from truepost.tables.options import TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from truepost.features import Features
-    from truepost.features.kinds import Need
-    from truepost.gathering.files import Files
-    from truepost.gathering.parts import Parts
     from truepost.regression import Fit
+    from truepost.tables.files import Files
+    from truepost.tables.kinds import Need
+    from truepost.tables.parts import Parts
 
 DATA_HELP = "CSV, TSV, xlsx or Parquet files, a folder or pattern of them, or - for standard input."
 Data = Annotated[list[Path], Argument(metavar="DATA", help=DATA_HELP)]
@@ -82,7 +82,7 @@ def open_for_formulas(
 ) -> Iterator[Parts]:
     """The columns that these formulas mention, and the weights. `held_for` needs every row."""
     from truepost.features import Formula
-    from truepost.gathering.files import open_files
+    from truepost.tables.files import open_files
 
     expected = [name for text in (*formulas, noise or "") for name in Formula.names_in(text)]
     expected += filter(None, [weights])
@@ -121,7 +121,7 @@ def _needs_of_formulas(
     """Also the columns that a formula only removes, as in `y ~ . - id`."""
     from truepost.features import Formula
     from truepost.features.kinds import needs_of
-    from truepost.features.names import folded, listing
+    from truepost.tables.names import folded, listing
 
     def parse(names: Sequence[str]) -> list[Formula]:
         # A column with no name mostly holds row numbers, which `.` must not take for a predictor.
@@ -160,7 +160,7 @@ def open_for_fit(
     paths: Sequence[Path], fit: Fit, table_options: TableOptions, scheduler: str | None = None
 ) -> Iterator[Parts]:
     """The fit's columns, as the kinds that it froze. Responses and weights may be absent."""
-    from truepost.gathering.files import open_files
+    from truepost.tables.files import open_files
 
     expected = fit.features.formula.known_columns
     with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:

@@ -10,7 +10,7 @@ import truepost
 from truepost.cli.finishing import finish
 from truepost.cli.options import Json, Model, Out, Scheduler, Seed
 from truepost.cli.tables import Data, open_for_fit, reads_table
-from truepost.io.options import TableOptions
+from truepost.tables.options import TableOptions
 
 
 @reads_table

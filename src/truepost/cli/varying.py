@@ -12,7 +12,7 @@ from truepost.cli.folder import MODEL, REPORT
 from truepost.cli.terminal import number, progress_bar, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
-    from truepost.frames import Table
+    from truepost.tables.frames import Table
     from truepost.varying import VaryingFit
     from truepost.verdict import Verdict
     from truepost.verdict.adequacy import Adequacy

@@ -2,6 +2,6 @@
 
 from truepost.features.formula import Formula
 from truepost.features.frozen import Features
-from truepost.features.names import find_columns
+from truepost.tables.names import find_columns
 
 __all__ = ["Features", "Formula", "find_columns"]

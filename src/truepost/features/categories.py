@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truepost.features.limits import MAX_LEVELS
-from truepost.features.names import composed, listing
-from truepost.features.nodes import Level
+from truepost.tables.kinds import MAX_LEVELS, Level
+from truepost.tables.names import composed, listing
 
 
 @dataclass(frozen=True)

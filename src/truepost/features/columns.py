@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.features.names import find_columns
+from truepost.tables.names import find_columns
 
 type Kind = Literal["numbers", "dates", "text", "booleans", "categories"]
 

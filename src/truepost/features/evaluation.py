@@ -13,10 +13,10 @@ from truepost.features.bases import Basis, Standardised
 from truepost.features.categories import Levels, as_level, kind_of
 from truepost.features.columns import Table, first_not_finite
 from truepost.features.expressions import PLACEMENTS
-from truepost.features.gp import KernelBasis
-from truepost.features.limits import MAX_LEVELS
-from truepost.features.names import listing
+from truepost.features.gp.basis import KernelBasis
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
+from truepost.tables.kinds import MAX_LEVELS
+from truepost.tables.names import listing
 
 type State = Levels | Standardised | Basis | KernelBasis
 

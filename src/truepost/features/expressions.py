@@ -14,12 +14,12 @@ import numpy as np
 
 from truepost.features.bases import BASES
 from truepost.features.categories import Levels
-from truepost.features.gp import gp
+from truepost.features.gp.basis import gp
+from truepost.features.gp.stationary import ORDERS
 from truepost.features.limits import MAX_NESTING
-from truepost.features.names import no_such_column
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
 from truepost.features.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
-from truepost.kernels.stationary import ORDERS
+from truepost.tables.names import no_such_column
 
 PLACEMENTS = {"C": Levels.place, **BASES}
 

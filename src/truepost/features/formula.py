@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 
 from truepost.features.expressions import column_node, names_among, not_allowed, parse_factor
 from truepost.features.limits import require_width
-from truepost.features.names import composed, find_columns, match_columns
 from truepost.features.nodes import Node, gp_calls
 from truepost.features.tokens import BACKTICK_HINT, NESTING, Token, tokenize
+from truepost.tables.names import composed, find_columns, match_columns
 
 type Term = tuple[Node, ...]
 type _Piece = list[Token]  # one whole factor, or one sign or number between factors

@@ -16,12 +16,13 @@ from truepost.features.categories import Levels, kind_of
 from truepost.features.columns import Table
 from truepost.features.evaluation import Evaluator, State, place_states
 from truepost.features.formula import Formula
-from truepost.features.gp import KernelBasis
-from truepost.features.gp_terms import place_gp_terms
-from truepost.features.kinds import Need, needs_of
+from truepost.features.gp.basis import KernelBasis
+from truepost.features.gp.terms import place_gp_terms
+from truepost.features.kinds import needs_of
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import Column, Level, Node, Placed, gp_calls
+from truepost.features.nodes import Column, Node, Placed, gp_calls
 from truepost.features.saving import checked, states_from_json, states_to_json
+from truepost.tables.kinds import Level, Need
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,10 @@
 """What each column of a file must be read as, going by what a formula or a fit does with it."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from truepost.features.formula import Formula
-from truepost.features.nodes import Column, Level, Match, Node, Placed
-
-# A quantity is a number or a date. A category is text, numbers or booleans, whichever fits.
-type Need = Literal["anything", "category", "text", "booleans", "quantity", "dates", "numbers"]
+from truepost.features.nodes import Column, Match, Node, Placed
+from truepost.tables.kinds import Level, Need
 
 _STRICTNESS: tuple[Need, ...] = ("anything", "category", "text", "booleans", "quantity", "numbers")
 

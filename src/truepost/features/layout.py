@@ -13,10 +13,10 @@ from truepost.features.bases import Gaussians, Splines, Standardised
 from truepost.features.categories import Levels
 from truepost.features.evaluation import State
 from truepost.features.formula import Term
-from truepost.features.gp import KernelBasis
+from truepost.features.gp.basis import KernelBasis
 from truepost.features.limits import require_width
-from truepost.features.names import listing
 from truepost.features.nodes import Column, Node
+from truepost.tables.names import listing
 
 INTERCEPT = "Intercept"
 _LOCAL_BASES = (Splines, Gaussians, KernelBasis)

@@ -1,7 +1,6 @@
 """What a formula may ask for. Each limit is checked before the time or memory is spent."""
 
 MAX_COLUMNS = 2_000
-MAX_LEVELS = 2_000
 MAX_DEGREE = 30
 MAX_CHARACTERS = 50_000
 MAX_NESTING = 100

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-type Level = str | bool | int | float
+from truepost.tables.kinds import Level
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,11 @@ from truepost.features.evaluation import Evaluator, State, about
 from truepost.features.expressions import PLACEMENTS
 from truepost.features.formula import Formula
 from truepost.features.frozen import Features
-from truepost.features.limits import MAX_DEGREE, MAX_LEVELS
+from truepost.features.limits import MAX_DEGREE
 from truepost.features.nodes import Column, Match, Node, Placed
-from truepost.features.sketches import Histogram, Moments, Tally
+from truepost.features.sketches import Histogram, Moments
+from truepost.tables.kinds import MAX_LEVELS
+from truepost.tables.parts import Tally, stacked
 
 type AddUp = Callable[[Callable[[pd.DataFrame], Tally]], Tally]
 
@@ -72,20 +74,6 @@ def freeze_in_passes(
     states |= _with_quantile_knots(histograms, states, add_up)
     rough = freeze(examples)
     return Features._assemble(formula, {**rough._states, **states}, rough.dates)
-
-
-def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One below the other. Unlike pd.concat, this keeps the order of differing categoricals."""
-    frames = [frame for frame in frames if len(frame)] or frames[:1]
-    for name in frames[0].select_dtypes("category"):
-        columns = [frame[name] for frame in frames]
-        if all(column.dtype == "category" for column in columns) and not all(
-            column.cat.categories.equals(columns[0].cat.categories) for column in columns
-        ):
-            each = (column.cat.categories.tolist() for column in columns)
-            common = pd.CategoricalDtype(list(dict.fromkeys(v for part in each for v in part)))
-            frames = [frame.astype({name: common}) for frame in frames]
-    return pd.concat(frames)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,9 @@ from truepost.features.bases import (
 from truepost.features.categories import Levels
 from truepost.features.evaluation import State
 from truepost.features.formula import Formula
-from truepost.features.gp import KernelBasis
-from truepost.features.nodes import Column, Level, Match, Node, Placed, gp_calls
+from truepost.features.gp.basis import KernelBasis
+from truepost.features.nodes import Column, Match, Node, Placed, gp_calls
+from truepost.tables.kinds import Level
 
 _STATE_TYPES: dict[str, type[State]] = {
     "C": Levels,

@@ -4,7 +4,7 @@ Neither approximates. They give what the whole column would, up to rounding.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,6 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 
 _SIGN = np.uint64(1 << 63)
-
-
-class Tally(dict[Any, Any]):
-    """Results by name. Adding two adds the results of the same name."""
-
-    def __add__(self, later: Self) -> "Tally":
-        return Tally(self | {k: self[k] + v if k in self else v for k, v in later.items()})
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 import pymc as pm
 
-from truepost.analytic.quadrature import Effort, QuadratureError, integrate
 from truepost.arrays import Array
-from truepost.gaussians import DenseGaussians
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, stack
 from truepost.graph.guard import confirm
@@ -24,8 +22,10 @@ from truepost.graph.propriety import (
 from truepost.graph.reading import Reading, choose_block, read
 from truepost.graph.rules import obstacle_to_affine
 from truepost.graph.system import Matrix, System
+from truepost.integrate.quadrature import Effort, QuadratureError, integrate
 from truepost.posterior import Posterior, Variable
-from truepost.scales import Scale, Scales
+from truepost.posterior.gaussians import DenseGaussians
+from truepost.posterior.scales import Scale, Scales
 
 # By the number of scalars. It is the error of a lattice with twice the step, so it is cautious.
 _TOLERANCES = (0.0, 1e-9, 1e-7, 1e-4)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from truepost.analytic.modes import LogDensity
-from truepost.analytic.quadrature import constrained, on_free_values
 from truepost.arrays import Array
-from truepost.scales import Scale
+from truepost.integrate.modes import LogDensity
+from truepost.integrate.quadrature import constrained, on_free_values
+from truepost.posterior.scales import Scale
 
 _MOST_POINTS = {1: 4000, 2: 15_000, 3: 30_000}
 _MOST_PEAKS = 200

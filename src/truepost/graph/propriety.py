@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from truepost.analytic.quadrature import on_free_values
 from truepost.arrays import EPSILON, Array
 from truepost.graph.limits import UnsupportedModel
 from truepost.graph.rules import listing
 from truepost.graph.system import System
-from truepost.scales import Scale, Scales
+from truepost.integrate.quadrature import on_free_values
+from truepost.posterior.scales import Scale, Scales
 
 # Two distances from the mode, in logs, between which every tail must still be falling.
 _FAR = np.array([30.0, 60.0])

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from truepost.analytic.refinement import Refined
+from truepost.analytic.precision.refinement import Refined
+from truepost.analytic.state import State
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features import Features
@@ -22,7 +23,6 @@ from truepost.spec import (
     choose_noise_sd,
     choose_prior,
 )
-from truepost.state import State
 
 FILE_NAME = "model.json"
 FORMAT, VERSION = "truepost-fit", 1

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.mixture import Mixture
-from truepost.prediction import Prediction
+from truepost.posterior import Prediction
+from truepost.posterior.mixture import Mixture
 from truepost.report import style
 from truepost.report.fitted import jittered, label_levels
 from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from truepost.arrays import Array
-from truepost.prediction import Prediction
+from truepost.posterior import Prediction
 from truepost.report import style
 from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
 from truepost.report.panels import new_axes, panel, size_for

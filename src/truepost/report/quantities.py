@@ -10,8 +10,8 @@ import numpy as np
 from truepost.arrays import Array
 from truepost.posterior import Posterior, Posteriors, Variable
 from truepost.verdict.draws import Draws
-from truepost.verdict.evidence import Reference
 from truepost.verdict.matching import Match, match
+from truepost.verdict.scored import Reference
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,8 +27,8 @@ from truepost.report.panels import THIRD, in_own_style, new_axes, panel
 from truepost.report.quantities import Quantity, quantities
 from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
-from truepost.verdict.evidence import Reference
 from truepost.verdict.matching import Match
+from truepost.verdict.scored import Reference
 
 QUESTION = "Is the sampler right?"
 _ANSWERS: dict[str, tuple[str, Tone]] = {

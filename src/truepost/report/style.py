@@ -19,7 +19,7 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import ArrayLike
 
-from truepost.prediction import Prediction
+from truepost.posterior import Prediction
 
 EPISTEMIC = "#0072b2"
 ALEATORIC = "#e69f00"

@@ -8,8 +8,7 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features import Features
-from truepost.posterior import Posterior
-from truepost.prediction import Prediction
+from truepost.posterior import Posterior, Prediction
 from truepost.spec import Rows, Spec
 from truepost.verdict.adequacy import Adequacy
 

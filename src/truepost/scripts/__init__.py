@@ -1,24 +1,26 @@
-"""What the scripts in models/ and analysis/ share: flags, the lecture's data, and figures."""
+"""A released import path. The code is in `truepost.studies`."""
 
-from truepost.scripts.checked import sample_each
-from truepost.scripts.figures import (
-    draw_ellipses,
-    draw_prediction,
-    draw_variances,
-    mark_sampled,
-    save_figure,
-    shared_legend,
-)
-from truepost.scripts.lecture import GAP, LINE, SINE, SINUSOID, Problem
-from truepost.scripts.running import (
+from truepost.studies import (
+    GAP,
+    LINE,
+    SINE,
+    SINUSOID,
     NoiseSd,
     Out,
     PriorPrecision,
+    Problem,
     RowCount,
     Seed,
     Small,
     announce,
+    draw_ellipses,
+    draw_prediction,
+    draw_variances,
+    mark_sampled,
     run,
+    sample_each,
+    save_figure,
+    shared_legend,
     show_table,
 )
 

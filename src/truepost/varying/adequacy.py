@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from truepost.frames import row_name
+from truepost.tables.frames import row_name
 from truepost.varying.result import VaryingFit
 from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
 

@@ -16,9 +16,9 @@ import numpy as np
 
 from truepost.analytic.solution import Solution
 from truepost.arrays import Array, blocks
-from truepost.gaussians import Basis
 from truepost.posterior import Posterior, Variable
-from truepost.scales import Scale
+from truepost.posterior.gaussians import Basis
+from truepost.posterior.scales import Scale
 from truepost.spec import PRIOR_SD, WEIGHTS, Spec
 from truepost.varying.problem import NOISE_WEIGHTS, Problem
 from truepost.varying.scales import SampledScales

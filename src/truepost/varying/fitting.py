@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike
 
 from truepost.analytic.cautions import cautions, why_not_to_sample
 from truepost.analytic.solution import solve
+from truepost.analytic.state import State
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula
+from truepost.features.rows import as_rows, spans
 from truepost.features.tokens import tokenize
-from truepost.frames import Table, Weights, as_frame, as_rows, complete_rows, row_name, spans
 from truepost.spec import IsotropicPrior, choose_prior
-from truepost.state import State
+from truepost.tables.frames import Table, Weights, as_frame, complete_rows, row_name
 from truepost.varying.conditional import Conditional, scale_variables
 from truepost.varying.prediction import Noise
 from truepost.varying.problem import Problem

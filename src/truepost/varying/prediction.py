@@ -17,10 +17,11 @@ from truepost.analytic.extrapolation import Hull
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
 from truepost.features import Features
-from truepost.frames import rows_to_predict, select
-from truepost.mixture import Mixture
-from truepost.prediction import Prediction
-from truepost.shortcut import Rule
+from truepost.features.rows import rows_to_predict
+from truepost.posterior import Prediction
+from truepost.posterior.cubature import Rule
+from truepost.posterior.mixture import Mixture
+from truepost.tables.frames import select
 
 
 @dataclass(frozen=True, eq=False)

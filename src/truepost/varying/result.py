@@ -12,20 +12,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from truepost.analytic.state import State
 from truepost.arrays import Array
 from truepost.features import Features
-from truepost.frames import (
+from truepost.features.rows import rows_to_predict
+from truepost.posterior import Posterior
+from truepost.spec import Rows
+from truepost.tables.frames import (
     Table,
     Weights,
     as_frame,
     row_name,
     row_weights,
-    rows_to_predict,
     weights_to_predict,
 )
-from truepost.posterior import Posterior
-from truepost.spec import Rows
-from truepost.state import State
 from truepost.varying.conditional import Components, Conditional, mixed_posterior, prior_sds
 from truepost.varying.prediction import Noise, VaryingPrediction
 

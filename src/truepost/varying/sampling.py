@@ -11,8 +11,8 @@ from scipy import linalg
 from truepost.arrays import EPSILON, Array
 from truepost.mcmc.nuts import Run, sample_model
 from truepost.mcmc.predictive import MOST_ROWS
+from truepost.regression.sampling import DensityMismatch
 from truepost.report.subject import spread_out
-from truepost.sampling import DensityMismatch
 from truepost.spec import OBSERVED, PRIOR_SD, WEIGHTS
 from truepost.varying import whitened
 from truepost.varying.conditional import Conditional

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from truepost.analytic.state import State
 from truepost.features import Features
-from truepost.gaussians import Basis
 from truepost.io import saved
 from truepost.io.saved import Document, array_from_json
+from truepost.posterior.gaussians import Basis
 from truepost.spec import PRIOR_SD
-from truepost.state import State
 from truepost.varying.conditional import Components
 from truepost.varying.prediction import Noise
 from truepost.varying.result import VaryingFit

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
-from truepost.scales import Axis, Scale, Scales
+from truepost.posterior.scales import Axis, Scale, Scales
 
 
 @dataclass(frozen=True, eq=False)

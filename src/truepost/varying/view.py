@@ -12,8 +12,7 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features import Features
-from truepost.posterior import Posterior
-from truepost.prediction import Prediction
+from truepost.posterior import Posterior, Prediction
 from truepost.report.subject import Model, Output
 from truepost.varying.adequacy import adequacy_of
 from truepost.varying.result import VaryingFit

@@ -14,7 +14,7 @@ from truepost.arrays import Array, blocks
 from truepost.posterior import Posterior, Variable
 from truepost.verdict import batteries
 from truepost.verdict.draws import Draws
-from truepost.verdict.evidence import Evidence
+from truepost.verdict.scored import Evidence
 
 WEIGHTS_ONLY = (
     "The verdict covers the weights only, given each draw's noise. The noise parameters and any "

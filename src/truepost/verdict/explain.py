@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from truepost.spec import NOISE_SD
-from truepost.verdict.evidence import Evidence
 from truepost.verdict.result import Mixing
+from truepost.verdict.scored import Evidence
 
 _MOST_FINDINGS = 8
 _ASPECTS = {

@@ -13,10 +13,10 @@ from truepost.posterior import Posterior
 from truepost.verdict import batteries
 from truepost.verdict.conditional import WEIGHTS_ONLY, KnownByDraws, given_each_draw
 from truepost.verdict.draws import Draws
-from truepost.verdict.evidence import Evidence, Reference, gather
 from truepost.verdict.explain import explain
 from truepost.verdict.matching import match
 from truepost.verdict.result import Mixing, Verdict
+from truepost.verdict.scored import Evidence, Reference, gather
 from truepost.verdict.statistics import smallest_errors
 
 # The limits that Vehtari et al. (2021) recommend, as ArviZ does.

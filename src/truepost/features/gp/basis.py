@@ -1,0 +1,126 @@
+"""The term gp(x1, x2, ...): Nyström features of a kernel, with a length scale for each input.
+
+An error here is a clause, which the caller completes with the term's name.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from truepost.arrays import Array
+from truepost.features.gp.nystrom import cholesky_factor, nystrom_features
+from truepost.features.gp.placing import Placement, Wish
+from truepost.features.gp.stationary import ORDERS, Kernel
+from truepost.features.limits import MAX_COLUMNS, MAX_INPUTS, MAX_LENGTH_SCALES_APART
+from truepost.features.nodes import Placed
+from truepost.tables.names import listing
+
+
+@dataclass(frozen=True)
+class KernelBasis:
+    """φ(x) = L⁻¹k(centres, x). Each centre has a value for each input, measured from `origins`."""
+
+    kernel: str
+    length_scales: tuple[float, ...]
+    origins: tuple[float, ...]
+    centres: tuple[tuple[float, ...], ...]
+
+    def __post_init__(self) -> None:
+        inputs = len(self.origins)
+        _require_inputs(inputs)
+        _kernel_name(self.kernel)
+        length_scales = _length_scales(self.length_scales, inputs)
+        require_within_reach(_listed_centres(self.centres, inputs), length_scales)
+
+    @classmethod
+    def of(cls, placement: Placement, origins: Array) -> Self:
+        return cls(
+            placement.kernel.name,
+            tuple(placement.kernel.length_scales.tolist()),
+            tuple(origins.tolist()),
+            tuple(map(tuple, placement.centres.tolist())),
+        )
+
+    @property
+    def numbering(self) -> range:
+        return range(1, len(self.centres) + 1)
+
+    def __call__(self, *inputs: Array) -> Array:
+        return nystrom_features(*self._factorised, np.column_stack(inputs) - self.origins)
+
+    def note(self, call: Placed) -> str:
+        origin = "as given" if "length_scale" in call.options else "point estimates"
+        return (
+            f"The length scales of {call.label} ({self.kernel} kernel, {len(self.centres):,} "
+            f"centre{'s' * (len(self.centres) > 1)}) are {origin}, so the intervals, the evidence "
+            "and leave-one-out take them as known."
+        )
+
+    @cached_property
+    def _factorised(self) -> tuple[Kernel, Array, Array]:
+        kernel, centres = Kernel(self.kernel, np.array(self.length_scales)), np.array(self.centres)
+        return kernel, centres, cholesky_factor(kernel, centres)
+
+
+def gp(*inputs: Any, centres: Any = None, kernel: Any = None, length_scale: Any = None) -> Wish:
+    """Check the arguments, which are those that a formula may give."""
+    count = len(inputs)
+    _require_inputs(count)
+    if isinstance(centres, tuple):
+        centres = _listed_centres(
+            tuple(c if isinstance(c, tuple) else (c,) for c in centres), count
+        )
+    elif centres is not None:
+        if not _are_numbers((centres,)) or centres % 1 or not 1 <= centres <= MAX_COLUMNS:
+            raise ValueError(
+                f"centres must be a list, or a whole number from 1 to the limit of {MAX_COLUMNS:,}"
+            )
+        centres = int(centres)
+    if length_scale is not None:
+        each = length_scale if isinstance(length_scale, tuple) else (length_scale,) * count
+        length_scale = _length_scales(each, count)
+    return Wish(None if kernel is None else _kernel_name(kernel), length_scale, centres)
+
+
+def require_within_reach(offsets: Array, length_scales: Array) -> None:
+    if (np.abs(offsets) / MAX_LENGTH_SCALES_APART > length_scales).any():
+        raise ValueError(
+            f"an input's values lie more than the limit of {MAX_LENGTH_SCALES_APART:g} length "
+            "scales apart; look for a wild value, or give a longer length_scale"
+        )
+
+
+def _require_inputs(count: int) -> None:
+    if not 1 <= count <= MAX_INPUTS:
+        raise ValueError(f"give from one input to the limit of {MAX_INPUTS}, as in gp(x1, x2)")
+
+
+def _kernel_name(name: Any) -> str:
+    if not isinstance(name, str) or name not in ORDERS:
+        raise ValueError(f"kernel must be one of {listing(list(ORDERS))}")
+    return name
+
+
+def _length_scales(values: tuple[Any, ...], inputs: int) -> Array:
+    if len(values) != inputs or not _are_numbers(values) or min(values) <= 0:
+        raise ValueError("length_scale must be a positive number, or list one for each input")
+    return np.array(values, dtype=float)
+
+
+def _listed_centres(centres: tuple[tuple[Any, ...], ...], inputs: int) -> Array:
+    if not 1 <= len(centres) <= MAX_COLUMNS:
+        raise ValueError(f"centres must list from 1 to the limit of {MAX_COLUMNS:,} points")
+    if not all(len(centre) == inputs and _are_numbers(centre) for centre in centres):
+        raise ValueError(
+            "each centre needs a number for each input, as in gp(a, b, centres=[[0, 0], [1, 2]]), "
+            "and a date counts as days since 1970-01-01"
+        )
+    if len(set(centres)) < len(centres):
+        raise ValueError("a centre is listed twice; remove one")
+    return np.array(centres, dtype=float)
+
+
+def _are_numbers(values: tuple[Any, ...]) -> bool:
+    return all(type(value) in (int, float) and abs(value) < 1e300 for value in values)

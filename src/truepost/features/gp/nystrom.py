@@ -1,0 +1,70 @@
+"""Nyström features φ(x) = L⁻¹k(Z, x), where Z are centres and LLᵀ = k(Z, Z).
+
+φ(x)ᵀφ(z) equals k(x, z) where x or z is a centre. Elsewhere 1 − |φ(x)|² is the share of the prior
+variance at x that the centres cannot express: 0 at a centre, and 1 far from them all.
+"""
+
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from truepost.arrays import Array, blocks
+from truepost.features.gp.stationary import Kernel
+
+# Added to the diagonal of k(Z, Z). It keeps |φ|² below 1 through rounding, whatever the centres.
+JITTER = 1e-10
+# A centre that adds less than this would give a column of mostly rounding error.
+SMALLEST_PIVOT = 1e-8
+
+_BATCH = 200
+_NEARLY_LARGEST = 0.5
+
+
+def cholesky_factor(kernel: Kernel, centres: Array) -> Array:
+    gram = kernel(centres, centres)
+    gram[np.diag_indices(len(centres))] += JITTER
+    return linalg.cholesky(gram.T, lower=True, overwrite_a=True)
+
+
+def nystrom_features(kernel: Kernel, centres: Array, factor: Array, x: Array) -> Array:
+    """φ for each row of x, given L as `factor`."""
+    features = np.empty((len(x), len(centres)))
+    for part in blocks(len(x), len(centres)):
+        features[part] = _solve(factor, kernel(x[part], centres))
+    return features
+
+
+def choose_centres(kernel: Kernel, x: Array, most: int, tolerance: float) -> NDArray[np.intp]:
+    """Rows of x as centres: `most`, or fewer if 1 − |φ|² is then within `tolerance` on every row.
+
+    This is a pivoted Cholesky factorisation of k(x, x), which takes next the row that is worst
+    expressed. To work in matrix products, it takes a batch of rows that are nearly the worst.
+    """
+    most, tolerance = min(most, len(x)), max(tolerance, SMALLEST_PIVOT)
+    features, left = np.empty((len(x), most), order="F"), np.ones(len(x))
+    chosen: list[int] = []
+    while len(chosen) < most and (not chosen or left.max() > tolerance):
+        done, threshold = features[:, : len(chosen)], _NEARLY_LARGEST * left.max()
+        batch = np.flatnonzero(left > threshold)[:_BATCH]
+        remainder = kernel(x[batch], x[batch]) - done[batch] @ done[batch].T
+        taken = batch[_pivots(remainder, threshold)][: most - len(chosen)]
+        cross = kernel(x, x[taken]) - done @ done[taken].T
+        new = _solve(linalg.cholesky(cross[taken], lower=True), cross)
+        features[:, len(chosen) : len(chosen) + len(taken)] = new
+        left -= np.square(new).sum(axis=1)
+        chosen.extend(taken)
+    return np.array(chosen, dtype=np.intp)
+
+
+def _pivots(matrix: Array, threshold: float) -> NDArray[np.intp]:
+    """The pivots above `threshold`, in order. A tie goes to the earlier row, not to rounding."""
+    tilt = 1 + 1e-3 * np.linspace(1, 0, len(matrix))
+    _, order, rank, _ = cast(Any, linalg.lapack).dpstrf(matrix * np.outer(tilt, tilt), threshold)
+    return order[:rank] - 1
+
+
+def _solve(factor: Array, rows: Array) -> Array:
+    """L⁻¹ times each row."""
+    return linalg.solve_triangular(factor, rows.T, lower=True, check_finite=False).T

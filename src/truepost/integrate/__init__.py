@@ -1,0 +1,1 @@
+"""The kinds of `Nodes`: ways to integrate over θ. It may import `posterior`."""

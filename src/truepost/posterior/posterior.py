@@ -1,0 +1,282 @@
+"""An exact posterior: Gaussian given a few scales.
+
+With the scales known it is one Gaussian. With the scales learned it is a weighted set of
+Gaussians, one for each quadrature node.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from truepost.arrays import Array
+from truepost.posterior.gaussians import DenseGaussians, Gaussians
+from truepost.posterior.mixture import Mixture
+from truepost.posterior.scales import DIVERGENT_SHARE, Scales
+
+# Nodes lighter than this cannot change a probability, though they can change a moment.
+NEGLIGIBLE = 1e-15
+# The largest error in a value's CDF at which its quantiles are given.
+_GRAINY = 2e-5
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A named array, with the labels along each of its dimensions."""
+
+    name: str
+    coords: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(labels) for labels in self.coords)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Its elements in row-major order, named as ArviZ names them."""
+        if not self.coords:
+            return (self.name,)
+        return tuple(f"{self.name}[{', '.join(at)}]" for at in product(*self.coords))
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """M values that are jointly Gaussian given S scales.
+
+    `variables` names the M values. `given` conditions them on any (K, S) values of the scales,
+    not only on the nodes. `probes` are named (M,) combinations, such as predictions, that a check
+    should look at too, and `probe_variances` says what a gp term adds to some of them.
+    `log_evidence` is None where the prior is improper.
+
+    `scalars` groups the scales into variables, where some are elements of an array. `omitted`
+    says why each of a model's other Deterministics is not among the values. `derived` is true
+    if it was read from a PyMC model's graph.
+    """
+
+    variables: tuple[Variable, ...]
+    scales: Scales
+    given: Callable[[Array], Gaussians]
+    log_evidence: float | None
+    probes: Mapping[str, Array] = field(default_factory=dict)
+    probe_variances: Mapping[str, float] = field(default_factory=dict)
+    scalars: tuple[Variable, ...] = ()
+    omitted: Mapping[str, str] = field(default_factory=dict)
+    derived: bool = False
+
+    def __repr__(self) -> str:
+        names = ", ".join(each.name for each in self.variables + self.scale_variables)
+        return f"<Posterior of {names}: see summary()>"
+
+    @property
+    def scale_variables(self) -> tuple[Variable, ...]:
+        return self.scalars or tuple(map(Variable, self.scales.names))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(label for variable in self.variables for label in variable.labels)
+
+    @property
+    def mean(self) -> Array:
+        """(M,)"""
+        return self._mean.copy()
+
+    @property
+    def sd(self) -> Array:
+        """(M,), and inf where the variance is infinite."""
+        return self._sd.copy()
+
+    @property
+    def covariance(self) -> Array:
+        """(M, M), and ±inf where it diverges."""
+        root, far = self._roots
+        covariance, tail = root @ root.T, far @ far.T
+        infinite = np.diag(tail) > DIVERGENT_SHARE * np.diag(covariance)
+        sd = np.sqrt(np.diag(covariance))
+        diverges = np.outer(infinite, infinite) & (abs(tail) > DIVERGENT_SHARE * np.outer(sd, sd))
+        return np.where(diverges, np.copysign(np.inf, tail), covariance)
+
+    @property
+    def map(self) -> Array:
+        """The most probable values given the most probable scales.
+
+        The joint mode with a learned prior sd is no use: it lies at τ = 0, w = 0.
+        """
+        return self.given(self.scales.mode[None]).means[0]
+
+    @cached_property
+    def smooth(self) -> np.ndarray:
+        """(M,): whether `marginals` gives the value's quantiles and density, not only its moments.
+
+        It does not for a constant, a function of the scales alone, or what is very nearly one.
+        """
+        return self.is_smooth(np.eye(len(self._mean)))
+
+    def is_smooth(self, matrix: Array) -> np.ndarray:
+        """The same for the P combinations in a (P, M) matrix."""
+        means, variances = self._gaussians.project(matrix)
+        errors = self.scales.graininess(means, variances)
+        return (errors < _GRAINY).all(axis=0) & (variances > 0).all(axis=0)
+
+    def axes_to_refine(self, most_nodes: int) -> list[int]:
+        """The scales whose steps to halve, once a mention, to make values smooth at that cost."""
+        if self.smooth.all():
+            return []
+        moments = self._gaussians.project(np.eye(len(self._mean))[~self.smooth])
+        affordable = int(np.log2(max(most_nodes / np.count_nonzero(self.scales.mass), 1)))
+        needed = sum(self.scales.graininess(*moments, n) >= _GRAINY for n in range(affordable + 1))
+        needed = np.asarray(needed)[:, (moments[1] > 0).all(axis=0)]
+        halvings = np.zeros(len(needed), dtype=int)
+        for wanted in sorted(needed.T, key=sum):
+            if np.maximum(halvings, wanted).sum() <= affordable:
+                halvings = np.maximum(halvings, wanted)
+        return np.repeat(np.arange(len(halvings)), halvings).tolist()
+
+    def select(self, labels: Sequence[str]) -> "Posterior":
+        """The marginal posterior of some values, each as a variable of its own, and the scales."""
+        position = {label: i for i, label in enumerate(self.labels)}
+        chosen = np.array([position[label] for label in labels], dtype=int)
+
+        def given(scales: Array) -> Gaussians:
+            return DenseGaussians.part_of(self.given(scales), len(scales), chosen)
+
+        variables = tuple(map(Variable, labels))
+        return replace(self, variables=variables, given=given, probes={}, scalars=())
+
+    def variance_of(self, matrix: Array) -> Array:
+        """The variances of the P combinations in a (P, M) matrix, as sums of squares."""
+        total, far = (np.square(matrix @ root).sum(axis=1) for root in self._roots)
+        return np.where(far > DIVERGENT_SHARE * total, np.inf, total)
+
+    def marginals(self, matrix: Array) -> Mixture:
+        """The distributions of those combinations."""
+        means, variances = self._gaussians.project(matrix)
+        keep = self.scales.weights > NEGLIGIBLE
+        return Mixture(self.scales.weights[keep], means[keep], variances[keep])
+
+    def draws(
+        self, size: int | tuple[int, ...], seed: int | np.random.Generator | None = None
+    ) -> dict[str, Array]:
+        """Independent draws by name. With `size=(chains, draws)` they are shaped like a trace."""
+        rng = np.random.default_rng(seed)
+        shape = tuple(np.atleast_1d(size))
+        count = int(np.prod(shape))
+        scales = self.scales.from_uniform(rng.uniform(size=(count, len(self.scales.axes))))
+        gaussians = self.given(scales) if self.scales.axes else self._gaussians
+        values = gaussians.colour(rng.standard_normal((count, len(self._mean))))
+        values, draws, start = np.hstack([values, scales]), {}, 0
+        for variable in self.variables + self.scale_variables:
+            stop = start + len(variable.labels)
+            draws[variable.name] = values[:, start:stop].reshape(shape + variable.shape)
+            start = stop
+        return draws
+
+    def summary(self) -> pd.DataFrame:
+        """The mean, sd and 5%, 50% and 95% quantiles of every value and scale.
+
+        A moment that is infinite is inf, and a mean that does not exist is NaN. So are the
+        quantiles of a value that is not `smooth`, unless it is constant or follows one scale.
+        """
+        levels = {"q5": 0.05, "median": 0.5, "q95": 0.95}
+        identity = np.eye(len(self._mean))
+        marginals = self.marginals(identity[self.smooth])
+        quantiles = self._quantiles_of_functions(np.array(list(levels.values())))
+        quantiles[self.smooth] = np.column_stack([*map(marginals.quantile, levels.values())])
+        mean = self.mean
+        if (heavy := np.isinf(self._sd)).any():
+            means, variances = self._gaussians.project(identity[heavy])
+            exists = np.isfinite(self.scales.expect(np.sqrt(variances)))
+            mean[heavy] = np.where(exists, self.scales.expect(means), np.nan)
+        rows = np.column_stack([mean, self._sd, quantiles])
+        for name in self.scales.names:
+            quantiles = self.scales.quantile(name, list(levels.values()))
+            rows = np.vstack([rows, np.append(self.scale_moments(name), quantiles)])
+        index = [*self.labels, *self.scales.names]
+        return pd.DataFrame(rows, index=index, columns=["mean", "sd", *levels])
+
+    def scale_moments(self, name: str) -> tuple[float, float]:
+        """The mean and sd of one scale, either of which can be infinite."""
+        values = self.scales.nodes[:, self.scales.names.index(name)]
+        variance = self.scales.expect((values - self.scales.weights @ values) ** 2)
+        return float(self.scales.expect(values)), float(np.sqrt(variance))
+
+    def _quantiles_of_functions(self, levels: Array) -> Array:
+        """(M, levels) for the values that only rise, or only fall, with one scale. Else NaN."""
+        quantiles = np.full((len(self._mean), len(levels)), np.nan)
+        if self.smooth.all():
+            return quantiles
+        means, variances = self._gaussians.project(np.eye(len(self._mean)))
+        certain = (variances == 0).all(axis=0)
+        constant = certain & (np.ptp(means, axis=0) == 0)
+        quantiles[constant] = means[0, constant, None]
+        for i, name in enumerate(self.scales.names):
+            order = np.argsort(self.scales.nodes[:, i])
+            steps, tied = np.diff(means[order], axis=0), np.diff(self.scales.nodes[order, i]) == 0
+            follows = certain & ~constant & (steps[tied] == 0).all(axis=0)
+            for sign, at in ((1, levels), (-1, 1 - levels)):
+                if (chosen := follows & (sign * steps >= 0).all(axis=0)).any():
+                    points = np.tile(self.scales.mode, (len(levels), 1))
+                    points[:, i] = self.scales.quantile(name, at)
+                    quantiles[chosen] = self.given(points).means.T[chosen]
+        return quantiles
+
+    @cached_property
+    def _sd(self) -> Array:
+        weights, far = self.scales.weights, self.scales.far_weights
+        total = self._gaussians.spread(weights, weights)
+        tail = self._gaussians.spread(far, weights) if far.any() else 0
+        return np.sqrt(np.where(tail > DIVERGENT_SHARE * total, np.inf, total))
+
+    @cached_property
+    def _gaussians(self) -> Gaussians:
+        return self.given(self.scales.nodes)
+
+    @cached_property
+    def _mean(self) -> Array:
+        return self.scales.weights @ self._gaussians.means
+
+    @cached_property
+    def _roots(self) -> tuple[Array, Array]:
+        """Square roots of the covariance, and of the part of it that the far tail adds."""
+        weights, far = self.scales.weights, self.scales.far_weights
+        root = self._gaussians.root(weights, weights)
+        return root, self._gaussians.root(far, weights) if far.any() else root[:, :0]
+
+
+@dataclass(frozen=True, eq=False)
+class Posteriors:
+    """The independent posteriors of several outputs. As in a trace, the output comes last."""
+
+    outputs: Mapping[str, Posterior]
+
+    def __getitem__(self, output: str) -> Posterior:
+        return self.outputs[output]
+
+    @property
+    def mean(self) -> Array:
+        return np.stack([part.mean for part in self.outputs.values()], axis=-1)
+
+    @property
+    def sd(self) -> Array:
+        return np.stack([part.sd for part in self.outputs.values()], axis=-1)
+
+    @property
+    def covariance(self) -> Array:
+        return np.stack([part.covariance for part in self.outputs.values()], axis=-1)
+
+    @property
+    def map(self) -> Array:
+        return np.stack([part.map for part in self.outputs.values()], axis=-1)
+
+    def draws(
+        self, size: int | tuple[int, ...], seed: int | np.random.Generator | None = None
+    ) -> dict[str, Array]:
+        rng = np.random.default_rng(seed)
+        each = [part.draws(size, rng) for part in self.outputs.values()]
+        return {name: np.stack([draws[name] for draws in each], axis=-1) for name in each[0]}
+
+    def summary(self) -> pd.DataFrame:
+        tables = {output: part.summary() for output, part in self.outputs.items()}
+        return pd.concat(tables, names=["output", None])

@@ -1,0 +1,210 @@
+"""The predictive distribution at new rows, split by the law of total variance.
+
+    Var[y] = Var[φᵀw] + E[σ²] / row weight
+             epistemic  aleatoric
+
+More data would remove the first part, but not the second. A gp term adds to the first the prior
+variance that its centres cannot express.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from truepost.arrays import Array
+from truepost.posterior.cubature import Rule, integrate_rows
+from truepost.posterior.mixture import Mixture
+from truepost.posterior.posterior import NEGLIGIBLE, Posterior
+
+# An observation is a gross outlier if one node this light gives it such a share of its density.
+_FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Predictions at the rows of `design`.
+
+    `noise_variance` and `kernel_variance` hold σ² and a gp term's τ² at each quadrature node, and
+    `unexpressed` is the share of that τ² at each row which no weight carries.
+
+    A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
+    density from its features, its weight and its value. `flag_rows` is set by `Fit.predict`.
+    """
+
+    posterior: Posterior
+    design: Array
+    noise_variance: Array
+    row_weights: Array
+    kernel_variance: Array
+    unexpressed: Array
+    outlier_log_density: Callable[[Array, float, float], float] | None
+    flag_rows: Callable[[], NDArray[np.bool_]] | None = None
+
+    @cached_property
+    def extrapolating(self) -> NDArray[np.bool_]:
+        """Whether each row is beyond the fitted rows, by a predictor's range or by leverage."""
+        if self.flag_rows is None:
+            raise ValueError("Only a prediction from Fit.predict knows the fitted rows.")
+        return self.flag_rows()
+
+    def __repr__(self) -> str:
+        return (
+            f"Prediction(mean={self.mean}, epistemic_variance={self.epistemic_variance}, "
+            f"aleatoric_variance={self.aleatoric_variance})"
+        )
+
+    @property
+    def mean(self) -> Array:
+        return self.design @ self.posterior.mean
+
+    @property
+    def epistemic_variance(self) -> Array:
+        return self.posterior.variance_of(self.design) + self.unexpressed_variance
+
+    @property
+    def unexpressed_variance(self) -> Array:
+        """The part of the epistemic variance that lies beyond a gp term's centres."""
+        kernel_variance = self.posterior.scales.expect(self.kernel_variance)
+        return np.where(self.unexpressed > 0, kernel_variance, 0) * self.unexpressed
+
+    @property
+    def aleatoric_variance(self) -> Array:
+        return (self.posterior.scales.weights @ self.noise_variance) / self.row_weights
+
+    @property
+    def variance(self) -> Array:
+        return self.epistemic_variance + self.aleatoric_variance
+
+    def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
+        """The central interval of a new observation or, with `noise=False`, of its mean φᵀw.
+
+        The bounds are quantiles of the true mixture, not of a Gaussian with the same variance.
+        """
+        if not 0 < probability < 1:
+            raise ValueError(
+                f"An interval's probability lies between 0 and 1, such as 0.9, not {probability}."
+            )
+        tail = (1 - probability) / 2
+
+        def bounds(rule: Rule, rows: np.ndarray) -> Array:
+            mixture = self._mixture(rule, rows, noise)
+            return np.array([mixture.quantile(tail), mixture.quantile(1 - tail)])
+
+        def tails(rule: Rule, rows: np.ndarray) -> Array:
+            return np.hstack([*self._mixture(rule, rows, noise).cdf_terms(bounds(rule, rows))])
+
+        lower, upper = integrate_rows(
+            self._rule,
+            len(self.design),
+            bounds,
+            integrands=tails,
+            unit=lambda found: found[1] - found[0],
+        )
+        return lower, upper
+
+    def log_density(self, y: ArrayLike) -> Array:
+        """The log predictive density of one observation at each row."""
+        values = self._one_per_row(y)
+
+        def with_faint_part(mixture: Mixture, rows: np.ndarray) -> Array:
+            terms = mixture.log_terms(values[rows])
+            faint = terms[mixture.weights < _FAINT].max(axis=0, initial=-np.inf)
+            # Faint nodes also matter at the very centre, where a tiny σ makes a spike.
+            typical = np.argmax(mixture.weights)
+            central = (values[rows] - mixture.means[typical]) ** 2 < mixture.variances[typical]
+            return np.array([special.logsumexp(terms, axis=0), np.where(central, -np.inf, faint)])
+
+        total, faint = self.from_mixtures(with_faint_part)
+        if self.outlier_log_density is None:
+            return total
+        for i in np.flatnonzero(faint > total + np.log(_MOST_FAINT_SHARE)):
+            total[i] = self.outlier_log_density(self.design[i], self.row_weights[i], values[i])
+        return total
+
+    def cdf(self, y: ArrayLike) -> Array:
+        """The probability that a new observation at each row falls below `y`."""
+        values = self._one_per_row(y)
+        return self.from_mixtures(lambda mixture, rows: mixture.cdf(values[rows]))
+
+    def from_mixtures(self, compute: Callable[[Mixture, np.ndarray], Array]) -> Array:
+        """`compute(the predictive mixtures, their rows)` by blocks, joined on the last axis."""
+        return self._rule.apply(
+            lambda rule, rows: compute(self._mixture(rule, rows), rows), np.arange(len(self.design))
+        )
+
+    @cached_property
+    def _rule(self) -> Rule:
+        weights = self.posterior.scales.weights
+        nodes = np.flatnonzero(weights > NEGLIGIBLE)
+        return Rule(nodes, weights[nodes])
+
+    def _mixture(self, rule: Rule, rows: np.ndarray, noise: bool = True) -> Mixture:
+        gaussians = self.posterior.given(self.posterior.scales.nodes[rule.nodes])
+        means, variances = gaussians.project(self.design[rows])
+        variances += self.kernel_variance[rule.nodes, None] * self.unexpressed[rows]
+        if noise:
+            variances += self.noise_variance[rule.nodes, None] / self.row_weights[rows]
+        return Mixture(rule.weights, means, variances)
+
+    def _one_per_row(self, y: ArrayLike) -> Array:
+        values, rows = np.asarray(y, dtype=float), len(self.design)
+        if values.shape not in {(), (rows,), (rows, 1)}:
+            raise ValueError(f"There are {rows} predictions, but y has shape {values.shape}.")
+        return np.broadcast_to(values.ravel(), (rows,))
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """The predictions of several outputs. Every array of numbers is (rows, outputs)."""
+
+    outputs: Mapping[str, Prediction]
+
+    def __getitem__(self, output: str) -> Prediction:
+        return self.outputs[output]
+
+    @property
+    def extrapolating(self) -> NDArray[np.bool_]:
+        """One flag for each row, since the outputs share their features."""
+        return next(iter(self.outputs.values())).extrapolating
+
+    @property
+    def mean(self) -> Array:
+        return self._stack(lambda part, _: part.mean)
+
+    @property
+    def epistemic_variance(self) -> Array:
+        return self._stack(lambda part, _: part.epistemic_variance)
+
+    @property
+    def aleatoric_variance(self) -> Array:
+        return self._stack(lambda part, _: part.aleatoric_variance)
+
+    @property
+    def variance(self) -> Array:
+        return self._stack(lambda part, _: part.variance)
+
+    def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
+        lower, upper = self._stack(lambda part, _: part.interval(probability, noise=noise))
+        return lower, upper
+
+    def log_density(self, y: ArrayLike) -> Array:
+        values = self._one_per_output(y)
+        return self._stack(lambda part, k: part.log_density(values[:, k]))
+
+    def cdf(self, y: ArrayLike) -> Array:
+        values = self._one_per_output(y)
+        return self._stack(lambda part, k: part.cdf(values[:, k]))
+
+    def _stack(self, compute: Callable[[Prediction, int], ArrayLike]) -> Array:
+        parts = [compute(part, k) for k, part in enumerate(self.outputs.values())]
+        return np.stack(parts, axis=-1)
+
+    def _one_per_output(self, y: ArrayLike) -> Array:
+        values = np.asarray(y, dtype=float)
+        if values.ndim != 2 or values.shape[1] != len(self.outputs):
+            raise ValueError(f"y needs one column for each of {', '.join(self.outputs)}.")
+        return values

@@ -1,0 +1,150 @@
+"""Work through the sources with Dask, and add their results in a tree.
+
+A task depends on nothing but its source, so Dask can repeat what a lost worker had done.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, reduce
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import pandas as pd
+
+from truepost.arrays import blocks
+from truepost.tables.cells import Advance, ignore
+from truepost.tables.frames import Weights, is_dask
+from truepost.tables.names import find_columns
+from truepost.tables.parts import Parts, ProgressBar, Run, Task, naming, plus
+
+_BRANCHES = 4
+_SECONDS_TO_CONNECT = 10
+_WEIGHTS = "the weights"
+
+
+def dask_parts(data: Any, columns: Sequence[str], weights: Any) -> tuple[Parts, Weights]:
+    """Only these columns are computed. The weights become the name of one, if they are not."""
+    dask = _extra("dask")
+    names = list(map(str, data.columns))
+    wanted = [*columns, *([weights] if isinstance(weights, str) else [])]
+    data = data[[data.columns[i] for i in sorted(find_columns(wanted, names).values())]]
+    if is_dask(weights):
+        data, weights = data.assign(**{_WEIGHTS: weights}), _WEIGHTS
+    elif not isinstance(weights, str | None):
+        raise ValueError("With a Dask DataFrame, weights must be a column's name or a Dask Series.")
+    sources = [
+        dask.delayed(_Partition)(f"Partition {number}", frame)
+        for number, frame in enumerate(data.to_delayed())
+    ]
+    return Parts(data._meta.rename(columns=str), sources, _on_default_scheduler), weights
+
+
+@contextmanager
+def connected(address: str, bar: ProgressBar) -> Iterator[Run]:
+    distributed = _extra("distributed")
+    try:
+        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError):
+        raise ValueError(
+            f"No Dask scheduler answers at {address}; give the address that `dask scheduler` "
+            "prints, such as tcp://127.0.0.1:8786."
+        ) from None
+    with client:
+        try:
+            _require_workers(client)
+            yield partial(_on_client, client, bar)
+        except distributed.KilledWorker:
+            raise ValueError(
+                "Several workers ended while reading the same file; see their logs, and give "
+                "them more memory."
+            ) from None
+        except distributed.client.FutureCancelledError:
+            raise ValueError(f"The scheduler at {address} was lost; start it again.") from None
+
+
+def _extra(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ValueError(
+            "Working on a cluster needs Dask; install it with: pip install 'truepost[dask]'."
+        ) from None
+
+
+def _require_workers(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_SECONDS_TO_CONNECT)
+        versions = set(client.run(version, "truepost").values())
+    except TimeoutError:
+        raise ValueError("The scheduler has no workers; start some with `dask worker`.") from None
+    except PackageNotFoundError:
+        versions = set()
+    if versions != {version("truepost")}:
+        raise ValueError(f"Every worker needs truepost {version('truepost')}; install it there.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Partition:
+    name: str
+    frame: pd.DataFrame
+
+    def frames(self, advance: Advance) -> Iterator[pd.DataFrame]:
+        frame = self.frame.rename(columns=str)
+        return (frame.iloc[rows] for rows in blocks(len(frame), frame.shape[1]))
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    """An error as a result, so that the one raised is the first in the table, not in time."""
+
+    message: str
+
+
+def _on_default_scheduler(task: Task, sources: Sequence[Any], doing: str) -> Any:
+    return _raised(_tree(_leaves(task, sources)).compute())
+
+
+def _on_client(
+    client: Any, bar: ProgressBar, task: Task, sources: Sequence[Any], doing: str
+) -> Any:
+    dask, distributed = _extra("dask"), _extra("distributed")
+    leaves = _leaves(task, [dask.delayed(source, traverse=False) for source in sources])
+    # These marks, unlike the leaves, may be kept until the end at no cost in memory.
+    total, *marks = client.compute([_tree(leaves), *map(dask.delayed(ignore), leaves)])
+    with bar(doing) as show:
+        for done, _ in enumerate(distributed.as_completed(marks, loop=client.loop), 1):
+            show(done, len(marks))
+        return _raised(total.result())
+
+
+def _leaves(task: Task, sources: Sequence[Any]) -> list[Any]:
+    attempt = _extra("dask").delayed(partial(_attempt, task), name="truepost-read", pure=False)
+    return [attempt(number, source) for number, source in enumerate(sources)]
+
+
+def _tree(level: list[Any]) -> Any:
+    add = _extra("dask").delayed(_add, pure=False)
+    while len(level) > 1:
+        level = [add(*level[i : i + _BRANCHES]) for i in range(0, len(level), _BRANCHES)]
+    return level[0]
+
+
+def _attempt(task: Task, number: int, source: Any) -> Any:
+    try:
+        with naming(source.name):
+            return task(number, source, ignore)
+    except ValueError as error:
+        return _Refusal(str(error))
+
+
+def _add(*results: Any) -> Any:
+    refusals = [result for result in results if isinstance(result, _Refusal)]
+    return refusals[0] if refusals else reduce(plus, results)
+
+
+def _raised(result: Any) -> Any:
+    if isinstance(result, _Refusal):
+        raise ValueError(result.message)
+    return result

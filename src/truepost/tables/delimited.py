@@ -1,0 +1,233 @@
+"""Delimited text: detect its dialect from the first lines, then split it block by block.
+
+Python's csv module defines the result. Arrow splits a block many times faster, and is used
+wherever each line of the block is one full row.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from truepost.tables.cells import PADDING, Cells, Say, counted, require_few_columns
+from truepost.tables.layout import HEADER_SEARCH_ROWS, column_names, count_named, find_header
+from truepost.tables.numbers import is_number
+from truepost.tables.options import TableOptions
+
+DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
+
+_BLOCK, _SAMPLE = 1 << 21, 1 << 18  # characters
+_SEP_LINE = re.compile(r'\ufeff?"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`header_line` and `data_line` are where the names and the rows start, counting from 1."""
+
+    delimiter: str
+    names: tuple[str, ...]
+    header_line: int
+    data_line: int
+
+
+@dataclass(frozen=True)
+class _Record:
+    line: int
+    next_line: int
+    fields: list[str]
+
+
+def detect_dialect(text: IO[str], options: TableOptions, expected: Collection[str]) -> Dialect:
+    """Try each delimiter. The best finds the expected names, and rows as wide as their header."""
+    text.seek(0)
+    lines = list(itertools.islice(text, (options.header_line or 1) - 1))
+    start = len(lines) + 1
+    sample = (text.readlines(_SAMPLE) + text.readlines(1))[:HEADER_SEARCH_ROWS]
+    if not any(line.strip(PADDING) for line in sample):
+        raise ValueError(
+            f"The file has nothing at line {start} or below; check --header-line."
+            if options.header_line
+            else "The file is empty, or starts with hundreds of empty lines; export it again."
+        )
+    stated = _SEP_LINE.fullmatch([*lines, *sample][0])
+    if stated and start == 1 and len(sample) > 1:
+        sample, start = sample[1:], 2
+    given = options.delimiter or (stated and stated[1])
+    ranked, errors = [], []
+    for delimiter in [given] if given else DELIMITERS:
+        records = []
+        try:
+            for record in _records(sample, delimiter, start):
+                records.append(record)
+        except ValueError as error:  # The sample may end inside a quoted cell.
+            errors.append(error)
+        if records:
+            rows = [record.fields for record in records]
+            at = 0 if options.header_line else find_header(rows, expected)
+            header, below = records[at], [row for row in rows[at + 1 :] if _reach(row)]
+            names = column_names(header.fields)
+            if _has_row_names(sample[header.line - start :], len(names), below):
+                names = ("", *names)
+            elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
+                names = names[1:]  # NumPy writes its header as a comment
+            dialect = Dialect(delimiter, names, header.line, header.next_line)
+            ranked.append((_merit(dialect, below, expected), dialect))
+    if not ranked:
+        raise errors[0]
+    best = max(ranked, key=lambda pair: pair[0])[1]
+    require_few_columns(len(best.names))
+    return best
+
+
+def _merit(dialect: Dialect, rows: list[list[str]], expected: Collection[str]) -> tuple[float, ...]:
+    width, named = len(dialect.names), count_named(dialect.names, expected)
+    fitting = sum(_fits(row, dialect) for row in rows) / len(rows) if rows else 0.0
+    splits = width > 1 and (dialect.delimiter != " " or fitting == 1)
+    # Any text fits as one column, so splitting counts for more than fitting.
+    plausible = (named > 0, splits and fitting > 0.5, named, splits or named > 0)
+    words = not any(map(is_number, dialect.names))
+    return (*plausible, fitting, words, dialect.delimiter != " ", width)
+
+
+def _has_row_names(lines: list[str], width: int, rows: list[list[str]]) -> bool:
+    """R's write.table starts each row with a quoted name, and gives that column no header."""
+    quoted = all(line.startswith('"') for line in lines[:2])
+    return quoted and bool(rows) and all(_reach(row) == width + 1 for row in rows)
+
+
+def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
+    """The rows below the header, in blocks. Lone remarks may follow the last of them."""
+    text.seek(0)
+    line = dialect.data_line
+    for _ in range(line - 1):
+        text.readline()
+    remark: _Record | None = None
+    yield _as_cells([], dialect)  # so that there is a block even where there is no row
+    while block := text.read(_BLOCK) + text.readline():
+        count = block.count("\n") + (not block.endswith("\n"))
+        if not remark and (cells := _split_plain(block, count, line, dialect)):
+            yield cells
+            line += count
+            continue
+        rows, end = [], line + count
+        # A quoted cell may run on past the block.
+        lines = itertools.chain(io.StringIO(block), iter(text.readline, ""))
+        for record in _records(lines, dialect.delimiter, line):
+            fields, line = record.fields, record.next_line
+            if _fits(fields, dialect) and _reach(fields) and not _is_fence(fields):
+                if remark:
+                    raise _ragged(remark, dialect)
+                rows.append(record)
+            elif _reach(fields) == 1 and not is_number(fields[0].strip(PADDING)):
+                remark = remark or record
+            elif _reach(fields):
+                raise _ragged(record, dialect)
+            elif len(dialect.names) == 1 or len(fields) > 1:
+                rows.append(record)
+            if line >= end:
+                break
+        yield _as_cells(rows, dialect)
+    if remark:
+        say(f"skipped the notes from line {remark.line} on: {remark.fields[0]!r:.60}")
+
+
+def _records(lines: Iterable[str], delimiter: str, line: int) -> Iterator[_Record]:
+    """Rows with the lines that they span. A stray quote is never left to swallow later rows."""
+    spanned: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for text in lines:
+            spanned.append(
+                text.replace("\t", " ").strip(" \n") + "\n" if delimiter == " " else text
+            )
+            yield spanned[-1]
+        spanned.append("")  # so that a quote that is still open counts as spanning lines
+
+    try:
+        for fields in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True):
+            if len(spanned) > 1:
+                next(csv.reader(spanned, delimiter=delimiter, skipinitialspace=True, strict=True))
+            yield _Record(line, line + len(spanned), fields)
+            line += len(spanned)
+            spanned.clear()
+    except csv.Error:
+        raise ValueError(
+            f"Line {line} opens a quote that is not closed properly, or has a cell longer than "
+            f"{csv.field_size_limit():,} characters; correct that line."
+        ) from None
+
+
+def _split_plain(block: str, count: int, line: int, dialect: Dialect) -> Cells | None:
+    delimiter, names = dialect.delimiter, dialect.names
+    if delimiter == " " or not delimiter.isascii() or block.startswith("\ufeff") or "```" in block:
+        return None
+    # Arrow does not take a quote that follows a space for the start of a cell.
+    if ' "' in block and re.search(rf'(?m)(^|{re.escape(delimiter)}) +"', block):
+        return None
+    labels = [str(i) for i in range(len(names))]
+    try:
+        next(_records([block[block.rfind("\n", 0, -1) + 1 :]], delimiter, line))
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data := block.encode()),
+            arrow_csv.ReadOptions(column_names=labels, block_size=len(data) + 1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(labels, pa.string()), check_utf8=False
+            ),
+        )
+    except ValueError:
+        return None
+    if len(table) != count:
+        return None
+    return Cells(names, tuple(table.columns), np.arange(line, line + count), delimiter)
+
+
+def _as_cells(rows: list[_Record], dialect: Dialect) -> Cells:
+    width = len(dialect.names)
+    padded = (
+        r.fields if len(r.fields) == width else (r.fields + [""] * width)[:width] for r in rows
+    )
+    columns = zip(*padded, strict=True) if rows else [()] * width
+    return Cells(
+        dialect.names,
+        tuple(pa.chunked_array([column], pa.string()) for column in columns),
+        np.array([row.line for row in rows], dtype=np.int64),
+        dialect.delimiter,
+    )
+
+
+def _reach(fields: list[str] | tuple[str, ...]) -> int:
+    """The number of fields up to the last that holds anything."""
+    count = len(fields)
+    while count and not fields[count - 1].strip(PADDING):
+        count -= 1
+    return count
+
+
+def _fits(fields: list[str], dialect: Dialect) -> bool:
+    """A row may differ from the header only by empty fields at the end of either."""
+    return len(fields) >= _reach(dialect.names) and _reach(fields) <= len(dialect.names)
+
+
+def _is_fence(fields: list[str]) -> bool:
+    return fields == ["```"]
+
+
+def _ragged(record: _Record, dialect: Dialect) -> ValueError:
+    count, width = len(record.fields), len(dialect.names)
+    advice = (
+        f"put quotes around a value that holds {dialect.delimiter!r}"
+        if count > width
+        else "complete or remove the line"
+    )
+    return ValueError(
+        f"Line {record.line} has {counted(count, 'field')}, but the header at line "
+        f"{dialect.header_line} has {width}; {advice}, or check --delimiter and --header-line."
+    )

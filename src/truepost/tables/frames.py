@@ -1,0 +1,134 @@
+"""From the user's table to arrays: the one place where rows are checked and dropped."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from truepost.arrays import Array
+from truepost.spec import LARGEST_VALUE
+from truepost.tables.names import find_columns, match_columns
+
+
+class ArrowTable(Protocol):
+    """A Polars or pyarrow table, or any other that Arrow can read."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class Partitioned(Protocol):
+    """A Dask DataFrame, or the command line's files. Only a fit or an update can take one."""
+
+    @property
+    def npartitions(self) -> int: ...
+
+
+type Table = pd.DataFrame | ArrowTable | Partitioned | Mapping[str, ArrayLike]
+type Weights = str | ArrayLike | None
+
+
+def is_dask(data: object) -> bool:
+    return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data.rename(columns=str)
+    if is_dask(data):
+        raise ValueError(
+            "Only fit and update take a Dask DataFrame, since this needs every row in memory; "
+            "call its compute() first, or go through it with map_partitions."
+        )
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        return pa.table(data).to_pandas(date_as_object=False).rename(columns=str)
+    if not isinstance(data, Mapping):
+        raise ValueError(
+            f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
+        )
+    columns = {str(name): _as_column(name, values) for name, values in data.items()}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise ValueError(f"The columns differ in length: {listed}.")
+    return pd.DataFrame(columns)
+
+
+def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()) -> pd.DataFrame:
+    """These columns, spelt as in `names`. One that is spelt as in `others` is never taken."""
+    spoken_for = set(others) - set(names)
+    free = [i for i, column in enumerate(frame.columns) if column not in spoken_for]
+    positions = find_columns(names, frame.columns[free])
+    return frame.iloc[:, [free[i] for i in positions.values()]].set_axis(list(positions), axis=1)
+
+
+def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = ()) -> Array:
+    """One precision for each row, and NaN where it is missing."""
+    if weights is None:
+        return np.ones(len(frame))
+    if isinstance(weights, str):
+        column = select(frame, [weights], others)[weights]
+    else:
+        column = _as_column("weights", weights)
+    if len(column) != len(frame):
+        raise ValueError(f"There are {len(frame)} rows, but {len(column)} weights.")
+    values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    bad = column.notna().to_numpy() & ~((values >= 1 / LARGEST_VALUE) & (values <= LARGEST_VALUE))
+    if bad.any():
+        first = int(np.argmax(bad))
+        raise ValueError(
+            "Weights are precisions, so each must be a positive, finite number, but "
+            f"{row_name(frame, first)} has {column.iloc[first]}."
+        )
+    return values
+
+
+def weights_to_predict(
+    frame: pd.DataFrame, given: Weights, column: str | None, others: Sequence[str]
+) -> Weights:
+    """Those given, or else a fit's weights `column` if the table has it."""
+    if given is None and column and match_columns([column, *others], list(frame.columns))[column]:
+        return column
+    return given
+
+
+def complete_rows(
+    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
+) -> tuple[pd.DataFrame, Array]:
+    """The columns that a fit reads, and the weights, without the rows that miss any of them."""
+    table, precisions, gaps = without_gaps(frame, columns, weights)
+    require_some_row(len(frame), len(table), gaps)
+    return table.copy(), precisions
+
+
+def without_gaps(
+    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
+) -> tuple[pd.DataFrame, Array, pd.Series]:
+    """As `complete_rows`, for a part of a table. It also counts each column's missing values."""
+    table, precisions = select(frame, columns), row_weights(frame, weights, columns)
+    missing = table.isna().to_numpy()
+    keep = ~missing.any(axis=1) & ~np.isnan(precisions)
+    gaps = pd.Series(missing.sum(axis=0), table.columns)
+    return (table, precisions, gaps) if keep.all() else (table.loc[keep], precisions[keep], gaps)
+
+
+def require_some_row(offered: int, complete: int, gaps: pd.Series) -> None:
+    if offered and not complete:
+        worst = gaps.idxmax() if gaps.any() else "the weights"
+        raise ValueError(f"Every row has a missing value, most often in {worst}.")
+
+
+def row_name(frame: pd.DataFrame, position: int) -> str:
+    """A table that was read from a file is indexed by its lines."""
+    return f"{'line' if frame.index.name == 'line' else 'row'} {frame.index[position]}"
+
+
+def _as_column(name: object, values: Any) -> pd.Series:
+    shape = np.shape(values)
+    if len(shape) == 2 and shape[1] == 1:
+        return pd.Series(np.asarray(values)[:, 0])
+    if len(shape) != 1:
+        raise ValueError(f"{name} must hold one value for each row, but has shape {shape}.")
+    return pd.Series(values).reset_index(drop=True)

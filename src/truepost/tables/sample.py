@@ -1,0 +1,62 @@
+"""A uniform random sample of a table's rows, which adds.
+
+Each row draws a lot from its place in the table, and the lowest lots are kept. So the sample is
+the same on every run, however the work is shared out.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truepost.tables.parts import stacked
+
+MOST_ROWS, MOST_VALUES = 50_000, 5_000_000
+_SOURCE_SHIFT = np.uint64(40)
+
+
+def sample_size(width: int) -> int:
+    return min(MOST_ROWS, MOST_VALUES // width)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """In the table's order. A row's place is its source's number and then its own, in one word."""
+
+    size: int
+    frame: pd.DataFrame
+    places: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, source: int, start: int, size: int) -> "Sample":
+        places = np.arange(start, start + len(frame), dtype=np.uint64)
+        return cls(size, frame, places + (np.uint64(source) << _SOURCE_SHIFT)).thinned(size)
+
+    def __add__(self, later: Self) -> Self:
+        if len(self.places) == self.size:  # Most later rows cannot win, and need not be copied.
+            later = later._only(_lots(later.places) < _lots(self.places).max())
+        frame, places = stacked([self.frame, later.frame]), np.append(self.places, later.places)
+        return replace(self, frame=frame, places=places).thinned(self.size)
+
+    def thinned(self, size: int) -> Self:
+        if len(self.places) <= size:
+            return self
+        lots = _lots(self.places)
+        return self._only(lots < np.partition(lots, size)[size])
+
+    @property
+    def sources(self) -> NDArray[np.uint64]:
+        return self.places >> _SOURCE_SHIFT
+
+    def _only(self, rows: NDArray[np.bool_]) -> Self:
+        return replace(self, frame=self.frame.loc[rows], places=self.places[rows])
+
+
+def _lots(places: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64 (Steele, Lea and Flood, 2014), which gives no two places the same lot."""
+    lots = (places + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        lots = (lots ^ (lots >> np.uint64(shift))) * np.uint64(factor)
+    return lots ^ (lots >> np.uint64(31))

@@ -1,0 +1,111 @@
+"""One sheet of a workbook, as cells of text, so that it is then read just as a CSV file is."""
+
+import datetime
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Collection
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from truepost.tables.cells import Cells, Say
+from truepost.tables.layout import HEADER_SEARCH_ROWS, column_names, count_named, find_header
+from truepost.tables.names import folded, listing
+from truepost.tables.options import TableOptions
+from truepost.tables.sources import BLOCK, require_modest_expansion
+
+# A sheet is held as a full rectangle, however few of its cells are filled.
+_MAX_EMPTY_CELLS = 20_000_000
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
+
+
+def read_sheet(
+    stream: IO[bytes], options: TableOptions, expected: Collection[str], say: Say
+) -> tuple[Cells, int]:
+    """The rows below the header, and the header's row number."""
+    try:
+        _require_modest(stream)
+        stream.seek(0)
+        with CalamineWorkbook.from_filelike(stream) as book:
+            sheet = book.get_sheet_by_name(_choose(book, options.sheet, expected, say))
+            rows, first = sheet.to_python(), (sheet.start or (0, 0))[0] + 1
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        raise ValueError(
+            "The file is a damaged or protected workbook, or another kind of archive; "
+            "unpack it, or save the table again as xlsx or CSV."
+        ) from None
+    if not rows:
+        raise ValueError(f"The sheet {sheet.name!r} is empty; choose another with --sheet.")
+    text = [[_as_text(value, options.decimal or ".") for value in row] for row in rows]
+    if options.header_line is None:
+        at = find_header(text[:HEADER_SEARCH_ROWS], expected)
+    elif (at := options.header_line - first) not in range(len(text)):
+        raise ValueError(f"The sheet has nothing at line {at + first}; check --header-line.")
+    columns = (pa.array(column[at + 1 :], pa.string()) for column in zip(*text, strict=True))
+    lines = np.arange(at + 1, len(text)) + first
+    return Cells(column_names(text[at]), tuple(columns), lines), at + first
+
+
+def _choose(book: CalamineWorkbook, given: str | None, expected: Collection[str], say: Say) -> str:
+    """The sheet asked for, or else the first visible one with the most expected names."""
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in sheets]
+    if given is not None:
+        spellings = {str(i): name for i, name in enumerate(names, 1)}
+        spellings |= {folded(name): name for name in names}
+        if folded(given) not in spellings:
+            raise ValueError(f"There is no sheet {given!r}; the workbook has {listing(names)}.")
+        return spellings[folded(given)]
+    visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    if not visible:
+        raise ValueError("The workbook has no visible sheet of cells; name one with --sheet.")
+    if len(names) == 1:
+        return names[0]
+
+    def merit(name: str) -> int:
+        rows = book.get_sheet_by_name(name).to_python(nrows=HEADER_SEARCH_ROWS)
+        return max(
+            (count_named([_as_text(v, ".") for v in row], expected) for row in rows), default=-1
+        )
+
+    chosen = max(visible, key=merit)
+    say(f"read the sheet {chosen!r} of {listing(names)} (--sheet)")
+    return chosen
+
+
+def _as_text(value: object, decimal: str) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0").replace(".", decimal)
+    return value.isoformat() if isinstance(value, datetime.date) else str(value)
+
+
+def _require_modest(stream: IO[bytes]) -> None:
+    """Calamine unpacks without a limit, and ends the process when it runs out of memory."""
+    if not zipfile.is_zipfile(stream):
+        return
+    size = stream.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(stream) as archive:
+        require_modest_expansion(sum(part.file_size for part in archive.infolist()), size)
+        for part in archive.infolist():
+            filled, last_row, last_column, rest = 0, 0, b"", b""
+            # Reading a part through also checks the size that it declares.
+            with archive.open(part) as contents:
+                while block := contents.read(BLOCK):
+                    if found := _FILLED_CELL.findall(rest + block):
+                        columns, rows = zip(*found, strict=True)
+                        filled, last_row = filled + len(rows), max(last_row, *map(int, rows))
+                        last_column = max(last_column, *set(columns), key=_column_number)
+                    rest = block[-200:]
+            if last_row * _column_number(last_column) > _MAX_EMPTY_CELLS + 10 * filled:
+                raise ValueError(
+                    f"A sheet reaches column {last_column.decode()} and row {last_row}, but is "
+                    "nearly empty; delete the stray cells, or save the table as CSV."
+                )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))

@@ -1,0 +1,251 @@
+"""Turn draws and a reference into the quantities that the tests take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from truepost.arrays import Array, blocks
+from truepost.posterior import Posterior, Posteriors, Variable
+from truepost.posterior.mixture import Mixture
+from truepost.spec import NOISE_SD
+from truepost.verdict import batteries
+from truepost.verdict.draws import Draws
+
+type Reference = Posterior | Posteriors | Mapping[str, Any]
+
+_PROJECTIONS = 50
+# The scales' CDFs are good to about this, which is a score of 6.
+_SMALLEST_PROBABILITY = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Arrays are (chain, draw, quantity).
+
+    `values` and `scores` belong to the named quantities, whose `roles` are parameter, scale or
+    prediction. `whitened` are further scores, and `independent` says whether they should be so.
+    `comparisons` tests statistics in the user's units. `correlation` is the exact one among the
+    parameters, where it is known. The quantities in `unscored` have no exact CDF, so their scores
+    are only standardised values, which serve for an ESS but not for a test.
+    """
+
+    labels: tuple[str, ...]
+    roles: tuple[str, ...]
+    values: Array
+    scores: Array
+    whitened: Array
+    independent: bool
+    comparisons: pd.DataFrame
+    correlation: pd.DataFrame
+    unscored: tuple[str, ...] = ()
+
+
+def gather(draws: Draws, reference: Reference) -> Evidence:
+    if isinstance(reference, Posterior):
+        return _of_posterior(draws, reference)
+    if isinstance(reference, Posteriors):
+        outputs = tuple(reference.outputs)
+        return _join(
+            [
+                _prefixed(f"{output}: ", _of_posterior(draws.of_output(k, outputs), posterior))
+                for k, (output, posterior) in enumerate(reference.outputs.items())
+            ]
+        )
+    if isinstance(reference, Mapping) and reference:
+        return _join([_of_marginal(draws, name, known) for name, known in reference.items()])
+    raise ValueError(
+        "Check draws against a Posterior, such as fit.posterior, or against a dict of SciPy's "
+        f"frozen distributions, not a {type(reference).__name__}."
+    )
+
+
+def _of_posterior(draws: Draws, posterior: Posterior) -> Evidence:
+    arrays = [draws.values(variable) for variable in posterior.variables]
+    found = {n: draws.values(Variable(n)) for n in posterior.scales.names if n in draws}
+    values = np.concatenate(arrays or [next(iter(found.values()))[..., :0]], axis=-1)
+    independent = len(found) == len(posterior.scales.names)
+    if independent:
+        scales = np.concatenate([values[..., :0], *found.values()], axis=-1)
+        whitened = _whiten(posterior, values, scales)
+    else:
+        whitened = _scores_of_projections(posterior, values) if arrays else values
+    of_scales = [_of_scale(posterior, name, scale) for name, scale in found.items()]
+    if not arrays:
+        return replace(_join(of_scales), whitened=whitened, independent=independent)
+
+    parameters = _of_combinations(posterior, values, posterior.labels, np.eye(values.shape[-1]))
+    with np.errstate(invalid="ignore"):
+        correlation = posterior.covariance / np.outer(posterior.sd, posterior.sd)
+    labels = list(posterior.labels)
+    parts = [
+        replace(
+            parameters,
+            whitened=whitened,
+            independent=independent,
+            correlation=pd.DataFrame(correlation, index=labels, columns=labels),
+        ),
+        *of_scales,
+    ]
+    if posterior.probes:
+        matrix = np.array(list(posterior.probes.values()))
+        parts.append(_of_predictions(posterior, values, tuple(posterior.probes), matrix))
+    return _join(parts)
+
+
+def _of_combinations(
+    posterior: Posterior, draws: Array, labels: tuple[str, ...], matrix: Array
+) -> Evidence:
+    values, marginals = draws @ matrix.T, posterior.marginals(matrix)
+    sd = np.sqrt(posterior.variance_of(matrix))
+    unit = np.sqrt(marginals.central_moment(2))
+    standard = Mixture(marginals.weights, marginals.means / unit, marginals.variances / unit**2)
+    mean = matrix @ posterior.mean
+    comparisons = batteries.raw_moments(labels, values, mean, sd, standard.central_moment)
+    scores, smooth = (values - mean) / unit, posterior.is_smooth(matrix)
+    if smooth.any():
+        scores[..., smooth] = _scores(marginals[smooth], values[..., smooth])
+    unscored = tuple(label for label, exact in zip(labels, smooth, strict=True) if not exact)
+    return replace(_named(labels, "parameter", values, scores, comparisons), unscored=unscored)
+
+
+def _of_predictions(
+    posterior: Posterior, draws: Array, labels: tuple[str, ...], matrix: Array
+) -> Evidence:
+    """By the law of total variance, the variance of φᵀw over the draws is the epistemic part."""
+    evidence = _of_combinations(posterior, draws, labels, matrix)
+    table = evidence.comparisons.reset_index(drop=True)
+    table.loc[table["statistic"] == "sd", ["exact", "sampled"]] **= 2
+    # No weight carries what a gp term's centres cannot express, so it goes on both sides.
+    for label, added in posterior.probe_variances.items():
+        variance = (table["statistic"] == "sd") & (table["quantity"] == label)
+        table.loc[variance, ["exact", "sampled"]] += added
+    table["statistic"] = table["statistic"].replace("sd", "epistemic variance")
+    return replace(evidence, roles=("prediction",) * len(labels), comparisons=table)
+
+
+def _of_scale(posterior: Posterior, name: str, values: Array) -> Evidence:
+    scales = posterior.scales
+
+    def moments(power: int) -> pd.DataFrame:
+        nodes = scales.nodes[:, [scales.names.index(name)]] ** power
+        centred = nodes - scales.weights @ nodes
+        mean, sd = scales.expect(nodes), np.sqrt(scales.expect(centred**2))
+        return batteries.raw_moments(
+            [name], values**power, mean, sd, lambda n: scales.expect((centred / sd) ** n)
+        )
+
+    tables = [moments(1), _median(name, values, float(scales.quantile(name, 0.5)))]
+    if name == NOISE_SD:  # The mean of σ² is the aleatoric part.
+        tables.append(moments(2).iloc[:1].assign(statistic="aleatoric variance"))
+    return _named((name,), "scale", values, _normal(scales.cdf(name, values)), pd.concat(tables))
+
+
+def _of_marginal(draws: Draws, name: str, known: Any) -> Evidence:
+    """A frozen SciPy distribution, which may have array parameters, says nothing of the joint."""
+    if not all(hasattr(known, method) for method in ("cdf", "pdf", "ppf", "mean", "std")):
+        raise ValueError(f"The reference for {name} is not a frozen, continuous distribution.")
+    shape = np.shape(known.ppf(0.5))
+    variable = Variable(name, tuple(tuple(map(str, range(size))) for size in shape))
+    values = draws.values(variable)
+    uniform = known.cdf(values.reshape(values.shape[:2] + shape)).reshape(values.shape)
+    mean, sd = np.ravel(known.mean()), np.ravel(known.std())
+    # Moments by quadrature over the normal score, out to where the quantiles lose their digits.
+    score = np.linspace(-7.5, 7.5, 301)
+    weights = np.exp(-(score**2) / 2) / np.exp(-(score**2) / 2).sum()
+    nodes = known.ppf(special.ndtr(score).reshape(-1, *[1] * len(shape))).reshape(len(score), -1)
+    comparisons = batteries.raw_moments(
+        variable.labels, values, mean, sd, lambda n: weights @ ((nodes - mean) / sd) ** n
+    )
+    return _named(variable.labels, "parameter", values, _normal(uniform), comparisons)
+
+
+def _median(name: str, values: Array, median: float) -> pd.DataFrame:
+    table = batteries.frequency([name], "median", values > median, 0.5)
+    return table.assign(exact=median, sampled=np.median(values))
+
+
+def _whiten(posterior: Posterior, values: Array, scales: Array) -> Array:
+    """The weights given each draw's own scales, and the scales by successive conditional CDFs."""
+    count = values.shape[0] * values.shape[1]
+    flat_values, flat_scales = (a.reshape(count, a.shape[-1]) for a in (values, scales))
+    for axis, column in zip(posterior.scales.axes, flat_scales.T, strict=True):
+        if not np.isfinite(axis.scale.free(column)).all():
+            raise ValueError(
+                f"Some draws of {axis.scale.name} lie outside its support, {axis.scale.lower:g} "
+                f"to {axis.scale.upper:g}. Are they on a transformed scale?"
+            )
+    white = posterior.given(flat_scales if flat_scales.size else flat_scales[:1]).whiten(
+        flat_values
+    )
+    scores = np.hstack([white, _normal(posterior.scales.to_uniform(flat_scales))])
+    return scores.reshape(*values.shape[:2], -1)
+
+
+def _scores_of_projections(posterior: Posterior, values: Array) -> Array:
+    """Without the scales, the joint is tested through the marginals of many combinations."""
+    typical, sd = posterior.given(posterior.scales.mode[None]), values.std(axis=(0, 1))
+    step = np.where(sd > 0, sd, 1.0)
+    whitening = (typical.whiten(typical.means + np.diag(step)) / step[:, None]).T
+    if len(whitening) < 2:
+        return values[..., :0]
+    matrix = np.vstack([whitening, batteries.directions(_PROJECTIONS, len(whitening)) @ whitening])
+    matrix = matrix[posterior.is_smooth(matrix)]
+    return (
+        _scores(posterior.marginals(matrix), values @ matrix.T) if len(matrix) else values[..., :0]
+    )
+
+
+def _scores(marginals: Mixture, values: Array) -> Array:
+    """Exact at order statistics that are evenly spaced in score, and interpolated between."""
+    flat = values.reshape(-1, values.shape[-1])
+    limit = -special.ndtri(0.5 / len(flat))
+    levels = special.ndtr(np.linspace(-limit, limit, max(64, int(np.sqrt(len(flat))))))
+    ranks = np.unique(np.round(levels * (len(flat) - 1)).astype(int))
+    knots = np.sort(flat, axis=0)[ranks]
+    parts = blocks(flat.shape[1], len(ranks) * len(marginals.weights))
+    exact = _normal(np.hstack([marginals[part].cdf(knots[:, part]) for part in parts]))
+    columns = [np.interp(*column) for column in zip(flat.T, knots.T, exact.T, strict=True)]
+    return np.column_stack(columns).reshape(values.shape)
+
+
+def _normal(uniform: Array) -> Array:
+    return special.ndtri(np.clip(uniform, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
+
+
+def _named(
+    labels: tuple[str, ...], role: str, values: Array, scores: Array, comparisons: pd.DataFrame
+) -> Evidence:
+    roles = (role,) * len(labels)
+    return Evidence(
+        labels, roles, values, scores, scores[..., :0], True, comparisons, pd.DataFrame()
+    )
+
+
+def _prefixed(prefix: str, evidence: Evidence) -> Evidence:
+    return replace(
+        evidence,
+        labels=tuple(prefix + label for label in evidence.labels),
+        comparisons=evidence.comparisons.assign(quantity=lambda table: prefix + table["quantity"]),
+        correlation=evidence.correlation.add_prefix(prefix, 0).add_prefix(prefix, 1),
+        unscored=tuple(prefix + label for label in evidence.unscored),
+    )
+
+
+def _join(parts: Sequence[Evidence]) -> Evidence:
+    if len({part.values.shape[:2] for part in parts}) > 1:
+        raise ValueError("Every variable must have the same numbers of chains and draws.")
+    return Evidence(
+        labels=tuple(label for part in parts for label in part.labels),
+        roles=tuple(role for part in parts for role in part.roles),
+        values=np.concatenate([part.values for part in parts], axis=-1),
+        scores=np.concatenate([part.scores for part in parts], axis=-1),
+        whitened=np.concatenate([part.whitened for part in parts], axis=-1),
+        independent=all(part.independent for part in parts),
+        comparisons=pd.concat([part.comparisons for part in parts], ignore_index=True),
+        correlation=pd.concat([part.correlation for part in parts]),
+        unscored=tuple(label for part in parts for label in part.unscored),
+    )
