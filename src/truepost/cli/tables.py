@@ -127,7 +127,7 @@ def _needs_of_formulas(
         # A column with no name mostly holds row numbers, which `.` must not take for a predictor.
         parsed = [Formula.parse(text, filter(None, names)) for text in formulas]
         if noise is not None:
-            from truepost.varying.fitting import parse_noise
+            from truepost.features import parse_noise
 
             parsed.append(parse_noise(noise, parsed[0], list(filter(None, names))))
         return parsed

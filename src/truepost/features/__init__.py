@@ -2,6 +2,7 @@
 
 from truepost.features.formula import Formula
 from truepost.features.frozen import Features
+from truepost.features.noise import parse_noise
 from truepost.tables.names import find_columns
 
-__all__ = ["Features", "Formula", "find_columns"]
+__all__ = ["Features", "Formula", "find_columns", "parse_noise"]

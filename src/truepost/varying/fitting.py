@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,9 +15,8 @@ from truepost.analytic.solution import solve
 from truepost.analytic.state import State
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
-from truepost.features import Features, Formula
+from truepost.features import Features, Formula, parse_noise
 from truepost.features.rows import as_rows, spans
-from truepost.features.tokens import tokenize
 from truepost.spec import IsotropicPrior, choose_prior
 from truepost.tables.frames import Table, Weights, as_frame, complete_rows, row_name
 from truepost.varying.conditional import Conditional, scale_variables
@@ -111,32 +108,6 @@ def fit_varying(
             trace=trace,
         )
     )
-
-
-def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
-    """The one-sided `noise`, with or without its ~, as a formula for the response of `mean`."""
-    response, *others = mean.responses
-    if others:
-        raise ValueError("Varying noise takes one response at a time: fit each by itself.")
-    if not isinstance(noise, str) or not (terms := noise.strip().removeprefix("~").strip()):
-        raise ValueError(f"The noise is a formula such as '~ x', not {noise!r}.")
-    if re.fullmatch(r"[\d.]+", terms) and terms != "1":
-        raise ValueError(
-            f"The noise is a formula such as '~ x', not {terms}: give a known sd as --noise-sd, or "
-            "noise_sd in Python."
-        )
-    try:
-        tokens = [token.text for token in tokenize(terms)]
-        if "~" in tokens:
-            raise ValueError("It must have nothing on the left of its ~, as in '~ x'.")
-        if ("gp", "(") in pairwise(tokens):
-            raise ValueError("A gp term can only be in the mean; use rbf or bs here.")
-        parsed = Formula.parse(f"{response.label} ~ {terms}", columns)
-        if () not in parsed.terms:
-            raise ValueError("It needs its intercept, which carries the units of the response.")
-    except ValueError as error:
-        raise ValueError(f"In the noise formula: {error}") from None
-    return parsed
 
 
 def _require_size(rows: int, columns: int) -> None:

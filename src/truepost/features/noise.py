@@ -1,0 +1,33 @@
+"""The one-sided formula of a noise that varies, such as `~ x`."""
+
+import re
+from itertools import pairwise
+
+from truepost.features.formula import Formula
+from truepost.features.tokens import tokenize
+
+
+def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
+    """The one-sided `noise`, with or without its ~, as a formula for the response of `mean`."""
+    response, *others = mean.responses
+    if others:
+        raise ValueError("Varying noise takes one response at a time: fit each by itself.")
+    if not isinstance(noise, str) or not (terms := noise.strip().removeprefix("~").strip()):
+        raise ValueError(f"The noise is a formula such as '~ x', not {noise!r}.")
+    if re.fullmatch(r"[\d.]+", terms) and terms != "1":
+        raise ValueError(
+            f"The noise is a formula such as '~ x', not {terms}: give a known sd as --noise-sd, or "
+            "noise_sd in Python."
+        )
+    try:
+        tokens = [token.text for token in tokenize(terms)]
+        if "~" in tokens:
+            raise ValueError("It must have nothing on the left of its ~, as in '~ x'.")
+        if ("gp", "(") in pairwise(tokens):
+            raise ValueError("A gp term can only be in the mean; use rbf or bs here.")
+        parsed = Formula.parse(f"{response.label} ~ {terms}", columns)
+        if () not in parsed.terms:
+            raise ValueError("It needs its intercept, which carries the units of the response.")
+    except ValueError as error:
+        raise ValueError(f"In the noise formula: {error}") from None
+    return parsed
