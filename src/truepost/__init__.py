@@ -46,7 +46,7 @@ _HOMES = {
     "fit": "regression",
     "load": "regression",
 }
-_SUBMODULES = ("sklearn", "testing")
+_SUBMODULES = ("conjugate", "sklearn", "testing")
 
 
 def __getattr__(name: str) -> Any:
