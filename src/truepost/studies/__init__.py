@@ -1,6 +1,18 @@
-"""What the scripts in models/ and analysis/ share: flags, the lecture's data, and figures."""
+"""What the scripts in models/ and analysis/ share: flags, the lecture's data, tables and figures.
 
-from truepost.studies.checked import sample_each
+A script's model and its sampling stay in the script. This package may import anything but `cli`.
+"""
+
+from truepost.studies.command import (
+    FalseAlarmRate,
+    NoiseSd,
+    Out,
+    PriorPrecision,
+    RowCount,
+    Seed,
+    Small,
+    run,
+)
 from truepost.studies.figures import (
     draw_ellipses,
     draw_prediction,
@@ -9,24 +21,16 @@ from truepost.studies.figures import (
     save_figure,
     shared_legend,
 )
-from truepost.studies.lecture import GAP, LINE, SINE, SINUSOID, Problem
-from truepost.studies.running import (
-    NoiseSd,
-    Out,
-    PriorPrecision,
-    RowCount,
-    Seed,
-    Small,
-    announce,
-    run,
-    show_table,
-)
+from truepost.studies.printing import show_table
+from truepost.studies.problems import GAP, LINE, SINE, SINUSOID, Problem
+from truepost.studies.verdicts import announce, check_each, sample_each, weights_in
 
 __all__ = [
     "GAP",
     "LINE",
     "SINE",
     "SINUSOID",
+    "FalseAlarmRate",
     "NoiseSd",
     "Out",
     "PriorPrecision",
@@ -35,6 +39,7 @@ __all__ = [
     "Seed",
     "Small",
     "announce",
+    "check_each",
     "draw_ellipses",
     "draw_prediction",
     "draw_variances",
@@ -44,4 +49,5 @@ __all__ = [
     "save_figure",
     "shared_legend",
     "show_table",
+    "weights_in",
 ]

@@ -14,7 +14,7 @@ from truepost.studies.classify.belief import Belief
 from truepost.studies.classify.methods import FULL, METHODS, POINT_ESTIMATES, SMALL
 from truepost.studies.classify.metrics import Estimate
 from truepost.studies.classify.sampling import judge_mixing
-from truepost.studies.running import show_table
+from truepost.studies.printing import show_table
 
 DETECTORS: dict[Literal["entropy", "epistemic"], str] = {
     "entropy": "total entropy",

@@ -1,4 +1,4 @@
-"""Turn a function into a script: its parameters are the flags, and its verdict is the status.
+"""A script's command line: the parameters of `main` are its flags, and its verdict is the status.
 
 def main(out: Out = Path("out/line"), seed: Seed = 0) -> Verdict: ...
 
@@ -11,12 +11,11 @@ import io
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
-import pandas as pd
 import typer
 from typer import Option
 
@@ -29,6 +28,9 @@ RowCount = Annotated[int, Option(min=1, max=10_000, help="How many rows to simul
 NoiseSd = Annotated[float, Option(min=1e-6, max=1e6, help="The noise sd, sigma.")]
 PriorPrecision = Annotated[float, Option(min=1e-12, max=1e12, help="The prior precision, alpha.")]
 Small = Annotated[bool, Option("--small", help="A quick run, which only shows that it works.")]
+FalseAlarmRate = Annotated[
+    float, Option(min=1e-12, max=0.5, help="How often right draws may get disagrees, in all.")
+]
 
 _BAD_INPUT, _CRASH = 2, 70
 
@@ -68,16 +70,3 @@ def run(main: Callable[..., Verdict | Iterable[Verdict] | None]) -> NoReturn:
     except Exception:
         traceback.print_exc()
         sys.exit(_CRASH)  # Python's own status for a crash, 1, would read as `disagrees`.
-
-
-def announce(verdict: Verdict, report: Path) -> Verdict:
-    """Print the exact and sampled values, the verdict, and where its report is."""
-    table = verdict.comparisons.set_index(["quantity", "statistic"])
-    print(table[["exact", "sampled", "z"]].to_string(float_format="{:.4g}".format, na_rep=""))
-    print(f"\n{verdict}\nWrote {report}")
-    return verdict
-
-
-def show_table(columns: Mapping[str, Any] | pd.DataFrame) -> None:
-    """Print named columns to four digits, and then a blank line."""
-    print(pd.DataFrame(columns).to_string(index=False, float_format="{:.4g}".format), end="\n\n")

@@ -1,0 +1,45 @@
+"""A script's verdicts, printed: one in full, or several under one false-alarm rate."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from truepost.arrays import Array
+from truepost.regression import Fit
+from truepost.verdict import Verdict, check
+
+
+def announce(verdict: Verdict, report: Path) -> Verdict:
+    """Print the exact and sampled values, the verdict, and where its report is."""
+    table = verdict.comparisons.set_index(["quantity", "statistic"])
+    print(table[["exact", "sampled", "z"]].to_string(float_format="{:.4g}".format, na_rep=""))
+    print(f"\n{verdict}\nWrote {report}")
+    return verdict
+
+
+def check_each(
+    traces: Sequence[Any], fits: Sequence[Fit], false_alarm_rate: float
+) -> list[Verdict]:
+    """Check each trace against its fit. `false_alarm_rate` is the chance of any false alarm."""
+    verdicts = [
+        check(trace, fit.posterior, false_alarm_rate=false_alarm_rate / len(fits))
+        for trace, fit in zip(traces, fits, strict=True)
+    ]
+    print(f"NUTS against the closed form: {', '.join(verdict.status for verdict in verdicts)}.\n")
+    for verdict in verdicts:
+        if verdict.exit_status:
+            print(verdict, end="\n\n")
+    return verdicts
+
+
+def weights_in(trace: Any) -> Array:
+    """The draws of w from all the chains, as (draw, feature) or (draw, feature, output)."""
+    draws = trace["posterior"]["w"].to_numpy()
+    return draws.reshape(-1, *draws.shape[2:])
+
+
+def sample_each(fits: Sequence[Fit], seed: int) -> tuple[list[Array], list[Verdict]]:
+    """Each fit's weights from its fast model, and its verdict. Kept for `truepost.scripts`."""
+    # The fast model is whitened, so one seed would give every fit the same errors.
+    traces = [fit.sample(seed=seed * len(fits) + i) for i, fit in enumerate(fits)]
+    return [weights_in(trace) for trace in traces], check_each(traces, fits, 0.01)
