@@ -1,6 +1,7 @@
 """Every model.json that a release wrote opens with the answers that the release gave.
 
-`write_fits.py` wrote the files under fits/. They must never change.
+`write_fits.py` wrote the files under fits/. They must never change. bf6c6f1 wrote the same files
+as 91b2522, but never with the key `refined`, so one of its fits is enough.
 """
 
 import json
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import truepost
 from tests.released.answers import ROWS, answers, answers_after_update
@@ -21,6 +22,8 @@ FITS = sorted(
 )
 FORMAT_2 = [name for name in FITS if "/varying_" in name]
 FORMAT_1 = [name for name in FITS if name not in FORMAT_2]
+# The axis along which an answer goes from its lower quantile to its upper.
+ACROSS_QUANTILES = {"summary quantiles": 1, "interval": 0, "interval of the mean": 0}
 
 
 def load(name):
@@ -36,14 +39,22 @@ def recorded(name):
 
 
 def assert_same(found, expected):
-    """To 1e-6, which leaves room for another quadrature or BLAS, and none for another model."""
+    """Closely enough to tell another model, but not another BLAS or placing of the quadrature.
+
+    Moving the nodes moves a moment by about 1e-8 of itself, and a quantile by about 1e-6 of its
+    interval's width.
+    """
     for key, values in expected.items():
-        actual = np.asarray(found[key])
-        assert actual.shape == np.shape(values), key
-        if np.asarray(values).dtype == float:
+        actual, values = np.asarray(found[key]), np.asarray(values)
+        assert actual.shape == values.shape, key
+        if key in ACROSS_QUANTILES:
+            width = np.ptp(values, axis=ACROSS_QUANTILES[key], keepdims=True)
+            assert_array_equal(np.isnan(actual), np.isnan(values), err_msg=key)
+            assert np.nanmax(abs(actual - values) / width) < 1e-5, key
+        elif values.dtype == float:
             assert_allclose(actual, values, rtol=1e-6, atol=1e-9, err_msg=key)
         else:
-            assert actual.tolist() == values, key
+            assert actual.tolist() == values.tolist(), key
 
 
 def test_both_formats_are_there():
