@@ -3,8 +3,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
-from truepost.features import Formula
-from truepost.features.kinds import needs_of
+from truepost.features import Formula, needs_of
 
 
 def decomposed(text):

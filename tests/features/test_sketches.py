@@ -35,12 +35,12 @@ def test_narrowing_a_histogram_finds_the_value_of_any_rank(values):
 
     def summed(keep):
         parts = np.array_split(x, 3)
-        return reduce(operator.add, (Histogram.of(part[keep(part)], 8) for part in parts))
+        return reduce(operator.add, (Histogram.of(keep(part), 8) for part in parts))
 
     wanted = np.array([len(x) // 3, len(x) - 1])
-    histogram, ranks = summed(np.isfinite), wanted
+    histogram, ranks = summed(np.asarray), wanted
     while histogram.dropped:
         assert len(histogram.bins) <= 8
         histogram, ranks = histogram.around(ranks)
-        histogram = summed(histogram.holds)
+        histogram = summed(histogram.among)
     assert histogram.at(ranks).tolist() == np.sort(x)[wanted].tolist()

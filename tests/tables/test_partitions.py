@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import truepost
 from truepost.cli import main
-from truepost.features import Features, placing
+from truepost.features import bases
 from truepost.regression import summarising
 from truepost.tables import sample
 
@@ -25,7 +25,7 @@ ROWS = 3000
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
     monkeypatch.setattr(sample, "MOST_ROWS", 200)
-    monkeypatch.setattr(placing, "_BINS", 200)
+    monkeypatch.setattr(bases, "_BINS", 200)
     with dask.config.set(scheduler="synchronous"):
         yield
 
@@ -86,7 +86,7 @@ def test_features_and_fit_are_those_of_the_whole_table(frame, formula):
 def test_the_table_is_read_no_more_often_than_the_formula_needs(frame, formula, passes):
     reads = []
     data = dd.from_pandas(frame, 1).map_partitions(lambda p: reads.append(1) or p, meta=frame[:0])
-    found = summarising.gather(formula, data, None, lambda f, table, _: Features.freeze(f, table))
+    found = summarising.gather(formula, data, None)
     assert len(reads) == passes
     assert found.sum_over_rows(len) == found.summary.rows == ROWS - found.dropped_rows
 
@@ -126,7 +126,7 @@ def test_a_gp_term_is_placed_from_the_sample_and_fitted_on_every_row(frame):
     ],
 )
 def test_a_refusal_names_its_cause(frame, monkeypatch, formula, options, message):
-    monkeypatch.setattr(placing, "MAX_TIED_VALUES", 100)
+    monkeypatch.setattr(bases, "MAX_TIED_VALUES", 100)
     with pytest.raises(ValueError, match=message):
         truepost.fit(formula, dd.from_pandas(frame, npartitions=4), **options)
 

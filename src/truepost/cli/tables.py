@@ -119,8 +119,7 @@ def _needs_of_formulas(
     files: Files, formulas: Sequence[str], noise: str | None, weights: str | None
 ) -> tuple[dict[str, Need], list[str]]:
     """Also the columns that a formula only removes, as in `y ~ . - id`."""
-    from truepost.features import Formula
-    from truepost.features.kinds import needs_of
+    from truepost.features import Formula, needs_of
     from truepost.tables.names import folded, listing
 
     def parse(names: Sequence[str]) -> list[Formula]:

@@ -1,8 +1,12 @@
-"""Formulas and bases: from a table to the design matrix Φ, frozen once fitted."""
+"""From a typed table to the design matrix Φ, by a formula that is frozen once fitted.
 
-from truepost.features.formula import Formula
+`formula/` turns text into terms, whose factors are `nodes`. `kinds` lists the functions that take
+something from the data, `placement` takes it, `layout` says which columns each term gives, and
+`Features` holds the result. It may import `tables`, `spec` and `arrays`.
+"""
+
+from truepost.features.formula import Formula, needs_of, parse_noise
 from truepost.features.frozen import Features
-from truepost.features.noise import parse_noise
 from truepost.tables.names import find_columns
 
-__all__ = ["Features", "Formula", "find_columns", "parse_noise"]
+__all__ = ["Features", "Formula", "find_columns", "needs_of", "parse_noise"]

@@ -3,27 +3,29 @@
 Each works on x - origin, with the origin in or near the data. That subtraction is exact when
 the offset is large, so an offset costs no digits beyond those that x itself has lost.
 
-The arguments of the functions in `BASES` are the arguments that a formula may give. An error
-here is a clause, which the caller completes with the term's name.
+The functions below the classes place them, as `basis.Kind` describes.
 """
 
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE
+from truepost.features.basis import Basis, Finite, Part, Placing
+from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE, MAX_TIED_VALUES
+from truepost.features.nodes import Node
+from truepost.features.sketches import Histogram, Moments, Span
+from truepost.tables.parts import Tally
+
+_BINS = 1 << 16
 
 
-@dataclass(frozen=True)
-class Standardised:
+class Standardised(Basis, frozen=True):
     """(x - origin) / unit."""
 
-    origin: float
+    origin: Finite
     unit: float
 
     def __post_init__(self) -> None:
@@ -33,8 +35,7 @@ class Standardised:
         return (x - self.origin) / self.unit
 
 
-@dataclass(frozen=True)
-class Powers:
+class Powers(Basis, frozen=True):
     """x, x², …, numbered from 0 as formulaic numbers them."""
 
     degree: int
@@ -50,17 +51,16 @@ class Powers:
         return (x ** np.arange(1.0, self.degree + 1)[:, None]).T
 
 
-@dataclass(frozen=True)
-class OrthogonalPolynomials:
+class OrthogonalPolynomials(Basis, frozen=True):
     """p₁, p₂, …, orthonormal over the fitted rows and orthogonal to a constant, as in R.
 
     With z = (x - origin) / unit and p₀ = 1 / norms[0], the three-term recurrence is
     norms[k+1] pₖ₊₁ = (z - shifts[k]) pₖ - norms[k] pₖ₋₁.
     """
 
-    origin: float
+    origin: Finite
     unit: float
-    shifts: tuple[float, ...]
+    shifts: tuple[Finite, ...]
     norms: tuple[float, ...]
 
     def __post_init__(self) -> None:
@@ -83,17 +83,17 @@ class OrthogonalPolynomials:
         return columns
 
 
-@dataclass(frozen=True)
-class Splines:
+class Splines(Basis, frozen=True):
     """B-splines, continued as straight lines beyond the bounds.
 
     `knots` are measured from `origin`; the first and last are the bounds.
     """
 
-    origin: float
-    knots: tuple[float, ...]
+    origin: Finite
+    knots: tuple[Finite, ...]
     degree: int
     include_intercept: bool
+    is_local: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         _whole("degree", self.degree, 0, MAX_DEGREE)
@@ -104,6 +104,10 @@ class Splines:
     @property
     def numbering(self) -> range:
         return range(0 if self.include_intercept else 1, len(self.knots) + self.degree - 1)
+
+    @property
+    def redundant(self) -> int | None:
+        return 0 if self.include_intercept else None
 
     def __call__(self, x: Array) -> Array:
         from scipy.interpolate import BSpline  # slow to import
@@ -122,13 +126,13 @@ class Splines:
         return columns[:, self.numbering.start :]
 
 
-@dataclass(frozen=True)
-class Gaussians:
+class Gaussians(Basis, frozen=True):
     """exp(-(x - c)² / (2 width²)) for each centre c. `centres` are measured from `origin`."""
 
-    origin: float
-    centres: tuple[float, ...]
+    origin: Finite
+    centres: tuple[Finite, ...]
     width: float
+    is_local: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         _whole("the number of centres", len(self.centres), 1, MAX_COLUMNS)
@@ -144,84 +148,82 @@ class Gaussians:
         return np.exp(distances, out=distances)
 
 
-type Basis = Powers | OrthogonalPolynomials | Splines | Gaussians
-
-
-def center(x: Array) -> Standardised:
-    if not len(x):
+def center(x: Node) -> Placing[Standardised]:
+    moments: Moments = yield lambda part: Moments.of(part.numbers(x), 1)
+    if not moments.count:
         raise ValueError("there are no rows to take a mean from; give it, as in I(x - 10)")
-    return Standardised(float(x[0] + np.mean(x - x[0])), 1.0)
+    return Standardised(moments.mean, 1.0)
 
 
-def scale(x: Array) -> Standardised:
-    """Mean 0 and sample standard deviation 1, with n - 1 as in R."""
-    if not len(x) or x.min() == x.max():
+def scale(x: Node) -> Placing[Standardised]:
+    moments: Moments = yield lambda part: Moments.of(part.numbers(x), 2)
+    if not moments.count or not np.ptp(moments.offsets):
         raise ValueError(
             "a standard deviation needs two different values; give it, as in I((x - 10) / 2)"
         )
-    spread = np.ptp(x)  # dividing by it keeps the squares in range
-    return Standardised(center(x).origin, float(spread * np.std((x - x[0]) / spread, ddof=1)))
+    return Standardised(moments.mean, moments.sd)
 
 
-def poly(x: Array, degree: Any = 1, raw: Any = False) -> Powers | OrthogonalPolynomials:
+def poly(x: Node, degree: Any = 1, raw: Any = False) -> Placing[Powers | OrthogonalPolynomials]:
     degree = _whole("degree", degree, 1, MAX_DEGREE)
     if _flag("raw", raw):
         return Powers(degree)
-    if (distinct := len(np.unique(x))) <= degree:
+    moments: Moments = yield lambda part: Moments.of(part.numbers(x), degree + 1)
+    if (distinct := len(np.unique(moments.offsets))) <= degree:
         raise ValueError(
             f"orthogonal polynomials of degree {degree} need {degree + 1} different values, and "
             f"the data have {distinct}; lower the degree or give raw=True"
         )
-    standardise = scale(x)
-    z = standardise(x)
+    mean, sd = moments.mean, moments.sd
+    z = (moments.offsets - (mean - moments.origin)) / sd
     shifts: list[float] = []
-    norms = [math.sqrt(len(x))]
-    previous, current = 0.0, np.full(len(x), 1 / norms[0])
+    norms = [math.sqrt(moments.count)]
+    previous, current = 0.0, np.sqrt(moments.weights) / norms[0]
     for _ in range(degree):
         shifts.append(float(np.sum(z * current**2)))
         following = (z - shifts[-1]) * current - norms[-1] * previous
         norms.append(math.sqrt(np.sum(following**2)))
         previous, current = current, following / norms[-1]
-    return OrthogonalPolynomials(standardise.origin, standardise.unit, tuple(shifts), tuple(norms))
+    return OrthogonalPolynomials(mean, sd, tuple(shifts), tuple(norms))
 
 
 def bs(
-    x: Array,
+    x: Node,
     df: Any = None,
     knots: Any = None,
     degree: Any = 3,
     include_intercept: Any = False,
     lower_bound: Any = None,
     upper_bound: Any = None,
-) -> Splines:
+) -> Placing[Splines]:
     degree = _whole("degree", degree, 0, MAX_DEGREE)
     include_intercept = _flag("include_intercept", include_intercept)
     if df is not None and knots is not None:
         raise ValueError("df and knots cannot both be given; remove one")
-    lower, upper = _bounds(x, lower_bound, upper_bound)
     if df is None:
+        lower, upper = yield from _bounds(x, lower_bound, upper_bound)
         inner = sorted(knot - lower for knot in _numbers("knots", () if knots is None else knots))
     else:
         fewest = degree + include_intercept
         count = _whole("df", df, max(fewest, 1), MAX_COLUMNS) - fewest
-        inner = _quantile_knots(x[(x >= lower) & (x <= upper)] - lower, count, upper - lower)
+        lower, upper, inner = yield from _quantile_knots(x, count, lower_bound, upper_bound)
     return Splines(lower, (0.0, *inner, upper - lower), degree, include_intercept)
 
 
 def rbf(
-    x: Array,
+    x: Node,
     n: Any = None,
     centres: Any = None,
     width: Any = None,
     lower_bound: Any = None,
     upper_bound: Any = None,
-) -> Gaussians:
+) -> Placing[Gaussians]:
     """n centres evenly spaced from bound to bound, with width (upper - lower) / n."""
     if centres is None:
         if n is None:
             raise ValueError("give the number of centres, as in rbf(x, 9), or centres=[...]")
         n = _whole("n", n, 1, MAX_COLUMNS)
-        origin, upper = _bounds(x, lower_bound, upper_bound)
+        origin, upper = yield from _bounds(x, lower_bound, upper_bound)
         span = upper - origin
         offsets = np.linspace(0, span, n).tolist() if n > 1 else [span / 2]
     else:
@@ -238,16 +240,17 @@ def rbf(
     return Gaussians(origin, tuple(offsets), width)
 
 
-BASES: dict[str, Callable[..., Standardised | Basis]] = {
-    function.__name__: function for function in (center, scale, poly, bs, rbf)
-}
+def _bounds(x: Node, lower: Any, upper: Any) -> Placing[tuple[float, float]]:
+    span = Span()
+    if lower is None or upper is None:
+        span = yield lambda part: Span.of(part.numbers(x))
+    return _bounds_within(span, lower, upper)
 
 
-def _bounds(x: Array, lower: Any, upper: Any) -> tuple[float, float]:
-    if (lower is None or upper is None) and not len(x):
+def _bounds_within(span: Span, lower: Any, upper: Any) -> tuple[float, float]:
+    if (lower is None or upper is None) and span == Span():
         raise ValueError("there are no rows to take a range from; give lower_bound and upper_bound")
-    lower = float(x.min()) if lower is None else _number("lower_bound", lower)
-    upper = float(x.max()) if upper is None else _number("upper_bound", upper)
+    lower, upper = _given(lower, upper, span)
     if not 0 < upper - lower < math.inf:
         raise ValueError(
             f"the range from {lower:g} to {upper:g} cannot hold a basis; "
@@ -256,15 +259,58 @@ def _bounds(x: Array, lower: Any, upper: Any) -> tuple[float, float]:
     return lower, upper
 
 
-def _quantile_knots(z: Array, count: int, span: float) -> list[float]:
-    """Evenly spaced quantiles of z; of its distinct values, if ties would make knots coincide."""
+def _given(lower: Any, upper: Any, otherwise: Span) -> tuple[float, float]:
+    return (
+        otherwise.low if lower is None else _number("lower_bound", lower),
+        otherwise.high if upper is None else _number("upper_bound", upper),
+    )
+
+
+def _quantile_knots(
+    x: Node, count: int, lower: Any, upper: Any
+) -> Placing[tuple[float, float, list[float]]]:
+    """The bounds, and knots at evenly spaced quantiles of the x within them.
+
+    If ties would make knots coincide, the quantiles are those of the distinct values.
+    """
+    low, high = _given(lower, upper, Span(-np.inf, np.inf))
+
+    def within(values: Array) -> Array:
+        return values[(values >= low) & (values <= high)]
+
+    def first_look(part: Part) -> Tally:
+        values = part.numbers(x)
+        return Tally(span=Span.of(values), histogram=Histogram.of(within(values), _BINS))
+
+    def closer_look(bins: Histogram, most: int) -> Placing[Histogram]:
+        return (yield lambda part: Histogram.of(bins.among(within(part.numbers(x))), most))
+
+    found = yield first_look
+    lower, upper = _bounds_within(found["span"], lower, upper)
     if not count:
-        return []
+        return lower, upper, []
+    histogram = whole = found["histogram"]
     probabilities = np.linspace(0, 1, count + 2)[1:-1]
-    for thin in (np.asarray, np.unique) if len(z) else ():
-        knots = np.quantile(thin(z), probabilities).tolist()
-        if _increasing((0.0, *knots, span)):
-            return knots
+    if rows := int(whole.counts.sum()):
+        fractions, below = np.modf(probabilities * (rows - 1))
+        ranks = np.append(below, np.minimum(below + 1, rows - 1)).astype(np.int64)
+        while histogram.dropped:  # until the bins around those ranks hold one value each
+            bins, ranks = histogram.around(ranks)
+            histogram = yield from closer_look(bins, _BINS)
+        before, after = np.split(histogram.at(ranks) - lower, 2)
+        knots = (before + fractions * (after - before)).tolist()
+        if _increasing((0.0, *knots, upper - lower)):
+            return lower, upper, knots
+        if whole.dropped:
+            whole = yield from closer_look(whole, MAX_TIED_VALUES)
+        if whole.dropped:
+            raise ValueError(
+                f"ties make the knots coincide, and there are more than {MAX_TIED_VALUES:,} "
+                "different values to place them by; give knots=[...]"
+            )
+        knots = np.quantile(whole.values - lower, probabilities).tolist()
+        if _increasing((0.0, *knots, upper - lower)):
+            return lower, upper, knots
     raise ValueError("there are too few different values to place knots; give knots=[...]")
 
 

@@ -1,24 +1,27 @@
-"""The frozen levels of a category, and its indicator columns."""
+"""Categories: the levels of a column of text, or of the term C(x), frozen once fitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from truepost.features.basis import Basis, Finite, Placing
+from truepost.features.nodes import Node
+from truepost.features.sketches import Distinct
 from truepost.tables.kinds import MAX_LEVELS, Level
 from truepost.tables.names import composed, listing
 
+_LIMIT = f"the limit of {MAX_LEVELS:,}; leave out a column of IDs, or merge rare levels"
 
-@dataclass(frozen=True)
-class Levels:
+
+class Levels(Basis, frozen=True):
     """Treatment coding: one indicator per level, less `reference` where the rank demands it."""
 
-    values: tuple[Level, ...]
+    values: tuple[str | bool | int | Finite, ...]
     reference: int  # a position in `values`
 
     def __post_init__(self) -> None:
@@ -30,18 +33,12 @@ class Levels:
         if self.reference not in range(len(self.values)):
             raise ValueError("the reference is not one of the levels")
 
-    @classmethod
-    def place(cls, x: pd.Series, reference: Any = None, levels: Any = None) -> Self:
-        """Those that occur, sorted or in a pandas categorical's own order, unless listed."""
-        if levels is None:
-            values = _occurring(x)
-        elif isinstance(levels, tuple) and levels:
-            values = tuple(map(as_level, levels))
-        else:
-            raise ValueError("levels must be a list, as in levels=['a', 'b']")
-        if reference is not None and reference not in values:
-            raise ValueError(f"the reference {reference!r} is not among {listing(values)}")
-        return cls(values, 0 if reference is None else values.index(reference))
+    @property
+    def redundant(self) -> int:
+        return self.reference
+
+    def suffixes(self, *, reduced: bool) -> list[str]:
+        return [f"[{'T.' if reduced else ''}{level}]" for level in self.values]
 
     @property
     def kind(self) -> str:
@@ -55,6 +52,19 @@ class Levels:
             [position.get(value, -1) if kind_of(value) == self.kind else -1 for value in found],
             dtype=np.intp,
         )
+
+
+def category(x: Node, reference: Any = None, levels: Any = None) -> Placing[Levels]:
+    """The levels that occur, sorted or in a pandas categorical's own order, unless listed."""
+    if levels is None:
+        values = occurring((yield lambda part: Distinct.of(part.series(x), MAX_LEVELS)))
+    elif isinstance(levels, tuple) and levels:
+        values = tuple(map(as_level, levels))
+    else:
+        raise ValueError("levels must be a list, as in levels=['a', 'b']")
+    if reference is not None and reference not in values:
+        raise ValueError(f"the reference {reference!r} is not among {listing(values)}")
+    return Levels(values, 0 if reference is None else values.index(reference))
 
 
 def as_level(value: object) -> Level:
@@ -77,10 +87,12 @@ def kind_of(level: Level) -> Literal["booleans", "text", "numbers"]:
     return "text" if isinstance(level, str) else "numbers"
 
 
-def _occurring(x: pd.Series) -> tuple[Level, ...]:
-    if x.empty:
+def occurring(distinct: Distinct) -> tuple[Level, ...]:
+    found = distinct.values
+    if found.empty:
         raise ValueError("there are no rows to take levels from; give them as C(g, levels=[...])")
-    found = x.drop_duplicates()
+    if not distinct.is_whole:
+        raise ValueError(f"there are more levels than {_LIMIT}")
     _require_few(len(found))
     if pd.api.types.infer_dtype(found) == "string":
         found = found.map(composed)  # the form of an accent would change the order
@@ -89,7 +101,4 @@ def _occurring(x: pd.Series) -> tuple[Level, ...]:
 
 def _require_few(count: int) -> None:
     if count > MAX_LEVELS:
-        raise ValueError(
-            f"{count:,} levels are more than the limit of {MAX_LEVELS:,}; "
-            "leave out a column of IDs, or merge rare levels"
-        )
+        raise ValueError(f"{count:,} levels are more than {_LIMIT}")

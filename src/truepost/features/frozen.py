@@ -1,28 +1,34 @@
 """The feature map φ: a formula, with all that it took from the data held fixed."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.features.bases import Standardised
+from truepost.features.basis import Basis, KernelFeatures, Rest
 from truepost.features.categories import Levels, kind_of
 from truepost.features.columns import Table
-from truepost.features.evaluation import Evaluator, State, place_states
-from truepost.features.formula import Formula
-from truepost.features.gp.basis import KernelBasis
-from truepost.features.gp.terms import place_gp_terms
-from truepost.features.kinds import needs_of
+from truepost.features.evaluator import Evaluator
+from truepost.features.formula import Formula, needs_of
+from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import Column, Node, Placed, gp_calls
-from truepost.features.saving import checked, states_from_json, states_to_json
+from truepost.features.nodes import Column, Node, Placed, about, placed_in
+from truepost.features.placement import Held, Source, is_quantity, place
 from truepost.tables.kinds import Level, Need
+
+
+class _Saved(msgspec.Struct, omit_defaults=True):
+    formula: str
+    columns: tuple[str, ...]
+    states: dict[str, Any]  # by label; the formula says which there must be, and of which type
+    names: tuple[str, ...]
+    dates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Features:
     """
 
     formula: Formula
-    _states: Mapping[str, State] = field(repr=False, hash=False)
+    _states: Mapping[str, Basis] = field(repr=False, hash=False)
     _blocks: tuple[Block, ...] = field(repr=False, compare=False)
     names: tuple[str, ...]  # of the design's columns; the intercept, if any, is the first
     dates: tuple[str, ...]  # the columns that held dates, which count as days since 1970-01-01
@@ -50,46 +56,40 @@ class Features:
     ) -> Self:
         """Place the formula's bases and levels from `frame`, which has no missing values.
 
-        The row weights, and σ and τ where they are given, matter only to the evidence that
-        chooses a gp term's length scales.
+        The row weights, and σ and τ where they are given, matter only to a term that is placed by
+        the evidence.
         """
-        table = Table(frame, (*formula.response_columns, *formula.predictor_columns))
-        for response in formula.responses:
-            if isinstance(response, Column) and table.kind(response.name) != "numbers":
-                raise ValueError(
-                    f"The response {response.name!r} holds {table.describe(response.name)}; "
-                    "regression needs a column of numbers."
-                )
+        source = Held(frame, np.ones(len(frame)) if weights is None else weights)
+        return cls.freeze_from(formula, source, noise_sd=noise_sd, prior_sd=prior_sd)
+
+    @classmethod
+    def freeze_from(
+        cls, formula: Formula, source: Source, *, noise_sd: float | None, prior_sd: float | None
+    ) -> Self:
+        """As `freeze`, from a table that may come in parts. It is read only if it has to be."""
+        states = place(formula, source)
+        last = [call for call in placed_in(formula.factors) if call.label not in states]
+        typed = all(map(is_quantity, source.template.dtypes))
+        frame, weights = (source.template, np.empty(0)) if typed and not last else source.sample()
+        part = Evaluator(frame, formula.columns, states)
+        _require_numeric_responses(formula, part.table)
         dates = tuple(
             name
             for name, need in needs_of([formula]).items()
-            if need in ("anything", "quantity") and table.kind(name) == "dates"
+            if need in ("anything", "quantity") and part.table.kind(name) == "dates"
         )
-        states = place_states(table, formula.responses, formula.factors)
-        if calls := gp_calls(formula.factors):
-            rest = replace(formula, terms=tuple(t for t in formula.terms if not gp_calls(t)))
-            states |= place_gp_terms(
-                calls,
-                cls._assemble(rest, states, dates),
-                Evaluator(table, states),
-                frame,
-                weights=weights,
-                noise_sd=noise_sd,
-                prior_sd=prior_sd,
-            )
+        for function, kind in KINDS.items():
+            if kind.place_last and (calls := [c for c in last if c.function == function]):
+                terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
+                others = cls._assemble(replace(formula, terms=terms), states, dates)
+                rest = Rest(others, frame, part, weights, noise_sd, prior_sd)
+                states = states | kind.place_last(calls, rest)
         return cls._assemble(formula, states, dates)
 
     @classmethod
     def _assemble(
-        cls, formula: Formula, states: Mapping[str, State], dates: tuple[str, ...]
+        cls, formula: Formula, states: Mapping[str, Basis], dates: tuple[str, ...]
     ) -> Self:
-        for response in formula.responses:
-            if isinstance(response, Placed) and not isinstance(
-                states[response.label], Standardised
-            ):
-                raise ValueError(
-                    f"{response.label} cannot be a response; regression needs a column of numbers."
-                )
         blocks = lay_out(formula.terms, states)
         return cls(formula, states, blocks, column_names(blocks), dates)
 
@@ -106,41 +106,46 @@ class Features:
 
     @cached_property
     def scale_groups(self) -> tuple[int, ...]:
-        """An id for each design column, from 0 up. An rbf, bs or gp term's columns share one."""
+        """An id for each design column, from 0 up. A local basis's columns share one."""
         owners = [block.scale_group for block in self._blocks for _ in range(block.width)]
         ids: dict[object, int] = {}
         return tuple(ids.setdefault(owner or index, len(ids)) for index, owner in enumerate(owners))
 
     @cached_property
     def kernels(self) -> tuple[range, ...]:
-        """The design columns of each gp term. Over them, |φ|² is at most 1."""
-        ends = accumulate(block.width for block in self._blocks)
+        """The design columns of each kernel term. Over them, |φ|² is at most 1."""
+        calls = {call for call, _ in self._kernel_terms}
         return tuple(
-            range(end - block.width, end)
-            for block, end in zip(self._blocks, ends, strict=True)
-            if gp_calls(part.factor for part in block.parts)
+            columns
+            for block, columns in self._columns()
+            if any(part.factor in calls for part in block.parts)
         )
 
     @property
     def length_scales(self) -> Mapping[str, Mapping[str, float]]:
-        """For each gp term, the length scale of each input, in that input's units."""
+        """For each kernel term, the length scale of each input, in that input's units."""
         return {
             call.label: {
                 name_of(node, quoted=False): length
                 for node, length in zip(call.arguments, basis.length_scales, strict=True)
             }
-            for call, basis in self._gp_terms
+            for call, basis in self._kernel_terms
         }
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """One sentence for each gp term, on what its posterior takes as known."""
-        return tuple(basis.note(call) for call, basis in self._gp_terms)
+        """One sentence for each kernel term, on what its posterior takes as known."""
+        return tuple(basis.note(call) for call, basis in self._kernel_terms)
 
     @property
-    def _gp_terms(self) -> list[tuple[Placed, KernelBasis]]:
-        pairs = ((call, self._states[call.label]) for call in gp_calls(self.formula.factors))
-        return [(call, state) for call, state in pairs if isinstance(state, KernelBasis)]
+    def _kernel_terms(self) -> list[tuple[Placed, KernelFeatures]]:
+        pairs = ((call, self._states[call.label]) for call in placed_in(self.formula.factors))
+        return [(call, basis) for call, basis in pairs if isinstance(basis, KernelFeatures)]
+
+    def _columns(self) -> Iterator[tuple[Block, range]]:
+        start = 0
+        for block in self._blocks:
+            yield block, range(start, start := start + block.width)
 
     @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:
@@ -154,9 +159,7 @@ class Features:
     @property
     def needs(self) -> dict[str, Need]:
         """What each column held when it was frozen, and so must hold again."""
-        formula = self.formula
-        columns = (*formula.response_columns, *formula.predictor_columns)
-        needs: dict[str, Need] = dict.fromkeys(columns, "numbers")
+        needs: dict[str, Need] = dict.fromkeys(self.formula.columns, "numbers")
         for name, values in self.levels.items():
             needs[name] = kind_of(values[0]) if values else "category"
         for name in self.dates:
@@ -203,47 +206,37 @@ class Features:
 
     def design(self, frame: pd.DataFrame) -> Array:
         """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
-        evaluator = Evaluator(Table(frame, self.formula.predictor_columns), self._states)
+        evaluator = Evaluator(frame, self.formula.predictor_columns, self._states)
         values = {factor: evaluator.factor(factor) for factor in self.formula.factors}
         # Column-major, since it is filled by columns and LAPACK reads it so.
         design = np.empty((len(frame), len(self.names)), order="F")
-        start = 0
-        for block in self._blocks:
-            columns = design[:, start : start + block.width]
-            _fill(columns, block, values)
+        for block, own in self._columns():
+            columns = design[:, own.start : own.stop]
+            block.fill(columns, values)
             if len(block.parts) > 1:
                 evaluator.require_finite(columns, tuple(part.factor for part in block.parts))
-            start += block.width
         return design
 
     def response(self, frame: pd.DataFrame) -> Array:
         """y, of shape (rows, len(responses)) and finite."""
-        evaluator = Evaluator(Table(frame, self.formula.response_columns), self._states)
+        evaluator = Evaluator(frame, self.formula.response_columns, self._states)
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "formula": self.formula.text,
-            "columns": list(self.formula.known_columns),
-            "states": states_to_json(self._states),
-            "names": list(self.names),
-        } | ({"dates": list(self.dates)} if self.dates else {})
+        formula, states = self.formula, dict(self._states)
+        saved = _Saved(formula.text, formula.known_columns, states, self.names, self.dates)
+        return json.loads(json.dumps(msgspec.to_builtins(saved)))  # with lists for tuples
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:
         """The inverse of `to_json`. It needs no data and runs no code."""
         try:
-            if not isinstance(saved, dict):
-                raise ValueError("they are not an object")
-            formula = Formula.parse(
-                checked(saved.get("formula"), str, "formula"),
-                checked(saved.get("columns"), tuple[str, ...], "columns"),
-            )
-            dates = checked(saved.get("dates", []), tuple[str, ...], "dates")
-            if not set(dates) <= set(formula.known_columns):
+            found = msgspec.convert(saved, _Saved)
+            formula = Formula.parse(found.formula, found.columns)
+            if not set(found.dates) <= set(formula.known_columns):
                 raise ValueError("a date column is not in the formula")
-            features = cls._assemble(formula, states_from_json(saved.get("states"), formula), dates)
-            if list(features.names) != saved.get("names"):
+            features = cls._assemble(formula, _states_from(found.states, formula), found.dates)
+            if features.names != found.names:
                 raise ValueError("the names do not match the formula and its states")
         except ValueError as error:
             cause = str(error).rstrip(".?")
@@ -251,20 +244,25 @@ class Features:
         return features
 
 
-def _fill(columns: Array, block: Block, values: Mapping[Node, NDArray[Any]]) -> None:
-    """Write the row-wise Kronecker product of the block's parts into `columns`."""
-    matrices = [
-        values[part.factor]
-        if part.omitted is None
-        else np.delete(values[part.factor], part.omitted, axis=1)
-        for part in block.parts
-    ]
-    width = matrices[0].shape[1] if matrices else 1
-    columns[:, :width] = matrices[0] if matrices else 1.0
-    with np.errstate(all="ignore"):
-        for matrix in matrices[1:]:
-            # Backwards, so that the product so far is overwritten last.
-            for k in reversed(range(matrix.shape[1])):
-                target = columns[:, k * width : (k + 1) * width]
-                np.multiply(columns[:, :width], matrix[:, k, None], out=target)
-            width *= matrix.shape[1]
+def _require_numeric_responses(formula: Formula, table: Table) -> None:
+    for response in formula.responses:
+        if isinstance(response, Column) and table.kind(response.name) != "numbers":
+            raise ValueError(
+                f"The response {response.name!r} holds {table.describe(response.name)}; "
+                "regression needs a column of numbers."
+            )
+
+
+def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, Basis]:
+    nodes: list[Node] = [n for n in formula.factors if isinstance(n, Column) and n.label in saved]
+    nodes += placed_in([*formula.responses, *formula.factors])
+    if unmatched := saved.keys() ^ {node.label for node in nodes}:
+        raise ValueError(f"the state of {unmatched.pop()} is missing or unexpected")
+    states = {}
+    for node in nodes:
+        expected = KINDS[node.function].basis_of(node) if isinstance(node, Placed) else Levels
+        with about(node):
+            states[node.label] = basis = msgspec.convert(saved[node.label], expected)
+        if node.arguments and basis.inputs != len(node.arguments):
+            raise ValueError(f"the state of {node.label} has the wrong number of inputs")
+    return states

@@ -1,44 +1,30 @@
-"""What each column of a file must be read as, going by what a formula or a fit does with it."""
+"""The kinds of term that take something from the data, by their names in a formula."""
 
-from collections.abc import Iterable
+from truepost.features import bases, categories
+from truepost.features.basis import Kind
+from truepost.features.gp import term as gp
 
-from truepost.features.formula import Formula
-from truepost.features.nodes import Column, Match, Node, Placed
-from truepost.tables.kinds import Level, Need
+_SEVERAL_COLUMNS = {
+    "function": (
+        "{} gives several columns, so it cannot stand inside a function; "
+        "use : to multiply it by another term."
+    ),
+    "response": "{} cannot be a response; regression needs a column of numbers.",
+}
 
-_STRICTNESS: tuple[Need, ...] = ("anything", "category", "text", "booleans", "quantity", "numbers")
-
-
-def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
-    """Where a column has several uses, the strictest one decides."""
-    needs: dict[str, Need] = {}
-
-    def visit(node: Node, need: Need) -> None:
-        if isinstance(node, Column):
-            uses = (need, needs.get(node.name, need))
-            needs[node.name] = _STRICTNESS[max(map(_STRICTNESS.index, uses))]
-        for argument in node.arguments:
-            visit(argument, _asked_by(node))
-
-    for formula in formulas:
-        for response in formula.responses:
-            visit(response, "numbers")
-        for factor in formula.factors:
-            visit(factor, "anything")
-    return needs
-
-
-def _asked_by(node: Node) -> Need:
-    if isinstance(node, Match):
-        return _like(node.level)
-    if isinstance(node, Placed) and node.function == "C":
-        levels = node.options.get("levels")
-        named = levels[0] if isinstance(levels, tuple) and levels else node.options.get("reference")
-        return _like(named)
-    return "quantity"
-
-
-def _like(level: Level | None) -> Need:
-    if isinstance(level, bool):
-        return "booleans"
-    return "text" if isinstance(level, str) else "category"
+KINDS: dict[str, Kind] = {
+    "C": Kind(
+        categories.category,
+        categories.Levels,
+        _SEVERAL_COLUMNS,
+        synonyms={"ref": "reference", "base": "reference"},
+    ),
+    "center": Kind(bases.center, bases.Standardised),
+    "scale": Kind(bases.scale, bases.Standardised),
+    "poly": Kind(
+        bases.poly, bases.OrthogonalPolynomials, _SEVERAL_COLUMNS, variants={"raw": bases.Powers}
+    ),
+    "bs": Kind(bases.bs, bases.Splines, _SEVERAL_COLUMNS),
+    "rbf": Kind(bases.rbf, bases.Gaussians, _SEVERAL_COLUMNS, synonyms={"centers": "centres"}),
+    "gp": gp.KIND,
+}

@@ -1,4 +1,4 @@
-"""Which columns each term gives, and their names.
+"""Which columns each term gives, their names, and how they are filled.
 
 A factor whose columns sum to one, as a category's do, repeats what lower terms already span.
 The rule that leaves out just enough columns is formulaic's, and the tests hold it to that.
@@ -8,18 +8,20 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from truepost.features.bases import Gaussians, Splines, Standardised
+import numpy as np
+from numpy.typing import NDArray
+
+from truepost.arrays import Array
+from truepost.features.basis import Basis
 from truepost.features.categories import Levels
-from truepost.features.evaluation import State
-from truepost.features.formula import Term
-from truepost.features.gp.basis import KernelBasis
 from truepost.features.limits import require_width
-from truepost.features.nodes import Column, Node
+from truepost.features.nodes import Column, Node, Term
 from truepost.tables.names import listing
 
 INTERCEPT = "Intercept"
-_LOCAL_BASES = (Splines, Gaussians, KernelBasis)
+_PLAIN = Basis()  # for a factor that takes nothing from the data
 
 type _Coding = dict[Node, bool]  # the factors of a block, and whether each loses a column
 
@@ -52,6 +54,24 @@ class Block:
         products = itertools.product(*choices)
         return [":".join(reversed(names)) if names else INTERCEPT for names in products]
 
+    def fill(self, columns: Array, values: Mapping[Node, NDArray[Any]]) -> None:
+        """Write the row-wise Kronecker product of the parts' `values` into `columns`."""
+        matrices = [
+            values[part.factor]
+            if part.omitted is None
+            else np.delete(values[part.factor], part.omitted, axis=1)
+            for part in self.parts
+        ]
+        width = matrices[0].shape[1] if matrices else 1
+        columns[:, :width] = matrices[0] if matrices else 1.0
+        with np.errstate(all="ignore"):
+            for matrix in matrices[1:]:
+                # Backwards, so that the product so far is overwritten last.
+                for k in reversed(range(matrix.shape[1])):
+                    target = columns[:, k * width : (k + 1) * width]
+                    np.multiply(columns[:, :width], matrix[:, k, None], out=target)
+                width *= matrix.shape[1]
+
 
 def name_of(factor: Node, *, quoted: bool) -> str:
     """A column goes by its bare name, unless `quoted` asks for one that cannot be mistaken."""
@@ -70,16 +90,16 @@ def column_names(blocks: Sequence[Block]) -> tuple[str, ...]:
     raise ValueError("Two design columns would have the same name; rename a column or a level.")
 
 
-def lay_out(terms: Sequence[Term], states: Mapping[str, State]) -> tuple[Block, ...]:
+def lay_out(terms: Sequence[Term], states: Mapping[str, Basis]) -> tuple[Block, ...]:
     blocks: list[Block] = []
     spanned: set[frozenset[Node]] = set()
     width = 0
     for term in terms:
-        state_of = {factor: states.get(factor.label) for factor in term}
+        state_of = {factor: states.get(factor.label, _PLAIN) for factor in term}
         full = {factor: _part(factor, state, reduced=False) for factor, state in state_of.items()}
         subject = ":".join(factor.label for factor in term)
         require_width(Block(tuple(full.values()), None).width, f"The term {subject}")
-        local = any(isinstance(state, _LOCAL_BASES) for state in state_of.values())
+        local = any(state.is_local for state in state_of.values())
         for coding in _codings(state_of, spanned):
             parts = tuple(
                 _part(factor, state_of[factor], reduced=True) if reduced else full[factor]
@@ -91,18 +111,14 @@ def lay_out(terms: Sequence[Term], states: Mapping[str, State]) -> tuple[Block, 
     return tuple(blocks)
 
 
-def _sums_to_one(state: State | None) -> bool:
-    return isinstance(state, Levels) or (isinstance(state, Splines) and state.include_intercept)
-
-
-def _codings(term: Mapping[Node, State | None], spanned: set[frozenset[Node]]) -> list[_Coding]:
+def _codings(term: Mapping[Node, Basis], spanned: set[frozenset[Node]]) -> list[_Coding]:
     """The blocks that add what `term` spans and earlier terms do not. Extends `spanned`.
 
     A full category is a constant plus a reduced one, so a term splits into one piece for each
     subset of its categories. New pieces are kept, and joined again wherever they can be.
     """
     choices = [
-        [(factor, True), None] if _sums_to_one(state) else [(factor, False)]
+        [(factor, False)] if state.redundant is None else [(factor, True), None]
         for factor, state in term.items()
     ]
     pieces = [dict(filter(None, choice)) for choice in itertools.product(*choices)]
@@ -122,20 +138,12 @@ def _codings(term: Mapping[Node, State | None], spanned: set[frozenset[Node]]) -
     return list(joined.values())
 
 
-def _part(factor: Node, state: State | None, *, reduced: bool) -> Part:
-    if state is None or isinstance(state, Standardised):
-        return Part(factor, ("",), None)
-    if isinstance(state, Levels):
-        if len(state.values) < 2:
-            raise ValueError(
-                f"{factor.label} has the one level {listing(state.values)}, and a category "
-                "needs two; remove the term, or list all its levels as C(g, levels=[...])."
-            )
-        omitted = state.reference
-        suffixes = [f"[{'T.' if reduced else ''}{level}]" for level in state.values]
-    else:
-        omitted = 0
-        suffixes = [f"[{number}]" for number in state.numbering]
-    if reduced:
-        del suffixes[omitted]
-    return Part(factor, tuple(suffixes), omitted if reduced else None)
+def _part(factor: Node, state: Basis, *, reduced: bool) -> Part:
+    if isinstance(state, Levels) and len(state.values) < 2:
+        raise ValueError(
+            f"{factor.label} has the one level {listing(state.values)}, and a category "
+            "needs two; remove the term, or list all its levels as C(g, levels=[...])."
+        )
+    omitted = state.redundant if reduced else None
+    suffixes = (each for k, each in enumerate(state.suffixes(reduced=reduced)) if k != omitted)
+    return Part(factor, tuple(suffixes), omitted)

@@ -5,10 +5,9 @@ MAX_DEGREE = 30
 MAX_CHARACTERS = 50_000
 MAX_NESTING = 100
 MAX_FACTORS = 30  # in one interaction
-MAX_INPUTS = 100  # of one gp term
-MAX_LENGTH_SCALES_APART = 1e15  # beyond that, a float cannot tell neighbours apart
 # Terms built while expanding a formula, repeats included. Real formulas stay far below it.
 MAX_STEPS = 100_000
+MAX_TIED_VALUES = 5_000_000  # held to place the knots of a table in parts, where ties demand it
 
 
 def require_width(columns: int, subject: str) -> None:

@@ -1,12 +1,11 @@
 """The parts of a parsed factor. They are all that a formula can do: nothing else is ever run."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-
-from truepost.tables.kinds import Level
 
 
 @dataclass(frozen=True)
@@ -45,20 +44,37 @@ class Operation(Node):
 
 
 @dataclass(frozen=True)
-class Match(Node):
-    """`g == "a"` or `g != "a"`, as 0 or 1."""
-
-    level: Level
-    negated: bool
-
-
-@dataclass(frozen=True)
 class Placed(Node):
     """A call such as C, scale or bs, whose levels, centres or knots come from the data."""
 
-    function: str
+    function: str  # one of `KINDS`
     options: dict[str, Any] = field(compare=False)
 
 
-def gp_calls(nodes: Iterable[Node]) -> tuple[Placed, ...]:
-    return tuple(node for node in nodes if isinstance(node, Placed) and node.function == "gp")
+@dataclass(frozen=True)
+class Match(Placed):
+    """`g == "a"` or `g != "a"`, as 0 or 1. It is placed as C(g, reference="a")."""
+
+    negated: bool
+
+
+type Term = tuple[Node, ...]  # a product of factors; the intercept is ()
+
+
+def columns_of(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for node in nodes for name in node.columns))
+
+
+def placed_in(nodes: Iterable[Node]) -> tuple[Placed, ...]:
+    """The distinct calls at any depth, each after those inside it."""
+    found = (each for node in nodes for each in reversed(list(node.walk())))
+    return tuple(dict.fromkeys(each for each in found if isinstance(each, Placed)))
+
+
+@contextmanager
+def about(node: Node) -> Iterator[None]:
+    """Complete an error's clause to a sentence that names the term."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In {node.label}, {error}.") from None

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.frozen import Features
+from truepost.features.sketches import Span
 from truepost.spec import LARGEST_VALUE, Rows
 from truepost.tables.frames import select
 
@@ -18,11 +19,8 @@ def spans(
     """The range of each numeric predictor, over these rows and the earlier ones."""
     ranges = dict(earlier)
     for name in features.numeric_columns if len(table) else ():
-        values, (low, high) = (
-            table[name].to_numpy(dtype=float),
-            earlier.get(name, (np.inf, -np.inf)),
-        )
-        ranges[name] = (float(values.min(initial=low)), float(values.max(initial=high)))
+        span = Span(*earlier.get(name, ())) + Span.of(table[name].to_numpy(dtype=float))
+        ranges[name] = (span.low, span.high)
     return ranges
 
 

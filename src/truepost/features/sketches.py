@@ -1,25 +1,62 @@
-"""Small stand-ins for a long column, which add: one keeps its moments, one its order.
+"""Stand-ins for a column, which add over its parts: for its range, levels, moments and order.
 
-Neither approximates. They give what the whole column would, up to rounding.
+A sketch of one part leaves nothing out, and adding keeps it small. None approximates: each gives
+what the whole column would, up to rounding.
 """
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
+from truepost.tables.parts import stacked
 
 _SIGN = np.uint64(1 << 63)
 
 
+@dataclass(frozen=True)
+class Span:
+    """The least and the greatest value. With no values, `low` is above `high`."""
+
+    low: float = np.inf
+    high: float = -np.inf
+
+    @classmethod
+    def of(cls, x: Array) -> Self:
+        return cls(float(x.min(initial=np.inf)), float(x.max(initial=-np.inf)))
+
+    def __add__(self, other: Self) -> "Span":
+        return Span(min(self.low, other.low), max(self.high, other.high))
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """The different values, each indexed by its first row. A sum keeps no more than `most`."""
+
+    most: int
+    values: pd.Series
+    is_whole: bool = True
+
+    @classmethod
+    def of(cls, x: pd.Series, most: int) -> Self:
+        return cls(most, x.drop_duplicates())
+
+    def __add__(self, later: Self) -> "Distinct":
+        both = stacked([each.values.to_frame("x") for each in (self, later)])
+        values = both.iloc[:, 0].drop_duplicates()
+        is_whole = self.is_whole and later.is_whole and len(values) <= self.most
+        return Distinct(self.most, values.iloc[: self.most], is_whole)
+
+
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """The Gauss rule of the column (Golub and Welsch, 1969), with points at origin + offsets.
+    """Weighted points, at origin + offsets, with the same first 2·size moments as the column.
 
-    Its `size` weighted points give the column's sum of any polynomial of degree below 2·size.
-    Sums of powers would hold the same, but lose every digit at a high degree.
+    Those of a sum are its Gauss rule (Golub and Welsch, 1969), which has only `size` points. Sums
+    of powers would hold the same, but lose every digit at a high degree.
     """
 
     size: int
@@ -29,52 +66,62 @@ class Moments:
     weights: Array
 
     @classmethod
-    def of(cls, x: Array, size: int) -> "Moments":
-        values, counts = np.unique(x, return_counts=True)
-        origin = float(values[len(values) // 2])
-        return cls(size, len(x), origin, values - origin, counts.astype(float))._thinned()
+    def of(cls, x: Array, size: int) -> Self:
+        return cls(size, len(x), 0.0, x, np.broadcast_to(1.0, len(x)))
 
     def __add__(self, other: Self) -> "Moments":
-        offsets = np.append(self.offsets, other.offsets + (other.origin - self.origin))
+        # The origin is 0 for as long as the points are the column's own, so equal ones stay equal.
+        origin, count = self.origin or other.origin, self.count + other.count
+        offsets = np.concatenate([each.offsets + (each.origin - origin) for each in (self, other)])
         offsets, which = np.unique(offsets, return_inverse=True)
         weights = np.bincount(which, np.append(self.weights, other.weights))
-        return Moments(
-            self.size, self.count + other.count, self.origin, offsets, weights
-        )._thinned()
+        if len(offsets) > self.size:
+            middle = origin + float(offsets[len(offsets) // 2])
+            offsets, weights = _gauss_rule(offsets - (middle - origin), weights, self.size)
+            origin = middle
+        return Moments(self.size, count, origin, offsets, weights)
 
-    def recurrence(self, steps: int) -> tuple[Array, Array]:
-        """The a and b of bₖ pₖ₊₁ = (offset - aₖ) pₖ - bₖ₋₁ pₖ₋₁, for orthonormal p, by Lanczos.
+    @property
+    def mean(self) -> float:
+        first = self.offsets[0]
+        return self.origin + float(first + self._total(self.offsets - first) / self.count)
 
-        a₀ is the mean offset, and b₀ the root mean square about it. It ends early where b is 0.
-        """
-        unit = np.abs(self.offsets).max() or 1.0  # keeps the squares in range
-        z, basis = self.offsets / unit, np.empty((steps + 1, len(self.offsets)))
-        basis[0] = np.sqrt(self.weights / self.weights.sum())
-        a, b = [], []
-        for k in range(steps):
-            following = z * basis[k]
-            a.append(following @ basis[k])
-            for _ in range(2):  # Once would leave rounding errors to grow.
-                following -= (basis[: k + 1] @ following) @ basis[: k + 1]
-            b.append(np.linalg.norm(following))
-            if not b[-1]:
-                break
-            basis[k + 1] = following / b[-1]
-        return unit * np.array(a), unit * np.array(b)
+    @property
+    def sd(self) -> float:
+        """With n - 1, as in R."""
+        spread = np.ptp(self.offsets)  # dividing by it keeps the squares in range
+        z = (self.offsets - self.offsets[0]) / spread
+        z -= self._total(z) / self.count
+        return float(spread * np.sqrt(self._total(z**2) / (self.count - 1)))
 
-    def _thinned(self) -> "Moments":
-        if len(self.offsets) <= self.size:
-            return self
-        a, b = self.recurrence(self.size)
-        offsets, vectors = np.linalg.eigh(np.diag(a) + np.diag(b[:-1], -1))
-        return Moments(self.size, self.count, self.origin, offsets, self.count * vectors[0] ** 2)
+    def _total(self, values: Array) -> float:
+        return np.sum(values * self.weights)
+
+
+def _gauss_rule(x: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """The eigenvalues of the Jacobi matrix, which Lanczos's method gives, and their weights."""
+    unit = np.abs(x).max()  # keeps the squares in range
+    z, basis = x / unit, np.empty((size + 1, len(x)))
+    basis[0] = np.sqrt(weights / weights.sum())
+    diagonal, beside = [], []
+    for k in range(size):
+        following = z * basis[k]
+        diagonal.append(following @ basis[k])
+        for _ in range(2):  # Once would leave rounding errors to grow.
+            following -= (basis[: k + 1] @ following) @ basis[: k + 1]
+        beside.append(np.linalg.norm(following))
+        if not beside[-1]:
+            break
+        basis[k + 1] = following / beside[-1]
+    points, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside[:-1], -1))
+    return unit * points, weights.sum() * vectors[0] ** 2
 
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
     """Counts of floats by their leading bits, in order, with as many bits as `most` bins allow.
 
-    With no bits `dropped`, each bin is one value.
+    With no bits `dropped`, as in one part, each bin is one value.
     """
 
     most: int
@@ -84,7 +131,7 @@ class Histogram:
 
     @classmethod
     def of(cls, x: Array, most: int) -> "Histogram":
-        return cls(most, 0, *np.unique(_keys(x), return_counts=True))._coarsened()
+        return cls(most, 0, *np.unique(_keys(x), return_counts=True))
 
     def __add__(self, other: Self) -> "Histogram":
         dropped = max(self.dropped, other.dropped)
@@ -98,8 +145,9 @@ class Histogram:
         assert not self.dropped
         return np.where(self.bins & _SIGN, self.bins ^ _SIGN, ~self.bins).view(np.float64)
 
-    def holds(self, x: Array) -> NDArray[np.bool_]:
-        return np.isin(_keys(x) >> np.uint64(self.dropped), self.bins)
+    def among(self, x: Array) -> Array:
+        """Those of x that fall in these bins."""
+        return x[np.isin(_keys(x) >> np.uint64(self.dropped), self.bins)]
 
     def around(self, ranks: NDArray[np.int64]) -> tuple["Histogram", NDArray[np.int64]]:
         """Only the bins that hold the values of these ranks, and the ranks within those bins."""

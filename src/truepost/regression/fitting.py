@@ -21,11 +21,11 @@ from truepost.analytic.precision.refinement import anchored, lost_digits, refine
 from truepost.analytic.solution import Solution, solve
 from truepost.analytic.state import State
 from truepost.arrays import Array
-from truepost.features import Features, Formula
+from truepost.features import Features
 from truepost.features.rows import as_rows, rows_to_predict
 from truepost.io.saved import write_state
 from truepost.posterior import Posterior, Posteriors, Prediction, Predictions
-from truepost.regression.summarising import columns_of, gather, gather_more
+from truepost.regression.summarising import gather, gather_more
 from truepost.spec import IsotropicPrior, Rows, SumOverRows, choose_noise_sd, choose_prior
 from truepost.tables.frames import (
     Table,
@@ -104,12 +104,9 @@ def fit(
     if seed is not None:
         raise ValueError("Without a noise formula, fit draws nothing: give the seed to sample().")
 
-    def freeze(parsed: Formula, table: pd.DataFrame, precisions: Array) -> Features:
-        given = choose_prior(0, prior_sd, prior_precision)
-        sd = given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
-        return Features.freeze(parsed, table, weights=precisions, noise_sd=noise_sd, prior_sd=sd)
-
-    found = gather(formula, data, weights, freeze)
+    given = choose_prior(0, prior_sd, prior_precision)
+    sd = given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
+    found = gather(formula, data, weights, noise_sd=noise_sd, prior_sd=sd)
     size = len(found.features.names)
     state = State(
         features=found.features,
@@ -271,7 +268,7 @@ class Fit:
         if data is None:
             return plain_model(self.state.spec, self._own_rows())
         weights = self.state.weights_column if weights is None else weights
-        columns = columns_of(self.features.formula)
+        columns = self.features.formula.columns
         table, precisions = complete_rows(as_frame(data), columns, weights)
         if len(table) != self.state.summary.rows:
             raise ValueError(f"The fit has {self.state.summary.rows} rows, not {len(table)}.")

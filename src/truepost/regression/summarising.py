@@ -4,26 +4,25 @@ A table in memory keeps every row. One that comes in `Parts`, from files or from
 often as its formula needs, and keeps only a sample.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import pandas as pd
 
 from truepost.analytic.summary import Summary
-from truepost.arrays import Array
+from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula
-from truepost.features.placing import freeze_in_passes, needs_rows
 from truepost.features.rows import as_rows, spans
-from truepost.regression.passes import Passes, Ranges, over_design, summarised, weights_of
+from truepost.features.sketches import Span
+from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.cluster import dask_parts
 from truepost.tables.frames import Table, Weights, as_frame, complete_rows, is_dask
-from truepost.tables.parts import Parts, Tally
+from truepost.tables.parts import Parts, Tally, plus
 
-type Freeze = Callable[[Formula, pd.DataFrame, Array], Features]
-type Spans = Mapping[str, tuple[float, float]]
+type Ranges = Mapping[str, tuple[float, float]]
 
 # The most values of Φ that a short file may fill before it is treated as a long one.
 HELD_DESIGN = 20_000_000
@@ -38,47 +37,44 @@ class Gathered:
 
     features: Features
     summary: Summary
-    ranges: Spans
+    ranges: Ranges
     dropped_rows: int
     table: pd.DataFrame
     rows: Rows
     sum_over_rows: SumOverRows
 
 
-def gather(formula: str, data: Table, weights: Weights, freeze: Freeze) -> Gathered:
-    """`freeze` places the formula's features from complete rows and their weights."""
+def gather(
+    formula: str,
+    data: Table,
+    weights: Weights,
+    *,
+    noise_sd: float | None = None,
+    prior_sd: float | None = None,
+) -> Gathered:
+    """Under features that are frozen from these data. `Features.freeze` explains the sds."""
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     parsed = Formula.parse(formula, list(source.columns))
-    if (frame := _in_memory(source)) is not None:
-        table, precisions = complete_rows(frame, columns_of(parsed), weights)
-        features = freeze(parsed, table, precisions)
-        if not _too_wide(source, features, table):
-            return _held(features, table, precisions, len(frame), {})
+    if (frame := _in_memory(source)) is None:
+        passes = _passes(source, parsed, weights)
+        features = Features.freeze_from(parsed, passes, noise_sd=noise_sd, prior_sd=prior_sd)
+        return _streamed(features, passes, {})
+    table, precisions = complete_rows(frame, parsed.columns, weights)
+    features = Features.freeze(
+        parsed, table, weights=precisions, noise_sd=noise_sd, prior_sd=prior_sd
+    )
+    if _too_wide(source, features, table):
         return _streamed(features, _passes(source, parsed, weights), {})
-    passes = _passes(source, parsed, weights)
-    if not needs_rows(parsed, passes.template):
-        return _streamed(freeze(parsed, *weights_of(passes.template)), passes, {})
-
-    def add_up(of: Callable[[pd.DataFrame], Tally]) -> Tally:
-        return passes.add_up(of, "Placing levels, centres and knots") or Tally()
-
-    def freeze_on_sample(extra: Sequence[pd.DataFrame]) -> Features:
-        return freeze(parsed, *weights_of(passes.sample(extra=extra)))
-
-    return _streamed(freeze_in_passes(parsed, add_up, freeze_on_sample), passes, {})
+    return _held(features, table, precisions, len(frame), {})
 
 
-def gather_more(features: Features, data: Table, weights: Weights, ranges: Spans) -> Gathered:
+def gather_more(features: Features, data: Table, weights: Weights, ranges: Ranges) -> Gathered:
     """Under features that are already frozen. The result's ranges include these `ranges`."""
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     if (frame := _in_memory(source)) is None or _too_wide(source, features, frame):
         return _streamed(features, _passes(source, features.formula, weights), ranges)
-    table, precisions = complete_rows(frame, columns_of(features.formula), weights)
+    table, precisions = complete_rows(frame, features.formula.columns, weights)
     return _held(features, table, precisions, len(frame), ranges)
-
-
-def columns_of(formula: Formula) -> tuple[str, ...]:
-    return (*formula.response_columns, *formula.predictor_columns)
 
 
 def _in_memory(source: Any) -> pd.DataFrame | None:
@@ -93,12 +89,12 @@ def _too_wide(source: Any, features: Features, table: pd.DataFrame) -> bool:
 
 def _passes(source: Any, formula: Formula, weights: Weights) -> Passes:
     if is_dask(source):
-        source, weights = dask_parts(source, columns_of(formula), weights)
-    return Passes(source, columns_of(formula), weights)
+        source, weights = dask_parts(source, formula.columns, weights)
+    return Passes(source, formula.columns, weights)
 
 
 def _held(
-    features: Features, table: pd.DataFrame, precisions: Array, offered: int, ranges: Spans
+    features: Features, table: pd.DataFrame, precisions: Array, offered: int, ranges: Ranges
 ) -> Gathered:
     table = features.with_days(table)
     rows = as_rows(features, table, precisions)
@@ -113,16 +109,15 @@ def _held(
     )
 
 
-def _streamed(features: Features, passes: Passes, ranges: Spans) -> Gathered:
-    found = passes.add_up(partial(summarised, features), "Summarising the rows")
-    table, precisions = weights_of(passes.sample(len(features.names)))
-    if found is None:
-        return _held(features, table, precisions, 0, ranges)
+def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Gathered:
+    found = passes.add_up_weighted(partial(_summary_and_spans, features), "Summarising the rows")
+    merged = Tally({name: Span(*ends) for name, ends in ranges.items()}) + found["spans"]
+    table, precisions = passes.sample(len(features.names))
     table = features.with_days(table)
     return Gathered(
         features=features,
         summary=found["summary"],
-        ranges=(Ranges(dict(ranges)) + found["ranges"]).spans,
+        ranges={name: (span.low, span.high) for name, span in merged.items()},
         dropped_rows=passes.dropped_rows,
         table=table,
         rows=as_rows(features, table, precisions),
@@ -130,5 +125,20 @@ def _streamed(features: Features, passes: Passes, ranges: Spans) -> Gathered:
     )
 
 
+def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Array) -> Tally:
+    summary = _over_design(features, Summary.of, table, precisions)
+    ranges = spans(features, features.with_days(table), {})
+    return Tally(summary=summary, spans=Tally({name: Span(*ends) for name, ends in ranges.items()}))
+
+
 def _again(features: Features, passes: Passes, of: Callable[[Rows], Any]) -> Any:
-    return passes.add_up(partial(over_design, features, of), "Reading the rows again")
+    return passes.add_up_weighted(partial(_over_design, features, of), "Reading the rows again")
+
+
+def _over_design(
+    features: Features, of: Callable[[Rows], Any], table: pd.DataFrame, precisions: Array
+) -> Any:
+    table, width = features.with_days(table), len(features.names)
+    # A block with fewer rows than columns would cost more to add than to summarise.
+    parts = blocks(len(table), min(width, 500_000 // width))
+    return reduce(plus, (of(as_rows(features, table.iloc[k], precisions[k])) for k in parts))

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import truepost
 from truepost.features import Features, Formula
-from truepost.features.gp import placing, search
+from truepost.features.gp import placement, search
 from truepost.features.gp.stationary import ORDERS
 
 
@@ -165,7 +164,7 @@ def test_a_long_table_is_placed_from_a_sample_and_its_extremes(monkeypatch):
     sizes, evidence = [], search.log_evidence
     monkeypatch.setattr(search, "_HEATS", ((50, 20),))
     monkeypatch.setattr(search, "_FINAL", (100, 10))
-    monkeypatch.setattr(placing, "MOST_CANDIDATES", 500)
+    monkeypatch.setattr(placement, "MOST_CANDIDATES", 500)
     monkeypatch.setattr(
         search, "log_evidence", lambda rows, at: sizes.append(len(rows)) or evidence(rows, at)
     )
@@ -185,7 +184,7 @@ def test_given_settings_need_no_rows_and_make_an_update_equal_one_fit():
 
 
 def test_terms_share_the_columns_that_the_limit_leaves(monkeypatch):
-    monkeypatch.setattr("truepost.features.gp.terms.MAX_COLUMNS", 31)
+    monkeypatch.setattr("truepost.features.gp.term.MAX_COLUMNS", 31)
     rough = "kernel='matern12', length_scale=0.1"
     features = frozen(f"y ~ gp(x, z, {rough}) + gp(x, centres=4) + gp(z, {rough})", wave())
     assert [len(columns) for columns in features.kernels] == [13, 4, 13]
@@ -204,9 +203,10 @@ def test_features_survive_json_and_rounding_in_it():
     assert loaded == features
     assert_array_equal(loaded.design(new), features.design(new))
     # Another machine rounds otherwise. Data without noise give the worst-conditioned factor.
-    ((_, basis),) = features._gp_terms
-    nudged = replace(basis, length_scales=tuple(np.nextafter(basis.length_scales, 0).tolist()))
-    assert_allclose(nudged(new["x"], new["z"]), basis(new["x"], new["z"]), atol=1e-7)
+    saved = features.to_json()
+    state = saved["states"]["gp(scale(x), z)"]
+    state["length_scales"] = np.nextafter(state["length_scales"], 0).tolist()
+    assert_allclose(Features.from_json(saved).design(new), features.design(new), atol=1e-7)
 
 
 @pytest.mark.parametrize(

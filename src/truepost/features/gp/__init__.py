@@ -1,1 +1,4 @@
-"""Gaussian-process kernels as features: their length scales, centres and columns, on arrays."""
+"""The term gp(x1, x2, ...): a Gaussian process as features, with its length scales and centres.
+
+`term.KIND` is all that the rest of `features` sees. It may import `basis` and what that imports.
+"""

@@ -1,47 +1,44 @@
-"""The term gp(x1, x2, ...): Nyström features of a kernel, with a length scale for each input.
+"""What a formula may say of a gp term, and the basis that is frozen for it.
 
 An error here is a clause, which the caller completes with the term's name.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from truepost.arrays import Array
+from truepost.features.basis import Basis, Finite
 from truepost.features.gp.nystrom import cholesky_factor, nystrom_features
-from truepost.features.gp.placing import Placement, Wish
+from truepost.features.gp.placement import Wish
 from truepost.features.gp.stationary import ORDERS, Kernel
-from truepost.features.limits import MAX_COLUMNS, MAX_INPUTS, MAX_LENGTH_SCALES_APART
-from truepost.features.nodes import Placed
+from truepost.features.limits import MAX_COLUMNS
+from truepost.features.nodes import Node, Placed
 from truepost.tables.names import listing
 
+MAX_INPUTS = 100
+MAX_LENGTH_SCALES_APART = 1e15  # beyond that, a float cannot tell neighbours apart
 
-@dataclass(frozen=True)
-class KernelBasis:
+
+class KernelBasis(Basis, frozen=True, dict=True):
     """φ(x) = L⁻¹k(centres, x). Each centre has a value for each input, measured from `origins`."""
 
     kernel: str
     length_scales: tuple[float, ...]
-    origins: tuple[float, ...]
+    origins: tuple[Finite, ...]
     centres: tuple[tuple[float, ...], ...]
+    is_local: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        inputs = len(self.origins)
-        _require_inputs(inputs)
+        _require_inputs(self.inputs)
         _kernel_name(self.kernel)
-        length_scales = _length_scales(self.length_scales, inputs)
-        require_within_reach(_listed_centres(self.centres, inputs), length_scales)
+        length_scales = _length_scales(self.length_scales, self.inputs)
+        require_within_reach(_listed_centres(self.centres, self.inputs), length_scales)
 
-    @classmethod
-    def of(cls, placement: Placement, origins: Array) -> Self:
-        return cls(
-            placement.kernel.name,
-            tuple(placement.kernel.length_scales.tolist()),
-            tuple(origins.tolist()),
-            tuple(map(tuple, placement.centres.tolist())),
-        )
+    @property
+    def inputs(self) -> int:
+        return len(self.origins)
 
     @property
     def numbering(self) -> range:
@@ -64,7 +61,7 @@ class KernelBasis:
         return kernel, centres, cholesky_factor(kernel, centres)
 
 
-def gp(*inputs: Any, centres: Any = None, kernel: Any = None, length_scale: Any = None) -> Wish:
+def gp(*inputs: Node, centres: Any = None, kernel: Any = None, length_scale: Any = None) -> Wish:
     """Check the arguments, which are those that a formula may give."""
     count = len(inputs)
     _require_inputs(count)

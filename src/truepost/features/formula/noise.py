@@ -3,8 +3,9 @@
 import re
 from itertools import pairwise
 
-from truepost.features.formula import Formula
-from truepost.features.tokens import tokenize
+from truepost.features.formula.sides import Formula
+from truepost.features.formula.tokens import tokenize
+from truepost.features.kinds import KINDS
 
 
 def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
@@ -23,8 +24,9 @@ def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
         tokens = [token.text for token in tokenize(terms)]
         if "~" in tokens:
             raise ValueError("It must have nothing on the left of its ~, as in '~ x'.")
-        if ("gp", "(") in pairwise(tokens):
-            raise ValueError("A gp term can only be in the mean; use rbf or bs here.")
+        for name, following in pairwise(tokens):
+            if following == "(" and name in KINDS:
+                KINDS[name].require_allowed("noise", name)
         parsed = Formula.parse(f"{response.label} ~ {terms}", columns)
         if () not in parsed.terms:
             raise ValueError("It needs its intercept, which carries the units of the response.")

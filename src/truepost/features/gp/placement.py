@@ -32,12 +32,6 @@ class Wish:
     centres: int | Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Placement:
-    kernel: Kernel
-    centres: Array
-
-
 def candidate_rows(inputs: Sequence[Array]) -> NDArray[np.intp]:
     """Every row or, of a long table, a seeded sample and the extremes of each input."""
     rows = len(inputs[0])
@@ -56,8 +50,8 @@ def place(
     prior_sd: float | None,
     noise_sd: float | None,
     room: int,
-) -> list[Placement]:
-    """Place the terms together, on at most `room` centres in all.
+) -> list[tuple[Kernel, Array]]:
+    """Each term's kernel and centres, with at most `room` centres in all.
 
     The inputs are measured from an origin among them. `total_weight` is that of all the rows, of
     which `sample` may be a part.
@@ -82,7 +76,7 @@ def place(
         most = (room - sum(map(len, centres.values()))) // (len(wishes) - len(centres))
         x = distinct.inputs[k]
         centres[k] = x[choose_centres(kernels[k], x, max(most, 1), tolerance)]
-    return [Placement(kernel, centres[k]) for k, kernel in enumerate(kernels)]
+    return [(kernel, centres[k]) for k, kernel in enumerate(kernels)]
 
 
 def standardised(columns: Array, weights: Array, groups: Sequence[int], *, centre: bool) -> Array:

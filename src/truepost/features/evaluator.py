@@ -1,7 +1,6 @@
-"""The values of a formula's factors on a table, and the state that they take from it."""
+"""The values of a formula's factors on a table."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,31 +8,29 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.features.bases import Basis, Standardised
+from truepost.features.basis import Basis
 from truepost.features.categories import Levels, as_level, kind_of
 from truepost.features.columns import Table, first_not_finite
-from truepost.features.expressions import PLACEMENTS
-from truepost.features.gp.basis import KernelBasis
-from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
+from truepost.features.nodes import Column, Match, Node, Number, Operation, about, columns_of
 from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.names import listing
-
-type State = Levels | Standardised | Basis | KernelBasis
 
 
 class Evaluator:
     """Evaluates nodes on one table. `states` maps a node's label to what was frozen for it."""
 
-    def __init__(self, table: Table, states: Mapping[str, State]) -> None:
-        self.table = table
+    def __init__(
+        self, frame: pd.DataFrame, columns: Sequence[str], states: Mapping[str, Basis]
+    ) -> None:
+        self.table = Table(frame, columns)
         self.states = states
 
     def factor(self, node: Node) -> NDArray[Any]:
         """Shape (rows, width), with an indicator for every level of a category."""
         state = self.states.get(node.label)
         if isinstance(state, Levels):
-            source = node.arguments[0] if isinstance(node, Placed) else node
-            return self._indicators(source, state)
+            codes = self._codes(node.arguments[0] if node.arguments else node, state)
+            return (np.arange(len(state.values))[:, None] == codes).T
         values = self.numbers(node)
         return values[:, None] if values.ndim == 1 else values
 
@@ -48,7 +45,7 @@ class Evaluator:
             matches = self._codes(node.arguments[0], levels) == levels.reference
             return (matches != node.negated).astype(np.float64)
         function = node.function if isinstance(node, Operation) else self.states[node.label]
-        assert not isinstance(function, Levels)
+        assert callable(function)
         arguments = [self.numbers(argument) for argument in node.arguments]
         with np.errstate(all="ignore"):
             values = np.asarray(function(*arguments), dtype=np.float64)
@@ -71,18 +68,14 @@ class Evaluator:
             return
         row = np.atleast_1d(values[position])
         value = row[~np.isfinite(row)][0]
-        names = dict.fromkeys(name for factor in factors for name in factor.columns)
         inputs = " and ".join(
-            f"{name} = {self.table.columns[name].iloc[position]}" for name in names
+            f"{name} = {self.table.columns[name].iloc[position]}" for name in columns_of(factors)
         )
         raise ValueError(
             f"{':'.join(factor.label for factor in factors)} is "
             f"{'undefined' if np.isnan(value) else value} at {self.table.place(position)}, "
             f"where {inputs}; change the term or remove that row."
         )
-
-    def _indicators(self, source: Node, levels: Levels) -> NDArray[np.bool_]:
-        return (np.arange(len(levels.values))[:, None] == self._codes(source, levels)).T
 
     def _codes(self, source: Node, levels: Levels) -> NDArray[np.intp]:
         """Each row's position among the levels."""
@@ -105,45 +98,3 @@ class Evaluator:
             f"{subject} has the unseen level {level!r} at {place}; "
             f"the model knows only {listing(levels.values)}."
         )
-
-
-def place_states(
-    table: Table, responses: tuple[Node, ...], factors: tuple[Node, ...]
-) -> dict[str, State]:
-    """Take every level, centre and knot from the table, innermost first, as in poly(scale(x)).
-
-    A gp term needs all the rest in place, so only its inputs are placed here.
-    """
-    states: dict[str, State] = {}
-    evaluator = Evaluator(table, states)
-    for factor in factors:
-        if isinstance(factor, Column) and table.kind(factor.name) not in ("numbers", "dates"):
-            if table.kind(factor.name) == "text":
-                table.require_words(factor.name)
-            states[factor.label] = _place(evaluator, factor, factor, "C", {})
-    for root in (*responses, *factors):
-        for node in reversed(list(root.walk())):
-            if isinstance(node, Placed) and node.function in PLACEMENTS:
-                state = _place(evaluator, node, node.arguments[0], node.function, node.options)
-                states[node.label] = state
-            elif isinstance(node, Match):
-                options = {"reference": node.level}
-                states[node.label] = _place(evaluator, node, node.arguments[0], "C", options)
-    return states
-
-
-def _place(
-    evaluator: Evaluator, node: Node, source: Node, function: str, options: Mapping[str, Any]
-) -> State:
-    x: Any = evaluator.series(source) if function == "C" else evaluator.numbers(source)
-    with about(node), np.errstate(all="ignore"):
-        return PLACEMENTS[function](x, **options)
-
-
-@contextmanager
-def about(node: Node) -> Iterator[None]:
-    """Complete an error's clause to a sentence that names the term."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"In {node.label}, {error}.") from None

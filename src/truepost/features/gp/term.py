@@ -1,44 +1,30 @@
-"""Place a formula's gp terms. They come last, since their evidence involves every other term."""
+"""gp as a kind of term. It is placed last, since its evidence involves every other term."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from truepost.arrays import Array
-from truepost.features.evaluation import Evaluator, about
+from truepost.features.basis import Basis, Kind, Part, Rest
 from truepost.features.gp.basis import KernelBasis, gp, require_within_reach
 from truepost.features.gp.evidence import Sample
-from truepost.features.gp.placing import Wish, candidate_rows, place, standardised
+from truepost.features.gp.placement import Wish, candidate_rows, place, standardised
+from truepost.features.gp.stationary import ORDERS
 from truepost.features.limits import MAX_COLUMNS, require_width
-from truepost.features.nodes import Column, Placed
+from truepost.features.nodes import Column, Placed, about
 from truepost.spec import LARGEST_VALUE
 
-if TYPE_CHECKING:
-    from truepost.features.frozen import Features
 
-
-def place_gp_terms(
-    terms: Sequence[Placed],
-    others: "Features",
-    evaluator: Evaluator,
-    frame: pd.DataFrame,
-    *,
-    weights: Array | None,
-    noise_sd: float | None,
-    prior_sd: float | None,
-) -> Mapping[str, KernelBasis]:
-    """`others` are the features of the rest of the formula, and `evaluator` reads `frame`."""
-    inputs, origins, wishes = zip(*(_read(term, evaluator) for term in terms), strict=True)
+def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, Basis]:
+    others, weights, prior_sd = rest.features, rest.weights, rest.prior_sd
+    inputs, origins, wishes = zip(*(_read(term, rest.part) for term in terms), strict=True)
     rows = candidate_rows(inputs)
     fewest = sum(_columns_to_reserve(wish, len(rows)) for wish in wishes)
-    require_width(len(others.names) + fewest, "The formula")
+    require_width(len(others.scale_groups) + fewest, "The formula")
 
-    weights = np.ones(len(frame)) if weights is None else weights
-    part, flat = frame.iloc[rows], others.has_intercept and prior_sd is None
-    linear, responses = others.design(part)[:, int(flat) :], others.response(part)
+    frame, flat = rest.frame.iloc[rows], others.has_intercept and prior_sd is None
+    linear, responses = others.design(frame)[:, int(flat) :], others.response(frame)
     if any((np.abs(values) > LARGEST_VALUE).any() for values in (linear, responses, *inputs)):
         raise ValueError("The data hold a value beyond 1e100 in size; change its units.")
     if prior_sd is None:
@@ -48,19 +34,24 @@ def place_gp_terms(
         wishes,
         total_weight=float(weights.sum()),
         prior_sd=prior_sd,
-        noise_sd=noise_sd,
-        room=MAX_COLUMNS - len(others.names),
+        noise_sd=rest.noise_sd,
+        room=MAX_COLUMNS - len(others.scale_groups),
     )
-    states = {}
-    for term, placement, origin in zip(terms, placements, origins, strict=True):
+    states: dict[str, Basis] = {}
+    for term, (kernel, centres), origin in zip(terms, placements, origins, strict=True):
         with about(term):
-            states[term.label] = KernelBasis.of(placement, origin)
+            states[term.label] = KernelBasis(
+                kernel.name,
+                tuple(kernel.length_scales.tolist()),
+                tuple(origin.tolist()),
+                tuple(map(tuple, centres.tolist())),
+            )
     return states
 
 
-def _read(term: Placed, evaluator: Evaluator) -> tuple[Array, Array, Wish]:
+def _read(term: Placed, part: Part) -> tuple[Array, Array, Wish]:
     """The term's inputs less their origins, those origins, and what its options fix."""
-    table = evaluator.table
+    table = part.table
     with about(term):
         wish = gp(*term.arguments, **term.options)
         for node in term.arguments:
@@ -69,7 +60,7 @@ def _read(term: Placed, evaluator: Evaluator) -> tuple[Array, Array, Wish]:
                     f"{node.label} holds {table.describe(node.name)}, but a distance needs numbers "
                     f"or dates; if it is a category, add it as a term of its own: + {node.label}"
                 )
-    x = np.column_stack([evaluator.numbers(node) for node in term.arguments])
+    x = np.column_stack([part.numbers(node) for node in term.arguments])
     listed = wish.centres if isinstance(wish.centres, np.ndarray) else None
     with about(term):
         if not len(x) and (listed is None or wish.kernel is None or wish.length_scales is None):
@@ -92,3 +83,22 @@ def _columns_to_reserve(wish: Wish, rows: int) -> int:
     if isinstance(wish.centres, np.ndarray):
         return len(wish.centres)
     return min(wish.centres or 1, rows)
+
+
+KIND = Kind(
+    gp,
+    KernelBasis,
+    refusals={
+        "function": "{} cannot stand inside a function; make it a term of its own, and transform "
+        "its inputs instead, as in gp(log(x)).",
+        "interaction": "{} cannot be part of an interaction; its inputs interact already, so add "
+        "the other column to them, as in gp(x, z) or gp(x, g == 'a').",
+        "response": "{} cannot be a response; put it on the right of the ~.",
+        "noise": "A gp term can only be in the mean; use rbf or bs here.",
+    },
+    synonyms={"centers": "centres", "length_scales": "length_scale"},
+    words=dict.fromkeys(ORDERS, "kernel"),
+    usage="columns and then, by name, centres, kernel, length_scale, each at most once, as in "
+    "gp(x1, x2, centres=50)",
+    place_last=_place_together,
+)

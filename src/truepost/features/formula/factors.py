@@ -12,16 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from truepost.features.bases import BASES
-from truepost.features.categories import Levels
-from truepost.features.gp.basis import gp
-from truepost.features.gp.stationary import ORDERS
+from truepost.features.formula.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
+from truepost.features.kinds import KINDS
 from truepost.features.limits import MAX_NESTING
 from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
-from truepost.features.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
 from truepost.tables.names import no_such_column
-
-PLACEMENTS = {"C": Levels.place, **BASES}
 
 _ROW_WISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
 _FUNCTIONS: dict[str, np.ufunc] = {
@@ -47,20 +42,15 @@ _OPERATORS: dict[type[ast.AST], np.ufunc] = {
 }
 _BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 _PI = ("pi", "np.pi")
-_ONE_COLUMN = ("center", "scale")
 _TREATMENT = ("contr.treatment", "Treatment")
-_SYNONYMS = {
-    "centers": "centres",
-    "length_scales": "length_scale",
-    "ref": "reference",
-    "base": "reference",
-}
+_SYNONYMS = {new: old for kind in KINDS.values() for new, old in kind.synonyms.items()}
+_WORDS = {word: setting for kind in KINDS.values() for word, setting in kind.words.items()}
 
 
 def not_allowed(what: str) -> ValueError:
     return ValueError(
         f"{what} is not allowed in a formula, which may use columns, arithmetic, comparisons, pi "
-        f"and the functions {', '.join(['I', *_ROW_WISE, *PLACEMENTS, 'gp'])}."
+        f"and the functions {', '.join(['I', *_ROW_WISE, *KINDS])}."
     )
 
 
@@ -95,7 +85,10 @@ class _Reader:
         self._columns: dict[str, Column] = {}
 
     def tree(self, tokens: Sequence[Token]) -> ast.expr:
-        """Python's tree for `tokens`, with each name spelt as it will be shown."""
+        """Python's tree for `tokens`, with each name spelt as it will be shown.
+
+        Python sees only placeholders, so a name is never taken for code.
+        """
         names: dict[str, str] = {}
         source = []
         for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=True):
@@ -104,8 +97,10 @@ class _Reader:
             if token.text in _BOOLEANS:
                 source.append(str(_BOOLEANS[token.text]))
             elif token.kind in ("name", "quoted"):
-                if source[-1:] == ["="] and token.text in ORDERS:
-                    raise ValueError(f"Put the kernel's name in quotes: kernel='{token.text}'.")
+                if source[-1:] == ["="] and (setting := _WORDS.get(token.text)):
+                    raise ValueError(
+                        f"Put the {setting}'s name in quotes: {setting}='{token.text}'."
+                    )
                 source.append(f"_{len(names)}")
                 names[source[-1]] = self._spelling(token, following)
             elif token.kind == "string":
@@ -159,11 +154,12 @@ class _Reader:
                 return _number(label, float(str(value + 0)))  # via text: a huge int gives inf
             case ast.Constant(value=str()):
                 raise ValueError(f"{label} is text, where a column is needed; {BACKTICK_HINT}.")
-            case ast.Compare(ops=[ast.Eq() | ast.NotEq() as op], comparators=[right]) if isinstance(
-                right, ast.Constant
-            ) and isinstance(right.value, str | bool):
+            case ast.Compare(
+                ops=[ast.Eq() | ast.NotEq() as op],
+                comparators=[ast.Constant(value=str() | bool() as level)],
+            ):
                 negated = isinstance(op, ast.NotEq)
-                return Match(label, (self.node(tree.left),), right.value, negated)
+                return Match(label, (self.node(tree.left),), "C", {"reference": level}, negated)
             case ast.Compare(ops=[op], comparators=[right]) if type(op) in _OPERATORS:
                 return self._operation(label, _OPERATORS[type(op)], tree.left, right)
             case ast.BinOp(op=op) if type(op) in _OPERATORS:
@@ -174,26 +170,16 @@ class _Reader:
                 raise ValueError(
                     f"{label} joins conditions; multiply them instead, as in I((x > 0) * (x < 1))."
                 )
-            case ast.Set(elts=[inner]) if outermost:  # formulaic's {x + 1}, short for I(x + 1)
+            case ast.Set(elts=[inner]) if outermost:  # {x + 1}, short for I(x + 1)
                 return self._operation(f"I({ast.unparse(inner)})", np.positive, inner)
             case ast.Call(func=ast.Name(id=name)) if name in _FUNCTIONS:
                 if len(tree.args) != 1 or tree.keywords:
                     raise ValueError(f"In {label}, {name} takes exactly one argument.")
                 return self._operation(label, _FUNCTIONS[name], tree.args[0])
-            case ast.Call(func=ast.Name(id=name)) if name in PLACEMENTS:
-                if not outermost and name not in _ONE_COLUMN:
-                    raise ValueError(
-                        f"{label} gives several columns, so it cannot stand inside a function; "
-                        "use : to multiply it by another term."
-                    )
-                return self._placed(label, name, tree)
-            case ast.Call(func=ast.Name(id="gp")):
+            case ast.Call(func=ast.Name(id=name)) if name in KINDS:
                 if not outermost:
-                    raise ValueError(
-                        f"{label} cannot stand inside a function; make it a term of its own, and "
-                        "transform its inputs instead, as in gp(log(x))."
-                    )
-                return self._gp(label, tree)
+                    KINDS[name].require_allowed("function", label)
+                return self._placed(label, name, tree)
         raise not_allowed(label)
 
     def _operation(self, label: str, function: np.ufunc, *operands: ast.expr) -> Node:
@@ -205,37 +191,27 @@ class _Reader:
             return _number(label, float(function(*constants)))
 
     def _placed(self, label: str, function: str, call: ast.Call) -> Placed:
-        signature = inspect.signature(PLACEMENTS[function])
+        signature = inspect.signature(KINDS[function].place)
         data, *settings = signature.parameters
-        keywords = _keywords(call)
         takes = f"one column and then {', '.join(settings)}" if settings else "one column"
-        misuse = ValueError(f"In {label}, {function} takes {takes}, each at most once.")
+        usage = KINDS[function].usage or f"{takes}, each at most once"
+        misuse = ValueError(f"In {label}, {function} takes {usage}.")
+        keywords = {_SYNONYMS.get(str(k.arg), str(k.arg)): k.value for k in call.keywords}
         if len(keywords) < len(call.keywords):
             raise misuse
         try:
             given = dict(signature.bind(*call.args, **keywords).arguments)
         except TypeError:
             raise misuse from None
-        argument = self.node(given.pop(data))
-        options = {name: self._setting(value, label) for name, value in given.items()}
-        return Placed(label, (argument,), function, options)
-
-    def _gp(self, label: str, call: ast.Call) -> Placed:
-        _, *settings = inspect.signature(gp).parameters
-        keywords, inputs = _keywords(call), tuple(self.node(tree) for tree in call.args)
-        if (
-            len(keywords) < len(call.keywords)
-            or not set(keywords) <= set(settings)
-            or not (inputs and all(node.columns for node in inputs))
-        ):
-            raise ValueError(
-                f"In {label}, gp takes columns and then, by name, {', '.join(settings)}, each at "
-                "most once, as in gp(x1, x2, centres=50)."
-            )
+        trees = given.pop(data, ())
+        several = isinstance(trees, tuple)
+        inputs = tuple(map(self.node, trees if several else [trees]))
+        if several and not (inputs and all(node.columns for node in inputs)):
+            raise misuse
         if len(set(inputs)) < len(inputs):
             raise ValueError(f"In {label}, an input is repeated; give each once.")
-        options = {name: self._setting(value, label) for name, value in keywords.items()}
-        return Placed(label, inputs, "gp", options)
+        options = {name: self._setting(value, label) for name, value in given.items()}
+        return Placed(label, inputs, function, options)
 
     def _setting(self, tree: ast.expr, call: str) -> Any:
         match tree:
@@ -255,10 +231,6 @@ class _Reader:
                 f"In {call}, a setting cannot read a column, so {node.label} must be a constant."
             )
         return node.value
-
-
-def _keywords(call: ast.Call) -> dict[str, ast.expr]:
-    return {_SYNONYMS.get(str(word.arg), str(word.arg)): word.value for word in call.keywords}
 
 
 def _number(label: str, value: float) -> Number:

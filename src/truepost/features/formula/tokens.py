@@ -1,4 +1,4 @@
-"""A formula's text as tokens. Later steps see placeholders, so a name is never taken for code."""
+"""A formula's text as tokens."""
 
 import re
 from dataclasses import dataclass

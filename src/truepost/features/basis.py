@@ -1,0 +1,125 @@
+"""What a kind of term provides: a way to place it from the data, and the basis that results."""
+
+import sys
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
+
+import msgspec
+import pandas as pd
+
+from truepost.arrays import Array
+from truepost.features.columns import Table
+from truepost.features.nodes import Node, Placed
+
+type Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+
+
+class Basis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """All that a call took from the data. Its fields are what is saved, and it checks them itself.
+
+    A basis of numbers is called with its inputs, and gives its columns.
+    """
+
+    is_local: ClassVar[bool] = False  # its columns are bumps of one height, so they share a scale
+
+    @property
+    def inputs(self) -> int:
+        return 1
+
+    @property
+    def numbering(self) -> range | None:
+        """The numbers of its columns, or None for a single column that goes by the call's name."""
+        return None
+
+    @property
+    def redundant(self) -> int | None:
+        """If the columns sum to one, the one to leave out where other terms span a constant."""
+        return None
+
+    def suffixes(self, *, reduced: bool) -> list[str]:
+        """What follows the call's name in each column's. If `reduced`, one will be left out."""
+        return [""] if self.numbering is None else [f"[{number}]" for number in self.numbering]
+
+
+@runtime_checkable
+class KernelFeatures(Protocol):
+    """A basis that stands for a kernel, and expresses the share |φ|² ≤ 1 of its variance."""
+
+    @property
+    def length_scales(self) -> tuple[float, ...]: ...
+
+    def note(self, call: Placed) -> str: ...
+
+
+class Part(Protocol):
+    """Some rows of the table, on which whatever is already placed can be evaluated."""
+
+    table: Table
+
+    def numbers(self, node: Node) -> Array: ...
+
+    def series(self, node: Node) -> pd.Series: ...
+
+
+# A placing learns about the rows by yielding a question: a function from a part to a sketch. It is
+# sent the sum of the answers over all the parts. So the same code serves a table in memory, which
+# is one part, and a long one, which is read once for each round of all the terms' questions.
+type Question = Callable[[Part], Any]
+type Placing[T] = Generator[Question, Any, T]
+
+
+class Others(Protocol):
+    """The features of a formula without the terms that are placed last."""
+
+    @property
+    def has_intercept(self) -> bool: ...
+
+    @cached_property
+    def scale_groups(self) -> tuple[int, ...]: ...
+
+    def design(self, frame: pd.DataFrame) -> Array: ...
+
+    def response(self, frame: pd.DataFrame) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    """The rest of the model, and the rows from which to place the terms that depend on it."""
+
+    features: Others
+    frame: pd.DataFrame
+    part: Part  # of `frame`
+    weights: Array
+    noise_sd: float | None
+    prior_sd: float | None
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A function of the formula language that takes something from the data.
+
+    A formula may give the arguments of `place`: the input, or *inputs, and then the settings. It
+    gives a `Placing` of the `basis`, and its errors are clauses that follow "In bs(x, df=2), ".
+    If the term depends on the rest of the model, `place_last` places all its calls together, and
+    calls `place` itself.
+    """
+
+    place: Callable[..., Any]
+    basis: type[Basis]
+    # Where it cannot stand ("function", "interaction", "response", "noise"), with {} for the call.
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    variants: Mapping[str, type[Basis]] = field(default_factory=dict)  # where this setting is true
+    synonyms: Mapping[str, str] = field(default_factory=dict)  # for the names of settings
+    words: Mapping[str, str] = field(default_factory=dict)  # that need quotes, with their setting
+    usage: str | None = None  # what it takes, if that is not one column and then its settings
+    place_last: Callable[[Sequence[Placed], Rest], dict[str, Basis]] | None = None
+
+    def require_allowed(self, position: str, label: str) -> None:
+        if position in self.refusals:
+            raise ValueError(self.refusals[position].format(label))
+
+    def basis_of(self, call: Placed) -> type[Basis]:
+        chosen = (basis for setting, basis in self.variants.items() if call.options.get(setting))
+        return next(chosen, self.basis)

@@ -1,0 +1,39 @@
+"""What each column of a file must be read as, going by what a formula or a fit does with it."""
+
+from collections.abc import Iterable
+
+from truepost.features.formula.sides import Formula
+from truepost.features.nodes import Column, Node, Placed
+from truepost.tables.kinds import Need
+
+_STRICTNESS: tuple[Need, ...] = ("anything", "category", "text", "booleans", "quantity", "numbers")
+
+
+def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
+    """Where a column has several uses, the strictest one decides."""
+    needs: dict[str, Need] = {}
+
+    def visit(node: Node, need: Need) -> None:
+        if isinstance(node, Column):
+            uses = (need, needs.get(node.name, need))
+            needs[node.name] = _STRICTNESS[max(map(_STRICTNESS.index, uses))]
+        for argument in node.arguments:
+            visit(argument, _asked_by(node))
+
+    for formula in formulas:
+        for response in formula.responses:
+            visit(response, "numbers")
+        for factor in formula.factors:
+            visit(factor, "anything")
+    return needs
+
+
+def _asked_by(node: Node) -> Need:
+    """A category's column must be of the same kind as any level that the formula names."""
+    if not isinstance(node, Placed) or node.function != "C":
+        return "quantity"
+    levels = node.options.get("levels")
+    named = levels[0] if isinstance(levels, tuple) and levels else node.options.get("reference")
+    if isinstance(named, bool):
+        return "booleans"
+    return "text" if isinstance(named, str) else "category"

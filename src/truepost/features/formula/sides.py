@@ -1,0 +1,138 @@
+"""A parsed formula, `responses ~ terms`. A term is a product of factors."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from truepost.features.formula.factors import column_node, names_among, parse_factor
+from truepost.features.formula.pieces import Piece, is_factor, pieces_of, require_plain_numbers
+from truepost.features.formula.terms import Symbol, expand
+from truepost.features.formula.tokens import BACKTICK_HINT, NESTING, Token, tokenize
+from truepost.features.kinds import KINDS
+from truepost.features.limits import require_width
+from truepost.features.nodes import Node, Placed, Term, columns_of
+from truepost.tables.names import composed, find_columns, match_columns
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Two formulas are equal if they have the same responses and terms, however they are spaced."""
+
+    text: str = field(compare=False)
+    responses: tuple[Node, ...] = field(repr=False)
+    terms: tuple[Term, ...] = field(repr=False)  # in design order; the intercept is ()
+    response_columns: tuple[str, ...] = field(compare=False, repr=False)
+    predictor_columns: tuple[str, ...] = field(compare=False, repr=False)
+    # The columns needed to parse `text` again. They include the z of `y ~ . - z`.
+    known_columns: tuple[str, ...] = field(compare=False, repr=False)
+
+    @staticmethod
+    def parse(text: str, columns: Iterable[str]) -> "Formula":
+        """Read `text` for a table with these column names. No data is touched, no code run."""
+        if not isinstance(text, str):
+            raise ValueError(f"A formula is text, as in 'y ~ x', not a {type(text).__name__}.")
+        return _parse(composed(text), tuple(map(str, columns)))
+
+    @staticmethod
+    def names_in(text: str) -> list[str]:
+        """The columns that `text` names, before any table is known."""
+        return names_among(tokenize(composed(text)))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table columns that are read."""
+        return (*self.response_columns, *self.predictor_columns)
+
+    @cached_property
+    def factors(self) -> tuple[Node, ...]:
+        """The distinct factors of the right side."""
+        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+
+
+@lru_cache(maxsize=64)  # simulations parse one formula thousands of times
+def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+    tokens = tokenize(text)
+    left, right = _sides(tokens)
+    # A column goes by the formula's spelling, so that results do not depend on the table's.
+    matches = match_columns(names_among(tokens), columns)
+    spelling = {position: name for name, positions in matches.items() for position in positions}
+    original, columns = columns, tuple(spelling.get(i, name) for i, name in enumerate(columns))
+    available = dict.fromkeys(columns)
+    responses = _responses(left, available)
+    response_columns = columns_of(responses)
+    others = [name for name in available if name not in response_columns]
+    terms, mentioned = _terms(right, available, others)
+    if not terms:
+        raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
+    _require_allowed(responses, terms)
+    used = {factor for term in terms for factor in term}
+    predictor_columns = columns_of(factor for factor in mentioned if factor in used)
+    find_columns([*response_columns, *predictor_columns], original)
+    for response in responses:
+        # A change from a baseline, I(after - before) ~ before, is a fair model.
+        if set(response.columns) <= set(predictor_columns):
+            raise ValueError(
+                f"The response {response.label} would predict itself, since the right side reads "
+                f"{' and '.join(map(repr, response.columns))} too; remove it there."
+            )
+    known = {*response_columns, *columns_of(mentioned)}
+    known_columns = tuple(name for name in available if name in known)
+    return Formula(text, responses, terms, response_columns, predictor_columns, known_columns)
+
+
+def _require_allowed(responses: Sequence[Node], terms: Sequence[Term]) -> None:
+    multiplied = [factor for term in terms if len(term) > 1 for factor in term]
+    for position, nodes in (("response", responses), ("interaction", multiplied)):
+        for node in nodes:
+            if isinstance(node, Placed):
+                KINDS[node.function].require_allowed(position, node.label)
+
+
+def _sides(tokens: list[Token]) -> tuple[list[Piece], list[Piece]]:
+    tildes = [index for index, token in enumerate(tokens) if token.text == "~"]
+    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
+        raise ValueError("A formula needs a response, one ~ and then its terms, as in y ~ x.")
+    left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
+    if sum(NESTING.get(token.text, 0) for token in left):
+        raise ValueError("The ~ of a formula cannot stand inside brackets; write it as in y ~ x.")
+    return pieces_of(left), pieces_of(right)
+
+
+def _responses(pieces: list[Piece], available: Collection[str]) -> tuple[Node, ...]:
+    factors, signs = pieces[::2], pieces[1::2]
+    if not all(map(is_factor, factors)) or any(sign[0].text != "+" for sign in signs):
+        raise ValueError(
+            "The left side of a formula lists responses joined by +; put arithmetic inside I(), "
+            f"as in I(y / n) ~ x, and {BACKTICK_HINT}."
+        )
+    responses = tuple(parse_factor(piece, available) for piece in factors)
+    if len(set(responses)) < len(responses):
+        raise ValueError("The formula lists a response twice; remove one.")
+    return responses
+
+
+def _terms(
+    pieces: list[Piece], available: Collection[str], others: Sequence[str]
+) -> tuple[tuple[Term, ...], list[Node]]:
+    """The expanded terms, and every factor mentioned, in order of appearance."""
+    require_plain_numbers(pieces)
+    mentioned: dict[Node, None] = {}
+    symbols: list[Symbol] = []
+    dot: tuple[Node, ...] = ()
+    for piece in pieces:
+        if is_factor(piece):
+            factor = parse_factor(piece, available)
+            mentioned[factor] = None
+            symbols.append((factor,))
+        elif piece[0].text == ".":
+            if not others:
+                raise ValueError("The table has no column but the response for . to stand for.")
+            if not dot:
+                require_width(len(others), "The formula")
+                dot = tuple(map(column_node, others))
+                mentioned |= dict.fromkeys(dot)
+            symbols.append(dot)
+        else:
+            symbols.append(piece[0].text)
+        require_width(len(mentioned), "The formula")
+    return expand(symbols), list(mentioned)
