@@ -12,7 +12,7 @@ import pytest
 
 import truepost
 from truepost.cli import tables
-from truepost.regression import summarising
+from truepost.regression import summarised
 from truepost.tables import delimited, files, formats, layout, sample, writing
 from truepost.tables.options import TableOptions
 
@@ -150,7 +150,7 @@ def test_what_is_first_seen_late_is_treated_as_in_a_short_table(tmp_path, capsys
 
 
 def test_a_short_file_with_a_wide_design_keeps_only_a_sample(command, monkeypatch):
-    monkeypatch.setattr(summarising, "HELD_DESIGN", 5)
+    monkeypatch.setattr(summarised, "HELD_DESIGN", 5)
     monkeypatch.setattr(sample, "MOST_VALUES", 4)
     with tables.open_for_formulas([Path("three.csv")], ["y ~ x"], TableOptions()) as parts:
         fit = truepost.fit("y ~ x", parts, noise_sd=1, prior_sd=1)

@@ -25,7 +25,7 @@ from truepost.features import Features
 from truepost.features.rows import as_rows, rows_to_predict
 from truepost.io.saved import write_state
 from truepost.posterior import Posterior, Posteriors, Prediction, Predictions
-from truepost.regression.summarising import gather, gather_more
+from truepost.regression.summarised import summarise, summarise_more
 from truepost.spec import IsotropicPrior, Rows, SumOverRows, choose_noise_sd, choose_prior
 from truepost.tables.frames import (
     Table,
@@ -106,7 +106,7 @@ def fit(
 
     given = choose_prior(0, prior_sd, prior_precision)
     sd = given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
-    found = gather(formula, data, weights, noise_sd=noise_sd, prior_sd=sd)
+    found = summarise(formula, data, weights, noise_sd=noise_sd, prior_sd=sd)
     size = len(found.features.names)
     state = State(
         features=found.features,
@@ -230,7 +230,7 @@ class Fit:
         weights = state.weights_column if weights is None else weights
         if state.weighted and weights is None:
             raise ValueError("The earlier rows had weights, so give weights for these too.")
-        found = gather_more(self.features, data, weights, state.ranges)
+        found = summarise_more(self.features, data, weights, state.ranges)
         later = replace(
             state,
             summary=state.summary + found.summary,

@@ -29,7 +29,7 @@ HELD_DESIGN = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Gathered:
+class Summarised:
     """`table` and `rows` hold every row or, where there are too many, a random sample of them.
 
     `sum_over_rows(f)` reads every row again, and adds up f(some rows) over the parts.
@@ -44,14 +44,14 @@ class Gathered:
     sum_over_rows: SumOverRows
 
 
-def gather(
+def summarise(
     formula: str,
     data: Table,
     weights: Weights,
     *,
     noise_sd: float | None = None,
     prior_sd: float | None = None,
-) -> Gathered:
+) -> Summarised:
     """Under features that are frozen from these data. `Features.freeze` explains the sds."""
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     parsed = Formula.parse(formula, list(source.columns))
@@ -68,7 +68,7 @@ def gather(
     return _held(features, table, precisions, len(frame), {})
 
 
-def gather_more(features: Features, data: Table, weights: Weights, ranges: Ranges) -> Gathered:
+def summarise_more(features: Features, data: Table, weights: Weights, ranges: Ranges) -> Summarised:
     """Under features that are already frozen. The result's ranges include these `ranges`."""
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     if (frame := _in_memory(source)) is None or _too_wide(source, features, frame):
@@ -95,10 +95,10 @@ def _passes(source: Any, formula: Formula, weights: Weights) -> Passes:
 
 def _held(
     features: Features, table: pd.DataFrame, precisions: Array, offered: int, ranges: Ranges
-) -> Gathered:
+) -> Summarised:
     table = features.with_days(table)
     rows = as_rows(features, table, precisions)
-    return Gathered(
+    return Summarised(
         features=features,
         summary=Summary.of(rows),
         ranges=spans(features, table, ranges),
@@ -109,12 +109,12 @@ def _held(
     )
 
 
-def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Gathered:
+def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Summarised:
     found = passes.add_up_weighted(partial(_summary_and_spans, features), "Summarising the rows")
     merged = Tally({name: Span(*ends) for name, ends in ranges.items()}) + found["spans"]
     table, precisions = passes.sample(len(features.names))
     table = features.with_days(table)
-    return Gathered(
+    return Summarised(
         features=features,
         summary=found["summary"],
         ranges={name: (span.low, span.high) for name, span in merged.items()},
