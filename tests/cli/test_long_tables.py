@@ -13,7 +13,8 @@ import pytest
 import truepost
 from truepost.cli import tables
 from truepost.regression import summarised
-from truepost.tables import delimited, files, formats, layout, sample, writing
+from truepost.tables import cells, files, sample, streams
+from truepost.tables.formats import delimited, margins, writing
 from truepost.tables.options import TableOptions
 
 ROWS = 900
@@ -24,10 +25,10 @@ QUICK = ("--no-mcmc", "--no-report", "--json")
 def in_small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "SHORT", 0)
-        patch.setattr(delimited, "_BLOCK", 1500)
-        patch.setattr(formats, "_BLOCK_CELLS", 0)
-        patch.setattr(formats, "_BLOCK_ROWS", 250)
-        patch.setattr(layout, "_HELD_BACK", 100)
+        patch.setattr(delimited, "_PIECE", 1500)
+        patch.setattr(cells, "_BLOCK_CELLS", 0)
+        patch.setattr(cells, "_BLOCK_ROWS", 250)
+        patch.setattr(margins, "_HELD_BACK", 100)
         patch.setattr(sample, "MOST_ROWS", 50)
         yield
 
@@ -91,7 +92,7 @@ LATE = {
     "many words": (text().replace(",7,", ",seven,"), "(nor are"),
     "infinity": (text(x="inf"), "inf at line 892"),
     "Windows-1252": (text(g="Köln").encode("cp1252"), "cp1252"),
-    "broken UTF-8": (text(g="ö").encode() + b"\xf6,1,2\n", "Line 902 is not valid"),
+    "broken UTF-8": ((text(g="ö") + "ö").encode()[:-1], "Line 902 is not valid"),
     "quoted newlines": (text(table(x="?").assign(note="a\n" * 9)), "read as missing"),
     "error below quoted newlines": (text(table(x="2o").assign(note="a\nb")), "line 1782"),
     "ragged row": (text() + "b,1,2,3\n", "Line 902 has 4 fields"),
@@ -147,6 +148,25 @@ def test_what_is_first_seen_late_is_treated_as_in_a_short_table(tmp_path, capsys
         assert streamed.features == held.features
         assert streamed.posterior.mean == pytest.approx(held.posterior.mean, rel=1e-10)
         assert streamed.log_evidence == pytest.approx(held.log_evidence, rel=1e-10)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_accent_at_the_end_of_a_long_file_is_right_or_refused(
+    command, monkeypatch, encoding, streamed
+):
+    Path("data").write_bytes(("g,y\n" + "Bonn,1\nUlm,2\n" * 30_000 + "Köln,3\n").encode(encoding))
+    if streamed:  # The accent then lies past the bytes that tell the encoding.
+        monkeypatch.setattr(files, "SHORT", 0)
+        monkeypatch.setattr(streams, "_DETECTED_BYTES", 300_000)
+    arguments = ("fit", "data", "y ~ 0 + g", "--noise-sd", 1, *QUICK)
+    outcome = command(*arguments)
+    if streamed and encoding == "cp1252":
+        assert outcome.status == 2
+        assert "Line 60002 is not valid utf-8" in outcome.err
+        assert "--encoding" in outcome.err
+        outcome = command(*arguments, "--encoding", encoding)
+    assert "g[Köln]" in outcome.json["coefficients"]
 
 
 def test_a_short_file_with_a_wide_design_keeps_only_a_sample(command, monkeypatch):

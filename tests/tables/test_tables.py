@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from truepost.cli.tables import load_for_formulas
-from truepost.tables import delimited
-from truepost.tables.cells import joined
+from truepost.tables.formats import delimited
 from truepost.tables.options import TableOptions
 
 CLEAN = "g,x,y\nKöln,1.5,10\nBonn,-2.25,1200.5\nKöln,3,7\n"
@@ -150,7 +149,7 @@ FAULTS = {
     "Line 3 has 1 field": CLEAN.replace("10\n", "10\nSecond batch\n"),
     "Line 2 opens a quote": CLEAN.replace("Köln", '"Köln'),
     "Line 4 opens a quote": CLEAN.replace(",7", ',"7'),
-    "Line 5 is not valid utf-8": CLEAN.encode() + "Köln,1,2\n".encode("cp1252"),
+    "Line 5 is not valid utf-8": CLEAN.encode() + "1,2,ö".encode()[:-1],
     "is binary": bytes(range(256)),
     "gzip file is cut short": gzip.compress(CLEAN.encode())[:-9],
     "Parquet file is cut short": pd.DataFrame(ROWS).to_parquet()[:-9],
@@ -202,9 +201,9 @@ def test_fast_blocks_of_any_size_split_as_the_csv_module_does(rows, block):
                 patch.setattr(delimited, name, value)
             text = io.StringIO("\n".join(["a,b", *rows]))
             try:
-                cells = joined(list(delimited.split(text, dialect, print)))
+                blocks = list(delimited.split(text, dialect, print))
             except ValueError as error:
                 return str(error)
-        return [(cells.lines[i], cells.row(i)) for i in range(len(cells))]
+        return [(cells.lines[i], cells.row(i)) for cells in blocks for i in range(len(cells))]
 
-    assert outcome(_BLOCK=block) == outcome(_split_plain=lambda *_: None)
+    assert outcome(_PIECE=block) == outcome(_split_plain=lambda *_: None)

@@ -1,26 +1,33 @@
 """Reading one column: numbers, dates, categories and missing values."""
 
+import csv
+import tempfile
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
-from truepost.tables.cells import Cells
-from truepost.tables.columns import plan, to_frames
-from truepost.tables.conventions import Detective
+from truepost.tables.files import open_files
 from truepost.tables.options import TableOptions
 
 
 def read(values, need="anything", delimiter=",", beside=(), levels=None, said=None, **options):
-    columns = (pa.array(values), pa.array(beside or [""] * len(values)))
-    cells = Cells(("x", "other"), columns, np.arange(len(values)) + 2, delimiter)
-    say = [].append if said is None else said.append
-    detective = Detective.of(cells, TableOptions(**options))
-    readings, _ = plan(detective, {"x": need}, say, levels and {"x": levels})
-    _, frame = next(to_frames([cells], readings))
+    """Text goes through a CSV file, and other values through Parquet."""
+    table, notes = pd.DataFrame({"x": values, "other": beside or "a"}), []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table"
+        if isinstance(values[0], str):
+            table.to_csv(path, sep=delimiter, index=False, quoting=csv.QUOTE_ALL)
+        else:
+            table.to_parquet(path)
+        with open_files([path], TableOptions(**options), ["x"], notes.append) as files:
+            contents = files.scan({"x": need})
+            frame = contents.parts(contents.conventions(levels and {"x": levels})).held()
+    if said is not None:
+        said += [note.removeprefix("table: ") for note in notes]
     return [None if pd.isna(value) else value for value in frame["x"]]
 
 
@@ -74,6 +81,24 @@ def test_an_option_or_another_column_settles_the_mark():
 
 def test_one_telling_cell_among_thousands_settles_the_mark():
     assert read(["1,234"] * 2501 + ["0,5"] + ["1,234"] * 2500)[0] == 1.234
+
+
+def test_the_kind_goes_by_every_cell_in_any_order():
+    grades = [*"ABCDE" * 80, *"123" * 67]
+    shuffled = np.random.default_rng(0).permutation(grades).tolist()
+    for cells in (grades, grades[::-1], shuffled, sorted(grades), ["1", "A", "B"] * 299):
+        assert read(cells) == cells
+
+
+def test_seasons_are_levels_though_the_first_could_be_a_month():
+    seasons = [f"20{year}-{year + 1}" for year in range(11, 24)]
+    assert read(seasons) == seasons
+
+
+def test_a_code_for_missing_does_not_hide_the_numbers_that_look_like_it():
+    cells = ["9.999", *map(str, range(200)), "1.234"]
+    with pytest.raises(ValueError, match=r"'1\.234' at line 203.*--decimal"):
+        read(cells, delimiter=";", missing=("9.999",))
 
 
 @pytest.mark.parametrize("slip", ["2o", "1,5", "1.2.3", "ca. 5", "<0.5", "5 kg", "1 2", "10²"])

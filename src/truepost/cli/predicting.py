@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,13 +23,9 @@ from truepost.tables.options import TableOptions
 if TYPE_CHECKING:
     import pandas as pd
 
+    from truepost.features import Features
     from truepost.posterior import Prediction, Predictions
     from truepost.regression import Fit
-    from truepost.tables.cells import Advance, Cells
-    from truepost.tables.columns import Reading, Readings
-    from truepost.tables.files import Surveyed
-    from truepost.tables.members import Member
-    from truepost.varying import VaryingFit
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
 _UNWEIGHTED = "have no weight, and so no sd or interval"
@@ -64,68 +60,50 @@ def predict(
             "rows; write it elsewhere."
         )
     fit = truepost.load(model)
-    features = [fit.features, *([] if isinstance(fit, truepost.Fit) else [fit.noise_features])]
+    features = _features_of(fit)
     expected = [name for each in features for name in each.formula.known_columns]
     # A bar would garble results that go to the same terminal.
     on_screen = (out is None or str(out) == "-") and sys.stdout.isatty()
     bar = no_bar if on_screen else progress_bar
     with open_files(data, table_options, expected, note, bar) as files:
         needs = needs_of_fit(features, fit.state.weights_column, files, responses=False)
-        table = files.surveyed(needs, copied=True)
+        contents = files.scan(needs, to_copy=True)
         levels = {name: values for each in features for name, values in each.levels.items()}
-        readings = table.plan(needs, levels)
-        width = sum(len(each.names) for each in features)
+        conventions = contents.conventions(levels)
+        predictor = _Predictor(fit, interval, contents.rows)
         with _destination(out) as stream:
-            _Writer(fit, width, interval, table, readings, stream).write()
+            contents.copy(stream, conventions, predictor.results_of, "Predicting")
+
+
+def _features_of(fit: Fit) -> list[Features]:
+    noise = getattr(fit, "noise_features", None)
+    return [fit.features] if noise is None else [fit.features, noise]
 
 
 @dataclass(eq=False)
-class _Writer:
-    """Predicts and writes a block at a time, and counts the rows that deserve a warning."""
+class _Predictor:
+    """Predicts a block at a time, and counts the rows that deserve a warning."""
 
-    fit: Fit | VaryingFit
-    width: int
+    fit: Fit
     interval: float
-    table: Surveyed
-    readings: Readings
-    stream: IO[bytes]
+    rows: int
     done: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     firsts: dict[str, str] = field(default_factory=dict)
 
-    def write(self) -> None:
-        from truepost.tables.columns import to_frames
-        from truepost.tables.writing import restyled
-
-        files, restyle = self.table.files, restyled(self.table.detective, self.readings)
-
-        def write_file(_: int, member: Member, advance: Advance) -> None:
-            blocks = member.blocks(None, advance) if self.table.rows else [member.empty]
-            for cells, frame in to_frames(blocks, self.readings):
-                self._write_block(cells, frame, member.name, restyle)
-
-        files.run(write_file, files.members if self.table.rows else files.members[:1], "Predicting")
-
-    def _write_block(
-        self, cells: Cells, frame: pd.DataFrame, file: str | None, restyle: Sequence[Reading]
-    ) -> None:
-        import pyarrow as pa
+    def results_of(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
+        import pandas as pd
 
         from truepost.arrays import blocks
-        from truepost.tables.writing import copied, write_header, write_rows
 
-        parts = [self._predict(frame.iloc[rows], file) for rows in blocks(len(frame), self.width)]
-        results = {name: pa.chunked_array([part[name] for part in parts]) for name in parts[0]}
-        is_first, self.done = not self.done, self.done + len(frame)
-        if self.done == self.table.rows:
-            self._explain()
-        if is_first:
-            write_header(self.stream, [*_renamed(self.table.files.names, list(results)), *results])
-        write_rows(self.stream, [*copied(cells, restyle), *results.values()])
+        width = sum(len(each.names) for each in _features_of(self.fit))
+        parts = [self._predict(frame.iloc[rows], file) for rows in blocks(len(frame), width)]
+        self.done += len(frame)
+        if self.done == self.rows:
+            self._explain(has_weights=self.fit.state.weights_column in frame)
+        return pd.concat(parts)
 
-    def _predict(self, frame: pd.DataFrame, file: str | None) -> dict[str, Any]:
-        import pyarrow as pa
-
+    def _predict(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
         from truepost.tables.frames import row_name
 
         prediction = self.fit.predict(frame)
@@ -138,17 +116,16 @@ class _Writer:
                 self.counts[state] += int(rows.sum())
                 first = row_name(frame, int(rows.argmax())) + (f" of {file}" if file else "")
                 self.firsts.setdefault(state, first)
-        results = _results(prediction, self.interval)
-        return {name: pa.array(values, from_pandas=True) for name, values in results.items()}
+        return _results(prediction, self.interval)
 
-    def _explain(self) -> None:
+    def _explain(self, *, has_weights: bool) -> None:
         from truepost.features.nodes import Column
 
         for node in self.fit.features.formula.responses:
             if not isinstance(node, Column):
                 columns = " or ".join(node.columns)
                 note(f"The results are on the scale of {node.label}, not of {columns}.")
-        if self.fit.state.weighted and self.fit.state.weights_column not in self.readings:
+        if self.fit.state.weighted and not has_weights:
             note("The table has no weights, so the noise is that of a row of weight 1.")
         if not self.done:
             warn("The table has no rows.")
@@ -157,8 +134,9 @@ class _Writer:
                 warn(f"{count} of {self.done} rows {state} (the first is {self.firsts[state]}).")
 
 
-def _results(prediction: Prediction | Predictions, interval: float) -> dict[str, Any]:
+def _results(prediction: Prediction | Predictions, interval: float) -> pd.DataFrame:
     import numpy as np
+    import pandas as pd
 
     from truepost.posterior import Predictions
 
@@ -176,9 +154,8 @@ def _results(prediction: Prediction | Predictions, interval: float) -> dict[str,
             "upper": upper,
         }
         results |= {f"{response}_{key}" if response else key: v for key, v in columns.items()}
-    return results | {
-        "extrapolating": np.ma.array(prediction.extrapolating, mask=_unknown(prediction))
-    }
+    extrapolating = pd.arrays.BooleanArray(prediction.extrapolating, _unknown(prediction))
+    return pd.DataFrame(results | {"extrapolating": extrapolating}, copy=False)
 
 
 def _unknown(prediction: Prediction | Predictions) -> Any:
@@ -186,19 +163,6 @@ def _unknown(prediction: Prediction | Predictions) -> Any:
 
     missing = np.isnan(prediction.mean)
     return missing if missing.ndim == 1 else missing[:, 0]
-
-
-def _renamed(names: Sequence[str], results: Sequence[str]) -> list[str]:
-    """The results keep their names, so that a script can rely on them."""
-    renamed = list(names)
-    for position, name in enumerate(names):
-        if name in results:
-            new = name
-            while new in results or new in renamed:
-                new = f"input_{new}"
-            renamed[position] = new
-            note(f"The table's column {name!r} is written as {new!r}.")
-    return renamed
 
 
 @contextmanager

@@ -89,17 +89,17 @@ def open_for_formulas(
     with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
         needs, removed = _needs_of_formulas(files, formulas, noise, weights)
         most = min(MAX_HELD_ROWS, MAX_HELD_VALUES // len(needs)) if held_for else math.inf
-        table = files.surveyed(needs, most_rows=most)
-        if table.rows > most:
+        contents = files.scan(needs, most_rows=most)
+        if contents.rows > most:
             raise ValueError(
                 f"{held_for} needs every row in memory, and the table has more than the limit of "
                 f"{most:,} rows for {len(needs)} columns; give it a part of the rows."
             )
-        if not table.rows:
+        if not contents.rows:
             raise ValueError("The table has column names but no rows; export it again.")
         if "" in files.names:
             files.say(f"left out column {files.names.index('') + 1}, which has no name")
-        yield table.parts(table.plan(needs), removed)
+        yield contents.parts(contents.conventions(), removed)
 
 
 def load_for_formulas(
@@ -164,15 +164,15 @@ def open_for_fit(
     expected = fit.features.formula.known_columns
     with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
         needs = needs_of_fit([fit.features], fit.state.weights_column, files, responses=True)
-        table = files.surveyed(needs)
-        yield table.parts(table.plan(needs, fit.features.levels))
+        contents = files.scan(needs)
+        yield contents.parts(contents.conventions(fit.features.levels))
 
 
 def needs_of_fit(
     features: Sequence[Features], weights: str | None, files: Files, *, responses: bool
 ) -> dict[str, Need]:
     """The predictors and, where the table has them, the weights and perhaps the responses."""
-    from truepost.features import find_columns
+    from truepost.tables.names import find_columns
 
     formulas = [each.formula for each in features]
     predictors = [name for formula in formulas for name in formula.predictor_columns]

@@ -5,17 +5,19 @@ to a model's is left to the check.
 """
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from truepost.tables.parts import naming
+from truepost.tables.streams import decoded, encoding_of, open_bytes, start_of
 
 # Of one file, after unzipping.
 MOST_BYTES = 1 << 30
@@ -66,24 +68,19 @@ def _chains(parts: list[xr.Dataset]) -> xr.Dataset:
 
 
 def _read(path: Path) -> dict[str, xr.Dataset]:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    try:
-        with gzip.open(path) if zipped else path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise ValueError(f"{path} is a damaged or unfinished gzip file.") from None
-    if len(content) > MOST_BYTES:
-        raise ValueError(f"{path} holds more than {MOST_BYTES >> 30} GiB: thin the draws.")
-    if content.startswith((b"\x89HDF", b"CDF\x01", b"CDF\x02")):
-        return _netcdf(path, content)
-    try:
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is neither netCDF nor CSV text in UTF-8.") from None
-    return _csv(path, text)
+    with ExitStack() as stack:
+        with naming(str(path)):
+            stream = stack.enter_context(open_bytes(path))
+        if stream.seek(0, io.SEEK_END) > MOST_BYTES:
+            raise ValueError(f"{path} holds more than {MOST_BYTES >> 30} GiB: thin the draws.")
+        if start_of(stream, 4) in (b"\x89HDF", b"CDF\x01", b"CDF\x02"):
+            return _netcdf(path, stream.read())
+        try:
+            with decoded(stream, encoding_of(stream)) as text:
+                content = text.read()
+        except ValueError:
+            raise ValueError(f"{path} is neither netCDF nor CSV text in UTF-8.") from None
+    return _csv(path, content)
 
 
 def _netcdf(path: Path, content: bytes) -> dict[str, xr.Dataset]:

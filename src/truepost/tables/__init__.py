@@ -1,7 +1,16 @@
-"""Read a table as people really save it, in blocks, however long it is.
+"""From any file or frame to typed blocks of rows. It imports only `arrays` and `spec` of ours.
 
-`formats` and `layout` find the table in a file and split it into cells of text. `conventions`
-decides how each needed column is written, from all its cells or from the `witnesses` of a long
-one. `columns` then applies that decision to every block. Each reports what it detected through a
-`say` function.
+The door is the modules at this level:
+
+- `files.open_files` takes paths and `options.TableOptions`. One `scan` decides how each needed
+  column is written. The files then give `Parts`, or are copied out with results beside each row.
+- `parts.Parts` is a table as blocks of rows, each a DataFrame, to map over and add up. `cluster`
+  does that with Dask, and `sample` draws rows on the way.
+- `frames` takes a table that is already in memory.
+- `names` finds a column by its name, `kinds` says what one can hold, and `streams` turns a path
+  into bytes and bytes into text.
+
+The rest is plumbing, which nothing outside imports: `formats/` splits a file into `cells`, and
+`conventions/` reads those as numbers, dates and levels. This file imports nothing, so that the
+command line can take `options` without waiting for pandas.
 """

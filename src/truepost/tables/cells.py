@@ -17,6 +17,7 @@ type Say = Callable[[str], None]
 type Advance = Callable[[float], None]  # takes the share of a file that has been read
 
 MAX_TABLE_COLUMNS = 20_000
+_BLOCK_CELLS, _BLOCK_ROWS = 400_000, 4000
 # Besides spaces: a NUL, no-break and zero-width spaces, and a stray byte-order mark.
 PADDING = " \t\n\r\0\xa0\u2007\u2009\u202f\u200b\u3000\ufeff"
 
@@ -44,6 +45,17 @@ class Cells:
     def only(self, positions: Sequence[int]) -> Self:
         names = tuple(self.names[i] for i in positions)
         return replace(self, names=names, columns=tuple(self.columns[i] for i in positions))
+
+    def within(self, lines: range) -> Self:
+        return self[slice(*np.searchsorted(self.lines, [lines.start, lines.stop]))]
+
+    def is_empty(self) -> NDArray[np.bool_]:
+        """For each row, whether all its cells are blank."""
+        empty = np.ones(len(self), dtype=bool)
+        for column in self.columns:
+            if empty.any():
+                empty &= is_blank(column)
+        return empty
 
     def row(self, position: int) -> list[str]:
         return [column[position].as_py().strip(PADDING) for column in self.columns]
@@ -83,22 +95,33 @@ def flags(mask: Text) -> NDArray[np.bool_]:
 
 
 def matches(text: Text, pattern: str) -> NDArray[np.bool_]:
-    return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+    return has(text, f"^(?:{pattern})$")
 
 
 def is_among(text: Text, values: Collection[str]) -> NDArray[np.bool_]:
     return flags(pc.is_in(text, value_set=pa.array(list(values), text.type)))
 
 
+def has(text: Text, pattern: str) -> NDArray[np.bool_]:
+    return flags(pc.match_substring_regex(text, pattern))
+
+
+def is_blank(column: Text) -> NDArray[np.bool_]:
+    return pc.binary_length(trimmed(column)).to_numpy() == 0
+
+
 def occurs_once(cell: str, column: Text) -> bool:
     return is_among(trimmed(column), [cell]).sum() == 1
 
 
-def spread(text: Text, count: int = 300) -> Text:
-    """Up to `count` values, evenly spaced, to detect a convention from."""
-    if len(text) <= count:
-        return text
-    return text.take(np.linspace(0, len(text) - 1, count).astype(np.int64))
+def spread(rows: int, most: int) -> NDArray[np.int64]:
+    """The positions of up to `most` rows, evenly spaced."""
+    return np.linspace(0, rows - 1, min(rows, most)).astype(np.int64)
+
+
+def block_rows(columns: int) -> int:
+    """Each block costs some time for each column, so a wide table gets larger ones."""
+    return max(_BLOCK_ROWS, _BLOCK_CELLS // columns)
 
 
 def require_few_columns(count: int) -> None:

@@ -1,143 +1,45 @@
 """One or more files as one table.
 
+    with open_files(paths, options, expected, note) as files:    # their headers
+        contents = files.scan(needs)                             # one pass through their rows
+        parts = contents.parts(contents.conventions())           # typed blocks, as often as needed
+
 Each file has its own encoding, header and footer. How a column is written is settled once, from
 all of them, before any is read as numbers.
 """
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from truepost.tables.cells import Advance, Say, ignore
+from truepost.tables.cells import Advance, Say, ignore, is_text
 from truepost.tables.cluster import connected
-from truepost.tables.columns import Readings, plan, to_frames
-from truepost.tables.conventions import Detective, Evidence
-from truepost.tables.formats import Held, hold
+from truepost.tables.conventions.convention import Column, Convention, to_frames
+from truepost.tables.conventions.detection import NEIGHBOURS, TextColumns
+from truepost.tables.conventions.examples import Forms
+from truepost.tables.conventions.remarks import remarks_on
+from truepost.tables.conventions.restyling import number_styles, plainly
+from truepost.tables.formats import writing
+from truepost.tables.formats.file import File, Source
+from truepost.tables.formats.paths import files_at
 from truepost.tables.kinds import Level, Need
-from truepost.tables.members import Member, Source
-from truepost.tables.names import find_columns, folded, match_columns
+from truepost.tables.names import find_columns, folded, listing
 from truepost.tables.options import TableOptions
 from truepost.tables.parts import Parts, ProgressBar, Run, Tally, in_turn, naming, no_bar
-from truepost.tables.paths import files_at
-from truepost.tables.sources import open_bytes
+from truepost.tables.streams import open_bytes
 
-# About 32 MB of text. A table with no more cells than this is read once, and held.
+# About 32 MB of text. A table with no more cells than this is better held than read many times.
 SHORT = 4_000_000
 
-
-@dataclass(frozen=True, eq=False)
-class Files:
-    """Opened, so that the columns' `names` are known: they are those of the first file."""
-
-    members: Sequence[Member]
-    options: TableOptions
-    run: Run
-    note: Say
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.members[0].names
-
-    @property
-    def is_short(self) -> bool:
-        return sum(member.format.size for member in self.members) <= SHORT
-
-    def say(self, remark: str) -> None:
-        _tell(self.note, [(member.source, remark) for member in self.members])
-
-    def require_of_each(self, check: Callable[[tuple[str, ...]], object]) -> None:
-        for member in self.members[1:]:
-            with naming(member.name):
-                check(member.names)
-
-    def surveyed(
-        self, needs: Mapping[str, Need], *, copied: bool = False, most_rows: float = np.inf
-    ) -> "Surveyed":
-        """`copied` asks for what it takes to write out the other columns too."""
-        at = find_columns(needs, self.names)
-        self.require_of_each(partial(find_columns, needs))
-        if copied:
-            self.require_of_each(partial(_require_same, self.names))
-        members = [replace(m, order=_order(self.names, m.names, at)) for m in self.members]
-        delimiter = self._delimiter()
-        if len(members) == 1 and isinstance(held := members[0].format, Held):
-            cells = held.cells
-            lines = range(cells.lines[-1] + 1 if len(cells) else 0)
-            members = [replace(members[0], rows=len(cells), lines=lines)]
-            return Surveyed(replace(self, members=members), Detective.of(cells, self.options))
-        heard: dict[int, Need] = {}
-        if copied and delimiter not in (",", None):
-            heard = dict.fromkeys(range(len(self.names)), "numbers")
-        heard |= {at[name]: need for name, need in needs.items()}
-        task = partial(_survey, heard, self.options.missing, most_rows)
-        found = self.run(task, members, "Looking through the table")
-        _tell(self.note, [(members[number].source, text) for number, text in found["notes"]])
-        members = [
-            replace(member, rows=rows, lines=lines)
-            for member, (rows, lines) in zip(members, found["extents"], strict=True)
-        ]
-        places = {
-            number: f"{member.empty.unit} {{}}" + (f" of {member.name}" if member.name else "")
-            for number, member in enumerate(members)
-        }
-        columns = [
-            found["witnesses"][i].evidence(name, places)
-            if i in found["witnesses"]
-            else Evidence(name, pa.nulls(0), pa.nulls(0), str)
-            for i, name in enumerate(self.names)
-        ]
-        return Surveyed(replace(self, members=members), Detective(columns, delimiter, self.options))
-
-    def _delimiter(self) -> str | None:
-        """Files that differ in it may well differ in what 1.234 means."""
-        each = {m.empty.delimiter: m.name for m in reversed(self.members) if m.empty.delimiter}
-        if len(each) > 1:
-            (one, file), (other, other_file), *_ = each.items()
-            raise ValueError(
-                f"{file} separates its fields with {one!r}, and {other_file} with {other!r}; "
-                "save them alike, or fit one and update with the other."
-            )
-        return next(iter(each), None)
-
-
-@dataclass(frozen=True, eq=False)
-class Surveyed:
-    files: Files
-    detective: Detective
-
-    @property
-    def rows(self) -> int:
-        return sum(member.rows for member in self.files.members)
-
-    def plan(
-        self, needs: Mapping[str, Need], levels: Mapping[str, Collection[Level]] | None = None
-    ) -> Readings:
-        readings, error = plan(self.detective, needs, self.files.say, levels)
-        if error:  # Reading the column through raises it with the count of such cells.
-            self.parts(readings).add_up(ignore, "Counting the cells that cannot be read")
-            raise error
-        return readings
-
-    def parts(self, readings: Readings, unread: Sequence[str] = ()) -> Parts:
-        """The template also has the `unread` columns, so that a formula may mention them."""
-        files = self.files
-        filled = max(files.members, key=lambda member: member.rows > 0)
-        _, template = next(to_frames([filled.empty], readings))
-        return Parts(
-            template.reindex(columns=[*template, *unread]),
-            [_Reader(member, readings) for member in files.members],
-            files.run,
-            files=[member.name for member in files.members if member.name],
-            is_short=self.rows * len(readings) <= SHORT // 2 or files.is_short,
-        )
+type Conventions = Mapping[str, Convention]
 
 
 @contextmanager
@@ -148,8 +50,8 @@ def open_files(
     note: Say,
     bar: ProgressBar = no_bar,
     scheduler: str | None = None,
-) -> Iterator[Files]:
-    """`expected` are column names that help to find each file's header."""
+) -> Iterator["Files"]:
+    """`expected` are column names that help to find each file's sheet, delimiter and header."""
     paths = files_at(paths, note)
     with ExitStack() as stack:
         sources = []
@@ -164,58 +66,194 @@ def open_files(
         if scheduler:
             run = stack.enter_context(connected(scheduler, bar))
         else:
-            run = in_turn(bar if sum(map(_bytes, sources)) > 8 * SHORT else no_bar)
-        found = run(partial(_open, options, expected, not scheduler), sources, "Opening the table")
-        _tell(note, [(sources[number], text) for number, text in found["notes"]])
-        files = Files(found["members"], options, run, note)
+            run = in_turn(bar if sum(each.stamp()[0] for each in sources) > 8 * SHORT else no_bar)
+        found = run(partial(_open, options, expected), sources, "Opening the table")
+        files = Files(found["files"], options, run, note)
+        files.tell(found["remarks"])
         yield files if scheduler else replace(files, run=in_turn(no_bar if files.is_short else bar))
 
 
 @dataclass(frozen=True, eq=False)
-class _Reader:
-    member: Member
-    readings: Readings
+class Files:
+    """Opened, so that the columns' `names` are known: they are those of the first file."""
+
+    each: Sequence[File]
+    options: TableOptions
+    run: Run
+    note: Say
 
     @property
-    def name(self) -> str | None:
-        return self.member.name
+    def names(self) -> tuple[str, ...]:
+        return self.each[0].names
+
+    @property
+    def is_short(self) -> bool:
+        return sum(file.format.size for file in self.each) <= SHORT
+
+    def say(self, remark: str) -> None:
+        self.tell((number, remark) for number in range(len(self.each)))
+
+    def tell(self, remarks: Iterable[tuple[int, str]]) -> None:
+        """Each comes with its file's number. What holds for several files is said once."""
+        about = defaultdict(list)
+        for number, remark in remarks:
+            about[remark].append(self.each[number].source)
+        for remark, (first, *others) in about.items():
+            name = first.name or ("Input" if str(first.path) == "-" else first.path.name)
+            self.note(f"{name}{f' and {len(others):,} more' if others else ''}: {remark}")
+
+    def require_of_each(self, check: Callable[[tuple[str, ...]], object]) -> None:
+        for file in self.each[1:]:
+            with naming(file.name):
+                check(file.names)
+
+    def scan(
+        self, needs: Mapping[str, Need], *, to_copy: bool = False, most_rows: float = math.inf
+    ) -> "Contents":
+        """It stops early past `most_rows`. `to_copy` prepares for `Contents.copy`."""
+        at = find_columns(needs, self.names)
+        self.require_of_each(partial(find_columns, needs))
+        if to_copy:
+            self.require_of_each(partial(_require_same, self.names))
+        delimiter = self._delimiter()
+        wanted: dict[int, Need] = {}
+        if to_copy and delimiter not in (",", None):  # Any column may then have decimal commas.
+            wanted = dict.fromkeys(range(len(self.names)), "numbers")
+        wanted |= {at[name]: need for name, need in needs.items()}
+        files = [file.ordered_as(self.names, needs) for file in self.each]
+        task = partial(_scan, wanted, self.options.missing, most_rows)
+        found = self.run(task, files, "Looking through the table")
+        self.tell(found["remarks"])
+        places = [(f"{f.empty.unit} ", f" of {f.name}" if f.name else "") for f in files]
+        examples = {i: forms.examples(self.names[i], places) for i, forms in found["forms"].items()}
+        text = TextColumns(examples, delimiter, self.options)
+        return Contents(replace(self, each=found["files"]), needs, at, text)
+
+    def _delimiter(self) -> str | None:
+        """Files that differ in it may well differ in what 1.234 means."""
+        each = {f.empty.delimiter: f.name for f in reversed(self.each) if f.empty.delimiter}
+        if len(each) > 1:
+            (one, file), (other, other_file), *_ = each.items()
+            raise ValueError(
+                f"{file} separates its fields with {one!r}, and {other_file} with {other!r}; "
+                "save them alike, or fit one and update with the other."
+            )
+        return next(iter(each), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What a scan found: where each file's rows are, and examples of how their text is written."""
+
+    files: Files
+    needs: Mapping[str, Need]
+    positions: Mapping[str, int]
+    text: TextColumns
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files.each)
+
+    def conventions(self, levels: Mapping[str, Collection[Level]] | None = None) -> Conventions:
+        """Decide how to read each needed column, and say so. `levels` are those of a fit."""
+        found, remarks = {}, defaultdict(list)
+        for name, position in sorted(self.positions.items(), key=lambda pair: pair[1]):
+            if self.files.names[position] != name:
+                self.files.say(f"took the column {self.files.names[position]!r} for {name!r}")
+            need, known = self.needs[name], None if levels is None else levels.get(name, ())
+            found[name] = convention = self.text.convention(position, need, known)
+            if examples := self.text.examples.get(position):
+                if convention.read(examples.text)[1].any():  # Reading it raises, with their count.
+                    column = self.parts({name: convention})
+                    column.add_up(ignore, "Counting the cells that cannot be read")
+                for remark in remarks_on(name, examples.text, need, convention):
+                    remarks[remark].append(name)
+        for remark, names in remarks.items():
+            self.files.say(f"{listing(names)}: {remark}")
+        return found
+
+    def parts(self, conventions: Conventions, unread: Sequence[str] = ()) -> Parts:
+        """The template also has the `unread` columns, so that a formula may mention them."""
+        files, columns = self.files, self._columns(conventions)
+        filled = max(files.each, key=lambda file: file.rows > 0)
+        _, template = next(to_frames([filled.empty], columns))
+        return Parts(
+            template.reindex(columns=[*template, *unread]),
+            [_TypedFile(file.name, file, columns) for file in files.each],
+            files.run,
+            files=[file.name for file in files.each if file.name],
+            is_short=self.rows * len(columns) <= SHORT // 2 or files.is_short,
+        )
+
+    def copy(
+        self,
+        stream: IO[bytes],
+        conventions: Conventions,
+        results_of: Callable[[pd.DataFrame, str | None], pd.DataFrame],
+        doing: str,
+    ) -> None:
+        """Write every column as CSV, with `results_of(block, file's name)` beside them."""
+        files, columns, started = self.files, self._columns(conventions), False
+        styles = number_styles(self.text, columns.values())
+
+        def write(_: int, file: File, advance: Advance) -> None:
+            nonlocal started
+            blocks = file.blocks(None, advance) if self.rows else [file.empty]
+            for cells, frame in to_frames(blocks, columns):
+                results = results_of(frame, file.name)
+                if not started:
+                    writing.write_header(stream, files.names, list(results.columns), files.note)
+                    started = True
+                own = [plainly(column, styles.get(i)) for i, column in enumerate(cells.columns)]
+                more = [pa.array(results[name], from_pandas=True) for name in results]
+                writing.write_rows(stream, [*own, *more])
+
+        files.run(write, files.each if self.rows else files.each[:1], doing)
+
+    def _columns(self, conventions: Conventions) -> dict[str, Column]:
+        return {n: Column(self.positions[n], self.needs[n], how) for n, how in conventions.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class _TypedFile:
+    name: str | None
+    file: File
+    columns: Mapping[str, Column]
 
     def frames(self, advance: Advance) -> Iterator[pd.DataFrame]:
-        blocks = self.member.blocks([each.position for each in self.readings.values()], advance)
-        return (frame for _, frame in to_frames(blocks, self.readings))
+        blocks = self.file.blocks([column.position for column in self.columns.values()], advance)
+        return (frame for _, frame in to_frames(blocks, self.columns))
 
 
 def _open(
-    options: TableOptions,
-    expected: Collection[str],
-    may_hold: bool,
-    number: int,
-    source: Source,
-    advance: Advance,
+    options: TableOptions, expected: Collection[str], number: int, source: Source, _: Advance
 ) -> Tally:
-    notes: list[str] = []
-    member = Member.open(source, options, expected, notes.append)
-    alone = may_hold and source.name is None
-    if alone and source.stream and member.format.size <= SHORT:
-        member = replace(member, format=hold(source.stream, member.format, notes.append))
-    return Tally(members=[member], notes=[(number, text) for text in notes])
+    said: list[str] = []
+    file = File.open(source, options, expected, said.append)
+    return Tally(files=[file], remarks=[(number, remark) for remark in said])
 
 
-def _survey(
+def _scan(
     needs: Mapping[int, Need],
     missing: Sequence[str],
     most_rows: float,
     number: int,
-    member: Member,
+    file: File,
     advance: Advance,
 ) -> Tally:
-    notes: list[str] = []
-    member, witnesses = member.survey(number, needs, missing, notes.append, advance, most_rows)
-    return Tally(
-        extents=[(member.rows, member.lines)],
-        witnesses=Tally(witnesses),
-        notes=[(number, text) for text in notes],
-    )
+    texts = [i for i, column in enumerate(file.empty.columns) if is_text(column)]
+    neighbours = NEIGHBOURS if any(i in needs for i in texts) else 0
+    forms = {i: Forms() for i in texts if i in needs or i < neighbours}
+    said: list[str] = []
+    rows = first = last = 0
+    for cells in file.find_rows(forms, said.append, advance):
+        first, last, rows = first or cells.lines[0], cells.lines[-1], rows + len(cells)
+        if rows > most_rows:
+            break
+        for position, column in forms.items():
+            column.include(cells, position, number, needs.get(position), missing)
+    file = replace(file, rows=rows, lines=range(first, last + 1))
+    return Tally(files=[file], forms=Tally(forms), remarks=[(number, remark) for remark in said])
 
 
 def _require_same(names: tuple[str, ...], own: tuple[str, ...]) -> None:
@@ -225,30 +263,3 @@ def _require_same(names: tuple[str, ...], own: tuple[str, ...]) -> None:
             f"This file and the first differ in the column {odd[0]!r}, so their rows cannot be "
             "written as one table; give them one at a time."
         )
-
-
-def _order(names: tuple[str, ...], own: tuple[str, ...], needed: Mapping[str, int]) -> Any:
-    """Where a file with its `own` names has each of the table's columns."""
-    if own == names:
-        return tuple(range(len(names)))
-    matches = match_columns(names, own)
-    order = [matches[name].pop(0) if matches[name] else None for name in names]
-    for name, position in find_columns(needed, own).items():
-        order[needed[name]] = position
-    return tuple(order)
-
-
-def _bytes(source: Source) -> int:
-    if source.stream:
-        return source.stream.seek(0, 2)
-    return (source.stamp() or (0, 0))[0]
-
-
-def _tell(note: Say, remarks: Sequence[tuple[Source, str]]) -> None:
-    """What holds for several files is said once."""
-    about = defaultdict(list)
-    for source, remark in remarks:
-        about[remark].append(source)
-    for remark, (first, *others) in about.items():
-        name = first.name or ("Input" if str(first.path) == "-" else first.path.name)
-        note(f"{name}{f' and {len(others):,} more' if others else ''}: {remark}")

@@ -17,14 +17,14 @@ class TableOptions:
     date_order: str | None = None
     missing: tuple[str, ...] = ()
 
+    @property
+    def separator(self) -> str | None:
+        """The character that `delimiter` is, or names."""
+        return self.delimiter and _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
+
     def __post_init__(self) -> None:
-        if self.delimiter is not None:
-            delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
-            if len(delimiter) != 1 or delimiter in '"\r\n\0':
-                raise ValueError(
-                    f"--delimiter takes one character, tab or space, not {delimiter!r}."
-                )
-            object.__setattr__(self, "delimiter", delimiter)
+        if (mark := self.separator) is not None and (len(mark) != 1 or mark in '"\r\n\0'):
+            raise ValueError(f"--delimiter takes one character, tab or space, not {mark!r}.")
         if self.header_line is not None and not 0 < self.header_line < 2**31:
             raise ValueError(f"--header-line counts from 1, and cannot be {self.header_line}.")
         if self.decimal not in (None, ".", ","):

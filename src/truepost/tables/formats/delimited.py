@@ -10,20 +10,31 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from truepost.tables.cells import PADDING, Cells, Say, counted, require_few_columns
-from truepost.tables.layout import HEADER_SEARCH_ROWS, column_names, count_named, find_header
-from truepost.tables.numbers import is_number
+from truepost.tables.cells import (
+    PADDING,
+    Advance,
+    Cells,
+    Say,
+    block_rows,
+    counted,
+    ignore,
+    joined,
+    require_few_columns,
+)
+from truepost.tables.conventions.numbers import is_number
+from truepost.tables.formats import margins
 from truepost.tables.options import TableOptions
+from truepost.tables.streams import decoded, encoding_of
 
-DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
-
-_BLOCK, _SAMPLE = 1 << 21, 1 << 18  # characters
+_DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
+_PIECE, _SAMPLE = 1 << 21, 1 << 18  # characters
+_MOST_PIECES, _BYTES_PER_CELL = 16, 8
 _SEP_LINE = re.compile(r'\ufeff?"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
 
 
@@ -37,19 +48,60 @@ class Dialect:
     data_line: int
 
 
-@dataclass(frozen=True)
-class _Record:
+class _Record(NamedTuple):
     line: int
     next_line: int
     fields: list[str]
 
 
-def detect_dialect(text: IO[str], options: TableOptions, expected: Collection[str]) -> Dialect:
+@dataclass(frozen=True, eq=False)
+class Delimited:
+    """`kept` are the positions of the columns that are in use."""
+
+    empty: Cells
+    size: int
+    encoding: str
+    dialect: Dialect
+    kept: tuple[int, ...]
+
+    def blocks(
+        self, stream: IO[bytes], wanted: object, say: Say, advance: Advance
+    ) -> Iterator[Cells]:
+        length, pieces = stream.seek(0, io.SEEK_END), []
+        with decoded(stream, self.encoding) as text:
+            for piece in split(text, self.dialect, say):
+                pieces.append(piece.only(self.kept))
+                enough = sum(map(len, pieces)) >= block_rows(len(self.dialect.names))
+                if enough or len(pieces) == _MOST_PIECES:
+                    advance(stream.tell() / length)
+                    yield joined(pieces)
+                    pieces = []
+        yield joined([self.empty, *pieces])
+
+
+def open_delimited(
+    stream: IO[bytes], options: TableOptions, expected: Collection[str], say: Say
+) -> Delimited:
+    encoding = options.encoding or encoding_of(stream)
+    if not encoding.startswith("utf-8") and not options.encoding:
+        say(f"the encoding is {'taken to be ' * (encoding == 'cp1252')}{encoding} (--encoding)")
+    size = stream.seek(0, io.SEEK_END) // _BYTES_PER_CELL
+    with decoded(stream, encoding) as text:
+        dialect = _detect_dialect(text, options, expected)
+        require_few_columns(len(dialect.names))
+        if dialect.delimiter != "," and len(dialect.names) > 1 and not options.delimiter:
+            name = _DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))
+            say(f"fields are separated by a {name} (--delimiter)")
+        margins.check_header(dialect.names, dialect.header_line, expected, say)
+        kept = margins.columns_in_use(dialect.names, split(text, dialect, ignore))
+    return Delimited(_as_cells([], dialect).only(kept), size, encoding, dialect, kept)
+
+
+def _detect_dialect(text: IO[str], options: TableOptions, expected: Collection[str]) -> Dialect:
     """Try each delimiter. The best finds the expected names, and rows as wide as their header."""
-    text.seek(0)
     lines = list(itertools.islice(text, (options.header_line or 1) - 1))
     start = len(lines) + 1
-    sample = (text.readlines(_SAMPLE) + text.readlines(1))[:HEADER_SEARCH_ROWS]
+    sample = (text.readlines(_SAMPLE) + text.readlines(1))[: margins.HEADER_SEARCH_ROWS]
     if not any(line.strip(PADDING) for line in sample):
         raise ValueError(
             f"The file has nothing at line {start} or below; check --header-line."
@@ -59,9 +111,9 @@ def detect_dialect(text: IO[str], options: TableOptions, expected: Collection[st
     stated = _SEP_LINE.fullmatch([*lines, *sample][0])
     if stated and start == 1 and len(sample) > 1:
         sample, start = sample[1:], 2
-    given = options.delimiter or (stated and stated[1])
+    given = options.separator or (stated and stated[1])
     ranked, errors = [], []
-    for delimiter in [given] if given else DELIMITERS:
+    for delimiter in [given] if given else _DELIMITERS:
         records = []
         try:
             for record in _records(sample, delimiter, start):
@@ -70,9 +122,9 @@ def detect_dialect(text: IO[str], options: TableOptions, expected: Collection[st
             errors.append(error)
         if records:
             rows = [record.fields for record in records]
-            at = 0 if options.header_line else find_header(rows, expected)
+            at = 0 if options.header_line else margins.find_header(rows, expected)
             header, below = records[at], [row for row in rows[at + 1 :] if _reach(row)]
-            names = column_names(header.fields)
+            names = margins.column_names(header.fields)
             if _has_row_names(sample[header.line - start :], len(names), below):
                 names = ("", *names)
             elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
@@ -81,13 +133,11 @@ def detect_dialect(text: IO[str], options: TableOptions, expected: Collection[st
             ranked.append((_merit(dialect, below, expected), dialect))
     if not ranked:
         raise errors[0]
-    best = max(ranked, key=lambda pair: pair[0])[1]
-    require_few_columns(len(best.names))
-    return best
+    return max(ranked, key=lambda pair: pair[0])[1]
 
 
 def _merit(dialect: Dialect, rows: list[list[str]], expected: Collection[str]) -> tuple[float, ...]:
-    width, named = len(dialect.names), count_named(dialect.names, expected)
+    width, named = len(dialect.names), margins.count_named(dialect.names, expected)
     fitting = sum(_fits(row, dialect) for row in rows) / len(rows) if rows else 0.0
     splits = width > 1 and (dialect.delimiter != " " or fitting == 1)
     # Any text fits as one column, so splitting counts for more than fitting.
@@ -109,8 +159,7 @@ def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
     for _ in range(line - 1):
         text.readline()
     remark: _Record | None = None
-    yield _as_cells([], dialect)  # so that there is a block even where there is no row
-    while block := text.read(_BLOCK) + text.readline():
+    while block := text.read(_PIECE) + text.readline():
         count = block.count("\n") + (not block.endswith("\n"))
         if not remark and (cells := _split_plain(block, count, line, dialect)):
             yield cells
@@ -121,7 +170,7 @@ def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
         lines = itertools.chain(io.StringIO(block), iter(text.readline, ""))
         for record in _records(lines, dialect.delimiter, line):
             fields, line = record.fields, record.next_line
-            if _fits(fields, dialect) and _reach(fields) and not _is_fence(fields):
+            if _fits(fields, dialect) and _reach(fields):
                 if remark:
                     raise _ragged(remark, dialect)
                 rows.append(record)
@@ -166,7 +215,7 @@ def _records(lines: Iterable[str], delimiter: str, line: int) -> Iterator[_Recor
 
 def _split_plain(block: str, count: int, line: int, dialect: Dialect) -> Cells | None:
     delimiter, names = dialect.delimiter, dialect.names
-    if delimiter == " " or not delimiter.isascii() or block.startswith("\ufeff") or "```" in block:
+    if delimiter == " " or not delimiter.isascii() or block.startswith("\ufeff"):
         return None
     # Arrow does not take a quote that follows a space for the start of a cell.
     if ' "' in block and re.search(rf'(?m)(^|{re.escape(delimiter)}) +"', block):
@@ -214,10 +263,6 @@ def _reach(fields: list[str] | tuple[str, ...]) -> int:
 def _fits(fields: list[str], dialect: Dialect) -> bool:
     """A row may differ from the header only by empty fields at the end of either."""
     return len(fields) >= _reach(dialect.names) and _reach(fields) <= len(dialect.names)
-
-
-def _is_fence(fields: list[str]) -> bool:
-    return fields == ["```"]
 
 
 def _ragged(record: _Record, dialect: Dialect) -> ValueError:

@@ -1,27 +1,14 @@
 """Where the data are among a file's rows: below titles and units, above totals and footnotes."""
 
-import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from truepost.tables.cells import (
-    PADDING,
-    Cells,
-    Say,
-    Text,
-    counted,
-    joined,
-    occurs_once,
-    pc,
-    spread,
-    trimmed,
-)
+from truepost.tables.cells import PADDING, Cells, Say, Text, counted, joined, occurs_once, spread
+from truepost.tables.conventions.numbers import MISSING, is_number
+from truepost.tables.formats.totals import Again, without_totals
 from truepost.tables.names import composed, folded, listing
-from truepost.tables.numbers import MISSING, is_number
-from truepost.tables.totals import Again, without_totals
 
 HEADER_SEARCH_ROWS = 200
 
@@ -49,7 +36,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     return next(i for i, cells in enumerate(filled) if len(cells) > usual / 2 or not usual)
 
 
-def require_header(names: Sequence[str], line: int, expected: Collection[str]) -> None:
+def check_header(names: Sequence[str], line: int, expected: Collection[str], say: Say) -> None:
     if not any(names):
         raise ValueError(f"Line {line} holds no column names; give --header-line, or add them.")
     numbers = [name for name in names if is_number(name)]
@@ -58,73 +45,60 @@ def require_header(names: Sequence[str], line: int, expected: Collection[str]) -
             f"The table seems to have no header, since line {line} holds {listing(names)}; "
             "add a line of column names above the data."
         )
+    if line > 1:
+        say(f"the column names are at line {line} (--header-line)")
 
 
-def tidied(blocks: Iterable[Cells], say: Say, again: Again) -> Iterator[Cells]:
+def columns_in_use(names: Sequence[str], blocks: Iterator[Cells]) -> tuple[int, ...]:
+    """Those that have a name or hold anything. No more blocks are read than it takes to tell."""
+    unused = {i for i, name in enumerate(names) if not name}
+    while unused and (block := next(blocks, None)) is not None:
+        unused = {i for i in unused if block.only([i]).is_empty().all()}
+    return tuple(i for i in range(len(names)) if i not in unused)
+
+
+def data_rows(blocks: Iterable[Cells], say: Say, again: Again) -> Iterator[Cells]:
     """Leave out the rows that are no part of the data, and say which.
 
     `again` gives the same blocks once more, should a last row look like the totals of them all.
     """
-    blocks, empty_rows, first_line, units = iter(blocks), 0, None, []
-    held = next(blocks)
-    for block in itertools.chain(blocks, [None]):
-        empty = is_empty(held)
-        end = np.flatnonzero(~empty).max(initial=-1) + 1
-        if len(held.columns) == 1:  # Between values, an empty row is then a missing value.
-            empty[: end if block is None else None] = False
-        if empty.any():
-            end -= int(empty[:end].sum())
-            held, empty_rows = held[~empty], empty_rows + int(empty.sum())
-        if block is None:
-            break
-        if end > _HELD_BACK:
-            ready, held = held[: end - _HELD_BACK], held[end - _HELD_BACK :]
-            if first_line is None:
-                ready = _without_units(joined([ready, held]), units.append)[: -len(held)]
-                first_line = int(joined([ready, held]).lines[0])
-            yield ready
-        held = joined([held, block])
-    if empty_rows:
-        say(f"skipped {counted(empty_rows, 'empty row')}")
-    if first_line is None:
-        held = _without_units(held, units.append)
-    for remark in units:
-        say(remark)
+    blocks = filter(len, _without_empty_rows(blocks, say))
+    if (held := next(blocks, None)) is None:
+        return
+    units, held = (held[:1], held[1:]) if _starts_with_units(held) else (None, held)
+    first = held.lines[0]
+    for block in blocks:
+        yield held[:-_HELD_BACK]
+        held = joined([held[-_HELD_BACK:], block])
+    if units:
+        words = [*filter(None, units.row(0))]
+        say(f"skipped {units.place(0)}, which holds units: {listing(words)}")
     if footnotes := _count_footnotes(held):
         say(f"skipped the notes from {held.place(-footnotes)} on")
         held = held[:-footnotes]
-    if first_line is None:
-        yield without_totals(held, say)
-    else:
-        lines = range(first_line, held.lines[0])
-        yield without_totals(held, say, lambda: (within(block, lines) for block in again()))
+    above = range(first, held.lines[0])
+    yield without_totals(held, say, (lambda: (b.within(above) for b in again())) if above else None)
 
 
-def within(cells: Cells, lines: range) -> Cells:
-    return cells[slice(*np.searchsorted(cells.lines, [lines.start, lines.stop]))]
-
-
-def is_empty(cells: Cells) -> NDArray[np.bool_]:
-    empty = np.ones(len(cells), dtype=bool)
-    for column in cells.columns:
-        if empty.any():
-            empty &= is_blank(column)
-    return empty
-
-
-def is_blank(column: Text) -> NDArray[np.bool_]:
-    return pc.binary_length(trimmed(column)).to_numpy() == 0
-
-
-def _without_units(cells: Cells, say: Say) -> Cells:
-    if not _starts_with_units(cells):
-        return cells
-    say(f"skipped {cells.place(0)}, which holds units: {listing([*filter(None, cells.row(0))])}")
-    return cells[1:]
+def _without_empty_rows(blocks: Iterable[Cells], say: Say) -> Iterator[Cells]:
+    """In a single column, an empty row is a missing value unless no value follows it."""
+    skipped, gap = 0, []
+    for block in blocks:
+        empty = block.is_empty()
+        if len(block.columns) > 1:
+            skipped += int(empty.sum())
+            yield block[~empty] if empty.any() else block
+            continue
+        if end := np.flatnonzero(~empty).max(initial=-1) + 1:
+            yield joined([*gap, block[:end]])
+            gap = []
+        gap.append(block[end:])
+    if skipped := skipped + sum(map(len, gap)):
+        say(f"skipped {counted(skipped, 'empty row')}")
 
 
 def _holds_numbers(column: Text) -> bool:
-    values = [cell.strip(PADDING) for cell in spread(column, 20).to_pylist()]
+    values = [cell.strip(PADDING) for cell in column.take(spread(len(column), 20)).to_pylist()]
     present = [value for value in values if value.lower() not in MISSING]
     return sum(map(is_number, present)) > len(present) / 2
 

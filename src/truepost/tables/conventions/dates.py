@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from truepost.tables.cells import Text
 
+ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = r"(?:(?:T|,? )\d\d?:\d\d.*)?"
 _YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])\d\d?\1\d\d?{_TIME}|[12]\d{{3}}-(?:0[1-9]|1[0-2])")

@@ -5,28 +5,40 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from truepost.tables.cells import Cells, Say
-from truepost.tables.layout import HEADER_SEARCH_ROWS, column_names, count_named, find_header
+from truepost.tables.cells import Advance, Cells, Say
+from truepost.tables.formats import margins
 from truepost.tables.names import folded, listing
 from truepost.tables.options import TableOptions
-from truepost.tables.sources import BLOCK, require_modest_expansion
+from truepost.tables.streams import BLOCK, require_modest_expansion
 
 # A sheet is held as a full rectangle, however few of its cells are filled.
 _MAX_EMPTY_CELLS = 20_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
 
 
-def read_sheet(
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """A workbook cannot be read in part, so the sheet is held."""
+
+    empty: Cells
+    size: int
+    cells: Cells
+
+    def blocks(self, stream: object, wanted: object, say: Say, advance: Advance) -> Iterator[Cells]:
+        yield self.cells
+
+
+def open_sheet(
     stream: IO[bytes], options: TableOptions, expected: Collection[str], say: Say
-) -> tuple[Cells, int]:
-    """The rows below the header, and the header's row number."""
+) -> Sheet:
     try:
         _require_modest(stream)
         stream.seek(0)
@@ -42,12 +54,15 @@ def read_sheet(
         raise ValueError(f"The sheet {sheet.name!r} is empty; choose another with --sheet.")
     text = [[_as_text(value, options.decimal or ".") for value in row] for row in rows]
     if options.header_line is None:
-        at = find_header(text[:HEADER_SEARCH_ROWS], expected)
+        at = margins.find_header(text[: margins.HEADER_SEARCH_ROWS], expected)
     elif (at := options.header_line - first) not in range(len(text)):
         raise ValueError(f"The sheet has nothing at line {at + first}; check --header-line.")
     columns = (pa.array(column[at + 1 :], pa.string()) for column in zip(*text, strict=True))
     lines = np.arange(at + 1, len(text)) + first
-    return Cells(column_names(text[at]), tuple(columns), lines), at + first
+    cells = Cells(margins.column_names(text[at]), tuple(columns), lines)
+    margins.check_header(cells.names, at + first, expected, say)
+    cells = cells.only(margins.columns_in_use(cells.names, iter([cells])))
+    return Sheet(cells[:0], len(cells) * len(cells.names), cells)
 
 
 def _choose(book: CalamineWorkbook, given: str | None, expected: Collection[str], say: Say) -> str:
@@ -67,9 +82,10 @@ def _choose(book: CalamineWorkbook, given: str | None, expected: Collection[str]
         return names[0]
 
     def merit(name: str) -> int:
-        rows = book.get_sheet_by_name(name).to_python(nrows=HEADER_SEARCH_ROWS)
+        rows = book.get_sheet_by_name(name).to_python(nrows=margins.HEADER_SEARCH_ROWS)
         return max(
-            (count_named([_as_text(v, ".") for v in row], expected) for row in rows), default=-1
+            (margins.count_named([_as_text(v, ".") for v in row], expected) for row in rows),
+            default=-1,
         )
 
     chosen = max(visible, key=merit)

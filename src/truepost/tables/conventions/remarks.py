@@ -1,0 +1,61 @@
+"""What a user could not have taken for granted about how a column was read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+
+from truepost.tables.cells import Text, counted, has, matches, pc
+from truepost.tables.conventions.convention import Convention
+from truepost.tables.conventions.dates import ORDERS
+from truepost.tables.conventions.numbers import MISSING
+from truepost.tables.kinds import MAX_LEVELS, Need
+from truepost.tables.names import composed, folded, listing
+
+
+def remarks_on(name: str, examples: Text, need: Need, how: Convention) -> Iterator[str]:
+    text = how.present(examples)
+    if how.kind == "dates":
+        detail = f", {ORDERS[how.date_order]} (--date-order)" if how.date_order else ""
+        yield f"dates, counted in days since 1970-01-01{detail}"
+    elif how.kind == "numbers":
+        yield from _on_numbers(name, text.drop_null(), need, how)
+    if spellings := sorted(filter(None, examples.filter(pc.is_null(text)).to_pylist())):
+        yield f"{listing(spellings)} read as missing (--missing)"
+    if how.kind == "text" and need != "text":
+        yield from _on_levels(sorted(set(map(composed, text.drop_null().to_pylist()))), need)
+
+
+def _on_numbers(name: str, text: Text, need: Need, how: Convention) -> Iterator[str]:
+    if how.decimal == ",":
+        yield "decimal commas (--decimal)"
+    if how.unit:
+        yield f"numbers, read without their {how.unit!r}"
+    if need == "anything" and matches(text, r"0\d+").any():
+        yield "numbers, despite leading zeros; write the column in C() if they are codes"
+    dated = re.search(r"(?<![a-z])dat(e|um)", name, re.IGNORECASE)
+    if dated and matches(text, r"[2-5]\d{4}(\.\d+)?").any():
+        yield "plain numbers; if they are a spreadsheet's dates, save them as dates"
+    if has(text, rf"\d[^\d\{how.decimal}eE]\d\d\d").any():
+        yield "thousands separators"
+    if has(text, r"^\(|-$").any():
+        yield "(1) or 1- read as negative"
+    # 1.1 and 1.10 are one number, though they may be two versions or sections.
+    if need == "category" and (alike := _alike(text.to_pylist(), how.read(text)[0])):
+        yield f"{listing(alike)} count as one level"
+
+
+def _on_levels(levels: list[str], need: Need) -> Iterator[str]:
+    if need == "anything" and len(levels) <= MAX_LEVELS:
+        yield f"a category with {counted(len(levels), 'level')}"
+    if doubtful := [level for level in levels if level.lower() in MISSING]:
+        yield f"{listing(doubtful)} read as a level, not as missing (--missing)"
+    if alike := _alike(levels, map(folded, levels)):
+        yield f"{listing(alike)} count as different levels"
+
+
+def _alike(cells: Iterable[str], keys: Iterable[Hashable]) -> list[str] | None:
+    """The first cells that share a key."""
+    groups = defaultdict(list)
+    for cell, key in zip(cells, keys, strict=True):
+        groups[key].append(cell)
+    return next((group for group in groups.values() if len(group) > 1), None)

@@ -1,0 +1,45 @@
+"""Numbers that are copied to the output are written as a program would write them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from truepost.tables.cells import Text, has, is_text, pc, trimmed
+from truepost.tables.conventions.convention import Column, Convention
+from truepost.tables.conventions.detection import TextColumns
+from truepost.tables.conventions.numbers import plain_numbers
+
+
+def number_styles(table: TextColumns, needed: Iterable[Column]) -> dict[int, Convention]:
+    """The columns of numbers that a program would not take as they stand.
+
+    One that is not needed counts only if it is all numbers with decimal commas, in a file
+    where commas do not separate fields.
+    """
+    used, styles = {column.position: column.convention for column in needed}, {}
+    for position, examples in table.examples.items():
+        text = examples.text
+        if (how := used.get(position)) and how.kind == "numbers":
+            numbers, _ = how.read(text)
+            plain = plain_numbers(text.filter(present := ~np.isnan(numbers)))
+            if plain is None or (plain != numbers[present]).any():
+                styles[position] = how
+        elif not how and table.delimiter not in (",", None) and has(text, ",").any():
+            with suppress(ValueError):  # It is ambiguous, and nothing depends on it.
+                how = table.convention(position, "numbers")
+                if how.decimal == "," and not how.unit and not how.read(text)[1].any():
+                    styles[position] = how
+    return styles
+
+
+def plainly(column: Text, style: Convention | None) -> Text:
+    """The cells as they were, unless they are numbers in a `style` of their own."""
+    if not is_text(column):
+        return column
+    text = trimmed(column)
+    if style is None:
+        return text
+    numbers, bad = style.read(text)
+    return pc.if_else(bad, text, pa.array(numbers, from_pandas=True).cast(text.type))

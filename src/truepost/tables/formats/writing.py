@@ -1,0 +1,67 @@
+"""Write a table as CSV in UTF-8, with commas and decimal points, that is safe in a spreadsheet."""
+
+import json
+from collections.abc import Sequence
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from truepost.arrays import blocks
+from truepost.tables.cells import Say, Text, has, matches, pc
+from truepost.tables.conventions.numbers import plain_numbers
+
+# These start with a sign, and yet a spreadsheet can only take them for a number or leave them be.
+_HARMLESS = r"[-+]+|[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?%?|(?i:inf))"
+
+
+def write_header(
+    stream: IO[bytes], names: Sequence[str], results: Sequence[str], note: Say
+) -> None:
+    """The results keep their names, so that a script can rely on them."""
+    renamed = list(names)
+    for position, name in enumerate(names):
+        if name in results:
+            new = name
+            while new in results or new in renamed:
+                new = f"input_{new}"
+            renamed[position] = new
+            note(f"The table's column {name!r} is written as {new!r}.")
+    _write_rows(stream, [pa.array([name], pa.string()) for name in (*renamed, *results)])
+
+
+def write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
+    """A float gets the fewest digits that read back as itself, and null an empty cell."""
+    for rows in blocks(len(columns[0]), 4 * len(columns)):
+        _write_rows(stream, [column[rows] for column in columns])
+
+
+def _write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
+    lines = pc.binary_join_element_wise(*map(_fields, columns), ",", null_handling="replace")
+    lines = lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
+    if len(lines):
+        whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        stream.write(whole[0].as_buffer().to_pybytes() + b"\n")
+
+
+def _fields(column: Text) -> Text:
+    types = pa.types
+    if any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean)):
+        return column.cast(pa.string())
+    try:
+        text = column.cast(pa.string())
+    except pa.ArrowException:  # Parquet can hold lists, records and bytes.
+        cells = [v if v is None else json.dumps(v, default=str) for v in column.to_pylist()]
+        text = pa.array(cells, pa.string())
+    if (numbers := plain_numbers(text)) is not None and np.isfinite(numbers).all():
+        return text
+    formula = has(text, r"^\s*[-+=@]")
+    if formula.any():
+        marked = pc.binary_join_element_wise("'", text, "")
+        text = pc.if_else(formula & ~matches(text, _HARMLESS), marked, text)
+    # Semicolons and tabs too, since a spreadsheet may be set to split at them.
+    awkward = has(text, '[",;\t\r\n]')
+    if not awkward.any():
+        return text
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(awkward, quoted, text)
