@@ -230,6 +230,8 @@ def _open(
 ) -> Tally:
     said: list[str] = []
     file = File.open(source, options, expected, said.append)
+    if source.stream and file.format.size <= SHORT:
+        file = file.held(said.append)
     return Tally(files=[file], remarks=[(number, remark) for remark in said])
 
 

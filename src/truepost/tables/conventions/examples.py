@@ -72,6 +72,8 @@ class Forms:
             firsts = self.firsts[way]
             if len(firsts) >= most:
                 return
+            if len((head := forms[: 10 * most]).unique()) > most:
+                forms = head  # The rest would be slow to count, and there is no room for it.
             distinct, counts = pc.value_counts(forms.drop_null())[:most].flatten()
             found = dict(zip(distinct.to_pylist(), counts.to_pylist(), strict=True))
             self.counts[way].update(found)

@@ -8,21 +8,33 @@ from typing import IO, Self
 
 import pyarrow as pa
 
-from truepost.tables.cells import Advance, Cells, Say, ignore
+from truepost.tables.cells import Advance, Cells, Say, ignore, joined
 from truepost.tables.formats.delimited import Delimited, open_delimited
 from truepost.tables.formats.margins import data_rows
 from truepost.tables.formats.parquet import Parquet, open_parquet
-from truepost.tables.formats.workbooks import Sheet, open_sheet
+from truepost.tables.formats.workbooks import read_sheet
 from truepost.tables.names import find_columns, match_columns
 from truepost.tables.options import TableOptions
 from truepost.tables.streams import open_bytes, start_of
 
 # Each has its columns with no rows as `empty`, roughly its number of cells as `size`, and `blocks`.
-type Format = Delimited | Parquet | Sheet
+type Format = Delimited | Parquet | Held
 # The positions of the columns to read, or None for all. A format may leave the others null.
 type Wanted = Collection[int] | None
 
 _PARQUET, _WORKBOOKS = b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A workbook's sheet, or a short text that is split only once."""
+
+    empty: Cells
+    size: int
+    cells: Cells
+
+    def blocks(self, stream: object, wanted: object, say: Say, advance: Advance) -> Iterator[Cells]:
+        yield self.cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +80,8 @@ class File:
         with source.opened() as stream:
             stamp, start = source.stamp(), start_of(stream, len(_PARQUET))
             if start.startswith(_WORKBOOKS):
-                found = open_sheet(stream, options, expected, say)
+                cells = read_sheet(stream, options, expected, say)
+                found = Held(cells[:0], len(cells) * len(cells.names), cells)
             elif options.sheet is not None:
                 raise ValueError("--sheet chooses a sheet of a workbook, and this file is not one.")
             elif start == _PARQUET:
@@ -88,6 +101,12 @@ class File:
     @property
     def empty(self) -> Cells:
         return self._ordered(self.format.empty)
+
+    def held(self, say: Say) -> Self:
+        if not isinstance(text := self.format, Delimited):
+            return self
+        cells = joined(list(self._raw(None, say, ignore)))
+        return replace(self, format=Held(text.empty, text.size, cells))
 
     def ordered_as(self, names: tuple[str, ...], needed: Collection[str]) -> Self:
         """With the columns in the order of the table's `names`."""

@@ -5,15 +5,14 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from truepost.tables.cells import Advance, Cells, Say
+from truepost.tables.cells import Cells, Say
 from truepost.tables.formats import margins
 from truepost.tables.names import folded, listing
 from truepost.tables.options import TableOptions
@@ -24,21 +23,9 @@ _MAX_EMPTY_CELLS = 20_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
 
 
-@dataclass(frozen=True, eq=False)
-class Sheet:
-    """A workbook cannot be read in part, so the sheet is held."""
-
-    empty: Cells
-    size: int
-    cells: Cells
-
-    def blocks(self, stream: object, wanted: object, say: Say, advance: Advance) -> Iterator[Cells]:
-        yield self.cells
-
-
-def open_sheet(
+def read_sheet(
     stream: IO[bytes], options: TableOptions, expected: Collection[str], say: Say
-) -> Sheet:
+) -> Cells:
     try:
         _require_modest(stream)
         stream.seek(0)
@@ -61,8 +48,7 @@ def open_sheet(
     lines = np.arange(at + 1, len(text)) + first
     cells = Cells(margins.column_names(text[at]), tuple(columns), lines)
     margins.check_header(cells.names, at + first, expected, say)
-    cells = cells.only(margins.columns_in_use(cells.names, iter([cells])))
-    return Sheet(cells[:0], len(cells) * len(cells.names), cells)
+    return cells.only(margins.columns_in_use(cells.names, iter([cells])))
 
 
 def _choose(book: CalamineWorkbook, given: str | None, expected: Collection[str], say: Say) -> str:
