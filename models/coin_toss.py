@@ -16,7 +16,7 @@ from typer import Option
 
 import truepost
 from truepost.regression.reporting import write_check_report
-from truepost.studies import Out, Seed, announce, run
+from truepost.studies import FalseAlarmRate, Out, Seed, announce, run
 
 HEADS, TAILS, A, B = 3, 0, 2.0, 2.0
 
@@ -39,6 +39,7 @@ def main(
     tails: Annotated[int, Option(min=0, max=10_000, help="Tails seen.")] = TAILS,
     a: Annotated[float, Option(min=0.5, max=10_000, help="The prior's imagined heads.")] = A,
     b: Annotated[float, Option(min=0.5, max=10_000, help="The prior's imagined tails.")] = B,
+    false_alarm_rate: FalseAlarmRate = 0.01,
 ) -> truepost.Verdict:
     if heads + tails == 0:
         raise ValueError("Maximum likelihood needs a toss: raise --heads or --tails.")
@@ -47,9 +48,9 @@ def main(
     print(f"The chance of a tail next, under the posterior:   {1 - exact['p'].mean():.3g}\n")
 
     with build(heads, tails, a, b):
-        trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
+        trace = pm.sample(3000, chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
 
-    verdict = truepost.check(trace, exact)
+    verdict = truepost.check(trace, exact, false_alarm_rate=false_alarm_rate)
     write_check_report(out / "report.html", trace, exact, verdict, "A coin toss")
     return announce(verdict, out / "report.html")
 

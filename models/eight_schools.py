@@ -17,7 +17,7 @@ import pymc as pm
 
 import truepost
 from truepost.regression.reporting import write_check_report
-from truepost.studies import Out, Seed, run, show_table
+from truepost.studies import FalseAlarmRate, Out, Seed, run, show_table
 
 EFFECTS = [28.0, 8, -3, 7, -1, 1, 18, 12]
 ERRORS = [15.0, 10, 16, 11, 9, 11, 10, 18]
@@ -36,7 +36,9 @@ def build(centred: bool = True) -> pm.Model:
     return model
 
 
-def main(out: Out = Path("out/eight_schools"), seed: Seed = 0) -> truepost.Verdict:
+def main(
+    out: Out = Path("out/eight_schools"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> truepost.Verdict:
     models = {"centred": build(centred=True), "non-centred": build(centred=False)}
     exact = {form: truepost.derive(model) for form, model in models.items()}
     print(truepost.compare_posteriors(*exact.values()), end="\n\n")
@@ -45,7 +47,9 @@ def main(out: Out = Path("out/eight_schools"), seed: Seed = 0) -> truepost.Verdi
     for form, model in models.items():
         with model:
             trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
-        verdicts[form] = verdict = truepost.check(trace, exact[form])
+        verdicts[form] = verdict = truepost.check(
+            trace, exact[form], false_alarm_rate=false_alarm_rate
+        )
         tau, report = trace["posterior"]["tau"].to_numpy(), out / f"{form}.html"
         write_check_report(report, trace, exact[form], verdict, f"Eight schools, {form}")
         show_table(

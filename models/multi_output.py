@@ -14,7 +14,17 @@ import pandas as pd
 import pymc as pm
 
 import truepost
-from truepost.studies import LINE, NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
+from truepost.studies import (
+    LINE,
+    FalseAlarmRate,
+    NoiseSd,
+    Out,
+    PriorPrecision,
+    RowCount,
+    Seed,
+    announce,
+    run,
+)
 
 TRUE_LINES = {"y1": (-0.3, 0.5), "y2": (1.0, -0.8), "y3": (0.2, 0.0)}
 OUTPUTS = list(TRUE_LINES)
@@ -49,15 +59,20 @@ def main(
     rows: RowCount = LINE.rows,
     prior_precision: PriorPrecision = LINE.prior_precision,
     noise_sd: NoiseSd = LINE.noise_sd,
+    false_alarm_rate: FalseAlarmRate = 0.01,
 ) -> truepost.Verdict:
     data = simulate(seed, rows, noise_sd)
     formula = f"{' + '.join(OUTPUTS)} ~ x"
     exact = truepost.fit(formula, data, prior_precision=prior_precision, noise_sd=noise_sd)
 
+    # Intercepts and slopes are correlated. Low-rank adaptation learns that.
+    nuts = {"adaptation": "low_rank"}
     with build(data, prior_precision, noise_sd):
-        trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
+        trace = pm.sample(
+            2000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
 
-    verdict = truepost.check(trace, exact.posterior)
+    verdict = truepost.check(trace, exact.posterior, false_alarm_rate=false_alarm_rate)
     exact.report(out / "report.html", trace, verdict)
     return announce(verdict, out / "report.html")
 

@@ -19,7 +19,7 @@ from typer import Option
 
 import truepost
 from truepost.regression.reporting import write_check_report
-from truepost.studies import LINE, NoiseSd, Out, RowCount, Seed, announce, run
+from truepost.studies import LINE, FalseAlarmRate, NoiseSd, Out, RowCount, Seed, announce, run
 
 DATA = LINE.draw()
 A, B, RIDGE = 2.0, 0.1, 0.08  # λ = α/β for the lecture's line.
@@ -54,14 +54,19 @@ def main(
     rows: RowCount = LINE.rows,
     noise_sd: NoiseSd = LINE.noise_sd,
     ridge: Annotated[float, Option(min=1e-6, max=1e6, help="The prior's lambda.")] = RIDGE,
+    false_alarm_rate: FalseAlarmRate = 0.01,
 ) -> truepost.Verdict:
     data = LINE.draw(seed, rows, noise_sd)
     exact = closed_form(data, ridge)
 
+    # The intercept and slope are correlated. Low-rank adaptation learns that.
+    nuts = {"adaptation": "low_rank"}
     with build(data, ridge):
-        trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
+        trace = pm.sample(
+            3000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
 
-    verdict = truepost.check(trace, exact)
+    verdict = truepost.check(trace, exact, false_alarm_rate=false_alarm_rate)
     write_check_report(out / "report.html", trace, exact, verdict, "A line with unknown noise")
     return announce(verdict, out / "report.html")
 

@@ -94,6 +94,7 @@ def log_evidence(
 
 
 def _cholesky(precision: _Array) -> tuple[_Array, bool]:
+    """The factor, and that it is the lower one, as `cho_solve` takes them."""
     scale = np.sqrt(np.diag(precision))  # The features' units cost no digits, so divide them out.
     if not np.isfinite(scale).all():
         raise ValueError("βΦᵀΦ overflows: give the features in larger units.")
@@ -102,7 +103,7 @@ def _cholesky(precision: _Array) -> tuple[_Array, bool]:
             "αI + βΦᵀΦ is too near singular to invert as the slides do, since the features are "
             "collinear and the prior is weak: raise the prior precision, or use truepost.fit."
         )
-    return linalg.cho_factor(precision)
+    return linalg.cholesky(precision, lower=True), True
 
 
 def _rows(features: ArrayLike, y: ArrayLike) -> tuple[_Array, _Array]:

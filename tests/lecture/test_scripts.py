@@ -1,9 +1,11 @@
 """The model scripts' densities, without compiling or sampling, and what all the scripts share."""
 
+import ast
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import jupytext
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,7 +13,17 @@ from scipy import stats
 
 import truepost
 from models import coin_toss, line, multi_output, polynomial, rbf, unknown_noise
-from truepost.studies import GAP, LINE, SINUSOID, NoiseSd, Out, RowCount, run
+from truepost.studies import (
+    GAP,
+    LINE,
+    SINUSOID,
+    FalseAlarmRate,
+    NoiseSd,
+    Out,
+    RowCount,
+    check_each,
+    run,
+)
 
 ROOT = Path(__file__).parents[2]
 
@@ -63,6 +75,25 @@ def test_the_student_t_and_inverse_gamma_are_the_marginals_of_the_unknown_noise_
     assert_allclose(exact["w"].pdf(w), np.average(given, 0, density * variances), rtol=1e-6)
 
 
+def test_the_walkthrough_opens_as_a_notebook_and_defines_no_function():
+    path = ROOT / "models" / "walkthrough.py"
+    cells = jupytext.reads(jupytext.writes(jupytext.read(path), "ipynb"), "ipynb").cells
+    assert len(cells) == path.read_text(encoding="utf-8").count("# %%")
+    assert cells[0].cell_type == "markdown"
+
+    code = ast.parse("\n".join(cell.source for cell in cells if cell.cell_type == "code"))
+    assert ast.dump(code) == ast.dump(ast.parse(path.read_bytes()))
+    assert not any(isinstance(node, ast.FunctionDef | ast.Lambda) for node in ast.walk(code))
+
+
+def test_a_studys_verdicts_share_one_false_alarm_rate():
+    fit, rng = LINE.fit("y ~ x", LINE.draw()), np.random.default_rng(0)
+    w = rng.multivariate_normal(fit.posterior.mean, fit.posterior.covariance, (4, 1000))
+    right, wrong = check_each([{"w": w}, {"w": w + fit.posterior.sd}], [fit, fit], 2e-5)
+    assert (right.status, wrong.status) == ("agrees", "disagrees")
+    assert right.false_alarm_rate == wrong.false_alarm_rate == 1e-5
+
+
 def test_the_gap_has_half_its_rows_on_each_side():
     x = GAP.draw()["x"]
     assert (x.between(-3, -1).sum(), x.between(1, 3).sum()) == (10, 10)
@@ -71,7 +102,12 @@ def test_the_gap_has_half_its_rows_on_each_side():
 @pytest.fixture
 def status_of(monkeypatch, tmp_path):
     def status(body, *flags):
-        def main(out: Out = tmp_path / "out", rows: RowCount = 5, noise_sd: NoiseSd = 0.2):
+        def main(
+            out: Out = tmp_path / "out",
+            rows: RowCount = 5,
+            noise_sd: NoiseSd = 0.2,
+            false_alarm_rate: FalseAlarmRate = 0.01,
+        ):
             return body(out, rows)
 
         monkeypatch.setattr(sys, "argv", ["script.py", *flags])
@@ -106,6 +142,7 @@ def test_a_crash_does_not_read_as_a_verdict(status_of):
         "--rows=many",
         "--noise-sd=-1",
         "--noise-sd=nan",
+        "--false-alarm-rate=0",
         "--colour=red",
         f"--out={__file__}",
     ],
