@@ -5,16 +5,29 @@ only a comparison with the exact posterior says so.
 """
 
 from pathlib import Path
+from typing import Any
 
 import arviz as az
 import numpy as np
+import nutpie
 import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 from scipy import stats
+from xarray import DataTree
 
 import truepost
 from truepost.report.style import EXACT, GUIDE, SAMPLED, WRONG
-from truepost.studies import LINE, Out, Seed, run, save_figure, shared_legend, show_table
+from truepost.studies import (
+    LINE,
+    FalseAlarmRate,
+    Out,
+    Seed,
+    run,
+    save_figure,
+    shared_legend,
+    show_table,
+)
 
 BETAS = {"β = 1/σ²": 1 / LINE.noise_sd**2, "β = 1/(2σ²)": 1 / (2 * LINE.noise_sd**2)}
 DATA_SETS, NEW_ROWS = 300, 100
@@ -35,16 +48,38 @@ def fit_line(data: pd.DataFrame, beta: float) -> truepost.Fit:
     return truepost.fit("y ~ x", data, prior_precision=LINE.prior_precision, noise_precision=beta)
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> truepost.Verdict:
+def sample(data: pd.DataFrame, seed: int) -> list[DataTree]:
+    """NUTS under each of BETAS. The model is compiled once."""
+    x, y = data["x"].to_numpy(), data["y"].to_numpy()
+    with pm.Model(coords={"feature": ["Intercept", "x"]}) as model:
+        w = pm.Normal("w", mu=0, tau=LINE.prior_precision, dims="feature")
+        pm.Normal("y", mu=w[0] + w[1] * x, tau=pm.Data("beta", 1.0), observed=y)
+    compiled: Any = nutpie.compile_pymc_model(model)
+    return [
+        nutpie.sample(
+            compiled.with_data(beta=beta),
+            draws=2000,
+            chains=4,
+            adaptation="low_rank",
+            seed=seed + i,
+            progress_bar=False,
+        )
+        for i, beta in enumerate(BETAS.values())
+    ]
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> truepost.Verdict:
     data = LINE.draw(seed)
     exact = LINE.fit("y ~ x", data).posterior
     edges = exact.mean[1] + exact.sd[1] * np.linspace(-5, 5, 31)
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.5))
-    verdicts = []
-    for (name, beta), colour in zip(BETAS.items(), (SAMPLED, WRONG), strict=True):
-        trace = fit_line(data, beta).sample(seed=2 * seed + len(verdicts))
-        verdict, covered = truepost.check(trace, exact), coverage(beta, seed)
+    traces, verdicts = sample(data, seed), []
+    for (name, beta), trace, colour in zip(BETAS.items(), traces, (SAMPLED, WRONG), strict=True):
+        verdict = truepost.check(trace, exact, false_alarm_rate=false_alarm_rate)
+        covered = coverage(beta, seed)
         verdicts.append(verdict)
         complains = az.diagnose(trace, show_diagnostics=False)
         print(f"With {name}")

@@ -7,30 +7,49 @@ Here the two densities are multiplied on a grid, with no algebra, and compared w
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 from scipy import stats
+from xarray import DataTree
 
 import truepost
 from truepost.report.style import EPISTEMIC, GUIDE, tint
 from truepost.studies import (
     LINE,
+    FalseAlarmRate,
     Out,
     Seed,
     draw_ellipses,
     run,
-    sample_each,
     save_figure,
     shared_legend,
     show_table,
+    weights_in,
 )
 
 PRIOR_MEAN, PRIOR_COVARIANCE = np.array([0.4, 0.2]), np.array([[0.3, 0.1], [0.1, 0.2]])
 MATRIX, OFFSET = np.array([[1.0, 0.2], [1.0, 1.0], [1.0, 1.8]]), 0.1
 NOISE_COVARIANCE = 0.2 * 0.5 ** np.abs(np.arange(3)[:, None] - np.arange(3))
 OBSERVED = np.array([-0.3, 0.4, 0.9])
+OUTPUTS = ["y", "y2", "y3"]
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
+def sample(data: pd.DataFrame, seed: int) -> DataTree:
+    """NUTS on a matrix of weights, with a column for each output."""
+    phi, y = np.vander(data["x"], 2, increasing=True), data[OUTPUTS].to_numpy()
+    nuts = {"adaptation": "low_rank"}
+    with pm.Model(coords={"feature": ["Intercept", "x"], "output": OUTPUTS}):
+        w = pm.Normal("w", mu=0, tau=LINE.prior_precision, dims=("feature", "output"))
+        pm.Normal("y", mu=phi @ w, sigma=LINE.noise_sd, observed=y)
+        return pm.sample(
+            2000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> truepost.Verdict:
     rule = truepost.condition(
         PRIOR_MEAN, PRIOR_COVARIANCE, MATRIX, NOISE_COVARIANCE, OBSERVED, OFFSET
     )
@@ -53,8 +72,9 @@ def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
     rng = np.random.default_rng([seed, 1])
     data["y2"] = rng.normal(0.7 + 0.3 * data["x"], LINE.noise_sd)
     data["y3"] = rng.normal(0.1 - 0.5 * data["x"], LINE.noise_sd)
-    several = LINE.fit("y + y2 + y3 ~ x", data)
-    (weights,), verdicts = sample_each([several], seed)
+    several, trace = LINE.fit(f"{' + '.join(OUTPUTS)} ~ x", data), sample(data, seed)
+    verdict = truepost.check(trace, several.posterior, false_alarm_rate=false_alarm_rate)
+    print(verdict, end="\n\n")
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.7), sharex=True, sharey=True)
     # A Gaussian in two dimensions holds a share q where it is above 1 − q of its peak.
@@ -69,12 +89,12 @@ def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
     left.set(title="The general rule, with correlated noise", xlim=(-1.2, 1.9), ylim=(-1, 1.4))
 
     for k, posterior in enumerate(several.posteriors.values()):
-        draw_ellipses(right, posterior.mean, posterior.covariance, weights[..., k])
+        draw_ellipses(right, posterior.mean, posterior.covariance, weights_in(trace)[..., k])
         right.annotate(f"output {k + 1}", tuple(posterior.mean + np.array([-0.3, 0.33])))
     right.set(title="Three outputs: three means, one covariance", ylabel="")
     shared_legend(figure)
     save_figure(figure, out / "conjugacy.png")
-    return verdicts
+    return verdict
 
 
 if __name__ == "__main__":

@@ -6,25 +6,31 @@ estimate, is ridge regression with λ = α/β.
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import nutpie
 import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from scipy import optimize
+from xarray import DataTree
 
 import truepost
 from truepost.report.style import EXACT, GUIDE, WRONG
 from truepost.studies import (
     LINE,
+    FalseAlarmRate,
     Out,
     Seed,
+    check_each,
     draw_ellipses,
     mark_sampled,
     run,
-    sample_each,
     save_figure,
     show_table,
+    weights_in,
 )
 
 SAMPLED_ALPHAS, STRONG_ALPHA = (0.01, 1, 100, 10_000), 100
@@ -87,15 +93,39 @@ def ridge(axes: Axes, data: pd.DataFrame) -> None:
     axes.set(title="MAP: ridge with λ = α/β", xlabel="intercept w₀", ylabel="slope w₁")
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
+def sample(tables: list[pd.DataFrame], alphas: list[float], seed: int) -> list[DataTree]:
+    """NUTS on each table, under its own α. The model is compiled once."""
+    with pm.Model(coords={"feature": ["Intercept", "x"]}) as model:
+        x, y = pm.Data("x", tables[-1]["x"]), pm.Data("y", tables[-1]["y"])
+        w = pm.Normal("w", mu=0, tau=pm.Data("alpha", 1.0), dims="feature")
+        pm.Normal("likelihood", mu=w[0] + w[1] * x, sigma=LINE.noise_sd, observed=y)
+    compiled: Any = nutpie.compile_pymc_model(model)
+    return [
+        nutpie.sample(
+            compiled.with_data(x=data["x"], y=data["y"], alpha=alpha),
+            draws=2000,
+            chains=4,
+            adaptation="low_rank",
+            seed=seed + i,
+            progress_bar=False,
+        )
+        for i, (data, alpha) in enumerate(zip(tables, alphas, strict=True))
+    ]
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> list[truepost.Verdict]:
     data = LINE.draw(seed)
-    empty = LINE.fit("y ~ x", data.iloc[:0])
-    fits = [empty, *(fit_line(data, alpha) for alpha in SAMPLED_ALPHAS)]
-    (from_prior, *by_alpha), verdicts = sample_each(fits, seed)
+    tables = [data.iloc[:0], *[data] * len(SAMPLED_ALPHAS)]
+    alphas = [LINE.prior_precision, *SAMPLED_ALPHAS]
+    fits, traces = list(map(fit_line, tables, alphas)), sample(tables, alphas, seed)
+    verdicts = check_each(traces, fits, false_alarm_rate)
+    from_prior, *by_alpha = map(weights_in, traces)
 
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(9, 3.8))
     weak_prior(left, data, by_alpha)
-    no_rows(middle, empty, from_prior)
+    no_rows(middle, fits[0], from_prior)
     ridge(right, data)
     for axes in figure.axes:
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))

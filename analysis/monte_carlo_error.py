@@ -8,10 +8,10 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
-import nutpie
+import pymc as pm
 from matplotlib import pyplot as plt
 
-from truepost.mcmc.nuts import Run, run_nuts
+from truepost import conjugate
 from truepost.report.style import EXACT, GUIDE
 from truepost.studies import (
     LINE,
@@ -28,11 +28,18 @@ CHAINS, LENGTHS = 100, 2 ** np.arange(5, 12)
 
 
 def main(out: Out = Path("out"), seed: Seed = 0) -> None:
-    fit = LINE.fit("y ~ x", LINE.draw(seed))
-    # The plain model: the fast one's draws are nearly independent, which would hide the point.
-    model = nutpie.compile_pymc_model(fit.to_pymc(), freeze_model=True)
-    trace = run_nuts(model, Run(seed, draws=int(LENGTHS[-1]), tune=400, chains=CHAINS))
-    errors = (trace["posterior"]["w"].to_numpy() - fit.posterior.mean) / fit.posterior.sd
+    data, alpha, beta = LINE.draw(seed), LINE.prior_precision, LINE.noise_sd**-2
+    phi, y = np.vander(data["x"], 2, increasing=True), data["y"].to_numpy()
+    exact = conjugate.posterior(phi, y, prior_precision=alpha, noise_precision=beta)
+
+    # The default adaptation: low-rank draws are nearly independent, which would hide the point.
+    with pm.Model():
+        w = pm.Normal("w", mu=0, tau=alpha, shape=2)
+        pm.Normal("y", mu=phi @ w, tau=beta, observed=y)
+        trace = pm.sample(
+            int(LENGTHS[-1]), chains=CHAINS, nuts_sampler="nutpie", random_seed=seed, quiet=True
+        )
+    errors = (trace["posterior"]["w"].to_numpy() - exact.mean) / np.sqrt(np.diag(exact.covariance))
 
     figure, panels = plt.subplots(1, 2, figsize=(8, 3.4), sharey=True)
     for axes, name, error in zip(

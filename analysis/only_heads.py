@@ -11,18 +11,30 @@ from matplotlib import pyplot as plt
 from scipy import stats
 
 import truepost
-from truepost.mcmc.nuts import Run, sample_model
 from truepost.report.style import EXACT, GUIDE, SAMPLED_FILL, WRONG
-from truepost.studies import Out, Seed, mark_sampled, run, save_figure, shared_legend, show_table
+from truepost.studies import (
+    FalseAlarmRate,
+    Out,
+    Seed,
+    mark_sampled,
+    run,
+    save_figure,
+    shared_legend,
+    show_table,
+)
 
 A, B, HEADS = 2, 2, 3
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> truepost.Verdict:
-    with pm.Model() as model:
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> truepost.Verdict:
+    with pm.Model():
         pm.Bernoulli("is_head", p=pm.Beta("p", alpha=A, beta=B), observed=[1] * HEADS)
-    trace = sample_model(model, Run(seed))
-    verdict = truepost.check(trace, {"p": stats.beta(A + HEADS, B)})
+        trace = pm.sample(3000, chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
+    verdict = truepost.check(
+        trace, {"p": stats.beta(A + HEADS, B)}, false_alarm_rate=false_alarm_rate
+    )
     print(verdict, end="\n\n")
     draws = trace["posterior"]["p"].to_numpy().ravel()
 

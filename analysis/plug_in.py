@@ -7,21 +7,25 @@ weights' own uncertainty. Each one's coverage is measured over many data sets fr
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 from scipy import stats
+from xarray import DataTree
 
 import truepost
 from truepost.report.style import BEYOND_FILL, EXACT, GUIDE, WRONG
 from truepost.studies import (
     LINE,
+    FalseAlarmRate,
     Out,
     Seed,
     draw_prediction,
     run,
-    sample_each,
     save_figure,
     shared_legend,
     show_table,
+    weights_in,
 )
 
 DATA_SETS, X = 500, LINE.grid(81)
@@ -40,10 +44,25 @@ def coverage(fit: truepost.Fit) -> np.ndarray:
     return below[:, 1] - below[:, 0]
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
+def sample(data: pd.DataFrame, seed: int) -> DataTree:
+    x, y = data["x"].to_numpy(), data["y"].to_numpy()
+    nuts = {"adaptation": "low_rank"}
+    with pm.Model(coords={"feature": ["Intercept", "x"]}):
+        w = pm.Normal("w", mu=0, tau=LINE.prior_precision, dims="feature")
+        pm.Normal("y", mu=w[0] + w[1] * x, sigma=LINE.noise_sd, observed=y)
+        return pm.sample(
+            2000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> truepost.Verdict:
     rng = np.random.default_rng(seed)
-    fits = [LINE.fit("y ~ x", LINE.draw(rng)) for _ in range(DATA_SETS)]
-    weights, verdicts = sample_each(fits[:1], seed)
+    tables = [LINE.draw(rng) for _ in range(DATA_SETS)]
+    fits, trace = [LINE.fit("y ~ x", data) for data in tables], sample(tables[0], seed)
+    verdict = truepost.check(trace, fits[0].posterior, false_alarm_rate=false_alarm_rate)
+    print(verdict, end="\n\n")
 
     covered, (low, high) = np.array([coverage(fit) for fit in fits]), LINE.spans[0]
     inside = (low <= X) & (high >= X)
@@ -63,7 +82,7 @@ def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.9))
     near = np.abs(X - 1) <= 5
-    draw_prediction(left, fits[0], X[near], weights[0])
+    draw_prediction(left, fits[0], X[near], weights_in(trace))
     left.plot(
         X[near], intervals(fits[0])[1].T[near], color=WRONG, lw=1, label=["90% plug-in at MAP", "_"]
     )
@@ -89,7 +108,7 @@ def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
     right.set_ylabel("coverage of the 90% interval (%)")
     shared_legend(figure, columns=4)
     save_figure(figure, out / "plug_in.png")
-    return verdicts
+    return verdict
 
 
 if __name__ == "__main__":

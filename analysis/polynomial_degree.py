@@ -8,21 +8,25 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
-from numpy.polynomial.polynomial import polyval
+from numpy.polynomial.polynomial import polyval, polyvander
+from xarray import DataTree
 
 import truepost
 from truepost.report.style import EXACT, GUIDE, SERIES, WRONG
 from truepost.studies import (
     SINE,
+    FalseAlarmRate,
     Out,
     Seed,
+    check_each,
     draw_prediction,
     run,
-    sample_each,
     save_figure,
     shared_legend,
     show_table,
+    weights_in,
 )
 
 DEGREES, DRAWN, DATA_SETS, X = range(11), (1, 3, 10), 50, SINE.grid(201)
@@ -54,11 +58,28 @@ def score(fit: truepost.Fit) -> dict[str, float | None]:
     }
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
+def sample(phi: np.ndarray, y: np.ndarray, seed: int) -> DataTree:
+    """With Φ as data, every basis makes the same graph, and PyTensor compiles it only once."""
+    nuts = {"adaptation": "low_rank"}
+    with pm.Model():
+        features = pm.Data("features", phi, dims=("row", "feature"))
+        w = pm.Normal("w", mu=0, tau=SINE.prior_precision, dims="feature")
+        pm.Normal("y", mu=features @ w, sigma=SINE.noise_sd, observed=y)
+        return pm.sample(
+            2000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> list[truepost.Verdict]:
     rng = np.random.default_rng(seed)
     tables = [SINE.draw(rng) for _ in range(DATA_SETS)]
     fits = [fit_degree(tables[0], degree) for degree in DRAWN]
-    weights, verdicts = sample_each(fits, seed)
+    x, y = tables[0]["x"].to_numpy(), tables[0]["y"].to_numpy()
+    traces = [sample(polyvander(x, degree), y, seed) for degree in DRAWN]
+    verdicts = check_each(traces, fits, false_alarm_rate)
+    weights = [weights_in(trace) for trace in traces]
 
     scores = pd.DataFrame(
         {"data set": i, "degree": degree, **score(fit_degree(data, degree))}

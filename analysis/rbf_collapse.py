@@ -11,23 +11,27 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
+from xarray import DataTree
 
 import truepost
 from truepost.arrays import Array
 from truepost.report.style import EPISTEMIC, EXACT, draw_bands, draw_data, shade_beyond
 from truepost.studies import (
     SINUSOID,
+    FalseAlarmRate,
     Out,
     Seed,
+    check_each,
     draw_variances,
     mark_sampled,
     run,
-    sample_each,
     save_figure,
     shared_legend,
     show_table,
+    weights_in,
 )
 
 FORMULAS = {
@@ -50,10 +54,26 @@ def draw_fit(axes: Axes, fit: truepost.Fit, x: Array, weights: Array, seed: int)
     axes.plot(x, SINUSOID.truth(x), color=EXACT, ls=":", lw=1, label="truth")
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
+def sample(phi: np.ndarray, y: np.ndarray, seed: int) -> DataTree:
+    """With Φ as data, every basis makes the same graph, and PyTensor compiles it only once."""
+    nuts = {"adaptation": "low_rank"}
+    with pm.Model():
+        features = pm.Data("features", phi, dims=("row", "feature"))
+        w = pm.Normal("w", mu=0, tau=SINUSOID.prior_precision, dims="feature")
+        pm.Normal("y", mu=features @ w, sigma=SINUSOID.noise_sd, observed=y)
+        return pm.sample(
+            2000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> list[truepost.Verdict]:
     data, x = SINUSOID.draw(seed), SINUSOID.grid()
     fits = [SINUSOID.fit(formula, data) for formula in FORMULAS.values()]
-    weights, verdicts = sample_each(fits, seed)
+    traces = [sample(fit.features.design(data), data["y"].to_numpy(), seed) for fit in fits]
+    verdicts = check_each(traces, fits, false_alarm_rate)
+    weights = [weights_in(trace) for trace in traces]
 
     figure, panels = plt.subplots(2, 3, figsize=(9.6, 5.8), sharex=True, sharey="row")
     for title, fit, draws, (top, bottom) in zip(FORMULAS, fits, weights, panels.T, strict=True):

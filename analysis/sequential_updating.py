@@ -5,37 +5,68 @@ Each posterior is the prior for the next row, and the last equals one fit to all
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import nutpie
+import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 from scipy import stats
+from xarray import DataTree
 
 import truepost
 from truepost.report.style import GUIDE, SAMPLED, WRONG, draw_data, tint
 from truepost.studies import (
     LINE,
+    FalseAlarmRate,
     Out,
     Seed,
+    check_each,
     draw_ellipses,
     run,
-    sample_each,
     save_figure,
     shared_legend,
     show_table,
+    weights_in,
 )
 
 SHOWN, LINES = (0, 1, 2, 20), 8
 TRUE_WEIGHTS, REACH = (-0.3, 0.5), 1.9
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
+def sample(tables: list[pd.DataFrame], seed: int) -> list[DataTree]:
+    """NUTS on each table. The model is compiled once."""
+    with pm.Model(coords={"feature": ["Intercept", "x"]}) as model:
+        x, y = pm.Data("x", tables[-1]["x"]), pm.Data("y", tables[-1]["y"])
+        w = pm.Normal("w", mu=0, tau=LINE.prior_precision, dims="feature")
+        pm.Normal("likelihood", mu=w[0] + w[1] * x, sigma=LINE.noise_sd, observed=y)
+    compiled: Any = nutpie.compile_pymc_model(model)
+    return [
+        nutpie.sample(
+            compiled.with_data(x=data["x"], y=data["y"]),
+            draws=2000,
+            chains=4,
+            adaptation="low_rank",
+            seed=seed + i,
+            progress_bar=False,
+        )
+        for i, data in enumerate(tables)
+    ]
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> list[truepost.Verdict]:
     data = LINE.draw(seed, rows=SHOWN[-1])
     fits = [LINE.fit("y ~ x", data.iloc[:0])]
     # One row cannot settle two weights, which is the point here and needs no warning.
     with warnings.catch_warnings(action="ignore", category=truepost.FitWarning):
         for i in range(len(data)):
             fits.append(fits[-1].update(data.iloc[[i]]))
-    weights, verdicts = sample_each([fits[n] for n in SHOWN], seed)
+    traces = sample([data.iloc[:n] for n in SHOWN], seed)
+    verdicts = check_each(traces, [fits[n] for n in SHOWN], false_alarm_rate)
+    weights = [weights_in(trace) for trace in traces]
 
     table = np.array([[*fits[n].posterior.mean, *fits[n].posterior.sd] for n in SHOWN])
     show_table(

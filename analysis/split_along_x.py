@@ -5,25 +5,32 @@ point lies in the gap between them, where there are no data at all.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import nutpie
+import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 from scipy import optimize
+from xarray import DataTree
 
 import truepost
 from truepost.report.style import DATA, GUIDE
 from truepost.studies import (
     GAP,
     LINE,
+    FalseAlarmRate,
     Out,
     Seed,
+    check_each,
     draw_prediction,
     draw_variances,
     run,
-    sample_each,
     save_figure,
     shared_legend,
     show_table,
+    weights_in,
 )
 
 PROBLEMS = {"One cluster": LINE, "Two clusters": GAP}
@@ -35,10 +42,34 @@ def least_variance(fit: truepost.Fit) -> tuple[float, float]:
     return float(at), fit.predict({"x": [at]}).epistemic_variance[0]  # type: ignore[arg-type]
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> list[truepost.Verdict]:
+def sample(tables: list[pd.DataFrame], seed: int) -> list[DataTree]:
+    """NUTS on each table, with the α and σ that both problems have. The model is compiled once."""
+    with pm.Model(coords={"feature": ["Intercept", "x"]}) as model:
+        x, y = pm.Data("x", tables[-1]["x"]), pm.Data("y", tables[-1]["y"])
+        w = pm.Normal("w", mu=0, tau=LINE.prior_precision, dims="feature")
+        pm.Normal("likelihood", mu=w[0] + w[1] * x, sigma=LINE.noise_sd, observed=y)
+    compiled: Any = nutpie.compile_pymc_model(model)
+    return [
+        nutpie.sample(
+            compiled.with_data(x=data["x"], y=data["y"]),
+            draws=2000,
+            chains=4,
+            adaptation="low_rank",
+            seed=seed + i,
+            progress_bar=False,
+        )
+        for i, data in enumerate(tables)
+    ]
+
+
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> list[truepost.Verdict]:
     tables = [problem.draw(seed) for problem in PROBLEMS.values()]
     fits = [p.fit("y ~ x", data) for p, data in zip(PROBLEMS.values(), tables, strict=True)]
-    weights, verdicts = sample_each(fits, seed)
+    traces = sample(tables, seed)
+    verdicts = check_each(traces, fits, false_alarm_rate)
+    weights = [weights_in(trace) for trace in traces]
 
     figure, panels = plt.subplots(2, 2, figsize=(8, 5.6), sharey="row")
     rows = []

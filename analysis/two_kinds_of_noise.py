@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from matplotlib import pyplot as plt
 
 import truepost
-from truepost.arrays import Array
 from truepost.report.style import ALEATORIC, EXACT, GUIDE, draw_bands, draw_data
-from truepost.studies import Out, Seed, run, save_figure, shared_legend, show_table
-from truepost.varying import fit_varying
+from truepost.studies import FalseAlarmRate, Out, Seed, run, save_figure, shared_legend, show_table
 
 MEAN, NOISE = "y ~ rbf(x, 9)", "~ rbf(x, 6)"
 ROWS, NEW_ROWS = 200, 5000
@@ -23,7 +22,7 @@ PARTS = {"quiet (x < 0.25)": (0, 0.25), "noisy (0.45 to 0.75)": (0.45, 0.75), "a
 EDGES = np.linspace(0, 1, 11)
 
 
-def true_sd(x: Array) -> Array:
+def true_sd(x: np.ndarray) -> np.ndarray:
     return 0.05 + 0.55 * np.exp(-(((x - 0.6) / 0.2) ** 2))
 
 
@@ -32,13 +31,22 @@ def simulate(rng: np.random.Generator, rows: int) -> pd.DataFrame:
     return pd.DataFrame({"x": x, "y": rng.normal(np.sin(2 * np.pi * x), true_sd(x))})
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> truepost.Verdict:
+def main(
+    out: Out = Path("out"), seed: Seed = 0, false_alarm_rate: FalseAlarmRate = 0.01
+) -> truepost.Verdict:
     rng = np.random.default_rng(seed)
     data, new = simulate(rng, ROWS), simulate(rng, NEW_ROWS)
-    varying = fit_varying(MEAN, data, NOISE, seed=seed)
+    varying = truepost.fit(MEAN, data, noise=NOISE, seed=seed)
     fits = {"constant noise": truepost.fit(MEAN, data), "varying noise": varying}
-    assert varying.verdict
-    print(varying.verdict, end="\n\n")
+
+    # The weights' width follows the noise, which makes a mild funnel and calls for small steps.
+    nuts = {"adaptation": "low_rank", "target_accept": 0.95}
+    with varying.to_pymc():
+        trace = pm.sample(
+            2000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
+    verdict = truepost.check(trace, varying.posterior, false_alarm_rate=false_alarm_rate)
+    print(verdict, end="\n\n")
 
     figure, (top, (sds, coverage)) = plt.subplots(2, 2, figsize=(8, 5.6), sharex=True)
     x, new_x, new_y = np.linspace(0, 1, 201), new["x"].to_numpy(), new["y"].to_numpy()
@@ -73,7 +81,7 @@ def main(out: Out = Path("out"), seed: Seed = 0) -> truepost.Verdict:
     show_table(pd.DataFrame(rows))
     shared_legend(figure, columns=4)
     save_figure(figure, out / "two_kinds_of_noise.png")
-    return varying.verdict
+    return verdict
 
 
 if __name__ == "__main__":

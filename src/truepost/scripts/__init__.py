@@ -18,11 +18,11 @@ from truepost.studies import (
     draw_variances,
     mark_sampled,
     run,
-    sample_each,
     save_figure,
     shared_legend,
     show_table,
 )
+from truepost.studies.verdicts import sample_each
 
 __all__ = [
     "GAP",

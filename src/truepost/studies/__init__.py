@@ -23,7 +23,7 @@ from truepost.studies.figures import (
 )
 from truepost.studies.printing import show_table
 from truepost.studies.problems import GAP, LINE, SINE, SINUSOID, Problem
-from truepost.studies.verdicts import announce, check_each, sample_each, weights_in
+from truepost.studies.verdicts import announce, check_each, weights_in
 
 __all__ = [
     "GAP",
@@ -45,7 +45,6 @@ __all__ = [
     "draw_variances",
     "mark_sampled",
     "run",
-    "sample_each",
     "save_figure",
     "shared_legend",
     "show_table",
