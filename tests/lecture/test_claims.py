@@ -141,11 +141,12 @@ def test_claim_07_predictive_variance_is_noise_plus_the_variance_of_the_mean():
 def test_claim_07_nuts_draws_of_new_rows_have_that_variance():
     fit, x = LINE.fit("y ~ x", LINE.draw()), np.array([-5.0, 1.0, 4.0])
     prediction = fit.predict({"x": x})
-    means = fit.sample(seed=0)["posterior"]["w"].to_numpy() @ powers(x).T
+    means = fit.sample(seed=0, draws=2000)["posterior"]["w"].to_numpy() @ powers(x).T
     draws = {"y": np.random.default_rng(0).normal(means, LINE.noise_sd)}
 
     def against(variance):
-        return truepost.check(draws, {"y": stats.norm(prediction.mean, np.sqrt(variance))}).status
+        exact = {"y": stats.norm(prediction.mean, np.sqrt(variance))}
+        return truepost.check(draws, exact, false_alarm_rate=1e-5).status
 
     assert against(prediction.variance) == "agrees"
     assert against(prediction.aleatoric_variance) == "disagrees"
@@ -182,31 +183,35 @@ def test_claim_09_a_lines_epistemic_variance_grows_away_from_the_shrunk_mean_of_
 def test_claim_09_a_line_is_surer_in_a_gap_than_at_any_of_its_rows():
     data = GAP.draw()
     fit = GAP.fit("y ~ x", data)
-    assert data["x"].abs().min() >= 1
-    assert epistemic(fit, 0) < epistemic(fit, data["x"]).min()
+    assert abs(data["x"].mean()) < 1 <= data["x"].abs().min()
+    assert epistemic(fit, data["x"].mean()) < epistemic(fit, data["x"]).min()
 
 
 def test_claim_10_the_predictive_covers_far_from_the_data_and_the_plug_in_does_not():
-    rng, x, chances = np.random.default_rng(0), np.array([1.0, 10.0]), []
-    for _ in range(150):
-        # Coverage is exactly the stated 90% on average over lines from the prior.
-        w, seen = rng.normal(0, ALPHA**-0.5, 2), rng.uniform(0, 2, 25)
-        data = pd.DataFrame({"x": seen, "y": rng.normal(powers(seen) @ w, LINE.noise_sd)})
-        fit = LINE.fit("y ~ x", data)
-        plug_in = stats.norm.interval(0.9, powers(x) @ fit.posterior.map, LINE.noise_sd)
-        bounds = [fit.predict({"x": x}).interval(0.9), plug_in]
-        below = stats.norm.cdf(bounds, powers(x) @ w, LINE.noise_sd)
-        chances.append(below[:, 1] - below[:, 0])
-    predictive, plug_in = (np.mean(chances, axis=0) - 0.9) / stats.sem(chances, axis=0)
-    assert (np.abs(predictive) < 4).all()
-    assert (plug_in < -4).all()
+    data, x = LINE.draw(), np.array([1.0, 10.0])
+    # The MAP line is Ay for some A, whose columns are the lines fitted to unit vectors.
+    fits = [LINE.fit("y ~ x", data.assign(y=unit)) for unit in np.eye(len(data))]
+    a = np.column_stack([powers(x) @ fit.posterior.map for fit in fits])
+    # For w from the prior, it misses a new y by (φ − AΦ)w − Aε + ε′, which is Gaussian.
+    from_w = np.sum((powers(x) - a @ powers(data["x"])) ** 2, axis=1) / ALPHA
+    miss = stats.norm(0, np.sqrt(from_w + (np.sum(a**2, axis=1) + 1) / BETA))
+
+    def coverage(bounds, centre):
+        lower, upper = bounds
+        return miss.cdf(upper - centre) - miss.cdf(lower - centre)
+
+    fit = LINE.fit("y ~ x", data)
+    line = powers(x) @ fit.posterior.map
+    assert_allclose(coverage(fit.predict({"x": x}).interval(0.9), line), 0.9)
+    near, far = coverage(stats.norm.interval(0.9, line, LINE.noise_sd), line)
+    assert far < 0.6 < near < 0.9
 
 
 @pytest.fixture(scope="module")
 def by_degree():
-    """For 40 data sets at degrees 1, 3 and 10: errors of the curves, and the two criteria."""
+    """For 200 data sets at degrees 1, 3 and 10: errors of the curves, and the two criteria."""
     rng, x, rows = np.random.default_rng(0), SINE.grid(101), []
-    for data in [SINE.draw(rng) for _ in range(40)]:
+    for data in [SINE.draw(rng) for _ in range(200)]:
         for degree in (1, 3, 10):
             fit = SINE.fit(f"y ~ poly(x, {degree}, raw=True)", data)
             least, phi = fit.maximum_likelihood(), powers(x, degree)
@@ -224,6 +229,7 @@ def by_degree():
 
 
 def usually(wins):
+    """The closest contest is won about 3 times in 4, and fails this under once in a million."""
     return stats.binomtest(wins.sum(), len(wins), alternative="greater").pvalue < 0.01
 
 

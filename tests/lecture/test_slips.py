@@ -19,23 +19,23 @@ def fit_with(beta, data):
 @pytest.fixture(scope="module")
 def many_rows():
     """A fit whose weights are all but known, and new rows from the same line."""
-    return LINE.draw(0, rows=100_000), LINE.draw(1, rows=20_000)
+    return LINE.draw(0, rows=150_000), LINE.draw(1, rows=30_000)
 
 
 @pytest.mark.parametrize(("beta", "covers"), [(1 / SIGMA**2, 0.9), (1 / (2 * SIGMA**2), 0.98)])
 def test_with_the_printed_beta_a_90_percent_interval_covers_98(many_rows, beta, covers):
     data, new = many_rows
     inside = new["y"].between(*fit_with(beta, data).predict(new).interval(0.9))
-    assert abs(inside.mean() - covers) < 4 * stats.sem(inside)
+    assert stats.binomtest(inside.sum(), len(inside), covers).pvalue > 5e-6
 
 
 @pytest.mark.filterwarnings("ignore:DataTree.ds")
 def test_arviz_passes_the_printed_beta_and_the_check_names_it():
     data = LINE.draw()
     slipped = fit_with(1 / (2 * SIGMA**2), data)
-    trace = slipped.sample(seed=0)
+    trace = slipped.sample(seed=0, draws=2000)
     assert not az.diagnose(trace, show_diagnostics=False)
-    assert truepost.check(trace, slipped.posterior).status == "agrees"
+    assert truepost.check(trace, slipped.posterior, false_alarm_rate=1e-5).status == "agrees"
     verdict = truepost.check(trace, LINE.fit("y ~ x", data).posterior)
     assert verdict.status == "disagrees"
     assert "β = 1/(2σ²)" in verdict.cause
@@ -80,7 +80,7 @@ def test_descent_reaches_least_squares_only_with_the_printed_gradient_negated():
 def test_the_noise_has_variance_sigma_squared_and_not_one(many_rows):
     data = many_rows[0]
     learned = truepost.fit("y ~ x", data).predict({"x": [1.0]}).aleatoric_variance
-    assert learned == pytest.approx(SIGMA**2, rel=4 * np.sqrt(2 / len(data)))
+    assert learned == pytest.approx(SIGMA**2, rel=4.5 * np.sqrt(2 / len(data)))
 
 
 def test_a_new_row_can_leave_the_variance_exactly_as_it_was():
