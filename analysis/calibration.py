@@ -11,15 +11,21 @@ The data are the Palmer penguins, collected by Kristen Gorman at Palmer Station 
 from pathlib import Path
 
 import numpy as np
+import pymc as pm
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from scipy import stats
 
 from truepost.report.style import DATA, GUIDE
 from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend, show_table
-from truepost.studies.classifiers import draw_estimates, run_penguins, scores_of
-from truepost.studies.classify.methods import METHODS
+from truepost.studies.classifiers import draw_estimates, scores_of, show_scores
+from truepost.studies.classify.methods import FULL, METHODS, SMALL, beside_nuts
 from truepost.studies.classify.metrics import Reliability, errors_if_calibrated
+from truepost.studies.classify.mixing import judge_mixing
+from truepost.studies.classify.networks import in_numpy, tanh_network
+from truepost.studies.classify.penguins import Trial, leave_each_species_out, read_birds
+
+HIDDEN, ALPHA = 20, 1.0
 
 
 def draw_reliability(axes: Axes, bins: Reliability) -> None:
@@ -34,8 +40,18 @@ def draw_reliability(axes: Axes, bins: Reliability) -> None:
 
 
 def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
-    trial, rng, rows = run_penguins("sex", seed, small), np.random.default_rng(seed), []
-    figure = plt.figure(figsize=(10.5, 5.4))
+    rng, effort = np.random.default_rng(seed), SMALL if small else FULL
+    splits = leave_each_species_out(read_birds(), "sex", rng, one_fold=small)
+    fits = []
+    for split in splits:
+        with tanh_network(split.x, split.y, HIDDEN, ALPHA) as model, in_numpy():
+            trace = pm.sample(chains=4, random_seed=rng, quiet=True, **effort.nuts)
+        fits.append(beside_nuts(model, trace, split.new_x, effort, rng))
+    print(judge_mixing([fit.mixing for fit in fits]), end="\n\n")
+    trial = Trial.of(splits, fits, seed)
+    show_scores(trial)
+
+    figure, rows = plt.figure(figsize=(10.5, 5.4)), []
     top, bottom = (figure.add_subfigure(place) for place in figure.add_gridspec(2, 1))
     for axes, method in zip(top.subplots(1, len(METHODS), sharey=True), METHODS, strict=True):
         belief, y = trial.on_seen(method)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pymc as pm
 from matplotlib import pyplot as plt
 
 from truepost.arrays import Array
@@ -16,12 +17,12 @@ from truepost.report.style import EXACT, SAMPLED, draw_data, shade_beyond
 from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend, show_table
 from truepost.studies.classifiers import draw_entropy, mean_and_error
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import FULL, METHODS, SMALL, Fitted, fit_all
-from truepost.studies.classify.networks import Joint, TanhNetwork
-from truepost.studies.classify.sampling import judge_mixing
+from truepost.studies.classify.methods import FULL, METHODS, SMALL, Fitted, beside_nuts
+from truepost.studies.classify.mixing import judge_mixing
+from truepost.studies.classify.networks import in_numpy, tanh_network
 from truepost.studies.classify.simulated import SPAN, span
 
-ROWS, NETWORK, ALPHA, DATA_SETS = 40, TanhNetwork(inputs=1, hidden=20), 1.0, 6
+ROWS, HIDDEN, ALPHA, DATA_SETS = 40, 20, 1.0, 6
 GRID = np.linspace(-10, 10, 161)
 INSIDE, FAR = np.clip(GRID, *SPAN) == GRID, [0, -1]
 
@@ -35,13 +36,13 @@ MEASURES: dict[str, Callable[[Belief, Belief], Array]] = {
 }
 
 
-def draw(joint: Joint, fitted: Fitted, path: Path) -> None:
+def draw(x: Array, y: Array, fitted: Fitted, path: Path) -> None:
     figure, panels = plt.subplots(2, len(METHODS), figsize=(10.5, 4.2), sharex=True, sharey="row")
     nuts = fitted.beliefs["NUTS"].probability
     for (top, bottom), (method, belief) in zip(panels.T, fitted.beliefs.items(), strict=True):
         top.plot(GRID, nuts, color=SAMPLED, lw=2.5, label="NUTS")
         top.plot(GRID, belief.probability, color=EXACT, lw=1, label="the method")
-        draw_data(top, joint.x, joint.y)
+        draw_data(top, x, y)
         top.set(title=method, ylabel="P(y = 1)")
         draw_entropy(bottom, GRID, belief)
         for axes in (top, bottom):
@@ -54,8 +55,12 @@ def draw(joint: Joint, fitted: Fitted, path: Path) -> None:
 
 def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
     rng, effort = np.random.default_rng(seed), SMALL if small else FULL
-    joints = [Joint(NETWORK, *span(ROWS, rng), ALPHA) for _ in range(2 if small else DATA_SETS)]
-    fits = [fit_all(joint, GRID[:, None], effort, int(rng.integers(2**32))) for joint in joints]
+    data = [span(ROWS, rng) for _ in range(2 if small else DATA_SETS)]
+    fits = []
+    for x, y in data:
+        with tanh_network(x, y, HIDDEN, ALPHA) as model, in_numpy():
+            trace = pm.sample(chains=4, random_seed=rng, quiet=True, **effort.nuts)
+        fits.append(beside_nuts(model, trace, GRID[:, None], effort, rng))
     print(judge_mixing([fit.mixing for fit in fits]), end="\n\n")
 
     table: dict[str, list[str]] = {"method": list(METHODS)}
@@ -67,7 +72,7 @@ def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
     show_table(table)
     noise = [MEASURES["gap inside"](*fit.halves).mean() for fit in fits]
     print(f"The gap inside between two of NUTS's chains and the other two is {np.mean(noise):.3f}.")
-    draw(joints[0], fits[0], out / "far_from_the_data.png")
+    draw(*data[0], fits[0], out / "far_from_the_data.png")
 
 
 if __name__ == "__main__":

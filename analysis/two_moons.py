@@ -8,23 +8,25 @@ P(y = 1) over the plane shown, and "far" is that plane's edge.
 from pathlib import Path
 
 import numpy as np
+import pymc as pm
 from matplotlib import pyplot as plt
 from matplotlib.colors import LinearSegmentedColormap
 
+from truepost.arrays import Array
 from truepost.report.style import ALEATORIC, EPISTEMIC, SERIES, tint
 from truepost.studies import NoiseSd, Out, RowCount, Seed, Small, run, save_figure, show_table
 from truepost.studies.classifiers import draw_classes, mean_and_error
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import FULL, METHODS, SMALL, fit_all
-from truepost.studies.classify.networks import Joint, TanhNetwork
-from truepost.studies.classify.sampling import judge_mixing
+from truepost.studies.classify.methods import FULL, METHODS, SMALL, beside_nuts
+from truepost.studies.classify.mixing import judge_mixing
+from truepost.studies.classify.networks import in_numpy, tanh_network
 from truepost.studies.classify.simulated import moons
 
-NETWORK, ALPHA, NEW_ROWS = TanhNetwork(inputs=2, hidden=50), 1.0, 1000
+HIDDEN, ALPHA, NEW_ROWS = 50, 1.0, 1000
 REACH = 3.0
 
 
-def draw(joint: Joint, side: np.ndarray, beliefs: dict[str, Belief], path: Path) -> None:
+def draw(x: Array, y: Array, side: Array, beliefs: dict[str, Belief], path: Path) -> None:
     figure, panels = plt.subplots(3, len(METHODS), figsize=(10.5, 5.4), sharex=True, sharey=True)
     shown = {
         "probability": ("P(y = 1)", [tint(SERIES[1], 0.7), "white", tint(SERIES[2], 0.7)]),
@@ -36,7 +38,7 @@ def draw(joint: Joint, side: np.ndarray, beliefs: dict[str, Belief], path: Path)
         for axes, belief in zip(row, beliefs.values(), strict=True):
             values = getattr(belief, quantity).reshape(len(side), -1)
             axes.contourf(side, side, values.clip(1e-9, 1), np.linspace(0, 1, 11), colors=shades)
-            draw_classes(axes, joint.x, joint.y, size=1.6)
+            draw_classes(axes, x, y, size=1.6)
             axes.set(aspect="equal", xlim=(-REACH, REACH), ylim=(-REACH, REACH))
         figure.colorbar(row[0].collections[0], ax=row, label=label, shrink=0.8, pad=0.01)
     for axes, method in zip(panels[0], beliefs, strict=True):
@@ -52,10 +54,13 @@ def main(
     small: Small = False,
 ) -> None:
     rng, side = np.random.default_rng(seed), np.linspace(-REACH, REACH, 11 if small else 51)
-    joint = Joint(NETWORK, *moons(rows, noise_sd, rng), ALPHA)
+    training, effort = moons(rows, noise_sd, rng), SMALL if small else FULL
     x, y = moons(100 if small else NEW_ROWS, noise_sd, rng)
     plane = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
-    fitted = fit_all(joint, np.vstack([x, plane]), SMALL if small else FULL, seed)
+
+    with tanh_network(*training, HIDDEN, ALPHA) as model, in_numpy():
+        trace = pm.sample(chains=4, random_seed=rng, quiet=True, **effort.nuts)
+    fitted = beside_nuts(model, trace, np.vstack([x, plane]), effort, rng)
     print(judge_mixing([fitted.mixing]), end="\n\n")
 
     new = {method: belief[: len(x)] for method, belief in fitted.beliefs.items()}
@@ -76,7 +81,7 @@ def main(
     first, second = (half[len(x) :].probability for half in fitted.halves)
     noise = abs(first - second).mean()
     print(f"The gap between two of NUTS's chains and the other two is {noise:.3f}.")
-    draw(joint, side, around, out / "two_moons.png")
+    draw(*training, side, around, out / "two_moons.png")
 
 
 if __name__ == "__main__":

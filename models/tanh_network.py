@@ -30,7 +30,7 @@ from truepost.studies import (
 )
 from truepost.studies.classifiers import draw_entropy
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.sampling import Mixing, judge_mixing
+from truepost.studies.classify.mixing import Mixing, judge_mixing
 from truepost.studies.classify.simulated import SPAN, span
 
 ROWS, HIDDEN, ALPHA = 40, 20, 1.0

@@ -7,10 +7,10 @@ from scipy import special, stats
 from truepost.studies.classify import approximations
 from truepost.studies.classify.belief import Belief
 from truepost.studies.classify.metrics import Reliability, errors_if_calibrated
-from truepost.studies.classify.networks import Joint, TanhNetwork, logits
+from truepost.studies.classify.networks import logits, tanh_network
 from truepost.studies.classify.simulated import chance_on_span, span
 
-NETWORK, FAR = TanhNetwork(1, 20), np.array([[-10.0], [10.0]])
+HIDDEN, FAR = 20, np.array([[-10.0], [10.0]])
 
 
 def is_positive(values):
@@ -25,15 +25,15 @@ def far_beliefs():
     with NUTS or any approximation, and works with this few rows.
     """
     rng, pairs = np.random.default_rng(0), []
-    a, b, v = rng.normal(size=(3, 4000, 1, NETWORK.hidden))
+    a, b, v = rng.normal(size=(3, 4000, 1, HIDDEN))
     c = rng.normal(size=(4000, 1))
     for _ in range(10):
         x, y = span(20, rng)
         f = (np.tanh(np.vstack([FAR, x]) * a + b) * v).sum(axis=-1) + c
         shares = special.softmax(special.log_expit((2 * y - 1) * f[:, 2:]).sum(axis=1))
         assert 1 / (shares @ shares) > 50
-        mode = approximations.find_map(Joint(NETWORK, x, y, 1.0), rng)
-        point = Belief.of(logits(NETWORK, mode[None], np.vstack([FAR, x])))
+        model = tanh_network(x, y, HIDDEN, 1.0)
+        point = Belief.of(logits(model, approximations.find_map(model, rng), np.vstack([FAR, x])))
         pairs.append((point, Belief.of(rng.choice(f, 1000, p=shares))))
     return pairs
 
@@ -61,11 +61,11 @@ def calibration():
         # Three inputs that mean nothing give the network room to overfit.
         x, y = span(2040, rng)
         x = np.column_stack([x, rng.normal(size=(len(x), 3))])
-        joint = Joint(TanhNetwork(4, 20), x[:40], y[:40], 1.0)
-        weights = approximations.train_without_prior(joint, 500, rng)
+        model = tanh_network(x[:40], y[:40], HIDDEN, 1.0)
+        weights = approximations.train_without_prior(model, 500, rng)
         new = {
-            "no prior": logits(joint.network, weights, x[40:]),
-            "MAP": logits(joint.network, approximations.find_map(joint, rng), x[40:]),
+            "no prior": logits(model, weights, x[40:]),
+            "MAP": logits(model, approximations.find_map(model, rng), x[40:]),
             "truth": special.logit(chance_on_span(x[40:, 0])),
         }
         for name, f in new.items():

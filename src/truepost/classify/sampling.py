@@ -1,5 +1,5 @@
-"""A released import path. The code is in `truepost.studies.classify.sampling`."""
+"""A released import path. The code is in `truepost.studies.classify.mixing`."""
 
-from truepost.studies.classify.sampling import Mixing, judge_mixing
+from truepost.studies.classify.mixing import Mixing, judge_mixing
 
 __all__ = ["Mixing", "judge_mixing"]

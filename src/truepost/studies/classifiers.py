@@ -1,4 +1,4 @@
-"""The tables and marks that the classifier scripts share. Importing this loads nutpie."""
+"""The tables and marks that the classifier scripts share. Importing this loads PyMC."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -11,9 +11,8 @@ from truepost.arrays import Array
 from truepost.report.style import ALEATORIC_FILL, DATA, EPISTEMIC_FILL
 from truepost.studies.classify import penguins
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import FULL, METHODS, POINT_ESTIMATES, SMALL
+from truepost.studies.classify.methods import METHODS, POINT_ESTIMATES
 from truepost.studies.classify.metrics import Estimate
-from truepost.studies.classify.sampling import judge_mixing
 from truepost.studies.printing import show_table
 
 DETECTORS: dict[Literal["entropy", "epistemic"], str] = {
@@ -55,25 +54,16 @@ def draw_estimates(
     axes.set_ylim(len(METHODS) - 0.5, -0.5)
 
 
-def run_penguins(target: Literal["sex", "species"], seed: int, small: bool) -> penguins.Trial:
-    """Leave each species out in turn, and print every method's scores."""
-    everyone = penguins.read_birds()
-    birds = everyone.dropna()
-    print(f"{len(birds)} birds, without {len(everyone) - len(birds)} that have missing values.")
-    trial = penguins.leave_each_species_out(birds, target, SMALL if small else FULL, seed)
-    print(judge_mixing(trial.mixing), "Each ± is a bootstrap standard error.\n", sep="\n")
-
+def show_scores(trial: penguins.Trial) -> None:
+    """Print every method's scores, with their bootstrap standard errors."""
     scores = {name: scores_of(trial, name) for name in penguins.SCORES}
-    print(
-        f"The {target} of held-out birds of the two species seen, in {trial.seen.sum()} predictions"
-    )
+    print(f"Held-out birds of the two species seen, in {trial.seen.sum()} predictions")
     _show(scores)
     print("Each method less NUTS, on the same birds")
     _show({name: {m: s[m] - s["NUTS"] for m in METHODS[:-1]} for name, s in scores.items()})
     for by, words in DETECTORS.items():
         print(f"AUROC for the species left out, by {words}")
         _show({name: detections_of(trial, by, name) for name in penguins.SPECIES})
-    return trial
 
 
 def scores_of(trial: penguins.Trial, name: str) -> dict[str, Estimate]:

@@ -1,86 +1,66 @@
-"""The NumPy densities against differences, SciPy and the PyMC models in models/."""
+"""The network's density and predictions, against NumPy and SciPy."""
 
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from models import logistic, tanh_network
-from truepost.studies.classify.networks import Joint, Logistic, TanhNetwork, logits
+from models import tanh_network as script
+from truepost.studies.classify.networks import in_numpy, linearised, logits, tanh_network
 from truepost.studies.classify.simulated import moons
 
 X, Y = moons(30, 0.3, np.random.default_rng(0))
-both = pytest.mark.parametrize("network", [Logistic(2), TanhNetwork(2, 4)], ids=repr)
+DIMS = {"a": ("input", "unit"), "b": ("unit",), "v": ("unit",), "c": ()}
 
 
-def weights_of(network):
-    return np.random.default_rng(1).normal(size=network.size)
+def random_point(inputs, hidden, seed=1):
+    rng, sizes = np.random.default_rng(seed), {"input": inputs, "unit": hidden}
+    return {name: rng.normal(size=[sizes[dim] for dim in dims]) for name, dims in DIMS.items()}
 
 
-def differences(function, w, step=1e-5):
-    moves = step * np.eye(len(w))
-    return np.stack([(function(w + d) - function(w - d)) / (2 * step) for d in moves], axis=-1)
+def as_weights(point):
+    variables = {name: (DIMS[name], np.array(w, float)) for name, w in point.items()}
+    return xr.Dataset(variables).expand_dims(["chain", "draw"])
+
+
+def by_numpy(x, a, b, v, c):
+    return np.tanh(x @ a + b) @ v + c
+
+
+def log_density(model, point):
+    with in_numpy():
+        return model.compile_logp()(point)
 
 
 def test_a_network_of_two_units_worked_on_paper():
-    a, b, v, c = [[1, 0], [2, -1]], [0.5, 0], [3, -2], [0.25]
-    w = np.concatenate([np.ravel(a), b, v, c])
+    weights = as_weights({"a": [[1, 0], [2, -1]], "b": [0.5, 0], "v": [3, -2], "c": 0.25})
     expected = 3 * np.tanh(1 + 4 + 0.5) - 2 * np.tanh(-2) + 0.25
-    assert_allclose(logits(TanhNetwork(2, 2), w, np.array([[1.0, 2.0]])), [expected])
+    found = logits(tanh_network(X, Y, 2, 1.0), weights, np.array([[1.0, 2.0]]))
+    assert_allclose(found, [[[expected]]])
 
 
-@both
-def test_the_log_density_is_scipys_with_every_constant(network):
-    w = weights_of(network)
-    likelihood = stats.bernoulli.logpmf(Y, special.expit(logits(network, w, X))).sum()
-    expected = likelihood + stats.norm.logpdf(w, 0, 0.5).sum()
-    assert Joint(network, X, Y, 4.0).log_density(w)[0] == pytest.approx(expected)
+def test_the_log_density_is_scipys_even_after_predicting_elsewhere():
+    model, point = tanh_network(X, Y, 4, 4.0), random_point(2, 4)
+    logits(model, as_weights(point), X + 1)
+    likelihood = stats.bernoulli.logpmf(Y, special.expit(by_numpy(X, **point))).sum()
+    prior = sum(stats.norm.logpdf(w, 0, 0.5).sum() for w in point.values())
+    assert log_density(model, point) == pytest.approx(likelihood + prior)
 
 
-@both
-@pytest.mark.parametrize("part", ["log_density", "log_likelihood"])
-def test_gradients_match_differences(network, part):
-    function, w = getattr(Joint(network, X, Y, 0.7), part), weights_of(network)
-    assert_allclose(function(w)[1], differences(lambda at: function(at)[0], w), atol=1e-7)
+def test_the_linearised_network_goes_on_along_its_tangent_at_new_inputs():
+    point, move, new = random_point(2, 4), random_point(2, 4, seed=2), X[:7] + 1
+
+    def moved(by):
+        return {name: point[name] + by * move[name] for name in point}
+
+    slope = (by_numpy(new, **moved(1e-5)) - by_numpy(new, **moved(-1e-5))) / 2e-5
+    linear = linearised(tanh_network(X, Y, 4, 1.0), as_weights(point))
+    found = logits(linear, as_weights(moved(3)), new)[0, 0]
+    assert_allclose(found, by_numpy(new, **point) + 3 * slope, rtol=1e-6)
 
 
-@both
-def test_the_jacobian_matches_differences(network):
-    w = weights_of(network)
-    expected = differences(lambda at: logits(network, at, X), w)
-    assert_allclose(network.jacobian(w, X), expected, atol=1e-8)
-
-
-def minus_hessian(joint, w):
-    return -differences(lambda at: joint.log_density(at)[1], w)
-
-
-def test_a_logistic_regressions_curvature_is_its_hessian():
-    joint, w = Joint(Logistic(2), X, Y, 0.7), weights_of(Logistic(2))
-    assert_allclose(joint.curvature(w), minus_hessian(joint, w), atol=1e-7)
-
-
-def test_a_networks_curvature_is_its_hessian_only_where_the_residuals_vanish():
-    network = TanhNetwork(2, 4)
-    w = weights_of(network)
-    joint, fitted = (Joint(network, X, y, 0.7) for y in (Y, special.expit(logits(network, w, X))))
-    assert_allclose(joint.curvature(w), minus_hessian(fitted, w), atol=1e-7)
-    assert abs(joint.curvature(w) - minus_hessian(joint, w)).max() > 0.1
-
-
-def test_extreme_logits_stay_finite():
-    joint = Joint(Logistic(1), np.array([[1.0], [-1.0]]), np.array([0.0, 0.0]), 1.0)
-    value, gradient = joint.log_likelihood(np.array([0.0, 1000.0]))
-    assert (value, *gradient) == (-1000, -1, -1)
-
-
-@pytest.mark.parametrize(
-    ("script", "network"), [(logistic, Logistic(2)), (tanh_network, TanhNetwork(1, 20))]
-)
-def test_the_density_is_that_of_the_pymc_model(script, network):
-    model, w = script.build(alpha=0.7), weights_of(network)
-    point = {"w": w}
-    if script is tanh_network:
-        point = {"a": w[:20], "b": w[20:40], "v": w[40:60], "c": np.array(w[60])}
-    expected = model.compile_fn(model.logp(), mode="FAST_COMPILE")(point)
-    assert Joint(network, script.X, script.Y, 0.7).log_density(w)[0] == pytest.approx(expected)
+def test_the_studies_network_is_the_model_scripts():
+    point, shared = random_point(1, script.HIDDEN), tanh_network(script.X, script.Y, 20, 0.7)
+    expected = log_density(script.build(alpha=0.7), point | {"a": point["a"][0]})
+    assert log_density(shared, point) == pytest.approx(expected)

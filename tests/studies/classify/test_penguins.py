@@ -1,4 +1,4 @@
-"""The experiment's bookkeeping, with a stand-in for the fits."""
+"""The experiment's bookkeeping, with a stand-in for the predictions."""
 
 from types import SimpleNamespace
 
@@ -9,52 +9,50 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from truepost.studies.classify import penguins
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import METHODS, SMALL
+from truepost.studies.classify.methods import METHODS
 
-BIRDS = penguins.read_birds().dropna()
+BIRDS = penguins.read_birds()
 
 
-@pytest.fixture
-def run(monkeypatch):
-    """Every method's logit is the standardised body mass."""
-
-    def trial_and_calls(birds, target):
-        calls = []
-
-        def fit_all(joint, x, *_):
-            calls.append((joint, x))
-            beliefs = dict.fromkeys(METHODS, Belief.of(x[None, :, 3]))
-            return SimpleNamespace(beliefs=beliefs, mixing=None)
-
-        monkeypatch.setattr(penguins, "fit_all", fit_all)
-        return penguins.leave_each_species_out(birds, target, SMALL, seed=0), calls
-
-    return trial_and_calls
+def split(birds, target, one_fold=False):
+    rng = np.random.default_rng(0)
+    return penguins.leave_each_species_out(birds, target, rng, one_fold=one_fold)
 
 
 @pytest.mark.parametrize("target", ["sex", "species"])
-def test_no_network_trains_on_a_bird_that_it_predicts(run, target):
-    _, calls = run(BIRDS, target)
-    for joint, x in calls:
-        assert not set(map(tuple, joint.x)) & set(map(tuple, x))
-        assert set(joint.y) == {0, 1}
-        assert_allclose(joint.x.mean(axis=0), 0, atol=1e-12)
-    assert sum(len(x) for _, x in calls) == 3 * len(BIRDS)
+def test_no_network_trains_on_a_bird_that_it_predicts(target):
+    splits = split(BIRDS, target)
+    for each in splits:
+        assert not set(map(tuple, each.x)) & set(map(tuple, each.new_x))
+        assert set(each.y) == {0, 1}
+        assert_allclose(each.x.mean(axis=0), 0, atol=1e-12)
+    assert sum(len(each.new_x) for each in splits) == 3 * len(BIRDS) == 999
 
 
-def test_the_species_left_out_has_no_effect_on_training(run):
+def test_the_species_left_out_has_no_effect_on_training():
     heavier = BIRDS.assign(body_mass_g=BIRDS["body_mass_g"] + 500 * (BIRDS["species"] == "Adelie"))
-    (_, before), (_, after) = run(BIRDS, "sex"), run(heavier, "sex")
-    same = [np.array_equal(a.x, b.x) for (a, _), (b, _) in zip(before, after, strict=True)]
-    assert same == [True, True, False, False, False, False]
+    pairs = zip(split(BIRDS, "sex"), split(heavier, "sex"), strict=True)
+    assert [np.array_equal(a.x, b.x) for a, b in pairs] == [True, True, False, False, False, False]
 
 
-def test_scores_use_the_right_birds_and_point_the_right_way(run):
-    trial, _ = run(BIRDS, "sex")
-    belief, male = trial.beliefs["MAP"], (BIRDS["sex"] == "male").to_numpy()
-    seen = [(BIRDS["species"] != name).to_numpy() for name in penguins.SPECIES]
-    p = np.concatenate([row[kept] for row, kept in zip(belief.probability, seen, strict=True)])
-    y = np.concatenate([male[kept] for kept in seen])
+def trial_by(birds, logit):
+    splits = split(birds, "sex")
+    beliefs = [dict.fromkeys(METHODS, Belief.of(logit(each.new_x)[None])) for each in splits]
+    return penguins.Trial.of(splits, [SimpleNamespace(beliefs=each) for each in beliefs], seed=0)
+
+
+def test_each_prediction_meets_its_own_birds_label_and_species():
+    telling = BIRDS.assign(body_mass_g=BIRDS["sex"] == "male")
+    trial = trial_by(telling, lambda x: x[:, 3])
+    assert ((trial.beliefs["MAP"].log_odds > 0) == trial.y).all()
+    assert (~trial.seen).sum(axis=0).tolist() == [1] * len(BIRDS)
+    assert (~trial.seen).sum(axis=1).tolist() == [146, 68, 119]
+
+
+def test_scores_use_the_right_birds_and_point_the_right_way():
+    trial = trial_by(BIRDS, lambda x: x[:, 3])  # the standardised body mass
+    belief, seen = trial.beliefs["MAP"], trial.seen
+    p, y = belief.probability[seen], trial.y[seen]
     wrong = (p > 0.5) != y
     expected = {
         "error rate": wrong.mean(),

@@ -1,1 +1,4 @@
-"""What the classifier scripts share: two models, ways to fit them, and ways to score the fits."""
+"""What the classifier scripts share: a network in PyMC, ways to fit it, and ways to score the fits.
+
+It may import any package below `studies`.
+"""

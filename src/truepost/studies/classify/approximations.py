@@ -1,138 +1,119 @@
-"""Stand-ins for a classifier's posterior: a point, a Gaussian, or a network with dropout."""
+"""Stand-ins for a network's posterior: a point, a Gaussian, or a point with dropout.
 
-import warnings
+Each takes the PyMC model and gives weights that predict as NUTS's draws do.
+"""
+
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pymc as pm
+import pytensor
+import xarray as xr
 from numpy.random import Generator
-from scipy import linalg, optimize, stats
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import graph_replace
+from pytensor.tensor import TensorVariable
 
 from truepost.arrays import Array
-from truepost.studies.classify.networks import Joint, TanhNetwork
+from truepost.studies.classify.networks import in_numpy
 
 _LEARNING_RATE = 0.03
 
 
-@dataclass(frozen=True, eq=False)
-class Gaussian:
-    """N(mean, root·rootᵀ) over the weights."""
-
-    mean: Array
-    root: Array
-
-    @property
-    def covariance(self) -> Array:
-        return self.root @ self.root.T
-
-    def log_density(self, weights: Array) -> Array:
-        """At (draw, P) weights."""
-        white = np.linalg.solve(self.root, (weights - self.mean).T)
-        return stats.norm.logpdf(white).sum(axis=0) - np.linalg.slogdet(self.root).logabsdet
-
-    def draws(self, count: int, rng: Generator) -> Array:
-        return self.mean + rng.standard_normal((count, len(self.mean))) @ self.root.T
+def settling_adam(steps: int) -> Callable[..., dict[Any, Any]]:
+    """PyMC's Adam, with a rate that falls linearly to 0 so that a noisy gradient settles."""
+    rate = pytensor.shared(np.float64(_LEARNING_RATE))
+    fall = {rate: rate - _LEARNING_RATE / steps}
+    return lambda loss, weights: pm.adam(loss, weights, learning_rate=rate) | fall
 
 
-@dataclass(frozen=True, eq=False)
-class Dropout:
-    """`weights`, of which each one in `droppable` is 0 with probability `rate`."""
-
-    weights: Array
-    droppable: slice
-    rate: float
-
-    def masks(self, count: int, rng: Generator) -> Array:
-        masks = np.ones((count, len(self.weights)))
-        masks[:, self.droppable] = rng.random(masks[:, self.droppable].shape) >= self.rate
-        return masks
-
-    def draws(self, count: int, rng: Generator) -> Array:
-        return self.weights * self.masks(count, rng)
-
-
-def train_without_prior(joint: Joint, steps: int, rng: Generator) -> Array:
+@in_numpy()
+def train_without_prior(model: pm.Model, steps: int, rng: Generator) -> xr.Dataset:
     """Climb the likelihood alone. It has no maximum if the classes can be separated."""
-    return _climb(lambda w: joint.log_likelihood(w)[1], _start(joint, rng), steps)
+    return _climb(model, model.observedlogp, steps, rng)
 
 
-def find_map(joint: Joint, rng: Generator) -> Array:
+@in_numpy()
+def find_map(model: pm.Model, rng: Generator) -> xr.Dataset:
     """A mode of the posterior, by L-BFGS. A network has many."""
+    return _find_map(model, _start(model, rng))["posterior"].to_dataset()
 
-    def loss(w: Array) -> tuple[float, Array]:
-        value, gradient = joint.log_density(w)
-        return -value, -gradient
 
-    options = {"ftol": 1e-12}
-    found = optimize.minimize(
-        loss, _start(joint, rng), jac=True, method="L-BFGS-B", options=options
+@in_numpy()
+def laplace(model: pm.Model, mode: xr.Dataset, draws: int, rng: Generator) -> xr.Dataset:
+    """Draws of the Gaussian at a mode, whose precision is minus the log density's Hessian there."""
+    start = {w.name: mode[w.name].to_numpy()[0, 0] for w in model.free_RVs}
+    fit = _find_map(model, start, compute_hessian=True)["fit"]
+    mean, covariance = fit["mean_vector"].to_numpy(), fit["covariance_matrix"].to_numpy()
+    flat = rng.multivariate_normal(mean, covariance, draws, method="cholesky")
+    parts = np.split(flat, np.cumsum([w.size for w in start.values()])[:-1], axis=1)
+    shaped = zip(start.items(), parts, strict=True)
+    return _as_weights(model, {name: part.reshape(draws, *w.shape) for (name, w), part in shaped})
+
+
+@in_numpy()
+def advi(model: pm.Model, steps: int, draws: int, rng: Generator) -> xr.Dataset:
+    """Draws of the mean-field Gaussian that climbs the ELBO."""
+    start = _start(model, rng)
+    gaussian = pm.fit(
+        steps,
+        method="advi",
+        model=model,
+        start=start,
+        start_sigma={name: np.full(w.size, 0.1) for name, w in start.items()},
+        obj_optimizer=settling_adam(steps),
+        random_seed=int(rng.integers(2**32)),
+        progressbar=False,
     )
-    if not found.success:
-        warnings.warn(f"The search for a mode did not converge: {found.message}", stacklevel=2)
-    return found.x
+    return gaussian.sample(draws, random_seed=rng)["posterior"].to_dataset()
 
 
-def laplace(joint: Joint, mode: Array) -> Gaussian:
-    """The Gaussian at a mode, whose precision is the curvature there."""
-    upper = linalg.cholesky(joint.curvature(mode))
-    return Gaussian(mode, linalg.solve_triangular(upper, np.eye(len(mode))))
-
-
-def advi(joint: Joint, steps: int, rng: Generator, *, full_rank: bool = False) -> Gaussian:
-    """Climb the ELBO, E[log p(y, m + Lε)] + log det L, with one ε ~ N(0, I) a step.
-
-    L is diagonal (mean-field) or lower triangular (full-rank), and its diagonal is kept as logs.
-    """
-    size = joint.network.size
-    rows, columns = np.tril_indices(size) if full_rank else np.diag_indices(size)
-    diagonal = rows == columns
-
-    def unpack(parameters: Array) -> tuple[Array, Array]:
-        mean, free = parameters[:size], parameters[size:]
-        return mean, np.exp(free, out=free.copy(), where=diagonal)
-
-    def gradient(parameters: Array) -> Array:
-        (mean, entries), noise = unpack(parameters), rng.standard_normal(size)[columns]
-        _, of_mean = joint.log_density(mean + np.bincount(rows, entries * noise))
-        of_entries = of_mean[rows] * noise
-        return np.append(of_mean, np.where(diagonal, of_entries * entries + 1, of_entries))
-
-    start = np.append(_start(joint, rng), np.where(diagonal, np.log(0.1), 0))
-    mean, entries = unpack(_climb(gradient, start, steps))
-    root = np.zeros((size, size))
-    root[rows, columns] = entries
-    return Gaussian(mean, root)
-
-
-def train_with_dropout(joint: Joint, rate: float, steps: int, rng: Generator) -> Dropout:
-    """Climb E[log p(y, w ⊙ mask)], where a mask drops each hidden unit with probability `rate`.
+@in_numpy()
+def dropout(model: pm.Model, rate: float, steps: int, draws: int, rng: Generator) -> xr.Dataset:
+    """Climb E[log p(y, w)] with each unit's v set to 0 at this rate, and then drop units anew.
 
     The prior acts as weight decay. One mask serves all the rows in a step, which has the same
     expectation as a mask for each row.
     """
-    if not isinstance(joint.network, TanhNetwork):
-        raise ValueError("Dropout needs hidden units: use a TanhNetwork.")
-    start = Dropout(_start(joint, rng), joint.network.outgoing, rate)
-
-    def gradient(w: Array) -> Array:
-        (mask,) = start.masks(1, rng)
-        return mask * joint.log_density(w * mask)[1]
-
-    return Dropout(_climb(gradient, start.weights, steps), start.droppable, rate)
+    v = model.rvs_to_values[model["v"]]
+    kept = pm.Bernoulli.dist(1 - rate, shape=v.shape)
+    point = _climb(model, graph_replace(model.logp(), {v: v * kept}), steps, rng)
+    copies = point.isel(draw=[0] * draws).assign_coords(draw=range(draws))
+    return copies.assign(v=copies["v"] * (rng.random(copies["v"].shape) >= rate))
 
 
-def _start(joint: Joint, rng: Generator) -> Array:
+def _start(model: pm.Model, rng: Generator) -> dict[str, Array]:
     """From smaller weights tanh is nearly linear, and dropout and ADVI can stall on a line."""
-    return rng.standard_normal(joint.network.size)
+    return {name: rng.standard_normal(w.shape) for name, w in model.initial_point().items()}
 
 
-def _climb(gradient: Callable[[Array], Array], start: Array, steps: int) -> Array:
-    """Adam, with a rate that falls linearly to 0 so that a noisy gradient settles."""
-    at, first, second = start.copy(), np.zeros_like(start), np.zeros_like(start)
-    for step in range(1, steps + 1):
-        slope = gradient(at)
-        first += 0.1 * (slope - first)
-        second += 0.001 * (slope * slope - second)
-        rate = _LEARNING_RATE * (1 - step / (steps + 1)) / (1 - 0.9**step)
-        at += rate * first / (np.sqrt(second / (1 - 0.999**step)) + 1e-8)
-    return at
+def _find_map(model: pm.Model, start: dict[str, Array], **options: Any) -> xr.DataTree:
+    return pm.find_MAP(
+        model=model,
+        initvals=start,
+        jitter=False,
+        tol=1e-12,
+        maxiter=15_000,
+        return_inferencedata=True,
+        progressbar=False,
+        **options,
+    )
+
+
+def _climb(model: pm.Model, objective: TensorVariable, steps: int, rng: Generator) -> xr.Dataset:
+    start = _start(model, rng)
+    weights = {w: pytensor.shared(start[w.name], shape=w.type.shape) for w in model.value_vars}
+    loss = rewrite_pregrad(-graph_replace(objective, weights))
+    updates = settling_adam(steps)(loss, list(weights.values()))
+    # PyMC draws a new mask each step only if an output depends on it, so the loss is returned.
+    step = pm.compile([], loss, updates=updates, random_seed=int(rng.integers(2**32)))
+    for _ in range(steps):
+        step()
+    return _as_weights(model, {w.name: found.get_value()[None] for w, found in weights.items()})
+
+
+def _as_weights(model: pm.Model, draws: dict[str, Array]) -> xr.Dataset:
+    """One chain, from (draw, …) arrays."""
+    dims = {name: ("draw", *model.named_vars_to_dims.get(name, ())) for name in draws}
+    return xr.Dataset({name: (dims[name], w) for name, w in draws.items()}).expand_dims("chain")

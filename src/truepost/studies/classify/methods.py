@@ -1,15 +1,18 @@
-"""Fit one network in six ways, and predict with each."""
+"""Fit a network in five ways beside NUTS, and predict with all six."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.random import Generator
 
 from truepost.arrays import Array
-from truepost.mcmc.nuts import Run
 from truepost.studies.classify import approximations
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.networks import Joint, logits
-from truepost.studies.classify.sampling import Mixing, sample
+from truepost.studies.classify.mixing import Mixing
+from truepost.studies.classify.networks import linearised, logits
 
 METHODS = ("no prior", "MAP", "Laplace", "ADVI", "MC dropout", "NUTS")
 POINT_ESTIMATES = METHODS[:2]
@@ -18,20 +21,16 @@ DROPOUT_RATE = 0.2
 
 @dataclass(frozen=True)
 class Effort:
-    """Adam's steps, and the draws and tuning steps of each of NUTS's four chains.
-
-    The other methods predict with as many draws as NUTS has in all. Mixing is judged on `probes`
-    of the predictions, chosen at random.
-    """
+    """Adam's steps, the options of `pm.sample`, and how many random predictions judge mixing."""
 
     steps: int
-    draws: int
-    tune: int
+    nuts: dict[str, Any]
     probes: int
 
 
-FULL = Effort(steps=4000, draws=400, tune=150, probes=100)
-SMALL = Effort(steps=100, draws=6, tune=6, probes=3)
+FULL = Effort(4000, {"nuts_sampler": "nutpie", "draws": 500, "tune": 200}, probes=100)
+# nutpie always compiles, which would take most of a trial's time.
+SMALL = Effort(20, {"nuts_sampler": "pymc", "draws": 6, "tune": 6, "cores": 1}, probes=3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,30 +42,24 @@ class Fitted:
     halves: tuple[Belief, Belief]
 
 
-def fit_all(joint: Joint, x: Array, effort: Effort, seed: int) -> Fitted:
-    """Train on the joint's rows, and predict at x."""
-    network, rng = joint.network, np.random.default_rng(seed)
-    run = Run(seed, effort.draws, effort.tune)
-    count = run.chains * run.draws
-
-    def believe(weights: Array) -> Belief:
-        return Belief.of(logits(network, weights, x))
-
-    mode = approximations.find_map(joint, rng)
-    # The Gauss-Newton curvature is that of the network made linear at the mode, so that predicts.
-    shifts = approximations.laplace(joint, mode).draws(count, rng) - mode
-    linearised = logits(network, mode, x) + shifts @ network.jacobian(mode, x).T
-    dropout = approximations.train_with_dropout(joint, DROPOUT_RATE, effort.steps, rng)
-    trace = sample(joint, run)
-    sampled = logits(network, trace["posterior"]["w"].to_numpy(), x)
-    first, second = (Belief.of(half) for half in np.split(sampled, 2))
-    beliefs = {
-        "no prior": believe(approximations.train_without_prior(joint, effort.steps, rng)),
-        "MAP": believe(mode),
-        "Laplace": Belief.of(linearised),
-        "ADVI": believe(approximations.advi(joint, effort.steps, rng).draws(count, rng)),
-        "MC dropout": believe(dropout.draws(count, rng)),
-        "NUTS": Belief.of(sampled),
+def beside_nuts(
+    model: pm.Model, trace: xr.DataTree, x: Array, effort: Effort, rng: Generator
+) -> Fitted:
+    """Predict at x from NUTS's trace of the model, and from as many draws of each other method."""
+    sampled = logits(model, trace["posterior"].to_dataset(), x)
+    steps, draws = effort.steps, len(sampled) * sampled.shape[1]
+    mode = approximations.find_map(model, rng)
+    # A network's own Hessian can be singular at a mode. The network made linear there has the same
+    # mode, and its Hessian (the Gauss-Newton matrix) curves at least as much as the prior.
+    linear = linearised(model, mode)
+    fits = {
+        "no prior": (model, approximations.train_without_prior(model, steps, rng)),
+        "MAP": (model, mode),
+        "Laplace": (linear, approximations.laplace(linear, mode, draws, rng)),
+        "ADVI": (model, approximations.advi(model, steps, draws, rng)),
+        "MC dropout": (model, approximations.dropout(model, DROPOUT_RATE, steps, draws, rng)),
     }
-    probes = rng.permutation(len(x))[: effort.probes]
-    return Fitted(beliefs, Mixing.of(sampled[..., probes], trace), (first, second))
+    beliefs = {method: Belief.of(logits(*fit, x)) for method, fit in fits.items()}
+    first, second = (Belief.of(half) for half in np.split(sampled, 2))
+    mixing = Mixing.of(sampled[..., rng.permutation(len(x))[: effort.probes]], trace)
+    return Fitted(beliefs | {"NUTS": Belief.of(sampled)}, mixing, (first, second))

@@ -1,125 +1,58 @@
-"""Binary classifiers in NumPy, with the lecture's prior.
+"""The lecture's classifier as a PyMC model, and what its weights predict.
 
-    w ~ N(0, α⁻¹I)
-    y ~ Bernoulli(sigmoid(f(x, w)))
+    a, b, v, c ~ N(0, α⁻¹I)
+    y ~ Bernoulli(sigmoid(tanh(xa + b)·v + c))
 
-f is the logit. Here w is always one flat (P,) vector, x is (N, inputs), and y is (N,) of 0 and 1.
-The scripts in models/ write the same two models in PyMC.
+x is (row, input) and y is (row,) of 0 and 1. Weights are held as PyMC gives them, in a Dataset
+with dimensions (chain, draw, …). A point estimate is one chain of one draw.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Generator
+from contextlib import contextmanager
 
-import numpy as np
-from scipy import special
+import pymc as pm
+import pytensor
+import xarray as xr
+from pytensor.compile.mode import Mode
+from pytensor.gradient import pushforward
+from pytensor.graph import graph_replace
+from pytensor.link.vm import VMLinker
 
 from truepost.arrays import Array
 
-# From r, (N,), to the gradient of Σ rₙ f(xₙ, w) in w.
-type Backward = Callable[[Array], Array]
+# FAST_COMPILE would leave out the rewrites that keep log(sigmoid) and its gradient finite.
+_NUMPY = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run").excluding("fusion", "cxx_only")
 
 
-class Network(Protocol):
-    @property
-    def size(self) -> int:
-        """P, the number of weights."""
-        ...
-
-    def forward(self, w: Array, x: Array) -> tuple[Array, Backward]:
-        """The (N,) logits, and their backward pass."""
-        ...
-
-    def jacobian(self, w: Array, x: Array) -> Array:
-        """∂f/∂w, (N, P)."""
-        ...
+def tanh_network(x: Array, y: Array, hidden: int, alpha: float) -> pm.Model:
+    with pm.Model(coords={"input": range(x.shape[1]), "unit": range(hidden)}) as model:
+        inputs = pm.Data("x", x)
+        a = pm.Normal("a", mu=0, tau=alpha, dims=("input", "unit"))
+        b = pm.Normal("b", mu=0, tau=alpha, dims="unit")
+        v = pm.Normal("v", mu=0, tau=alpha, dims="unit")
+        c = pm.Normal("c", mu=0, tau=alpha)
+        logit = pm.Deterministic("logit", pm.math.tanh(inputs @ a + b) @ v + c)
+        pm.Bernoulli("y", logit_p=logit, observed=y)
+    return model
 
 
-@dataclass(frozen=True)
-class Logistic:
-    """f = w₀ + w₁x₁ + w₂x₂ + …"""
-
-    inputs: int
-
-    @property
-    def size(self) -> int:
-        return 1 + self.inputs
-
-    def forward(self, w: Array, x: Array) -> tuple[Array, Backward]:
-        return w[0] + x @ w[1:], lambda r: np.append(r.sum(), r @ x)
-
-    def jacobian(self, w: Array, x: Array) -> Array:
-        return np.column_stack([np.ones(len(x)), x])
+def linearised(model: pm.Model, point: xr.Dataset) -> pm.Model:
+    """The model with its logit f(w) replaced by f(w₀) + J(w − w₀), where J is ∂f/∂w at w₀."""
+    at = {w: pytensor.shared(point[w.name].to_numpy()[0, 0]) for w in model.free_RVs}
+    logit = graph_replace(model["logit"], at)
+    change = pushforward(logit, list(at.values()), [w - w0 for w, w0 in at.items()])
+    return pm.do(model, {"logit": logit + change})
 
 
-@dataclass(frozen=True)
-class TanhNetwork:
-    """f = tanh(xA + b)·v + c, and w holds A by rows, then b, v and c."""
-
-    inputs: int
-    hidden: int
-
-    @property
-    def size(self) -> int:
-        return (self.inputs + 2) * self.hidden + 1
-
-    @property
-    def outgoing(self) -> slice:
-        """Where v is in w."""
-        return slice(-1 - self.hidden, -1)
-
-    def forward(self, w: Array, x: Array) -> tuple[Array, Backward]:
-        padded, h = self._layers(w, x)
-        v = w[self.outgoing]
-
-        def backward(r: Array) -> Array:
-            first = (padded.T * r) @ (1 - h * h) * v
-            return np.concatenate([first.ravel(), r @ h, [r.sum()]])
-
-        return h @ v + w[-1], backward
-
-    def jacobian(self, w: Array, x: Array) -> Array:
-        padded, h = self._layers(w, x)
-        first = np.einsum("ni,nj->nij", padded, (1 - h * h) * w[self.outgoing])
-        return np.column_stack([first.reshape(len(x), -1), h, np.ones(len(x))])
-
-    def _layers(self, w: Array, x: Array) -> tuple[Array, Array]:
-        """x with a column of ones for b, and the hidden units."""
-        padded = np.ones((len(x), self.inputs + 1))
-        padded[:, :-1] = x
-        return padded, np.tanh(padded @ w[: self.outgoing.start].reshape(-1, self.hidden))
+def logits(model: pm.Model, weights: xr.Dataset, x: Array) -> Array:
+    """(chain, draw, row), at new inputs."""
+    with in_numpy(), pm.do(model, {"x": x}):
+        found = pm.compute_deterministics(weights, var_names=["logit"], progressbar=False)
+    return found["logit"].to_numpy()
 
 
-@dataclass(frozen=True, eq=False)
-class Joint:
-    """p(y, w | x), which is the posterior of w up to a constant."""
-
-    network: Network
-    x: Array
-    y: Array
-    prior_precision: float
-
-    def log_likelihood(self, w: Array) -> tuple[float, Array]:
-        """Its value and its gradient."""
-        f, backward = self.network.forward(w, self.x)
-        return float(self.y @ f - np.logaddexp(0, f).sum()), backward(self.y - special.expit(f))
-
-    def log_density(self, w: Array) -> tuple[float, Array]:
-        """Its value, with every constant, and its gradient."""
-        (value, gradient), alpha = self.log_likelihood(w), self.prior_precision
-        prior = (len(w) * np.log(alpha / (2 * np.pi)) - alpha * (w @ w)) / 2
-        return value + float(prior), gradient - alpha * w
-
-    def curvature(self, w: Array) -> Array:
-        """αI + Jᵀ diag(p(1 − p)) J: the Gauss-Newton form of minus the Hessian of the log density.
-
-        It leaves out Σ (p − y) ∂²f/∂w², which is 0 for logistic regression.
-        """
-        p = special.expit(self.network.forward(w, self.x)[0])
-        root = np.sqrt(p * (1 - p))[:, None] * self.network.jacobian(w, self.x)
-        return self.prior_precision * np.eye(len(w)) + root.T @ root
-
-
-def logits(network: Network, weights: Array, x: Array) -> Array:
-    """(..., N) for (..., P) weights."""
-    return np.apply_along_axis(lambda w: network.forward(w, x)[0], -1, weights)
+@contextmanager
+def in_numpy() -> Generator[None]:
+    """Run graphs as calls to NumPy, as compiling takes longer than it saves. nutpie is exempt."""
+    with pytensor.config.change_flags(mode=_NUMPY):
+        yield

@@ -5,31 +5,58 @@ predicts every bird of the other fold. So for each species left out, each bird i
 by a network that never saw it. Arrays here are (species left out, bird).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from itertools import product
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
 from truepost.arrays import Array
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import METHODS, Effort, fit_all
+from truepost.studies.classify.methods import METHODS, Fitted
 from truepost.studies.classify.metrics import Estimate, Reliability, auroc
-from truepost.studies.classify.networks import Joint, TanhNetwork
-from truepost.studies.classify.sampling import Mixing
 
 SPECIES = ("Adelie", "Chinstrap", "Gentoo")
 MEASUREMENTS = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
-NETWORK, PRIOR_PRECISION = TanhNetwork(len(MEASUREMENTS), hidden=20), 1.0
 
 
 def read_birds() -> pd.DataFrame:
-    """All 344, of which some have no recorded sex or measurements."""
+    """The birds whose sex and measurements are all recorded. It says how many that leaves out."""
     with (resources.files("truepost") / "data" / "penguins.csv").open("rb") as file:
-        return pd.read_csv(file)
+        everyone = pd.read_csv(file)
+    birds = everyone.dropna()
+    print(f"{len(birds)} birds, without {len(everyone) - len(birds)} that have missing values.")
+    return birds
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Birds to train on, and new ones to predict. `seen` marks the new birds of a species kept."""
+
+    x: Array
+    y: Array
+    new_x: Array
+    new_y: Array
+    seen: np.ndarray
+
+
+def leave_each_species_out(
+    birds: pd.DataFrame, target: Literal["sex", "species"], rng: Generator, *, one_fold: bool
+) -> list[Split]:
+    """A split for each species left out, and within that for each fold predicted."""
+    measured, kind = birds[MEASUREMENTS].to_numpy(float), birds[target].to_numpy()
+    folds, splits = rng.permutation(len(birds)) % 2, []
+    for name in SPECIES:
+        seen = (birds["species"] != name).to_numpy()
+        y = (kind == max(kind[seen])).astype(float)
+        for fold in range(1 if one_fold else 2):
+            train, new = seen & (folds != fold), folds == fold
+            x = (measured - measured[train].mean(axis=0)) / measured[train].std(axis=0)
+            splits.append(Split(x[train], y[train], x[new], y[new], seen[new]))
+    return splits
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +66,23 @@ class Trial:
     beliefs: dict[str, Belief]
     y: Array
     seen: np.ndarray
-    mixing: list[Mixing]
     seed: int
+
+    @classmethod
+    def of(cls, splits: Sequence[Split], fits: Sequence[Fitted], seed: int) -> "Trial":
+        """From the predictions for each split's new birds. The seed is the bootstrap's."""
+
+        def join(parts: list[np.ndarray]) -> np.ndarray:
+            return np.concatenate(parts).reshape(len(SPECIES), -1)
+
+        beliefs = {
+            method: Belief(
+                join([fit.beliefs[method].log_odds for fit in fits]),
+                join([fit.beliefs[method].aleatoric for fit in fits]),
+            )
+            for method in METHODS
+        }
+        return cls(beliefs, join([s.new_y for s in splits]), join([s.seen for s in splits]), seed)
 
     def on_seen(self, method: str, birds: np.ndarray | None = None) -> tuple[Belief, Array]:
         """The predictions and labels of some birds, or of all, where their species was seen."""
@@ -62,29 +104,6 @@ class Trial:
 
     def _estimate(self, score: Callable[[np.ndarray], float]) -> Estimate:
         return Estimate.of(score, self.y.shape[1], self.seed)
-
-
-def leave_each_species_out(
-    birds: pd.DataFrame, target: Literal["sex", "species"], effort: Effort, seed: int
-) -> Trial:
-    """Six fits by every method. `birds` must have no missing values."""
-    measured, kind = birds[MEASUREMENTS].to_numpy(float), birds[target].to_numpy()
-    seen = np.array([birds["species"] != name for name in SPECIES])
-    y = np.array([kind == max(kind[kept]) for kept in seen], dtype=float)
-    rng = np.random.default_rng(seed)
-    folds = rng.permutation(len(birds)) % 2
-
-    results, mixing = {method: np.empty((2, *y.shape)) for method in METHODS}, []
-    for i, fold in product(range(len(SPECIES)), range(2)):
-        train, test = seen[i] & (folds != fold), folds == fold
-        x = (measured - measured[train].mean(axis=0)) / measured[train].std(axis=0)
-        joint = Joint(NETWORK, x[train], y[i, train], PRIOR_PRECISION)
-        fitted = fit_all(joint, x[test], effort, int(rng.integers(2**32)))
-        mixing.append(fitted.mixing)
-        for method, belief in fitted.beliefs.items():
-            results[method][:, i, test] = belief.log_odds, belief.aleatoric
-    beliefs = {method: Belief(both[0], both[1]) for method, both in results.items()}
-    return Trial(beliefs, y, seen, mixing, seed)
 
 
 # Scores of held-out predictions, given the labels.

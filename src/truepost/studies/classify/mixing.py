@@ -1,4 +1,4 @@
-"""NUTS on a NumPy density, which needs no compiling, and whether its chains have mixed."""
+"""Whether NUTS's chains have mixed, for a network that has no exact posterior to check them by."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,21 +8,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from truepost.arrays import Array
-from truepost.mcmc.nuts import Run, sample_density
-from truepost.studies.classify.networks import Joint
 from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
-
-
-def sample(joint: Joint, run: Run) -> xr.DataTree:
-    """A trace of the weights, "w". Each chain starts from its own draw of the prior."""
-    size, sd = joint.network.size, joint.prior_precision**-0.5
-    return sample_density(
-        joint.log_density,
-        size,
-        run,
-        record=lambda w: {"w": w},
-        start=lambda seed: np.random.default_rng(seed).normal(0, sd, size),
-    )
 
 
 @dataclass(frozen=True)
