@@ -63,7 +63,7 @@ def fit_gaussians(model: pm.Model, steps: int, seed: int) -> dict[str, Any]:
             return_inferencedata=True,
             progressbar=False,
         )["fit"]
-        moments = {"Laplace": (mode["mean_vector"], mode["covariance_matrix"])}
+        moments: dict[str, Any] = {"Laplace": (mode["mean_vector"], mode["covariance_matrix"])}
         for name, method in {"mean-field": "advi", "full-rank": "fullrank_advi"}.items():
             climb = {"obj_optimizer": settling_adam(steps), "obj_n_mc": DRAWS_A_STEP}
             q = pm.fit(steps, method, random_seed=seed, progressbar=False, **climb)

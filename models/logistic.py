@@ -15,7 +15,16 @@ import pymc as pm
 import truepost
 from truepost.arrays import Array
 from truepost.regression.reporting import write_check_report
-from truepost.studies import NoiseSd, Out, PriorPrecision, RowCount, Seed, announce, run
+from truepost.studies import (
+    FalseAlarmRate,
+    NoiseSd,
+    Out,
+    PriorPrecision,
+    RowCount,
+    Seed,
+    announce,
+    run,
+)
 from truepost.studies.classify.simulated import blobs
 
 ROWS, BLOB_SD, ALPHA = 100, 2.0, 0.05
@@ -37,14 +46,16 @@ def main(
     rows: RowCount = ROWS,
     prior_precision: PriorPrecision = ALPHA,
     noise_sd: NoiseSd = BLOB_SD,
+    false_alarm_rate: FalseAlarmRate = 0.01,
 ) -> truepost.Verdict:
     model = build(*blobs(rows, noise_sd, np.random.default_rng(seed)), prior_precision)
     exact = truepost.derive(model)
 
+    # So many draws keep R-hat from passing 1.01 by chance.
     with model:
-        trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
+        trace = pm.sample(4000, chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
 
-    verdict = truepost.check(trace, exact)
+    verdict = truepost.check(trace, exact, false_alarm_rate=false_alarm_rate)
     write_check_report(out / "report.html", trace, exact, verdict, "Logistic regression")
     return announce(verdict, out / "report.html")
 

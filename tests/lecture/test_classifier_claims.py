@@ -14,7 +14,8 @@ HIDDEN, FAR = 20, np.array([[-10.0], [10.0]])
 
 
 def is_positive(values):
-    return np.mean(values) > 4 * stats.sem(values)
+    # With so few data sets a t statistic passes 4 by chance too often, so it must be large too.
+    return np.mean(values) > max(4 * stats.sem(values), 0.02)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_claim_14_a_point_estimate_is_surer_far_away_than_at_its_own_rows(far_be
 
 
 def test_claim_14_the_posterior_is_less_sure_there(far_beliefs):
-    assert is_positive([(p.confidence - q.confidence)[:2].mean() for p, q in far_beliefs])
+    assert is_positive([(abs(p.log_odds) - abs(q.log_odds))[:2].mean() for p, q in far_beliefs])
 
 
 def test_claim_14_its_doubt_is_more_epistemic_there_than_in_the_data(far_beliefs):
@@ -55,9 +56,9 @@ def test_claim_14_its_doubt_is_more_epistemic_there_than_in_the_data(far_beliefs
 
 @pytest.fixture(scope="module")
 def calibration():
-    """For each way to predict, the overconfidence and the ECE beyond chance in eight data sets."""
+    """For each way to predict, the overconfidence and the ECE beyond chance in ten data sets."""
     rng, found = np.random.default_rng(0), {"no prior": [], "MAP": [], "truth": []}
-    for _ in range(8):
+    for _ in range(10):
         # Three inputs that mean nothing give the network room to overfit.
         x, y = span(2040, rng)
         x = np.column_stack([x, rng.normal(size=(len(x), 3))])

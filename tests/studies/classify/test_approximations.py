@@ -125,8 +125,10 @@ def test_the_logistic_studys_nuts_agrees_with_its_own_posterior_and_not_with_ano
     x, y = blobs(15, 4.0, rng)
     model, other = (logistic_approximations.build(x, y, alpha) for alpha in (1.0, 2.0))
     trace = logistic_approximations.sample(model, 4000, rng)
-    assert truepost.check(trace, model, false_alarm_rate=1e-5).status == "agrees"
-    assert truepost.check(trace, other, false_alarm_rate=1e-5).status == "disagrees"
+    assert truepost.check(trace, truepost.derive(model), false_alarm_rate=1e-5).status == "agrees"
+    assert (
+        truepost.check(trace, truepost.derive(other), false_alarm_rate=1e-5).status == "disagrees"
+    )
 
 
 @pytest.fixture(scope="module")

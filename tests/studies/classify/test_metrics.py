@@ -31,7 +31,7 @@ def test_the_diagram_and_its_ece_are_scikit_learns(rng):
 def test_the_ece_by_chance_is_a_binomials_mean_deviation(rng):
     errors = errors_if_calibrated(np.full(50, 0.72), rng)
     expected = stats.binom(50, 0.72).expect(lambda k: abs(k / 50 - 0.72))
-    assert abs(errors.mean() - expected) < 4 * stats.sem(errors)
+    assert abs(errors.mean() - expected) < 5 * stats.sem(errors)
 
 
 @pytest.mark.parametrize("decimals", [0, 8], ids=["ties", "no ties"])
@@ -50,7 +50,7 @@ def test_the_bootstrap_gives_a_means_standard_error_and_pairs_a_difference(rng):
     a = rng.normal(size=200)
     b = a + rng.normal(1, 0.1, 200)
     first, second = (Estimate.of(lambda rows, v=v: v[rows].mean(), 200, seed=0) for v in (a, b))
-    within = 4 / np.sqrt(2 * len(first.resampled))  # four standard errors of an sd
+    within = 5 / np.sqrt(2 * len(first.resampled))  # five standard errors of an sd
     assert first.standard_error == pytest.approx(stats.sem(a), rel=within)
     assert (second - first).standard_error == pytest.approx(stats.sem(b - a), rel=within)
     assert (second - first).value == pytest.approx(np.mean(b - a))

@@ -3,7 +3,6 @@
 Each takes the PyMC model and gives weights that predict as NUTS's draws do.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ import xarray as xr
 from numpy.random import Generator
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import graph_replace
-from pytensor.tensor import TensorVariable
 
 from truepost.arrays import Array
 from truepost.studies.classify.networks import in_numpy
@@ -21,11 +19,11 @@ from truepost.studies.classify.networks import in_numpy
 _LEARNING_RATE = 0.03
 
 
-def settling_adam(steps: int) -> Callable[..., dict[Any, Any]]:
+def settling_adam(steps: int) -> Any:
     """PyMC's Adam, with a rate that falls linearly to 0 so that a noisy gradient settles."""
-    rate = pytensor.shared(np.float64(_LEARNING_RATE))
-    fall = {rate: rate - _LEARNING_RATE / steps}
-    return lambda loss, weights: pm.adam(loss, weights, learning_rate=rate) | fall
+    rate: Any = pytensor.shared(np.float64(_LEARNING_RATE))
+    adam: Any = pm.adam(learning_rate=rate)
+    return lambda loss, weights: adam(loss, weights) | {rate: rate - _LEARNING_RATE / steps}
 
 
 @in_numpy()
@@ -88,7 +86,7 @@ def _start(model: pm.Model, rng: Generator) -> dict[str, Array]:
     return {name: rng.standard_normal(w.shape) for name, w in model.initial_point().items()}
 
 
-def _find_map(model: pm.Model, start: dict[str, Array], **options: Any) -> xr.DataTree:
+def _find_map(model: pm.Model, start: dict[Any, Any], **options: Any) -> Any:
     return pm.find_MAP(
         model=model,
         initvals=start,
@@ -101,10 +99,10 @@ def _find_map(model: pm.Model, start: dict[str, Array], **options: Any) -> xr.Da
     )
 
 
-def _climb(model: pm.Model, objective: TensorVariable, steps: int, rng: Generator) -> xr.Dataset:
+def _climb(model: pm.Model, objective: Any, steps: int, rng: Generator) -> xr.Dataset:
     start = _start(model, rng)
     weights = {w: pytensor.shared(start[w.name], shape=w.type.shape) for w in model.value_vars}
-    loss = rewrite_pregrad(-graph_replace(objective, weights))
+    loss = rewrite_pregrad(graph_replace(-objective, weights))
     updates = settling_adam(steps)(loss, list(weights.values()))
     # PyMC draws a new mask each step only if an output depends on it, so the loss is returned.
     step = pm.compile([], loss, updates=updates, random_seed=int(rng.integers(2**32)))
