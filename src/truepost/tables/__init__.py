@@ -1,6 +1,6 @@
 """From any file or frame to typed blocks of rows. It imports only `arrays` and `spec` of ours.
 
-The door is the modules at this level:
+These modules are the door:
 
 - `files.open_files` takes paths and `options.TableOptions`. One `scan` decides how each needed
   column is written. The files then give `Parts`, or are copied out with results beside each row.

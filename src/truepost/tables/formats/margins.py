@@ -65,7 +65,8 @@ def data_rows(blocks: Iterable[Cells], say: Say, again: Again) -> Iterator[Cells
     blocks = filter(len, _without_empty_rows(blocks, say))
     if (held := next(blocks, None)) is None:
         return
-    units, held = (held[:1], held[1:]) if _starts_with_units(held) else (None, held)
+    units = held[: int(_starts_with_units(held))]
+    held = held[len(units) :]
     first = held.lines[0]
     for block in blocks:
         yield held[:-_HELD_BACK]
