@@ -1,4 +1,4 @@
-"""Eight schools: one posterior, written in two ways, and NUTS at its default settings.
+"""Eight schools: one posterior, written in two ways, and NUTS with its default tuning.
 
     mu ~ N(0, 5²)    tau ~ half-Cauchy(5)
     theta[j] ~ N(mu, tau²)
@@ -46,7 +46,7 @@ def main(
     verdicts = {}
     for form, model in models.items():
         with model:
-            trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
+            trace = pm.sample(2000, chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
         verdicts[form] = verdict = truepost.check(
             trace, exact[form], false_alarm_rate=false_alarm_rate
         )
