@@ -139,6 +139,7 @@ def test_a_bad_formula_gets_one_sentence_that_names_the_cause(text, cause):
         (f"({'+'.join(MANY[:30])})^20", "2,000 design columns"),
         ("*".join(MANY[:30]), "2,000 design columns"),
         (f"({'+'.join(MANY[:400])}):({'+'.join(MANY[400:800])})", "100,000 steps"),
+        (f"({'+'.join(MANY[:10])})^9" + "/v0" * 15_000, "100,000 steps"),
         (":".join(MANY[:31]), "30 factors"),
         (".", "2,000 design columns"),
     ],
@@ -182,7 +183,8 @@ def test_any_string_of_tokens_is_parsed_or_gets_a_value_error(words):
         assert set(formula.predictor_columns) <= set(COLUMNS[1:])
 
 
-def test_importing_features_loads_no_heavy_library():
-    code = "import sys, truepost.features; print(*sys.modules)"
+def test_parsing_a_formula_loads_no_heavy_library():
+    parse = "truepost.features.Formula.parse('y ~ a*b', 'yab')"
+    code = f"import sys, truepost.features; {parse}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pymc", "arviz", "matplotlib", "formulaic"} & set(loaded)

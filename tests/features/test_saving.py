@@ -83,6 +83,9 @@ def test_damage_to_any_one_value_is_noticed(features, value):
         ("bs(x, df=4)", "knots", [0.0, 2.0, 1.0]),
         ("bs(x, df=4)", "degree", 10**9),
         ("poly(k, 2, raw=True)", "degree", 10**9),
+        ("center(x)", "origin", float("inf")),
+        ("center(x)", "unit", True),
+        ("center(x)", "unknown", 1.0),
         ("g", "reference", 3),
         ("g", "values", ["a", "a", "b"]),
     ],
@@ -90,6 +93,16 @@ def test_damage_to_any_one_value_is_noticed(features, value):
 def test_an_impossible_state_is_refused(features, label, name, value):
     with pytest.raises(ValueError, match="saved features are damaged"):
         Features.from_json(damaged(features.to_json(), ("states", label, name), value))
+
+
+def test_a_value_of_the_wrong_type_is_named_with_its_term(features):
+    with pytest.raises(ValueError, match=r"damaged.*In rbf\(x, 2\).*centres\[1\].*fit again"):
+        Features.from_json(damaged(features.to_json(), ("states", "rbf(x, 2)", "centres", 1), "1"))
+
+
+def test_a_whole_number_may_stand_for_a_float(features):
+    saved = damaged(features.to_json(), ("states", "center(x)", "unit"), 1)
+    assert Features.from_json(saved) == features
 
 
 @pytest.mark.parametrize("saved", [None, [], "y ~ x", {}])

@@ -4,11 +4,12 @@ import operator
 from functools import reduce
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truepost.features.sketches import Histogram, Moments
+from truepost.features.sketches import Distinct, Histogram, Moments
 
 RNG = np.random.default_rng(0)
 COLUMNS = {
@@ -27,6 +28,27 @@ def test_moments_give_the_sum_of_every_power_below_twice_their_size(case):
         terms = (x - rule.origin) ** power
         found = rule.weights @ rule.offsets**power
         assert found == pytest.approx(terms.sum(), abs=1e-12 * np.abs(terms).sum())
+
+
+@pytest.mark.parametrize("case", COLUMNS)
+def test_moments_give_the_mean_and_sd(case):
+    x = COLUMNS[case]
+    rule = reduce(operator.add, (Moments.of(part, 2) for part in np.split(x, [1, 3, 900, 2000])))
+    assert rule.mean == pytest.approx(x.mean(), rel=1e-14)
+    assert rule.sd == pytest.approx((x - x[0]).std(ddof=1), rel=1e-13)
+
+
+def test_rounding_never_makes_one_value_count_as_two():
+    parts = [[0.1, 0.7], [0.3, 0.7], [0.1, 0.3], [0.1]]
+    rule = reduce(operator.add, (Moments.of(np.array(part), 4) for part in parts))
+    assert (rule.offsets.tolist(), rule.weights.tolist()) == ([0.1, 0.3, 0.7], [3, 2, 2])
+
+
+@pytest.mark.parametrize(("most", "kept", "is_whole"), [(3, "bac", True), (2, "ba", False)])
+def test_distinct_values_say_whether_any_were_left_out(most, kept, is_whole):
+    parts = ["bab", "ca", "b"]
+    found = reduce(operator.add, (Distinct.of(pd.Series(list(part)), most) for part in parts))
+    assert ("".join(found.values), found.is_whole) == (kept, is_whole)
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=60))

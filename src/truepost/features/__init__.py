@@ -1,12 +1,14 @@
 """From a typed table to the design matrix Φ, by a formula that is frozen once fitted.
 
 `formula/` turns text into terms, whose factors are `nodes`. `kinds` lists the functions that take
-something from the data, `placement` takes it, `layout` says which columns each term gives, and
-`Features` holds the result. It may import `tables`, `spec` and `arrays`.
+something from the data, each behind one `interface`. `placement` takes it, `layout` says which
+columns each term gives, and `Features` holds the result.
+
+It may import `tables`, `spec` and `arrays`.
 """
 
+from truepost.features.feature_map import Features
 from truepost.features.formula import Formula, needs_of, parse_noise
-from truepost.features.frozen import Features
 from truepost.tables.names import find_columns
 
 __all__ = ["Features", "Formula", "find_columns", "needs_of", "parse_noise"]

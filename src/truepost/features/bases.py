@@ -3,7 +3,7 @@
 Each works on x - origin, with the origin in or near the data. That subtraction is exact when
 the offset is large, so an offset costs no digits beyond those that x itself has lost.
 
-The functions below the classes place them, as `basis.Kind` describes.
+The functions below the classes place them, as `interface.Kind` describes.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.basis import Basis, Finite, Part, Placing
+from truepost.features.interface import Basis, Finite, Part, Placing
 from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE, MAX_TIED_VALUES
 from truepost.features.nodes import Node
 from truepost.features.sketches import Histogram, Moments, Span
@@ -119,10 +119,10 @@ class Splines(Basis, frozen=True):
         padded = np.array([knots[0]] * self.degree + list(knots) + [knots[-1]] * self.degree)
         columns = BSpline.design_matrix(inside, padded, self.degree).toarray()
         # At each bound only the outermost two splines have a slope: ±degree / (the end interval).
-        below = self.degree * np.minimum(z - inside, 0) / (knots[1] - knots[0])
-        above = self.degree * np.maximum(z - inside, 0) / (knots[-1] - knots[-2])
-        columns[:, :2] += np.outer(below, [-1, 1])
-        columns[:, -2:] += np.outer(above, [-1, 1])
+        out = np.flatnonzero(z != inside)
+        beyond = self.degree * (z[out] - inside[out])
+        columns[out, :2] += np.outer(np.minimum(beyond, 0) / (knots[1] - knots[0]), [-1, 1])
+        columns[out, -2:] += np.outer(np.maximum(beyond, 0) / (knots[-1] - knots[-2]), [-1, 1])
         return columns[:, self.numbering.start :]
 
 

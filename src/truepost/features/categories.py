@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truepost.features.basis import Basis, Finite, Placing
+from truepost.features.interface import Basis, Finite, Placing
 from truepost.features.nodes import Node
 from truepost.features.sketches import Distinct
 from truepost.tables.kinds import MAX_LEVELS, Level

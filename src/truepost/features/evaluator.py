@@ -1,6 +1,7 @@
 """The values of a formula's factors on a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,22 +9,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.features.basis import Basis
 from truepost.features.categories import Levels, as_level, kind_of
 from truepost.features.columns import Table, first_not_finite
+from truepost.features.interface import Basis
 from truepost.features.nodes import Column, Match, Node, Number, Operation, about, columns_of
 from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.names import listing
 
 
+@dataclass(frozen=True, eq=False)
 class Evaluator:
     """Evaluates nodes on one table. `states` maps a node's label to what was frozen for it."""
 
-    def __init__(
-        self, frame: pd.DataFrame, columns: Sequence[str], states: Mapping[str, Basis]
-    ) -> None:
-        self.table = Table(frame, columns)
-        self.states = states
+    table: Table
+    states: Mapping[str, Basis]
 
     def factor(self, node: Node) -> NDArray[Any]:
         """Shape (rows, width), with an indicator for every level of a category."""

@@ -1,8 +1,8 @@
 """The kinds of term that take something from the data, by their names in a formula."""
 
 from truepost.features import bases, categories
-from truepost.features.basis import Kind
 from truepost.features.gp import term as gp
+from truepost.features.interface import Kind
 
 _SEVERAL_COLUMNS = {
     "function": (

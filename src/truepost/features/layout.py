@@ -1,7 +1,8 @@
 """Which columns each term gives, their names, and how they are filled.
 
 A factor whose columns sum to one, as a category's do, repeats what lower terms already span.
-The rule that leaves out just enough columns is formulaic's, and the tests hold it to that.
+The rule that leaves out just enough columns is that of the formulaic library, and the tests
+hold it to that.
 """
 
 import itertools
@@ -14,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.features.basis import Basis
 from truepost.features.categories import Levels
+from truepost.features.interface import Basis
 from truepost.features.limits import require_width
 from truepost.features.nodes import Column, Node, Term
 from truepost.tables.names import listing

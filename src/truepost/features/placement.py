@@ -5,68 +5,38 @@ A call waits for the calls inside it, as poly does in poly(scale(x), 2).
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from truepost.arrays import Array
-from truepost.features.basis import Basis, Part, Placing, Question
 from truepost.features.categories import Levels, occurring
 from truepost.features.columns import Table
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula
+from truepost.features.interface import Basis, Part, Placing, Question
 from truepost.features.kinds import KINDS
 from truepost.features.nodes import Column, Node, Placed, about, columns_of, placed_in
 from truepost.features.sketches import Distinct
 from truepost.tables.kinds import MAX_LEVELS
+from truepost.tables.names import find_columns
 from truepost.tables.parts import Tally
 
-
-class Source(Protocol):
-    """The complete rows of a table."""
-
-    @property
-    def template(self) -> pd.DataFrame:
-        """The columns with their types. It need have no rows."""
-        ...
-
-    def add_up(self, of: Callable[[pd.DataFrame], Any], doing: str) -> Any:
-        """The sum of `of` over the parts. `doing` is for a progress bar."""
-
-    def sample(self) -> tuple[pd.DataFrame, Array]:
-        """As many of the rows as can be held, and their weights."""
-        ...
+type AddUp = Callable[[Callable[[pd.DataFrame], Tally]], Tally]  # over the parts' complete rows
 
 
-@dataclass(frozen=True, eq=False)
-class Held:
-    """A table in memory, which is its own template, only part and sample."""
+def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, Basis]:
+    """The basis of each category and call, by label, but for the calls that are placed last.
 
-    template: pd.DataFrame
-    weights: Array
-
-    def add_up(self, of: Callable[[pd.DataFrame], Any], doing: str) -> Any:
-        return of(self.template)
-
-    def sample(self) -> tuple[pd.DataFrame, Array]:
-        return self.template, self.weights
-
-
-def is_quantity(dtype: Any) -> bool:
-    """Whether its type alone shows that a column holds numbers or dates."""
-    return dtype.kind in "fiuM"
-
-
-def place(formula: Formula, source: Source) -> dict[str, Basis]:
-    """The basis of each category and call, by label, but for the calls that are placed last."""
-    columns = Table(source.template, formula.columns).columns
+    `template` gives the columns' types, and need have no rows.
+    """
+    dtypes = template.dtypes.tolist()
+    positions = find_columns(formula.predictor_columns, template.columns)
     placings: dict[Node, Placing[Basis | None]] = {
         factor: _bare_category(factor)
         for factor in formula.factors
-        if isinstance(factor, Column) and not is_quantity(columns[factor.name].dtype)
+        if isinstance(factor, Column) and not _is_quantity(dtypes[positions[factor.name]])
     }
     for call in placed_in([*formula.responses, *formula.factors]):
         if not KINDS[call.function].place_last:
@@ -88,15 +58,25 @@ def place(formula: Formula, source: Source) -> dict[str, Basis]:
                 if finished.value is not None:
                     states[node.label] = finished.value
         if questions:
-            ask = partial(_ask, questions, dict(states))
-            answers = source.add_up(ask, "Placing levels, centres and knots")
+            answers = add_up(partial(_ask, questions, dict(states)))
     return {label: states[label] for label in labels if label in states}  # in the formula's order
+
+
+def needs_sample(formula: Formula, template: pd.DataFrame) -> bool:
+    """Whether freezing needs to see rows, once `place` is done."""
+    is_last = (KINDS[call.function].place_last for call in placed_in(formula.factors))
+    return any(is_last) or not all(map(_is_quantity, template.dtypes))
+
+
+def _is_quantity(dtype: Any) -> bool:
+    """Whether the type alone shows that a column holds numbers or dates."""
+    return dtype.kind in "fiuM"
 
 
 def _ask(
     questions: Mapping[Node, Question], states: Mapping[str, Basis], frame: pd.DataFrame
 ) -> Tally:
-    part = Evaluator(frame, columns_of(questions), states)
+    part = Evaluator(Table(frame, columns_of(questions)), states)
     answers = {node: question(part) for node, question in questions.items()}
     return Tally({node: answer for node, answer in answers.items() if answer is not None})
 

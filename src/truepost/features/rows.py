@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.features.frozen import Features
+from truepost.features.feature_map import Features
 from truepost.features.sketches import Span
 from truepost.spec import LARGEST_VALUE, Rows
 from truepost.tables.frames import select

@@ -90,12 +90,14 @@ class Moments:
     def sd(self) -> float:
         """With n - 1, as in R."""
         spread = np.ptp(self.offsets)  # dividing by it keeps the squares in range
-        z = (self.offsets - self.offsets[0]) / spread
+        z = self.offsets - self.offsets[0]
+        z /= spread
         z -= self._total(z) / self.count
-        return float(spread * np.sqrt(self._total(z**2) / (self.count - 1)))
+        return float(spread * np.sqrt(self._total(np.square(z, out=z)) / (self.count - 1)))
 
     def _total(self, values: Array) -> float:
-        return np.sum(values * self.weights)
+        # With a point for each row every weight is 1, and the product would only cost time.
+        return np.sum(values if len(values) == self.count else values * self.weights)
 
 
 def _gauss_rule(x: Array, weights: Array, size: int) -> tuple[Array, Array]:

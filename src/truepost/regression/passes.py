@@ -23,12 +23,8 @@ class Passes:
         self._first: Tally | None = None
         self.template = _complete(parts.template, columns, weights)[0].drop(columns=_WEIGHT)
 
-    def add_up(self, of: Callable[[pd.DataFrame], Any], doing: str) -> Any:
-        """The sum of `of` over the parts' complete rows."""
-        return self.add_up_weighted(lambda table, _: of(table), doing)
-
-    def add_up_weighted(self, of: Callable[[pd.DataFrame, Array], Any], doing: str) -> Any:
-        """The same, for a function of the rows and their weights."""
+    def add_up(self, of: Callable[[pd.DataFrame, Array], Any], doing: str) -> Any:
+        """The sum over the parts of `of`(complete rows, their weights)."""
         size = 0 if self._first else sample_size(len(self._columns))
         visit = partial(_visit, self._columns, self._weights, size, of)
         found = self._parts.add_up(visit, doing) or Tally(offered=0, complete=0, gaps=None)
@@ -59,7 +55,7 @@ class Passes:
     @property
     def _census(self) -> Tally:
         if self._first is None:
-            self.add_up(len, "Reading the rows")
+            self.add_up(lambda table, _: len(table), "Reading the rows")
         assert self._first is not None
         return self._first
 

@@ -14,6 +14,7 @@ import pandas as pd
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula
+from truepost.features.placement import needs_sample, place
 from truepost.features.rows import as_rows, spans
 from truepost.features.sketches import Span
 from truepost.regression.passes import Passes
@@ -55,14 +56,12 @@ def summarise(
     """Under features that are frozen from these data. `Features.freeze` explains the sds."""
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     parsed = Formula.parse(formula, list(source.columns))
+    freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd)
     if (frame := _in_memory(source)) is None:
         passes = _passes(source, parsed, weights)
-        features = Features.freeze_from(parsed, passes, noise_sd=noise_sd, prior_sd=prior_sd)
-        return _streamed(features, passes, {})
+        return _streamed(_frozen_in_passes(parsed, passes, freeze), passes, {})
     table, precisions = complete_rows(frame, parsed.columns, weights)
-    features = Features.freeze(
-        parsed, table, weights=precisions, noise_sd=noise_sd, prior_sd=prior_sd
-    )
+    features = freeze(table, weights=precisions)
     if _too_wide(source, features, table):
         return _streamed(features, _passes(source, parsed, weights), {})
     return _held(features, table, precisions, len(frame), {})
@@ -93,6 +92,17 @@ def _passes(source: Any, formula: Formula, weights: Weights) -> Passes:
     return Passes(source, formula.columns, weights)
 
 
+def _frozen_in_passes(formula: Formula, passes: Passes, freeze: partial[Features]) -> Features:
+    def add_up(of: Callable[[pd.DataFrame], Tally]) -> Tally:
+        return passes.add_up(lambda table, _: of(table), "Placing levels, centres and knots")
+
+    placed = place(formula, passes.template, add_up)
+    if not needs_sample(formula, passes.template):
+        return freeze(passes.template, placed=placed)
+    table, precisions = passes.sample()
+    return freeze(table, weights=precisions, placed=placed)
+
+
 def _held(
     features: Features, table: pd.DataFrame, precisions: Array, offered: int, ranges: Ranges
 ) -> Summarised:
@@ -110,7 +120,7 @@ def _held(
 
 
 def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Summarised:
-    found = passes.add_up_weighted(partial(_summary_and_spans, features), "Summarising the rows")
+    found = passes.add_up(partial(_summary_and_spans, features), "Summarising the rows")
     merged = Tally({name: Span(*ends) for name, ends in ranges.items()}) + found["spans"]
     table, precisions = passes.sample(len(features.names))
     table = features.with_days(table)
@@ -132,7 +142,7 @@ def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Arra
 
 
 def _again(features: Features, passes: Passes, of: Callable[[Rows], Any]) -> Any:
-    return passes.add_up_weighted(partial(_over_design, features, of), "Reading the rows again")
+    return passes.add_up(partial(_over_design, features, of), "Reading the rows again")
 
 
 def _over_design(

@@ -3,8 +3,8 @@
 Of `features`, it may import `kinds` and what that imports.
 """
 
+from truepost.features.formula.formula import Formula
 from truepost.features.formula.needs import needs_of
 from truepost.features.formula.noise import parse_noise
-from truepost.features.formula.sides import Formula
 
 __all__ = ["Formula", "needs_of", "parse_noise"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from truepost.features.formula.sides import Formula
+from truepost.features.formula.formula import Formula
 from truepost.features.nodes import Column, Node, Placed
 from truepost.tables.kinds import Need
 

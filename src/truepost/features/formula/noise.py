@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from truepost.features.formula.sides import Formula
+from truepost.features.formula.formula import Formula
 from truepost.features.formula.tokens import tokenize
 from truepost.features.kinds import KINDS
 

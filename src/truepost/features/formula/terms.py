@@ -57,6 +57,7 @@ class _Parser:
             if sign == "*":
                 added = [*right.values(), *self._products(left, right).values()]
             else:  # Nesting multiplies by every factor on the left.
+                self._spend(len(left) - 1)
                 outer = _set_of([_product(*left.values())])
                 added = self._products(outer, right).values()
             left = _set_of([*left.values(), *added])

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.basis import Basis, Finite
 from truepost.features.gp.nystrom import cholesky_factor, nystrom_features
 from truepost.features.gp.placement import Wish
 from truepost.features.gp.stationary import ORDERS, Kernel
+from truepost.features.interface import Basis, Finite
 from truepost.features.limits import MAX_COLUMNS
 from truepost.features.nodes import Node, Placed
 from truepost.tables.names import listing

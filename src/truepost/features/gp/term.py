@@ -6,36 +6,36 @@ from dataclasses import replace
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.basis import Basis, Kind, Part, Rest
 from truepost.features.gp.basis import KernelBasis, gp, require_within_reach
 from truepost.features.gp.evidence import Sample
 from truepost.features.gp.placement import Wish, candidate_rows, place, standardised
 from truepost.features.gp.stationary import ORDERS
+from truepost.features.interface import Basis, Kind, Part, Rest
 from truepost.features.limits import MAX_COLUMNS, require_width
 from truepost.features.nodes import Column, Placed, about
 from truepost.spec import LARGEST_VALUE
 
 
 def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, Basis]:
-    others, weights, prior_sd = rest.features, rest.weights, rest.prior_sd
+    weights, prior_sd, width = rest.weights, rest.prior_sd, len(rest.scale_groups)
     inputs, origins, wishes = zip(*(_read(term, rest.part) for term in terms), strict=True)
     rows = candidate_rows(inputs)
     fewest = sum(_columns_to_reserve(wish, len(rows)) for wish in wishes)
-    require_width(len(others.scale_groups) + fewest, "The formula")
+    require_width(width + fewest, "The formula")
 
-    frame, flat = rest.frame.iloc[rows], others.has_intercept and prior_sd is None
-    linear, responses = others.design(frame)[:, int(flat) :], others.response(frame)
+    frame, flat = rest.frame.iloc[rows], rest.has_intercept and prior_sd is None
+    linear, responses = rest.design(frame)[:, int(flat) :], rest.response(frame)
     if any((np.abs(values) > LARGEST_VALUE).any() for values in (linear, responses, *inputs)):
         raise ValueError("The data hold a value beyond 1e100 in size; change its units.")
     if prior_sd is None:
-        linear = standardised(linear, weights[rows], others.scale_groups[int(flat) :], centre=flat)
+        linear = standardised(linear, weights[rows], rest.scale_groups[int(flat) :], centre=flat)
     placements = place(
         Sample(tuple(x[rows] for x in inputs), linear, responses, weights[rows], flat),
         wishes,
         total_weight=float(weights.sum()),
         prior_sd=prior_sd,
         noise_sd=rest.noise_sd,
-        room=MAX_COLUMNS - len(others.scale_groups),
+        room=MAX_COLUMNS - width,
     )
     states: dict[str, Basis] = {}
     for term, (kernel, centres), origin in zip(terms, placements, origins, strict=True):

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.features.basis import Basis, KernelFeatures, Rest
 from truepost.features.categories import Levels, kind_of
 from truepost.features.columns import Table
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula, needs_of
+from truepost.features.interface import Basis, KernelFeatures, Rest
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
 from truepost.features.nodes import Column, Node, Placed, about, placed_in
-from truepost.features.placement import Held, Source, is_quantity, place
+from truepost.features.placement import place
 from truepost.tables.kinds import Level, Need
 
 
@@ -53,37 +53,43 @@ class Features:
         weights: Array | None = None,
         noise_sd: float | None = None,
         prior_sd: float | None = None,
+        placed: Mapping[str, Basis] | None = None,
     ) -> Self:
         """Place the formula's bases and levels from `frame`, which has no missing values.
 
         The row weights, and σ and τ where they are given, matter only to a term that is placed by
-        the evidence.
+        the evidence. If `frame` is a sample, `placed` is what `place` took from the whole table.
         """
-        source = Held(frame, np.ones(len(frame)) if weights is None else weights)
-        return cls.freeze_from(formula, source, noise_sd=noise_sd, prior_sd=prior_sd)
-
-    @classmethod
-    def freeze_from(
-        cls, formula: Formula, source: Source, *, noise_sd: float | None, prior_sd: float | None
-    ) -> Self:
-        """As `freeze`, from a table that may come in parts. It is read only if it has to be."""
-        states = place(formula, source)
-        last = [call for call in placed_in(formula.factors) if call.label not in states]
-        typed = all(map(is_quantity, source.template.dtypes))
-        frame, weights = (source.template, np.empty(0)) if typed and not last else source.sample()
-        part = Evaluator(frame, formula.columns, states)
-        _require_numeric_responses(formula, part.table)
+        table = Table(frame, formula.columns)
+        for response in formula.responses:
+            if isinstance(response, Column) and table.kind(response.name) != "numbers":
+                raise ValueError(
+                    f"The response {response.name!r} holds {table.describe(response.name)}; "
+                    "regression needs a column of numbers."
+                )
         dates = tuple(
             name
             for name, need in needs_of([formula]).items()
-            if need in ("anything", "quantity") and part.table.kind(name) == "dates"
+            if need in ("anything", "quantity") and table.kind(name) == "dates"
         )
+        states = place(formula, frame, lambda of: of(frame)) if placed is None else dict(placed)
+        last = [call for call in placed_in(formula.factors) if call.label not in states]
         for function, kind in KINDS.items():
             if kind.place_last and (calls := [c for c in last if c.function == function]):
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
                 others = cls._assemble(replace(formula, terms=terms), states, dates)
-                rest = Rest(others, frame, part, weights, noise_sd, prior_sd)
-                states = states | kind.place_last(calls, rest)
+                rest = Rest(
+                    frame=frame,
+                    part=Evaluator(table, states),
+                    weights=np.ones(len(frame)) if weights is None else weights,
+                    design=others.design,
+                    response=others.response,
+                    scale_groups=others.scale_groups,
+                    has_intercept=others.has_intercept,
+                    noise_sd=noise_sd,
+                    prior_sd=prior_sd,
+                )
+                states |= kind.place_last(calls, rest)
         return cls._assemble(formula, states, dates)
 
     @classmethod
@@ -145,7 +151,8 @@ class Features:
     def _columns(self) -> Iterator[tuple[Block, range]]:
         start = 0
         for block in self._blocks:
-            yield block, range(start, start := start + block.width)
+            yield block, range(start, start + block.width)
+            start += block.width
 
     @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:
@@ -206,7 +213,7 @@ class Features:
 
     def design(self, frame: pd.DataFrame) -> Array:
         """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
-        evaluator = Evaluator(frame, self.formula.predictor_columns, self._states)
+        evaluator = Evaluator(Table(frame, self.formula.predictor_columns), self._states)
         values = {factor: evaluator.factor(factor) for factor in self.formula.factors}
         # Column-major, since it is filled by columns and LAPACK reads it so.
         design = np.empty((len(frame), len(self.names)), order="F")
@@ -219,7 +226,7 @@ class Features:
 
     def response(self, frame: pd.DataFrame) -> Array:
         """y, of shape (rows, len(responses)) and finite."""
-        evaluator = Evaluator(frame, self.formula.response_columns, self._states)
+        evaluator = Evaluator(Table(frame, self.formula.response_columns), self._states)
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
 
     def to_json(self) -> dict[str, Any]:
@@ -242,15 +249,6 @@ class Features:
             cause = str(error).rstrip(".?")
             raise ValueError(f"The saved features are damaged ({cause}); fit again.") from None
         return features
-
-
-def _require_numeric_responses(formula: Formula, table: Table) -> None:
-    for response in formula.responses:
-        if isinstance(response, Column) and table.kind(response.name) != "numbers":
-            raise ValueError(
-                f"The response {response.name!r} holds {table.describe(response.name)}; "
-                "regression needs a column of numbers."
-            )
 
 
 def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, Basis]:

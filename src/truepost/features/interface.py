@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
 
 import msgspec
@@ -56,7 +55,8 @@ class KernelFeatures(Protocol):
 class Part(Protocol):
     """Some rows of the table, on which whatever is already placed can be evaluated."""
 
-    table: Table
+    @property
+    def table(self) -> Table: ...
 
     def numbers(self, node: Node) -> Array: ...
 
@@ -70,28 +70,17 @@ type Question = Callable[[Part], Any]
 type Placing[T] = Generator[Question, Any, T]
 
 
-class Others(Protocol):
-    """The features of a formula without the terms that are placed last."""
-
-    @property
-    def has_intercept(self) -> bool: ...
-
-    @cached_property
-    def scale_groups(self) -> tuple[int, ...]: ...
-
-    def design(self, frame: pd.DataFrame) -> Array: ...
-
-    def response(self, frame: pd.DataFrame) -> Array: ...
-
-
 @dataclass(frozen=True, eq=False)
 class Rest:
     """The rest of the model, and the rows from which to place the terms that depend on it."""
 
-    features: Others
     frame: pd.DataFrame
     part: Part  # of `frame`
     weights: Array
+    design: Callable[[pd.DataFrame], Array]  # of the other terms
+    response: Callable[[pd.DataFrame], Array]
+    scale_groups: tuple[int, ...]  # one for each column of that design
+    has_intercept: bool
     noise_sd: float | None
     prior_sd: float | None
 
