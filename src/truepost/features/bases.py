@@ -276,7 +276,8 @@ def _quantile_knots(
     low, high = _given(lower, upper, Span(-np.inf, np.inf))
 
     def within(values: Array) -> Array:
-        return values[(values >= low) & (values <= high)]
+        inside = (values >= low) & (values <= high)
+        return values if inside.all() else values[inside]
 
     def first_look(part: Part) -> Tally:
         values = part.numbers(x)
@@ -308,7 +309,7 @@ def _quantile_knots(
                 f"ties make the knots coincide, and there are more than {MAX_TIED_VALUES:,} "
                 "different values to place them by; give knots=[...]"
             )
-        knots = np.quantile(whole.values - lower, probabilities).tolist()
+        knots = np.quantile(whole.distinct - lower, probabilities).tolist()
         if _increasing((0.0, *knots, upper - lower)):
             return lower, upper, knots
     raise ValueError("there are too few different values to place knots; give knots=[...]")

@@ -123,7 +123,7 @@ def _gauss_rule(x: Array, weights: Array, size: int) -> tuple[Array, Array]:
 class Histogram:
     """Counts of floats by their leading bits, in order, with as many bits as `most` bins allow.
 
-    With no bits `dropped`, as in one part, each bin is one value.
+    With no bits `dropped`, each bin is one value. That of one part has a bin for each row.
     """
 
     most: int
@@ -133,7 +133,9 @@ class Histogram:
 
     @classmethod
     def of(cls, x: Array, most: int) -> "Histogram":
-        return cls(most, 0, *np.unique(_keys(x), return_counts=True))
+        keys = _keys(x)
+        keys.sort()
+        return cls(most, 0, keys, np.broadcast_to(np.int64(1), len(keys)))
 
     def __add__(self, other: Self) -> "Histogram":
         dropped = max(self.dropped, other.dropped)
@@ -143,9 +145,9 @@ class Histogram:
         return Histogram(self.most, dropped, bins[order], counts)._coarsened()
 
     @property
-    def values(self) -> Array:
+    def distinct(self) -> Array:
         assert not self.dropped
-        return np.where(self.bins & _SIGN, self.bins ^ _SIGN, ~self.bins).view(np.float64)
+        return _floats(np.unique(self.bins))
 
     def among(self, x: Array) -> Array:
         """Those of x that fall in these bins."""
@@ -160,7 +162,8 @@ class Histogram:
         return narrowed, ranks - ends[at] + np.cumsum(narrowed.counts)[which]
 
     def at(self, ranks: NDArray[np.int64]) -> Array:
-        return self.values[np.searchsorted(np.cumsum(self.counts), ranks, side="right")]
+        assert not self.dropped
+        return _floats(self.bins[np.searchsorted(np.cumsum(self.counts), ranks, side="right")])
 
     def _coarsened(self) -> "Histogram":
         if not len(self.bins):
@@ -177,4 +180,10 @@ class Histogram:
 def _keys(x: Array) -> NDArray[np.uint64]:
     """Whole numbers in the order of the floats. Adding 0 turns -0 into 0."""
     bits = (x + 0.0).view(np.uint64)
-    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+    negative = (x < 0).astype(np.uint64)
+    bits ^= -negative | _SIGN  # all the bits of a negative number, and only the sign of another
+    return bits
+
+
+def _floats(keys: NDArray[np.uint64]) -> Array:
+    return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
