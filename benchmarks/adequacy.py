@@ -18,7 +18,7 @@ from scipy import stats
 
 import truepost
 from truepost.arrays import Array
-from truepost.regression.reporting import adequacy_of
+from truepost.regression import adequacy_of
 
 type Response = Callable[[pd.DataFrame, np.random.Generator], Any]
 

@@ -15,7 +15,8 @@ import xarray as xr
 
 import truepost
 from truepost.arrays import Array
-from truepost.mcmc.nuts import Run, run_nuts
+from truepost.mcmc.nuts import run_nuts
+from truepost.mcmc.run import Run
 from truepost.posterior import Posterior
 
 FORMULA, NOISE_SD = "y ~ a + b + c + d + e", 0.5

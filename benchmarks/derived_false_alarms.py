@@ -11,7 +11,8 @@ import nutpie
 import pymc as pm
 
 import truepost
-from truepost.mcmc.nuts import Run, run_nuts
+from truepost.mcmc.nuts import run_nuts
+from truepost.mcmc.run import Run
 
 
 def hierarchy() -> None:

@@ -9,7 +9,7 @@ import argparse
 import numpy as np
 from scipy import special
 
-from truepost.analytic.solution import solve
+from truepost.analytic.constant_noise import solve
 from truepost.analytic.summary import Summary
 from truepost.spec import LearnedPrior, Rows, Spec
 
@@ -25,7 +25,7 @@ def coverage(rows: int, columns: int, ratio: float, rng: np.random.Generator) ->
     features = range(columns + 1)
     spec = Spec(tuple(map(str, features)), ("y",), True, tuple(features), LearnedPrior(), None)
     (solution,) = solve(Summary.of(Rows(design[:rows], y[:, None], np.ones(rows))), spec)
-    lower, upper = solution.predict(design[rows:]).interval(0.9)
+    lower, upper = solution.predict(Rows.to_predict(design[rows:])).interval(0.9)
     return float(np.mean(special.ndtr(upper - truth[rows:]) - special.ndtr(lower - truth[rows:])))
 
 

@@ -5,9 +5,8 @@
     γ₁ ~ N(0, (1.5 / range of x)²)
     y ~ N(w₀ + w₁x, σ(x)²),    log σ(x) = γ₀ + γ₁x,    σ(x̄) = σ̄
 
-This posterior has no closed form. But given γ the weights are exactly Gaussian, so each of NUTS's
-draws of w is checked against the exact posterior for that draw's own γ. The verdict covers the
-weights only: it would not see a wrong prior on γ.
+This posterior has no closed form. But given γ the weights are exactly Gaussian, which leaves two
+values to integrate. truepost does that by importance sampling, and NUTS is checked against it.
 """
 
 from pathlib import Path
@@ -19,8 +18,7 @@ import pymc as pm
 from typer import Option
 
 import truepost
-from truepost.studies import LINE, Out, PriorPrecision, Seed, announce, run
-from truepost.varying import fit_varying
+from truepost.studies import LINE, FalseAlarmRate, Out, PriorPrecision, Seed, announce, run
 
 ROWS = 200
 
@@ -54,17 +52,19 @@ def main(
     seed: Seed = 0,
     rows: Annotated[int, Option(min=5, max=10_000, help="How many rows to simulate.")] = ROWS,
     prior_precision: PriorPrecision = LINE.prior_precision,
+    false_alarm_rate: FalseAlarmRate = 0.01,
 ) -> truepost.Verdict:
     data = simulate(seed, rows)
 
     # Intercepts and slopes are correlated. Low-rank adaptation learns that.
     nuts = {"adaptation": "low_rank"}
     with build(data, prior_precision):
-        trace = pm.sample(chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True)
+        trace = pm.sample(
+            2000, chains=4, nuts_sampler="nutpie", nuts=nuts, random_seed=seed, quiet=True
+        )
 
-    # What truepost.fit(..., noise="~ x") gives, but from these draws of the noise.
-    fit = fit_varying("y ~ x", data, "~ x", prior_precision=prior_precision, trace=trace)
-    verdict = truepost.check(trace, fit.posterior)
+    fit = truepost.fit("y ~ x", data, noise="~ x", prior_precision=prior_precision)
+    verdict = truepost.check(trace, fit.posterior, false_alarm_rate=false_alarm_rate)
     fit.report(out / "report.html", trace, verdict)
     return announce(verdict, out / "report.html")
 

@@ -1,4 +1,4 @@
-"""The array type that every layer shares, and a way to bound the size of temporaries."""
+"""The array type that every layer shares, and ways to bound the size of temporaries."""
 
 from collections.abc import Iterator
 
@@ -15,3 +15,10 @@ def blocks(rows: int, values_per_row: int) -> Iterator[slice]:
     """Cover `rows` with slices of about a million values each. No rows give one empty slice."""
     step = max(1, _BLOCK_VALUES // max(1, values_per_row))
     return (slice(start, start + step) for start in range(0, max(1, rows), step))
+
+
+def spread_out(count: int, most: int) -> np.ndarray:
+    """The positions of all of `count` rows, or of a random `most` that are the same every time."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

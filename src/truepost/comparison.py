@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from truepost.analytic.empirical_bayes import most_likely_precisions
-from truepost.features import Formula
+from truepost.features import Formula, parse_noise
 from truepost.regression import Fit, FitWarning, fit
+from truepost.regression.result import announced
 from truepost.spec import IsotropicPrior, LearnedPrior
 from truepost.tables.frames import Table, Weights, as_frame, complete_rows
 
@@ -18,17 +19,20 @@ from truepost.tables.frames import Table, Weights, as_frame, complete_rows
 def compare(
     formulas: Sequence[str], data: Table, *, weights: Weights = None, **options: Any
 ) -> pd.DataFrame:
-    """Rank formulas by exact leave-one-out, the best first, on the rows that all of them can use.
+    """Rank formulas by leave-one-out, the best first, on the rows that all of them can use.
 
     `loo_difference` is from the best, and `difference_se` its standard error, from the rows'
     paired differences. `evidence_rank` ranks by `log_evidence`, which is NaN where it cannot be
-    compared. `attrs` holds `rows`, `dropped_rows` and `warnings`. `options` are those of `fit`.
+    compared. `attrs` holds `rows`, `dropped_rows` and `warnings`. `options` are those of `fit`,
+    so a `noise` formula goes with each.
     """
     if isinstance(formulas, str) or len(set(formulas)) < 2:
         raise ValueError("Give at least two different formulas to compare.")
     frame = as_frame(data)
     parsed = [Formula.parse(text, list(frame.columns)) for text in dict.fromkeys(formulas)]
     columns = [name for each in parsed for name in each.response_columns + each.predictor_columns]
+    if (noise := options.get("noise")) is not None:
+        columns += parse_noise(noise, parsed[0], list(frame.columns)).predictor_columns
     common, precisions = complete_rows(frame, columns, weights)
     fits = {each.text: _named_fit(each.text, common, precisions, options) for each in parsed}
     if len({frozenset(each.features.responses) for each in fits.values()}) > 1:
@@ -65,7 +69,7 @@ def compare(
     notes += [
         f"{text} chose its gp term from these rows, which flatters its scores."
         for text, each in fits.items()
-        if each.features.kernels
+        if each.state.spec.latent
     ]
     notes += [
         f"{text} has no leave-one-out density: under a flat prior, some row alone sets a weight."
@@ -87,10 +91,7 @@ def maximise_evidence(formula: str, data: Table, *, weights: Weights = None) -> 
         start = fit(formula, data, prior_precision=1, noise_sd=1, weights=weights)
     alpha, beta = most_likely_precisions(start.state.summary, start.state.spec)
     state = replace(start.state, prior=IsotropicPrior(alpha), noise_sd=beta**-0.5, refined=None)
-    result = replace(start, state=state)
-    for message in result.warnings:
-        warnings.warn(message, FitWarning, stacklevel=2)
-    return result
+    return announced(Fit.of(state, table=start.table, rows=start.rows))
 
 
 def _named_fit(formula: str, table: pd.DataFrame, weights: Weights, options: dict[str, Any]) -> Fit:

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from truepost.analytic.constant_noise import UndeterminedError, solve
 from truepost.analytic.precision.refinement import anchored, lost_digits, refine
-from truepost.analytic.solution import UndeterminedError, solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features.limits import require_width
@@ -90,7 +90,8 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise NotFittedError(self._not_yet)
         check_is_fitted(self)
         design = self._design(validate_data(self, X, reset=False, dtype=np.float64))
-        parts = {f"y{k}": solution.predict(design) for k, solution in enumerate(self._solutions)}
+        rows = Rows.to_predict(design)
+        parts = {f"y{k}": solution.predict(rows) for k, solution in enumerate(self._solutions)}
         return parts["y0"] if self._one_dimensional else Predictions(parts)
 
     def __sklearn_is_fitted__(self) -> bool:

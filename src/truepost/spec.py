@@ -1,11 +1,11 @@
-"""What a regression is: y = Φw + ε with ε ~ N(0, σ² / row weight), and a prior on w.
+"""What a regression is: yᵢ ~ N(φᵢᵀw, σᵢ² / row weight), a prior on w, and one σ or log σᵢ = ψᵢᵀγ.
 
-These values only describe. The closed form and the PyMC models each read them in their own way.
+These values only describe. The algebra and the PyMC models each read them in their own way.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -17,6 +17,12 @@ from truepost.arrays import Array
 
 # The names of the variables in every trace, and of the quantities in every posterior.
 WEIGHTS, NOISE_SD, PRIOR_SD, OBSERVED = "w", "noise_sd", "prior_sd", "y"
+NOISE_WEIGHTS, NOISE_FEATURE = "noise_weights", "noise_feature"  # γ, and its dimension
+
+# The prior sd of the change in log σ over the range of a column of Ψ. So 95% of the prior lets one
+# column change σ by up to a factor of 19. Scaling by the column's sd instead would let a rare
+# level's noise be almost anything.
+NOISE_PRIOR_SD = 1.5
 
 # Squares of such numbers, and sums of them, still fit in a float.
 LARGEST_VALUE = 1e100
@@ -56,7 +62,13 @@ class Spec:
 
     The intercept, if any, is feature 0. Features with the same entry in `scale_groups` share one
     scale under the learned prior. Where `noise_sd` is None, σ ~ Exponential with mean sd(y).
-    `kernels` holds the columns of each gp term, which the learned prior does not scale.
+
+    `latent` holds the columns of each term that stands for a random curve of prior variance τ², as
+    a gp term does. They are not scaled, and their weights mean nothing one by one.
+
+    `noise_features` names the columns of Ψ, if the noise varies. The first is the intercept, and σ
+    at the mean row has the prior of constant noise, so the noise formula `~ 1` is the usual model.
+    Columns with the same entry in `noise_groups` share their widest range.
     """
 
     features: tuple[str, ...]
@@ -65,19 +77,24 @@ class Spec:
     scale_groups: tuple[int, ...]
     prior: Prior
     noise_sd: float | None
-    kernels: tuple[range, ...] = ()
+    latent: tuple[range, ...] = ()
+    noise_features: tuple[str, ...] = ()
+    noise_groups: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.kernels and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
+        if self.latent and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
             raise ValueError(
                 "A gp term takes the kernel's sd from the prior, so the prior cannot be flat or a "
                 "covariance matrix: give a prior sd, or use the default prior."
             )
 
+    def with_constant_noise(self) -> "Spec":
+        return replace(self, noise_features=(), noise_groups=())
+
     @property
-    def is_kernel(self) -> NDArray[np.bool_]:
+    def is_latent(self) -> NDArray[np.bool_]:
         """For each feature."""
-        return np.isin(np.arange(len(self.features)), [j for term in self.kernels for j in term])
+        return np.isin(np.arange(len(self.features)), [j for term in self.latent for j in term])
 
     @property
     def prior_sd(self) -> float | None:
@@ -85,16 +102,18 @@ class Spec:
         return self.prior.precision**-0.5 if isinstance(self.prior, IsotropicPrior) else None
 
     def unexpressed(self, design: Array) -> Array:
-        """The prior variance at each row that the gp terms' centres cannot express, over τ².
+        """The prior variance at each row that the latent terms' columns cannot express, over τ².
 
-        A kernel has k(x, x) = 1, of which its features account for |φ|².
+        The whole is 1 for each term, of which its columns account for |φ|².
         """
-        parts = (np.square(design[:, term.start : term.stop]).sum(axis=1) for term in self.kernels)
+        parts = (np.square(design[:, term.start : term.stop]).sum(axis=1) for term in self.latent)
         return sum((np.maximum(1 - part, 0) for part in parts), np.zeros(len(design)))
 
     @cached_property
     def learned_scales(self) -> tuple[str, ...]:
-        learned = {NOISE_SD: self.noise_sd is None, PRIOR_SD: isinstance(self.prior, LearnedPrior)}
+        """The variables that make up θ, in order."""
+        noise = NOISE_WEIGHTS if self.noise_features else NOISE_SD
+        learned = {noise: self.noise_sd is None, PRIOR_SD: isinstance(self.prior, LearnedPrior)}
         return tuple(name for name, is_learned in learned.items() if is_learned)
 
     @property
@@ -110,17 +129,29 @@ class Spec:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Data as arrays: Φ is (N, M), y is (N, outputs), and the weights, precisions, are (N,)."""
+    """Data as arrays: Φ is (N, M), y is (N, outputs), and the weights, precisions, are (N,).
+
+    Ψ is (N, Q), where the noise varies.
+    """
 
     design: Array
     response: Array
     weights: Array
+    noise_design: Array | None = None
+
+    @classmethod
+    def to_predict(
+        cls, design: Array, weights: Array | None = None, noise_design: Array | None = None
+    ) -> "Rows":
+        weights = np.ones(len(design)) if weights is None else weights
+        return cls(design, design[:, :0], weights, noise_design)
 
     def __len__(self) -> int:
         return len(self.design)
 
     def __getitem__(self, index: Any) -> "Rows":
-        return Rows(self.design[index], self.response[index], self.weights[index])
+        noise_design = None if self.noise_design is None else self.noise_design[index]
+        return Rows(self.design[index], self.response[index], self.weights[index], noise_design)
 
     @cached_property
     def weighted(self) -> bool:

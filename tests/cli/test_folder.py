@@ -13,7 +13,6 @@ import xarray as xr
 
 import truepost
 from truepost.cli.folder import staged
-from truepost.regression.reporting import Draft
 
 FIT = ("fit", "three.csv", "y ~ x", "--prior-sd", "1", "--noise-sd", "1")
 EARLIER = dict.fromkeys(("model.json", "trace.nc", "report.html"), "earlier")
@@ -34,14 +33,13 @@ def out(tmp_path):
 
 @pytest.fixture
 def exact_draws(monkeypatch):
-    """In place of NUTS, and without a helper."""
+    """In place of NUTS."""
 
     def sample(fit, **_):
         w = fit.posterior.draws((2, 400), 0)["w"]
         return xr.DataTree.from_dict({"posterior": xr.Dataset({"w": (("chain", "draw", "j"), w)})})
 
     monkeypatch.setattr(truepost.Fit, "sample", sample)
-    monkeypatch.setattr("truepost.report.jobs._cores", lambda: 1)
     return sample
 
 
@@ -53,7 +51,7 @@ def write_all(out):
 
 @posix
 @pytest.mark.usefixtures("command")
-def test_ctrl_c_leaves_the_folder_as_it_was_and_no_process_behind(out):
+def test_ctrl_c_leaves_the_folder_as_it_was(out):
     arguments = [sys.executable, "-m", "truepost", *FIT, "--out", "out"]
     with subprocess.Popen(
         arguments,
@@ -63,15 +61,13 @@ def test_ctrl_c_leaves_the_folder_as_it_was_and_no_process_behind(out):
         # A shell starts a background job, such as this test may be, with the signal ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
-        while not list(out.glob(".*/model.json")):  # By then, the helper is running too.
+        while not list(out.glob(".*/model.json")):
             assert run.poll() is None
             time.sleep(0.05)
         os.killpg(run.pid, signal.SIGINT)
         assert "Traceback" not in run.stderr.read()
     assert run.returncode == 130
     assert contents(out) == EARLIER
-    with pytest.raises(ProcessLookupError):
-        os.killpg(run.pid, 0)
 
 
 @pytest.fixture
@@ -99,7 +95,9 @@ def test_draws_that_a_sampler_returns_after_ctrl_c_are_not_used(
 def test_a_terminated_update_in_place_has_added_no_rows(command, monkeypatch):
     command(*FIT, "--no-mcmc", "--no-report", "--out", "out")
     before = contents("out")
-    monkeypatch.setattr(Draft, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(
+        "truepost.report.write_report", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
     assert command("update", "out", "three.csv", "--out", "out", "--report").status == 143
     assert contents("out") == before
 
@@ -132,7 +130,7 @@ def test_a_fault_in_sampling_keeps_the_closed_form(command, monkeypatch):
 def test_a_fault_in_drawing_keeps_the_fit_and_its_draws_apart_from_earlier_results(
     command, monkeypatch, out
 ):
-    monkeypatch.setattr(Draft, "write", lambda *_: 1 / 0)
+    monkeypatch.setattr("truepost.report.write_report", lambda *_: 1 / 0)
     outcome = command(*FIT, "--out", "out")
     assert outcome.status == 70
     assert contents(out) == EARLIER | {"unfinished": False}

@@ -1,16 +1,18 @@
 """The quadrature knows nothing of these densities, whose answers are in SciPy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from tests import textbook
-from truepost.analytic.solution import solve
+from truepost.analytic.constant_noise import solve
 from truepost.analytic.summary import Summary
 from truepost.integrate.quadrature import QuadratureError, integrate
 from truepost.posterior import Posterior, Variable
-from truepost.posterior.scales import Scale
+from truepost.posterior.scale import Scale
 from truepost.spec import IsotropicPrior, Rows, Spec
 
 LEVELS = np.array([0.001, 0.05, 0.5, 0.9, 0.999])
@@ -29,12 +31,12 @@ def test_normal_inverse_gamma_gives_its_student_t(rows):
         return spectrum.log_likelihood(sd, sd) + stats.invgamma.logpdf(variance[:, 0], a, scale=b)
 
     scales, log_evidence = integrate(log_density, [Scale("variance")], np.array([[1.0]]))
-    posterior = Posterior(
-        (Variable("w", (spec.features,)),),
-        scales,
-        lambda variance: spectrum.given(np.sqrt(variance[:, 0]), np.sqrt(variance[:, 0])),
-        log_evidence,
-    )
+
+    def given(variance):
+        return spectrum.given(np.sqrt(variance[:, 0]), np.sqrt(variance[:, 0]))
+
+    conditional = SimpleNamespace(log_density=log_density, given=given)
+    posterior = Posterior((Variable("w", (spec.features,)),), conditional, scales, log_evidence)
 
     shape = np.linalg.inv(np.eye(3) + x.T @ x)
     mean = shape @ x.T @ y

@@ -41,6 +41,19 @@ def test_the_plain_model_is_the_evidence_times_the_exact_posterior(formula, opti
     assert np.ptp(plain.log_densities(spec, fit.rows, draws) - exact) < 1e-8
 
 
+@pytest.mark.parametrize(("formula", "options"), [CASES[k] for k in (0, 2, 3, 6, 8)])
+def test_so_it_is_with_a_noise_formula(formula, options):
+    posterior = (fit := truepost.fit(formula, FRAME, noise="x2", **options)).posterior
+    draws = posterior.draws(4, seed=0)
+    theta = np.column_stack([draws[name] for name in fit.state.spec.learned_scales])
+    given = posterior.given(theta)
+    _, roots = next(given.pieces(np.arange(4)))
+    joint = posterior.conditional.log_density(theta) - np.linalg.slogdet(roots)[1]
+    joint += stats.norm.logpdf(given.whiten(draws["w"])).sum(axis=1)
+    joint -= draws["noise_weights"] @ [1, FRAME["x2"].mean()]  # PyMC's density is that of σ̄.
+    assert np.ptp(plain.log_densities(fit.state.spec, fit.rows, draws) - joint) < 1e-8
+
+
 def fast_density(fit):
     """point -> (log density, the weights and scales), evaluated by NumPy."""
     learned = fit.state.spec.learned_scales

@@ -3,7 +3,8 @@ import signal
 
 import pytest
 
-from truepost.mcmc.nuts import Run, sample_density
+from truepost.mcmc.nuts import sample_density
+from truepost.mcmc.run import Run
 
 
 def test_ctrl_c_raises_instead_of_returning_the_draws_so_far():

@@ -9,12 +9,11 @@ from scipy import integrate, stats
 
 import truepost
 from truepost.mcmc.predictive import labelled
-from truepost.regression.reporting import _model, _predictive
 from truepost.report import style
-from truepost.report.criticism import _expected_counts, _sampled_pit
-from truepost.report.fitted import label_levels
+from truepost.report.criticism import _expected_counts, _sampled_pit, with_predictive_groups
 from truepost.report.page import Row, Table, number
-from truepost.report.panels import THIRD, in_own_style, new_axes, panel
+from truepost.report.panels import THIRD, new_axes, own_style, panel
+from truepost.report.predictor_axis import label_levels
 from truepost.report.quantities import quantities
 from truepost.report.slices import Slicer
 from truepost.verdict.draws import Draws
@@ -52,12 +51,12 @@ def test_the_bands_are_the_intervals_without_and_with_noise(three_rows):
 
 def test_a_path_reaches_beyond_the_data_but_stays_where_the_formula_is_defined():
     table = pd.DataFrame({"x": [0.5, 2, 8.5], "z": [1, 5, 2], "y": [1, 2, 4]})
-    model = _model(truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1))
-    path, _ = Slicer(model).slices(model.outputs[0], most=2)
-    assert 0 < path.values.min() < 0.5
-    assert path.values.max() == 10.5
-    np.testing.assert_allclose(path.design[:, 1], np.log(path.values))
-    np.testing.assert_allclose(path.row_design, [[1, np.log(x), 2] for x in table["x"]])
+    model = truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1).as_model()
+    cut, _ = Slicer(model).slices(model.outputs[0], most=2)
+    assert 0 < cut.values.min() < 0.5
+    assert cut.values.max() == 10.5
+    np.testing.assert_allclose(cut.path.design[:, 1], np.log(cut.values))
+    np.testing.assert_allclose(cut.moved.design, [[1, np.log(x), 2] for x in table["x"]])
 
 
 def test_each_quantity_is_named_as_the_check_names_it_and_has_its_own_density(mcycle):
@@ -92,7 +91,7 @@ def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance(
     formula = "y ~ gp(x, centres=[0], length_scale=1)"
     fit = truepost.fit(formula, {"x": x, "y": noise}, prior_sd=2, noise_sd=1)
     draws = labelled(fit.state.spec, fit.posterior.draws((4, 1000), 0))
-    predictive = _predictive(fit, xr.DataTree.from_dict({"posterior": draws}))
+    predictive = with_predictive_groups(fit.as_model(), xr.DataTree.from_dict({"posterior": draws}))
     sampled, exact = _sampled_pit(predictive), fit.leave_one_out["y"].pit
     error = np.sqrt(exact * (1 - exact) / 4000)
     assert np.sqrt(np.mean(((sampled - exact) / error) ** 2)) < 1 + 4 / np.sqrt(2 * 200)
@@ -103,7 +102,7 @@ def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance(
 def test_importance_sampling_takes_each_row_out_of_its_own_prediction(three_rows):
     fit = truepost.fit("y ~ 1", three_rows, prior_sd=2, noise_sd=2)
     draws = labelled(fit.state.spec, fit.posterior.draws((4, 5000), 0))
-    predictive = _predictive(fit, xr.DataTree.from_dict({"posterior": draws}))
+    predictive = with_predictive_groups(fit.as_model(), xr.DataTree.from_dict({"posterior": draws}))
     exact, weights = fit.leave_one_out["y"].pit, np.exp(-predictive["log_likelihood/y"].to_numpy())
     ess = weights.sum(axis=(0, 1)) ** 2 / (weights**2).sum(axis=(0, 1))
     error = np.sqrt(exact * (1 - exact) / ess)
@@ -119,15 +118,13 @@ def test_the_expected_counts_are_the_sums_of_the_rows_probabilities(mcycle):
 
 @pytest.mark.parametrize("scale", [1e-7, 1, 1e5])
 def test_every_label_lies_inside_its_panel(scale):
-    def draw():
+    with own_style():
         axes = new_axes(THIRD)
         axes.plot([0, 1], [-scale, scale])
         axes.set_ylabel("a label")
         label_levels(axes, [f"long level {i}" for i in range(6)], "levels")
         panel(axes, "", "")
         axes.figure.set_dpi(720)  # Another renderer, with pixels too fine to widen the text.
-        return axes.get_tightbbox().extents / 10, axes.figure.bbox.extents / 10
-
-    used, whole = in_own_style(draw)
+        used, whole = axes.get_tightbbox().extents / 10, axes.figure.bbox.extents / 10
     margins = (used - whole) * [1, 1, -1, -1]
     assert ((margins >= 0) & (margins < 6)).all()

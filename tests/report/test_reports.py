@@ -12,9 +12,7 @@ import xarray as xr
 from scipy import stats
 
 import truepost
-from truepost.cli.finishing import write_trace
-from truepost.regression.reporting import Draft, write_check_report
-from truepost.report.jobs import Job, Jobs, helped
+from truepost.report import write_check_report
 from truepost.report.page import Page
 
 pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
@@ -208,23 +206,3 @@ def test_a_gp_term_is_shown_as_a_process_and_not_weight_by_weight(mcycle, writte
     assert f"covers all {len(fit.features.kernels[0])} kernel weights" in text
     assert not any(name in text.split("The fit")[1] for name in fit.features.names[1:])
     assert len(set(re.findall(r"kernel weight \d+(?=mean)", text))) == 6
-
-
-def test_a_helper_draws_the_same_page_and_writes_the_same_trace(tmp_path, three_rows, monkeypatch):
-    class Patient(Jobs):
-        """Takes no job back, and fails where the helper does."""
-
-        def start(self, function, *arguments):
-            result = helper.start(function, *arguments).future.result()
-            return Job(lambda: result)
-
-    fit = truepost.fit("y ~ x", three_rows, **GIVEN)
-    trace = own_trace(fit.posterior.draws((2, 100), 0))
-    monkeypatch.setattr("truepost.report.jobs._cores", lambda: 2)
-    with helped("truepost.report.compose") as helper:
-        Draft(fit, Patient()).write(tmp_path / "helped.html", trace, None)
-        Patient().start(write_trace, trace, tmp_path / "trace.nc")
-    with xr.open_datatree(tmp_path / "trace.nc") as written:
-        assert written.identical(trace)
-    fit.report(tmp_path / "alone.html", trace)
-    assert (tmp_path / "helped.html").read_bytes() == (tmp_path / "alone.html").read_bytes()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from truepost.varying import fit_varying
+from truepost.regression import fit_varying
 
 ALPHA = 2.0
 

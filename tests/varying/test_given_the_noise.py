@@ -1,5 +1,7 @@
 """The closed form, the check, predictions and leave-one-out, from draws that need no sampler."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +20,7 @@ from tests.varying.by_hand import (
     some_gamma,
 )
 
+check = partial(truepost.check, false_alarm_rate=1e-5)
 COVARIANCE = np.array([[2.0, 0.5], [0.5, 1.0]])
 
 
@@ -50,19 +53,18 @@ def test_the_posterior_mixes_the_draws_gaussians(data, line_fit):
     total = covariances.mean(axis=0) + np.cov(means.T, ddof=0)
     assert_allclose(line_fit.posterior.mean, means.mean(axis=0))
     assert_allclose(line_fit.posterior.covariance, total)
-    assert (
-        truepost.check(line_fit.posterior.draws((4, 250), 0), line_fit.posterior).exit_status == 0
-    )
+    assert check(line_fit.posterior.draws((4, 250), 0), line_fit.posterior).status == "agrees"
+    assert truepost.compare_posteriors(line_fit.posterior, line_fit.posterior).same
 
 
 def test_right_weights_agree_and_the_verdict_says_what_it_covers(line_fit):
-    assert line_fit.verdict.status == "agrees"
+    assert check(line_fit.trace, line_fit.posterior).status == "agrees"
     assert "covers the weights only" in str(line_fit.verdict)
 
 
 @pytest.mark.parametrize("wrong", [{"power": 1}, {"precision": 200 * ALPHA}])
 def test_a_wrong_model_disagrees(data, line_fit, wrong):
-    verdict = truepost.check(draws_given(data, some_gamma(), **wrong), line_fit.posterior)
+    verdict = check(draws_given(data, some_gamma(), **wrong), line_fit.posterior)
     assert verdict.status == "disagrees"
     assert "w[" in verdict.findings[0]
 
@@ -70,37 +72,38 @@ def test_a_wrong_model_disagrees(data, line_fit, wrong):
 def test_weights_that_are_right_only_on_average_over_the_noise_disagree(data, line_fit):
     draws = draws_given(data, some_gamma())
     draws["w"] = draws["w"][::-1]
-    assert truepost.check(draws, line_fit.posterior).status == "disagrees"
+    assert check(draws, line_fit.posterior).status == "disagrees"
 
 
 def test_noise_that_has_not_mixed_is_not_passed(data, line_fit):
     gamma = some_gamma()
     gamma[0, :, 1] += 0.3
-    verdict = truepost.check(draws_given(data, gamma), line_fit.posterior)
+    verdict = check(draws_given(data, gamma), line_fit.posterior)
     assert verdict.status == "inconclusive"
     assert "for noise_weights[x]" in verdict.message
 
 
 def test_noise_that_moves_slowly_is_not_passed_and_the_fit_warns(data):
     fit = fit_line(data, np.repeat(some_gamma(draws=25), 10, axis=1))
-    assert fit.verdict.status == "inconclusive"
-    assert any("effective draws" in warning for warning in fit.warnings)
+    assert check(fit.trace, fit.posterior).status == "inconclusive"
+    assert any("rests on NUTS's draws" in warning for warning in fit.warnings)
 
 
 def test_noise_that_never_moves_is_not_passed(data):
-    assert fit_line(data, np.tile([-2.0, 1.0], (2, 50, 1))).verdict.status == "inconclusive"
+    fit = fit_line(data, np.tile([-2.0, 1.0], (2, 50, 1)))
+    assert check(fit.trace, fit.posterior).status == "inconclusive"
 
 
 def test_a_single_divergence_is_not_passed(data, line_fit):
     trace = as_trace(draws_given(data, some_gamma()), diverging=1)
-    verdict = truepost.check(trace, line_fit.posterior)
+    verdict = check(trace, line_fit.posterior)
     assert verdict.status == "inconclusive"
     assert "diverged" in verdict.message
 
 
 def test_draws_without_the_noise_cannot_be_checked(data, line_fit):
     with pytest.raises(ValueError, match="all of noise_weights"):
-        truepost.check({"w": draws_given(data, some_gamma())["w"]}, line_fit.posterior)
+        check({"w": draws_given(data, some_gamma())["w"]}, line_fit.posterior)
 
 
 def test_a_prediction_is_the_mixture_over_the_draws(data, line_fit):

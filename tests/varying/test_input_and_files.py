@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import truepost
 from tests.io.test_saved import rewrite
 from tests.varying.by_hand import fit_with_made_up_draws
-from truepost.io.saved import read_document, state_from_json
 
 VERSION_2 = Path(__file__).with_name("version_2.json")
 
@@ -48,15 +47,21 @@ def test_update_refuses_and_says_why(data, line_fit):
         line_fit.update(data)
 
 
-def test_a_loaded_fit_predicts_the_same_but_has_no_rows(data, tmp_path):
+@pytest.mark.parametrize("method", ["given draws", "importance sampling"])
+def test_a_loaded_fit_predicts_the_same_but_has_no_rows(data, method, tmp_path):
     data = data.rename(columns={"y": "y ~ (mg)"}).assign(g=np.resize(["a", "b"], len(data)))
     fit = fit_with_made_up_draws("`y ~ (mg)` ~ x", data, "g + x", (2, 3), weights="weight")
+    if method == "importance sampling":
+        fit = truepost.fit("`y ~ (mg)` ~ x", data, noise="g + x", weights="weight")
     fit.save(tmp_path)
     loaded, new = truepost.load(tmp_path), data.assign(x=2 * data["x"])
     assert_allclose(loaded.predict(new).interval(), fit.predict(new).interval(), 1e-12)
     assert_array_equal(loaded.predict(new).extrapolating, fit.predict(new).extrapolating)
     assert (loaded.noise_formula, loaded.warnings) == ("~ g + x", fit.warnings)
-    assert loaded.leave_one_out is None
+    assert_allclose(loaded.posterior.summary(), fit.posterior.summary(), 1e-12)
+    assert (loaded.posterior.method, loaded.log_evidence) == (method, fit.log_evidence)
+    assert loaded.posterior.standard_error == fit.posterior.standard_error
+    assert loaded.leave_one_out is loaded.trace is loaded.verdict is None
     for needs_rows in (loaded.sample, loaded.to_pymc):
         with pytest.raises(ValueError, match="has no rows"):
             needs_rows()
@@ -71,11 +76,11 @@ def test_a_version_2_file_opens_whole():
     assert at.extrapolating.tolist() == [False, True]
 
 
-def test_a_reader_of_version_1_refuses_it_and_ordinary_fits_keep_that_version(data, tmp_path):
-    with pytest.raises(ValueError, match="format version 2"):
-        read_document(VERSION_2, {1: state_from_json})
-    truepost.fit("y ~ x", data).save(tmp_path)
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == 1
+def test_a_fit_is_saved_in_the_lowest_version_that_holds_it(data, line_fit, tmp_path):
+    fits = truepost.fit("y ~ x", data), line_fit, truepost.fit("y ~ x", data, noise="x")
+    for version, fit in enumerate(fits, start=1):
+        fit.save(tmp_path)
+        assert json.loads((tmp_path / "model.json").read_text())["version"] == version
 
 
 @pytest.mark.parametrize("key", ["scales", "limits", "centres", "roots"])
@@ -96,8 +101,8 @@ def test_loading_and_predicting_import_no_sampler():
     subprocess.run([sys.executable, "-c", program, VERSION_2], check=True)
 
 
-def test_a_loaded_fit_has_a_report_that_says_it_was_not_checked_there(tmp_path):
+def test_a_loaded_fit_has_a_report_that_says_why_it_was_not_sampled(tmp_path):
     truepost.load(VERSION_2).report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "Not checked here" in page
+    assert "A loaded fit has no rows" in page
     assert "The noise sd by g" in page

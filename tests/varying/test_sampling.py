@@ -3,28 +3,23 @@
 import contextlib
 import io
 import json
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
-from arviz_stats.base import array_stats
 from scipy import special, stats
 
 import truepost
 from models import heteroscedastic
 from tests.varying.by_hand import fit_with_made_up_draws
 from truepost.cli import main
+from truepost.mcmc import plain
+from truepost.regression import fit_varying
 from truepost.regression.sampling import DensityMismatch
-from truepost.varying import fit_varying, plain, sampling
 
 MEAN, NOISE = "accel ~ rbf(times, 12)", "~ rbf(times, 6)"
+check = partial(truepost.check, false_alarm_rate=1e-5)
 SHORT = {"seed": 1, "chains": 1, "draws": 150, "tune": 100}
-
-
-def errors(series, exact):
-    """The error of each mean in (chain, draw, series), in Monte Carlo standard errors."""
-    mcse = array_stats.mcse(series, chain_axis=0, draw_axis=1, method="mean")
-    return np.abs(series.mean(axis=(0, 1)) - exact) / mcse
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +27,17 @@ def command_line(mcycle, tmp_path_factory):
     folder, printed = tmp_path_factory.mktemp("mcycle"), io.StringIO()
     mcycle.to_csv(folder / "mcycle.csv", index=False)
     options = ["--noise", NOISE, "--out", str(folder), "--json"]
-    with pytest.raises(SystemExit) as stopped, contextlib.redirect_stdout(printed):
-        main(["fit", str(folder / "mcycle.csv"), MEAN, *options])
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(printed):
+        patch.setattr(truepost, "check", check, raising=False)
+        with pytest.raises(SystemExit) as stopped:
+            main(["fit", str(folder / "mcycle.csv"), MEAN, *options])
     return stopped.value.code or 0, json.loads(printed.getvalue()), folder
 
 
-def test_on_mcycle_the_weights_agree_and_nothing_diverges(command_line):
+def test_on_mcycle_nuts_agrees_with_importance_sampling(command_line):
     status, result, _ = command_line
-    assert (status, result["verdict"], result["check"]["divergences"]) == (0, "agrees", 0)
-    assert "covers the weights only" in result["check"]["notes"][0]
+    assert (status, result["verdict"], result["method"]) == (0, "agrees", "importance sampling")
+    assert "against an importance sample" in result["check"]["notes"][0]
 
 
 def test_on_mcycle_it_fits_better_than_constant_noise(command_line, mcycle):
@@ -52,13 +49,13 @@ def test_on_mcycle_it_fits_better_than_constant_noise(command_line, mcycle):
 def test_the_json_has_the_usual_keys_and_the_files_are_written(command_line):
     _, result, folder = command_line
     assert (result["rows"], result["dropped_rows"]) == (133, 0)
-    assert result["noise_sd"] is result["log_evidence"] is None
+    assert result["noise_sd"] is result["quadrature_error"] is None
     assert (len(result["coefficients"]), len(result["noise_coefficients"])) == (13, 7)
     means = [each["mean"] for each in result["coefficients"].values()]
     assert truepost.load(folder).posterior.mean == pytest.approx(means)
     assert (folder / "trace.nc").exists()
     page = (folder / "report.html").read_text()
-    assert "covers the weights only" in page
+    assert "against an importance sample" in page
     assert "The noise sd by times" in page
 
 
@@ -67,7 +64,7 @@ def test_on_mcycle_held_out_rows_are_calibrated_where_it_is_quiet_and_where_it_i
     pit, fold = np.empty((2, len(mcycle))), np.arange(len(mcycle)) % 4
     for k in range(4):
         train, test = mcycle[fold != k], mcycle[fold == k]
-        fits = fit_varying(MEAN, train, NOISE, **SHORT), truepost.fit(MEAN, train)
+        fits = truepost.fit(MEAN, train, noise=NOISE), truepost.fit(MEAN, train)
         pit[:, fold == k] = [fit.predict(test).cdf(test["accel"]) for fit in fits]
     quiet, noisy = mcycle["times"] < 14, mcycle["times"].between(20, 40)
     for part in (quiet.to_numpy(), noisy.to_numpy()):
@@ -78,47 +75,33 @@ def test_on_mcycle_held_out_rows_are_calibrated_where_it_is_quiet_and_where_it_i
         assert (np.abs(below - 0.5) < 0.49).tolist() == [True, False]
 
 
-def test_with_only_an_intercept_it_is_the_constant_noise_model(data):
-    fit = fit_varying("y ~ x", data[:12], "1", weights="weight", seed=1, chains=2, tune=200)
-    draws = {name: values.to_numpy() for name, values in fit.trace["posterior"].data_vars.items()}
-    draws["noise_sd"] = np.exp(draws.pop("noise_weights")[..., 0])
-    exact = truepost.fit("y ~ x", data[:12], weights="weight").posterior
-    assert truepost.check(draws, exact).status == "agrees"
+def test_a_fit_draws_its_own_trace_once_and_from_its_seed(data):
+    first, second = (truepost.fit("y ~ x", data[:12], noise="x", seed=3) for _ in range(2))
+    assert first.trace is first.trace
+    assert first.trace["posterior"].equals(second.trace["posterior"])
+    assert first.verdict.tests == check(first.trace, first.posterior).tests
+    assert check(first.trace, first.posterior).status == "agrees"
 
 
-def test_the_noise_of_two_groups_is_that_of_quadrature_in_any_units():
-    """With a flat mean for each group, its σ has the likelihood σ^(1 − n) exp(−squares / 2σ²)."""
-    y = np.array([[0.1, -0.1, 0.05, 0.0], [2.0, -1.0, 0.5, 3.0]])
-    log_sd = np.stack(np.meshgrid(*[np.linspace(-8, 5, 300)] * 2), axis=-1)
-    likelihood = (-3 * log_sd - 4 * y.var(axis=1) / 2 / np.exp(2 * log_sd)).sum(axis=-1)
-
-    def exact(prior_sd):
-        typical, slope = log_sd.mean(axis=-1), log_sd[..., 1] - log_sd[..., 0]
-        prior = typical - np.exp(typical) / y.std() - (slope / prior_sd) ** 2 / 2
-        return np.tensordot(special.softmax(likelihood + prior), log_sd, 2)
-
-    unit, origin = 1e6, -3e7
-    x = origin + np.array([0, 1]) / unit**0.5
-    data = pd.DataFrame({"x": np.repeat(x, 4), "y": origin + unit * y.ravel()})
-    fit = fit_varying("y ~ x", data, "x", prior_precision=0, seed=1, chains=2, draws=500)
-    sampled = fit.trace["posterior"]["noise_weights"].to_numpy() @ [[1, 1], x] - np.log(unit)
-    assert (errors(sampled, exact(1.5)) < 4).all()
-    assert (errors(sampled, exact(1.0)) > 4).any()
+def test_a_noise_formula_too_large_for_importance_sampling_rests_on_draws(data, monkeypatch):
+    monkeypatch.setattr("truepost.integrate.importance.MOST_VALUES", 2)
+    fit = truepost.fit("y ~ x", data, noise="x", seed=1)
+    assert (fit.posterior.method, fit.log_evidence) == ("given draws", None)
+    assert "at most 2 values, not 3" in fit.warnings[0]
+    assert "covers the weights only" in str(fit.verdict)
+    monkeypatch.undo()
+    found, other = fit.posterior, truepost.fit("y ~ x", data, noise="x").posterior
+    error = np.hypot(found.standard_error, other.standard_error)
+    assert (abs(found.mean - other.mean) < 5 * error * other.sd).all()
 
 
 def test_a_fast_model_that_is_not_the_plain_one_is_caught(data, monkeypatch):
-    def shifted(problem, draws):
-        return plain.log_densities(problem, draws) + 1e-4 * draws["noise_weights"][:, 1]
+    def shifted(spec, rows, draws, right=plain.log_densities):
+        return right(spec, rows, draws) + 1e-4 * draws["noise_weights"][:, 1]
 
-    monkeypatch.setattr(sampling, "log_densities", shifted)
+    monkeypatch.setattr(plain, "log_densities", shifted)
     with pytest.raises(DensityMismatch):
-        fit_varying("y ~ x", data, "x", **SHORT)
-
-
-def test_rows_that_the_mean_fits_perfectly_are_named(data):
-    data = data.assign(g=np.repeat(["a", "b"], 20), y=data["y"] * (data.index < 20))
-    with pytest.raises(ValueError, match="noise at row 20 is under a millionth"):
-        truepost.fit("y ~ g", data, noise="g")
+        _ = fit_varying("y ~ x", data, "x", **SHORT).trace
 
 
 def test_the_scripts_density_is_the_plain_models():

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import truepost
-from truepost.regression.reporting import adequacy_of
+from truepost.regression import adequacy_of
 from truepost.verdict.adequacy import Covariate, judge_adequacy
 
 X = np.linspace(-1, 1, 300)
@@ -115,7 +115,7 @@ def test_a_fit_without_its_rows_is_not_judged(three_rows):
 
 def test_judging_needs_neither_plots_nor_pymc():
     code = (
-        "import sys, truepost.regression.reporting\n"
+        "import sys, truepost.regression\n"
         "assert not {'matplotlib', 'arviz_plots', 'pymc'} & set(sys.modules)\n"
         "import truepost.report.style\n"
         "assert not {'arviz', 'arviz_plots', 'pymc'} & set(sys.modules)\n"

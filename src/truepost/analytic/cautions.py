@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from truepost.analytic.solution import Solution, describe_dependence, resolution
+from truepost.analytic.constant_noise import ConstantNoise, describe_dependence, resolution
 from truepost.analytic.summary import Summary
 from truepost.spec import GaussianPrior, IsotropicPrior
 
@@ -15,7 +15,7 @@ _MOST_LEFT_OUT = 0.5
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
 
 
-def cautions(solution: Solution, summary: Summary) -> list[str]:
+def cautions(solution: ConstantNoise, summary: Summary) -> list[str]:
     found = (
         _undetermined(solution),
         _prior_conflict(solution),
@@ -26,7 +26,7 @@ def cautions(solution: Solution, summary: Summary) -> list[str]:
     return [message for message in found if message]
 
 
-def why_not_to_sample(solution: Solution) -> str | None:
+def why_not_to_sample(solution: ConstantNoise) -> str | None:
     if solution.noise_is_rounding:
         return (
             "The model fits the data perfectly, so the noise sd stops at the level of rounding "
@@ -40,10 +40,10 @@ def why_not_to_sample(solution: Solution) -> str | None:
     return None
 
 
-def _undetermined(solution: Solution) -> str | None:
+def _undetermined(solution: ConstantNoise) -> str | None:
     spectrum, size = solution.spectrum, len(solution.spec.features)
-    # A gp term is meant to leave its finest features to the prior.
-    if spectrum.rank == size or spectrum.rows == 0 or solution.spec.kernels:
+    # A latent term is meant to leave its finest features to the prior.
+    if spectrum.rank == size or spectrum.rows == 0 or solution.spec.latent:
         return None
     if spectrum.rows < size:
         cause = f"there are more columns ({size}) than rows ({spectrum.rows})"
@@ -55,15 +55,15 @@ def _undetermined(solution: Solution) -> str | None:
     return message
 
 
-def _beyond_the_centres(solution: Solution, summary: Summary) -> str | None:
+def _beyond_the_centres(solution: ConstantNoise, summary: Summary) -> str | None:
     """Whether much of what passes for noise is a curve that a gp term's centres cannot express."""
-    if not solution.spec.kernels or not summary.rows:
+    if not solution.spec.latent or not summary.rows:
         return None
     squares, mode = np.square(summary.raw).sum(axis=0), solution.posterior.scales.mode[None]
     unexpressed = sum(
-        summary.total_weight - squares[[*term]].sum() for term in solution.spec.kernels
+        summary.total_weight - squares[[*term]].sum() for term in solution.spec.latent
     )
-    left_out = solution.kernel_variance(mode)[0] * unexpressed / summary.rows
+    left_out = solution.latent_variance(mode)[0] * unexpressed / summary.rows
     ratio = left_out / solution.noise_and_prior_sd(mode)[0][0] ** 2
     if ratio <= _MOST_LEFT_OUT or solution.noise_is_rounding:
         return None
@@ -74,9 +74,9 @@ def _beyond_the_centres(solution: Solution, summary: Summary) -> str | None:
     )
 
 
-def _separate_modes(solution: Solution) -> str | None:
+def _separate_modes(solution: ConstantNoise) -> str | None:
     """Whether a scale has a valley that a sampler would rarely cross, with mass on both sides."""
-    scales = solution.posterior.scales
+    scales, _ = solution.integral
     for i, name in enumerate(scales.names):
         mass = np.moveaxis(scales.mass, i, 0).reshape(scales.mass.shape[i], -1).sum(axis=1)
         rim = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
@@ -92,7 +92,7 @@ def _separate_modes(solution: Solution) -> str | None:
     return None
 
 
-def _prior_conflict(solution: Solution) -> str | None:
+def _prior_conflict(solution: ConstantNoise) -> str | None:
     """Whether a given prior holds the weights further from least squares than chance would."""
     spec, spectrum = solution.spec, solution.spectrum
     if not isinstance(spec.prior, IsotropicPrior | GaussianPrior):

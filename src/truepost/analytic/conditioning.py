@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from truepost.analytic.solution import solve
+from truepost.analytic.constant_noise import solve
 from truepost.analytic.summary import Summary
 from truepost.posterior import Posterior
 from truepost.spec import Rows, Spec, choose_prior

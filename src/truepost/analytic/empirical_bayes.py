@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize
 
-from truepost.analytic.solution import solve
+from truepost.analytic.constant_noise import solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.spec import IsotropicPrior, Spec

@@ -14,7 +14,7 @@ where c is the 99.9% point of h − 1/n for a new row when the q columns are joi
 q(n + 1) / (n(n − q)) times that of F(q, n − q), as for Hotelling's T². A level with its own
 slope has only its own rows to go by, so r is n over the rows of that level, and otherwise 1.
 
-A gp term's columns are left out, since they can give every new row a leverage above 1.
+A latent term's columns are left out, since they can give every new row a leverage above 1.
 """
 
 from collections import defaultdict

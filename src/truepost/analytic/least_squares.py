@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from truepost.analytic.constant_noise import solve
 from truepost.analytic.precision.refinement import anchored, refine
-from truepost.analytic.solution import solve
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.spec import FlatPrior, Spec, SumOverRows
@@ -22,7 +22,9 @@ class MaximumLikelihood:
 def maximum_likelihood(
     summary: Summary, spec: Spec, again: SumOverRows | None = None
 ) -> MaximumLikelihood:
-    solutions = solve(summary, replace(spec, prior=FlatPrior(), noise_sd=1.0, kernels=()))
+    solutions = solve(
+        summary, replace(spec.with_constant_noise(), prior=FlatPrior(), noise_sd=1.0, latent=())
+    )
     if again:
         solutions = anchored(solutions, refine(solutions, summary, again))
     weights = np.column_stack([solution.posterior.mean for solution in solutions])

@@ -1,10 +1,13 @@
-"""Exact leave-one-out: each row's predictive distribution given all the others.
+"""Leave-one-out: each row's predictive distribution given all the others.
 
-Given the scales, a row with residual r and leverage h misses its left-out prediction by
-r / (1 − h), with variance σ² / (1 − h). Dividing the scales' posterior by that density takes the
-row out of it too. An outlier can move them off the lattice, so such a row is refitted instead.
-The default prior's column scales and sd(y) stay at their values on all the rows, and so do a gp
-term's centres and length scales. Its unexpressed variance widens the prediction, as for a new row.
+Given θ, a row with residual r and leverage h misses its left-out prediction by r / (1 − h), with
+variance σ² / (1 − h). Dividing θ's posterior by that density takes the row out of it too.
+
+On a lattice that is exact, but an outlier can move θ off it, so such a row is refitted instead. On
+sampled nodes it is importance sampling, with Pareto-smoothed weights.
+
+The features, and the default prior's column scales and sd(y), stay at their values on all the rows.
+Any unexpressed variance widens the prediction, as for a new row.
 """
 
 from dataclasses import dataclass
@@ -12,10 +15,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.solution import Solution
 from truepost.analytic.spectrum import Units, decompose
 from truepost.analytic.summary import Summary
-from truepost.arrays import Array
+from truepost.arrays import EPSILON, Array
+from truepost.integrate.importance import pareto_smoothed
 from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.spec import FlatPrior, Rows
 
@@ -24,6 +29,8 @@ _MOST_EDGE_MASS = 1e-7
 _FAINT = 1e-16
 # Closer to 1 than this, a leverage has lost too many digits to divide by 1 − h.
 _LEAST_FREEDOM = 1e-7
+# Taking out a row that keeps this share of the nodes' effective number leaves no tail to smooth.
+_MILD = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +39,13 @@ class LeaveOneOut:
 
     Both are NaN for a row without which a flat prior leaves the posterior improper. If the rows
     are only a sample of the fit's, the totals are NaN, and so is the density of a gross outlier.
+    Where the nodes are sampled, `pareto_k` says how far to trust each row's values.
     """
 
     log_densities: Array
     pit: Array
     of_every_row: bool = True
+    pareto_k: Array | None = None
 
     @property
     def total(self) -> float:
@@ -50,11 +59,22 @@ class LeaveOneOut:
 
 
 def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
+    if isinstance(solution, ConstantNoise):
+        return _on_lattice(solution, rows, summary, output)
+    weights = solution.posterior.scales.weights
+    log_densities, pit, k = Rule(np.arange(len(weights)), weights).apply(
+        lambda rule, chosen: _from_moments(solution, rule, rows[chosen], output).smoothed(),
+        np.arange(len(rows)),
+    )
+    return LeaveOneOut(log_densities, pit, pareto_k=k)
+
+
+def _on_lattice(solution: ConstantNoise, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
     def results(rule: Rule, chosen: np.ndarray) -> Array:
-        return _reweighted(solution, rule, rows[chosen], output).results()
+        return _from_spectrum(solution, rule, rows[chosen], output).results()
 
     def integrands(rule: Rule, chosen: np.ndarray) -> Array:
-        return _reweighted(solution, rule, rows[chosen], output).integrands()
+        return _from_spectrum(solution, rule, rows[chosen], output).integrands()
 
     weights = solution.posterior.scales.weights
     every_node = Rule(np.arange(len(weights)), weights)
@@ -73,7 +93,7 @@ def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int)
             flat = isinstance(solution.spec.prior, FlatPrior)
             if not flat or spectrum.rank == len(solution.spec.features):
                 row = rows[[i]]
-                prediction = Solution(solution.spec, spectrum).predict(row.design, row.weights)
+                prediction = ConstantNoise(solution.spec, spectrum).predict(row)
                 log_densities[i] = prediction.log_density(row.response[:, output])[0]
                 pit[i] = prediction.cdf(row.response[:, output])[0]
     return LeaveOneOut(log_densities, pit)
@@ -84,7 +104,7 @@ class _LeftOut:
     """At each node and for each row, (K, N), what the other rows say about it.
 
     `log_likelihood` is the row's part in the model, and `log_density` is that of its prediction.
-    They differ only under a gp term.
+    They differ only by the unexpressed variance.
     """
 
     weights: Array
@@ -112,12 +132,24 @@ class _LeftOut:
         )
 
     @np.errstate(all="ignore")
+    def smoothed(self) -> Array:
+        """(3, N): log densities, PIT values, and Pareto k, which is 0 where none was needed."""
+        log_tilted = special.log_softmax(np.log(self.weights)[:, None] - self.log_likelihood, 0)
+        kept = (self.weights @ self.weights) / np.exp(2 * log_tilted).sum(axis=0)
+        k = np.zeros(len(kept))
+        for i in np.flatnonzero(self.accurate & (kept < _MILD)):
+            log_tilted[:, i], k[i] = pareto_smoothed(log_tilted[:, i])
+        log_densities = special.logsumexp(log_tilted + self.log_density, axis=0)
+        pit = (np.exp(log_tilted) * self.cdf).sum(axis=0)
+        return np.where(self.accurate, [log_densities, pit, k], np.nan)
+
+    @np.errstate(all="ignore")
     def integrands(self) -> Array:
         tilt = np.exp(self.log_likelihood[self.weights.argmax()] - self.log_likelihood)
         return np.hstack([tilt, tilt * self.cdf, np.exp(self.log_density - self.log_likelihood)])
 
 
-def _reweighted(solution: Solution, rule: Rule, rows: Rows, output: int) -> _LeftOut:
+def _from_spectrum(solution: ConstantNoise, rule: Rule, rows: Rows, output: int) -> _LeftOut:
     spectrum, scales = solution.spectrum, solution.posterior.scales.nodes[rule.nodes]
     noise_sd, prior_sd = solution.noise_and_prior_sd(scales)
     seen = spectrum.singular_values > 0
@@ -139,20 +171,38 @@ def _reweighted(solution: Solution, rule: Rule, rows: Rows, output: int) -> _Lef
     with np.errstate(all="ignore"):
         miss = residual / total_freedom / root_weights
         variance = np.square(noise_sd)[:, None] / total_freedom / rows.weights
-        log_density = log_likelihood = _log_normal(miss, variance)
-        if solution.spec.kernels:
-            unexpressed = solution.spec.unexpressed(rows.design)
-            variance += solution.kernel_variance(scales)[:, None] * unexpressed
-            log_density = _log_normal(miss, variance)
-        return _LeftOut(
-            weights=rule.weights,
-            log_likelihood=log_likelihood,
-            log_density=log_density,
-            cdf=special.ndtr(miss / np.sqrt(variance)),
-            accurate=interpolated | (rule.weights @ total_freedom > _LEAST_FREEDOM),
-            # Without such a row a flat prior leaves a weight undetermined, which no refit mends.
-            improper=interpolated & ~total_freedom.any(axis=0),
-        )
+    accurate = interpolated | (rule.weights @ total_freedom > _LEAST_FREEDOM)
+    # Without such a row a flat prior leaves a weight undetermined, which no refit mends.
+    improper = interpolated & ~total_freedom.any(axis=0)
+    return _left_out(solution, rule, rows, miss, variance, accurate, improper)
+
+
+def _from_moments(solution: Solution, rule: Rule, rows: Rows, output: int) -> _LeftOut:
+    """A row's leverage is its mean's variance over its noise variance."""
+    means, variances = solution.posterior.at_nodes.project(rows.design)
+    noise = solution.noise_variances(rows).at(rule.nodes, np.arange(len(rows)))
+    freedom = np.maximum(1 - variances / noise, EPSILON)
+    accurate = rule.weights @ freedom > _LEAST_FREEDOM
+    miss = (rows.response[:, output] - means) / freedom
+    return _left_out(solution, rule, rows, miss, noise / freedom, accurate, ~accurate)
+
+
+@np.errstate(all="ignore")
+def _left_out(
+    solution: Solution,
+    rule: Rule,
+    rows: Rows,
+    miss: Array,
+    variance: Array,
+    accurate: np.ndarray,
+    improper: np.ndarray,
+) -> _LeftOut:
+    log_density = log_likelihood = _log_normal(miss, variance)
+    if solution.spec.latent:
+        added = solution.unexpressed_variances(rows).at(rule.nodes, np.arange(len(rows)))
+        log_density = _log_normal(miss, variance := variance + added)
+    cdf = special.ndtr(miss / np.sqrt(variance))
+    return _LeftOut(rule.weights, log_likelihood, log_density, cdf, accurate, improper)
 
 
 def _log_normal(miss: Array, variance: Array) -> Array:

@@ -1,196 +1,63 @@
-"""From a summary to the exact posterior: condition on the scales, and integrate them out."""
+"""One output's regression, solved. Each kind of noise says only what differs."""
 
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from truepost.analytic.spectrum import Spectrum, Units, decompose
-from truepost.analytic.summary import Summary
-from truepost.arrays import EPSILON, Array, blocks
-from truepost.integrate.quadrature import Effort, integrate
+from truepost.arrays import Array
 from truepost.posterior import Posterior, Prediction, Variable
-from truepost.posterior.gaussians import SharedBasisGaussians
-from truepost.posterior.scales import Scale, Scales
-from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, FlatPrior, Spec
-
-
-class UndeterminedError(ValueError):
-    """These rows do not determine a posterior, though more of them might."""
+from truepost.posterior.prediction import Product, RowVariances
+from truepost.spec import NOISE_WEIGHTS, WEIGHTS, Rows, Spec
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
-    """One output's model in closed form. `scales` arguments are (K, S), the learned ones only."""
-
+class Solution(ABC):
     spec: Spec
-    spectrum: Spectrum
 
     @cached_property
-    def posterior(self) -> Posterior:
-        scales, log_evidence = self._integral
-        undefined = isinstance(self.spec.prior, FlatPrior) or self.noise_is_rounding
-        return Posterior(
-            variables=(Variable(WEIGHTS, (self.spec.features,)),),
-            scales=scales,
-            given=self.given,
-            log_evidence=None if undefined else log_evidence + self._log_constant,
-        )
+    @abstractmethod
+    def posterior(self) -> Posterior: ...
+
+    @abstractmethod
+    def noise_variances(self, rows: Rows) -> RowVariances: ...
 
     @property
     def noise_is_rounding(self) -> bool:
-        return self.spec.noise_sd is None and self.spectrum.fits_perfectly
+        """Whether a learned σ has sunk to the level of rounding, after a perfect fit."""
+        return False
 
-    def noise_and_prior_sd(self, scales: Array) -> tuple[Array, Array]:
-        """σ and τ, each (K,), whether learned or given."""
-        learned = dict(zip(self.spec.learned_scales, scales.T, strict=True))
-        return (
-            learned.get(NOISE_SD, np.full(len(scales), self.spec.noise_sd or np.nan)),
-            learned.get(PRIOR_SD, np.ones(len(scales))),
-        )
-
-    def given(self, scales: Array) -> SharedBasisGaussians:
-        return self.spectrum.given(*self.noise_and_prior_sd(scales))
-
-    def log_density(self, scales: Array) -> Array:
-        """log p(y, scales), less `_log_constant`."""
-        spectrum = self._varying
-        noise_sd, prior_sd = self.noise_and_prior_sd(scales)
-        parts = blocks(len(scales), len(spectrum.singular_values))
-        total = np.concatenate([spectrum.log_likelihood(noise_sd[p], prior_sd[p]) for p in parts])
-        if NOISE_SD in self.spec.learned_scales:
-            total -= np.log(spectrum.noise_unit) + noise_sd / spectrum.noise_unit
-        if PRIOR_SD in self.spec.learned_scales:
-            unit = spectrum.response_sd
-            total -= np.log(np.pi / 2 * unit) + np.log1p((prior_sd / unit) ** 2)
-            # A density of 1/sd(y) on the flat intercept makes the evidence a density of y.
-            total -= self.spec.has_intercept * np.log(unit)
-        return total
-
-    def predict(self, design: Array, row_weights: Array | None = None) -> Prediction:
-        nodes = self.posterior.scales.nodes
-        noise_sd, _ = self.noise_and_prior_sd(nodes)
-        weights = np.ones(len(design)) if row_weights is None else row_weights
-        # After a perfect fit, there is only rounding to integrate over.
-        outliers = None if self.noise_is_rounding else self._outlier_log_density
+    def predict(self, rows: Rows) -> Prediction:
         return Prediction(
-            posterior=self.posterior,
-            design=design,
-            noise_variance=noise_sd**2,
-            row_weights=weights,
-            kernel_variance=self.kernel_variance(nodes),
-            unexpressed=self.spec.unexpressed(design),
-            outlier_log_density=outliers,
+            self.posterior,
+            rows.design,
+            self.noise_variances(rows),
+            self.unexpressed_variances(rows),
+            self._outlier_log_density(rows),
         )
 
-    def kernel_variance(self, scales: Array) -> Array:
-        """τ², (K,), or 0 without a gp term."""
-        if not self.spec.kernels:
-            return np.zeros(len(scales))
-        return np.square(self.noise_and_prior_sd(scales)[1] * (self.spec.prior_sd or 1.0))
+    def unexpressed_variances(self, rows: Rows) -> RowVariances:
+        by_node = self.latent_variance(self.posterior.scales.nodes)
+        return Product(by_node, self.spec.unexpressed(rows.design))
 
-    @cached_property
-    def _varying(self) -> Spectrum:
-        """With σ given the residual adds a constant, which can be so large as to drown the rest."""
-        return replace(self.spectrum, residual=0.0) if self.spec.noise_sd else self.spectrum
+    def latent_variance(self, theta: Array) -> Array:
+        """τ², (K,), or 0 without a latent term."""
+        if not self.spec.latent:
+            return np.zeros(len(theta))
+        given = self.spec.prior_sd
+        return np.square(np.full(len(theta), given) if given else theta[:, -1])
 
-    @property
-    def _log_constant(self) -> float:
-        return -self.spectrum.residual / self.spec.noise_sd**2 / 2 if self.spec.noise_sd else 0.0
-
-    @cached_property
-    def _integral(self) -> tuple[Scales, float]:
-        learned = [Scale(name, light_tailed=name == NOISE_SD) for name in self.spec.learned_scales]
-        return integrate(self.log_density, learned, self.starts)
-
-    def _outlier_log_density(self, features: Array, weight: float, y: float) -> float:
-        """The evidence with the new row over that without it, on a lattice of its own."""
-
-        def normal(scales: Array) -> tuple[Array, Array]:
-            mean, variance = self.given(scales).project(features[None])
-            added = self.kernel_variance(scales) * self.spec.unexpressed(features[None])
-            sd = np.sqrt(variance[:, 0] + added + self.noise_and_prior_sd(scales)[0] ** 2 / weight)
-            return (y - mean[:, 0]) / sd, sd
-
-        def with_row(scales: Array) -> Array:
-            z, sd = normal(scales)
-            return self.log_density(scales) - z**2 / 2 - np.log(np.sqrt(2 * np.pi) * sd)
-
-        scales, without_row = self._integral
-        # Either scale may be the one that grows to explain it.
-        growth = np.abs(normal(scales.mode[None])[0]) * np.eye(len(scales.axes))
-        learned = [axis.scale for axis in scales.axes]
-        starts = scales.mode * (1 + growth)
-        return integrate(with_row, learned, starts, 1e-6, Effort(acceptable=1e-3))[1] - without_row
-
-    @cached_property
-    def starts(self) -> Array:
-        """Every local maximum along a path that passes close to all the modes of the scales.
-
-        There can be several: the same wiggle may be noise (a large σ) or signal (a large τ).
-        """
-        spectrum, learned = self.spectrum, self.spec.learned_scales
-        steps = np.exp(np.arange(-40, 40, 0.25))
-        if not learned:
-            return np.empty((1, 0))
-        if learned == (NOISE_SD,):
-            path = spectrum.noise_unit * steps[:, None]
-        elif learned == (PRIOR_SD,):
-            path = spectrum.response_sd * steps[:, None]
-        else:  # For each ratio τ/σ, the most likely σ.
-            ratio = steps * spectrum.response_sd / spectrum.noise_unit
-            inflation = 1 + np.square(ratio[:, None] * spectrum.singular_values)
-            squares = spectrum.residual + (spectrum.projections**2 / inflation).sum(axis=1)
-            noise_sd = np.sqrt(squares / spectrum.rows) if squares.any() else spectrum.noise_unit
-            path = np.transpose(noise_sd * np.array([np.ones_like(ratio), ratio]))
-        height = self.log_density(path) + np.log(path).sum(axis=1)
-        around = np.pad(height, 1, constant_values=-np.inf)
-        peaks = np.flatnonzero((height >= around[:-2]) & (height > around[2:]))
-        return path[peaks[np.argsort(-height[peaks])[:5]]]
+    def _outlier_log_density(self, rows: Rows) -> Callable[[int, float], float] | None:
+        return None
 
 
-def solve(summary: Summary, spec: Spec) -> tuple[Solution, ...]:
-    """One solution for each output, or an error that says why the model has none."""
-    units = Units.of(summary, spec)
-    if spec.learned_scales:
-        advice = "give " + " and ".join(
-            f"the {name.replace('_', ' ')}" for name in spec.learned_scales
-        )
-        if summary.rows < 2:
-            raise UndeterminedError(f"Scales cannot be learned from fewer than two rows: {advice}.")
-        for response, sd in zip(spec.responses, units.response_sd, strict=True):
-            if sd == 0:
-                raise UndeterminedError(f"{response} is constant, so it sets no scale: {advice}.")
-    spectra = decompose(summary, spec, units)
-    if isinstance(spec.prior, FlatPrior):
-        _require_full_rank(spectra[0], spec)
-    return tuple(Solution(spec, spectrum) for spectrum in spectra)
+def weight_variable(spec: Spec) -> Variable:
+    return Variable(WEIGHTS, (spec.features,))
 
 
-def resolution(solution: Solution) -> float:
-    """The spacing of floats around the weights, in posterior sds. Draws need it to be small."""
-    gaussian = solution.given(solution.posterior.scales.mode[None])
-    sizes = np.abs(gaussian.means[0]) + np.linalg.norm(gaussian.basis.matrix * gaussian.sds, axis=1)
-    spacing = EPSILON * np.abs(gaussian.basis.dual) @ sizes
-    return float((spacing / gaussian.sds[0]).max())
-
-
-def _require_full_rank(spectrum: Spectrum, spec: Spec) -> None:
-    size = len(spec.features)
-    if spectrum.rank == size:
-        return
-    if spectrum.rows < size:
-        cause = f"{spectrum.rows} rows cannot determine {size} weights"
-    else:
-        cause = describe_dependence(spectrum, spec)
-    raise UndeterminedError(
-        f"Least squares has no single answer, because {cause}: drop a term or use a proper prior."
-    )
-
-
-def describe_dependence(spectrum: Spectrum, spec: Spec) -> str:
-    names = [spec.features[j] for j in spectrum.dependent_columns]
-    if len(names) == 1:
-        return f"the column {names[0]} is constant"
-    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return f"the columns {', '.join(names[:10])}{more} are constant or collinear"
+def scale_variables(spec: Spec) -> tuple[Variable, ...]:
+    """θ, as a trace names it."""
+    coords = {NOISE_WEIGHTS: (spec.noise_features,)}
+    return tuple(Variable(name, coords.get(name, ())) for name in spec.learned_scales)

@@ -89,7 +89,7 @@ class Units:
         columns = pooled(spread if spec.has_intercept else magnitude)
         columns = np.where(columns > 0, columns, pooled(magnitude)) / root_weight
         return cls(
-            columns=np.where((columns > 0) & ~spec.is_kernel, columns, 1.0),
+            columns=np.where((columns > 0) & ~spec.is_latent, columns, 1.0),
             response_sd=spread[size:] / root_weight,
             noise=spread[size:] / np.sqrt(max(summary.rows, 1)),
         )
@@ -105,7 +105,7 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
     reduced = reduce_to_rank(table[:, aside:size], table[:, size:], rounding[aside:size])
 
     prior_mean, transform = _prior_coordinates(spec, units.columns[aside:])
-    left, values, right = svd(reduced.matrix @ transform, spec.is_kernel[aside:])
+    left, values, right = svd(reduced.matrix @ transform, spec.is_latent[aside:])
     projections = left.T @ (reduced.targets - (reduced.matrix @ prior_mean)[:, None])
     unseen = (0, size - aside - len(values))
     values, projections = np.pad(values, unseen), np.pad(projections, (unseen, (0, 0)))

@@ -1,27 +1,71 @@
-"""What a fit remembers: enough to predict, update and sample, without the rows."""
+"""What a fit remembers: enough to predict and, under constant noise, to update and sample."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.analytic.extrapolation import Hull
 from truepost.analytic.precision.refinement import Refined
 from truepost.analytic.summary import Summary
+from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
 from truepost.features import Features
-from truepost.spec import Prior, Spec
+from truepost.features.rows import rows_to_predict
+from truepost.spec import Prior, Rows, Spec
+from truepost.tables.frames import Weights, row_weights, select, weights_to_predict
+from truepost.tables.kinds import Level
 
 _MOST_UNEXPRESSED = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseState:
+    """Of a noise formula. `summary` is of [Ψ | y], and `ranges` spans the numeric predictors.
+
+    The data say nothing of the noise beyond those, so there it is that at the nearer end.
+    """
+
+    features: Features
+    summary: Summary
+    ranges: Mapping[str, tuple[float, float]]
+
+    @property
+    def formula(self) -> str:
+        """As the user wrote it, without the response on its left."""
+        formula = self.features.formula
+        return formula.text.removeprefix(formula.responses[0].label).strip()
+
+    def design(self, table: pd.DataFrame) -> Array:
+        """Ψ, from a table that has days for dates."""
+        held = table.copy(deep=False)
+        for name, (low, high) in self.ranges.items():
+            held[name] = np.clip(table[name].to_numpy(dtype=float), low, high)
+        return self.features.design(held)
+
+    def to_predict(self, frame: pd.DataFrame) -> tuple[Array, NDArray[np.bool_]]:
+        """Ψ, with NaN where a predictor is missing, and which rows are beyond the data."""
+        features, formula = self.features, self.features.formula
+        design, outside = rows_to_predict(features, frame, self.ranges)
+        if outside.any():
+            table = select(frame.loc[outside], formula.predictor_columns, formula.known_columns)
+            design[outside] = self.design(features.with_days(table))
+        return design, outside | self._hull.excludes(design)
+
+    @cached_property
+    def _hull(self) -> Hull:
+        return Hull.of(self.summary, self.features.sources, self.features.levels)
 
 
 @dataclass(frozen=True, eq=False)
 class State:
     """`ranges` spans each numeric predictor. `weights_column` is None if an array gave weights.
 
-    `refined` holds, for each output, the digits that the summary lost and the rows gave back.
+    `refined` holds, for each output, the digits that the summary lost and the rows gave back. Under
+    a `noise` formula no summary gives the posterior, so its `components` are kept.
     """
 
     features: Features
@@ -33,10 +77,12 @@ class State:
     weights_column: str | None
     dropped_rows: int
     refined: tuple[Refined, ...] | None = None
+    noise: NoiseState | None = None
+    components: Components | None = None
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
-        features = self.features
+        features, noise = self.features, self.noise
         return Spec(
             features=features.names,
             responses=features.responses,
@@ -44,15 +90,55 @@ class State:
             scale_groups=features.scale_groups,
             prior=self.prior,
             noise_sd=self.noise_sd,
-            kernels=features.kernels,
+            latent=features.kernels,
+            noise_features=noise.features.names if noise else (),
+            noise_groups=noise.features.scale_groups if noise else (),
         )
 
-    def is_unlike_the_rows(self, design: Array) -> NDArray[np.bool_]:
-        """Whether each row of Φ has too high a leverage, or is far from a gp term's centres."""
-        return self._hull.excludes(design) | (self.spec.unexpressed(design) > _MOST_UNEXPRESSED)
+    @property
+    def all_features(self) -> tuple[Features, ...]:
+        """Of the mean, and of any noise formula. The next four properties cover both."""
+        return (self.features, self.noise.features) if self.noise else (self.features,)
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        each = (features.formula.predictor_columns for features in self.all_features)
+        return tuple(dict.fromkeys(name for names in each for name in names))
+
+    @property
+    def levels(self) -> dict[str, tuple[Level, ...]]:
+        return {k: v for features in self.all_features[::-1] for k, v in features.levels.items()}
+
+    @property
+    def dates(self) -> tuple[str, ...]:
+        return tuple(name for features in self.all_features for name in features.dates)
+
+    @property
+    def spans(self) -> dict[str, tuple[float, float]]:
+        return {**self.ranges, **(self.noise.ranges if self.noise else {})}
+
+    def to_predict(
+        self, frame: pd.DataFrame, weights: Weights
+    ) -> tuple[Rows, Callable[[], NDArray[np.bool_]]]:
+        """The rows, with NaN where a predictor is missing, and a way to flag extrapolation."""
+        design, outside = rows_to_predict(self.features, frame, self.ranges)
+        noise_design = None
+        if self.noise:
+            noise_design, beyond = self.noise.to_predict(frame)
+            design[np.isnan(noise_design[:, 0])] = np.nan
+            outside = (outside | beyond) & ~np.isnan(design[:, 0])
+        taken = [name for each in self.all_features for name in each.formula.known_columns]
+        weights = weights_to_predict(frame, weights, self.weights_column, taken)
+        precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
+        flag_rows = partial(self._extrapolating, design, outside)
+        return Rows.to_predict(design, precisions, noise_design), flag_rows
+
+    def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        unexpressed = self.spec.unexpressed(design) > _MOST_UNEXPRESSED
+        return outside | self._hull.excludes(design) | unexpressed
 
     @cached_property
     def _hull(self) -> Hull:
-        columns = zip(self.features.sources, self.spec.is_kernel, strict=True)
-        sources = [frozenset() if is_kernel else source for source, is_kernel in columns]
+        columns = zip(self.features.sources, self.spec.is_latent, strict=True)
+        sources = [frozenset() if is_latent else source for source, is_latent in columns]
         return Hull.of(self.summary, sources, self.features.levels)

@@ -14,9 +14,9 @@ import typer
 from typer import Argument, Option
 
 import truepost
-from truepost.cli.finishing import write_trace
 from truepost.cli.folder import MODEL, REPORT, TRACE, interruptible, staged
 from truepost.cli.options import Json, Seed
+from truepost.cli.outputs import write_trace
 from truepost.cli.terminal import number, progress_bar, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def check(
         matched = match(Draws.of(trace), posterior)
         _show_check(verdict, matched, posterior, as_json)
         if folder:
-            from truepost.regression.reporting import write_check_report
+            from truepost.report import write_check_report
 
             with progress_bar("Drawing the report"):
                 write_check_report(folder / REPORT, trace, matched, verdict, script.name)

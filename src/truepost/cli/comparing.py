@@ -10,8 +10,17 @@ from typing import Annotated
 from typer import Argument
 
 import truepost
-from truepost.cli.options import Json, NoiseSd, PriorPrecision, PriorSd, Weights
-from truepost.cli.tables import DATA_HELP, load_for_formulas, reads_table
+from truepost.cli.options import (
+    Json,
+    Noise,
+    NoiseSd,
+    PriorPrecision,
+    PriorSd,
+    Seed,
+    Weights,
+    noise_options,
+)
+from truepost.cli.tables import DATA_HELP, open_for_formulas, reads_table
 from truepost.cli.terminal import show, show_json, show_table, warn
 from truepost.tables.options import TableOptions
 
@@ -34,21 +43,28 @@ def compare(
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
     weights: Weights = None,
+    noise: Noise = None,
+    seed: Seed = 1,
     as_json: Json = False,
     *,
     table_options: TableOptions,
 ) -> None:
-    """Rank formulas on the same rows, by exact leave-one-out and by evidence."""
+    """Rank formulas on the same rows, by leave-one-out and by evidence."""
     paths = [data]
     while len(formulas) > 1 and os.path.exists(formulas[0]):  # A shell has expanded a pattern.
         paths.append(Path(formulas.pop(0)))
+    with open_for_formulas(
+        paths, formulas, table_options, weights, noise=noise, held_for="compare"
+    ) as parts:
+        frame = parts.held()
     table = truepost.compare(
         formulas,
-        load_for_formulas(paths, formulas, table_options, weights, held_for="compare"),
+        frame,
         weights=weights,
         noise_sd=noise_sd,
         prior_sd=prior_sd,
         prior_precision=prior_precision,
+        **noise_options(noise, noise_sd, seed),
     )
     for message in table.attrs["warnings"]:
         warn(message)

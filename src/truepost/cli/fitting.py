@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import truepost
-from truepost.cli.finishing import finish
 from truepost.cli.options import (
     Json,
+    Noise,
     NoiseSd,
     Out,
     PriorPrecision,
@@ -20,7 +20,9 @@ from truepost.cli.options import (
     Scheduler,
     Seed,
     Weights,
+    noise_options,
 )
+from truepost.cli.outputs import deliver
 from truepost.cli.tables import (
     DATA_HELP,
     load_for_formulas,
@@ -36,7 +38,7 @@ def demo(out: Out = Path("truepost-demo"), seed: Seed = 1, as_json: Json = False
     """Fit the Palmer penguins, sample the plain PyMC model, and check it."""
     with resources.as_file(resources.files("truepost") / "data" / "penguins.csv") as path:
         frame = load_for_formulas(path, [DEMO_FORMULA], TableOptions())
-    finish(truepost.fit(DEMO_FORMULA, frame), out, seed=seed, plain=True, as_json=as_json)
+    deliver(truepost.fit(DEMO_FORMULA, frame), out, seed=seed, plain=True, as_json=as_json)
 
 
 @reads_table
@@ -50,15 +52,9 @@ def fit(
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
     weights: Weights = None,
-    noise: Annotated[
-        str | None,
-        Option(
-            metavar="FORMULA",
-            help='Make log sigma linear in its own features, such as "~ rbf(x, 6)".',
-        ),
-    ] = None,
+    noise: Noise = None,
     plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
-    no_mcmc: Annotated[bool, Option("--no-mcmc", help="Give the closed form only.")] = False,
+    no_mcmc: Annotated[bool, Option("--no-mcmc", help="Do not run NUTS.")] = False,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
     seed: Seed = 1,
     as_json: Json = False,
@@ -77,18 +73,12 @@ def fit(
         "prior_precision": prior_precision,
         "weights": weights,
     }
-    steps: dict[str, Any] = {"mcmc": not no_mcmc, "report": not no_report, "as_json": as_json}
+    model |= noise_options(noise, noise_sd, seed)
     held_for = "--noise" if noise is not None else "--plain" if plain else None
     if held_for and scheduler:
         raise ValueError(f"{held_for} needs every row here, so it cannot go with --scheduler.")
     with open_for_formulas(
         data, [formula], table_options, weights, noise=noise, scheduler=scheduler, held_for=held_for
     ) as parts:
-        if noise is not None:
-            from truepost.cli.varying import fit_varying_noise
-
-            frame = parts.held()
-            fit_varying_noise(formula, frame, noise, out, seed=seed, plain=plain, **model, **steps)
-        else:
-            result = truepost.fit(formula, parts.held() if plain else parts, **model)
-            finish(result, out, seed, plain, **steps)
+        result = truepost.fit(formula, parts.held() if held_for else parts, **model)
+    deliver(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)

@@ -1,7 +1,7 @@
 """The arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,6 +13,10 @@ Seed = Annotated[int, Option("--seed", metavar="N", min=0, max=2**32, help="The 
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 NoiseSd = Annotated[
     float | None, Option(metavar="S", help="The noise sd, if known. It is learned otherwise.")
+]
+Noise = Annotated[
+    str | None,
+    Option(metavar="FORMULA", help='Make log sigma linear in features, such as "~ rbf(x, 6)".'),
 ]
 PriorSd = Annotated[
     float | None, Option(metavar="T", help="A N(0, T^2) prior on every raw weight.")
@@ -26,3 +30,10 @@ Scheduler = Annotated[
 Weights = Annotated[
     str | None, Option(metavar="COLUMN", help="Row weights: precisions, not counts.")
 ]
+
+
+def noise_options(noise: str | None, noise_sd: float | None, seed: int) -> dict[str, Any]:
+    """Only a fit with a noise formula draws anything."""
+    if noise is not None and noise_sd is not None:
+        raise ValueError("--noise learns the noise sd, so it cannot go with --noise-sd.")
+    return {} if noise is None else {"noise": noise, "seed": seed}

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from truepost.analytic.varying_noise import VaryingNoise
 from truepost.cli.terminal import number, show, show_table
-from truepost.regression.reporting import adequacy_of, judged_rows
+from truepost.regression.criticism import MOST_JUDGED_ROWS
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 if TYPE_CHECKING:
@@ -27,9 +28,11 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
         "warnings": list(fit.warnings),
         "notes": list(fit.features.notes),
         "length_scales": {term: dict(each) for term, each in fit.features.length_scales.items()},
-        "judged_rows": None if fit.rows is None else len(judged_rows(fit)),
+        "method": fit.posterior.method,
+        "standard_error": fit.posterior.standard_error,
+        "judged_rows": None if fit.rows is None else min(len(fit.rows), MOST_JUDGED_ROWS),
     }
-    adequacy = adequacy_of(fit) or {}
+    adequacy = fit.adequacy or {}
     outputs = {
         response: shared
         | _output_json(fit, response)
@@ -50,21 +53,22 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
 
 
 def show_results(fit: Fit, verdict: Verdict | None) -> None:
-    show(f"{fit.features.formula.text}   ({fit.state.summary.rows} rows)")
-    show_gp_terms(fit.features)
-    adequacy = adequacy_of(fit)
+    noise = f"   noise {fit.noise_formula}" if fit.state.noise else ""
+    show(f"{fit.features.formula.text}{noise}   ({fit.state.summary.rows} rows)")
+    _show_gp_terms(fit.features)
+    adequacy = fit.adequacy
     for response in fit.features.responses:
         show()
         _show_output(fit, response, verdict)
         if adequacy:
             show(f"Model:   {adequacy[response].message}")
-            if any(finding.aspect == "spread" for finding in adequacy[response].findings[:1]):
+            if not noise and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
                 show("         --noise fits noise that varies.")
     if verdict:
         show(f"Sampler: {verdict}")
 
 
-def show_gp_terms(features: Features) -> None:
+def _show_gp_terms(features: Features) -> None:
     for note, lengths in zip(features.notes, features.length_scales.values(), strict=True):
         listed = (
             f"{name} {number(value)}{' days' * (name in features.dates)}"
@@ -77,7 +81,17 @@ def show_gp_terms(features: Features) -> None:
 def _output_json(fit: Fit, response: str) -> dict[str, Any]:
     posterior, loo = fit.posteriors[response], fit.leave_one_out
     learned = posterior.scales.names
-    noise = posterior.scale_moments(NOISE_SD) if NOISE_SD in learned else (fit.state.noise_sd, 0.0)
+
+    def moments_of(name: str) -> dict[str, float]:
+        return dict(zip(("mean", "sd"), posterior.scale_moments(name), strict=True))
+
+    if fit.state.noise:
+        gamma = dict(zip(fit.state.spec.noise_features, map(moments_of, learned), strict=False))
+        noise = {"noise_sd": None, "noise_formula": fit.noise_formula, "noise_coefficients": gamma}
+    elif NOISE_SD in learned:
+        noise = {"noise_sd": moments_of(NOISE_SD)}
+    else:
+        noise = {"noise_sd": {"mean": fit.state.noise_sd, "sd": 0.0}}
     prior_sd = None
     if PRIOR_SD in learned:  # By quantiles, since its variance can be infinite.
         quantiles = posterior.scales.quantile(PRIOR_SD, [0.05, 0.5, 0.95]).tolist()
@@ -85,18 +99,20 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
     moments = zip(fit.features.names, posterior.mean.tolist(), posterior.sd.tolist(), strict=True)
     return {
         "coefficients": {name: {"mean": mean, "sd": sd} for name, mean, sd in moments},
-        "noise_sd": {"mean": noise[0], "sd": noise[1]},
+        **noise,
         "prior_sd": prior_sd,
         "log_evidence": posterior.log_evidence,
         "loo_log_density": loo[response].total if loo else None,
-        "quadrature_error": posterior.scales.error,
+        "quadrature_error": posterior.standard_error if posterior.is_exact else None,
     }
 
 
 def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
     posterior, several = fit.posteriors[response], len(fit.posteriors) > 1
-    summary = posterior.summary()
-    names = [*fit.features.names, *(name.replace("_", " ") for name in posterior.scales.names)]
+    spec, summary = fit.state.spec, posterior.summary()
+    noise = [f"log noise sd: {name}" for name in spec.noise_features]
+    others = (name.replace("_", " ") for name in posterior.scales.names[len(noise) :])
+    names = [*spec.features, *noise, *others]
     header = [response if several else "", "mean", "sd", "5%", "95%"]
     sampled = {}
     if verdict:
@@ -115,12 +131,11 @@ def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
         if verdict:
             row += [number(draws_mean, sd), "" if np.isnan(z) else f"{z:+.1f}"]
         rows.append(row)
-    spec = fit.state.spec
-    linear = [rows[j] for j in np.flatnonzero(~spec.is_kernel)]
-    gaps = [f"({len(linear) - _MOST_SHOWN} more)"] * (len(linear) > _MOST_SHOWN)
-    gaps += [f"({spec.is_kernel.sum()} kernel weights)"] * bool(spec.kernels)
-    blanks = [[gap, *[""] * (len(header) - 1)] for gap in gaps]
-    show_table(header, [*linear[:_MOST_SHOWN], *blanks, *rows[len(spec.features) :]])
+    linear = _shortened([rows[j] for j in np.flatnonzero(~spec.is_latent)])
+    latent = [[f"({spec.is_latent.sum()} kernel weights)"]] * bool(spec.latent)
+    scales = rows[len(spec.features) :]
+    shown = [*linear, *latent, *_shortened(scales[: len(noise)]), *scales[len(noise) :]]
+    show_table(header, [row + [""] * (len(header) - len(row)) for row in shown])
 
     loo = (fit.leave_one_out or {}).get(response)
     scores = (
@@ -129,5 +144,15 @@ def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
     if loo and len(loo.pit) and np.isfinite(loo.total):
         scores.append(f"leave-one-out log density {loo.total:.2f} ± {loo.standard_error:.2f}")
     show()
+    if isinstance(solution := fit.solutions[0], VaryingNoise):
+        low, high = solution.components.noise_range
+        show(
+            f"Noise:   its sd runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
+        )
+        show(f"Method:  {posterior.method}, with an error of {posterior.standard_error:.2g} sd")
     if scores:
-        show(f"Exact:   {', '.join(scores)}")
+        show(f"{'Exact:' if posterior.is_exact else 'Score:'}   {', '.join(scores)}")
+
+
+def _shortened(rows: list[list[str]]) -> list[list[str]]:
+    return rows[:_MOST_SHOWN] + [[f"({len(rows) - _MOST_SHOWN} more)"]] * (len(rows) > _MOST_SHOWN)

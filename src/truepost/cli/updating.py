@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option
 
 import truepost
-from truepost.cli.finishing import finish
 from truepost.cli.options import Json, Model, Out, Scheduler, Seed
+from truepost.cli.outputs import deliver
 from truepost.cli.tables import Data, open_for_fit, reads_table
 from truepost.tables.options import TableOptions
 
@@ -28,8 +28,7 @@ def update(
 ) -> None:
     """Add rows to a saved fit. Its levels, knots and centres stay as they are."""
     earlier = truepost.load(model)
-    if not isinstance(earlier, truepost.Fit):
-        earlier.update()  # A fit with varying noise refuses, and says why.
+    earlier.require_updatable()
     with open_for_fit(data, earlier, table_options, scheduler) as parts:
         later = earlier.update(parts)
-    finish(later, out, seed, mcmc=mcmc, report=report, as_json=as_json)
+    deliver(later, out, seed, mcmc=mcmc, report=report, as_json=as_json)

@@ -13,7 +13,6 @@ from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, stack
 from truepost.graph.guard import confirm
 from truepost.graph.limits import MOST_REPORTED_VALUES, UnsupportedModel
-from truepost.graph.modes import find_starts
 from truepost.graph.propriety import (
     require_determined_block,
     require_falling_tails,
@@ -22,10 +21,12 @@ from truepost.graph.propriety import (
 from truepost.graph.reading import Reading, choose_block, read
 from truepost.graph.rules import obstacle_to_affine
 from truepost.graph.system import Matrix, System
+from truepost.integrate.lattice import Lattice
 from truepost.integrate.quadrature import Effort, QuadratureError, integrate
+from truepost.integrate.scan import find_starts
 from truepost.posterior import Posterior, Variable
 from truepost.posterior.gaussians import DenseGaussians
-from truepost.posterior.scales import Scale, Scales
+from truepost.posterior.scale import Scale
 
 # By the number of scalars. It is the error of a lattice with twice the step, so it is cautious.
 _TOLERANCES = (0.0, 1e-9, 1e-7, 1e-4)
@@ -54,12 +55,12 @@ def derive(model: pm.Model) -> Posterior:
     starts = _starts(reading, system, scales)
 
     @lru_cache(maxsize=1)  # The last lattice's moments are the answer's.
-    def posterior_on(lattice: Scales) -> Posterior:
+    def posterior_on(lattice: Lattice) -> Posterior:
         reported, omitted = _reported(reading, system, len(lattice.weights))
         variables = tuple(reading.variable(name, each.shape) for name, each in reported.items())
-        given = _Conditioner(system, list(reported.values()), lattice.nodes)
+        conditional = _Reported(system, list(reported.values()), lattice.nodes)
         return Posterior(
-            variables, lattice, given, None, scalars=scalars, omitted=omitted, derived=True
+            variables, conditional, lattice, None, scalars=scalars, omitted=omitted, derived=True
         )
 
     affordable = {task: int(time / system.cost) for task, time in _NANOSECONDS.items()}
@@ -67,10 +68,10 @@ def derive(model: pm.Model) -> Posterior:
     if affordable["refinement"] < 20_000:
         tolerance = max(tolerance, _TOLERANCE_IF_COSTLY)
 
-    def axes_to_refine(lattice: Scales) -> list[int]:
+    def axes_to_refine(lattice: Lattice) -> list[int]:
         posterior = posterior_on(lattice)
         nodes = min(affordable["refinement"], _MOST_MOMENTS // (1 + len(posterior.labels)))
-        return posterior.axes_to_refine(min(nodes, _MOST_REFINED_NODES))
+        return lattice.axes_to_refine(posterior, min(nodes, _MOST_REFINED_NODES))
 
     effort = Effort(
         _ACCEPTABLE_ERROR, _STEP, affordable["ample"], affordable["all"], axes_to_refine
@@ -145,8 +146,8 @@ def _reported(
     return reported | {name: each for name, each in exact.items() if name not in omitted}, omitted
 
 
-class _Conditioner:
-    """The reported values T(s)·x + t(s), as Gaussians given any values of the scalars."""
+class _Reported:
+    """The `Conditional` of a graph: the reported values T(s)·x + t(s), given the scalars s."""
 
     def __init__(self, system: System, values: list[Expression], nodes: Array) -> None:
         algebra = Algebra(system.block)
@@ -162,7 +163,10 @@ class _Conditioner:
         self._nodes = nodes  # Their moments are costly, so every user shares them.
         self._at_nodes = DenseGaussians(len(nodes), self._size, partial(self._pieces, nodes))
 
-    def __call__(self, scalars: Array) -> DenseGaussians:
+    def log_density(self, scalars: Array) -> Array:
+        return self._system.log_density(scalars)
+
+    def given(self, scalars: Array) -> DenseGaussians:
         if scalars is self._nodes:
             return self._at_nodes
         return DenseGaussians(len(scalars), self._size, partial(self._pieces, scalars))

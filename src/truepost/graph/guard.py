@@ -25,7 +25,7 @@ _SINGLE = 1e-6
 def confirm(reading: Reading, system: System, posterior: Posterior) -> None:
     """log p(s, data) + log p(x | s, data) must be the model's log p(x, s, data)."""
     evaluate = _own_values(reading, [variable.name for variable in posterior.variables])
-    points = posterior.scales.from_uniform(_LEVELS[:, : len(posterior.scales.axes)])
+    points = posterior.scales.from_uniform(_LEVELS[:, : len(posterior.scales.names)])
     rng = np.random.default_rng(0)
     for point in points[:, None]:
         _, solved, _ = next(system.solved(point))

@@ -8,8 +8,8 @@ from truepost.arrays import EPSILON, Array
 from truepost.graph.limits import UnsupportedModel
 from truepost.graph.rules import listing
 from truepost.graph.system import System
-from truepost.integrate.quadrature import on_free_values
-from truepost.posterior.scales import Scale, Scales
+from truepost.integrate.lattice import Lattice
+from truepost.posterior.scale import Scale, on_free_values
 
 # Two distances from the mode, in logs, between which every tail must still be falling.
 _FAR = np.array([30.0, 60.0])
@@ -28,9 +28,9 @@ def require_determined_block(system: System, scales: Sequence[Scale], modes: Arr
         )
 
 
-def require_falling_tails(system: System, lattice: Scales) -> None:
+def require_falling_tails(system: System, lattice: Lattice) -> None:
     """A plateau, as from p(τ) ∝ 1/τ on a hierarchy's sd, can lie too low for the lattice."""
-    density = on_free_values(system.log_density, [axis.scale for axis in lattice.axes])
+    density = on_free_values(system.log_density, lattice.scalars)
     centre = np.array([axis.centre for axis in lattice.axes])
     for axis, direction in zip(lattice.axes, np.eye(len(centre)), strict=True):
         # An unbounded scalar may be the log of an sd, or may have a tail like 1/x.
@@ -47,7 +47,7 @@ def require_falling_tails(system: System, lattice: Scales) -> None:
                     )
 
 
-def require_noise_above_rounding(system: System, lattice: Scales) -> None:
+def require_noise_above_rounding(system: System, lattice: Lattice) -> None:
     """A perfect fit drives a noise sd towards 0, and only rounding would stop it."""
     for i, name in enumerate(lattice.names):
         points = np.tile(lattice.mode, (2, 1))

@@ -19,9 +19,9 @@ from truepost.graph.distributions import Factor
 from truepost.graph.evaluation import Program
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, Form, Indices, stack
-from truepost.graph.least_squares import Solved, solve
 from truepost.graph.limits import UnsupportedModel, allow_entries
 from truepost.graph.reading import Reading
+from truepost.integrate.least_squares import Solved, solve
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 

@@ -1,23 +1,28 @@
-"""The peaks of a density of a few scalars, and their widths: where a quadrature should look."""
+"""The peaks of a density and their widths: where an integral should look.
 
-from collections.abc import Callable
+Newton's method finds a smooth peak in a few calls. Where it cannot, as from far away or at a kink,
+a compass search, which needs no smoothness, goes first.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
 
 from truepost.arrays import Array
+from truepost.posterior.scale import LogDensity
 
-# From (K, S) points to (K,) values.
-type LogDensity = Callable[[Array], Array]
-
+SWEEPS = 40
 # Finite differences over this share of a peak's width find its top to about 1e-6 of that width.
 _FINE_STEP = 0.003
-_MOST_NEWTON_STEPS = 15
+_MOST_NEWTON_STEPS = 30
+# Of Newton's step, which is too long where the density falls steeply and too short in a long tail.
+_MULTIPLES = 2.0 ** np.array([0, 1, 2, -1, -2, -4, -6, -9, -12])
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
+    """`widths` are sds along each axis, with the other values held."""
+
     at: Array
     height: float
     widths: Array
@@ -28,67 +33,92 @@ class Mode:
 
 
 def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
-    """The distinct modes that the starts lead to, the heaviest first."""
+    """The distinct modes that the (K, S) starts lead to, the heaviest first."""
     modes: list[Mode] = []
     for start in starts[np.isfinite(log_density(starts))]:
-        top = _by_newton(log_density, start) or _by_simplex(log_density, start)
+        top, reached = _by_newton(log_density, start)
+        if not reached:
+            (near,), _ = climb(log_density, top.at[None], np.full((1, len(start)), 0.3), 1e-6)
+            top, _ = _by_newton(log_density, near)
         if not any((np.abs(top.at - mode.at) < mode.widths).all() for mode in modes):
             widths = _widths(log_density, top.at, top.height, top.widths)
             modes.append(Mode(top.at, top.height, widths))
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
-def marginal_sds(log_density: LogDensity, mode: Mode) -> Array:
-    """The marginal sds, which exceed the widths where the scales are strongly correlated."""
-    steps = np.diag(mode.widths) / 2
-    corners = [mode.at + a * steps[:, None] + b * steps for a in (1, -1) for b in (1, -1)]
-    heights = log_density(np.reshape(corners, (-1, len(steps)))).reshape(4, *steps.shape)
-    if not np.isfinite(heights).all():
-        return mode.widths
-    curvature = heights[1] + heights[2] - heights[0] - heights[3]
-    if np.linalg.eigvalsh(curvature)[0] <= 0:
-        return mode.widths
-    inflation = np.sqrt(np.diag(np.linalg.inv(curvature)) * np.diag(curvature))
-    return mode.widths * np.where(inflation > 1.5, inflation, 1)
+def climb(
+    log_density: LogDensity, starts: Array, steps: Array, tolerance: float = 0.01
+) -> tuple[Array, Array]:
+    """A compass search from every start at once: the points that it reaches, and their heights.
+
+    Each axis's step doubles or shrinks, until none changes the height by more than `tolerance`.
+    """
+    at, steps, height = starts.copy(), steps.copy(), log_density(starts)
+    active = np.arange(len(at))
+    for _ in range(SWEEPS):
+        change = np.zeros(len(active))
+        for i, direction in enumerate(np.eye(at.shape[1])):
+            tried = at[active] + np.multiply.outer([-1, 1], steps[active, i, None] * direction)
+            heights = log_density(tried.reshape(-1, at.shape[1])).reshape(2, -1)
+            change = np.maximum(change, np.abs(heights - height[active]).max(axis=0))
+            better = heights.max(axis=0) > height[active]
+            best = tried[heights.argmax(axis=0), np.arange(len(active))]
+            at[active[better]], height[active[better]] = best[better], heights.max(axis=0)[better]
+            steps[active, i] *= np.where(better, 2, 1 / 3)
+        active = active[change > tolerance]
+        if not len(active):
+            break
+    return at, height
 
 
-def _by_newton(log_density: LogDensity, at: Array) -> Mode | None:
-    """Quick, since each step is one call, but only for a peak that is smooth and close by."""
-    size, height = len(at), -np.inf
-    axes, steps = np.eye(size), np.full(size, _FINE_STEP)
-    # Half a step each way along each pair of axes, which is a whole step where the two are one.
-    signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])[:, :, None, None, None]
-    stencil = (signs[:, 0] * axes[:, None] + signs[:, 1] * axes) / 2
+def covariance_at(log_density: LogDensity, mode: Mode) -> Array:
+    """That of the Gaussian which fits the peak, or the widths' own where none does."""
+    found = _differences(log_density, mode.at, mode.widths)
+    if found is None or np.linalg.eigvalsh(found[1])[0] <= 0:
+        return np.diag(mode.widths**2)
+    unit = mode.widths * np.sqrt(np.diag(found[1]))
+    return np.linalg.inv(found[1]) * np.outer(unit, unit)
+
+
+def _by_newton(log_density: LogDensity, at: Array) -> tuple[Mode, bool]:
+    """The highest point on the way, and whether it is the top of a smooth peak."""
+    height, widths = float(log_density(at[None])[0]), np.ones(len(at))
     for _ in range(_MOST_NEWTON_STEPS):
-        heights = log_density(at + steps * stencil.reshape(-1, size)).reshape(4, size, size)
-        if not np.isfinite(heights).all() or heights[1, 0, 0] < height - 1e-6:
-            return None
-        height, slope = heights[1, 0, 0], np.diag(heights[0] - heights[3]) / 2
-        curvature = heights[1] + heights[2] - heights[0] - heights[3]
-        if np.linalg.eigvalsh(curvature)[0] <= 0:
-            return None
-        move = steps * np.linalg.solve(curvature, slope)
-        widths = steps / np.sqrt(np.diag(curvature))
-        if (np.abs(move) < 1e-4 * widths).all() and (steps < 2 * _FINE_STEP * widths).all():
-            return Mode(at + move, float(height), widths)
-        at, steps = at + move / max(1, np.abs(move).max()), _FINE_STEP * np.minimum(widths, 1)
-    return None
+        steps = _FINE_STEP * np.minimum(widths, 1)
+        if (found := _differences(log_density, at, steps)) is None:
+            break
+        slope, curvature = found
+        values, vectors = np.linalg.eigh(curvature)
+        if not values.all():
+            break
+        # Where the density curves upward, Newton's own step would go downhill.
+        move = steps * (vectors @ (slope @ vectors / np.abs(values)))
+        if values[0] > 0:
+            widths = steps / np.sqrt(np.diag(curvature))
+            if (np.abs(move) < 1e-4 * widths).all() and (steps < 2 * _FINE_STEP * widths).all():
+                return Mode(at + move, height, widths), True
+        tried = at + np.outer(_MULTIPLES, move / max(1, np.abs(move).max() / 4))
+        heights = log_density(tried)
+        if heights.max() < height - 1e-6:
+            break
+        # Near the top, rounding must not choose among the multiples.
+        best = int(np.argmax(heights > heights.max() - 1e-6))
+        at, height = tried[best], float(heights[best])
+    return Mode(at, height, widths), False
 
 
-def _by_simplex(log_density: LogDensity, start: Array) -> Mode:
-    with np.errstate(invalid="ignore"):
-        found = optimize.minimize(
-            lambda x: -log_density(x[None])[0],
-            start,
-            method="Nelder-Mead",
-            options={
-                "initial_simplex": start + 0.3 * np.eye(len(start) + 1, len(start), -1),
-                "xatol": 1e-6,
-                "fatol": 1e-6,
-                "maxfev": 500 * len(start),
-            },
-        )
-    return Mode(found.x, -found.fun, np.ones(len(start)))
+def _differences(log_density: LogDensity, at: Array, steps: Array) -> tuple[Array, Array] | None:
+    """The slope and the negative Hessian, per step, or None beside an edge of the support."""
+    size = len(at)
+    first, second = np.triu_indices(size)
+    # Half a step each way along each pair of axes, which is a whole step where the two are one.
+    one, other = (np.diag(steps / 2)[axes] for axes in (first, second))
+    points = at + np.concatenate([one + other, one - other, other - one, -one - other])
+    heights = np.empty((4, size, size))
+    heights[:, first, second] = heights[:, second, first] = log_density(points).reshape(4, -1)
+    if not np.isfinite(heights).all():
+        return None
+    return np.diag(heights[0] - heights[3]) / 2, heights[1] + heights[2] - heights[0] - heights[3]
 
 
 def _widths(log_density: LogDensity, at: Array, height: float, guess: Array) -> Array:

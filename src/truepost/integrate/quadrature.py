@@ -12,8 +12,9 @@ import numpy as np
 from scipy import ndimage, special
 
 from truepost.arrays import EPSILON, Array
-from truepost.integrate.modes import LogDensity, Mode, find_modes, marginal_sds
-from truepost.posterior.scales import Axis, Scale, Scales
+from truepost.integrate.lattice import Axis, Lattice
+from truepost.integrate.modes import Mode, covariance_at, find_modes
+from truepost.posterior.scale import LogDensity, Scale, on_free_values, unconstrained
 
 TOLERANCE = 1e-9
 # How far the log density must fall. It is deep enough for the moments of a heavy tail.
@@ -44,7 +45,7 @@ class Effort:
     step: float = 0.6
     ample: int = _MOST_EVALUATIONS
     most: int = _MOST_EVALUATIONS
-    refine: Callable[[Scales], Sequence[int]] = lambda _: ()
+    refine: Callable[[Lattice], Sequence[int]] = lambda _: ()
 
 
 def integrate(
@@ -53,24 +54,23 @@ def integrate(
     starts: Array,
     tolerance: float = TOLERANCE,
     effort: Effort | None = None,
-) -> tuple[Scales, float]:
+) -> tuple[Lattice, float]:
     """Normalise a density, and return it with the log of its integral.
 
     `log_density` takes (K, S) values of the scales and returns (K,). The search for modes begins
     at each row of `starts`, and a mode that none of them leads to may be missed.
     """
     if not scales:
-        return Scales((), np.ones(()), 0.0), float(log_density(np.empty((1, 0)))[0])
+        return Lattice((), np.ones(()), 0.0), float(log_density(np.empty((1, 0)))[0])
     effort, of_free = effort or Effort(), on_free_values(log_density, scales)
-    free_starts = np.column_stack([s.free(x) for s, x in zip(scales, starts.T, strict=True)])
-    modes = find_modes(of_free, free_starts)
+    modes = find_modes(of_free, unconstrained(scales, starts))
     if not modes:
         raise QuadratureError("The posterior density is zero or undefined wherever it was tried.")
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _DEPTH]
     # A log density of 1e8 is itself uncertain in the eighth decimal.
     tolerance = max(tolerance, 10 * EPSILON * abs(modes[0].height))
     tolerance = max(tolerance, min(_blur(of_free, modes[0]), effort.acceptable))
-    lattice = _Lattice(of_free, scales, modes, effort)
+    lattice = _Growing(of_free, scales, modes, effort)
     every_axis, refined = list(range(len(scales))), False
     while True:
         lattice.flood()
@@ -85,28 +85,12 @@ def integrate(
         evaluations = np.count_nonzero(mass) * 2 ** len(coarse)
         costly = evaluations > min(effort.ample, _AMPLE) or max(mass.shape) > _LONG_AXIS
         if worst <= tolerance or (costly and worst <= effort.acceptable):
-            result = Scales(tuple(lattice.axes), mass, error if worst <= tolerance else worst)
+            result = Lattice(tuple(lattice.axes), mass, error if worst <= tolerance else worst)
             coarse, refined = () if refined else effort.refine(result), True
             if not coarse:
                 return result, log_total
         for i in coarse:
             lattice.halve(i)
-
-
-def constrained(scales: Sequence[Scale], free: Array) -> Array:
-    return np.column_stack([s.constrain(x) for s, x in zip(scales, free.T, strict=True)])
-
-
-def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensity:
-    """The log density of the scales' free values, and −inf wherever it is undefined."""
-
-    def of_free(free: Array) -> Array:
-        with np.errstate(all="ignore"):
-            jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
-            result = log_density(constrained(scales, free)) + jacobian
-        return np.where(np.isfinite(result), result, -np.inf)
-
-    return of_free
 
 
 def _blur(log_density: LogDensity, mode: Mode) -> float:
@@ -130,7 +114,7 @@ def _require_tails_in_range(mass: Array, axes: list[Axis]) -> None:
             )
 
 
-class _Lattice:
+class _Growing:
     """The log density on a growing lattice. NaN marks a node that has not been evaluated."""
 
     def __init__(
@@ -138,7 +122,9 @@ class _Lattice:
     ) -> None:
         self.log_density, self.most_evaluations = log_density, min(effort.most, _MOST_EVALUATIONS)
         self.axes: list[Axis] = []
-        seeds, extents = [], marginal_sds(log_density, modes[0])
+        # The marginal sds exceed the widths where the scales are strongly correlated.
+        seeds, sds = [], np.sqrt(np.diag(covariance_at(log_density, modes[0])))
+        extents = np.where(sds > 1.5 * modes[0].widths, sds, modes[0].widths)
         for i, scale in enumerate(scales):
             at, widths = np.array([(mode.at[i], mode.widths[i]) for mode in modes]).T
             reach = max(4 * extents[i], np.abs(at - at[0]).max())

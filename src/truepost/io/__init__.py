@@ -1,1 +1,1 @@
-"""Reading and writing files: tables and saved fits."""
+"""Saved fits and traces. It may import `analytic` and what lies below, and never PyMC."""

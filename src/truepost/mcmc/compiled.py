@@ -18,7 +18,8 @@ from pytensor.graph.replace import graph_replace, vectorize_graph
 
 from truepost.arrays import Array
 from truepost.mcmc.fast import COORDINATES, LOG_JACOBIAN, SCALARS, VECTORS, Compressed, fast_model
-from truepost.mcmc.nuts import POINT, Run, sample_density
+from truepost.mcmc.nuts import POINT, sample_density
+from truepost.mcmc.run import Run
 from truepost.spec import NOISE_SD, PRIOR_SD
 
 _RECORDED = (COORDINATES, NOISE_SD, PRIOR_SD, LOG_JACOBIAN)

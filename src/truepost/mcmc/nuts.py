@@ -1,9 +1,6 @@
 """NUTS by nutpie, which says nothing about convergence: that is left to the check."""
 
-import ctypes
 from collections.abc import Callable
-from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,25 +11,9 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from threadpoolctl import threadpool_limits
 
 from truepost.arrays import Array
+from truepost.mcmc.run import Run
 
 POINT = "point"
-
-
-@dataclass(frozen=True)
-class Run:
-    """`progress` is called now and then with the steps done and the steps in all."""
-
-    seed: int
-    draws: int = 1000
-    tune: int = 1000
-    chains: int = 4
-    progress: Callable[[int, int], None] | None = None
-
-    def __post_init__(self) -> None:
-        for name, least in {"seed": 0, "draws": 1, "tune": 1, "chains": 1}.items():
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or not least <= int(value) < 2**63:
-                raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
 def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
@@ -82,17 +63,10 @@ def sample_density(
     The posterior holds what `record` makes of each draw. `start` gives a chain's first point from
     a seed. The chains run in turn, since in parallel they would only queue for the GIL.
     """
-
-    def in_the_chains_thread() -> Callable[[Array], tuple[float, Array]]:
-        # Python builds a state for a foreign thread on each call and then frees it, which costs
-        # more than a gradient. One more reference keeps the state, a few kilobytes, as cffi does.
-        ctypes.pythonapi.PyGILState_Ensure()
-        return log_density
-
     example = record(np.zeros(size))
     model = from_pyfunc(
         ndim=size,
-        make_logp_fn=in_the_chains_thread,
+        make_logp_fn=lambda: log_density,
         make_expand_fn=lambda *_: record,
         expanded_dtypes=[values.dtype for values in example.values()],
         expanded_shapes=[values.shape for values in example.values()],

@@ -12,7 +12,10 @@ import pytensor.tensor as pt
 
 from truepost.arrays import EPSILON, Array, blocks
 from truepost.spec import (
+    NOISE_FEATURE,
+    NOISE_PRIOR_SD,
     NOISE_SD,
+    NOISE_WEIGHTS,
     OBSERVED,
     PRIOR_SD,
     WEIGHTS,
@@ -35,12 +38,8 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
         row_weights: Any = pm.Data("row_weights", rows.weights, dims="row")
         response = pm.Data("response", y, dims=("row", *outputs))
 
-        w = prior_of_weights(model, spec, rows, outputs)
-        noise_sd: Any = spec.noise_sd
-        if noise_sd is None:
-            # σ belongs to a row of weight 1, so its unit grows with the weights.
-            unit = _sd(y, rows.weights) * np.sqrt(rows.weights.mean())
-            noise_sd = pm.Exponential(NOISE_SD, scale=unit, dims=outputs or None)
+        w = _weights(model, spec, rows, outputs)
+        noise_sd = _noise_sd(model, spec, rows, outputs)
         mean = pt.dot(design, w)
         sd = noise_sd / pt.sqrt(row_weights[:, None] if outputs else row_weights)
         pm.Normal(OBSERVED, mu=mean, sigma=sd, observed=response, dims=("row", *outputs))
@@ -48,22 +47,25 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
 
 
 def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
-    """The plain model's log density of w, σ and τ at each of a few draws."""
+    """The plain model's log density of w, τ and either σ or γ, at each of a few draws."""
     model, w = plain_model(spec, rows), draws[WEIGHTS]
     height = np.tensordot(w, _mean(rows.design, rows.weights), (1, 0)) if len(rows) else 0.0
-    values = {f"{name}_log__": np.log(draws[name]) for name in spec.learned_scales} | {
+    values = {f"{name}_log__": np.log(draws[name]) for name in {NOISE_SD, PRIOR_SD} & {*draws}} | {
         WEIGHTS: w,
         "w_by_output": np.moveaxis(w, 1, -1),
         "slopes": w[:, 1:],
         "centred_intercept": height - (_mean(_response(rows), rows.weights) if len(rows) else 0.0),
     }
+    if rows.noise_design is not None:
+        values["typical_noise_sd_log__"] = draws[NOISE_WEIGHTS] @ rows.noise_design.mean(axis=0)
+        values["noise_slopes"] = draws[NOISE_WEIGHTS][:, 1:]
     # For a few evaluations, NumPy is quicker than compiling.
     evaluate = model.compile_fn(model.logp(jacobian=False), mode="FAST_COMPILE")
     names = [str(value.name) for value in model.value_vars]
     return np.array([evaluate({name: values[name][i] for name in names}) for i in range(len(w))])
 
 
-def prior_of_weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
+def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
     dims = ("feature", *outputs)
     match spec.prior:
         case IsotropicPrior(precision):
@@ -92,6 +94,27 @@ def prior_of_weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str
             return pm.Deterministic(WEIGHTS, pt.concatenate([intercept[None], slopes]), dims=dims)
 
 
+def _noise_sd(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
+    if spec.noise_sd is not None:
+        return spec.noise_sd
+    # σ belongs to a row of weight 1, so its unit grows with the weights.
+    unit = _sd(_response(rows), rows.weights) * np.sqrt(rows.weights.mean())
+    if (psi := rows.noise_design) is None:
+        return pm.Exponential(NOISE_SD, scale=unit, dims=outputs or None)
+
+    typical: Any = pt.log(pm.Exponential("typical_noise_sd", scale=unit))  # at the mean row
+    gamma = typical[None]
+    if len(spec.noise_features) > 1:
+        groups, ranges = np.array(spec.noise_groups[1:]), np.ptp(psi[:, 1:], axis=0)
+        sds = [NOISE_PRIOR_SD / ranges[groups == group].max() for group in groups]
+        model.add_coord("noise_slope", spec.noise_features[1:])
+        slopes = pm.Normal("noise_slopes", mu=0, sigma=np.array(sds), dims="noise_slope")
+        gamma = pt.concatenate([gamma - pt.dot(psi[:, 1:].mean(axis=0), slopes), slopes])
+    model.add_coord(NOISE_FEATURE, spec.noise_features)
+    noise_design = pm.Data("noise_design", psi, dims=("row", NOISE_FEATURE))
+    return pt.exp(pt.dot(noise_design, pm.Deterministic(NOISE_WEIGHTS, gamma, dims=NOISE_FEATURE)))
+
+
 def _column_scales(spec: Spec, rows: Rows) -> Array:
     """Each column's sd, or its root mean square where it is constant or there is no intercept."""
     squares = _root_mean_square(rows.design, rows.weights) ** 2
@@ -99,7 +122,7 @@ def _column_scales(spec: Spec, rows: Rows) -> Array:
     variances[variances <= (2 * EPSILON) ** 2 * squares] = 0
     groups = np.array(spec.scale_groups)
     pooled = [variances[groups == g].mean() or squares[groups == g].mean() or 1 for g in groups]
-    return np.where(spec.is_kernel, 1.0, np.sqrt(pooled))
+    return np.where(spec.is_latent, 1.0, np.sqrt(pooled))
 
 
 def _response(rows: Rows) -> Array:

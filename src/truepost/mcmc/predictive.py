@@ -7,7 +7,16 @@ import numpy as np
 import xarray as xr
 
 from truepost.arrays import Array
-from truepost.spec import NOISE_SD, OBSERVED, PRIOR_SD, WEIGHTS, Rows, Spec
+from truepost.spec import (
+    NOISE_FEATURE,
+    NOISE_SD,
+    NOISE_WEIGHTS,
+    OBSERVED,
+    PRIOR_SD,
+    WEIGHTS,
+    Rows,
+    Spec,
+)
 
 # These groups hold a value for each draw and row, so beyond this they cover a random sample.
 MOST_ROWS = 1000
@@ -20,6 +29,8 @@ def labelled(spec: Spec, draws: Mapping[str, Array]) -> xr.Dataset:
     chains, length = draws[WEIGHTS].shape[:2]
     dims = {WEIGHTS: ("feature", *outputs)} | dict.fromkeys(spec.learned_scales, outputs)
     coords = {"chain": range(chains), "draw": range(length), "feature": list(spec.features)}
+    if spec.noise_features:
+        dims[NOISE_WEIGHTS], coords[NOISE_FEATURE] = (NOISE_FEATURE,), list(spec.noise_features)
     return xr.Dataset(
         {name: (("chain", "draw", *rest), draws[name]) for name, rest in dims.items()},
         coords=coords | {name: list(spec.responses) for name in outputs},
@@ -43,12 +54,14 @@ def predictive_groups(
     def likelihood(draws: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
         mean = xr.dot(draws[WEIGHTS], design, dim="feature", optimize=True)
         sd: Any = draws.get(NOISE_SD, spec.noise_sd)
+        if rows.noise_design is not None:
+            sd = mean.copy(data=np.exp(draws[NOISE_WEIGHTS].data @ rows.noise_design[chosen].T))
         sd = sd / weights**0.5 if rows.weighted else sd
         return mean.transpose("chain", "draw", "row", ...), sd
 
     # These arrays are large, so each is made once and then changed in place.
     def replicate(draws: xr.Dataset, mean: xr.DataArray, sd: xr.DataArray) -> xr.DataArray:
-        if spec.kernels:
+        if spec.latent:
             unexpressed = weights.copy(data=spec.unexpressed(design.to_numpy()))
             sd = (sd**2 + draws.get(PRIOR_SD, spec.prior_sd) ** 2 * unexpressed) ** 0.5  # type: ignore[operator]
         y = mean.copy(data=rng.standard_normal(mean.shape))

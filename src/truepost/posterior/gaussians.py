@@ -1,4 +1,4 @@
-"""A batch of Gaussians over the same M values: one for each setting of the scales."""
+"""A batch of Gaussians over the same M values: one for each value of θ."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -105,8 +105,40 @@ class SharedBasisGaussians:
 
 
 @dataclass(frozen=True, eq=False)
+class InBasis:
+    """Gaussians that are worked out in coordinates where they are well conditioned."""
+
+    basis: Basis
+    coordinates: Gaussians
+
+    @property
+    def means(self) -> Array:
+        return self.basis.values(self.coordinates.means)
+
+    def project(self, matrix: Array) -> tuple[Array, Array]:
+        means, variances = self.coordinates.project(matrix @ self.basis.matrix)
+        return means + matrix @ self.basis.values(np.zeros(len(self.basis.origin))), variances
+
+    def whiten(self, values: Array) -> Array:
+        return self.coordinates.whiten(self.basis.coordinates(values))
+
+    def colour(self, white: Array) -> Array:
+        return self.basis.values(self.coordinates.colour(white))
+
+    def root(self, weights: Array, centre_weights: Array) -> Array:
+        return self.basis.matrix @ self.coordinates.root(weights, centre_weights)
+
+    def spread(self, weights: Array, centre_weights: Array) -> Array:
+        return np.square(self.root(weights, centre_weights)).sum(axis=1)
+
+    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
+        for means, roots in self.coordinates.pieces(chosen):
+            yield self.basis.values(means), self.basis.matrix @ roots
+
+
+@dataclass(frozen=True, eq=False)
 class DenseGaussians:
-    """K Gaussians over M values with any covariances, which are too many to hold at once.
+    """K Gaussians over M values with any covariances, which may be too many to hold at once.
 
     The covariances may be singular, as where a value is the sum of two others.
     """
@@ -114,6 +146,16 @@ class DenseGaussians:
     count: int
     size: int
     source: Callable[[np.ndarray], Iterator[tuple[Array, Array]]]
+
+    @classmethod
+    def holding(cls, means: Array, roots: Array, which: np.ndarray) -> "DenseGaussians":
+        """Those at the positions `which` among (K, M) means and (K, M, M) covariance roots."""
+
+        def source(chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
+            parts = (which[chosen[part]] for part in blocks(len(chosen), roots[0].size))
+            return ((means[part], roots[part]) for part in parts)
+
+        return cls(len(which), means.shape[1], source)
 
     @classmethod
     def part_of(cls, whole: Gaussians, count: int, values: np.ndarray) -> "DenseGaussians":
@@ -132,8 +174,13 @@ class DenseGaussians:
     def project(self, matrix: Array) -> tuple[Array, Array]:
         if (np.count_nonzero(matrix, axis=1) <= 1).all():  # No covariance is needed.
             return self.means @ matrix.T, self._moments[1] @ np.square(matrix).T
-        variances = [np.square(matrix @ roots).sum(axis=2) for _, roots in self._all()]
-        return self.means @ matrix.T, np.concatenate(variances)
+        means, variances = [], []
+        for centres, roots in self._all():
+            means.append(centres @ matrix.T)
+            for part in blocks(len(roots), len(matrix) * roots.shape[2]):
+                loadings = matrix @ roots[part]
+                variances.append(np.einsum("kpm,kpm->kp", loadings, loadings))
+        return np.concatenate(means), np.concatenate(variances)
 
     def whiten(self, values: Array) -> Array:
         keep = _independent_rows(next(self.pieces(np.arange(1)))[1][0])

@@ -1,10 +1,9 @@
-"""An exact posterior: Gaussian given a few scales.
+"""A posterior: Gaussian given θ, and weighted values of θ.
 
-With the scales known it is one Gaussian. With the scales learned it is a weighted set of
-Gaussians, one for each quadrature node.
+With no θ to learn it is one Gaussian. Otherwise it is a mixture, with a Gaussian for each node.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -15,12 +14,12 @@ import pandas as pd
 from truepost.arrays import Array
 from truepost.posterior.gaussians import DenseGaussians, Gaussians
 from truepost.posterior.mixture import Mixture
-from truepost.posterior.scales import DIVERGENT_SHARE, Scales
+from truepost.posterior.parts import DIVERGENT_SHARE, Conditional, Method, Nodes
 
 # Nodes lighter than this cannot change a probability, though they can change a moment.
 NEGLIGIBLE = 1e-15
 # The largest error in a value's CDF at which its quantiles are given.
-_GRAINY = 2e-5
+GRAINY = 2e-5
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,11 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """M values that are jointly Gaussian given S scales.
+    """M values that are jointly Gaussian given θ, whose S values are called the scales.
 
-    `variables` names the M values. `given` conditions them on any (K, S) values of the scales,
-    not only on the nodes. `probes` are named (M,) combinations, such as predictions, that a check
-    should look at too, and `probe_variances` says what a gp term adds to some of them.
-    `log_evidence` is None where the prior is improper.
+    `variables` names the M values. `probes` are named (M,) combinations, such as predictions, that
+    a check should look at too, and `probe_variances` is the variance of theirs that no value
+    carries. `log_evidence` is None where the prior is improper, or θ is known only by its draws.
 
     `scalars` groups the scales into variables, where some are elements of an array. `omitted`
     says why each of a model's other Deterministics is not among the values. `derived` is true
@@ -57,8 +55,8 @@ class Posterior:
     """
 
     variables: tuple[Variable, ...]
-    scales: Scales
-    given: Callable[[Array], Gaussians]
+    conditional: Conditional
+    scales: Nodes
     log_evidence: float | None
     probes: Mapping[str, Array] = field(default_factory=dict)
     probe_variances: Mapping[str, float] = field(default_factory=dict)
@@ -69,6 +67,28 @@ class Posterior:
     def __repr__(self) -> str:
         names = ", ".join(each.name for each in self.variables + self.scale_variables)
         return f"<Posterior of {names}: see summary()>"
+
+    def given(self, theta: Array) -> Gaussians:
+        """The values' Gaussians at any (K, S) values of θ, not only at the nodes."""
+        return self.conditional.given(theta)
+
+    @cached_property
+    def at_nodes(self) -> Gaussians:
+        return self.given(self.scales.nodes)
+
+    @property
+    def method(self) -> Method:
+        return self.scales.method
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is free of Monte Carlo error."""
+        return self.scales.effective_size == np.inf
+
+    @property
+    def standard_error(self) -> float:
+        """The largest error of a mean, in posterior sds."""
+        return self.scales.error
 
     @property
     def scale_variables(self) -> tuple[Variable, ...]:
@@ -116,34 +136,16 @@ class Posterior:
 
     def is_smooth(self, matrix: Array) -> np.ndarray:
         """The same for the P combinations in a (P, M) matrix."""
-        means, variances = self._gaussians.project(matrix)
+        means, variances = self.at_nodes.project(matrix)
         errors = self.scales.graininess(means, variances)
-        return (errors < _GRAINY).all(axis=0) & (variances > 0).all(axis=0)
-
-    def axes_to_refine(self, most_nodes: int) -> list[int]:
-        """The scales whose steps to halve, once a mention, to make values smooth at that cost."""
-        if self.smooth.all():
-            return []
-        moments = self._gaussians.project(np.eye(len(self._mean))[~self.smooth])
-        affordable = int(np.log2(max(most_nodes / np.count_nonzero(self.scales.mass), 1)))
-        needed = sum(self.scales.graininess(*moments, n) >= _GRAINY for n in range(affordable + 1))
-        needed = np.asarray(needed)[:, (moments[1] > 0).all(axis=0)]
-        halvings = np.zeros(len(needed), dtype=int)
-        for wanted in sorted(needed.T, key=sum):
-            if np.maximum(halvings, wanted).sum() <= affordable:
-                halvings = np.maximum(halvings, wanted)
-        return np.repeat(np.arange(len(halvings)), halvings).tolist()
+        return (errors < GRAINY).all(axis=0) & (variances > 0).all(axis=0)
 
     def select(self, labels: Sequence[str]) -> "Posterior":
         """The marginal posterior of some values, each as a variable of its own, and the scales."""
         position = {label: i for i, label in enumerate(self.labels)}
         chosen = np.array([position[label] for label in labels], dtype=int)
-
-        def given(scales: Array) -> Gaussians:
-            return DenseGaussians.part_of(self.given(scales), len(scales), chosen)
-
-        variables = tuple(map(Variable, labels))
-        return replace(self, variables=variables, given=given, probes={}, scalars=())
+        variables, conditional = tuple(map(Variable, labels)), _Part(self.conditional, chosen)
+        return replace(self, variables=variables, conditional=conditional, probes={}, scalars=())
 
     def variance_of(self, matrix: Array) -> Array:
         """The variances of the P combinations in a (P, M) matrix, as sums of squares."""
@@ -152,7 +154,7 @@ class Posterior:
 
     def marginals(self, matrix: Array) -> Mixture:
         """The distributions of those combinations."""
-        means, variances = self._gaussians.project(matrix)
+        means, variances = self.at_nodes.project(matrix)
         keep = self.scales.weights > NEGLIGIBLE
         return Mixture(self.scales.weights[keep], means[keep], variances[keep])
 
@@ -163,8 +165,8 @@ class Posterior:
         rng = np.random.default_rng(seed)
         shape = tuple(np.atleast_1d(size))
         count = int(np.prod(shape))
-        scales = self.scales.from_uniform(rng.uniform(size=(count, len(self.scales.axes))))
-        gaussians = self.given(scales) if self.scales.axes else self._gaussians
+        scales = self.scales.from_uniform(rng.uniform(size=(count, len(self.scales.names))))
+        gaussians = self.given(scales) if self.scales.names else self.at_nodes
         values = gaussians.colour(rng.standard_normal((count, len(self._mean))))
         values, draws, start = np.hstack([values, scales]), {}, 0
         for variable in self.variables + self.scale_variables:
@@ -186,7 +188,7 @@ class Posterior:
         quantiles[self.smooth] = np.column_stack([*map(marginals.quantile, levels.values())])
         mean = self.mean
         if (heavy := np.isinf(self._sd)).any():
-            means, variances = self._gaussians.project(identity[heavy])
+            means, variances = self.at_nodes.project(identity[heavy])
             exists = np.isfinite(self.scales.expect(np.sqrt(variances)))
             mean[heavy] = np.where(exists, self.scales.expect(means), np.nan)
         rows = np.column_stack([mean, self._sd, quantiles])
@@ -198,16 +200,18 @@ class Posterior:
 
     def scale_moments(self, name: str) -> tuple[float, float]:
         """The mean and sd of one scale, either of which can be infinite."""
-        values = self.scales.nodes[:, self.scales.names.index(name)]
+        i = self.scales.names.index(name)
+        values, tail_index = self.scales.nodes[:, i], self.scales.scalars[i].tail_index
         variance = self.scales.expect((values - self.scales.weights @ values) ** 2)
-        return float(self.scales.expect(values)), float(np.sqrt(variance))
+        mean = float(self.scales.expect(values)) if tail_index > 1 else np.inf
+        return mean, float(np.sqrt(variance)) if tail_index > 2 else np.inf
 
     def _quantiles_of_functions(self, levels: Array) -> Array:
         """(M, levels) for the values that only rise, or only fall, with one scale. Else NaN."""
         quantiles = np.full((len(self._mean), len(levels)), np.nan)
         if self.smooth.all():
             return quantiles
-        means, variances = self._gaussians.project(np.eye(len(self._mean)))
+        means, variances = self.at_nodes.project(np.eye(len(self._mean)))
         certain = (variances == 0).all(axis=0)
         constant = certain & (np.ptp(means, axis=0) == 0)
         quantiles[constant] = means[0, constant, None]
@@ -225,24 +229,34 @@ class Posterior:
     @cached_property
     def _sd(self) -> Array:
         weights, far = self.scales.weights, self.scales.far_weights
-        total = self._gaussians.spread(weights, weights)
-        tail = self._gaussians.spread(far, weights) if far.any() else 0
+        total = self.at_nodes.spread(weights, weights)
+        tail = self.at_nodes.spread(far, weights) if far.any() else 0
         return np.sqrt(np.where(tail > DIVERGENT_SHARE * total, np.inf, total))
 
     @cached_property
-    def _gaussians(self) -> Gaussians:
-        return self.given(self.scales.nodes)
-
-    @cached_property
     def _mean(self) -> Array:
-        return self.scales.weights @ self._gaussians.means
+        return self.scales.weights @ self.at_nodes.means
 
     @cached_property
     def _roots(self) -> tuple[Array, Array]:
         """Square roots of the covariance, and of the part of it that the far tail adds."""
         weights, far = self.scales.weights, self.scales.far_weights
-        root = self._gaussians.root(weights, weights)
-        return root, self._gaussians.root(far, weights) if far.any() else root[:, :0]
+        root = self.at_nodes.root(weights, weights)
+        return root, self.at_nodes.root(far, weights) if far.any() else root[:, :0]
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """The `Conditional` of some of the values."""
+
+    whole: Conditional
+    chosen: np.ndarray
+
+    def log_density(self, theta: Array) -> Array:
+        return self.whole.log_density(theta)
+
+    def given(self, theta: Array) -> Gaussians:
+        return DenseGaussians.part_of(self.whole.given(theta), len(theta), self.chosen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,6 +267,14 @@ class Posteriors:
 
     def __getitem__(self, output: str) -> Posterior:
         return self.outputs[output]
+
+    @property
+    def method(self) -> Method:
+        return next(iter(self.outputs.values())).method
+
+    @property
+    def standard_error(self) -> float:
+        return max(part.standard_error for part in self.outputs.values())
 
     @property
     def mean(self) -> Array:

@@ -3,13 +3,14 @@
     Var[y] = Var[φᵀw] + E[σ²] / row weight
              epistemic  aleatoric
 
-More data would remove the first part, but not the second. A gp term adds to the first the prior
-variance that its centres cannot express.
+More data would remove the first part, but not the second. The first includes any prior variance of
+the curve that the features cannot express.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,30 +19,52 @@ from scipy import special
 from truepost.arrays import Array
 from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.posterior.mixture import Mixture
+from truepost.posterior.parts import Nodes
 from truepost.posterior.posterior import NEGLIGIBLE, Posterior
 
 # An observation is a gross outlier if one node this light gives it such a share of its density.
 _FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
 
 
+class RowVariances(Protocol):
+    """A variance at each new row that depends on θ, and that no weight carries."""
+
+    def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
+        """(nodes, rows), for these positions."""
+        ...
+
+    def mean(self, over: Nodes) -> Array:
+        """(rows,)"""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """The `RowVariances` that are a factor for each node times a factor for each row."""
+
+    by_node: Array
+    by_row: Array
+
+    def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
+        return self.by_node[nodes, None] * self.by_row[rows]
+
+    def mean(self, over: Nodes) -> Array:
+        return np.where(self.by_row > 0, over.expect(self.by_node), 0) * self.by_row
+
+
 @dataclass(frozen=True, eq=False)
 class Prediction:
     """Predictions at the rows of `design`.
 
-    `noise_variance` and `kernel_variance` hold σ² and a gp term's τ² at each quadrature node, and
-    `unexpressed` is the share of that τ² at each row which no weight carries.
-
     A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
-    density from its features, its weight and its value. `flag_rows` is set by `Fit.predict`.
+    density from its position and its value. `flag_rows` is set by `Fit.predict`.
     """
 
     posterior: Posterior
     design: Array
-    noise_variance: Array
-    row_weights: Array
-    kernel_variance: Array
-    unexpressed: Array
-    outlier_log_density: Callable[[Array, float, float], float] | None
+    noise: RowVariances
+    unexpressed: RowVariances
+    outlier_log_density: Callable[[int, float], float] | None = None
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
 
     @cached_property
@@ -67,13 +90,12 @@ class Prediction:
 
     @property
     def unexpressed_variance(self) -> Array:
-        """The part of the epistemic variance that lies beyond a gp term's centres."""
-        kernel_variance = self.posterior.scales.expect(self.kernel_variance)
-        return np.where(self.unexpressed > 0, kernel_variance, 0) * self.unexpressed
+        """The part of the epistemic variance that the features cannot express."""
+        return self.unexpressed.mean(self.posterior.scales)
 
     @property
     def aleatoric_variance(self) -> Array:
-        return (self.posterior.scales.weights @ self.noise_variance) / self.row_weights
+        return self.noise.mean(self.posterior.scales)
 
     @property
     def variance(self) -> Array:
@@ -122,7 +144,7 @@ class Prediction:
         if self.outlier_log_density is None:
             return total
         for i in np.flatnonzero(faint > total + np.log(_MOST_FAINT_SHARE)):
-            total[i] = self.outlier_log_density(self.design[i], self.row_weights[i], values[i])
+            total[i] = self.outlier_log_density(int(i), values[i])
         return total
 
     def cdf(self, y: ArrayLike) -> Array:
@@ -145,9 +167,9 @@ class Prediction:
     def _mixture(self, rule: Rule, rows: np.ndarray, noise: bool = True) -> Mixture:
         gaussians = self.posterior.given(self.posterior.scales.nodes[rule.nodes])
         means, variances = gaussians.project(self.design[rows])
-        variances += self.kernel_variance[rule.nodes, None] * self.unexpressed[rows]
+        variances += self.unexpressed.at(rule.nodes, rows)
         if noise:
-            variances += self.noise_variance[rule.nodes, None] / self.row_weights[rows]
+            variances += self.noise.at(rule.nodes, rows)
         return Mixture(rule.weights, means, variances)
 
     def _one_per_row(self, y: ArrayLike) -> Array:

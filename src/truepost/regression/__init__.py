@@ -1,8 +1,10 @@
 """Assembly: a table's way through `tables`, `features`, `analytic` and `posterior`, as a `Fit`.
 
-It holds no algebra, and may import anything but `cli` and `studies`.
+It holds no algebra, and may import every package but `cli` and `studies`. The sampler and the
+plots take seconds to import, so they are imported where they are first used.
 """
 
-from truepost.regression.fitting import Fit, FitWarning, fit, load
+from truepost.regression.fitting import fit, fit_varying, load
+from truepost.regression.result import Fit, FitWarning, adequacy_of
 
-__all__ = ["Fit", "FitWarning", "fit", "load"]
+__all__ = ["Fit", "FitWarning", "adequacy_of", "fit", "fit_varying", "load"]

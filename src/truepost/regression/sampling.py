@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from truepost.analytic.solution import Solution
+from truepost.analytic.constant_noise import ConstantNoise
+from truepost.analytic.noise_formula import NoiseFormula
 from truepost.arrays import EPSILON, Array
-from truepost.mcmc import fast, plain
+from truepost.mcmc import fast, plain, whitened
 from truepost.mcmc.compiled import sample_compressed
-from truepost.mcmc.nuts import Run, sample_model
+from truepost.mcmc.nuts import sample_model
 from truepost.mcmc.predictive import labelled, predictive_groups
-from truepost.spec import NOISE_SD, PRIOR_SD, WEIGHTS, Rows, Spec
+from truepost.mcmc.run import Run
+from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS, Rows, Spec
 
 _COMPARED_DRAWS = 8
 
@@ -26,7 +28,9 @@ def sample_plain(spec: Spec, rows: Rows, run: Run) -> xr.DataTree:
     return _trace(spec, rows, draws, raw, run, {"model": "plain"})
 
 
-def sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> xr.DataTree:
+def sample_constant_noise(
+    solutions: Sequence[ConstantNoise], rows: Rows | None, run: Run
+) -> xr.DataTree:
     spec = solutions[0].spec
     outputs, raw = sample_compressed([*map(compress, solutions)], spec.learned_scales, run)
     for solution, output in zip(solutions, outputs, strict=True):
@@ -45,9 +49,34 @@ def sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> x
     return _trace(spec, rows, draws, raw, run, attrs)
 
 
-def compress(solution: Solution) -> fast.Compressed:
+def sample_noise_formula(formula: NoiseFormula, run: Run) -> xr.DataTree:
+    spec, spectrum, (x, y) = formula.spec, formula.constant.spectrum, formula.rotated
+    learned = PRIOR_SD in spec.learned_scales
+    unit, size = spectrum.response_sd if learned else 1.0, len(spec.noise_features)
+    data = whitened.Standardised(
+        design=x * (unit / spectrum.noise_unit),
+        response=y / spectrum.noise_unit,
+        penalised=spectrum.penalised,
+        noise_design=formula.standard_design,
+        noise_start=formula.standard_weights(formula.peaks[:, :size])[0],
+        noise_steps=formula.standard_steps,
+        prior_sd_start=formula.peaks[0, size:] / unit,
+        prior_sd_step=np.diag(formula.steps)[size:],
+    )
+    raw = whitened.sample_whitened(data, run)
+    found = {name: values.to_numpy() for name, values in raw["posterior"].data_vars.items()}
+    draws = {
+        WEIGHTS: spectrum.basis.values(unit * found[fast.COORDINATES]),
+        NOISE_WEIGHTS: formula.noise_weights(found[whitened.NOISE_COORDINATES]),
+    } | ({PRIOR_SD: unit * found[PRIOR_SD][..., 0]} if learned else {})
+    log_density = raw["sample_stats"]["logp"].to_numpy() - found[fast.LOG_JACOBIAN][..., 0]
+    gap = _compare_with_plain(spec, formula.rows, draws, log_density)
+    return _trace(spec, formula.rows, draws, raw, run, {"model": "fast", "log_density_gap": gap})
+
+
+def compress(solution: ConstantNoise) -> fast.Compressed:
     """The scales' modes and widths only tell NUTS where to start and in what units to step."""
-    spectrum, scales = solution.spectrum, solution.posterior.scales
+    spectrum, (scales, _) = solution.spectrum, solution.integral
     noise_sd, prior_sd = solution.noise_and_prior_sd(scales.mode[None])
     widths = {axis.scale.name: axis.width for axis in scales.axes}
     return fast.Compressed(
@@ -68,7 +97,7 @@ def compress(solution: Solution) -> fast.Compressed:
 def _compare_with_plain(spec: Spec, rows: Rows, draws: dict[str, Array], sampled: Array) -> float:
     """How far the density that NUTS saw is from the row-wise one plus a constant.
 
-    The fast model shares the summary with the closed form, so the check cannot see a fault there.
+    A fast model shares its coordinates with the algebra, so the check cannot see a fault there.
     """
     at = np.unravel_index(
         np.linspace(0, sampled.size - 1, _COMPARED_DRAWS, dtype=int), sampled.shape
@@ -80,9 +109,13 @@ def _compare_with_plain(spec: Spec, rows: Rows, draws: dict[str, Array], sampled
     # Each row's residual, in noise sds, is uncertain by the rounding of the terms that make it up.
     w = np.abs(few[WEIGHTS]).max(axis=0).reshape(len(spec.features), -1)
     terms = (np.abs(rows.design) @ w + np.abs(rows.response)) * np.sqrt(rows.weights)[:, None]
-    noise_sd = few[NOISE_SD].min(axis=0) if spec.noise_sd is None else spec.noise_sd
+    if rows.noise_design is None:
+        terms /= spec.noise_sd or few[NOISE_SD].min(axis=0)
+    else:  # So is its log σ.
+        gamma, psi = few[NOISE_WEIGHTS], rows.noise_design
+        terms = terms[:, 0] / np.exp(gamma @ psi.T).min(axis=0) + abs(psi) @ abs(gamma).max(axis=0)
     misfit = 1 + np.sqrt(np.abs(row_wise).max() / max(len(rows), 1))
-    rounding = EPSILON * (np.linalg.norm(terms / noise_sd) * misfit + np.abs(row_wise).max())
+    rounding = EPSILON * (np.linalg.norm(terms) * misfit + np.abs(row_wise).max())
     if not gap <= 1e-7 + 100 * rounding:
         raise DensityMismatch(
             f"The fast model's log density differs from the plain model's by {gap:.3g} between "

@@ -3,80 +3,81 @@
 import platform
 from importlib.metadata import version
 
-from truepost.report import sampler
-from truepost.report.criticism import adequacy_answer, criticism_section
+import xarray as xr
+
+from truepost.report import gp, sampler
+from truepost.report.criticism import adequacy_answer, criticism_section, with_predictive_groups
 from truepost.report.equation import equation
 from truepost.report.fitted import fit_section
-from truepost.report.jobs import ALONE, Job, Jobs, results
-from truepost.report.page import Answer, Page, Section, counted
-from truepost.report.panels import in_own_style
+from truepost.report.page import Answer, Page, counted
+from truepost.report.panels import own_style
 from truepost.report.sampler import Sampled, sampler_answer, sampler_section
 from truepost.report.subject import Model
+from truepost.verdict import Verdict, check
 
 _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "matplotlib")
 
 
-def begin_fit_section(model: Model, jobs: Jobs) -> Job[Section]:
-    """It needs no draws, so it can be drawn while NUTS runs."""
-    return jobs.start(in_own_style, fit_section, model)
-
-
-def fit_page(
-    model: Model, sampled: Sampled | None, jobs: Jobs = ALONE, begun: Job[Section] | None = None
-) -> Page:
-    """`begun` is from `begin_fit_section`."""
-    others = [begun or begin_fit_section(model, jobs)]
+@own_style()
+def fit_page(model: Model, trace: xr.DataTree | None, verdict: Verdict | None) -> Page:
+    sections, sampled = [fit_section(model)], None
+    if trace is not None:
+        verdict = verdict or check(trace, model.posterior)
+        sampled = Sampled(trace, model.posterior, verdict, gp.short_names(model))
+        sections.append(sampler_section(sampled, _what_was_sampled(model, sampled)))
     if model.rows is not None:
-        predictive = sampled.predictive if sampled else None
-        others.append(jobs.start(in_own_style, criticism_section, model, predictive, bool(sampled)))
-    middle = [sampler_section(sampled, _what_was_sampled(sampled), jobs)] if sampled else []
-    first, *last = results(others)
+        predictive = None if trace is None else with_predictive_groups(model, trace)
+        sections.append(criticism_section(model, predictive, bool(sampled)))
     why = model.why_not_to_sample or "NUTS was not run."
-    skipped = Answer(
-        sampler.QUESTION,
-        "Not sampled",
-        "absent",
-        (f"{why} Every result here is the closed form’s.",),
-    )
-    in_kernels = int(model.spec.is_kernel.sum())
-    sizes = [counted(len(model.spec.features) - in_kernels, "coefficient")]
-    sizes += [counted(in_kernels, "kernel weight")] * bool(in_kernels)
+    why += " Every result here is the closed form’s." * model.is_exact
+    skipped = Answer(sampler.QUESTION, "Not sampled", "absent", (why,))
+    latent = int(model.spec.is_latent.sum())
+    sizes = [counted(len(model.spec.features) - latent, "coefficient")]
+    sizes += [counted(latent, gp.WEIGHT)] * bool(latent)
+    sizes += [f"the noise {model.state.noise.formula}"] if model.state.noise else []
     return Page(
-        title=model.features.formula.text,
+        title=model.state.features.formula.text,
         subtitle=f"Bayesian linear regression on {counted(model.row_count, 'row')}, with "
         f"{' and '.join(sizes)}",
         answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(model)),
         equation=equation(model),
         warnings=model.warnings,
-        notes=model.features.notes,
-        sections=(first, *middle, *last),
-        provenance=provenance(sampled),
+        notes=model.state.features.notes,
+        sections=tuple(sections),
+        provenance=_provenance(sampled),
     )
 
 
+@own_style()
 def check_page(title: str, sampled: Sampled) -> Page:
     meaning = (
-        "These draws were compared with an exact reference. If it was worked out apart from the "
+        "These draws were compared with a reference. If it was worked out apart from the "
         "sampled model, agreement shows that the model and the sampler are both right. If it was "
         "derived from that model, agreement tests the sampler alone. Neither says that the model "
         "fits the data."
     )
     return Page(
         title=title,
-        subtitle="Draws checked against the exact posterior",
+        subtitle=f"Draws checked against the {sampled.word} posterior",
         answers=(sampler_answer(sampled.verdict),),
         sections=(sampler_section(sampled, meaning),),
-        provenance=provenance(sampled),
+        provenance=_provenance(sampled),
     )
 
 
-def _what_was_sampled(sampled: Sampled) -> str:
+def _what_was_sampled(model: Model, sampled: Sampled) -> str:
     match sampled.attrs.get("model"), sampled.attrs.get("log_density_gap"):
         case "plain", _:
             return (
                 "NUTS sampled the plain PyMC model, which has a likelihood term for each row and "
-                "shares no algebra with the closed form. If the draws agree, the model, the "
-                "sampler and the closed form are all right."
+                "shares no algebra with the posterior above. If the draws agree, the model, the "
+                "sampler and that posterior are all right in what the verdict covers."
+            )
+        case "fast", gap if model.state.noise:
+            return (
+                "NUTS sampled the fast model, which has a likelihood term for each row, in "
+                "whitened coordinates. At a few draws its log density is the plain model’s, up to "
+                f"a constant, to within {gap:.1g}."
             )
         case "fast", gap:
             rest = (
@@ -98,7 +99,7 @@ def _what_was_sampled(sampled: Sampled) -> str:
             )
 
 
-def provenance(sampled: Sampled | None) -> tuple[tuple[str, str], ...]:
+def _provenance(sampled: Sampled | None) -> tuple[tuple[str, str], ...]:
     facts = []
     if sampled:
         attrs = sampled.attrs

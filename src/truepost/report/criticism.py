@@ -7,15 +7,17 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.posterior import Prediction
+from truepost.mcmc.predictive import labelled, predictive_groups
+from truepost.posterior import Prediction, Variable
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
-from truepost.report.fitted import jittered, label_levels
 from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number
 from truepost.report.panels import HALF, new_axes, panel, size_for
+from truepost.report.predictor_axis import jittered, label_levels
 from truepost.report.subject import Model, Output, some_rows
 from truepost.spec import OBSERVED
 from truepost.verdict.adequacy import Covariate, residuals
+from truepost.verdict.draws import Draws
 
 QUESTION = "Does the model fit these data?"
 _BINS = 20
@@ -52,13 +54,13 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
     """`predictive` is a trace with the groups that `Fit.sample` adds. The model has its rows."""
     paragraphs = [
         "This is a separate question: a sampler can be exactly right about a model that is wrong "
-        "for the data. Each row is compared with its exact prediction from all the other rows. "
+        "for the data. Each row is compared with its prediction from all the other rows. "
         "Where the model does not fit, its bands and intervals should not be taken at their word.",
         "The predictive check and LOO-PIT pool the rows, so they can look right while the noise "
         "changes along a predictor. The residuals show that.",
     ]
     if sampled and predictive is None:
-        paragraphs.append("The draws lack a learned scale, so only the exact checks are shown.")
+        paragraphs.append("The draws lack a learned scale, so no sampled checks are shown.")
     chosen = model.drawn_rows if predictive is None else np.asarray(predictive["observed_data/row"])
     notes = [note for note in model.omissions if not note.startswith("Points")]
     if len(chosen) < model.row_count:
@@ -72,10 +74,10 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
             replicated, pit = np.asarray(own["posterior_predictive"][OBSERVED]), _sampled_pit(own)
         replicas.append(_replicated_panel(model, output, chosen, replicated))
         pits.append(_pit_panel(model, output, chosen, pit))
-    exact = Key("exact", style.EXACT, "line")
+    exact = Key("exact" if model.is_exact else "computed", style.EXACT, "line")
     from_draws = [] if predictive is None else [Key("sampled", style.SAMPLED, "line")]
     ranges = [] if predictive is None else [Key("90% of sampled data sets", style.SAMPLED_FILL)]
-    sampled_too = ", and the sampled line on the exact one" if from_draws else ""
+    sampled_too = f", and the sampled line on the {exact.label} one" if from_draws else ""
     blocks = (
         _residual_plate(model),
         Plate(
@@ -100,6 +102,29 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
     return Section("model", QUESTION, tuple(paragraphs), blocks)
 
 
+def with_predictive_groups(model: Model, trace: xr.DataTree) -> xr.DataTree | None:
+    """The draws with truepost's own predictive groups, or None without the rows or the scales."""
+    if model.rows is None:
+        return None
+    if isinstance(trace, xr.DataTree) and "observed_data" in trace:
+        observed = trace["observed_data"]
+        if observed.attrs.get("rows_in_fit") == len(model.rows) and OBSERVED in observed:
+            return trace
+    draws, spec = Draws.of(trace), model.spec
+    if not all(name in draws for name in spec.learned_scales):
+        return None
+    several = len(spec.responses) > 1
+    outputs = (spec.responses,) if several else ()
+    first, arrays = model.outputs[0].posterior, {}
+    for variable in first.variables + first.scale_variables:
+        whole = Variable(variable.name, variable.coords + outputs)
+        values = draws.values(whole)
+        arrays[variable.name] = values.reshape(values.shape[:2] + whole.shape)
+    posterior = labelled(spec, arrays)
+    groups = predictive_groups(spec, model.rows, posterior, np.random.default_rng(0))
+    return xr.DataTree.from_dict({"posterior": posterior, **groups})
+
+
 def _residual_plate(model: Model) -> Plate:
     assert model.rows is not None
     wanted = []
@@ -119,8 +144,8 @@ def _residual_plate(model: Model) -> Plate:
 
 
 def _residual_panel(axes: Axes, model: Model, output: Output, along: Covariate) -> Panel:
-    assert output.pit is not None
-    x, z = along.values[model.drawn_rows], residuals(output.pit[model.drawn_rows])
+    assert output.loo is not None
+    x, z = along.values[model.drawn_rows], residuals(output.loo.pit[model.drawn_rows])
     axes.set(xlabel=style.literal(along.name, 34), ylabel="residual (sds)")
     if along.categorical:
         levels = list(pd.unique(along.values))
@@ -133,7 +158,9 @@ def _residual_panel(axes: Axes, model: Model, output: Output, along: Covariate) 
     if along.dates:
         style.label_dates(axes)
     title = model.about(output, f"by {along.name}")
-    return panel(axes, title, f"Residuals, {title}. {_coverage(output.pit)} lie within the lines.")
+    return panel(
+        axes, title, f"Residuals, {title}. {_coverage(output.loo.pit)} lie within the lines."
+    )
 
 
 def _replicated_panel(
@@ -141,7 +168,7 @@ def _replicated_panel(
 ) -> Panel:
     assert model.rows is not None
     rows = model.rows[chosen]
-    y, at = rows.response[:, output.index], output.predict(rows.design, rows.weights)
+    y, at = rows.response[:, output.index], output.predict(rows)
     reach = 2.5 * np.sqrt(np.median(at.aleatoric_variance))
     low, high = min(y.min(), at.mean.min() - reach), max(y.max(), at.mean.max() + reach)
     edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(y)), 6, _BINS)) + 1)
@@ -170,8 +197,8 @@ def _expected_counts(at: Prediction, edges: Array) -> Array:
 
 
 def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array | None) -> Panel:
-    assert output.pit is not None
-    exact, grid, axes = output.pit[chosen], np.linspace(0, 1, 201), new_axes(HALF)
+    assert output.loo is not None
+    exact, grid, axes = output.loo.pit[chosen], np.linspace(0, 1, 201), new_axes(HALF)
     known = ~np.isnan(exact)
     count = max(int(known.sum()), 1)
     bound = special.ndtri(0.975) * np.sqrt(grid * (1 - grid) / count)
@@ -213,12 +240,12 @@ def _scores(model: Model) -> Table:
     rows = [
         (
             out.name,
-            _coverage(out.pit),
-            score(out.loo_log_density),
+            _coverage(out.loo.pit),
+            score(out.loo.total),
             score(out.posterior.log_evidence),
         )
         for out in model.outputs
-        if out.pit is not None
+        if out.loo is not None
     ]
     assert model.rows is not None
     missing = any(number(None) in row for row in rows)

@@ -4,7 +4,7 @@ ArviZ sees quantities by number and draws on axes that we give it, so no name ca
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import arviz_plots as azp
@@ -14,9 +14,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from truepost.report import style
-from truepost.report.jobs import ALONE, Job, Jobs
 from truepost.report.page import Key, Plate, Row, Table, counted, fixed, number
-from truepost.report.panels import HALF, THIRD, in_own_style, new_axes, panel
+from truepost.report.panels import HALF, THIRD, new_axes, panel
 from truepost.report.quantities import Quantity
 from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
 
@@ -27,25 +26,24 @@ _ENERGIES = {"marginal": style.SERIES[0], "transition": style.SERIES[1]}
 
 
 def diagnostics(
-    found: Sequence[Quantity], ranked: Sequence[Quantity], stats: xr.Dataset, jobs: Jobs = ALONE
-) -> list[Job[Any]]:
+    found: Sequence[Quantity], ranked: Sequence[Quantity], stats: xr.Dataset
+) -> tuple[Plate | Table, ...]:
     """The summary covers all that were `found`, and the plots the first of the `ranked`."""
     shown = [quantity for quantity in found if quantity in ranked[:_MOST_PANELS]]
     some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
     notes = (some,) if len(shown) < len(found) else ()
     labels, draws = [quantity.label for quantity in shown], _numbered(shown)
-    return [
-        jobs.start(_quietly, _summary, [quantity.label for quantity in found], _numbered(found)),
-        jobs.start(_quietly, _traces, labels, draws, stats, notes),
-        jobs.start(_quietly, _ranks, labels, draws, notes),
-        jobs.start(_quietly, _energy, stats),
-    ]
-
-
-def _quietly[T](draw: Callable[..., T], *arguments: Any) -> T:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", FutureWarning)  # ArviZ's own use of xarray
-        return in_own_style(draw, *arguments)
+    # The warnings are about ArviZ's own use of xarray.
+    with (
+        warnings.catch_warnings(action="ignore", category=FutureWarning),
+        np.errstate(all="ignore"),
+    ):
+        return (
+            _summary([quantity.label for quantity in found], _numbered(found)),
+            _traces(labels, draws, stats, notes),
+            _ranks(labels, draws, notes),
+            _energy(stats),
+        )
 
 
 def _summary(labels: Sequence[str], draws: xr.Dataset) -> Table:

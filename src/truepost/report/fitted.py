@@ -6,17 +6,24 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from truepost.arrays import Array
-from truepost.posterior import Prediction
-from truepost.report import style
+from truepost.posterior import Posterior, Prediction
+from truepost.report import gp, style
+from truepost.report.noise import noise_plate
 from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
 from truepost.report.panels import new_axes, panel, size_for
+from truepost.report.predictor_axis import (
+    MOST_NAMED_LEVELS,
+    bars,
+    jittered,
+    place_levels,
+    place_numbers,
+)
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
 from truepost.report.subject import Model, Output, some_rows
 from truepost.spec import PRIOR_SD
 from truepost.verdict.adequacy import date_of
 
 _MOST_PANELS = 12
-_MOST_NAMED_LEVELS = 24
 _MOST_LISTED_PREDICTORS = 6
 # Beyond the data a polynomial's band is soon off any scale that shows the data.
 _MOST_MARGIN = 0.4
@@ -29,16 +36,17 @@ def fit_section(model: Model) -> Section:
     weight = 1.0 if model.rows is None else float(np.median(model.rows.weights))
     size, fits, splits = size_for(len(cuts)), [], []
     for output, cut in cuts:
-        prediction = output.predict(cut.design, np.full(len(cut.design), weight))
-        if cut.span is None and len(cut.values) > _MOST_NAMED_LEVELS:
+        weights = np.full(len(cut.path), weight)
+        prediction = output.predict(replace(cut.path, weights=weights))
+        if cut.span is None and len(cut.values) > MOST_NAMED_LEVELS:
             order = np.argsort(prediction.mean)
-            cut = replace(cut, values=cut.values[order], design=cut.design[order])
-            prediction = output.predict(cut.design, np.full(len(cut.design), weight))
+            cut = replace(cut, values=cut.values[order], path=cut.path[order])
+            prediction = output.predict(replace(cut.path, weights=weights))
         fits.append(_fit_panel(new_axes(size), model, output, cut, prediction))
         if np.isfinite(prediction.variance).any():
             splits.append(_split_panel(new_axes(size), model, output, cut, prediction))
 
-    beyond = any(cut.name in model.ranges for _, cut in cuts)
+    beyond = any(cut.name in model.state.spans for _, cut in cuts)
     shade = [Key("beyond the data", style.BEYOND_FILL)] if beyond else []
     points = [] if model.rows is None else [Key("data", style.DATA, "dot")]
     fit = Plate(
@@ -47,7 +55,7 @@ def fit_section(model: Model) -> Section:
         "know. The orange band adds the noise, and should hold 90% of new observations.",
         tuple(fits),
         (
-            Key("exact mean", style.EXACT, "line"),
+            Key("exact mean" if model.is_exact else "mean", style.EXACT, "line"),
             Key("epistemic", style.EPISTEMIC_FILL),
             Key("with aleatoric", style.ALEATORIC_FILL),
             *points,
@@ -67,25 +75,27 @@ def fit_section(model: Model) -> Section:
             *([infinite] if any(np.isinf(out.posterior.sd).any() for out in model.outputs) else []),
         ),
     )
-    tables = (table for table in (_coefficients(model), length_scales(model)) if table.rows)
-    return Section("fit", "The fit", (), (fit, split, *tables))
+    noise = [plate for plate in [noise_plate(model, slicer)] if plate.panels]
+    tables = (table for table in (_coefficients(model), gp.length_scales(model)) if table.rows)
+    return Section("fit", "The fit", (), (fit, split, *noise, *tables))
 
 
 def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Prediction) -> Panel:
     x, y = cut.row_values, np.empty(0)
-    if model.rows is not None and cut.row_design is not None:
+    if model.rows is not None and cut.moved is not None:
         rows = model.rows[model.drawn_rows]
-        y = rows.response[:, output.index] + (cut.row_design - rows.design) @ output.posterior.mean
+        shift = (cut.moved.design - rows.design) @ output.posterior.mean
+        y = rows.response[:, output.index] + shift
     outer = np.array(at.interval())
     if cut.span is None:
-        places = _place_levels(axes, cut)
-        _bars(axes, places, outer[0], outer[1], style.ALEATORIC_FILL)
-        _bars(axes, places, *at.interval(noise=False), style.EPISTEMIC_FILL)
+        places = place_levels(axes, cut)
+        bars(axes, places, outer[0], outer[1], style.ALEATORIC_FILL)
+        bars(axes, places, *at.interval(noise=False), style.EPISTEMIC_FILL)
         axes.hlines(at.mean, places - 0.35, places + 0.35, color=style.EXACT, lw=1.2)
         x = None if x is None else jittered(x, list(cut.values))
     else:
         style.draw_bands(axes, cut.values.astype(float), at)
-        _place_numbers(axes, model, cut, cut.span)
+        place_numbers(axes, model, cut, cut.span)
         inside = np.append(outer[:, _inside(cut)], y[np.isfinite(y)])
         margin = _MOST_MARGIN * np.ptp(inside)
         low, high = axes.get_ylim()
@@ -108,12 +118,12 @@ def _split_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Predi
     total, noise = at.variance, at.aleatoric_variance
     finite = np.isfinite(total)
     if cut.span is None:
-        places = _place_levels(axes, cut)
-        _bars(axes, places, 0 * noise, noise, style.ALEATORIC_FILL)
-        _bars(axes, places[finite], noise[finite], total[finite], style.EPISTEMIC_FILL)
+        places = place_levels(axes, cut)
+        bars(axes, places, 0 * noise, noise, style.ALEATORIC_FILL)
+        bars(axes, places[finite], noise[finite], total[finite], style.EPISTEMIC_FILL)
     else:
         style.draw_split(axes, cut.values.astype(float), at)
-        _place_numbers(axes, model, cut, cut.span)
+        place_numbers(axes, model, cut, cut.span)
     inside = total[finite & _inside(cut)].max(initial=noise.max())
     axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * inside))
     axes.set_ylabel("variance")
@@ -121,46 +131,6 @@ def _split_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Predi
     title = model.about(output, f"by {cut.name}" if cut.name else "every row")
     alt = f"Variance, {title}. Its epistemic share is {share.min():.0%} to {share.max():.0%}."
     return panel(axes, title, alt)
-
-
-def jittered(values: np.ndarray, levels: list[object]) -> Array:
-    """The places of levels on an axis, spread sideways so that their points can be told apart."""
-    places = {level: place for place, level in enumerate(levels)}
-    # Multiples of the golden ratio fill the width evenly. Seeded noise can echo simulated data.
-    spread = (np.arange(len(values)) * (1 + np.sqrt(5)) / 2 % 1 - 0.5) / 2
-    return np.array([places.get(value, np.nan) for value in values]) + spread
-
-
-def label_levels(axes: Axes, levels: list[object], name: str | None) -> None:
-    count, room = len(levels), 9 * axes.figure.bbox.width / axes.figure.dpi
-    axes.set_xlim(-0.6 - (count == 1), count - 0.4 + (count == 1))
-    if count > _MOST_NAMED_LEVELS:
-        axes.set_xticks([])
-        axes.set_xlabel(f"{count} levels of {style.literal(name, 22)}")
-        return
-    upright = max(len(str(level)) for level in levels) * count > room and count > 3
-    labels = [style.literal(level, 10 if upright else int(room / count)) for level in levels]
-    axes.set_xticks(range(count), labels, rotation=90 * upright, size=8.5 if count < 16 else 7)
-    axes.set_xlabel(style.literal(name or "", 34))
-
-
-def _place_levels(axes: Axes, cut: Slice) -> Array:
-    label_levels(axes, list(cut.values), cut.name)
-    return np.arange(len(cut.values), dtype=float)
-
-
-def _place_numbers(axes: Axes, model: Model, cut: Slice, span: tuple[float, float]) -> None:
-    axes.set_xlim(cut.values.min(), cut.values.max())
-    axes.set_xlabel(style.literal(cut.name, 34))
-    style.shade_beyond(axes, *span)
-    if cut.name in model.features.dates:
-        style.label_dates(axes)
-
-
-def _bars(axes: Axes, places: Array, low: Array, high: Array, colour: str) -> None:
-    """One polygon for each bar, which is far quicker than a patch for each."""
-    x = (places[:, None] + [-0.35, 0.35, np.nan]).ravel()
-    axes.fill_between(x, np.repeat(low, 3), np.repeat(high, 3), color=colour, lw=0)
 
 
 def _inside(cut: Slice) -> np.ndarray:
@@ -192,22 +162,24 @@ def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[s
             "" if model.rows is None else " Each point is moved there too, keeping its residual."
         )
         notes.append(f"In each panel the other predictors stay at their {held}.{moved}")
+        if model.state.noise and model.rows is not None:
+            notes.append("A point keeps its own row’s noise, which can differ from the band’s.")
     if len(typical) > most:
         notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
-    if any(len(levels) > _MOST_NAMED_LEVELS for levels in model.features.levels.values()):
+    if any(len(levels) > MOST_NAMED_LEVELS for levels in model.state.levels.values()):
         notes.append("Levels that are too many to name are sorted by their prediction.")
-    if model.weighted:
+    if model.state.weighted:
         notes.append(f"The noise is that of a row of weight {weight:.4g}.")
-    if not set(model.spec.responses) <= set(model.features.formula.response_columns):
+    if not set(model.spec.responses) <= set(model.state.features.formula.response_columns):
         notes.append("Every result is on the scale of the transformed response.")
     return notes
 
 
 def _typical(model: Model, name: str, value: object) -> str:
-    span = model.ranges.get(name)
+    span = model.state.spans.get(name)
     if span is None or not isinstance(value, float):
         return str(value)
-    if name in model.features.dates:
+    if name in model.state.dates:
         return date_of(value)
     return number(value, (span[1] - span[0]) / 2)
 
@@ -215,7 +187,7 @@ def _typical(model: Model, name: str, value: object) -> str:
 def _average_split(model: Model, output: Output) -> str:
     assert model.rows is not None
     rows = model.rows[model.drawn_rows]
-    at = output.predict(rows.design, rows.weights)
+    at = output.predict(rows)
     epistemic, aleatoric = at.epistemic_variance.mean(), at.aleatoric_variance.mean()
     share = 1 - aleatoric / (epistemic + aleatoric)
     return model.about(
@@ -226,29 +198,19 @@ def _average_split(model: Model, output: Output) -> str:
     )
 
 
-def length_scales(model: Model) -> Table:
-    terms = model.features.length_scales
-    rows = []
-    for term, lengths in terms.items():
-        for name, length in lengths.items():
-            span = np.ptp(model.ranges[name]) if name in model.ranges else None
-            label = f"{term}: {name}" if len(terms) > 1 else name
-            rows.append(Row((label, number(length), number(span))))
-    return Table(
-        "Length scales",
-        "How far an input must move for the curve to change, in its own units. One that is many "
-        "times its input’s range means that the input has little effect, or a nearly straight one.",
-        ("", "length scale", "range of the data"),
-        tuple(rows),
-    )
+def _basis(posterior: Posterior) -> str:
+    if posterior.is_exact:
+        return "The exact posterior"
+    return f"By {posterior.method}, with an error of {posterior.standard_error:.2g} sd in a mean"
 
 
 def _coefficients(model: Model) -> Table:
-    rows, in_kernels = [], {j for columns in model.spec.kernels for j in columns}
+    rows, latent = [], set(np.flatnonzero(model.spec.is_latent))
     for output in model.outputs:
-        names = (*model.spec.features, *output.posterior.scales.names)
+        noise = [f"log σ: {name}" for name in model.spec.noise_features]
+        names = (*model.spec.features, *noise, *output.posterior.scales.names[len(noise) :])
         for i, values in enumerate(output.posterior.summary().to_numpy()):
-            if i in in_kernels:
+            if i in latent:
                 continue
             width = (values[-1] - values[2]) / 3.3  # An sd, for a Gaussian; and always finite.
             if names[i] == PRIOR_SD:  # Its moments can be infinite, so it is given by quantiles.
@@ -258,10 +220,10 @@ def _coefficients(model: Model) -> Table:
             rows.append(Row(cells, interest=np.inf if is_scale else abs(values[3]) / (width or 1)))
     return Table(
         "Coefficients",
-        "The exact posterior, in the units of the data. Each value lies between its 5% and 95% "
-        "points with 90% probability."
-        + " A date counts in days since 1970-01-01." * bool(model.features.dates)
-        + " Kernel weights mean nothing one by one, and are left out." * bool(in_kernels),
+        f"{_basis(model.outputs[0].posterior)}, in the units of the data. Each value lies between "
+        "its 5% and 95% points with 90% probability."
+        + " A date counts in days since 1970-01-01." * bool(model.state.dates)
+        + gp.LEFT_OUT * bool(latent),
         ("", "mean", "sd", "5%", "median", "95%"),
         tuple(rows),
         ranking="that are scales, or are most clearly not zero",

@@ -8,7 +8,8 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
@@ -30,10 +31,11 @@ _DENSE = 250
 _POINTS_PER_INCH, _MARGIN = 72, 3
 
 
-def in_own_style[T](draw: Callable[..., T], *arguments: Any) -> T:
+@contextmanager
+def own_style() -> Iterator[None]:
     """The same page whatever style the caller has set, with its text left to the browser."""
     with matplotlib.style.context(["default", {"svg.fonttype": "none"}]), figure_style():
-        return draw(*arguments)
+        yield
 
 
 def size_for(count: int) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Pair each scalar in a trace with its exact marginal distribution, named as the check names it."""
+"""Pair each scalar in a trace with its marginal distribution, named as the check names it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,17 +16,17 @@ from truepost.verdict.scored import Reference
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """`draws` is (chain, draw). `density` and `quantile` are exact."""
+    """`draws` is (chain, draw). The other two are the reference's, which may have no density."""
 
     label: str
     draws: Array
-    density: Callable[[Array], Array]
+    density: Callable[[Array], Array] | None
     quantile: Callable[[float], float]
     is_scale: bool = False
 
 
 def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
-    """Those of the reference's quantities that the draws hold, and that have a density to draw."""
+    """The reference's quantities that the draws hold, but for functions of θ alone."""
     if isinstance(reference, Posterior):
         reference = match(draws, reference)
     if isinstance(reference, Match):
@@ -65,7 +65,7 @@ def _of_scales(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
     for name in scales.names:
         if name in draws:
             values = draws.values(Variable(name))[..., 0]
-            density = partial(scales.density, name)
+            density = partial(scales.density, name) if scales.effective_size else None
             yield Quantity(name, values, density, partial(quantile, name), is_scale=True)
 
 

@@ -1,4 +1,4 @@
-"""Is the sampler right? The verdict, and the draws beside the exact posterior."""
+"""Is the sampler right? The verdict, and the draws beside the posterior."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from truepost.report import style
+from truepost.posterior import Posterior
+from truepost.report import gp, style
 from truepost.report.diagnostics import diagnostics
-from truepost.report.jobs import ALONE, Jobs, results
 from truepost.report.page import (
     Answer,
     Key,
@@ -23,7 +23,7 @@ from truepost.report.page import (
     fixed,
     number,
 )
-from truepost.report.panels import THIRD, in_own_style, new_axes, panel
+from truepost.report.panels import THIRD, new_axes, panel
 from truepost.report.quantities import Quantity, quantities
 from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
@@ -47,14 +47,12 @@ _MOST_REACH = 4
 class Sampled:
     """Draws, what they were checked against, and the result.
 
-    `predictive` holds the same draws with the groups that `Fit.sample` adds, where they are known.
-    `minor` gives short names to a gp term's weights, which mean nothing one by one.
+    `minor` gives short names to a latent term's weights, which mean nothing one by one.
     """
 
     trace: Any
     reference: Reference | Match
     verdict: Verdict
-    predictive: xr.DataTree | None = None
     minor: Mapping[str, str] = field(default_factory=dict)
 
     def group(self, name: str) -> xr.Dataset:
@@ -62,6 +60,15 @@ class Sampled:
         if isinstance(self.trace, xr.DataTree) and name in self.trace.children:
             return self.trace.children[name].to_dataset()
         return xr.Dataset()
+
+    @property
+    def word(self) -> str:
+        """For the reference's values. Nothing that has Monte Carlo error is called exact."""
+        reference = (
+            self.reference.posterior if isinstance(self.reference, Match) else self.reference
+        )
+        sampled = isinstance(reference, Posterior) and not reference.is_exact
+        return "reference" if sampled else "exact"
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -76,7 +83,7 @@ def sampler_answer(verdict: Verdict) -> Answer:
     )
 
 
-def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE) -> Section:
+def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
     verdict, mixing = sampled.verdict, sampled.verdict.mixing
     found = quantities(Draws.of(sampled.trace), sampled.reference)
     ranked = _worst_first(found, verdict, sampled.minor.keys())
@@ -91,7 +98,7 @@ def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE)
     minor = [quantity.label for quantity in ranked if quantity.label in sampled.minor]
     if left_out := set(minor[_MOST_MINOR:]):
         paragraphs.append(
-            f"The check covers all {len(minor):,} kernel weights. Only the {_MOST_MINOR} with the "
+            f"The check covers all {len(minor):,} {gp.WEIGHT}s. Only the {_MOST_MINOR} with the "
             "largest errors are shown below."
         )
     kept = {
@@ -100,10 +107,10 @@ def sampler_section(sampled: Sampled, what_was_sampled: str, jobs: Jobs = ALONE)
         if quantity.label not in left_out
     }
     found, ranked = list(kept.values()), [kept[each] for each in ranked if each in kept]
-    blocks = (_comparisons(verdict, sampled.minor, left_out),)
+    blocks = (_comparisons(sampled, left_out),)
     if found:
-        begun = diagnostics(found, ranked, sampled.group("sample_stats"), jobs)
-        blocks += (in_own_style(_densities, found, ranked), *results(begun))
+        mixing_plots = diagnostics(found, ranked, sampled.group("sample_stats"))
+        blocks += (_densities(found, ranked, sampled.word), *mixing_plots)
     return Section("sampler", QUESTION, tuple(paragraphs), blocks)
 
 
@@ -121,9 +128,9 @@ def _worst_first(found: Sequence[Quantity], verdict: Verdict, minor: Set[str]) -
     return sorted(found, key=rank, reverse=True)
 
 
-def _comparisons(verdict: Verdict, names: Mapping[str, str], left_out: Set[str]) -> Table:
-    rows = []
-    for test in verdict.comparisons.to_dict("records"):
+def _comparisons(checked: Sampled, left_out: Set[str]) -> Table:
+    rows, names, word = [], checked.minor, checked.word
+    for test in checked.verdict.comparisons.to_dict("records"):
         if test["quantity"] in left_out:
             continue
         exact, sampled, z = test["exact"], test["sampled"], test["z"]
@@ -132,31 +139,35 @@ def _comparisons(verdict: Verdict, names: Mapping[str, str], left_out: Set[str])
         cells = (names.get(test["quantity"], test["quantity"]), test["statistic"], *numbers)
         rows.append(Row(cells, bool(test["flagged"]), float(np.nan_to_num(abs(z)))))
     return Table(
-        "Exact against sampled",
-        "The last column is sampled minus exact, in Monte Carlo standard errors. Chance keeps most "
-        "within ±2 and nearly all within ±4; a failed test is marked ✗. A dash means that the "
-        "tails are too heavy for a standard error, so that only the quantiles were tested.",
-        ("", "statistic", "exact", "sampled", "error / MCSE"),
+        f"{word.capitalize()} against sampled",
+        f"The last column is sampled minus {word}, in Monte Carlo standard errors. Chance keeps "
+        "most within ±2 and nearly all within ±4; a failed test is marked ✗. A dash means that the "
+        "tails are too heavy for a standard error, so that only the quantiles were tested."
+        + " A weight’s sd here is that given the noise."
+        * (word != "exact"),
+        ("", "statistic", word, "sampled", "error / MCSE"),
         tuple(rows),
         text_columns=2,
         ranking="with the largest errors",
     )
 
 
-def _densities(found: Sequence[Quantity], ranked: Sequence[Quantity]) -> Plate:
-    shown = [quantity for quantity in found if quantity in ranked[:_MOST_DENSITIES]]
+def _densities(found: Sequence[Quantity], ranked: Sequence[Quantity], word: str) -> Plate:
+    drawn = [quantity for quantity in ranked if quantity.density][:_MOST_DENSITIES]
+    shown = [quantity for quantity in found if quantity in drawn]
     some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
     return Plate(
-        "Exact densities over the draws",
+        f"{word.capitalize()} densities over the draws",
         "The line is computed, not fitted to the draws. A right sampler’s histogram follows it, "
         "give or take a ragged edge.",
-        tuple(map(density_panel, shown)),
-        (Key("exact", style.EXACT, "line"), Key("sampled", style.SAMPLED_FILL)),
+        tuple(_density_panel(quantity, word) for quantity in shown),
+        (Key(word, style.EXACT, "line"), Key("sampled", style.SAMPLED_FILL)),
         (some,) if len(shown) < len(found) else (),
     )
 
 
-def density_panel(quantity: Quantity) -> Panel:
+def _density_panel(quantity: Quantity, word: str) -> Panel:
+    assert quantity.density is not None
     levels, draws = (0.001, 0.25, 0.75, 0.999), quantity.draws.ravel()
     exact = [quantity.quantile(level) for level in levels]
     ranges = [_bulk(*exact), _bulk(*np.quantile(draws, levels))]
@@ -171,8 +182,8 @@ def density_panel(quantity: Quantity) -> Panel:
     axes.set(yticks=[], ylim=(0, None))
     axes.spines["left"].set_visible(False)
     alt = (
-        f"The draws of {quantity.label} under its exact density. The median is "
-        f"{number(np.median(draws))} in the draws and {number(quantity.quantile(0.5))} exactly."
+        f"The draws of {quantity.label} under its {word} density. Their median is "
+        f"{number(np.median(draws))}, and the density’s is {number(quantity.quantile(0.5))}."
     )
     return panel(axes, quantity.label, alt)
 

@@ -1,6 +1,6 @@
 """Paths through the predictors: one varies, and the others stay at a typical row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from truepost.analytic.state import State
 from truepost.arrays import Array
-from truepost.features import Features
 from truepost.report.subject import Model, Output
+from truepost.spec import Rows
 
 _POINTS = 161
 _RANKING_POINTS = 9
@@ -22,18 +23,18 @@ DEFAULT_RANGE = (-1.0, 1.0)
 
 @dataclass(frozen=True, eq=False)
 class Slice:
-    """`design` has a row for each of `values`: numbers, or levels where there is no `span`.
+    """`path` has a row for each of `values`: numbers, or levels where there is no `span`.
 
-    `name` is None for a model without predictors. `row_values` and `row_design` belong to the drawn
+    `name` is None for a model without predictors. `row_values` and `moved` belong to the drawn
     rows, moved onto this path.
     """
 
     name: str | None
     values: np.ndarray
-    design: Array
+    path: Rows
     span: tuple[float, float] | None = None
     row_values: np.ndarray | None = None
-    row_design: Array | None = None
+    moved: Rows | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Slicer:
     def typical(self) -> Mapping[str, Any]:
         """Each predictor's median or commonest level; without rows, its midpoint or first level."""
         model, typical = self.model, {}
-        for name in model.features.formula.predictor_columns:
+        for name in model.state.predictors:
             levels = self._levels.get(name)
             if model.table is None:
                 typical[name] = levels[0] if levels else sum(self._span(name)) / 2
@@ -58,45 +59,50 @@ class Slicer:
         """One for each predictor or, past `most`, for those that move the prediction furthest."""
         names = list(self.typical)
         if not names:
-            rows = None if self.model.rows is None else np.full(len(self.model.drawn_rows), "all")
-            design = None if rows is None else np.ones((len(rows), 1))
-            return [Slice(None, np.array(["all"]), np.ones((1, 1)), None, rows, design)]
+            path = _rows(self.model.state, pd.DataFrame(index=[0]))
+            if (rows := self.model.rows) is None:
+                return [Slice(None, np.array(["all"]), path)]
+            drawn = rows[self.model.drawn_rows]
+            return [Slice(None, np.array(["all"]), path, None, np.full(len(drawn), "all"), drawn)]
         if len(names) > most:
             mean = output.posterior.mean
             moves = [np.ptp(part @ mean) if len(part) else -1 for part in self._coarse_designs]
             names = [names[i] for i in sorted(np.argsort(moves)[::-1][:most])]
+        return self.along(names)
+
+    def along(self, names: Sequence[str]) -> list[Slice]:
         return [found for found in map(self._slice, names) if len(found.values)]
 
     def _slice(self, name: str) -> Slice:
         table, values = self.model.table, self._grid(name, _POINTS, _REACH)
-        design = _design(self.model.features, self._frame({name: values}))
-        defined = ~np.isnan(design[:, 0])
+        path = _rows(self.model.state, self._frame({name: values}))
+        defined = ~np.isnan(path.design[:, 0])
         span = None if name in self._levels else self._span(name)
         if table is None:
-            return Slice(name, values[defined], design[defined], span)
+            return Slice(name, values[defined], path[defined], span)
         at = table[name].to_numpy()[self.model.drawn_rows]
-        moved = _design(self.model.features, self._frame({name: at}))
-        return Slice(name, values[defined], design[defined], span, at, moved)
+        moved = _rows(self.model.state, self._frame({name: at}))
+        return Slice(name, values[defined], path[defined], span, at, moved)
 
     @cached_property
     def _coarse_designs(self) -> list[Array]:
         grids = {name: self._grid(name, _RANKING_POINTS, 0) for name in self.typical}
-        design = _design(self.model.features, self._frame(grids))
+        design = _rows(self.model.state, self._frame(grids)).design
         parts = np.split(design, np.cumsum([len(grid) for grid in grids.values()])[:-1])
         return [part[~np.isnan(part[:, 0])] for part in parts]
 
     @cached_property
     def _levels(self) -> Mapping[str, tuple[Any, ...]]:
-        return self.model.features.levels
+        return self.model.state.levels
 
     def _span(self, name: str) -> tuple[float, float]:
-        return self.model.ranges.get(name, DEFAULT_RANGE)
+        return self.model.state.spans.get(name, DEFAULT_RANGE)
 
     def _grid(self, name: str, points: int, reach: float) -> np.ndarray:
         if name in self._levels:
             return np.array(self._levels[name], dtype=object)
         low, high = self._span(name)
-        margin = reach * (high - low or abs(high) or 1) * (name in self.model.ranges)
+        margin = reach * (high - low or abs(high) or 1) * (name in self.model.state.spans)
         return np.union1d(np.linspace(low - margin, high + margin, points), [low, high])
 
     def _frame(self, paths: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -113,12 +119,18 @@ class Slicer:
         return pd.DataFrame(columns).infer_objects()
 
 
-def _design(features: Features, frame: pd.DataFrame) -> Array:
-    """Φ, with NaN in the rows where the formula is not defined, as log(x) is not below zero."""
+def _rows(state: State, frame: pd.DataFrame) -> Rows:
+    design, size = _designs(state, frame), len(state.features.names)
+    return Rows.to_predict(design[:, :size], None, design[:, size:] if state.noise else None)
+
+
+def _designs(state: State, frame: pd.DataFrame) -> Array:
+    """[Φ | Ψ], with NaN in the rows where a formula is not defined, as log(x) is not below zero."""
     try:
-        return features.design(frame)
+        noise = [state.noise.design(frame)] if state.noise else []
+        return np.hstack([state.features.design(frame), *noise])
     except ValueError:
         if len(frame) == 1:
-            return np.full((1, len(features.names)), np.nan)
+            return np.full((1, sum(len(each.names) for each in state.all_features)), np.nan)
         half = len(frame) // 2
-        return np.vstack([_design(features, frame[:half]), _design(features, frame[half:])])
+        return np.vstack([_designs(state, frame[:half]), _designs(state, frame[half:])])

@@ -1,14 +1,15 @@
 """What a report is about, as plain values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from truepost.arrays import Array
-from truepost.features import Features
-from truepost.posterior import Posterior, Prediction
+from truepost.analytic.loo import LeaveOneOut
+from truepost.analytic.state import State
+from truepost.arrays import spread_out
+from truepost.posterior import Posterior, Posteriors, Prediction
 from truepost.spec import Rows, Spec
 from truepost.verdict.adequacy import Adequacy
 
@@ -20,35 +21,47 @@ MOST_DRAWN_OUTPUTS = 4
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """One response. `predict` takes a design and row weights. The last three need the rows."""
+    """One response. The last two need the rows."""
 
     name: str
     index: int
     posterior: Posterior
-    predict: Callable[[Array, Array], Prediction]
+    predict: Callable[[Rows], Prediction]
     adequacy: Adequacy | None
-    pit: Array | None
-    loo_log_density: float | None
+    loo: LeaveOneOut | None
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A fitted regression of `row_count` rows.
+    """A fitted regression.
 
     `table` and `rows` are None where it has no rows or kept none, and are a random sample of a
     table that was too long to hold.
     """
 
-    features: Features
-    spec: Spec
+    state: State
     outputs: tuple[Output, ...]
-    ranges: Mapping[str, tuple[float, float]]
-    row_count: int
-    weighted: bool
     table: pd.DataFrame | None
     rows: Rows | None
     warnings: tuple[str, ...]
     why_not_to_sample: str | None
+
+    @property
+    def spec(self) -> Spec:
+        return self.state.spec
+
+    @property
+    def row_count(self) -> int:
+        return self.state.summary.rows
+
+    @property
+    def posterior(self) -> Posterior | Posteriors:
+        each = {output.name: output.posterior for output in self.outputs}
+        return Posteriors(each) if len(each) > 1 else self.outputs[0].posterior
+
+    @property
+    def is_exact(self) -> bool:
+        return self.outputs[0].posterior.is_exact
 
     @property
     def drawn_outputs(self) -> tuple[Output, ...]:
@@ -78,10 +91,3 @@ class Model:
 
 def some_rows(used: int, count: int) -> str:
     return f"a random {used:,} of the {count:,} rows" if used < count else "the rows"
-
-
-def spread_out(count: int, most: int) -> np.ndarray:
-    """The positions of all of `count` rows, or of a random `most` that are the same every time."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

@@ -1,4 +1,7 @@
-"""Judge any draws against any exact posterior. Nothing here imports PyMC."""
+"""Judge any draws against any posterior, and a model against its data.
+
+Start with `judge`. This package may import `posterior` and `spec`, and never PyMC.
+"""
 
 from truepost.verdict.judge import check
 from truepost.verdict.result import Verdict

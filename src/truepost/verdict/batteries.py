@@ -37,7 +37,7 @@ def raw_moments(
     sds = compare_means(subjects, "sd", _squares(standard), 1.0, m4 - 1, skewness)
     for table, heaviness in ((means, m4), (sds, kurtosis)):
         judged = finite & (heaviness - 3 < _MOST_KURTOSIS * table["ess"])
-        table.loc[~judged, ["z", "p"]] = np.nan
+        table.loc[~judged, "z"] = np.nan
     return pd.concat(
         [
             means.assign(exact=mean, sampled=values.mean(axis=(0, 1))),

@@ -1,4 +1,4 @@
-"""Is this model the one that I meant? Compare two exact posteriors, with no sampling."""
+"""Is this model the one that I meant? Compare two posteriors, with no sampling."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,8 @@ from truepost.arrays import Array
 from truepost.posterior import Posterior
 
 _MOST_SHOWN = 5
-# A quantile's error, in sds, can be this many times the quadrature's.
-_AMPLIFICATION = 30
+# A quantile's error, in sds, can be this many times that of a mean: by quadrature, and by sampling.
+_BY_QUADRATURE, _BY_SAMPLING = 30, 10
 _NORMAL_RANGE = 3.29  # from the 5% to the 95% quantile, in sds
 
 
@@ -60,7 +60,7 @@ class Difference:
 def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -> Difference:
     """Compare the means, sds, quantiles and correlations of the quantities that share a name.
 
-    They are the same if no gap exceeds `tolerance` by more than the quadratures' own errors.
+    They are the same if no gap exceeds `tolerance` by more than the posteriors' own errors allow.
     """
     for each in (a, b):
         if not isinstance(each, Posterior):
@@ -70,7 +70,7 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
             )
     if not tolerance > 0:
         raise ValueError(f"The tolerance must be positive, not {tolerance}.")
-    first, second = a.summary(), b.summary()
+    first, second = _summary(a), _summary(b)
     shared = [label for label in first.index if label in second.index]
     if not shared:
         raise ValueError(
@@ -84,10 +84,23 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
     evidences = a.log_evidence, b.log_evidence
     return Difference(
         table.sort_values("gap", ascending=False, kind="stable", ignore_index=True),
-        tolerance + _AMPLIFICATION * (a.scales.error + b.scales.error),
+        tolerance + _allowance(a) + _allowance(b),
         unshared,
         None if evidences[0] is None or evidences[1] is None else evidences[0] - evidences[1],
     )
+
+
+def _summary(posterior: Posterior) -> pd.DataFrame:
+    """Of a scale that may be heavy-tailed, a sampler's draws give only the median well."""
+    table = posterior.summary()
+    if not posterior.scales.effective_size:
+        heavy = [each.name for each in posterior.scales.scalars if not each.light_tailed]
+        table.loc[heavy, ["mean", "sd", "q95"]] = np.nan
+    return table
+
+
+def _allowance(posterior: Posterior) -> float:
+    return posterior.standard_error * (_BY_QUADRATURE if posterior.is_exact else _BY_SAMPLING)
 
 
 def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
@@ -128,7 +141,7 @@ def _correlations(a: Posterior, b: Posterior, shared: list[str]) -> pd.DataFrame
 def _correlation(posterior: Posterior) -> pd.DataFrame:
     """Among the values and the scales. It is NaN for one whose variance is 0 or infinite."""
     scales, size = posterior.scales, len(posterior.labels)
-    means = np.hstack([posterior.given(scales.nodes).means, scales.nodes])
+    means = np.hstack([posterior.at_nodes.means, scales.nodes])
     centred = means - scales.weights @ means
     covariance = (centred.T * scales.weights) @ centred
     covariance[:size, :size] = posterior.covariance

@@ -7,7 +7,7 @@ import pandas as pd
 
 from truepost.spec import NOISE_SD
 from truepost.verdict.result import Mixing
-from truepost.verdict.scored import Evidence
+from truepost.verdict.scored import Scored
 
 _MOST_FINDINGS = 8
 _ASPECTS = {
@@ -24,11 +24,11 @@ _ASPECTS = {
 }
 
 
-def explain(evidence: Evidence, tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[str, ...], str]:
+def explain(scored: Scored, tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[str, ...], str]:
     """The findings, worst first, and the likely cause."""
     failed = tests[tests["flagged"]].assign(size=lambda table: table["z"].abs())
     failed = failed.sort_values("size", ascending=False)
-    roles = dict(zip(evidence.labels, evidence.roles, strict=True))
+    roles = dict(zip(scored.labels, scored.roles, strict=True))
     named = failed[failed["family"] != "joint"]
     named = named.assign(aspect=named["statistic"].map(_ASPECTS), role=named["quantity"].map(roles))
     # A shift or a wrong spread moves the tails too, and a wrong weight moves the predictions.
@@ -39,18 +39,19 @@ def explain(evidence: Evidence, tests: pd.DataFrame, mixing: Mixing) -> tuple[tu
     named = named.sort_values("role", key=lambda role: role == "prediction", kind="stable")
 
     sds = tests[tests["statistic"] == "sd"].set_index("quantity")["exact"].to_dict()
-    findings = [_describe(test, sds.get(test.quantity)) for test in named.itertuples()]
+    basis = "exactly" if np.isinf(scored.reference_size) else "in the reference"
+    findings = [_describe(test, sds.get(test.quantity), basis) for test in named.itertuples()]
     direct = named[named["role"] != "prediction"]
     if direct.empty:
-        findings = _joint_findings(evidence, failed[failed["family"] == "joint"]) + findings
+        findings = _joint_findings(scored, failed[failed["family"] == "joint"]) + findings
     if len(findings) > _MOST_FINDINGS:
         findings[_MOST_FINDINGS:] = [
             f"And {len(findings) - _MOST_FINDINGS} more, smaller than these."
         ]
-    return tuple(findings), _cause(evidence, tests, direct, mixing)
+    return tuple(findings), _cause(scored, tests, direct, mixing)
 
 
-def _describe(test: Any, sd: float | None) -> str:
+def _describe(test: Any, sd: float | None, basis: str) -> str:
     errors = f"{test.size:.1f} standard errors"
     direction = "high" if test.z > 0 else "low"
     if test.aspect == "tails":
@@ -79,19 +80,19 @@ def _describe(test: Any, sd: float | None) -> str:
     digits = int(np.clip(2 - np.floor(np.log10(gap)), 4, 16))
     return (
         f"{test.quantity}: the {test.statistic} is {test.sampled:.{digits}g} in the draws and "
-        f"{test.exact:.{digits}g} exactly, {size} ({errors})."
+        f"{test.exact:.{digits}g} {basis}, {size} ({errors})."
     )
 
 
-def _joint_findings(evidence: Evidence, failed: pd.DataFrame) -> list[str]:
+def _joint_findings(scored: Scored, failed: pd.DataFrame) -> list[str]:
     """What is wrong where each parameter looks right by itself."""
     if failed.empty:
         return []
     findings = []
-    exact = evidence.correlation
+    exact = scored.correlation
     if len(exact) > 1:
-        columns = [evidence.labels.index(label) for label in exact.index]
-        draws = evidence.values[..., columns].reshape(-1, len(columns))
+        columns = [scored.labels.index(label) for label in exact.index]
+        draws = scored.values[..., columns].reshape(-1, len(columns))
         with np.errstate(all="ignore"):
             sampled: Any = np.corrcoef(draws.T)
             gap = np.abs(np.arctanh(sampled) - np.arctanh(exact.to_numpy()))
@@ -105,27 +106,29 @@ def _joint_findings(evidence: Evidence, failed: pd.DataFrame) -> list[str]:
     worst: Any = next(failed.itertuples())
     return [
         *findings,
-        f"{_involved(evidence, worst.quantity)}: after whitening, the {worst.statistic} is "
+        f"{_involved(scored, worst.quantity)}: after whitening, the {worst.statistic} is "
         f"{worst.sampled:.3g} where it should be {worst.exact:.3g} "
         f"({worst.size:.1f} standard errors).",
     ]
 
 
-def _involved(evidence: Evidence, subject: str) -> str:
+def _involved(scored: Scored, subject: str) -> str:
     """Name whitened directions by the parameters that they follow most closely."""
     if not subject.startswith("direction"):
         return "All parameters together"
-    keep = np.flatnonzero(np.array(evidence.roles) != "prediction")
-    scores = evidence.scores[..., keep] - evidence.scores[..., keep].mean(axis=(0, 1))
+    keep = np.flatnonzero(np.array(scored.roles) != "prediction")
+    scores = scored.scores[..., keep] - scored.scores[..., keep].mean(axis=(0, 1))
     names = []
     for direction in subject.split(" × "):
-        white = evidence.whitened[..., int(direction.split()[1]) - 1]
+        white = np.dstack([scored.whitened, scored.projected])[
+            ..., scored.directions.index(direction)
+        ]
         closest = np.argmax(np.abs(np.tensordot(white, scores, 2)))
-        names.append(evidence.labels[keep[closest]])
+        names.append(scored.labels[keep[closest]])
     return f"A combination led by {' and '.join(dict.fromkeys(names))}"
 
 
-def _cause(evidence: Evidence, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mixing) -> str:
+def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mixing) -> str:
     if mixing.largest_rhat > 1.05:
         return f"the sampler has not converged: {mixing.problem}."
     if mixing.divergences > 0.002 * mixing.chains * mixing.draws:
@@ -133,7 +136,7 @@ def _cause(evidence: Evidence, tests: pd.DataFrame, direct: pd.DataFrame, mixing
             f"the sampler diverged {mixing.divergences} times, so it misses a narrow part of the "
             "posterior. Reparameterise the model, or raise target_accept."
         )
-    parameters = np.array(evidence.labels)[np.array(evidence.roles) == "parameter"]
+    parameters = np.array(scored.labels)[np.array(scored.roles) == "parameter"]
     spreads = tests[(tests["statistic"] == "spread") & tests["quantity"].isin(parameters)]
     variance_ratio = float(spreads["sampled"].median()) if len(spreads) else 1.0
     aspects = set(direct["aspect"])
@@ -147,7 +150,7 @@ def _cause(evidence: Evidence, tests: pd.DataFrame, direct: pd.DataFrame, mixing
     if set(direct["role"]) == {"scale"}:
         return (
             "the sampler misses part of a scale's range, as in a funnel, or that scale has another "
-            "prior than the exact posterior's, or its Jacobian is missing."
+            "prior than the reference's, or its Jacobian is missing."
         )
     if "spread" in aspects:
         if variance_ratio < 1:
@@ -161,7 +164,7 @@ def _cause(evidence: Evidence, tests: pd.DataFrame, direct: pd.DataFrame, mixing
             "large (an sd, variance or precision mixed up)."
         )
     if "location" in aspects:
-        return "the model has other data, other features or another prior than the exact posterior."
+        return "the model has other data, other features or another prior than the reference."
     if aspects:
         return "the tails are wrong, as from a bound on a parameter, or a sampler that sticks."
     return (

@@ -1,4 +1,4 @@
-"""Turn draws and a reference into the quantities that the tests take."""
+"""Draws, scored against a reference: the quantities that the tests take."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from truepost.arrays import Array, blocks
 from truepost.posterior import Posterior, Posteriors, Variable
@@ -23,14 +23,16 @@ _SMALLEST_PROBABILITY = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Scored:
     """Arrays are (chain, draw, quantity).
 
     `values` and `scores` belong to the named quantities, whose `roles` are parameter, scale or
-    prediction. `whitened` are further scores, and `independent` says whether they should be so.
-    `comparisons` tests statistics in the user's units. `correlation` is the exact one among the
-    parameters, where it is known. The quantities in `unscored` have no exact CDF, so their scores
-    are only standardised values, which serve for an ESS but not for a test.
+    prediction. Of the further scores, those in `whitened` should be independent, and those in
+    `projected` need not be. `comparisons` tests statistics in the user's units. `correlation` is
+    the exact one among the parameters, where it is known. The quantities in `unscored` have no
+    known CDF, so their scores are only standardised values, which serve for an ESS but not a test.
+
+    The reference for the scales and for `projected` is worth `reference_size` independent draws.
     """
 
     labels: tuple[str, ...]
@@ -38,15 +40,26 @@ class Evidence:
     values: Array
     scores: Array
     whitened: Array
-    independent: bool
+    projected: Array
     comparisons: pd.DataFrame
     correlation: pd.DataFrame
     unscored: tuple[str, ...] = ()
+    reference_size: float = np.inf
+
+    @property
+    def scales(self) -> list[str]:
+        return [name for name, role in zip(self.labels, self.roles, strict=True) if role == "scale"]
+
+    @property
+    def directions(self) -> list[str]:
+        """Names for the whitened scores, and then for the projected ones."""
+        count = self.whitened.shape[-1] + self.projected.shape[-1]
+        return [f"direction {i + 1}" for i in range(count)]
 
 
-def gather(draws: Draws, reference: Reference) -> Evidence:
+def score(draws: Draws, reference: Reference) -> Scored:
     if isinstance(reference, Posterior):
-        return _of_posterior(draws, reference)
+        return (_of_posterior if reference.is_exact else _given_each_draw)(draws, reference)
     if isinstance(reference, Posteriors):
         outputs = tuple(reference.outputs)
         return _join(
@@ -63,19 +76,19 @@ def gather(draws: Draws, reference: Reference) -> Evidence:
     )
 
 
-def _of_posterior(draws: Draws, posterior: Posterior) -> Evidence:
+def _of_posterior(draws: Draws, posterior: Posterior) -> Scored:
     arrays = [draws.values(variable) for variable in posterior.variables]
     found = {n: draws.values(Variable(n)) for n in posterior.scales.names if n in draws}
     values = np.concatenate(arrays or [next(iter(found.values()))[..., :0]], axis=-1)
-    independent = len(found) == len(posterior.scales.names)
-    if independent:
+    whitened = projected = values[..., :0]
+    if len(found) == len(posterior.scales.names):
         scales = np.concatenate([values[..., :0], *found.values()], axis=-1)
         whitened = _whiten(posterior, values, scales)
-    else:
-        whitened = _scores_of_projections(posterior, values) if arrays else values
+    elif arrays:
+        projected = _scores_of_projections(posterior, values)
     of_scales = [_of_scale(posterior, name, scale) for name, scale in found.items()]
     if not arrays:
-        return replace(_join(of_scales), whitened=whitened, independent=independent)
+        return replace(_join(of_scales), whitened=whitened)
 
     parameters = _of_combinations(posterior, values, posterior.labels, np.eye(values.shape[-1]))
     with np.errstate(invalid="ignore"):
@@ -85,7 +98,7 @@ def _of_posterior(draws: Draws, posterior: Posterior) -> Evidence:
         replace(
             parameters,
             whitened=whitened,
-            independent=independent,
+            projected=projected,
             correlation=pd.DataFrame(correlation, index=labels, columns=labels),
         ),
         *of_scales,
@@ -96,9 +109,69 @@ def _of_posterior(draws: Draws, posterior: Posterior) -> Evidence:
     return _join(parts)
 
 
+def _given_each_draw(draws: Draws, posterior: Posterior) -> Scored:
+    """Sampled nodes have an error, but given each draw's own θ the weights have none.
+
+    Their means and variances here are those given θ, averaged over these draws.
+    """
+    nodes = posterior.scales
+    if not posterior.variables or not all(name in draws for name in nodes.names):
+        wanted = ", ".join(each.name for each in posterior.scale_variables)
+        raise ValueError(
+            "Varying noise is checked by the weights given each draw's noise, so the draws need "
+            f"some weights and all of {wanted}."
+        )
+    weights = np.concatenate([draws.values(each) for each in posterior.variables], axis=-1)
+    scales = {name: draws.values(Variable(name)) for name in nodes.names}
+    theta = np.concatenate(np.dstack(list(scales.values())))
+    _require_support(posterior, theta)
+    matrix = np.vstack([np.eye(weights.shape[-1]), *posterior.probes.values()])
+    labels, values = (*posterior.labels, *posterior.probes), weights @ matrix.T
+    means, variances, whitened = _condition(posterior, weights, theta, matrix)
+    mean, variance = means.mean(axis=(0, 1)), variances.mean(axis=(0, 1))
+
+    def moment(order: int) -> Array:
+        normal = stats.norm.moment(order)
+        return normal * np.mean((variances / variance) ** (order / 2), axis=(0, 1))
+
+    table = batteries.raw_moments(labels, values - means + mean, mean, np.sqrt(variance), moment)
+    of_weights = replace(
+        _named(labels, "parameter", values, (values - means) / np.sqrt(variances), table),
+        roles=("parameter",) * len(posterior.labels) + ("prediction",) * len(posterior.probes),
+        whitened=whitened,
+        projected=_normal(nodes.to_uniform(theta)).reshape(*values.shape[:2], -1),
+    )
+    of_scales = [
+        _of_scale(posterior, name, column) if nodes.effective_size else _ranked(name, column)
+        for name, column in scales.items()
+    ]
+    return replace(_join([of_weights, *of_scales]), reference_size=nodes.effective_size or np.inf)
+
+
+def _condition(posterior: Posterior, weights: Array, theta: Array, matrix: Array) -> list[Array]:
+    """Given each draw's θ: the means and variances of `matrix` @ w, and w whitened."""
+    flat, parts = np.concatenate(weights), []
+    for some in blocks(len(theta), matrix.size):
+        if not np.isfinite(posterior.conditional.log_density(theta[some])).all():
+            raise ValueError(
+                "Some draws have a noise or prior sd too extreme to condition on. Are they on "
+                "another scale, or did the sampler fail?"
+            )
+        gaussians = posterior.given(theta[some])
+        parts.append((*gaussians.project(matrix), gaussians.whiten(flat[some])))
+    joined = map(np.concatenate, zip(*parts, strict=True))
+    return [each.reshape(*weights.shape[:2], -1) for each in joined]
+
+
+def _ranked(name: str, values: Array) -> Scored:
+    """A scale that nothing can judge must still mix."""
+    scores = special.ndtri(stats.rankdata(values) / (values.size + 1)).reshape(values.shape)
+    return replace(_named((name,), "scale", values, scores, pd.DataFrame()), unscored=(name,))
+
+
 def _of_combinations(
     posterior: Posterior, draws: Array, labels: tuple[str, ...], matrix: Array
-) -> Evidence:
+) -> Scored:
     values, marginals = draws @ matrix.T, posterior.marginals(matrix)
     sd = np.sqrt(posterior.variance_of(matrix))
     unit = np.sqrt(marginals.central_moment(2))
@@ -114,29 +187,35 @@ def _of_combinations(
 
 def _of_predictions(
     posterior: Posterior, draws: Array, labels: tuple[str, ...], matrix: Array
-) -> Evidence:
+) -> Scored:
     """By the law of total variance, the variance of φᵀw over the draws is the epistemic part."""
-    evidence = _of_combinations(posterior, draws, labels, matrix)
-    table = evidence.comparisons.reset_index(drop=True)
+    scored = _of_combinations(posterior, draws, labels, matrix)
+    table = scored.comparisons.reset_index(drop=True)
     table.loc[table["statistic"] == "sd", ["exact", "sampled"]] **= 2
-    # No weight carries what a gp term's centres cannot express, so it goes on both sides.
+    # No draw of the weights shows the unexpressed variance, so it goes on both sides.
     for label, added in posterior.probe_variances.items():
         variance = (table["statistic"] == "sd") & (table["quantity"] == label)
         table.loc[variance, ["exact", "sampled"]] += added
     table["statistic"] = table["statistic"].replace("sd", "epistemic variance")
-    return replace(evidence, roles=("prediction",) * len(labels), comparisons=table)
+    return replace(scored, roles=("prediction",) * len(labels), comparisons=table)
 
 
-def _of_scale(posterior: Posterior, name: str, values: Array) -> Evidence:
-    scales = posterior.scales
+def _of_scale(posterior: Posterior, name: str, values: Array) -> Scored:
+    scales, i = posterior.scales, posterior.scales.names.index(name)
+    # Sampled nodes cannot say how heavy a tail is, and a test of moments depends on that.
+    heavy = not (posterior.is_exact or scales.scalars[i].light_tailed)
 
     def moments(power: int) -> pd.DataFrame:
-        nodes = scales.nodes[:, [scales.names.index(name)]] ** power
+        nodes = scales.nodes[:, [i]] ** power
         centred = nodes - scales.weights @ nodes
         mean, sd = scales.expect(nodes), np.sqrt(scales.expect(centred**2))
-        return batteries.raw_moments(
-            [name], values**power, mean, sd, lambda n: scales.expect((centred / sd) ** n)
-        )
+        if heavy:
+            mean, sd = np.array(posterior.scale_moments(name))[:, None]
+
+        def moment(n: int) -> Array:
+            return np.full(1, np.inf) if heavy else scales.expect((centred / sd) ** n)
+
+        return batteries.raw_moments([name], values**power, mean, sd, moment)
 
     tables = [moments(1), _median(name, values, float(scales.quantile(name, 0.5)))]
     if name == NOISE_SD:  # The mean of σ² is the aleatoric part.
@@ -144,7 +223,7 @@ def _of_scale(posterior: Posterior, name: str, values: Array) -> Evidence:
     return _named((name,), "scale", values, _normal(scales.cdf(name, values)), pd.concat(tables))
 
 
-def _of_marginal(draws: Draws, name: str, known: Any) -> Evidence:
+def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
     """A frozen SciPy distribution, which may have array parameters, says nothing of the joint."""
     if not all(hasattr(known, method) for method in ("cdf", "pdf", "ppf", "mean", "std")):
         raise ValueError(f"The reference for {name} is not a frozen, continuous distribution.")
@@ -172,17 +251,21 @@ def _whiten(posterior: Posterior, values: Array, scales: Array) -> Array:
     """The weights given each draw's own scales, and the scales by successive conditional CDFs."""
     count = values.shape[0] * values.shape[1]
     flat_values, flat_scales = (a.reshape(count, a.shape[-1]) for a in (values, scales))
-    for axis, column in zip(posterior.scales.axes, flat_scales.T, strict=True):
-        if not np.isfinite(axis.scale.free(column)).all():
-            raise ValueError(
-                f"Some draws of {axis.scale.name} lie outside its support, {axis.scale.lower:g} "
-                f"to {axis.scale.upper:g}. Are they on a transformed scale?"
-            )
+    _require_support(posterior, flat_scales)
     white = posterior.given(flat_scales if flat_scales.size else flat_scales[:1]).whiten(
         flat_values
     )
     scores = np.hstack([white, _normal(posterior.scales.to_uniform(flat_scales))])
     return scores.reshape(*values.shape[:2], -1)
+
+
+def _require_support(posterior: Posterior, theta: Array) -> None:
+    for scale, column in zip(posterior.scales.scalars, theta.T, strict=True):
+        if not np.isfinite(scale.free(column)).all():
+            raise ValueError(
+                f"Some draws of {scale.name} lie outside its support, {scale.lower:g} to "
+                f"{scale.upper:g}. Are they on a transformed scale?"
+            )
 
 
 def _scores_of_projections(posterior: Posterior, values: Array) -> Array:
@@ -218,33 +301,32 @@ def _normal(uniform: Array) -> Array:
 
 def _named(
     labels: tuple[str, ...], role: str, values: Array, scores: Array, comparisons: pd.DataFrame
-) -> Evidence:
+) -> Scored:
     roles = (role,) * len(labels)
-    return Evidence(
-        labels, roles, values, scores, scores[..., :0], True, comparisons, pd.DataFrame()
-    )
+    none = scores[..., :0]
+    return Scored(labels, roles, values, scores, none, none, comparisons, pd.DataFrame())
 
 
-def _prefixed(prefix: str, evidence: Evidence) -> Evidence:
+def _prefixed(prefix: str, scored: Scored) -> Scored:
     return replace(
-        evidence,
-        labels=tuple(prefix + label for label in evidence.labels),
-        comparisons=evidence.comparisons.assign(quantity=lambda table: prefix + table["quantity"]),
-        correlation=evidence.correlation.add_prefix(prefix, 0).add_prefix(prefix, 1),
-        unscored=tuple(prefix + label for label in evidence.unscored),
+        scored,
+        labels=tuple(prefix + label for label in scored.labels),
+        comparisons=scored.comparisons.assign(quantity=lambda table: prefix + table["quantity"]),
+        correlation=scored.correlation.add_prefix(prefix, 0).add_prefix(prefix, 1),
+        unscored=tuple(prefix + label for label in scored.unscored),
     )
 
 
-def _join(parts: Sequence[Evidence]) -> Evidence:
+def _join(parts: Sequence[Scored]) -> Scored:
     if len({part.values.shape[:2] for part in parts}) > 1:
         raise ValueError("Every variable must have the same numbers of chains and draws.")
-    return Evidence(
+    return Scored(
         labels=tuple(label for part in parts for label in part.labels),
         roles=tuple(role for part in parts for role in part.roles),
         values=np.concatenate([part.values for part in parts], axis=-1),
         scores=np.concatenate([part.scores for part in parts], axis=-1),
         whitened=np.concatenate([part.whitened for part in parts], axis=-1),
-        independent=all(part.independent for part in parts),
+        projected=np.concatenate([part.projected for part in parts], axis=-1),
         comparisons=pd.concat([part.comparisons for part in parts], ignore_index=True),
         correlation=pd.concat([part.correlation for part in parts]),
         unscored=tuple(label for part in parts for label in part.unscored),

@@ -33,14 +33,12 @@ def compare_means(
     skewness: Array | float = 0.0,
     most_ess: Array | float = np.inf,
 ) -> pd.DataFrame:
-    """A row for each series in (chain, draw, series), with its two-sided p-value."""
+    """A row for each series in (chain, draw, series), with its error z in standard errors."""
     ess = np.minimum(effective_size(series), most_ess)
     sampled = series.mean(axis=(0, 1))
     with np.errstate(all="ignore"):
         z = (sampled - mean) / np.sqrt(variance / ess)
-        symmetric = _unskew(z, skewness / np.sqrt(ess))
     count = series.shape[0] * series.shape[1]
-    freedom = np.maximum(np.minimum(ess, count) / _ESS_PER_DEGREE_OF_FREEDOM, 2)
     return pd.DataFrame(
         {
             "quantity": list(subjects),
@@ -49,9 +47,21 @@ def compare_means(
             "sampled": sampled,
             "z": z,
             "ess": ess,
-            "p": 2 * special.stdtr(freedom, -np.abs(symmetric)),
+            "skewness": skewness,
+            "freedom": np.maximum(np.minimum(ess, count) / _ESS_PER_DEGREE_OF_FREEDOM, 2),
         }
     )
+
+
+def with_p_values(tests: pd.DataFrame, reference_size: Array | float = np.inf) -> pd.DataFrame:
+    """Two-sided. The error of a reference that is worth only so many draws is added to theirs."""
+    ess, z, skewness = (tests[name].to_numpy(float) for name in ("ess", "z", "skewness"))
+    with np.errstate(all="ignore"):
+        inflation = 1 + ess / reference_size
+        z = z / np.sqrt(inflation)
+        symmetric = _unskew(z, skewness / np.sqrt(ess))
+    p = 2 * special.stdtr(tests["freedom"].to_numpy(float), -np.abs(symmetric))
+    return tests.assign(z=z, p=p, power_ess=ess / inflation)
 
 
 def smallest_errors(level: float, mean_ess: float, variance_ess: float) -> tuple[float, float]:

@@ -64,7 +64,7 @@ def svd(
 
     A raw polynomial's small singular values lie far below the rounding error of its largest, yet
     the data determine them. Jacobi's method finds them (Drmač and Veselić, 2008). It is slow,
-    and not needed for columns such as a gp term's, where the prior swamps a small one.
+    and not needed for columns such as a latent term's, where the prior swamps a small one.
     """
     sizes = np.linalg.norm(matrix, axis=0)
     matter = (sizes > 0) & ~np.asarray(negligible_if_small)

@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
+from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.precision.extended import gradient_and_squares
-from truepost.analytic.solution import Solution
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
 from truepost.posterior.gaussians import SharedBasisGaussians
@@ -35,10 +35,10 @@ class Refined:
     squares: float
 
 
-def trusted_digits(solution: Solution, summary: Summary) -> float:
+def trusted_digits(solution: ConstantNoise, summary: Summary) -> float:
     """Of the worst weight's mean, before refinement. It errs low, by up to three digits."""
-    # A gp term's weights mean nothing one by one, and the prior keeps their sum well behaved.
-    if solution.spec.kernels:
+    # A latent term's weights mean nothing one by one, and the prior keeps their sum well behaved.
+    if solution.spec.latent:
         return np.inf
     mean, error = _mean_and_error(solution, summary)
     norms = np.linalg.norm(summary.raw[:, : len(mean)], axis=0)
@@ -48,7 +48,7 @@ def trusted_digits(solution: Solution, summary: Summary) -> float:
         return float(np.log10(np.abs(mean) / error)[~zero & (error > 0)].min(initial=np.inf))
 
 
-def lost_digits(solution: Solution, summary: Summary) -> str | None:
+def lost_digits(solution: ConstantNoise, summary: Summary) -> str | None:
     """A warning for a solution that was not refined."""
     digits = trusted_digits(solution, summary)
     if digits >= FEWEST_DIGITS:
@@ -61,7 +61,7 @@ def lost_digits(solution: Solution, summary: Summary) -> str | None:
 
 
 def refine(
-    solutions: Sequence[Solution], summary: Summary, again: SumOverRows
+    solutions: Sequence[ConstantNoise], summary: Summary, again: SumOverRows
 ) -> tuple[Refined, ...] | None:
     """None if no digits were lost, or if so many were that the steps do not converge."""
     small = summary.rows * len(summary.origin) <= _SMALL_TABLE
@@ -86,13 +86,13 @@ def refine(
 
 
 def anchored(
-    solutions: Sequence[Solution], refined: Sequence[Refined] | None
-) -> tuple[Solution, ...]:
+    solutions: Sequence[ConstantNoise], refined: Sequence[Refined] | None
+) -> tuple[ConstantNoise, ...]:
     """The solutions, measured from the refined means so that no large terms need to cancel."""
     return tuple(solutions) if refined is None else tuple(map(_anchored, solutions, refined))
 
 
-def _anchored(solution: Solution, refined: Refined) -> Solution:
+def _anchored(solution: ConstantNoise, refined: Refined) -> ConstantNoise:
     spectrum = solution.spectrum
     anchor = spectrum.given(np.array([refined.noise_sd]), np.array([refined.prior_sd])).centres[0]
     basis = replace(spectrum.basis, origin=refined.mean, anchor=anchor)
@@ -100,18 +100,18 @@ def _anchored(solution: Solution, refined: Refined) -> Solution:
     return replace(solution, spectrum=spectrum)
 
 
-def _typical(solution: Solution) -> tuple[float, float, SharedBasisGaussians]:
+def _typical(solution: ConstantNoise) -> tuple[float, float, SharedBasisGaussians]:
     scales = solution.starts[:1]
     noise_sd, prior_sd = solution.noise_and_prior_sd(scales)
     return float(noise_sd[0]), float(prior_sd[0]), solution.given(scales)
 
 
-def _response_norm(solution: Solution) -> float:
+def _response_norm(solution: ConstantNoise) -> float:
     spectrum = solution.spectrum
     return float(np.sqrt(spectrum.residual + np.square(spectrum.projections).sum()))
 
 
-def _mean_and_error(solution: Solution, summary: Summary) -> tuple[Array, Array]:
+def _mean_and_error(solution: ConstantNoise, summary: Summary) -> tuple[Array, Array]:
     """The first-order change in the mean when each column moves by its rounding error."""
     spectrum, (noise_sd, _, gaussian) = solution.spectrum, _typical(solution)
     mean, u, basis = gaussian.means[0], gaussian.centres[0], spectrum.basis
@@ -129,7 +129,7 @@ def _mean_and_error(solution: Solution, summary: Summary) -> tuple[Array, Array]
     return mean, EPSILON * (from_fit + from_residual + from_basis)
 
 
-def _newton_step(solution: Solution, w: Array, gradient: Array) -> Array:
+def _newton_step(solution: ConstantNoise, w: Array, gradient: Array) -> Array:
     spectrum, (noise_sd, prior_sd, gaussian) = solution.spectrum, _typical(solution)
     basis, sds = spectrum.basis, gaussian.sds[0]
     # Columns that are collinear to within rounding count as exactly collinear.
@@ -138,7 +138,7 @@ def _newton_step(solution: Solution, w: Array, gradient: Array) -> Array:
     return basis.matrix @ (from_rows - from_prior)
 
 
-def _refined(solution: Solution, w: Array, gradient: Array, squares: float) -> Refined:
+def _refined(solution: ConstantNoise, w: Array, gradient: Array, squares: float) -> Refined:
     spectrum, (noise_sd, prior_sd, _) = solution.spectrum, _typical(solution)
     seen = spectrum.singular_values > 0
     pull = (gradient @ spectrum.basis.matrix[:, seen]) / spectrum.singular_values[seen]

@@ -14,49 +14,12 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from truepost.arrays import Array, blocks
+from truepost.posterior.parts import DIVERGENT_SHARE, Method
+from truepost.posterior.posterior import GRAINY, Posterior
+from truepost.posterior.scale import Scale
 
 # Where a marginal density has fallen this far below its peak, the far tail begins.
 _FAR_TAIL = np.exp(-30.0)
-# A moment that owes more than this share to the far tail is still growing there: it is infinite.
-DIVERGENT_SHARE = 0.01
-
-
-@dataclass(frozen=True)
-class Scale:
-    """A scalar and its support. `light_tailed` says that all its moments are known to be finite."""
-
-    name: str
-    lower: float = 0.0
-    upper: float = np.inf
-    light_tailed: bool = False
-
-    def constrain(self, free: Array) -> Array:
-        """Map the real line onto the support, increasing."""
-        match bool(np.isfinite(self.lower)), bool(np.isfinite(self.upper)):
-            case True, True:
-                return self.lower + (self.upper - self.lower) * special.expit(free)
-            case True, False:
-                return self.lower + np.exp(free)
-            case False, True:
-                return self.upper - np.exp(-free)
-            case _:
-                return free
-
-    def free(self, value: Array) -> Array:
-        """The inverse of `constrain`. Values outside the support go to ±inf."""
-        if np.isinf(self.lower) and np.isinf(self.upper):
-            return value
-        with np.errstate(divide="ignore"):
-            above = np.log(np.maximum(value - self.lower, 0)) if np.isfinite(self.lower) else 0
-            below = np.log(np.maximum(self.upper - value, 0)) if np.isfinite(self.upper) else 0
-        return np.asarray(above - below)
-
-    def log_jacobian(self, free: Array) -> Array:
-        """log |d constrain / d free|"""
-        if np.isfinite(self.lower) and np.isfinite(self.upper):
-            width = np.log(self.upper - self.lower)
-            return width + special.log_expit(free) + special.log_expit(-free)
-        return free * (int(np.isfinite(self.lower)) - int(np.isfinite(self.upper)))
 
 
 @dataclass(frozen=True)
@@ -88,7 +51,7 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Scales:
+class Lattice:
     """`mass` sums to 1 and has one dimension for each axis. With no axes it is one certain node.
 
     Every second node along each axis is enough for sums, and `error` is the relative change in
@@ -100,6 +63,18 @@ class Scales:
     error: float
 
     @property
+    def method(self) -> Method:
+        return "quadrature" if self.axes else "closed form"
+
+    @property
+    def effective_size(self) -> float:
+        return np.inf
+
+    @property
+    def scalars(self) -> tuple[Scale, ...]:
+        return tuple(axis.scale for axis in self.axes)
+
+    @property
     def names(self) -> tuple[str, ...]:
         return tuple(axis.scale.name for axis in self.axes)
 
@@ -108,27 +83,18 @@ class Scales:
         """The most probable values, (S,), judged by the density of their free (log) values."""
         return np.array([axis.value(np.zeros(())) for axis in self.axes])
 
-    @cached_property
+    @property
     def nodes(self) -> Array:
-        """The quadrature's points, (K, S)."""
-        columns = [a.value(self._cells[:, i] + float(a.first)) for i, a in enumerate(self.axes)]
-        return np.array(columns).reshape(len(self.axes), len(self._cells)).T
+        return self._rule[0]
 
-    @cached_property
+    @property
     def weights(self) -> Array:
-        """The nodes' probabilities, (K,)."""
-        mass = np.atleast_1d(self.mass[tuple(self._cells.T)])
-        return mass / mass.sum()
+        return self._rule[1]
 
-    @cached_property
+    @property
     def far_weights(self) -> Array:
         """The weights of nodes in the far tail of a scale that may be heavy-tailed, else 0."""
-        far = np.zeros(len(self._cells), dtype=bool)
-        for i, axis in enumerate(self.axes):
-            if not axis.scale.light_tailed:
-                marginal = self._marginal(i)
-                far |= marginal[self._cells[:, i]] < _FAR_TAIL * marginal.max()
-        return self.weights * far
+        return self._rule[2]
 
     def expect(self, values: Array) -> Array:
         """The mean of a (K, ...) function of the nodes: ±inf, or NaN, where it does not exist."""
@@ -166,6 +132,20 @@ class Scales:
             errors[i] = by_step.max(axis=0)
         return errors
 
+    def axes_to_refine(self, posterior: Posterior, most_nodes: int) -> list[int]:
+        """The scales whose steps to halve, once a mention, to make values smooth at that cost."""
+        if posterior.smooth.all():
+            return []
+        moments = posterior.at_nodes.project(np.eye(len(posterior.labels))[~posterior.smooth])
+        affordable = int(np.log2(max(most_nodes / np.count_nonzero(self.mass), 1)))
+        needed = sum(self.graininess(*moments, n) >= GRAINY for n in range(affordable + 1))
+        needed = np.asarray(needed)[:, (moments[1] > 0).all(axis=0)]
+        halvings = np.zeros(len(needed), dtype=int)
+        for wanted in sorted(needed.T, key=sum):
+            if np.maximum(halvings, wanted).sum() <= affordable:
+                halvings = np.maximum(halvings, wanted)
+        return np.repeat(np.arange(len(halvings)), halvings).tolist()
+
     def cdf(self, name: str, values: ArrayLike) -> Array:
         """The marginal CDF of one scale."""
         i = self.names.index(name)
@@ -189,11 +169,11 @@ class Scales:
         offset = _invert(tables, wanted.ravel()).reshape(wanted.shape)
         return self.axes[i].value(offset + self.axes[i].first)
 
-    def to_uniform(self, values: Array) -> Array:
+    def to_uniform(self, theta: Array) -> Array:
         """Each column's CDF given those before it: (D, S) draws become independent uniforms."""
-        uniform = np.empty_like(values)
-        for rows in blocks(len(values), self._table_size):
-            offsets = [self._offset(i, column) for i, column in enumerate(values[rows].T)]
+        uniform = np.empty_like(theta)
+        for rows in blocks(len(theta), self._table_size):
+            offsets = [self._offset(i, column) for i, column in enumerate(theta[rows].T)]
             for i, offset in enumerate(offsets):
                 uniform[rows, i] = _cumulative(self._given(offsets[:i]), offset)
         return uniform
@@ -208,6 +188,17 @@ class Scales:
                 offsets.append(_invert(tables, wanted))
                 values[rows, i] = self.axes[i].value(offsets[i] + self.axes[i].first)
         return values
+
+    @cached_property
+    def _rule(self) -> tuple[Array, Array, Array]:
+        cells, mass = self._cells, np.atleast_1d(self.mass[tuple(self._cells.T)])
+        nodes, far = np.empty(cells.shape), np.zeros(len(cells), dtype=bool)
+        for i, axis in enumerate(self.axes):
+            nodes[:, i] = axis.value(cells[:, i] + float(axis.first))
+            if not axis.scale.light_tailed:
+                marginal = self._marginal(i)
+                far |= marginal[cells[:, i]] < _FAR_TAIL * marginal.max()
+        return nodes, mass / mass.sum(), far * mass / mass.sum()
 
     @cached_property
     def _cells(self) -> np.ndarray:

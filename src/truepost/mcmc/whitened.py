@@ -1,4 +1,4 @@
-"""The plain model's posterior, in coordinates where NUTS meets no funnel.
+"""The posterior of the plain model with varying noise, in coordinates where NUTS meets no funnel.
 
 Where σ or τ is small, the weights are held tightly, and a sampler of fixed step size diverges. So
 NUTS moves in coordinates that are whitened anew for each σ and τ. That is only a change of
@@ -16,15 +16,17 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.gradient import grad
-from scipy import optimize
 
 from truepost.arrays import Array
-from truepost.mcmc.nuts import Run, sample_density
+from truepost.mcmc.fast import COORDINATES, LOG_JACOBIAN
+from truepost.mcmc.nuts import sample_density
+from truepost.mcmc.run import Run
 from truepost.spec import PRIOR_SD
 
-COORDINATES, NOISE_COORDINATES, LOG_JACOBIAN = "u", "c", "log_jacobian"
+NOISE_COORDINATES = "c"
 _RECORDED = (COORDINATES, NOISE_COORDINATES, PRIOR_SD, LOG_JACOBIAN)
-_MOST_STAGES = 30
+# A divergence would hide part of the noise, so the steps are small.
+_TARGET_ACCEPT = 0.9
 _MATRICES = ("design", "noise_design", "noise_steps")
 
 
@@ -56,32 +58,8 @@ class Standardised:
         return [np.ascontiguousarray(getattr(self, field.name), float) for field in fields(self)]
 
 
-def most_probable_noise(data: Standardised, widest: float) -> Array:
-    """c at the mode, or as soon on the way there as log σ spans more than `widest`.
-
-    The search goes in stages, since one long step could land where the density has no digits.
-    """
-    evaluate, arrays = _compiled(), data.arrays
-
-    def cost(point: Array) -> tuple[float, Array]:
-        value, gradient, *_ = evaluate(point, *arrays)
-        return -float(value), -gradient
-
-    point, reach, c = np.zeros(data.size), np.full(data.size, 3.0), data.noise_start
-    noise = slice(len(data.penalised), len(data.penalised) + len(c))
-    # In a stage, no coordinate changes any row's log σ by more than 1.
-    reach[noise] = 1 / np.abs(data.noise_design @ data.noise_steps).max(axis=0).clip(0.001)
-    for _ in range(_MOST_STAGES):
-        box, start = np.column_stack([point - reach, point + reach]), point
-        point = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", bounds=box).x
-        c = data.noise_start + data.noise_steps @ point[noise]
-        if np.ptp(data.noise_design @ c) > widest or (abs(point - start) < reach / 2).all():
-            break
-    return c
-
-
-def sample_whitened(data: Standardised, run: Run, **options: Any) -> xr.DataTree:
-    """Run NUTS with nutpie's `options`. One compilation serves every shape."""
+def sample_whitened(data: Standardised, run: Run) -> xr.DataTree:
+    """One compilation serves every shape."""
     evaluate, arrays, size = _compiled(), data.arrays, data.size
 
     def log_density(point: Array) -> tuple[float, Array]:
@@ -92,7 +70,7 @@ def sample_whitened(data: Standardised, run: Run, **options: Any) -> xr.DataTree
         _, _, *values = evaluate(point, *arrays)
         return {name: np.ascontiguousarray(v) for name, v in zip(_RECORDED, values, strict=True)}
 
-    return sample_density(log_density, size, run, record, **options)
+    return sample_density(log_density, size, run, record, target_accept=_TARGET_ACCEPT)
 
 
 @cache
@@ -115,18 +93,17 @@ def _compiled() -> Callable[..., Any]:
     pull = pt.linalg.solve_triangular(root, scaled @ y, lower=True)
     u: Any = pt.linalg.solve_triangular(root.T, pull + point[:m], lower=False)
     log_determinant: Any = pt.sum(pt.log(pt.diagonal(root)))
-    jacobian = -log_determinant
+    jacobian = c[0] + log_tau - log_determinant
 
     def normal(value: Any, log_sd: Any) -> Any:
         return pm.logp(pm.Normal.dist(), value * pt.exp(-log_sd)) - log_sd
 
-    # The densities are those of c₀ and log τ, hence the Jacobians beside their priors.
     log_density: Any = (
         normal(y - x @ u, log_sigma).sum()
         + (penalised * normal(u, log_tau)).sum()
-        + (pm.logp(pm.Exponential.dist(1), typical_sigma) + c[0])
+        + pm.logp(pm.Exponential.dist(1), typical_sigma)
         + pt.sum(pm.logp(pm.Normal.dist(), c[1:]))
-        + (pt.sum(pm.logp(pm.HalfCauchy.dist(1), learned_tau)) + log_tau)
+        + pt.sum(pm.logp(pm.HalfCauchy.dist(1), learned_tau))
         + jacobian
     )
     outputs = [log_density, grad(log_density, point), u, c, pt.exp(log_tau), jacobian]

@@ -1,4 +1,4 @@
-"""Look for every mode of the scalars before integrating around any of them.
+"""Where to start the search for modes, for a density of up to three values that gives no hint.
 
 A grid covers the prior and many orders of magnitude beyond it, and each of its peaks is climbed.
 No search of a density that is known only at points can be sure to find a narrow spike.
@@ -10,14 +10,12 @@ import numpy as np
 from scipy import ndimage
 
 from truepost.arrays import Array
-from truepost.integrate.modes import LogDensity
-from truepost.integrate.quadrature import constrained, on_free_values
-from truepost.posterior.scales import Scale
+from truepost.integrate.modes import SWEEPS, climb
+from truepost.posterior.scale import LogDensity, Scale, constrained, on_free_values
 
 _MOST_POINTS = {1: 4000, 2: 15_000, 3: 30_000}
 _MOST_PEAKS = 200
 _MOST_MODES = 24
-_STEPS = 40
 # A peak that lies this far below the highest, in log density, holds no mass.
 _IRRELEVANT = 60.0
 
@@ -34,16 +32,16 @@ def find_starts(
 
     around = ndimage.maximum_filter(heights, size=3, mode="nearest")
     peaks = np.argwhere((heights == around) & np.isfinite(heights))
-    most = int(np.clip(budget / (4 * _STEPS * size), 3, _MOST_PEAKS))
+    most = int(np.clip(budget / (4 * SWEEPS * size), 3, _MOST_PEAKS))
     peaks = peaks[np.argsort(-heights[tuple(peaks.T)], kind="stable")[:most]]
     if not len(peaks):
         return np.empty((0, size))
     steps = np.column_stack([np.gradient(axis)[peaks[:, i]] / 2 for i, axis in enumerate(axes)])
-    at, height = _climb(density, grid[tuple(peaks.T)], steps)
+    at, height = climb(density, grid[tuple(peaks.T)], steps)
 
     distinct: list[int] = []
     for i in np.argsort(-height):
-        # A climb along a ridge stops short, so a few low ones are kept for a better optimiser.
+        # A climb along a ridge stops short, so a few low ones are kept for Newton's method.
         if len(distinct) >= 3 and height[i] < height.max() - _IRRELEVANT:
             break
         between = at[i] + np.multiply.outer([0.1, 0.382, 0.618, 0.9], at[distinct] - at[i])
@@ -66,24 +64,3 @@ def _axis(scale: Scale, prior_draws: Array, points: int) -> Array:
     low, high = np.quantile(free, [0.02, 0.98])
     margin = (high - low) / 2
     return np.unique(np.concatenate([wide, np.linspace(low - margin, high + margin, count)]))
-
-
-def _climb(density: LogDensity, at: Array, steps: Array) -> tuple[Array, Array]:
-    """A compass search from every point at once. Each axis's step doubles or shrinks."""
-    height = density(at)
-    active = np.arange(len(at))
-    for _ in range(_STEPS):
-        change = np.zeros(len(active))
-        for i, direction in enumerate(np.eye(at.shape[1])):
-            moves = np.multiply.outer([-1, 1], steps[active, i, None] * direction)
-            tried = at[active] + moves
-            heights = density(tried.reshape(-1, at.shape[1])).reshape(2, -1)
-            change = np.maximum(change, np.abs(heights - height[active]).max(axis=0))
-            better = heights.max(axis=0) > height[active]
-            best = tried[heights.argmax(axis=0), np.arange(len(active))]
-            at[active[better]], height[active[better]] = best[better], heights.max(axis=0)[better]
-            steps[active, i] *= np.where(better, 2, 1 / 3)
-        active = active[change > 0.01]
-        if not len(active):
-            break
-    return at, height

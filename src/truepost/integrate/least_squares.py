@@ -1,4 +1,7 @@
-"""Minimise ‖Ax + b‖² for many matrices whose rows may differ in size by any factor.
+"""The Gaussian with the density exp(−½‖Ax + b‖²), for many A and b: its mean, root and integral.
+
+Given θ, every model here is such a problem, with a row for each observation and for each prior.
+The rows may differ in size by any factor.
 
 As a hierarchy's sd goes to 0, its rows outweigh the data's by 1e20. Householder QR stays accurate
 row by row if the rows are sorted and the columns pivoted (Cox and Higham, 1998). That is slow for a
@@ -16,7 +19,7 @@ from scipy.linalg import blas, lapack
 
 from truepost.arrays import Array
 
-_LARGE = 48
+_WIDE = 48
 # Cholesky's method squares the condition number. This leaves it at least seven digits.
 _LEAST_RECIPROCAL_CONDITION = 3e-5
 # A hierarchy or a random walk has a smaller share of nonzero entries than this.
@@ -55,10 +58,13 @@ class Solved:
         return -(roots @ self.offset[..., None])[..., 0], roots
 
 
-def solve(problems: Array) -> Solved:
-    """`problems` is (K, rows, M + 1), with b last. A singular one gets NaN squares."""
+def solve(problems: Array, *, large: bool = False) -> Solved:
+    """`problems` is (K, rows, M + 1), with b last. A singular one gets NaN squares.
+
+    Wide ones count as `large` in any case.
+    """
     _, rows, width = problems.shape
-    if width <= _LARGE or rows < width or not len(problems):
+    if not (large or width > _WIDE) or rows < width or not len(problems):
         return Solved(*_pivoted(problems))
     each = [
         _cholesky(problem) or _presorted(problem) or [part[0] for part in _pivoted(problem[None])]

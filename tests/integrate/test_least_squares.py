@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from truepost.graph import least_squares
+from truepost.integrate import least_squares
 
 
 @pytest.mark.parametrize("weight", [1, 1e3, 1e9, 1e25])
@@ -12,7 +12,7 @@ from truepost.graph import least_squares
 def test_every_method_matches_eighty_digits_however_heavy_some_rows_are(
     monkeypatch, weight, large, sparse
 ):
-    monkeypatch.setattr(least_squares, "_LARGE", large)
+    monkeypatch.setattr(least_squares, "_WIDE", large)
     monkeypatch.setattr(least_squares, "_SPARSE", sparse)
     problem = np.random.default_rng(0).normal(size=(12, 7))
     problem[-3:] = weight * (np.eye(3, 7, 3) - np.eye(7)[1])

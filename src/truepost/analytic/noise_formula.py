@@ -1,0 +1,181 @@
+"""The `Conditional` of a noise formula: given γ and τ, the weights are exactly Gaussian.
+
+Noise that varies acts as row weights 1/σᵢ². In the coordinates u that the constant-noise solution
+found, the prior is N(0, τ²) or flat and the columns X are orthogonal. So the problem
+
+    minimise  Σᵢ (yᵢ − xᵢᵀu)² / σᵢ²  +  Σⱼ penalisedⱼ · uⱼ² / τ²
+
+is only as ill-conditioned as the noise is uneven, however bad Φ is.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from truepost.analytic.constant_noise import ConstantNoise
+from truepost.analytic.solution import scale_variables
+from truepost.arrays import Array, blocks
+from truepost.integrate.least_squares import Solved, solve
+from truepost.integrate.modes import climb
+from truepost.posterior.gaussians import DenseGaussians, InBasis
+from truepost.posterior.scale import Scale, constrained, on_free_values
+from truepost.spec import NOISE_PRIOR_SD, PRIOR_SD, Rows, Spec
+
+_LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
+# From this many values, sorting and pivoting a problem takes longer than trying to do without.
+_LARGE = 3000
+
+
+def scalars_of(spec: Spec, tail_index: float = np.inf) -> tuple[Scale, ...]:
+    """θ: each γⱼ, and then τ if it is learned."""
+    gamma, *tau = scale_variables(spec)
+    each = [Scale(label, lower=-np.inf, light_tailed=True) for label in gamma.labels]
+    return (*each, *(Scale(variable.name, tail_index=tail_index) for variable in tau))
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseFormula:
+    """`constant` is the solution for the same rows under constant noise.
+
+    γ is searched for as c: c₀ is log σ at the mean row, less the log of its prior mean, and each
+    other cⱼ is γⱼ over its prior sd.
+    """
+
+    spec: Spec
+    rows: Rows
+    constant: ConstantNoise
+
+    def log_density(self, theta: Array) -> Array:
+        """log p(y, γ, τ), which is −inf where a scale overflows."""
+        spectrum, (c, tau) = self.constant.spectrum, self._split(theta)
+        integrals = [-each.squares / 2 - each.log_det for each in self._solved(theta)]
+        penalised, flat = spectrum.penalised.sum(), (spectrum.penalised == 0).sum()
+        log_typical = np.log(spectrum.noise_unit) + c[:, 0]
+        total = (
+            np.concatenate(integrals)
+            - spectrum.rows * log_typical  # Σ log σᵢ
+            + spectrum.log_weight_sum / 2
+            - penalised * np.log(tau)
+            - (spectrum.rows - flat) * _LOG_ROOT_TWO_PI
+            + (self.constant.log_prior(np.exp(log_typical), tau) + log_typical)
+            - (c[:, 1:] ** 2 / 2 + np.log(self._slope_sds) + _LOG_ROOT_TWO_PI).sum(axis=1)
+        )
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def given(self, theta: Array) -> InBasis:
+        centres, roots = self.coordinates_given(theta)
+        gaussians = DenseGaussians.holding(centres, roots, np.arange(len(theta)))
+        return InBasis(self.constant.spectrum.basis, gaussians)
+
+    def coordinates_given(self, theta: Array) -> tuple[Array, Array]:
+        """The (K, M) means of u, and (K, M, M) square roots of its covariances."""
+        centres, roots = zip(*(each.gaussians() for each in self._solved(theta)), strict=True)
+        return np.concatenate(centres), np.concatenate(roots)
+
+    @property
+    def tail_index(self) -> float:
+        """τ's density falls as its prior's, τ⁻², times τ⁻¹ for each penalised direction seen."""
+        spectrum = self.constant.spectrum
+        return 1 + float(spectrum.penalised @ (spectrum.singular_values > 0))
+
+    @cached_property
+    def noise_design(self) -> Array:
+        assert self.rows.noise_design is not None
+        return self.rows.noise_design
+
+    @cached_property
+    def rotated(self) -> tuple[Array, Array]:
+        """X and y, with the row weights taken in."""
+        rows, basis = self.rows, self.constant.spectrum.basis
+        root_weights = np.sqrt(rows.weights)
+        x = root_weights[:, None] * (rows.design @ basis.matrix)
+        # What the rows cannot see holds only rounding, which a large τ would magnify.
+        x[:, self.constant.spectrum.singular_values == 0] = 0
+        return x, root_weights * (rows.response[:, 0] - rows.design @ basis.origin)
+
+    @cached_property
+    def standard_design(self) -> Array:
+        """The Ψ that goes with c."""
+        slopes = (self.noise_design[:, 1:] - self._centre) * self._slope_sds
+        return np.column_stack([np.ones(len(slopes)), slopes])
+
+    @cached_property
+    def standard_steps(self) -> Array:
+        """A rough square root of c's covariance: a row's information on log σ is 2, a prior's 1."""
+        psi, identity = self.standard_design, np.eye(len(self.spec.noise_features))
+        return linalg.solve_triangular(linalg.cholesky(2 * psi.T @ psi + identity), identity)
+
+    @cached_property
+    def steps(self) -> Array:
+        """The same for γ and log τ."""
+        widths = [axis.width for axis in self.constant.integral[0].axes[1:]]
+        return np.asarray(linalg.block_diag(self._to_gamma @ self.standard_steps, *widths))
+
+    @cached_property
+    def peaks(self) -> Array:
+        """θ near each of its modes, the highest first, reached from those of constant noise."""
+        noise_sd, tau = np.hsplit(np.log(self.constant.starts), [1])
+        slopes = np.zeros((len(noise_sd), len(self._centre)))
+        starts, scalars = np.hstack([noise_sd, slopes, tau]), scalars_of(self.spec)
+        density = on_free_values(self.log_density, scalars)
+        found, heights = climb(
+            lambda z: density(starts[0] + z @ self.steps.T),
+            linalg.solve_triangular(self.steps, (starts - starts[0]).T).T,
+            np.ones_like(starts),
+            tolerance=0.5,
+        )
+        return constrained(scalars, starts[0] + found[np.argsort(-heights)] @ self.steps.T)
+
+    def noise_weights(self, c: Array) -> Array:
+        """γ, (..., Q)."""
+        gamma = c @ self._to_gamma.T
+        gamma[..., 0] += np.log(self.constant.spectrum.noise_unit)
+        return gamma
+
+    def standard_weights(self, gamma: Array) -> Array:
+        """c, (K, Q)."""
+        typical = gamma[:, 0] + gamma[:, 1:] @ self._centre
+        unit = self.constant.spectrum.noise_unit
+        return np.column_stack([typical - np.log(unit), gamma[:, 1:] / self._slope_sds])
+
+    def _split(self, theta: Array) -> tuple[Array, Array]:
+        """c, and τ, which is 1 under a given prior."""
+        c = self.standard_weights(theta[:, : len(self.spec.noise_features)])
+        return c, theta[:, -1] if PRIOR_SD in self.spec.learned_scales else np.ones(len(theta))
+
+    def _solved(self, theta: Array) -> Iterator[Solved]:
+        (c, tau), table, count = self._split(theta), self._table, len(self.rows)
+        for part in blocks(len(theta), table.size):
+            sds = np.empty((len(c[part]), len(table)))
+            sds[:, :count] = np.exp(c[part] @ self.standard_design.T)
+            sds[:, count:] = tau[part, None]
+            impossible = ~((sds > 1e-100) & (sds < 1e200)).all(axis=1)
+            sds[impossible] = 1
+            solved = solve(table / sds[..., None], large=table.size > _LARGE)
+            solved.squares[impossible] = np.nan
+            yield solved
+
+    @cached_property
+    def _table(self) -> Array:
+        """[A | b] where c = 0 and τ = 1: a row for each observation, then one for each prior."""
+        (x, y), spectrum = self.rotated, self.constant.spectrum
+        prior = np.eye(x.shape[1], x.shape[1] + 1)[spectrum.penalised > 0]
+        return np.vstack([np.column_stack([x, -y]) / spectrum.noise_unit, prior])
+
+    @cached_property
+    def _centre(self) -> Array:
+        return self.noise_design[:, 1:].mean(axis=0)
+
+    @cached_property
+    def _slope_sds(self) -> Array:
+        groups, ranges = np.array(self.spec.noise_groups[1:]), np.ptp(self.noise_design[:, 1:], 0)
+        return NOISE_PRIOR_SD / np.array([ranges[groups == group].max() for group in groups])
+
+    @cached_property
+    def _to_gamma(self) -> Array:
+        matrix = np.diag(np.append(1.0, self._slope_sds))
+        matrix[0, 1:] = -self._centre * self._slope_sds
+        return matrix

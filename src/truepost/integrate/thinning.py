@@ -1,0 +1,71 @@
+"""A few of many weighted points, reweighted so that they keep the mean and variance of them all.
+
+Each node of a posterior holds a covariance matrix, so there is room for only some hundreds. A
+smooth function of θ is nearly quadratic, and so loses far less by this than by plain resampling
+(calibration: Deville and Särndal, 1992).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from truepost.arrays import Array
+
+_NODES_A_MOMENT = 5
+_MOST_STEPS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Thinned:
+    """The nodes' positions among the points, their weights, and the functions that they keep."""
+
+    chosen: np.ndarray
+    weights: Array
+    kept: Array
+
+    def added_variance(self, values: Array) -> Array:
+        """What thinning adds to the sampling variance of the means of (nodes, P) values."""
+        root, count = np.sqrt(self.weights)[:, None], len(self.weights)
+        span = linalg.orth(root * np.column_stack([np.ones(count), self.kept]))
+        residuals = root * values - span @ (span.T @ (root * values))
+        return self.weights @ residuals**2 * count / (count - span.shape[1])
+
+
+def thin(
+    white: Array, values: Array, weights: Array, count: int, rng: np.random.Generator
+) -> Thinned | None:
+    """About `count` nodes, or None if no weights on them have the right moments.
+
+    `white` is `values` in coordinates that are well conditioned. Covariances are kept too, if there
+    are nodes enough.
+    """
+    size = white.shape[1]
+    count = max(count, 2 * _NODES_A_MOMENT * size)
+    # Choosing by the square root of the weight leaves some light nodes in the tails.
+    chances = np.sqrt(weights) / np.sqrt(weights).sum()
+    picks = np.searchsorted(np.cumsum(chances)[:-1], (np.arange(count) + rng.random()) / count)
+    chosen, times = np.unique(picks, return_counts=True)
+
+    white, values = white - weights @ white, values - weights @ values
+    if _NODES_A_MOMENT * size * (size + 3) / 2 <= count:
+        i, j = np.triu_indices(size)
+        quadratic = white[chosen][:, i] * white[chosen][:, j] - ((white.T * weights) @ white)[i, j]
+    else:
+        quadratic = values[chosen] ** 2 / (weights @ values**2) - 1
+    kept = linalg.orth(np.hstack([white[chosen], quadratic]), rcond=1e-6)
+    tilted = _tilted(np.log(times * chances[chosen]), kept)
+    return None if tilted is None else Thinned(chosen, tilted, kept)
+
+
+def _tilted(log_weights: Array, functions: Array) -> Array | None:
+    """The nearest weights, in relative entropy, under which the functions have a mean of 0."""
+    for _ in range(_MOST_STEPS):
+        weights = special.softmax(log_weights)
+        means = weights @ functions
+        if np.abs(means).max() < 1e-13:
+            return weights
+        covariance = (functions.T * weights) @ functions - np.outer(means, means)
+        change = functions @ np.linalg.lstsq(covariance, means)[0]
+        log_weights = log_weights - change / max(1, -change.min())  # Newton's step, damped
+    return None

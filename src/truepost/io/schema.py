@@ -1,0 +1,273 @@
+"""What each version of model.json holds. msgspec checks the types, and this module the sizes.
+
+A fit takes the lowest version that can hold it, so that as many releases as possible can read it.
+"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from truepost.analytic.noise_formula import scalars_of
+from truepost.analytic.precision.refinement import Refined
+from truepost.analytic.state import NoiseState, State
+from truepost.analytic.summary import Summary
+from truepost.analytic.varying_noise import Components
+from truepost.arrays import Array
+from truepost.features import Features
+from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
+from truepost.posterior.gaussians import Basis
+from truepost.spec import (
+    FlatPrior,
+    GaussianPrior,
+    IsotropicPrior,
+    LearnedPrior,
+    Prior,
+    Spec,
+    choose_noise_sd,
+    choose_prior,
+)
+
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+NotNegative = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+Count = Annotated[int, Meta(ge=0)]
+Vector = list[Finite]
+Matrix = list[Vector]
+Ranges = dict[str, tuple[Finite, Finite]]
+
+
+class _Prior(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The arguments of `choose_prior`."""
+
+    precision: NotNegative | None = None
+    mean: Vector | None = None
+    covariance: Matrix | None = None
+
+    @classmethod
+    def of(cls, prior: Prior) -> Self:
+        match prior:
+            case LearnedPrior():
+                return cls()
+            case FlatPrior():
+                return cls(precision=0)
+            case IsotropicPrior(precision):
+                return cls(precision=precision)
+            case GaussianPrior(mean, covariance):
+                return cls(mean=mean.tolist(), covariance=covariance.tolist())
+
+
+class _Summary(Struct):
+    rows: Count
+    log_weight_sum: Finite
+    origin: Vector
+    factor: Matrix  # each row from its diagonal on
+
+    @classmethod
+    def of(cls, summary: Summary) -> Self:
+        factor = [row[i:].tolist() for i, row in enumerate(summary.factor)]
+        return cls(
+            int(summary.rows), float(summary.log_weight_sum), summary.origin.tolist(), factor
+        )
+
+    def summary(self, width: int) -> Summary:
+        if len(self.origin) != width or [*map(len, self.factor)] != [*range(width + 1, 0, -1)]:
+            raise ValueError("its summary does not have the size of its features.")
+        factor = np.zeros((width + 1, width + 1))
+        factor[np.triu_indices(width + 1)] = np.concatenate(self.factor)
+        return Summary(self.rows, self.log_weight_sum, np.array(self.origin), factor)
+
+
+class _Refined(Struct):
+    noise_sd: Positive
+    prior_sd: Positive
+    mean: Vector
+    squares: NotNegative
+
+
+class Version1(Struct, kw_only=True, omit_defaults=True):
+    """Constant noise. The posterior is worked out again from the summary."""
+
+    features: dict[str, Any]
+    prior: _Prior
+    noise_sd: Positive | None
+    weighted: bool
+    weights_column: str | None
+    dropped_rows: Count
+    ranges: Ranges
+    summary: _Summary
+    refined: list[_Refined] | None = None
+
+    def state(self) -> State:
+        features, prior = Features.from_json(self.features), self.prior
+        size, outputs = len(features.names), len(features.responses)
+        if self.refined is not None and len(self.refined) != outputs:
+            raise ValueError("it does not have one refined mean for each response.")
+        refined = tuple(
+            Refined(each.noise_sd, each.prior_sd, _array(each, "mean", size), each.squares)
+            for each in self.refined or ()
+        )
+        return State(
+            features=features,
+            prior=choose_prior(size, None, prior.precision, prior.mean, prior.covariance),
+            noise_sd=choose_noise_sd(self.noise_sd, None),
+            summary=self.summary.summary(size + outputs),
+            ranges=_ranges(self.ranges, features),
+            weighted=self.weighted,
+            weights_column=self.weights_column,
+            dropped_rows=self.dropped_rows,
+            refined=refined or None,
+        )
+
+    def kept_warnings(self) -> tuple[str, ...]:
+        return ()
+
+
+class _Noise(Struct):
+    features: dict[str, Any]
+    ranges: Ranges
+    summary: _Summary
+
+
+class _Basis(Struct):
+    origin: Vector
+    matrix: Matrix
+    dual: Matrix
+
+
+class _Draws(Struct):
+    scales: Matrix
+    limits: Matrix
+    centres: Matrix
+    roots: Matrix  # each upper triangle, row by row
+
+
+class Version2(Version1, kw_only=True, omit_defaults=True):
+    """A noise formula, at a sampler's draws."""
+
+    noise: _Noise
+    basis: _Basis
+    draws: _Draws
+    warnings: list[str]
+
+    def state(self) -> State:
+        features, draws = Features.from_json(self.noise.features), self.draws
+        summary = self.noise.summary.summary(len(features.names) + 1)
+        noise = NoiseState(features, summary, _ranges(self.noise.ranges, features))
+        state = replace(super().state(), noise=noise)
+        if state.noise_sd is not None or len(state.features.responses) > 1:
+            raise ValueError("its noise formula comes with a noise sd, or with several responses.")
+        count, size = len(draws.scales), len(state.features.names)
+        upper, roots = np.triu_indices(size), np.zeros((count, size, size))
+        roots[:, *upper] = _array(draws, "roots", count, len(upper[0]))
+        matrix, dual = (_array(self.basis, key, size, size) for key in ("matrix", "dual"))
+        nodes = _array(draws, "scales", count, len(scalars_of(state.spec)))
+        scales, log_evidence = self._integral(state.spec, nodes)
+        components = Components(
+            scales=scales,
+            basis=Basis(_array(self.basis, "origin", size), matrix, dual),
+            centres=_array(draws, "centres", count, size),
+            roots=roots,
+            limits=_array(draws, "limits", count, 2),
+            log_evidence=log_evidence,
+        )
+        return replace(state, components=components)
+
+    def kept_warnings(self) -> tuple[str, ...]:
+        return tuple(self.warnings)
+
+    def _integral(self, spec: Spec, nodes: Array) -> "_Integral":
+        return GivenDraws.of(scalars_of(spec), nodes), None
+
+
+class _Importance(Struct):
+    weights: list[NotNegative]
+    knots: Matrix
+    tail_index: Positive | None
+    effective_size: Positive
+    standard_error: Positive
+    log_evidence: Finite | None
+
+
+class Version3(Version2, kw_only=True, omit_defaults=True):
+    """A noise formula, at the weighted nodes of an importance sample."""
+
+    importance: _Importance
+
+    def _integral(self, spec: Spec, nodes: Array) -> "_Integral":
+        saved = self.importance
+        weights = _array(saved, "weights", len(nodes))
+        if not np.isclose(weights.sum(), 1):
+            raise ValueError("its nodes' weights do not add up to 1.")
+        sample = ImportanceSample(
+            scalars=scalars_of(spec, saved.tail_index or np.inf),
+            nodes=nodes,
+            weights=weights,
+            knots=_array(saved, "knots", nodes.shape[1], len(SCORES)),
+            points=nodes,
+            point_weights=weights,
+            effective_size=saved.effective_size,
+            error=saved.standard_error,
+        )
+        return sample, saved.log_evidence
+
+
+type _Integral = tuple[GivenDraws | ImportanceSample, float | None]
+
+VERSIONS: dict[int, type[Version1]] = {1: Version1, 2: Version2, 3: Version3}
+
+
+def document_of(state: State, warnings: Sequence[str]) -> Version1:
+    refined = [
+        _Refined(each.noise_sd, each.prior_sd, each.mean.tolist(), each.squares)
+        for each in state.refined or ()
+    ]
+    keys: dict[str, Any] = {
+        "features": state.features.to_json(),
+        "prior": _Prior.of(state.prior),
+        "noise_sd": state.noise_sd,
+        "weighted": state.weighted,
+        "weights_column": state.weights_column,
+        "dropped_rows": state.dropped_rows,
+        "ranges": dict(state.ranges),
+        "summary": _Summary.of(state.summary),
+        "refined": refined or None,
+    }
+    if (noise := state.noise) is None or (kept := state.components) is None:
+        return Version1(**keys)
+    basis, scales = kept.basis, kept.scales
+    roots = kept.roots[:, *np.triu_indices(len(state.features.names))]
+    keys |= {
+        "noise": _Noise(noise.features.to_json(), dict(noise.ranges), _Summary.of(noise.summary)),
+        "basis": _Basis(*(each.tolist() for each in (basis.origin, basis.matrix, basis.dual))),
+        "draws": _Draws(*(x.tolist() for x in (scales.nodes, kept.limits, kept.centres, roots))),
+        "warnings": list(warnings),
+    }
+    if isinstance(scales, GivenDraws):
+        return Version2(**keys)
+    tail_index = scales.scalars[-1].tail_index
+    importance = _Importance(
+        weights=scales.weights.tolist(),
+        knots=scales.knots.tolist(),
+        tail_index=tail_index if np.isfinite(tail_index) else None,
+        effective_size=scales.effective_size,
+        standard_error=scales.error,
+        log_evidence=kept.log_evidence,
+    )
+    return Version3(**keys, importance=importance)
+
+
+def _array(saved: Struct, key: str, *shape: int) -> Array:
+    values = np.array(getattr(saved, key), dtype=float)
+    if values.shape != shape:
+        raise ValueError(f"its {key!r} should hold finite numbers in the shape {shape}.")
+    return values
+
+
+def _ranges(saved: Ranges, features: Features) -> Ranges:
+    if not set(saved) <= set(features.numeric_columns):
+        raise ValueError("its ranges do not belong to its formula.")
+    return saved

@@ -1,0 +1,75 @@
+"""A value of θ, and its map to the real line, where it is integrated."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from truepost.arrays import Array
+
+# From (K, S) points to (K,) values.
+type LogDensity = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """One value of θ, and its support.
+
+    `light_tailed` says that all its moments are known to be finite. Those of order `tail_index`
+    and above are known to be infinite.
+    """
+
+    name: str
+    lower: float = 0.0
+    upper: float = np.inf
+    light_tailed: bool = False
+    tail_index: float = np.inf
+
+    def constrain(self, free: Array) -> Array:
+        """Map the real line onto the support, increasing."""
+        match bool(np.isfinite(self.lower)), bool(np.isfinite(self.upper)):
+            case True, True:
+                return self.lower + (self.upper - self.lower) * special.expit(free)
+            case True, False:
+                return self.lower + np.exp(free)
+            case False, True:
+                return self.upper - np.exp(-free)
+            case _:
+                return free
+
+    def free(self, value: Array) -> Array:
+        """The inverse of `constrain`. Values outside the support go to ±inf."""
+        if np.isinf(self.lower) and np.isinf(self.upper):
+            return value
+        with np.errstate(divide="ignore"):
+            above = np.log(np.maximum(value - self.lower, 0)) if np.isfinite(self.lower) else 0
+            below = np.log(np.maximum(self.upper - value, 0)) if np.isfinite(self.upper) else 0
+        return np.asarray(above - below)
+
+    def log_jacobian(self, free: Array) -> Array:
+        """log |d constrain / d free|"""
+        if np.isfinite(self.lower) and np.isfinite(self.upper):
+            width = np.log(self.upper - self.lower)
+            return width + special.log_expit(free) + special.log_expit(-free)
+        return free * (int(np.isfinite(self.lower)) - int(np.isfinite(self.upper)))
+
+
+def unconstrained(scales: Sequence[Scale], values: Array) -> Array:
+    return np.column_stack([s.free(x) for s, x in zip(scales, values.T, strict=True)])
+
+
+def constrained(scales: Sequence[Scale], free: Array) -> Array:
+    return np.column_stack([s.constrain(x) for s, x in zip(scales, free.T, strict=True)])
+
+
+def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensity:
+    """The log density of the scales' free values, and −inf wherever it is undefined."""
+
+    def of_free(free: Array) -> Array:
+        with np.errstate(all="ignore"):
+            jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
+            result = log_density(constrained(scales, free)) + jacobian
+        return np.where(np.isfinite(result), result, -np.inf)
+
+    return of_free

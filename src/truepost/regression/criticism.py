@@ -1,0 +1,105 @@
+"""What to say against a fit: its warnings, and whether the model suits the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from truepost.analytic.cautions import cautions
+from truepost.analytic.constant_noise import ConstantNoise
+from truepost.analytic.loo import LeaveOneOut
+from truepost.analytic.precision.refinement import lost_digits
+from truepost.analytic.solution import Solution
+from truepost.analytic.state import State
+from truepost.analytic.varying_noise import VaryingNoise
+from truepost.arrays import spread_out
+from truepost.integrate.importance import LARGEST_K
+from truepost.spec import Rows
+from truepost.tables.frames import row_name
+
+if TYPE_CHECKING:
+    from truepost.verdict.adequacy import Adequacy
+
+# This many rows show any misfit that matters, and the time to judge them grows with their number.
+MOST_JUDGED_ROWS = 100_000
+_LEVERAGE_ROWS = 5000
+# The posterior sd of a row's log σ beyond which the user is told.
+_VAGUE = 1.0
+
+
+def warnings_of(
+    state: State,
+    solutions: Sequence[Solution],
+    table: pd.DataFrame | None,
+    loo: Mapping[str, LeaveOneOut] | None,
+) -> Iterator[str]:
+    """Only varying noise needs the `table` and `loo`."""
+    if dropped := state.dropped_rows:
+        yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of missing values."
+    if (column := state.weights_column) in state.features.formula.predictor_columns:
+        yield f"{column} gives the row weights, and is a predictor too."
+    for response, solution in zip(state.features.responses, solutions, strict=True):
+        if isinstance(solution, ConstantNoise):
+            prefix = f"{response}: " * (len(solutions) > 1)
+            rounding = None if state.refined else lost_digits(solution, state.summary)
+            found = (*cautions(solution, state.summary), rounding)
+            yield from (prefix + text for text in found if text)
+        elif isinstance(solution, VaryingNoise) and table is not None and loo:
+            found = cautions(solution.with_rows().constant, state.summary)
+            yield from (f"With constant noise: {text}" for text in found)
+            yield from _doubtful_rows(solution, table, loo[response])
+
+
+def judge_fit(
+    state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut
+) -> Adequacy:
+    from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
+
+    if solution.noise_is_rounding:
+        return Adequacy(None, "The fit is perfect, so it leaves no noise to judge.")
+    chosen, levels = spread_out(len(rows), MOST_JUDGED_ROWS), state.levels
+    table, rows = table.iloc[chosen], rows[chosen]
+    covariates = [
+        *(
+            Covariate(name, table[name].to_numpy(float), dates=name in state.dates)
+            for name in state.predictors
+            if name not in levels
+        ),
+        *(Covariate(name, table[name].to_numpy(), categorical=True) for name in levels),
+        *([Covariate("the row weight", rows.weights)] if state.weighted else []),
+        Covariate("the fitted value", rows.design @ solution.posterior.mean, from_response=True),
+    ]
+    some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
+    noise = solution.predict(some).aleatoric_variance
+    leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
+    parameters = leverages.sum() * len(rows) / max(len(some), 1) + len(state.spec.noise_groups[1:])
+    judged = judge_adequacy(
+        loo.pit[chosen], covariates, parameters, row_name=partial(row_name, table)
+    )
+    if len(rows) == state.summary.rows:
+        return judged
+    basis = f"a random {len(rows):,} of the {state.summary.rows:,} rows"
+    return replace(judged, message=f"{judged.message} This was judged on {basis}.")
+
+
+def _doubtful_rows(solution: VaryingNoise, table: pd.DataFrame, loo: LeaveOneOut) -> Iterator[str]:
+    psi, scales = solution.with_rows().noise_design, solution.posterior.scales
+    gamma = scales.nodes[:, : psi.shape[1]]
+    root = np.linalg.qr(np.sqrt(scales.weights)[:, None] * (gamma - scales.expect(gamma)), "r")
+    troubles = {
+        "The data say little about the noise, which is then mostly the prior's,": (
+            np.linalg.norm(psi @ root.T, axis=1) > _VAGUE
+        ),
+        f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})": (
+            ~(np.asarray(loo.pareto_k) <= LARGEST_K)
+        ),
+    }
+    for trouble, rows in troubles.items():
+        if rows.any():
+            first = row_name(table, int(rows.argmax()))
+            yield f"{trouble} at {rows.sum()} of {len(table)} rows (the first is {first})."

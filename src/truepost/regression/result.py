@@ -1,0 +1,323 @@
+"""A fit, and everything that can be done with it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from truepost.analytic.cautions import why_not_to_sample
+from truepost.analytic.constant_noise import ConstantNoise, solve
+from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
+from truepost.analytic.loo import LeaveOneOut, leave_one_out
+from truepost.analytic.precision.refinement import anchored, refine
+from truepost.analytic.solution import Solution
+from truepost.analytic.state import State
+from truepost.analytic.varying_noise import VaryingNoise
+from truepost.features import Features
+from truepost.features.rows import as_rows
+from truepost.io.saved import write_fit
+from truepost.mcmc.run import Progress, Run
+from truepost.posterior import Posterior, Posteriors, Prediction, Predictions
+from truepost.regression.criticism import judge_fit, warnings_of
+from truepost.regression.summarised import summarise_more
+from truepost.spec import Rows, SumOverRows
+from truepost.tables.frames import Table, Weights, as_frame, complete_rows, row_name
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+    from truepost.report.subject import Model
+    from truepost.verdict import Verdict
+    from truepost.verdict.adequacy import Adequacy
+
+_PROBE_CANDIDATES = 1000
+
+
+class FitWarning(UserWarning):
+    """Something in `Fit.warnings`."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """An immutable fit. A loaded or updated one has no `table` and no `rows`, only their summary.
+
+    `table` holds the columns that were read, with days since 1970-01-01 for dates. `given_trace`
+    holds the draws that the posterior rests on, if it does, and `run` says how to make others.
+    `remarks` are warnings that cannot be worked out from the rest.
+
+    With several responses, `posterior` and `predict` put the outputs on a last axis, and give one
+    output's result when indexed by its name.
+    """
+
+    state: State
+    solutions: tuple[Solution, ...]
+    table: pd.DataFrame | None = None
+    rows: Rows | None = None
+    run: Run | None = None
+    given_trace: xr.DataTree | None = None
+    remarks: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, state: State, again: SumOverRows | None = None, **fields: Any) -> Fit:
+        """Solve a state. `again` reads the rows once more, should the summary have lost digits."""
+        if state.components:
+            return cls(state, (VaryingNoise(state.spec, state.components),), **fields)
+        solutions = solve(state.summary, state.spec)
+        if again:
+            state = replace(state, refined=refine(solutions, state.summary, again))
+        return cls(state, anchored(solutions, state.refined), **fields)
+
+    def __repr__(self) -> str:
+        noise = f" with noise {self.noise_formula}" if self.state.noise else ""
+        return f"<Fit {self.features.formula.text}{noise} on {self.state.summary.rows} rows>"
+
+    @property
+    def features(self) -> Features:
+        return self.state.features
+
+    @property
+    def noise_features(self) -> Features | None:
+        """Of the noise formula, if there is one. It has the mean's response on its left."""
+        return self.state.noise and self.state.noise.features
+
+    @property
+    def noise_formula(self) -> str | None:
+        return self.state.noise and self.state.noise.formula
+
+    @property
+    def has_every_row(self) -> bool:
+        """False without `rows`, or where they are only a sample of a table too long to hold."""
+        return self.rows is not None and len(self.rows) == self.state.summary.rows
+
+    @cached_property
+    def posteriors(self) -> Mapping[str, Posterior]:
+        """Each output's posterior, by the response's name."""
+        return {
+            response: self._with_probes(solution)
+            for response, solution in zip(self.features.responses, self.solutions, strict=True)
+        }
+
+    @property
+    def posterior(self) -> Posterior | Posteriors:
+        first, *others = self.posteriors.values()
+        return Posteriors(self.posteriors) if others else first
+
+    @property
+    def log_evidence(self) -> float | None:
+        """log p(y), over all the outputs. None for a flat prior, a perfect fit or given draws."""
+        each = [solution.posterior.log_evidence for solution in self.solutions]
+        return None if None in each else sum(value or 0.0 for value in each)
+
+    @cached_property
+    def leave_one_out(self) -> Mapping[str, LeaveOneOut] | None:
+        """Each output's leave-one-out results, or None without the rows."""
+        if self.rows is None:
+            return None
+        return {
+            response: leave_one_out(self.solutions[k], self.rows, self.state.summary, k)
+            for k, response in enumerate(self.features.responses)
+        }
+
+    @cached_property
+    def adequacy(self) -> Mapping[str, Adequacy] | None:
+        """Whether the model fits the data, by response. None without the rows."""
+        if self.table is None or self.rows is None or self.leave_one_out is None:
+            return None
+        return {
+            response: judge_fit(self.state, solution, self.table, self.rows, loo)
+            for solution, (response, loo) in zip(
+                self.solutions, self.leave_one_out.items(), strict=True
+            )
+        }
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        if self.state.noise and self.rows is None:  # They took the rows, and so were saved.
+            return self.remarks
+        loo = self.leave_one_out if self.state.noise else None
+        found = [*warnings_of(self.state, self.solutions, self.table, loo), *self.remarks]
+        if self.given_trace is not None and self.verdict and self.verdict.exit_status:
+            found.append(f"Every result rests on NUTS's draws. {self.verdict.message}")
+        return tuple(found)
+
+    @property
+    def why_not_to_sample(self) -> str | None:
+        if self.state.noise and self.rows is None:
+            return "A loaded fit has no rows, which NUTS needs where the noise varies: fit again."
+        return next(filter(None, map(why_not_to_sample, self._constant_noise)), None)
+
+    @cached_property
+    def trace(self) -> xr.DataTree | None:
+        """The fit's own draws. Unless they were given, NUTS runs when they are first asked for."""
+        if self.given_trace is not None or self.why_not_to_sample:
+            return self.given_trace
+        return self._sample(self.run or Run.of())
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """The check of `trace`."""
+        from truepost.verdict import check
+
+        return None if self.trace is None else check(self.trace, self.posterior)
+
+    def predict(self, data: Table, *, weights: Weights = None) -> Prediction | Predictions:
+        """Predict every row, in order. A row with a missing predictor gets NaN.
+
+        A row's noise is that of its weight: from `weights`, else from the fit's weights column
+        where the data have it, else 1.
+        """
+        rows, flag_rows = self.state.to_predict(as_frame(data), weights)
+        parts = [replace(each.predict(rows), flag_rows=flag_rows) for each in self.solutions]
+        if len(parts) == 1:
+            return parts[0]
+        return Predictions(dict(zip(self.features.responses, parts, strict=True)))
+
+    def update(self, data: Table, *, weights: Weights = None) -> Fit:
+        """A new fit on the earlier rows and these, with the same centres, knots and levels."""
+        self.require_updatable()
+        state = self.state
+        weights = state.weights_column if weights is None else weights
+        if state.weighted and weights is None:
+            raise ValueError("The earlier rows had weights, so give weights for these too.")
+        found = summarise_more(self.features, data, weights, state.ranges)
+        later = replace(
+            state,
+            summary=state.summary + found.summary,
+            ranges=found.ranges,
+            weighted=weights is not None,
+            weights_column=weights if isinstance(weights, str) else state.weights_column,
+            dropped_rows=state.dropped_rows + found.dropped_rows,
+            refined=None,
+        )
+        return announced(Fit.of(later))
+
+    def require_updatable(self) -> None:
+        if self.state.noise:
+            raise ValueError(
+                "A fit with varying noise cannot be updated, because new rows change the noise of "
+                "the earlier ones, so that no summary can stand in for those: fit again on all the "
+                "rows."
+            )
+
+    def save(self, path: str | Path) -> None:
+        """Write the file `path`, or model.json inside it if it is a folder or has no suffix."""
+        write_fit(self.state, self.warnings, path)
+
+    def maximum_likelihood(self) -> MaximumLikelihood:
+        """The least-squares fit of the same features, whatever the prior and the noise."""
+        again = self._own_rows().sum_over if self.has_every_row else None
+        return maximum_likelihood(self.state.summary, self.state.spec, again)
+
+    def to_pymc(self, data: Table | None = None, *, weights: Weights = None) -> pm.Model:
+        """The plain PyMC model. A loaded or updated fit needs all its rows again as `data`."""
+        from truepost.mcmc.plain import plain_model
+
+        state = self.state
+        if data is None:
+            return plain_model(state.spec, self._own_rows())
+        weights = state.weights_column if weights is None else weights
+        columns = [*self.features.formula.response_columns, *state.predictors]
+        table, precisions = complete_rows(as_frame(data), columns, weights)
+        if len(table) != state.summary.rows:
+            raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
+        rows = as_rows(self.features, self.features.with_days(table), precisions)
+        if noise := state.noise:
+            rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
+        return plain_model(state.spec, rows)
+
+    def sample(
+        self,
+        *,
+        seed: int | None = None,
+        draws: int = 1000,
+        tune: int | None = None,
+        chains: int = 4,
+        plain: bool = False,
+        progress: Progress | None = None,
+    ) -> xr.DataTree:
+        """Run NUTS on the fast model or, with `plain`, on the model of `to_pymc`.
+
+        `tune` is 1000 by default for the plain model, and 400 for the fast one, which starts out
+        whitened. `progress` is called now and then with the steps done and the steps in all.
+        """
+        return self._sample(Run.of(seed, draws, tune, chains, plain, progress))
+
+    def report(
+        self, path: str | Path, trace: xr.DataTree | None = None, verdict: Verdict | None = None
+    ) -> None:
+        """Write the HTML report. A trace that comes without its verdict is checked here.
+
+        Without a trace, a fit with varying noise shows its own draws.
+        """
+        from truepost.report import write_report
+
+        if trace is None and self.state.noise:
+            trace, verdict = self.trace, self.verdict
+        write_report(path, self.as_model(), trace, verdict)
+
+    def as_model(self) -> Model:
+        """What a report is about."""
+        from truepost.report.subject import Model, Output
+
+        adequacy, loo = self.adequacy or {}, self.leave_one_out or {}
+        outputs = tuple(
+            Output(name, k, posterior, self.solutions[k].predict, adequacy.get(name), loo.get(name))
+            for k, (name, posterior) in enumerate(self.posteriors.items())
+        )
+        table, rows = (self.table, self.rows) if self.state.summary.rows else (None, None)
+        return Model(self.state, outputs, table, rows, self.warnings, self.why_not_to_sample)
+
+    @property
+    def _constant_noise(self) -> list[ConstantNoise]:
+        return [each for each in self.solutions if isinstance(each, ConstantNoise)]
+
+    def _sample(self, run: Run) -> xr.DataTree:
+        if reason := self.why_not_to_sample:
+            raise ValueError(reason)
+        from truepost.regression import sampling
+
+        if run.plain:
+            return sampling.sample_plain(self.state.spec, self._own_rows(), run)
+        if isinstance(solution := self.solutions[0], VaryingNoise):
+            return sampling.sample_noise_formula(solution.with_rows(), run)
+        return sampling.sample_constant_noise(self._constant_noise, self.rows, run)
+
+    def _own_rows(self) -> Rows:
+        if self.rows is None or not self.has_every_row:
+            raise ValueError(
+                "A loaded or updated fit has no rows, and a fit of a long table has only a sample, "
+                "but the plain model needs them all: pass them to to_pymc."
+            )
+        return self.rows
+
+    def _with_probes(self, solution: Solution) -> Posterior:
+        """Predictions for the check: at the mean row, and at the most extreme rows."""
+        mean_row = self.state.summary.means[: len(self.features.names)]
+        probes, added = {"prediction at the mean row": mean_row}, {}
+        if self.rows is not None and self.table is not None and len(self.rows):
+            step = -(-len(self.rows) // _PROBE_CANDIDATES)
+            at = solution.predict(self.rows[::step])
+            for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
+                name = f"prediction at {row_name(self.table, int(i) * step)}"
+                probes[name], added[name] = at.design[i], float(at.unexpressed_variance[i])
+        probes = {name: row for name, row in probes.items() if row.any()}
+        return replace(solution.posterior, probes=probes, probe_variances=added)
+
+
+def adequacy_of(fit: Fit) -> Mapping[str, Adequacy] | None:
+    """Whether the model fits the data, by response. It needs no plots and no PyMC."""
+    return fit.adequacy
+
+
+def announced(result: Fit) -> Fit:
+    """Raise its warnings, as from the caller's caller."""
+    for message in result.warnings:
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return result

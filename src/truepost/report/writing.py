@@ -1,0 +1,44 @@
+"""Write a page as one HTML file. matplotlib and ArviZ's plots are imported only then."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from truepost.io.files import replacing
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from truepost.report.page import Page
+    from truepost.report.subject import Model
+    from truepost.verdict import Verdict
+    from truepost.verdict.matching import Match
+    from truepost.verdict.scored import Reference
+
+
+def write_report(
+    path: str | Path, model: Model, trace: xr.DataTree | None, verdict: Verdict | None
+) -> None:
+    """A trace that comes without its verdict is checked."""
+    from truepost.report.compose import fit_page
+
+    _write(path, fit_page(model, trace, verdict))
+
+
+def write_check_report(
+    path: str | Path, trace: Any, reference: Reference | Match, verdict: Verdict, title: str
+) -> None:
+    """Write the sampler's parts alone, for any draws and reference that `check` takes.
+
+    Where the two have been matched already, the `Match` may stand for the reference.
+    """
+    from truepost.report.compose import check_page
+    from truepost.report.sampler import Sampled
+
+    _write(path, check_page(title, Sampled(trace, reference, verdict)))
+
+
+def _write(path: str | Path, page: Page) -> None:
+    with replacing(Path(path)) as temporary:
+        temporary.write_text(page.html(), encoding="utf-8")

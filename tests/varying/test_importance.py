@@ -1,0 +1,166 @@
+"""Varying noise by importance sampling, held to routes that are exact. Nothing here runs NUTS."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import truepost
+from tests.varying.by_hand import ALPHA, as_trace, draws_given
+
+check = partial(truepost.check, false_alarm_rate=1e-5)
+MEAN, NOISE = "accel ~ rbf(times, 12)", "~ rbf(times, 6)"
+# In standard errors. Chance passes it less than once in a million.
+LIMIT = 5
+
+
+@pytest.fixture(scope="module")
+def fit(data):
+    return truepost.fit("y ~ x", data, noise="x", prior_precision=ALPHA, weights="weight")
+
+
+@pytest.fixture(scope="module")
+def derived(fit):
+    """The same model by quadrature, from its PyMC graph. θ is σ at the mean row, and the slope."""
+    return truepost.derive(fit.to_pymc())
+
+
+def gamma_of(theta, data):
+    typical, slope = np.moveaxis(theta, -1, 0)
+    return np.stack([np.log(typical) - slope * data["x"].mean(), slope], axis=-1)
+
+
+def test_it_is_an_ordinary_fit_and_posterior(fit):
+    assert (type(fit), type(fit.posterior)) == (truepost.Fit, truepost.Posterior)
+    assert fit.posterior.method == "importance sampling"
+    assert 0 < fit.posterior.standard_error <= 0.01
+    assert truepost.compare_posteriors(fit.posterior, fit.posterior).same
+
+
+def test_it_is_the_posterior_that_the_graph_gives(data, fit, derived):
+    error, nodes = fit.posterior.standard_error, derived.scales
+    assert truepost.compare_posteriors(fit.posterior, derived).same
+    assert (abs(fit.posterior.mean - derived.mean[:2]) < LIMIT * error * derived.sd[:2]).all()
+    assert abs(fit.log_evidence - derived.log_evidence) < LIMIT * error
+    variances = np.exp(2 * gamma_of(nodes.nodes, data) @ [1, 1.5])
+    exact = nodes.weights @ variances
+    sd = np.sqrt(nodes.weights @ (variances - exact) ** 2)
+    assert abs(fit.predict({"x": [1.5]}).aleatoric_variance - exact) < LIMIT * error * sd
+
+    other = truepost.fit("y ~ x", data, noise="x", prior_precision=50 * ALPHA, weights="weight")
+    assert not truepost.compare_posteriors(other.posterior, derived).same
+
+
+def test_the_standard_error_is_no_smaller_than_the_errors_over_many_seeds(data, derived):
+    gamma, weights = gamma_of(derived.scales.nodes, data), derived.scales.weights
+    mean = np.append(derived.mean[:2], weights @ gamma)
+    sd = np.append(derived.sd[:2], np.sqrt(weights @ (gamma - mean[2:]) ** 2))
+    errors = []
+    for seed in range(20):
+        options = {"prior_precision": ALPHA, "weights": "weight", "seed": seed}
+        found = truepost.fit("y ~ x", data, noise="x", **options).posterior
+        errors.append((found.summary()["mean"] - mean) / sd / found.standard_error)
+    assert len({tuple(each) for each in errors}) == 20
+    assert (np.square(errors).sum(axis=0) < stats.chi2(20).isf(1e-6)).all()
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ 0 + rbf(x, 5)", "y ~ gp(x, length_scale=1)"])
+def test_with_only_an_intercept_it_is_the_constant_noise_model(data, formula):
+    fit, exact = (truepost.fit(formula, data, weights="weight", noise=n) for n in ("1", None))
+    limit = LIMIT * fit.posterior.standard_error
+    assert (abs(fit.posterior.mean - exact.posterior.mean) < limit * exact.posterior.sd).all()
+    assert abs(fit.log_evidence - exact.log_evidence) < limit
+    assert_allclose(fit.leave_one_out["y"].pit, exact.leave_one_out["y"].pit, atol=limit / 10)
+    at, at_exact = (each.predict({"x": [0.5, 9]}) for each in (fit, exact))
+    width = np.ptp(at_exact.interval(), axis=0)
+    assert (abs(np.subtract(at.interval(), at_exact.interval())) < limit * width).all()
+
+    levels = np.array([0.05, 0.5, 0.95])
+    quantiles = exact.posterior.scales.quantile("prior_sd", levels)
+    found = fit.posterior.scales.cdf("prior_sd", quantiles)
+    assert (abs(found - levels) < limit * np.sqrt(levels * (1 - levels))).all()
+    infinite = [np.isinf(each.posterior.scale_moments("prior_sd")) for each in (fit, exact)]
+    assert_allclose(*infinite)
+
+
+def test_the_noise_of_two_groups_is_that_of_quadrature_in_any_units():
+    """With a flat mean for each group, its σ has the likelihood σ^(1 − n) exp(−squares / 2σ²)."""
+    y = np.array([[0.1, -0.1, 0.05, 0.0], [2.0, -1.0, 0.5, 3.0]])
+    log_sd = np.stack(np.meshgrid(*[np.linspace(-8, 5, 300)] * 2), axis=-1)
+    likelihood = (-3 * log_sd - 4 * y.var(axis=1) / 2 / np.exp(2 * log_sd)).sum(axis=-1)
+
+    unit, origin = 1e6, -3e7
+    x = origin + np.array([0, 1]) / unit**0.5
+    data = pd.DataFrame({"x": np.repeat(x, 4), "y": origin + unit * y.ravel()})
+    posterior = truepost.fit("y ~ x", data, noise="x", prior_precision=0).posterior
+    found = posterior.summary()["mean"].to_numpy()[2:] @ [[1, 1], x] - np.log(unit)
+
+    def errors(prior_sd):
+        typical, slope = log_sd.mean(axis=-1), log_sd[..., 1] - log_sd[..., 0]
+        mass = special.softmax(
+            likelihood + typical - np.exp(typical) / y.std() - (slope / prior_sd) ** 2 / 2
+        )
+        mean = np.tensordot(mass, log_sd, 2)
+        sd = np.sqrt(np.tensordot(mass, (log_sd - mean) ** 2, 2))
+        return abs(found - mean) / sd / posterior.standard_error
+
+    assert (errors(1.5) < LIMIT).all()
+    assert (errors(1.0) > LIMIT).any()
+
+
+@pytest.fixture(scope="module")
+def exact_gamma(data, derived):
+    draws = derived.draws((4, 1000), seed=0)
+    return gamma_of(np.dstack([draws["typical_noise_sd"], draws["noise_slopes"]]), data)
+
+
+def test_exact_draws_agree_and_the_verdict_covers_the_noise(data, fit, exact_gamma):
+    verdict = check(draws_given(data, exact_gamma), fit.posterior)
+    assert verdict.status == "agrees"
+    assert "noise_weights[x]" in set(verdict.comparisons["quantity"])
+    assert "exact" not in str(verdict)
+
+
+def shifted(gamma):
+    return gamma + np.array([0, 0.2]) * gamma.std(axis=(0, 1))
+
+
+def narrowed(gamma):
+    return 0.85 * gamma + 0.15 * gamma.mean(axis=(0, 1))
+
+
+def uncorrelated(gamma):
+    return np.dstack([gamma[..., 0], gamma[::-1, :, 1]])
+
+
+@pytest.mark.parametrize("fault", [shifted, narrowed, uncorrelated])
+def test_wrong_noise_disagrees_though_the_weights_are_right_given_it(data, fit, exact_gamma, fault):
+    verdict = check(draws_given(data, fault(exact_gamma)), fit.posterior)
+    assert verdict.status == "disagrees"
+    assert "noise_weights" in verdict.findings[0]
+
+
+def test_a_report_calls_nothing_exact_that_is_not(data, fit, exact_gamma, tmp_path):
+    fit.report(tmp_path / "report.html", as_trace(draws_given(data, exact_gamma)))
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    for words in ("The noise sd by x", "By importance sampling", "Reference densities", "LOO-PIT"):
+        assert words in page
+    assert not any(words in page for words in (">exact<", "exact mean", "exact posterior"))
+
+
+def test_compare_takes_a_noise_formula_and_the_rows_that_it_can_use(data):
+    data = data.assign(z=data["x"].mask(data.index == 3))
+    table = truepost.compare(["y ~ 1", "y ~ x"], data, noise="z", seed=1)
+    alone = truepost.fit("y ~ x", data, noise="z", seed=1)
+    assert (table.index[0], table.attrs["rows"]) == ("y ~ x", 39)
+    assert table.iloc[0]["loo_log_density"] == pytest.approx(alone.leave_one_out["y"].total)
+    assert table.iloc[0]["log_evidence"] == pytest.approx(alone.log_evidence)
+
+
+def test_rows_that_the_mean_fits_perfectly_are_named(data):
+    data = data.assign(g=np.repeat(["a", "b"], 20), y=data["y"] * (data.index < 20))
+    with pytest.raises(ValueError, match="noise at row 20 is under a millionth"):
+        truepost.fit("y ~ g", data, noise="g")
