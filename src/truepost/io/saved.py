@@ -10,7 +10,7 @@ import msgspec
 
 from truepost.analytic.state import State
 from truepost.io.files import replacing
-from truepost.io.schema import VERSIONS, document_of
+from truepost.io.schema import NEWEST_VERSION, Document, document_of, state_of
 
 FILE_NAME, FORMAT = "model.json", "truepost-fit"
 
@@ -24,8 +24,7 @@ def model_file(path: str | Path) -> Path:
 def write_fit(state: State, warnings: Sequence[str], path: str | Path) -> None:
     """`warnings` are kept only where they could not be worked out again from the file."""
     content = document_of(state, warnings)
-    version = next(number for number, kind in VERSIONS.items() if type(content) is kind)
-    document = {"format": FORMAT, "version": version} | msgspec.to_builtins(content)
+    document = {"format": FORMAT, "version": content.version} | msgspec.to_builtins(content)
     document["sha256"] = _checksum(document)
     with replacing(model_file(path)) as temporary:
         temporary.write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
@@ -42,19 +41,19 @@ def read_fit(path: str | Path) -> tuple[State, tuple[str, ...]]:
         raise ValueError(f"{file} is damaged, or not a saved fit: it is not valid JSON.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{file} is not a fit that truepost saved.")
-    if isinstance(version := document.get("version"), int) and version > max(VERSIONS):
+    if isinstance(version := document.get("version"), int) and version > NEWEST_VERSION:
         raise ValueError(
             f"{file} has format version {version}, and this truepost reads up to version "
-            f"{max(VERSIONS)}: upgrade truepost."
+            f"{NEWEST_VERSION}: upgrade truepost."
         )
     try:
         if document.pop("sha256", None) != _checksum(document):
             raise ValueError("it has changed since it was saved. Restore it, or fit again.")
-        if version not in [*VERSIONS]:
-            raise ValueError(f"there is no format version {version}.")
         # Not strict, since some JSON writers print the count 3 as 3.0.
-        content = msgspec.convert(document, VERSIONS[document["version"]], strict=False)
-        return content.state(), content.kept_warnings()
+        content = msgspec.convert(document, Document, strict=False)
+        if version != content.version:
+            raise ValueError(f"its keys are not those of format version {version}.")
+        return state_of(content), tuple(content.warnings or ())
     except (ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"{file} is damaged: {error}") from None
 

@@ -31,6 +31,8 @@ from truepost.spec import (
     choose_prior,
 )
 
+NEWEST_VERSION = 3
+
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 NotNegative = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
@@ -88,44 +90,6 @@ class _Refined(Struct):
     squares: NotNegative
 
 
-class Version1(Struct, kw_only=True, omit_defaults=True):
-    """Constant noise. The posterior is worked out again from the summary."""
-
-    features: dict[str, Any]
-    prior: _Prior
-    noise_sd: Positive | None
-    weighted: bool
-    weights_column: str | None
-    dropped_rows: Count
-    ranges: Ranges
-    summary: _Summary
-    refined: list[_Refined] | None = None
-
-    def state(self) -> State:
-        features, prior = Features.from_json(self.features), self.prior
-        size, outputs = len(features.names), len(features.responses)
-        if self.refined is not None and len(self.refined) != outputs:
-            raise ValueError("it does not have one refined mean for each response.")
-        refined = tuple(
-            Refined(each.noise_sd, each.prior_sd, _array(each, "mean", size), each.squares)
-            for each in self.refined or ()
-        )
-        return State(
-            features=features,
-            prior=choose_prior(size, None, prior.precision, prior.mean, prior.covariance),
-            noise_sd=choose_noise_sd(self.noise_sd, None),
-            summary=self.summary.summary(size + outputs),
-            ranges=_ranges(self.ranges, features),
-            weighted=self.weighted,
-            weights_column=self.weights_column,
-            dropped_rows=self.dropped_rows,
-            refined=refined or None,
-        )
-
-    def kept_warnings(self) -> tuple[str, ...]:
-        return ()
-
-
 class _Noise(Struct):
     features: dict[str, Any]
     ranges: Ranges
@@ -145,44 +109,6 @@ class _Draws(Struct):
     roots: Matrix  # each upper triangle, row by row
 
 
-class Version2(Version1, kw_only=True, omit_defaults=True):
-    """A noise formula, at a sampler's draws."""
-
-    noise: _Noise
-    basis: _Basis
-    draws: _Draws
-    warnings: list[str]
-
-    def state(self) -> State:
-        features, draws = Features.from_json(self.noise.features), self.draws
-        summary = self.noise.summary.summary(len(features.names) + 1)
-        noise = NoiseState(features, summary, _ranges(self.noise.ranges, features))
-        state = replace(super().state(), noise=noise)
-        if state.noise_sd is not None or len(state.features.responses) > 1:
-            raise ValueError("its noise formula comes with a noise sd, or with several responses.")
-        count, size = len(draws.scales), len(state.features.names)
-        upper, roots = np.triu_indices(size), np.zeros((count, size, size))
-        roots[:, *upper] = _array(draws, "roots", count, len(upper[0]))
-        matrix, dual = (_array(self.basis, key, size, size) for key in ("matrix", "dual"))
-        nodes = _array(draws, "scales", count, len(scalars_of(state.spec)))
-        scales, log_evidence = self._integral(state.spec, nodes)
-        components = Components(
-            scales=scales,
-            basis=Basis(_array(self.basis, "origin", size), matrix, dual),
-            centres=_array(draws, "centres", count, size),
-            roots=roots,
-            limits=_array(draws, "limits", count, 2),
-            log_evidence=log_evidence,
-        )
-        return replace(state, components=components)
-
-    def kept_warnings(self) -> tuple[str, ...]:
-        return tuple(self.warnings)
-
-    def _integral(self, spec: Spec, nodes: Array) -> "_Integral":
-        return GivenDraws.of(scalars_of(spec), nodes), None
-
-
 class _Importance(Struct):
     weights: list[NotNegative]
     knots: Matrix
@@ -191,36 +117,100 @@ class _Importance(Struct):
     standard_error: Positive
     log_evidence: Finite | None
 
-
-class Version3(Version2, kw_only=True, omit_defaults=True):
-    """A noise formula, at the weighted nodes of an importance sample."""
-
-    importance: _Importance
-
-    def _integral(self, spec: Spec, nodes: Array) -> "_Integral":
-        saved = self.importance
-        weights = _array(saved, "weights", len(nodes))
+    def sample(self, spec: Spec, nodes: Array) -> ImportanceSample:
+        weights = _array(self, "weights", len(nodes))
         if not np.isclose(weights.sum(), 1):
             raise ValueError("its nodes' weights do not add up to 1.")
-        sample = ImportanceSample(
-            scalars=scalars_of(spec, saved.tail_index or np.inf),
+        return ImportanceSample(
+            scalars=scalars_of(spec, self.tail_index or np.inf),
             nodes=nodes,
             weights=weights,
-            knots=_array(saved, "knots", nodes.shape[1], len(SCORES)),
+            knots=_array(self, "knots", nodes.shape[1], len(SCORES)),
             points=nodes,
             point_weights=weights,
-            effective_size=saved.effective_size,
-            error=saved.standard_error,
+            effective_size=self.effective_size,
+            error=self.standard_error,
         )
-        return sample, saved.log_evidence
 
 
-type _Integral = tuple[GivenDraws | ImportanceSample, float | None]
+class Document(Struct, kw_only=True, omit_defaults=True):
+    """Under constant noise, the posterior is worked out again from the summary."""
 
-VERSIONS: dict[int, type[Version1]] = {1: Version1, 2: Version2, 3: Version3}
+    features: dict[str, Any]
+    prior: _Prior
+    noise_sd: Positive | None
+    weighted: bool
+    weights_column: str | None
+    dropped_rows: Count
+    ranges: Ranges
+    summary: _Summary
+    refined: list[_Refined] | None = None
+    # From version 2: a noise formula, at a sampler's draws.
+    noise: _Noise | None = None
+    basis: _Basis | None = None
+    draws: _Draws | None = None
+    warnings: list[str] | None = None
+    # From version 3: the weights of those draws, where they are an importance sample's nodes.
+    importance: _Importance | None = None
+
+    @property
+    def version(self) -> int:
+        return 3 if self.importance else 2 if self.noise else 1
 
 
-def document_of(state: State, warnings: Sequence[str]) -> Version1:
+def state_of(saved: Document) -> State:
+    features, prior = Features.from_json(saved.features), saved.prior
+    size, outputs = len(features.names), len(features.responses)
+    if saved.refined is not None and len(saved.refined) != outputs:
+        raise ValueError("it does not have one refined mean for each response.")
+    refined = tuple(
+        Refined(each.noise_sd, each.prior_sd, _array(each, "mean", size), each.squares)
+        for each in saved.refined or ()
+    )
+    state = State(
+        features=features,
+        prior=choose_prior(size, None, prior.precision, prior.mean, prior.covariance),
+        noise_sd=choose_noise_sd(saved.noise_sd, None),
+        summary=saved.summary.summary(size + outputs),
+        ranges=_ranges(saved.ranges, features),
+        weighted=saved.weighted,
+        weights_column=saved.weights_column,
+        dropped_rows=saved.dropped_rows,
+        refined=refined or None,
+    )
+    if saved.noise is None:
+        return state
+    if state.noise_sd is not None or outputs > 1:
+        raise ValueError("its noise formula comes with a noise sd, or with several responses.")
+    features = Features.from_json(saved.noise.features)
+    summary = saved.noise.summary.summary(len(features.names) + 1)
+    state = replace(
+        state, noise=NoiseState(features, summary, _ranges(saved.noise.ranges, features))
+    )
+    return replace(state, components=_components(saved, state.spec))
+
+
+def _components(saved: Document, spec: Spec) -> Components:
+    if (draws := saved.draws) is None or (basis := saved.basis) is None or not draws.scales:
+        raise ValueError("its noise formula comes without its draws or its basis.")
+    count, size = len(draws.scales), len(spec.features)
+    upper, roots = np.triu_indices(size), np.zeros((count, size, size))
+    roots[:, *upper] = _array(draws, "roots", count, len(upper[0]))
+    matrix, dual = (_array(basis, key, size, size) for key in ("matrix", "dual"))
+    nodes, importance = _array(draws, "scales", count, len(scalars_of(spec))), saved.importance
+    return Components(
+        scales=importance.sample(spec, nodes)
+        if importance
+        else GivenDraws.of(scalars_of(spec), nodes),
+        basis=Basis(_array(basis, "origin", size), matrix, dual),
+        centres=_array(draws, "centres", count, size),
+        roots=roots,
+        limits=_array(draws, "limits", count, 2),
+        log_evidence=importance.log_evidence if importance else None,
+    )
+
+
+def document_of(state: State, warnings: Sequence[str]) -> Document:
     refined = [
         _Refined(each.noise_sd, each.prior_sd, each.mean.tolist(), each.squares)
         for each in state.refined or ()
@@ -237,7 +227,7 @@ def document_of(state: State, warnings: Sequence[str]) -> Version1:
         "refined": refined or None,
     }
     if (noise := state.noise) is None or (kept := state.components) is None:
-        return Version1(**keys)
+        return Document(**keys)
     basis, scales = kept.basis, kept.scales
     roots = kept.roots[:, *np.triu_indices(len(state.features.names))]
     keys |= {
@@ -247,7 +237,7 @@ def document_of(state: State, warnings: Sequence[str]) -> Version1:
         "warnings": list(warnings),
     }
     if isinstance(scales, GivenDraws):
-        return Version2(**keys)
+        return Document(**keys)
     tail_index = scales.scalars[-1].tail_index
     importance = _Importance(
         weights=scales.weights.tolist(),
@@ -257,7 +247,7 @@ def document_of(state: State, warnings: Sequence[str]) -> Version1:
         standard_error=scales.error,
         log_evidence=kept.log_evidence,
     )
-    return Version3(**keys, importance=importance)
+    return Document(**keys, importance=importance)
 
 
 def _array(saved: Struct, key: str, *shape: int) -> Array:
