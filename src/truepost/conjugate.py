@@ -63,10 +63,8 @@ def posterior(
 
 def predict(w: Gaussian, new_features: ArrayLike, *, noise_precision: float) -> Predictive:
     """y ~ N(φᵀμ, φᵀΣφ + 1/β) for each row φ of `new_features` (Bishop 3.58 and 3.59)."""
-    phi, beta = (
-        _matrix("new_features", new_features),
-        _precision("noise_precision", noise_precision),
-    )
+    phi = _matrix("new_features", new_features)
+    beta = _precision("noise_precision", noise_precision)
     if phi.shape[1] != len(w.mean):
         raise ValueError(f"new_features needs shape (rows, {len(w.mean)}), not {phi.shape}.")
     return Predictive(
