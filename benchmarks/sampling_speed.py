@@ -23,7 +23,7 @@ import pandas as pd
 COLUMNS = [f"x{j}" for j in range(20)]
 FORMULA = f"y ~ {' + '.join(COLUMNS)}"
 # What the methods would otherwise import on first use, inside the time.
-LATE_IMPORTS = ["formulaic", "pytensor.link.numba.dispatch"]
+LATE_IMPORTS = ["pytensor.link.numba.dispatch"]
 
 # Each does its imports, and returns the work to time: (table, options) -> the draws that count.
 type Work = Callable[..., Any]

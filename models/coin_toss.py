@@ -15,7 +15,7 @@ from scipy import stats
 from typer import Option
 
 import truepost
-from truepost.regression.reporting import write_check_report
+from truepost.report import write_check_report
 from truepost.studies import FalseAlarmRate, Out, Seed, announce, run
 
 HEADS, TAILS, A, B = 3, 0, 2.0, 2.0

@@ -16,7 +16,7 @@ from pathlib import Path
 import pymc as pm
 
 import truepost
-from truepost.regression.reporting import write_check_report
+from truepost.report import write_check_report
 from truepost.studies import FalseAlarmRate, Out, Seed, run, show_table
 
 EFFECTS = [28.0, 8, -3, 7, -1, 1, 18, 12]

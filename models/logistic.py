@@ -14,7 +14,7 @@ import pymc as pm
 
 import truepost
 from truepost.arrays import Array
-from truepost.regression.reporting import write_check_report
+from truepost.report import write_check_report
 from truepost.studies import (
     FalseAlarmRate,
     NoiseSd,

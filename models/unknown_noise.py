@@ -18,7 +18,7 @@ from scipy import stats
 from typer import Option
 
 import truepost
-from truepost.regression.reporting import write_check_report
+from truepost.report import write_check_report
 from truepost.studies import LINE, FalseAlarmRate, NoiseSd, Out, RowCount, Seed, announce, run
 
 DATA = LINE.draw()

@@ -23,7 +23,6 @@ from truepost.tables.options import TableOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from truepost.features import Features
     from truepost.posterior import Prediction, Predictions
     from truepost.regression import Fit
 
@@ -60,7 +59,7 @@ def predict(
             "rows; write it elsewhere."
         )
     fit = truepost.load(model)
-    features = _features_of(fit)
+    features = fit.state.all_features
     expected = [name for each in features for name in each.formula.known_columns]
     # A bar would garble results that go to the same terminal.
     on_screen = (out is None or str(out) == "-") and sys.stdout.isatty()
@@ -73,11 +72,6 @@ def predict(
         predictor = _Predictor(fit, interval, contents.rows)
         with _destination(out) as stream:
             contents.copy(stream, conventions, predictor.results_of, "Predicting")
-
-
-def _features_of(fit: Fit) -> list[Features]:
-    noise = getattr(fit, "noise_features", None)
-    return [fit.features] if noise is None else [fit.features, noise]
 
 
 @dataclass(eq=False)
@@ -96,7 +90,7 @@ class _Predictor:
 
         from truepost.arrays import blocks
 
-        width = sum(len(each.names) for each in _features_of(self.fit))
+        width = sum(len(each.names) for each in self.fit.state.all_features)
         parts = [self._predict(frame.iloc[rows], file) for rows in blocks(len(frame), width)]
         self.done += len(frame)
         if self.done == self.rows:
