@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from truepost.analytic.precision.cross_products import LARGEST_CONDITION, factor_by_cross_products
+from truepost.analytic.cross_products import LARGEST_CONDITION, factor_by_cross_products
 from truepost.analytic.summary import Summary
 from truepost.spec import Rows
 
@@ -63,7 +63,7 @@ def test_a_close_fit_does_not_count_against_the_columns(offset):
 
 
 def test_without_the_switch_cross_products_would_lose_those_digits(monkeypatch):
-    monkeypatch.setattr("truepost.analytic.precision.cross_products.LARGEST_CONDITION", 1e9)
+    monkeypatch.setattr("truepost.analytic.cross_products.LARGEST_CONDITION", 1e9)
     rows = table(1e5)
     found, exact = Summary.of(rows).centred[1, 1], exact_centred_factor(rows)[1, 1]
     assert abs(found / exact - 1) > 1e-9

@@ -100,7 +100,7 @@ def test_many_rows_are_subsampled_and_a_flat_intercept_has_no_prior_draws():
 
 def test_a_seed_repeats_and_a_fit_without_rows_gives_the_same_draws(weighted):
     fit, trace = weighted
-    without_rows = truepost.Fit(fit.state).sample(seed=1, chains=1)
+    without_rows = truepost.Fit.of(fit.state).sample(seed=1, chains=1)
     assert set(without_rows.children) == {"posterior", "sample_stats"}
     assert_array_equal(without_rows["posterior"]["w"][0], trace["posterior"]["w"][0])
 
@@ -108,6 +108,6 @@ def test_a_seed_repeats_and_a_fit_without_rows_gives_the_same_draws(weighted):
 def test_a_fault_in_the_summary_is_caught_by_the_row_wise_comparison(weighted):
     fit, _ = weighted
     summary = replace(fit.state.summary, factor=fit.state.summary.factor * 1.0001)
-    faulty = replace(fit, state=replace(fit.state, summary=summary))
+    faulty = truepost.Fit.of(replace(fit.state, summary=summary), rows=fit.rows)
     with pytest.raises(DensityMismatch):
         faulty.sample(seed=1, draws=20, tune=50)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from truepost.analytic.precision.factorise import reduce_to_rank, svd
+from truepost.analytic.factorise import reduce_to_rank, svd
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
 from truepost.posterior.gaussians import Basis, SharedBasisGaussians

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from truepost.analytic.precision.cross_products import factor_by_cross_products, origin_of
+from truepost.analytic.cross_products import factor_by_cross_products, origin_of
 from truepost.arrays import Array, blocks
 from truepost.spec import Rows
 

@@ -1,6 +1,8 @@
 """Assemble a trace: hand a model to NUTS, and return its draws in the user's units."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import xarray as xr
@@ -28,6 +30,19 @@ def sample_plain(spec: Spec, rows: Rows, run: Run) -> xr.DataTree:
     return _trace(spec, rows, draws, raw, run, {"model": "plain"})
 
 
+@contextmanager
+def _collecting_later() -> Iterator[None]:
+    """Building a graph sets off searches for garbage through all of PyMC: a fifth of a fast run."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+@_collecting_later()
 def sample_constant_noise(
     solutions: Sequence[ConstantNoise], rows: Rows | None, run: Run
 ) -> xr.DataTree:

@@ -1,1 +1,1 @@
-"""What serves only the last digits, or speed. A first reading can skip all of it."""
+"""What serves only the last digits of a solution. A first reading can skip it."""
