@@ -48,14 +48,16 @@ class Reading:
     translate: Translator
 
     def variable(self, name: str, shape: tuple[int, ...]) -> Variable:
-        dims = self.model.named_vars_to_dims.get(name) or ()
-        coords = []
-        for axis, size in enumerate(shape):
-            given = self.model.coords.get(dims[axis]) if axis < len(dims) else None
-            labels = tuple(map(str, () if given is None else given))
-            usable = len(labels) == len(set(labels)) == size  # Repeated ones name no element.
+        named = self.model.named_vars_to_dims.get(name) or ()
+        dims = (*named, *[None] * len(shape))[: len(shape)]
+        coords, typed = [], []
+        for dim, size in zip(dims, shape, strict=True):
+            given = self.model.coords.get(dim) if dim else None
+            typed.append(range(size) if given is None or len(given) != size else given)
+            labels = tuple(map(str, typed[-1]))
+            usable = len(set(labels)) == size  # Repeated ones name no element.
             coords.append(labels if usable else tuple(map(str, range(size))))
-        return Variable(name, tuple(coords))
+        return Variable(name, tuple(coords), dims, tuple(typed))
 
     def size(self, names: frozenset[str]) -> int:
         return sum(self.unknowns[name].coordinates.size for name in names)

@@ -24,10 +24,16 @@ GRAINY = 2e-5
 
 @dataclass(frozen=True)
 class Variable:
-    """A named array, with the labels along each of its dimensions."""
+    """A named array, with the labels along each of its dimensions.
+
+    `coords` are text, and name the elements. Where a model names its `dims`, `typed_coords` are
+    its own labels: numbers, dates or anything else, and perhaps repeated.
+    """
 
     name: str
     coords: tuple[tuple[str, ...], ...] = ()
+    dims: tuple[str | None, ...] = field(default=(), compare=False)
+    typed_coords: tuple[Sequence[object], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
