@@ -164,3 +164,15 @@ def test_rows_that_the_mean_fits_perfectly_are_named(data):
     data = data.assign(g=np.repeat(["a", "b"], 20), y=data["y"] * (data.index < 20))
     with pytest.raises(ValueError, match="noise at row 20 is under a millionth"):
         truepost.fit("y ~ g", data, noise="g")
+
+
+@pytest.mark.parametrize("rows", [6, 30, 300])
+def test_a_mean_that_can_suit_only_one_of_two_groups_has_a_mode_for_each(rows):
+    """The groups are mirror images, so the mean is as likely to lie on either side of 0."""
+    one = 5 + np.random.default_rng(0).normal(size=rows)
+    data = {"y": np.append(one, -one), "g": np.repeat(["a", "b"], rows)}
+    posterior = (fit := truepost.fit("y ~ 1", data, noise="g")).posterior
+    assert any("separate modes" in warning for warning in fit.warnings)
+    assert not any("modes" in text for text in truepost.fit("y ~ g", data, noise="g").warnings)
+    assert abs(posterior.mean) < LIMIT * posterior.standard_error * posterior.sd
+    assert posterior.sd > 3

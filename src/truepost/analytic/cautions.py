@@ -4,7 +4,9 @@ import numpy as np
 from scipy import special
 
 from truepost.analytic.constant_noise import ConstantNoise, describe_dependence, resolution
+from truepost.analytic.noise_formula import NoiseFormula, scalars_of
 from truepost.analytic.summary import Summary
+from truepost.posterior.scale import on_free_values, unconstrained
 from truepost.spec import GaussianPrior, IsotropicPrior
 
 # Rounding draws by this many sds would begin to show in a check.
@@ -13,6 +15,10 @@ _CONFLICT_PROBABILITY = 0.005
 # Of the noise variance.
 _MOST_LEFT_OUT = 0.5
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
+_SEVERAL_NOISES = (
+    "The noise has separate modes: the mean can suit some rows or others, and leave the rest to "
+    "noise. NUTS may find only one. A more flexible mean would suit them all."
+)
 
 
 def cautions(solution: ConstantNoise, summary: Summary) -> list[str]:
@@ -24,6 +30,19 @@ def cautions(solution: ConstantNoise, summary: Summary) -> list[str]:
         why_not_to_sample(solution),
     )
     return [message for message in found if message]
+
+
+def noise_cautions(formula: NoiseFormula, summary: Summary) -> list[str]:
+    found = [f"With constant noise: {text}" for text in cautions(formula.constant, summary)]
+    scalars = scalars_of(formula.spec)
+    first, *others = unconstrained(scalars, formula.peaks)
+    for other in others:
+        way = on_free_values(formula.log_density, scalars)(np.linspace(first, other, 11))
+        if way[-1] > way[0] + np.log(_LEAST_MODE_MASS) and way.min() < way[-1] + np.log(
+            _VALLEY_DEPTH
+        ):
+            return [*found, _SEVERAL_NOISES]
+    return found
 
 
 def why_not_to_sample(solution: ConstantNoise) -> str | None:

@@ -18,8 +18,9 @@ from scipy import linalg
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.solution import scale_variables
 from truepost.arrays import Array, blocks
+from truepost.integrate.importance import MOST_VALUES
 from truepost.integrate.least_squares import Solved, solve
-from truepost.integrate.modes import climb
+from truepost.integrate.modes import separate_peaks
 from truepost.posterior.gaussians import DenseGaussians, InBasis
 from truepost.posterior.scale import Scale, constrained, on_free_values
 from truepost.spec import NOISE_PRIOR_SD, PRIOR_SD, Rows, Spec
@@ -27,6 +28,8 @@ from truepost.spec import NOISE_PRIOR_SD, PRIOR_SD, Rows, Spec
 _LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
 # From this many values, sorting and pivoting a problem takes longer than trying to do without.
 _LARGE = 3000
+# In prior sds of γ: how far from constant noise the search for other modes begins.
+_TILT = 2.0
 
 
 def scalars_of(spec: Spec, tail_index: float = np.inf) -> tuple[Scale, ...]:
@@ -116,18 +119,26 @@ class NoiseFormula:
 
     @cached_property
     def peaks(self) -> Array:
-        """θ near each of its modes, the highest first, reached from those of constant noise."""
+        """θ near each of its modes, the highest first.
+
+        A mean that cannot suit every row may suit these or those, and leave the rest to noise. So
+        the search starts from constant noise, and also with each part of the rows made quiet.
+        """
         noise_sd, tau = np.hsplit(np.log(self.constant.starts), [1])
-        slopes = np.zeros((len(noise_sd), len(self._centre)))
-        starts, scalars = np.hstack([noise_sd, slopes, tau]), scalars_of(self.spec)
+        size, scalars = len(self.spec.noise_features), scalars_of(self.spec)
+        starts = np.hstack([noise_sd, np.zeros((len(noise_sd), size - 1)), tau])
+        if len(scalars) <= MOST_VALUES:
+            tilts = np.vstack([-np.eye(size)[1:], 1 - np.eye(size)[:1]]) @ self._to_gamma.T
+            tilts = np.pad(_TILT * tilts, ((0, 0), (0, tau.shape[1])))
+            starts = np.vstack([starts, starts[0] + tilts])
         density = on_free_values(self.log_density, scalars)
-        found, heights = climb(
+        found = separate_peaks(
             lambda z: density(starts[0] + z @ self.steps.T),
             linalg.solve_triangular(self.steps, (starts - starts[0]).T).T,
             np.ones_like(starts),
             tolerance=0.5,
         )
-        return constrained(scalars, starts[0] + found[np.argsort(-heights)] @ self.steps.T)
+        return constrained(scalars, starts[0] + found @ self.steps.T)
 
     def noise_weights(self, c: Array) -> Array:
         """γ, (..., Q)."""

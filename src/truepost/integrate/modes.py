@@ -12,6 +12,9 @@ from truepost.arrays import Array
 from truepost.posterior.scale import LogDensity
 
 SWEEPS = 40
+_MOST_PEAKS = 24
+# A peak that lies this far below the highest, in log density, holds no mass.
+_IRRELEVANT = 60.0
 # Finite differences over this share of a peak's width find its top to about 1e-6 of that width.
 _FINE_STEP = 0.003
 _MOST_NEWTON_STEPS = 30
@@ -38,7 +41,7 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
     for start in starts[np.isfinite(log_density(starts))]:
         top, reached = _by_newton(log_density, start)
         if not reached:
-            (near,), _ = climb(log_density, top.at[None], np.full((1, len(start)), 0.3), 1e-6)
+            (near,), _ = _climb(log_density, top.at[None], np.full((1, len(start)), 0.3), 1e-6)
             top, _ = _by_newton(log_density, near)
         if not any((np.abs(top.at - mode.at) < mode.widths).all() for mode in modes):
             widths = _widths(log_density, top.at, top.height, top.widths)
@@ -46,8 +49,26 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
-def climb(
+def separate_peaks(
     log_density: LogDensity, starts: Array, steps: Array, tolerance: float = 0.01
+) -> Array:
+    """Climb from many starts at once, and keep the tops that valleys part, the highest first."""
+    at, height = _climb(log_density, starts, steps, tolerance)
+    first, *others = np.argsort(-height)
+    distinct = [first]
+    for i in others:
+        # A climb along a ridge stops short, so a few low ones are kept for Newton's method.
+        if len(distinct) >= 3 and height[i] < height.max() - _IRRELEVANT:
+            break
+        between = at[i] + np.multiply.outer([0.1, 0.382, 0.618, 0.9], at[distinct] - at[i])
+        valleys = log_density(between.reshape(-1, at.shape[1])).reshape(4, -1).min(axis=0)
+        if (valleys < height[i] - 1).all():
+            distinct.append(i)
+    return at[distinct[:_MOST_PEAKS]]
+
+
+def _climb(
+    log_density: LogDensity, starts: Array, steps: Array, tolerance: float
 ) -> tuple[Array, Array]:
     """A compass search from every start at once: the points that it reaches, and their heights.
 

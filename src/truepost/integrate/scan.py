@@ -10,14 +10,11 @@ import numpy as np
 from scipy import ndimage
 
 from truepost.arrays import Array
-from truepost.integrate.modes import SWEEPS, climb
+from truepost.integrate.modes import SWEEPS, separate_peaks
 from truepost.posterior.scale import LogDensity, Scale, constrained, on_free_values
 
 _MOST_POINTS = {1: 4000, 2: 15_000, 3: 30_000}
 _MOST_PEAKS = 200
-_MOST_MODES = 24
-# A peak that lies this far below the highest, in log density, holds no mass.
-_IRRELEVANT = 60.0
 
 
 def find_starts(
@@ -37,18 +34,7 @@ def find_starts(
     if not len(peaks):
         return np.empty((0, size))
     steps = np.column_stack([np.gradient(axis)[peaks[:, i]] / 2 for i, axis in enumerate(axes)])
-    at, height = climb(density, grid[tuple(peaks.T)], steps)
-
-    distinct: list[int] = []
-    for i in np.argsort(-height):
-        # A climb along a ridge stops short, so a few low ones are kept for Newton's method.
-        if len(distinct) >= 3 and height[i] < height.max() - _IRRELEVANT:
-            break
-        between = at[i] + np.multiply.outer([0.1, 0.382, 0.618, 0.9], at[distinct] - at[i])
-        valleys = density(between.reshape(-1, size)).reshape(4, -1).min(axis=0)
-        if (valleys < height[i] - 1).all():
-            distinct.append(i)
-    return constrained(scales, at[distinct[:_MOST_MODES]])
+    return constrained(scales, separate_peaks(density, grid[tuple(peaks.T)], steps))
 
 
 def _axis(scale: Scale, prior_draws: Array, points: int) -> Array:

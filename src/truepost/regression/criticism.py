@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from truepost.analytic.cautions import cautions
+from truepost.analytic.cautions import cautions, noise_cautions
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.precision.refinement import lost_digits
@@ -50,8 +50,7 @@ def warnings_of(
             found = (*cautions(solution, state.summary), rounding)
             yield from (prefix + text for text in found if text)
         elif isinstance(solution, VaryingNoise) and table is not None and loo:
-            found = cautions(solution.with_rows().constant, state.summary)
-            yield from (f"With constant noise: {text}" for text in found)
+            yield from noise_cautions(solution.with_rows(), state.summary)
             yield from _doubtful_rows(solution, table, loo[response])
 
 
