@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 import truepost
+from truepost.integrate.lattice import Lattice
 
 RNG = np.random.default_rng(0)
 
@@ -73,6 +74,7 @@ def main(wanted: list[str]) -> None:
         exact = truepost.derive(model)
         exact.summary()
         seconds, scales = time.process_time() - start, exact.scales
+        assert isinstance(scales, Lattice)
         nodes = np.count_nonzero(scales.mass)
         print(
             f"| {name} | {len(scales.axes)} | {nodes} | {scales.error:.0e} | {seconds:.1f} |",

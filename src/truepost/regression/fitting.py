@@ -152,7 +152,7 @@ def _with_noise(
     )
     rows = replace(mean.rows, noise_design=spread.rows.design)
     for found in (spread, mean):  # Each has days for its own dates.
-        table[list(found.table)] = found.table
+        table[found.table.columns] = found.table
     conditional = condition_on_noise(state, rows, table)
     components, trace, remarks = integrate_noise(conditional, trace, run, seed or 0)
     solution = VaryingNoise(state.spec, components, conditional)
