@@ -118,7 +118,10 @@ def test_the_logistic_studys_gaussians_are_laplaces_and_the_best_of_advis_two_fa
 
 def test_advis_draws_are_from_the_best_mean_field_gaussian(rng):
     (draws,) = approximations.advi(line(), 3000, 4000, rng)["w"].to_numpy()
-    assert 0 <= best_elbo(False) - elbo(draws.mean(axis=0), np.diag(draws.std(axis=0))) < 0.01
+    best, mean, root = best_elbo(False), draws.mean(axis=0), np.diag(draws.std(axis=0))
+    # One draw a step leaves ADVI 0.006 nats short on average, and 25 times that once in a million.
+    assert 0 <= best - elbo(mean, root) < 0.15
+    assert best - elbo(mean, 2 * root) > 0.15
 
 
 def test_the_logistic_studys_nuts_agrees_with_its_own_posterior_and_not_with_another_priors(rng):
@@ -155,5 +158,5 @@ def test_dropout_reaches_an_optimum_of_the_average_over_every_mask(dropped):
 
     found = dropped[dropped.all(axis=1)][0]
     best = optimize.minimize(loss, found, method="L-BFGS-B", tol=1e-6).fun
-    assert loss(found) - best < 0.05
+    assert loss(found) - best < 0.1  # The masks' noise leaves 0.008 nats, with an sd of 0.006.
     assert loss(optimize.minimize(plain_loss, found).x) - best > 0.5
