@@ -17,7 +17,7 @@ from truepost.features import Features
 from truepost.features.rows import rows_to_predict
 from truepost.spec import Prior, Rows, Spec
 from truepost.tables.frames import Weights, row_weights, select, weights_to_predict
-from truepost.tables.kinds import Level
+from truepost.tables.kinds import Conventions, Level
 
 _MOST_UNEXPRESSED = 0.5
 
@@ -79,6 +79,7 @@ class State:
     refined: tuple[Refined, ...] | None = None
     noise: NoiseState | None = None
     components: Components | None = None
+    conventions: Conventions | None = None  # how its files were written, if it had any
 
     @cached_property
     def spec(self) -> Spec:

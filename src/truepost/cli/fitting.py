@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,4 +82,5 @@ def fit(
         data, [formula], table_options, weights, noise=noise, scheduler=scheduler, held_for=held_for
     ) as parts:
         result = truepost.fit(formula, parts.held() if held_for else parts, **model)
+    result = replace(result, state=replace(result.state, conventions=parts.conventions))
     deliver(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)

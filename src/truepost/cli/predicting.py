@@ -66,7 +66,7 @@ def predict(
     bar = no_bar if on_screen else progress_bar
     with open_files(data, table_options, expected, note, bar) as files:
         needs = needs_of_fit(features, fit.state.weights_column, files, responses=False)
-        contents = files.scan(needs, to_copy=True)
+        contents = files.scan(needs, fit.state.conventions, to_copy=True)
         levels = {name: values for each in features for name, values in each.levels.items()}
         conventions = contents.conventions(levels)
         predictor = _Predictor(fit, interval, contents.rows)

@@ -164,7 +164,7 @@ def open_for_fit(
     expected = fit.features.formula.known_columns
     with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
         needs = needs_of_fit([fit.features], fit.state.weights_column, files, responses=True)
-        contents = files.scan(needs)
+        contents = files.scan(needs, fit.state.conventions)
         yield contents.parts(contents.conventions(fit.features.levels))
 
 

@@ -1,24 +1,17 @@
 """Reading a table's columns, with errors that name the column and the row."""
 
 from collections.abc import Sequence
-from typing import Literal
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
+from truepost.tables.frames import row_name
+from truepost.tables.kinds import Kind
 from truepost.tables.names import find_columns
+from truepost.tables.series import kind_held, kind_spelt
 
-type Kind = Literal["numbers", "dates", "text", "booleans", "categories"]
-
-_KINDS: dict[str, Kind] = {
-    "string": "text",
-    "boolean": "booleans",
-    "categorical": "categories",
-    **dict.fromkeys(("date", "datetime", "datetime64"), "dates"),
-    **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "empty"), "numbers"),
-}
-_TIMES = ("time", "timedelta", "timedelta64", "period")
 _SECONDS_PER_DAY = 86_400
 
 
@@ -31,24 +24,12 @@ class Table:
         self.columns: dict[str, pd.Series] = {
             name: frame.iloc[:, position] for name, position in positions.items()
         }
-        self._index = frame.index
-
-    def place(self, position: int) -> str:
-        """A row as its owner knows it: "row 17", or "line 17" if it came from a file."""
-        return f"{'line' if self._index.name == 'line' else 'row'} {self._index[position]}"
+        self.place = partial(row_name, frame)
 
     def kind(self, name: str) -> Kind:
         column = self.columns[name]
-        if column.dtype.kind in "fiu":
-            return "numbers"
-        inferred = pd.api.types.infer_dtype(column, skipna=True)
-        if inferred in _KINDS:
-            return _KINDS[inferred]
-        if inferred in _TIMES:
-            raise ValueError(
-                f"Column {name!r} holds durations, periods or times of day; convert it to a "
-                "number, such as hours, or to text to use it as a category."
-            )
+        if kind := kind_held(name, column):
+            return kind
         self.require_present(name)
         types = sorted({type(value).__name__ for value in column})
         raise ValueError(
@@ -94,13 +75,9 @@ class Table:
 
     def require_words(self, name: str) -> None:
         """Refuse text that would become a category only because it was not read properly."""
-        text = pd.Series(self.columns[name].dropna().unique(), dtype="str")
-        numbers = pd.Series(pd.to_numeric(text.str.replace(",", "."), errors="coerce"))
-        # Whole numbers are often turned into text on purpose.
-        codes = text.str.fullmatch(r"-?\d+").all()
-        if numbers.notna().mean() > 0.5 and not codes:
+        if (spelt := kind_spelt(self.columns[name])) == "numbers":
             cause = f"holds mostly numbers, but as {self.describe(name)}; correct or convert it"
-        elif text.str.match(r"\d{4}-\d\d-\d\d").mean() > 0.5:
+        elif spelt == "dates":
             cause = "holds dates as text; convert it with pd.to_datetime"
         else:
             return

@@ -30,6 +30,7 @@ from truepost.spec import (
     choose_noise_sd,
     choose_prior,
 )
+from truepost.tables.kinds import Convention
 
 NEWEST_VERSION = 3
 
@@ -152,10 +153,12 @@ class Document(Struct, kw_only=True, omit_defaults=True):
     warnings: list[str] | None = None
     # From version 3: the weights of those draws, where they are an importance sample's nodes.
     importance: _Importance | None = None
+    # From version 3: how the columns were written, if the rows came from files.
+    conventions: dict[str, Convention] | None = None
 
     @property
     def version(self) -> int:
-        return 3 if self.importance else 2 if self.noise else 1
+        return 3 if self.conventions or self.importance else 2 if self.noise else 1
 
 
 def state_of(saved: Document) -> State:
@@ -177,6 +180,7 @@ def state_of(saved: Document) -> State:
         weights_column=saved.weights_column,
         dropped_rows=saved.dropped_rows,
         refined=refined or None,
+        conventions=saved.conventions,
     )
     if saved.noise is None:
         return state
@@ -225,6 +229,7 @@ def document_of(state: State, warnings: Sequence[str]) -> Document:
         "ranges": dict(state.ranges),
         "summary": _Summary.of(state.summary),
         "refined": refined or None,
+        "conventions": dict(state.conventions or {}) or None,
     }
     if (noise := state.noise) is None or (kept := state.components) is None:
         return Document(**keys)

@@ -28,6 +28,8 @@ from truepost.regression.criticism import judge_fit, warnings_of
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.frames import Table, Weights, as_frame, complete_rows, row_name
+from truepost.tables.kinds import completed
+from truepost.tables.parts import Parts
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -196,6 +198,8 @@ class Fit:
             dropped_rows=state.dropped_rows + found.dropped_rows,
             refined=None,
         )
+        if isinstance(data, Parts) and state.conventions:
+            later = replace(later, conventions=completed(state.conventions, data.conventions))
         return announced(Fit.of(later))
 
     def require_updatable(self) -> None:

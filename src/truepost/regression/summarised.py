@@ -13,13 +13,13 @@ import pandas as pd
 
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
-from truepost.features import Features, Formula
+from truepost.features import Features, Formula, needs_of
 from truepost.features.placement import needs_sample, place
 from truepost.features.rows import as_rows, spans
 from truepost.features.sketches import Span
 from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
-from truepost.tables.cluster import dask_parts
+from truepost.tables.cluster import dask_parts, require_meant_as_text
 from truepost.tables.frames import Table, Weights, as_frame, complete_rows, is_dask
 from truepost.tables.parts import Parts, Tally, plus
 
@@ -59,7 +59,11 @@ def summarise(
     freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd)
     if (frame := _in_memory(source)) is None:
         passes = _passes(source, parsed, weights)
-        return _streamed(_frozen_in_passes(parsed, passes, freeze), passes, {})
+        features = _frozen_in_passes(parsed, passes, freeze)
+        if is_dask(source):
+            bare = [name for name, need in needs_of([parsed]).items() if need == "anything"]
+            require_meant_as_text(source, {k: v for k, v in features.levels.items() if k in bare})
+        return _streamed(features, passes, {})
     table, precisions = complete_rows(frame, parsed.columns, weights)
     features = freeze(table, weights=precisions)
     if _too_wide(source, features, table):

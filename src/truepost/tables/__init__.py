@@ -6,9 +6,9 @@ These modules are the door:
   column is written. The files then give `Parts`, or are copied out with results beside each row.
 - `parts.Parts` is a table as blocks of rows, each a DataFrame, to map over and add up. `cluster`
   does that with Dask, and `sample` draws rows on the way.
-- `frames` takes a table that is already in memory.
-- `names` finds a column by its name, `kinds` says what one can hold, and `streams` turns a path
-  into bytes and bytes into text.
+- `frames` takes a table that is already in memory, and `series` tells what its columns hold.
+- `names` finds a column by its name, `kinds` says what one can hold and how it is written, and
+  `streams` turns a path into bytes and bytes into text.
 
 The rest is plumbing, which nothing outside imports: `formats/` splits a file into `cells`, and
 `conventions/` reads those as numbers, dates and levels. This file imports nothing, so that the

@@ -3,7 +3,7 @@
 A task depends on nothing but its source, so Dask can repeat what a lost worker had done.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -16,6 +16,7 @@ import pandas as pd
 from truepost.arrays import blocks
 from truepost.tables.cells import Advance, ignore
 from truepost.tables.frames import Weights, is_dask
+from truepost.tables.kinds import Level
 from truepost.tables.names import find_columns
 from truepost.tables.parts import Parts, ProgressBar, Run, Task, naming, plus
 
@@ -39,6 +40,17 @@ def dask_parts(data: Any, columns: Sequence[str], weights: Any) -> tuple[Parts, 
         for number, frame in enumerate(data.to_delayed())
     ]
     return Parts(data._meta.rename(columns=str), sources, _on_default_scheduler), weights
+
+
+def require_meant_as_text(data: Any, levels: Mapping[str, Sequence[Level]]) -> None:
+    """Dask turns a column of Python integers into text, which would pass for a category."""
+    for name, position in find_columns(levels, data.columns).items():
+        converted = getattr(data.dtypes.iloc[position], "na_value", None) is pd.NA
+        if converted and all(isinstance(v, str) and v.lstrip("-").isdigit() for v in levels[name]):
+            raise ValueError(
+                f"Column {name!r} holds whole numbers as text, which Dask also makes of Python "
+                "integers; convert it with astype(int), or write it in C() to use it as a category."
+            )
 
 
 @contextmanager

@@ -22,15 +22,16 @@ import pyarrow as pa
 
 from truepost.tables.cells import Advance, Say, ignore, is_text
 from truepost.tables.cluster import connected
-from truepost.tables.conventions.convention import Column, Convention, to_frames
-from truepost.tables.conventions.detection import NEIGHBOURS, TextColumns
+from truepost.tables.conventions.detection import NEIGHBOURS, TextColumns, require_same_unit
 from truepost.tables.conventions.examples import Forms
+from truepost.tables.conventions.numbers import MISSING
+from truepost.tables.conventions.reading import Column, read, to_frames
 from truepost.tables.conventions.remarks import remarks_on
 from truepost.tables.conventions.restyling import number_styles, plainly
 from truepost.tables.formats import writing
 from truepost.tables.formats.file import File, Source
 from truepost.tables.formats.paths import files_at
-from truepost.tables.kinds import Level, Need
+from truepost.tables.kinds import Conventions, Level, Need
 from truepost.tables.names import find_columns, folded, listing
 from truepost.tables.options import TableOptions
 from truepost.tables.parts import Parts, ProgressBar, Run, Tally, in_turn, naming, no_bar
@@ -38,8 +39,6 @@ from truepost.tables.streams import open_bytes
 
 # About 32 MB of text. A table with no more cells than this is better held than read many times.
 SHORT = 4_000_000
-
-type Conventions = Mapping[str, Convention]
 
 
 @contextmanager
@@ -108,9 +107,18 @@ class Files:
                 check(file.names)
 
     def scan(
-        self, needs: Mapping[str, Need], *, to_copy: bool = False, most_rows: float = math.inf
+        self,
+        needs: Mapping[str, Need],
+        fitted: Conventions | None = None,
+        *,
+        to_copy: bool = False,
+        most_rows: float = math.inf,
     ) -> "Contents":
-        """It stops early past `most_rows`. `to_copy` prepares for `Contents.copy`."""
+        """It stops early past `most_rows`. `to_copy` prepares for `Contents.copy`.
+
+        `fitted` says how a fit's own table was written.
+        """
+        fitted = fitted or {}
         at = find_columns(needs, self.names)
         self.require_of_each(partial(find_columns, needs))
         if to_copy:
@@ -121,13 +129,18 @@ class Files:
             wanted = dict.fromkeys(range(len(self.names)), "numbers")
         wanted |= {at[name]: need for name, need in needs.items()}
         files = [file.ordered_as(self.names, needs) for file in self.each]
-        task = partial(_scan, wanted, self.options.missing, most_rows)
-        found = self.run(task, files, "Looking through the table")
+        codes = {code for how in fitted.values() for code in how.missing} - MISSING
+        scan, doing = partial(_scan, [*self.options.missing, *codes], most_rows), "Looking through"
+        found = self.run(partial(scan, wanted), files, f"{doing} the table")
+        open_ended = [i for i in found["forms"] if wanted.get(i) == "anything"]
+        if late := [i for i in open_ended if found["forms"][i].lacks_levels()]:
+            wanted |= dict.fromkeys(late, "text")
+            found = self.run(partial(scan, wanted), files, f"{doing} its levels")
         self.tell(found["remarks"])
         places = [(f"{f.empty.unit} ", f" of {f.name}" if f.name else "") for f in files]
         examples = {i: forms.examples(self.names[i], places) for i, forms in found["forms"].items()}
-        text = TextColumns(examples, delimiter, self.options)
-        return Contents(replace(self, each=found["files"]), needs, at, text)
+        text = TextColumns(examples, len(self.names), delimiter, self.options)
+        return Contents(replace(self, each=found["files"]), needs, at, text, fitted)
 
     def _delimiter(self) -> str | None:
         """Files that differ in it may well differ in what 1.234 means."""
@@ -149,6 +162,7 @@ class Contents:
     needs: Mapping[str, Need]
     positions: Mapping[str, int]
     text: TextColumns
+    fitted: Conventions
 
     @property
     def rows(self) -> int:
@@ -161,9 +175,14 @@ class Contents:
             if self.files.names[position] != name:
                 self.files.say(f"took the column {self.files.names[position]!r} for {name!r}")
             need, known = self.needs[name], None if levels is None else levels.get(name, ())
-            found[name] = convention = self.text.convention(position, need, known)
-            if examples := self.text.examples.get(position):
-                if convention.read(examples.text)[1].any():  # Reading it raises, with their count.
+            fitted, examples = self.fitted.get(name), self.text.examples.get(position)
+            found[name] = convention = self.text.convention(position, need, known, fitted)
+            if fitted and (not examples or len(examples.without(convention.missing).text)):
+                require_same_unit(name, convention.unit, fitted.unit)
+                if fitted.unit and not convention.unit:
+                    remarks[f"taken to be in {fitted.unit!r}, as in the fit"].append(name)
+            if examples:
+                if read(examples.text, convention)[1].any():  # Reading it raises, with their count.
                     column = self.parts({name: convention})
                     column.add_up(ignore, "Counting the cells that cannot be read")
                 for remark in remarks_on(name, examples.text, need, convention):
@@ -183,6 +202,7 @@ class Contents:
             files.run,
             files=[file.name for file in files.each if file.name],
             is_short=self.rows * len(columns) <= SHORT // 2 or files.is_short,
+            conventions=conventions,
         )
 
     def copy(
@@ -236,9 +256,9 @@ def _open(
 
 
 def _scan(
-    needs: Mapping[int, Need],
     missing: Sequence[str],
     most_rows: float,
+    needs: Mapping[int, Need],
     number: int,
     file: File,
     advance: Advance,

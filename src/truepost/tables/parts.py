@@ -6,13 +6,14 @@ the sources, here or on a cluster, and adds up the results in the sources' order
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, Protocol, Self
 
 import pandas as pd
 
 from truepost.tables.cells import Advance
+from truepost.tables.kinds import Conventions
 
 type Task = Callable[[int, Any, Advance], Any]  # of a source's number, and the source
 type Run = Callable[[Task, Sequence[Any], str], Any]  # the text says what is being done
@@ -50,6 +51,7 @@ class Parts:
     run: Run
     files: Sequence[str] = ()
     is_short: bool = False
+    conventions: Conventions = field(default_factory=dict)  # by which any files are read
 
     @property
     def columns(self) -> pd.Index:

@@ -36,6 +36,10 @@ def is_date(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in (_YEAR_FIRST, _NUMERIC, _NAMED))
 
 
+def is_iso_date(cell: str) -> bool:
+    return is_date(cell) and cell[4:8:3] == "--"
+
+
 def read_dates(text: Text, order: str) -> tuple[NDArray[np.datetime64], NDArray[np.bool_]]:
     """The moments, in UTC if a cell has a zone, and where a cell is neither null nor a date."""
     codes, distinct = pd.factorize(text.to_pandas())

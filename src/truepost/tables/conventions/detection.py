@@ -7,23 +7,25 @@ from functools import cached_property
 import numpy as np
 
 from truepost.tables.cells import is_among, matches, pc
-from truepost.tables.conventions.convention import BOOLEANS, Convention, Kind
-from truepost.tables.conventions.dates import detect_order, is_date
+from truepost.tables.conventions.dates import detect_order, is_date, read_dates
 from truepost.tables.conventions.examples import Examples
 from truepost.tables.conventions.numbers import (
     MISSING,
     MISSING_WORDS,
+    PARTS,
     detect_decimal,
     detect_unit,
     is_number,
     plain_numbers,
     read_numbers,
 )
-from truepost.tables.kinds import Level, Need
+from truepost.tables.conventions.reading import BOOLEANS
+from truepost.tables.kinds import Convention, Kind, Level, Need
 from truepost.tables.options import TableOptions
 
 # So many of a table's first columns may settle the decimal mark of another.
 NEIGHBOURS = 100
+_USUAL_MARKS: dict[str | None, str] = {",": ".", ";": ","}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,50 +33,70 @@ class TextColumns:
     """The examples of a table's columns of text, by position, and what else bears on them."""
 
     examples: Mapping[int, Examples]
+    width: int
     delimiter: str | None
     options: TableOptions
 
     def convention(
-        self, position: int, need: Need, levels: Collection[Level] | None = None
+        self,
+        position: int,
+        need: Need,
+        levels: Collection[Level] | None = None,
+        fitted: Convention | None = None,
     ) -> Convention:
-        """It refuses to guess between two. `levels` are those of a fit, if there is one."""
+        """It refuses to guess between two. `levels` and `fitted` are those of a fit, if any.
+
+        What the table itself shows comes first, so that it may be written in another style.
+        """
+        fitted = fitted or Convention()
         if position not in self.examples:
-            return Convention("typed", frozenset(self.options.missing))
-        missing = self._missing(MISSING_WORDS if need == "category" else MISSING)
+            return Convention(None, self._missing((), fitted))
+        missing = self._missing(MISSING_WORDS if need == "category" else MISSING, fitted)
         known = tuple(level for level in levels or () if isinstance(level, str))
         present = self.examples[position].without(missing)
         kind = _kind(present, need)
         if kind == "numbers":
             unit = detect_unit(present.text, present.counts)
-            decimal = self.options.decimal or self._decimal(present, unit)
-            if need != "category" or not read_numbers(present.text, decimal, unit)[1].any():
+            decimal = self.options.decimal or self._decimal(present, unit, fitted.decimal)
+            if need != "category" or not read_numbers(present.text, decimal or ".", unit)[1].any():
                 return Convention(kind, missing, decimal, unit)
         elif kind == "dates":
-            return Convention(kind, missing, date_order=self.options.date_order or _order(present))
+            order = self.options.date_order or _order(present, fitted.date_order)
+            return Convention(kind, missing, date_order=order)
         elif kind == "booleans":
             return Convention(kind, missing)
         if not self.options.missing and levels is None:
             _require_plain_na(self.examples[position])
-        return Convention("text", self._missing(MISSING_WORDS), levels=known)
+        return Convention("text", self._missing(MISSING_WORDS, fitted), levels=known)
 
-    def _missing(self, usual: frozenset[str]) -> frozenset[str]:
+    def _missing(self, usual: Collection[str], fitted: Convention) -> tuple[str, ...]:
         given = [spelling.strip().lower() for spelling in self.options.missing]
-        return frozenset(["", *given]) if given else usual
+        return tuple(sorted({"", *(given or usual), *fitted.missing}))
 
-    def _decimal(self, column: Examples, unit: str) -> str:
-        """If the column does not tell, the rest of the table may."""
+    def _decimal(self, column: Examples, unit: str, fitted: str | None) -> str | None:
+        """If the column does not tell, the rest of the table may, and then the fit."""
         mark, doubtful = detect_decimal(column.text, column.counts, unit)
-        if not doubtful:
-            return mark or "."
+        if mark:
+            return mark
         others, delimiter = self._marks, self.delimiter or ","
+        shown = next(iter(others)) if len(others) == 1 else None
+        if not doubtful:
+            return shown
+        if shown == "." or (shown == "," and (delimiter != "," or "," in doubtful)):
+            return shown
+        # The mark that goes with a file's delimiter is hardly a separator of thousands there.
+        usual = _USUAL_MARKS.get(self.delimiter) if self.width > 1 else None
+        if fitted and (fitted in doubtful or not usual or usual not in doubtful):
+            return fitted
         # Among commas, 1.234 is what programs write: only a contrary sign casts doubt on it.
-        if "." in doubtful and delimiter != ";" and others != {","}:
+        if "." in doubtful and delimiter != ";" and "," not in (shown, fitted):
             return "."
-        if others == {"."} or (others == {","} and (delimiter != "," or "," in doubtful)):
-            return next(iter(others))
+        conflict = f" (the fit's table had the decimal mark {fitted!r}, but a file with "
+        conflict += f"{delimiter!r} between its fields mostly has {usual!r})"
         raise ValueError(
             f"{column.about(doubtful)}, whose mark could be a decimal mark or separate "
-            "thousands; say which the decimal mark is, with --decimal . or --decimal ,"
+            f"thousands{conflict if fitted else ''}; say which the decimal mark is, with "
+            "--decimal . or --decimal ,"
         )
 
     @cached_property
@@ -110,11 +132,24 @@ def _kind(column: Examples, need: Need) -> Kind:
 def _mostly(column: Examples, test: Callable[[str], bool]) -> bool:
     """Half of the cells pass, or half of the different values do."""
     passing = np.array([test(cell) for cell in column.text.to_pylist()])
-    return bool(np.average(passing, weights=column.counts) >= 0.5 or passing.mean() >= 0.5)
+    return bool(2 * (column.counts @ passing) >= column.counts.sum() or passing.mean() >= 0.5)
 
 
-def _order(column: Examples) -> str | None:
-    order, doubtful = detect_order(column.text.filter(matches(column.text, r"\d\d?[-/.]\d.*")))
+def require_same_unit(name: str, unit: str, fitted: str) -> None:
+    """A bare number is taken to be in the other table's unit, but 0.12 may well be 12%."""
+    if unit != fitted and ((unit and fitted) or {unit, fitted} & set(PARTS)):
+        here, there = (f"the unit {each!r}" if each else "no unit" for each in (unit, fitted))
+        raise ValueError(
+            f"Column {name!r} has {here}, but had {there} in the fit, and nothing is converted; "
+            "write it as it was in the fit."
+        )
+
+
+def _order(column: Examples, fitted: str | None) -> str | None:
+    text = column.text.filter(matches(column.text, r"\d\d?[-/.]\d.*"))
+    if fitted and len(text) and not read_dates(text, fitted)[1].any():
+        return fitted
+    order, doubtful = detect_order(text)
     if doubtful:
         raise ValueError(
             f"{column.about(doubtful)}, which could have the day or the month first; "

@@ -20,11 +20,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from truepost.tables.cells import PADDING, Cells, Text, is_among, pc, spread, trimmed
-from truepost.tables.conventions.numbers import is_number
+from truepost.tables.conventions.numbers import MISSING, is_number
 from truepost.tables.kinds import MAX_LEVELS, Need
 
 _MOST_FORMS = MAX_LEVELS + 100  # with room for the spellings of a missing value
 _FEW = 100  # enough of the values of a column that is no category
+_WITH_LEVELS = ("category", "text", "booleans")
 _DATE_SHAPE = re.compile(r"\W*\d\d?[-/.]\d\d?[-/.]")
 
 
@@ -88,14 +89,20 @@ class Forms:
             count("code", pc.if_else(coded, text, None))
             shapes = pc.if_else(coded, None, shapes)
         count("shape", shapes, _MOST_FORMS if need else _FEW)
-        has_levels = need in ("category", "text", "booleans")
-        if need == "anything":
-            known = self.counts["shape"]
-            numerals = sum(known[shape] for shape in known if is_number(shape.strip(PADDING)))
-            has_levels = 2 * numerals < known.total()
+        has_levels = self._is_wordy() if need == "anything" else need in _WITH_LEVELS
         count("value", text, _MOST_FORMS if has_levels else _FEW)
         if need and any(map(_DATE_SHAPE.match, self.firsts["shape"])):
             count("date", pc.utf8_slice_codeunits(trimmed(text), 0, 5))
+
+    def lacks_levels(self) -> bool:
+        """Whether words came so late that the values were passed over, as those of numbers are."""
+        values, shapes = self.counts["value"], self.counts["shape"]
+        return values.total() < shapes.total() and len(values) < _MOST_FORMS and self._is_wordy()
+
+    def _is_wordy(self) -> bool:
+        shapes = ((shape.strip(PADDING), n) for shape, n in self.counts["shape"].items())
+        present = ((shape, n) for shape, n in shapes if shape.lower() not in MISSING)
+        return sum(-n if is_number(shape) else n for shape, n in present) > 0
 
     def __add__(self, later: Self) -> "Forms":
         both = Forms()
@@ -116,7 +123,7 @@ class Forms:
         counts: Counter[str] = Counter()
         for form, first in self.firsts[way].items():
             counts[first.text.strip(PADDING)] += self.counts[way][form]
-        weights = np.array([counts[cell] or 1 for cell in found], dtype=np.int64)
+        weights = np.array([counts[cell] for cell in found], dtype=np.int64)
         return Examples(name, pa.array(list(found), pa.string()), weights, found)
 
 

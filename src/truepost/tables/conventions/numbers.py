@@ -17,6 +17,8 @@ MISSING_WORDS = frozenset(
 )
 MISSING = MISSING_WORDS | {"none", "nil", "missing", "n.a.", "nat", ".", "?", "-", "--", "–", "—"}
 
+PARTS = ("%", "‰")
+
 _GAP = "[ \xa0\u2009\u202f]"
 _CURRENCY = "[$€£¥₹]"
 _GROUPERS = {".": "[, \xa0\u2009\u202f'’]", ",": "[. \xa0\u2009\u202f'’]"}

@@ -1,19 +1,20 @@
 """What a user could not have taken for granted about how a column was read."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 from truepost.tables.cells import Text, counted, has, matches, pc
-from truepost.tables.conventions.convention import Convention
 from truepost.tables.conventions.dates import ORDERS
 from truepost.tables.conventions.numbers import MISSING
-from truepost.tables.kinds import MAX_LEVELS, Need
+from truepost.tables.conventions.reading import present, read
+from truepost.tables.kinds import MAX_LEVELS, Convention, Need
 from truepost.tables.names import composed, folded, listing
 
 
 def remarks_on(name: str, examples: Text, need: Need, how: Convention) -> Iterator[str]:
-    text = how.present(examples)
+    text = present(examples, how)
     if how.kind == "dates":
         detail = f", {ORDERS[how.date_order]} (--date-order)" if how.date_order else ""
         yield f"dates, counted in days since 1970-01-01{detail}"
@@ -26,7 +27,7 @@ def remarks_on(name: str, examples: Text, need: Need, how: Convention) -> Iterat
 
 
 def _on_numbers(name: str, text: Text, need: Need, how: Convention) -> Iterator[str]:
-    if how.decimal == ",":
+    if how.decimal == "," and has(text, "[.,]").any():
         yield "decimal commas (--decimal)"
     if how.unit:
         yield f"numbers, read without their {how.unit!r}"
@@ -35,12 +36,12 @@ def _on_numbers(name: str, text: Text, need: Need, how: Convention) -> Iterator[
     dated = re.search(r"(?<![a-z])dat(e|um)", name, re.IGNORECASE)
     if dated and matches(text, r"[2-5]\d{4}(\.\d+)?").any():
         yield "plain numbers; if they are a spreadsheet's dates, save them as dates"
-    if has(text, rf"\d[^\d\{how.decimal}eE]\d\d\d").any():
+    if has(text, rf"\d[^\d\{how.decimal or '.'}eE]\d\d\d").any():
         yield "thousands separators"
     if has(text, r"^\(|-$").any():
         yield "(1) or 1- read as negative"
     # 1.1 and 1.10 are one number, though they may be two versions or sections.
-    if need == "category" and (alike := _alike(text.to_pylist(), how.read(text)[0])):
+    if need == "category" and (alike := _alike(text.to_pylist(), read(text, how)[0])):
         yield f"{listing(alike)} count as one level"
 
 
@@ -49,8 +50,14 @@ def _on_levels(levels: list[str], need: Need) -> Iterator[str]:
         yield f"a category with {counted(len(levels), 'level')}"
     if doubtful := [level for level in levels if level.lower() in MISSING]:
         yield f"{listing(doubtful)} read as a level, not as missing (--missing)"
-    if alike := _alike(levels, map(folded, levels)):
+    if alike := _alike(levels, map(_bare, levels)):
         yield f"{listing(alike)} count as different levels"
+
+
+def _bare(level: str) -> str:
+    """Without case, width, stops at the ends and joins between words. A+ and A- stay apart."""
+    plain = folded(unicodedata.normalize("NFKC", level)).strip(" .,;:!?*'\"")
+    return re.sub(r"(?<=[^\W\d])[-_ ]+(?=[^\W\d])", "", plain)
 
 
 def _alike(cells: Iterable[str], keys: Iterable[Hashable]) -> list[str] | None:

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from truepost.tables.cells import Text, has, is_text, pc, trimmed
-from truepost.tables.conventions.convention import Column, Convention
 from truepost.tables.conventions.detection import TextColumns
 from truepost.tables.conventions.numbers import plain_numbers
+from truepost.tables.conventions.reading import Column, read
+from truepost.tables.kinds import Convention
 
 
 def number_styles(table: TextColumns, needed: Iterable[Column]) -> dict[int, Convention]:
@@ -22,14 +23,14 @@ def number_styles(table: TextColumns, needed: Iterable[Column]) -> dict[int, Con
     for position, examples in table.examples.items():
         text = examples.text
         if (how := used.get(position)) and how.kind == "numbers":
-            numbers, _ = how.read(text)
+            numbers, _ = read(text, how)
             plain = plain_numbers(text.filter(present := ~np.isnan(numbers)))
             if plain is None or (plain != numbers[present]).any():
                 styles[position] = how
         elif not how and table.delimiter not in (",", None) and has(text, ",").any():
             with suppress(ValueError):  # It is ambiguous, and nothing depends on it.
                 how = table.convention(position, "numbers")
-                if how.decimal == "," and not how.unit and not how.read(text)[1].any():
+                if how.decimal == "," and not how.unit and not read(text, how)[1].any():
                     styles[position] = how
     return styles
 
@@ -41,5 +42,5 @@ def plainly(column: Text, style: Convention | None) -> Text:
     text = trimmed(column)
     if style is None:
         return text
-    numbers, bad = style.read(text)
+    numbers, bad = read(text, style)
     return pc.if_else(bad, text, pa.array(numbers, from_pandas=True).cast(text.type))
