@@ -56,19 +56,40 @@ class GaussianPrior:
 type Prior = LearnedPrior | FlatPrior | IsotropicPrior | GaussianPrior
 
 
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A category, or a number or basis in an interaction, as positions among the design's columns.
+
+    Row i of `columns` holds its columns, less any reference level, times the column `margins[i]`.
+    Where `in_full[i]`, the design has the reference level at that place, and the margin is the sum
+    over all the levels.
+
+    The default priors see the factor less the means of the columns `centred_by`, if there are any,
+    and a category as orthonormal sum-to-zero contrasts.
+    """
+
+    columns: NDArray[np.intp]
+    margins: NDArray[np.intp]
+    in_full: NDArray[np.bool_]
+    centred_by: tuple[int, ...]
+    is_category: bool
+
+
 @dataclass(frozen=True)
 class Spec:
     """A model without its data.
 
-    The intercept, if any, is feature 0. Features with the same entry in `scale_groups` share one
-    scale under the learned prior. Where `noise_sd` is None, σ ~ Exponential with mean sd(y).
+    The intercept, if any, is feature 0. The learned prior is on the columns that result from
+    recoding the `factors`, and those with the same entry in `scale_groups` share one scale. Where
+    `noise_sd` is None, σ ~ Exponential with mean sd(y).
 
     `latent` holds the columns of each term that stands for a random curve of prior variance τ², as
     a gp term does. They are not scaled, and their weights mean nothing one by one.
 
     `noise_features` names the columns of Ψ, if the noise varies. The first is the intercept, and σ
     at the mean row has the prior of constant noise, so the noise formula `~ 1` is the usual model.
-    Columns with the same entry in `noise_groups` share their widest range.
+    Once `noise_factors` are recoded, columns with the same entry in `noise_groups` share their
+    widest range.
     """
 
     features: tuple[str, ...]
@@ -80,6 +101,8 @@ class Spec:
     latent: tuple[range, ...] = ()
     noise_features: tuple[str, ...] = ()
     noise_groups: tuple[int, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    noise_factors: tuple[Factor, ...] = ()
 
     def __post_init__(self) -> None:
         if self.latent and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
@@ -89,7 +112,7 @@ class Spec:
             )
 
     def with_constant_noise(self) -> "Spec":
-        return replace(self, noise_features=(), noise_groups=())
+        return replace(self, noise_features=(), noise_groups=(), noise_factors=())
 
     @property
     def is_latent(self) -> NDArray[np.bool_]:

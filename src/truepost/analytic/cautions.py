@@ -7,13 +7,15 @@ from truepost.analytic.constant_noise import ConstantNoise, describe_dependence,
 from truepost.analytic.noise_formula import NoiseFormula, scalars_of
 from truepost.analytic.summary import Summary
 from truepost.posterior.scale import on_free_values, unconstrained
-from truepost.spec import GaussianPrior, IsotropicPrior
+from truepost.spec import GaussianPrior, IsotropicPrior, LearnedPrior
 
 # Rounding draws by this many sds would begin to show in a check.
 _COARSEST_RESOLUTION = 0.02
 _CONFLICT_PROBABILITY = 0.005
 # Of the noise variance.
 _MOST_LEFT_OUT = 0.5
+# Of a weight's posterior sd.
+_NOTABLE_SHRINKAGE = 0.5
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
 _SEVERAL_NOISES = (
     "The noise has separate modes: the mean can suit some rows or others, and leave the rest to "
@@ -33,7 +35,8 @@ def cautions(solution: ConstantNoise, summary: Summary) -> list[str]:
 
 
 def noise_cautions(formula: NoiseFormula, summary: Summary) -> list[str]:
-    found = [f"With constant noise: {text}" for text in cautions(formula.constant, summary)]
+    constant = (*cautions(formula.constant, summary), shrinkage(formula.constant))
+    found = [f"With constant noise: {text}" for text in constant if text]
     scalars = scalars_of(formula.spec)
     first, *others = unconstrained(scalars, formula.peaks)
     for other in others:
@@ -57,6 +60,27 @@ def why_not_to_sample(solution: ConstantNoise) -> str | None:
             "the sds mean little. Centre the columns, or use a larger noise sd."
         )
     return None
+
+
+def shrinkage(solution: ConstantNoise) -> str | None:
+    """Whether the default prior has moved a weight far from where a flat prior would put it."""
+    spec, spectrum, posterior = solution.spec, solution.spectrum, solution.posterior
+    has_flat_answer = spectrum.rank == len(spec.features) and not spec.latent
+    if not isinstance(spec.prior, LearnedPrior) or not has_flat_answer:
+        return None
+    if solution.noise_is_rounding:
+        return None
+    flat = spectrum.basis.values(spectrum.projections / spectrum.singular_values)
+    moves = np.abs(posterior.mean - flat) / posterior.sd
+    if not (count := int((moves > _NOTABLE_SHRINKAGE).sum())):
+        return None
+    j = int(moves.argmax())
+    others = f", and {count - 1} more by over half an sd" * (count > 1)
+    return (
+        f"The default prior's shrinkage has moved the weight of {spec.features[j]} by "
+        f"{moves[j]:.2g} sds, from {flat[j]:.4g} to {posterior.mean[j]:.4g}{others}. For no "
+        "shrinkage, use --prior-precision 0, or prior_precision=0 in Python."
+    )
 
 
 def _undetermined(solution: ConstantNoise) -> str | None:

@@ -18,6 +18,7 @@ from scipy import linalg
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.solution import scale_variables
 from truepost.arrays import Array, blocks
+from truepost.features.contrasts import recoding
 from truepost.integrate.importance import MOST_VALUES
 from truepost.integrate.least_squares import Solved, solve
 from truepost.integrate.modes import separate_peaks
@@ -43,8 +44,8 @@ def scalars_of(spec: Spec, tail_index: float = np.inf) -> tuple[Scale, ...]:
 class NoiseFormula:
     """`constant` is the solution for the same rows under constant noise.
 
-    γ is searched for as c: c₀ is log σ at the mean row, less the log of its prior mean, and each
-    other cⱼ is γⱼ over its prior sd.
+    γ is searched for as c: c₀ is log σ at the mean row, less the log of its prior mean, and the
+    rest are the other γⱼ, whitened by their prior.
     """
 
     spec: Spec
@@ -64,7 +65,7 @@ class NoiseFormula:
             - penalised * np.log(tau)
             - (spectrum.rows - flat) * _LOG_ROOT_TWO_PI
             + (self.constant.log_prior(np.exp(log_typical), tau) + log_typical)
-            - (c[:, 1:] ** 2 / 2 + np.log(self._slope_sds) + _LOG_ROOT_TWO_PI).sum(axis=1)
+            - (c[:, 1:] ** 2 / 2 + np.log(np.diag(self._slope_root)) + _LOG_ROOT_TWO_PI).sum(axis=1)
         )
         return np.where(np.isfinite(total), total, -np.inf)
 
@@ -90,6 +91,16 @@ class NoiseFormula:
         return self.rows.noise_design
 
     @cached_property
+    def ranges(self) -> Array:
+        """Of Ψ's recoded columns. Two levels lie √2 apart, times the range of what they scale."""
+        ranges = np.append(1.0, np.ptp(self.noise_design @ self._recoding[:, 1:], axis=0))
+        for factor in self.spec.noise_factors:
+            if factor.is_category:
+                ranges[factor.columns] = np.sqrt(2) * ranges[factor.margins, None]
+        groups = np.array(self.spec.noise_groups)
+        return np.array([ranges[groups == group].max() for group in groups])
+
+    @cached_property
     def rotated(self) -> tuple[Array, Array]:
         """X and y, with the row weights taken in."""
         rows, basis = self.rows, self.constant.spectrum.basis
@@ -102,7 +113,7 @@ class NoiseFormula:
     @cached_property
     def standard_design(self) -> Array:
         """The Ψ that goes with c."""
-        slopes = (self.noise_design[:, 1:] - self._centre) * self._slope_sds
+        slopes = (self.noise_design[:, 1:] - self._centre) @ self._slope_root
         return np.column_stack([np.ones(len(slopes)), slopes])
 
     @cached_property
@@ -150,7 +161,8 @@ class NoiseFormula:
         """c, (K, Q)."""
         typical = gamma[:, 0] + gamma[:, 1:] @ self._centre
         unit = self.constant.spectrum.noise_unit
-        return np.column_stack([typical - np.log(unit), gamma[:, 1:] / self._slope_sds])
+        slopes = linalg.solve_triangular(self._slope_root, gamma[:, 1:].T, check_finite=False).T
+        return np.column_stack([typical - np.log(unit), slopes])
 
     def _split(self, theta: Array) -> tuple[Array, Array]:
         """c, and τ, which is 1 under a given prior."""
@@ -181,12 +193,18 @@ class NoiseFormula:
         return self.noise_design[:, 1:].mean(axis=0)
 
     @cached_property
-    def _slope_sds(self) -> Array:
-        groups, ranges = np.array(self.spec.noise_groups[1:]), np.ptp(self.noise_design[:, 1:], 0)
-        return NOISE_PRIOR_SD / np.array([ranges[groups == group].max() for group in groups])
+    def _recoding(self) -> Array:
+        return recoding(self.spec.noise_factors, self.noise_design.mean(axis=0))
+
+    @cached_property
+    def _slope_root(self) -> Array:
+        """An upper-triangular square root of the prior covariance of γ₁, γ₂, …"""
+        root = (self._recoding * (NOISE_PRIOR_SD / self.ranges))[1:, 1:]
+        upper = np.linalg.qr(root[::-1].T, mode="r").T[::-1, ::-1]
+        return upper * np.sign(np.diag(upper))
 
     @cached_property
     def _to_gamma(self) -> Array:
-        matrix = np.diag(np.append(1.0, self._slope_sds))
-        matrix[0, 1:] = -self._centre * self._slope_sds
+        matrix = np.pad(self._slope_root, (1, 0))
+        matrix[0] = np.append(1.0, -self._centre @ self._slope_root)
         return matrix

@@ -17,6 +17,7 @@ from scipy import linalg
 from truepost.analytic.factorise import reduce_to_rank, svd
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
+from truepost.features.contrasts import recoding
 from truepost.posterior.gaussians import Basis, SharedBasisGaussians
 from truepost.spec import FlatPrior, GaussianPrior, IsotropicPrior, LearnedPrior, Spec
 
@@ -68,8 +69,12 @@ class Spectrum:
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """What the default prior reads from the data: each column's scale, and each output's sd(y)."""
+    """What the default prior reads from the data: each column's scale, and each output's sd(y).
 
+    The columns are those of Φ·`recoding`, or of Φ itself where that is None.
+    """
+
+    recoding: Array | None
     columns: Array
     response_sd: Array
     noise: Array
@@ -77,8 +82,16 @@ class Units:
     @classmethod
     def of(cls, summary: Summary, spec: Spec) -> "Units":
         size, root_weight = len(spec.features), np.sqrt(summary.total_weight) or 1.0
-        spread, magnitude = (np.linalg.norm(r, axis=0) for r in (summary.centred, summary.raw))
-        spread = np.where(spread > _rounding(summary, summary.centred), spread, 0.0)
+        tables, rounding = (summary.centred, summary.raw), _rounding(summary, summary.centred)
+        spread, magnitude = (np.linalg.norm(r, axis=0) for r in tables)
+        matrix = None
+        if spec.factors and isinstance(spec.prior, LearnedPrior):
+            matrix = recoding(spec.factors, summary.means[:size])
+            spread[:size], magnitude[:size] = (
+                np.linalg.norm(r[:, :size] @ matrix, axis=0) for r in tables
+            )
+            rounding[:size] = rounding[:size] @ np.abs(matrix)
+        spread, magnitude = (np.where(each > rounding, each, 0.0) for each in (spread, magnitude))
 
         _, group = np.unique(spec.scale_groups, return_inverse=True)
 
@@ -89,6 +102,7 @@ class Units:
         columns = pooled(spread if spec.has_intercept else magnitude)
         columns = np.where(columns > 0, columns, pooled(magnitude)) / root_weight
         return cls(
+            recoding=matrix,
             columns=np.where((columns > 0) & ~spec.is_latent, columns, 1.0),
             response_sd=spread[size:] / root_weight,
             noise=spread[size:] / np.sqrt(max(summary.rows, 1)),
@@ -104,7 +118,7 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
     rounding = _rounding(summary, table)
     reduced = reduce_to_rank(table[:, aside:size], table[:, size:], rounding[aside:size])
 
-    prior_mean, transform = _prior_coordinates(spec, units.columns[aside:])
+    prior_mean, transform = _prior_coordinates(spec, units, aside)
     left, values, right = svd(reduced.matrix @ transform, spec.is_latent[aside:])
     projections = left.T @ (reduced.targets - (reduced.matrix @ prior_mean)[:, None])
     unseen = (0, size - aside - len(values))
@@ -145,14 +159,18 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
     )
 
 
-def _prior_coordinates(spec: Spec, column_scales: Array) -> tuple[Array, Array]:
+def _prior_coordinates(spec: Spec, units: Units, aside: int) -> tuple[Array, Array]:
     """The prior's mean, and the lower-triangular T. A given prior has τ = 1 in these terms."""
+    column_scales = units.columns[aside:]
     size = len(column_scales)
     match spec.prior:
         case GaussianPrior(mean, covariance):
             return mean, np.linalg.cholesky(covariance)
         case IsotropicPrior(precision):
             return np.zeros(size), np.eye(size) / np.sqrt(precision)
+        case LearnedPrior() if units.recoding is not None:
+            root = units.recoding[aside:, aside:] / column_scales
+            return np.zeros(size), np.linalg.qr(root.T, mode="r").T
         case LearnedPrior() | FlatPrior():
             return np.zeros(size), np.diag(1 / column_scales)
 

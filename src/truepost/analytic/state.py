@@ -15,7 +15,7 @@ from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.rows import rows_to_predict
-from truepost.spec import Prior, Rows, Spec
+from truepost.spec import Factor, LearnedPrior, Prior, Rows, Spec
 from truepost.tables.frames import Weights, row_weights, select, weights_to_predict
 from truepost.tables.kinds import Conventions, Level
 
@@ -66,6 +66,9 @@ class State:
 
     `refined` holds, for each output, the digits that the summary lost and the rows gave back. Under
     a `noise` formula no summary gives the posterior, so its `components` are kept.
+
+    A fit that was saved without `contrasts` keeps its default priors on the design's own columns,
+    and does not warn of their shrinkage.
     """
 
     features: Features
@@ -80,21 +83,32 @@ class State:
     noise: NoiseState | None = None
     components: Components | None = None
     conventions: Conventions | None = None  # how its files were written, if it had any
+    contrasts: bool = True
 
     @cached_property
     def spec(self) -> Spec:
         features, noise = self.features, self.noise
+        factors, groups = self._coding(features, isinstance(self.prior, LearnedPrior))
+        noise_factors, noise_groups = self._coding(noise.features, True) if noise else ((), ())
         return Spec(
             features=features.names,
             responses=features.responses,
             has_intercept=features.has_intercept,
-            scale_groups=features.scale_groups,
+            scale_groups=groups,
             prior=self.prior,
             noise_sd=self.noise_sd,
             latent=features.kernels,
             noise_features=noise.features.names if noise else (),
-            noise_groups=noise.features.scale_groups if noise else (),
+            noise_groups=noise_groups,
+            factors=factors,
+            noise_factors=noise_factors,
         )
+
+    def _coding(
+        self, features: Features, has_default_prior: bool
+    ) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
+        recoded = self.contrasts and has_default_prior
+        return features.contrasts if recoded else ((), features.scale_groups)
 
     @property
     def all_features(self) -> tuple[Features, ...]:

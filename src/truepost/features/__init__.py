@@ -2,7 +2,8 @@
 
 `formula/` turns text into terms, whose factors are `nodes`. `kinds` lists the functions that take
 something from the data, each behind one `interface`. `placement` takes it, `layout` says which
-columns each term gives, and `Features` holds the result.
+columns each term gives, and `Features` holds the result. `contrasts` recodes those columns for the
+default priors.
 
 It may import `tables`, `spec` and `arrays`.
 """

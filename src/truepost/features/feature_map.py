@@ -13,6 +13,7 @@ import pandas as pd
 from truepost.arrays import Array
 from truepost.features.categories import Levels, kind_of
 from truepost.features.columns import Table
+from truepost.features.contrasts import describe
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula, needs_of
 from truepost.features.interface import Basis, KernelFeatures, Rest
@@ -20,6 +21,7 @@ from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
 from truepost.features.nodes import Column, Node, Placed, about, placed_in
 from truepost.features.placement import place
+from truepost.spec import Factor
 from truepost.tables.kinds import Level, Need
 
 
@@ -84,7 +86,7 @@ class Features:
                     weights=np.ones(len(frame)) if weights is None else weights,
                     design=others.design,
                     response=others.response,
-                    scale_groups=others.scale_groups,
+                    contrasts=others.contrasts,
                     has_intercept=others.has_intercept,
                     noise_sd=noise_sd,
                     prior_sd=prior_sd,
@@ -116,6 +118,11 @@ class Features:
         owners = [block.scale_group for block in self._blocks for _ in range(block.width)]
         ids: dict[object, int] = {}
         return tuple(ids.setdefault(owner or index, len(ids)) for index, owner in enumerate(owners))
+
+    @cached_property
+    def contrasts(self) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
+        """The factors that the default priors recode, and the scale groups of the result."""
+        return describe(self._blocks, self._states) or ((), self.scale_groups)
 
     @cached_property
     def kernels(self) -> tuple[range, ...]:

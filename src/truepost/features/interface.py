@@ -11,6 +11,7 @@ import pandas as pd
 from truepost.arrays import Array
 from truepost.features.columns import Table
 from truepost.features.nodes import Node, Placed
+from truepost.spec import Factor
 
 type Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 
@@ -79,7 +80,7 @@ class Rest:
     weights: Array
     design: Callable[[pd.DataFrame], Array]  # of the other terms
     response: Callable[[pd.DataFrame], Array]
-    scale_groups: tuple[int, ...]  # one for each column of that design
+    contrasts: tuple[tuple[Factor, ...], tuple[int, ...]]  # of that design, as in `Features`
     has_intercept: bool
     noise_sd: float | None
     prior_sd: float | None

@@ -155,10 +155,13 @@ class Document(Struct, kw_only=True, omit_defaults=True):
     importance: _Importance | None = None
     # From version 3: how the columns were written, if the rows came from files.
     conventions: dict[str, Convention] | None = None
+    # From version 3: the default priors are on contrasts and centred products.
+    contrasts: bool = False
 
     @property
     def version(self) -> int:
-        return 3 if self.conventions or self.importance else 2 if self.noise else 1
+        newest = self.conventions or self.contrasts or self.importance
+        return 3 if newest else 2 if self.noise else 1
 
 
 def state_of(saved: Document) -> State:
@@ -181,6 +184,7 @@ def state_of(saved: Document) -> State:
         dropped_rows=saved.dropped_rows,
         refined=refined or None,
         conventions=saved.conventions,
+        contrasts=saved.contrasts,
     )
     if saved.noise is None:
         return state
@@ -230,6 +234,7 @@ def document_of(state: State, warnings: Sequence[str]) -> Document:
         "summary": _Summary.of(state.summary),
         "refined": refined or None,
         "conventions": dict(state.conventions or {}) or None,
+        "contrasts": state.contrasts,
     }
     if (noise := state.noise) is None or (kept := state.components) is None:
         return Document(**keys)

@@ -1,14 +1,15 @@
 """The regression as one would write it in PyMC: a prior, and a likelihood with a term a row.
 
-It shares no algebra with the closed form, down to the means and sds of the default prior.
+It shares no algebra with the closed form, down to the default prior's contrasts, means and sds.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import linalg
 
 from truepost.arrays import EPSILON, Array, blocks
 from truepost.spec import (
@@ -19,6 +20,7 @@ from truepost.spec import (
     OBSERVED,
     PRIOR_SD,
     WEIGHTS,
+    Factor,
     FlatPrior,
     GaussianPrior,
     IsotropicPrior,
@@ -53,7 +55,7 @@ def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
     values = {f"{name}_log__": np.log(draws[name]) for name in {NOISE_SD, PRIOR_SD} & {*draws}} | {
         WEIGHTS: w,
         "w_by_output": np.moveaxis(w, 1, -1),
-        "slopes": w[:, 1:],
+        "slopes": np.moveaxis(w[:, 1:], 1, -1) if spec.factors else w[:, 1:],
         "centred_intercept": height - (_mean(_response(rows), rows.weights) if len(rows) else 0.0),
     }
     if rows.noise_design is not None:
@@ -80,18 +82,59 @@ def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) 
         case LearnedPrior():
             y = _response(rows)
             prior_sd = pm.HalfCauchy(PRIOR_SD, beta=_sd(y, rows.weights), dims=outputs or None)
-            scales = _column_scales(spec, rows)
-            sd = prior_sd / (scales[:, None] if outputs else scales)
             if not spec.has_intercept:
-                return pm.Normal(WEIGHTS, mu=0, sigma=sd, dims=dims)
+                if not (spec.factors and outputs):
+                    return _shrunk(WEIGHTS, spec, rows, prior_sd, dims)
+                by_output = _shrunk("w_by_output", spec, rows, prior_sd, dims)
+                return pm.Deterministic(WEIGHTS, by_output, dims=dims)
             # The fit's height above ȳ at the mean row, which the slopes do not affect.
             intercept = _mean(y, rows.weights) + pm.Flat("centred_intercept", dims=outputs or None)
             if len(spec.features) == 1:
                 return pm.Deterministic(WEIGHTS, intercept[None], dims=dims)
             model.add_coord("slope", spec.features[1:])
-            slopes = pm.Normal("slopes", mu=0, sigma=sd[1:], dims=("slope", *outputs))
+            slopes = _shrunk("slopes", spec, rows, prior_sd, ("slope", *outputs))
             intercept -= pt.dot(_mean(rows.design, rows.weights)[1:], slopes)
             return pm.Deterministic(WEIGHTS, pt.concatenate([intercept[None], slopes]), dims=dims)
+
+
+def _shrunk(name: str, spec: Spec, rows: Rows, prior_sd: Any, dims: tuple[str, ...]) -> Any:
+    """The weights that the default prior shrinks: all but an intercept."""
+    first, several = int(spec.has_intercept), len(dims) > 1
+    if not spec.factors:
+        scales = _column_scales(spec, rows.design, rows.weights)[first:]
+        sd = prior_sd / (scales[:, None] if several else scales)
+        return pm.Normal(name, mu=0, sigma=sd, dims=dims)
+    effects = _effects(spec.factors, _mean(rows.design, rows.weights))
+    sizes = _root_mean_square(rows.design, rows.weights) @ np.abs(effects)
+    scales = _column_scales(spec, rows.design @ effects, rows.weights, 8 * EPSILON * sizes)
+    root = _triangular((effects / scales)[first:, first:])
+    chol = prior_sd[..., None, None] * root
+    return pt.transpose(pm.MvNormal(name, mu=np.zeros(len(root)), chol=chol, dims=dims[::-1]))
+
+
+def _effects(factors: Sequence[Factor], means: Array) -> Array:
+    """Column j holds the weights that one unit of the j-th contrast or centred product gives."""
+    w, means = np.eye(len(means)), means.copy()
+    for factor in factors:
+        means[factor.margins[factor.in_full]] += means[factor.columns[factor.in_full]].sum(axis=1)
+    for factor in factors:
+        own = w[factor.columns]
+        if factor.is_category:  # An effect for each level, of which the first is the reference.
+            levels = linalg.helmert(own.shape[1] + 1).T @ own
+            own = w[factor.columns] = levels[:, 1:] - levels[:, :1]
+        if factor.centred_by:
+            w[factor.margins] -= means[[*factor.centred_by]] @ own
+        elif factor.is_category:
+            w[factor.margins] -= own.sum(axis=1) / (own.shape[1] + 1)
+    for factor in factors:  # With a column for every level, each takes the reference's weight too.
+        w[factor.columns[factor.in_full]] += w[factor.margins[factor.in_full], None]
+    return w
+
+
+def _triangular(root: Array) -> Array:
+    """The Cholesky factor of root·rootᵀ, without the digits that forming it would lose."""
+    lower = np.linalg.qr(root.T, mode="r").T
+    return lower * np.sign(np.diag(lower))
 
 
 def _noise_sd(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
@@ -105,21 +148,33 @@ def _noise_sd(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...])
     typical: Any = pt.log(pm.Exponential("typical_noise_sd", scale=unit))  # at the mean row
     gamma = typical[None]
     if len(spec.noise_features) > 1:
-        groups, ranges = np.array(spec.noise_groups[1:]), np.ptp(psi[:, 1:], axis=0)
-        sds = [NOISE_PRIOR_SD / ranges[groups == group].max() for group in groups]
         model.add_coord("noise_slope", spec.noise_features[1:])
-        slopes = pm.Normal("noise_slopes", mu=0, sigma=np.array(sds), dims="noise_slope")
+        slopes = _noise_slopes(spec, psi)
         gamma = pt.concatenate([gamma - pt.dot(psi[:, 1:].mean(axis=0), slopes), slopes])
     model.add_coord(NOISE_FEATURE, spec.noise_features)
     noise_design = pm.Data("noise_design", psi, dims=("row", NOISE_FEATURE))
     return pt.exp(pt.dot(noise_design, pm.Deterministic(NOISE_WEIGHTS, gamma, dims=NOISE_FEATURE)))
 
 
-def _column_scales(spec: Spec, rows: Rows) -> Array:
+def _noise_slopes(spec: Spec, psi: Array) -> Any:
+    effects = _effects(spec.noise_factors, psi.mean(axis=0))
+    groups, ranges = np.array(spec.noise_groups), np.ptp(psi @ effects, axis=0)
+    ranges[0] = 1
+    for factor in (factor for factor in spec.noise_factors if factor.is_category):
+        ranges[factor.columns.T] = 2**0.5 * ranges[factor.margins]
+    sds = np.array([NOISE_PRIOR_SD / ranges[groups == group].max() for group in groups[1:]])
+    if not spec.noise_factors:
+        return pm.Normal("noise_slopes", mu=0, sigma=sds, dims="noise_slope")
+    chol = _triangular(effects[1:, 1:] * sds)
+    return pm.MvNormal("noise_slopes", mu=np.zeros(len(sds)), chol=chol, dims="noise_slope")
+
+
+def _column_scales(spec: Spec, design: Array, weights: Array, rounding: Array | float = 0) -> Array:
     """Each column's sd, or its root mean square where it is constant or there is no intercept."""
-    squares = _root_mean_square(rows.design, rows.weights) ** 2
-    variances = _sd(rows.design, rows.weights) ** 2 * spec.has_intercept
-    variances[variances <= (2 * EPSILON) ** 2 * squares] = 0
+    squares = _root_mean_square(design, weights) ** 2
+    variances = _sd(design, weights) ** 2 * spec.has_intercept
+    variances[variances <= (2 * EPSILON) ** 2 * squares + rounding**2] = 0
+    squares[squares <= rounding**2] = 0
     groups = np.array(spec.scale_groups)
     pooled = [variances[groups == g].mean() or squares[groups == g].mean() or 1 for g in groups]
     return np.where(spec.is_latent, 1.0, np.sqrt(pooled))

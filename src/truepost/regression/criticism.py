@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from truepost.analytic.cautions import cautions, noise_cautions
+from truepost.analytic.cautions import cautions, noise_cautions, shrinkage
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.precision.refinement import lost_digits
@@ -47,7 +47,8 @@ def warnings_of(
         if isinstance(solution, ConstantNoise):
             prefix = f"{response}: " * (len(solutions) > 1)
             rounding = None if state.refined else lost_digits(solution, state.summary)
-            found = (*cautions(solution, state.summary), rounding)
+            shrunk = shrinkage(solution) if state.contrasts else None
+            found = (*cautions(solution, state.summary), shrunk, rounding)
             yield from (prefix + text for text in found if text)
         elif isinstance(solution, VaryingNoise) and table is not None and loo:
             yield from noise_cautions(solution.with_rows(), state.summary)

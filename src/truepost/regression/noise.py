@@ -42,8 +42,8 @@ def condition_on_noise(state: State, rows: Rows, table: pd.DataFrame) -> NoiseFo
         raise ValueError(f"{spec.responses[0]} does not vary, so it has no noise to model.")
     formula = NoiseFormula(spec, rows, solve(state.summary, spec.with_constant_noise())[0])
     groups, varies = np.array(spec.noise_groups), np.ptp(formula.noise_design, axis=0) > 0
-    for name, group in zip(spec.noise_features[1:], groups[1:], strict=True):
-        if not varies[groups == group].any():
+    for j, name in enumerate(spec.noise_features[1:], start=1):
+        if not (varies[groups == groups[j]].any() and formula.ranges[j]):
             raise ValueError(f"In the noise formula: {name} is the same in every row; remove it.")
     if formula.constant.noise_is_rounding:
         raise ValueError("The mean fits the data perfectly, so there is no noise to model.")

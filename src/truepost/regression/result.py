@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from truepost.analytic.cautions import why_not_to_sample
+from truepost.analytic.cautions import shrinkage, why_not_to_sample
 from truepost.analytic.constant_noise import ConstantNoise, solve
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
@@ -212,7 +212,10 @@ class Fit:
 
     def save(self, path: str | Path) -> None:
         """Write the file `path`, or model.json inside it if it is a folder or has no suffix."""
-        write_fit(self.state, self.warnings, path)
+        state, spec = self.state, self.state.spec
+        # Where neither the prior nor a warning depends on it, an older format will do.
+        matters = spec.factors or spec.noise_factors or any(map(shrinkage, self._constant_noise))
+        write_fit(replace(state, contrasts=state.contrasts and bool(matters)), self.warnings, path)
 
     def maximum_likelihood(self) -> MaximumLikelihood:
         """The least-squares fit of the same features, whatever the prior and the noise."""

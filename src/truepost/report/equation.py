@@ -15,6 +15,7 @@ from truepost.spec import (
 )
 
 _MOST_TERMS = 6
+_RECODED = "for sum-to-zero contrasts and centred products"
 _TIMES = "\N{NO-BREAK SPACE}"
 
 
@@ -30,14 +31,15 @@ def _noise(model: Model) -> list[Line]:
         return [Line((f"{epsilon}{gap}σ = {state.noise_sd:.6g}",), "Gaussian noise of a given sd")]
     if not state.noise:
         return [Line((f"{epsilon}{gap}σ ~ {prior}",), "Gaussian noise; σ (noise_sd) is learned")]
+    slope, recoded = ("δⱼ", f"δ is γ {_RECODED}; ") if model.spec.noise_factors else ("γⱼ", "")
     return [
         Line(
             (f"{epsilon}{gap}log σ = ψᵀγ",),
             f"Gaussian noise; ψ holds the features of {state.noise.formula}",
         ),
         Line(
-            (f"σ̄ ~ {prior}{gap}γⱼ ~ N(0, {NOISE_PRIOR_SD:g}² / rⱼ²)",),
-            "σ̄ is σ at the mean of ψ; rⱼ is column j’s range",
+            (f"σ̄ ~ {prior}{gap}{slope} ~ N(0, {NOISE_PRIOR_SD:g}² / rⱼ²)",),
+            f"σ̄ is σ at the mean of ψ; {recoded}rⱼ is column j’s range",
         ),
     ]
 
@@ -71,7 +73,8 @@ def _prior(spec: Spec) -> list[Line]:
             return [Line(("w ~ N(m₀, S₀)",), "a prior with a given mean and covariance")]
         case LearnedPrior():
             scaled = not (spec.latent and spec.is_latent[spec.has_intercept :].all())
-            parts = ["w₀ flat"] * spec.has_intercept + ["wⱼ ~ N(0, τ² / sⱼ²)"] * scaled
+            weight = "vⱼ" if spec.factors else "wⱼ"
+            parts = ["w₀ flat"] * spec.has_intercept + [f"{weight} ~ N(0, τ² / sⱼ²)"] * scaled
             symbols = ",\N{EM SPACE}".join([*parts, "τ ~ sd(y) × half‑Cauchy(1)"])
             gloss = "sⱼ is column j’s scale; " * scaled + "τ (prior_sd) is learned"
-            return [Line((symbols,), gloss)]
+            return [Line((symbols,), f"v is w {_RECODED}; " * bool(spec.factors) + gloss)]

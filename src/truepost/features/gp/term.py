@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from truepost.arrays import Array
+from truepost.features.contrasts import recoding
 from truepost.features.gp.basis import KernelBasis, gp, require_within_reach
 from truepost.features.gp.evidence import Sample
 from truepost.features.gp.placement import Wish, candidate_rows, place, standardised
@@ -17,18 +18,21 @@ from truepost.spec import LARGEST_VALUE
 
 
 def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, Basis]:
-    weights, prior_sd, width = rest.weights, rest.prior_sd, len(rest.scale_groups)
+    factors, groups = rest.contrasts
+    weights, prior_sd, width = rest.weights, rest.prior_sd, len(groups)
     inputs, origins, wishes = zip(*(_read(term, rest.part) for term in terms), strict=True)
     rows = candidate_rows(inputs)
     fewest = sum(_columns_to_reserve(wish, len(rows)) for wish in wishes)
     require_width(width + fewest, "The formula")
 
     frame, flat = rest.frame.iloc[rows], rest.has_intercept and prior_sd is None
-    linear, responses = rest.design(frame)[:, int(flat) :], rest.response(frame)
+    linear, responses = rest.design(frame), rest.response(frame)
     if any((np.abs(values) > LARGEST_VALUE).any() for values in (linear, responses, *inputs)):
         raise ValueError("The data hold a value beyond 1e100 in size; change its units.")
     if prior_sd is None:
-        linear = standardised(linear, weights[rows], rest.scale_groups[int(flat) :], centre=flat)
+        if factors and len(rows):
+            linear = linear @ recoding(factors, np.average(linear, 0, weights[rows]))
+        linear = standardised(linear[:, int(flat) :], weights[rows], groups[flat:], centre=flat)
     placements = place(
         Sample(tuple(x[rows] for x in inputs), linear, responses, weights[rows], flat),
         wishes,

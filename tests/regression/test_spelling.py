@@ -1,0 +1,218 @@
+"""Under the default priors, how a table is spelt changes no prediction and no evidence."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg, stats
+
+import truepost
+from tests import textbook
+from truepost.mcmc import plain
+
+G = pd.DataFrame({"g": ["lo", "lo", "mid", "mid", "hi", "hi"], "y": [0.0, 2, 3, 5, 8, 10]})
+WITH_MARGINS = [
+    "y ~ g + flag + x",
+    "y ~ g * h",
+    "y ~ g:h + x",
+    "y ~ g * x",
+    "y ~ g / x",
+    "y ~ x * z",
+    "y ~ flag * x * z",
+    "y ~ g * bs(x, df=4)",
+    "y ~ g / poly(x, 2)",
+    "y + y2 ~ h * x",
+]
+WITHOUT_MARGINS = [
+    "y ~ 0 + g",
+    "y ~ g:x",
+    "y ~ x + g:x",
+    "y + y2 ~ 0 + g * h + x",
+    "y ~ 0 + bs(x, df=4, include_intercept=True) + g",
+]
+BESIDE_A_GP = "y ~ g * x + gp(z, centres=5, kernel='gaussian')"
+EMPTY_LEVEL = "y ~ C(g, levels=['none', 'a', 'b', 'c']) * x"
+
+
+def table(seed=0, rows=40):
+    rng = np.random.default_rng(seed)
+    g, h = rng.choice([*"abc"], rows, p=[0.5, 0.3, 0.2]), rng.choice([*"pqrs"], rows)
+    x, z, flag = rng.normal(1, 2, rows), rng.normal(size=rows), rng.random(rows) < 0.3
+    y = x * (g == "b") + np.sin(2 * z) + (h == "q") + rng.normal(0, 0.5, rows)
+    columns = {"g": g, "h": h, "x": x, "z": z, "flag": flag, "w": rng.uniform(0.5, 2, rows)}
+    return pd.DataFrame(columns | {"y": y, "y2": rng.normal(x)})
+
+
+def respelt(frame, offset):
+    return frame.assign(
+        g=frame["g"].map({"a": "z", "b": "m", "c": "A"}),
+        h=pd.Categorical(frame["h"], [*"rpsq"]),
+        flag=~frame["flag"],
+        x=frame["x"] + offset,
+        z=frame["z"] - offset / 10,
+    )
+
+
+def answers(fit, frame):
+    p = fit.predict(frame)
+    return np.hstack([p.mean.ravel(), p.epistemic_variance.ravel(), fit.log_evidence])
+
+
+def test_renaming_a_level_changes_no_prediction():
+    renamed = G.replace({"lo": "a"})
+    first, second = (truepost.fit("y ~ g", each).predict(each).mean for each in (G, renamed))
+    assert_allclose(first, second)
+    # Equal groups are all shrunk by one factor, towards the grand mean.
+    assert np.ptp((first[::2] - 14 / 3) / (np.array([1, 4, 9]) - 14 / 3)) < 1e-12
+
+
+def test_an_offset_in_an_interaction_changes_no_prediction():
+    d = pd.DataFrame({"g": [*"aaabbb"], "x": [0, 1, 2] * 2, "y": [1, 2.2, 2.8, 0, 3.1, 5.9]})
+    both = (answers(truepost.fit("y ~ g * x", each), each) for each in (d, d.assign(x=d.x + 2000)))
+    assert_allclose(*both, rtol=1e-7)
+
+
+@pytest.mark.parametrize(("seed", "formula"), [*enumerate(WITH_MARGINS + WITHOUT_MARGINS)])
+def test_names_order_and_offsets_change_nothing(seed, formula):
+    frame, new = table(seed), table(seed + 100, rows=8)
+    offset = 2000 * (formula in WITH_MARGINS)
+    fit = truepost.fit(formula, frame, weights="w")
+    other = truepost.fit(
+        formula, respelt(frame, offset).sample(frac=1, random_state=0), weights="w"
+    )
+    assert_allclose(answers(other, respelt(new, offset)), answers(fit, new), 1e-6, 1e-7)
+    assert_allclose(other.leave_one_out["y"].total, fit.leave_one_out["y"].total, 1e-6)
+
+
+def test_nor_do_they_move_a_gp_term():
+    frame, other = table(), respelt(table(), 2000)
+    both = (answers(truepost.fit(BESIDE_A_GP, each), each) for each in (frame, other))
+    assert_allclose(*both, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("y ~ g * x", "y ~ C(g, reference='c') / x"),
+        ("y ~ g * h", "y ~ h:g"),
+        ("y ~ 0 + g + h", "y ~ 0 + h + g"),
+        (EMPTY_LEVEL, "y ~ C(g, levels=['c', 'a', 'none', 'b']) * x"),
+    ],
+)
+def test_two_codings_of_one_model_agree(first, second):
+    both = (answers(truepost.fit(formula, table()), table(1)) for formula in (first, second))
+    assert_allclose(*both, 1e-7, 1e-9)
+
+
+def test_the_prior_is_that_of_columns_made_by_hand():
+    frame = table()
+    contrasts = pd.get_dummies(frame["g"]).to_numpy(float) @ linalg.null_space(np.ones((1, 3)))
+    g, x = contrasts - contrasts.mean(axis=0), frame[["x"]].to_numpy() - frame["x"].mean()
+    columns = np.hstack([each / np.sqrt(each.var(axis=0).mean()) for each in (g, x, g * x)])
+    by_hand = pd.DataFrame(columns).add_prefix("x").assign(y=frame["y"])
+    signs = np.resize([1.0, -1.0], len(frame))
+    units = by_hand.assign(**{f"x{j}": signs for j in range(5)})  # Each has an sd of 1.
+    expected, fit = textbook.DefaultModel(by_hand, units), truepost.fit("y ~ g * x", frame)
+    assert_allclose(fit.log_evidence, expected.log_evidence, 1e-6)
+    assert_allclose(fit.predict(frame).mean, textbook.design_of(by_hand) @ expected.mean, 0, 1e-5)
+
+
+def test_an_update_of_a_saved_fit_equals_one_fit_on_all_the_rows(tmp_path):
+    frame, formula = respelt(table(rows=80), 50).sort_values("x"), "y ~ g * x + x * z + h"
+    truepost.fit(formula, frame[:40], weights="w").save(tmp_path)
+    updated, whole = (
+        truepost.load(tmp_path).update(frame[40:]),
+        truepost.fit(formula, frame, weights="w"),
+    )
+    assert_allclose(answers(updated, frame), answers(whole, frame), 1e-7, 1e-9)
+
+
+def test_a_streamed_fit_equals_one_in_memory():
+    import dask.dataframe as dd
+
+    frame = table().sort_values("g")
+    fits = (
+        truepost.fit("y ~ g * x", each) for each in (frame, dd.from_pandas(frame, 3, sort=False))
+    )
+    assert_allclose(*(answers(fit, frame) for fit in fits), 1e-7, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "version"),
+    [
+        ("y ~ x + flag", {}, 1),
+        ("y ~ g * x", {"prior_sd": 2}, 1),
+        ("y ~ x + g", {}, 3),
+        ("y ~ x * z", {}, 3),
+    ],
+)
+def test_a_fit_needs_the_new_format_only_for_the_new_prior(formula, options, version, tmp_path):
+    truepost.fit(formula, table(rows=200), **options).save(tmp_path)
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == version
+
+
+@pytest.mark.parametrize("formula", [*WITH_MARGINS[1::2], *WITHOUT_MARGINS, BESIDE_A_GP])
+def test_the_plain_model_has_the_same_prior(formula):
+    fit = truepost.fit(formula, respelt(table(), 2000 * (formula in WITH_MARGINS)), weights="w")
+    spec, draws, exact = fit.state.spec, fit.posterior.draws(4, seed=0), 0
+    for k, solution in enumerate(fit.solutions):
+        own = {name: v[..., k] if len(fit.solutions) > 1 else v for name, v in draws.items()}
+        scales = np.column_stack([own[name] for name in spec.learned_scales])
+        given = solution.given(scales)
+        exact += solution.log_density(scales) - np.log(given.sds).sum(axis=1)
+        exact += stats.norm.logpdf(given.whiten(own["w"])).sum(axis=1)
+    assert np.ptp(plain.log_densities(spec, fit.rows, draws) - exact) < 1e-7
+
+
+def test_the_graph_of_the_plain_model_gives_the_same_posterior():
+    fit = truepost.fit(EMPTY_LEVEL, table(), noise_sd=0.8)
+    assert truepost.compare_posteriors(truepost.derive(fit.to_pymc()), fit.posterior).same
+
+
+def test_the_prior_of_a_noise_formula_does_not_depend_on_spelling():
+    """At the same σ in each row, the joint density is the same, in the algebra and in PyMC."""
+    first, second = (
+        truepost.fit("y ~ g * x", each, noise="~ g * x")
+        for each in (table(), respelt(table(), 100))
+    )
+    draws = second.posterior.draws(4, seed=0)
+    log_sds = second.rows.noise_design @ draws["noise_weights"].T
+    gamma = np.linalg.lstsq(first.rows.noise_design, log_sds)[0].T
+    theta = np.column_stack([draws["noise_weights"], draws["prior_sd"]])
+    joint = second.posterior.conditional.log_density(theta)
+    assert_allclose(first.posterior.conditional.log_density(np.c_[gamma, theta[:, -1]]), joint)
+
+    given = second.posterior.given(theta)
+    joint -= np.linalg.slogdet(next(given.pieces(np.arange(4)))[1])[1] + log_sds.mean(axis=0)
+    joint += stats.norm.logpdf(given.whiten(draws["w"])).sum(axis=1)
+    assert np.ptp(plain.log_densities(second.state.spec, second.rows, draws) - joint) < 1e-7
+
+
+def test_the_noise_of_any_two_levels_differs_by_the_same_prior_sd():
+    model = truepost.fit("y ~ x", table(), noise="~ g").to_pymc()
+    covariance = model["noise_slopes"].owner.inputs[-1].eval()
+    assert_allclose(covariance, 1.5**2 * np.array([[1, 0.5], [0.5, 1]]))
+
+
+def shrinkage_warnings(fit):
+    return [message for message in fit.warnings if "--prior-precision 0" in message]
+
+
+@pytest.mark.parametrize("formula", ["y ~ g", "y ~ x", "y ~ g * h", "y ~ poly(x, 6, raw=True)"])
+def test_shrinkage_is_named_just_where_it_passes_half_an_sd(formula, tmp_path):
+    fit = truepost.fit(formula, table(rows=100))
+    flat = truepost.fit(formula, table(rows=100), prior_precision=0)
+    moves = np.abs(fit.posterior.mean - flat.posterior.mean) / fit.posterior.sd
+    found = shrinkage_warnings(fit)
+    assert len(found) == (moves.max() > 0.5) == (formula not in ("y ~ g", "y ~ x"))
+    assert all(f" {fit.features.names[moves.argmax()]} by " in message for message in found)
+    assert not shrinkage_warnings(flat)
+    fit.save(tmp_path)
+    assert truepost.load(tmp_path).warnings == fit.warnings
+
+
+@pytest.mark.parametrize("formula", ["y ~ g * h + x + I(2 * x)", "y ~ g * h + gp(z, centres=4)"])
+def test_nor_is_it_named_where_a_flat_prior_would_be_refused(formula):
+    assert not shrinkage_warnings(truepost.fit(formula, table(rows=100)))
