@@ -59,7 +59,7 @@ def test_a_change_from_baseline_may_be_regressed_on_the_baseline():
         "log(x)(z)",
         "I(*x)",
         "rbf(x, len('abc'))",
-        "C(g, contr.sum())",
+        "C(g, coding())",
         "__import__('math').sqrt(x)",
     ],
 )

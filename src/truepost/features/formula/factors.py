@@ -7,6 +7,7 @@ compiled, and whatever is not listed here is refused.
 import ast
 import inspect
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ _OPERATORS: dict[type[ast.AST], np.ufunc] = {
 _BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 _PI = ("pi", "np.pi")
 _TREATMENT = ("contr.treatment", "Treatment")
+_OTHER_CONTRASTS = re.compile(r"contr\.(?!treatment$)\w+|Sum|Helmert|Poly|Diff")
 _SYNONYMS = {new: old for kind in KINDS.values() for new, old in kind.synonyms.items()}
 _WORDS = {word: setting for kind in KINDS.values() for word, setting in kind.words.items()}
 
@@ -130,10 +132,17 @@ class _Reader:
         return tree
 
     def _spelling(self, token: Token, following: str) -> str:
+        is_column = following != "(" and token.content in self._available
+        if not is_column and _OTHER_CONTRASTS.fullmatch(token.text):
+            raise ValueError(
+                f"Leave out {token.text}: weights are always differences from a reference level, "
+                "which C(g, reference='a') chooses, or a level's own in 0 + g. Under the default "
+                "and flat priors, the coding changes no prediction."
+            )
         if following in ("(", "="):
             return token.text
-        if token.content not in self._available:
-            if token.text in _PI:
+        if not is_column:
+            if token.text in (*_PI, *_TREATMENT):
                 return token.text
             owner, dot, _ = token.text.partition(".")
             if dot and (owner == "np" or owner in self._available):
@@ -176,6 +185,12 @@ class _Reader:
                 if len(tree.args) != 1 or tree.keywords:
                     raise ValueError(f"In {label}, {name} takes exactly one argument.")
                 return self._operation(label, _FUNCTIONS[name], tree.args[0])
+            case ast.Call(func=ast.Name(id="offset"), args=[known]):
+                shown = ast.unparse(ast.BinOp(ast.Name("y"), ast.Sub(), known))
+                raise ValueError(
+                    f"In place of {label}, subtract it from the response, as in I({shown}) ~ ..., "
+                    "and add it back to the predictions."
+                )
             case ast.Call(func=ast.Name(id=name)) if name in KINDS:
                 if not outermost:
                     KINDS[name].require_allowed("function", label)
@@ -221,6 +236,8 @@ class _Reader:
                 return value  # exact, where it is a level
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return tuple(self._setting(item, call) for item in items)
+            case ast.Name(id=name) if name in _TREATMENT:
+                return None
             case ast.Call(func=ast.Name(id=name)) if name in _TREATMENT:
                 values = [*tree.args, *(keyword.value for keyword in tree.keywords)]
                 if len(values) <= 1:

@@ -1,0 +1,34 @@
+"""What R and patsy allow in a formula either works, or the error says what to write."""
+
+import pytest
+
+from truepost.features import Formula
+
+COLUMNS = ["y", "x", "z", "g"]
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [
+        ("offset(x)", r"I\(y - x\) ~"),
+        ("offset(x + z)", r"I\(y - \(x \+ z\)\) ~"),
+        ("C(g, contr.sum)", r"Leave out contr\.sum: .*reference="),
+        ("C(g, contr.poly(3))", r"Leave out contr\.poly"),
+        ("C(g, Sum)", "Leave out Sum"),
+    ],
+)
+def test_the_error_says_what_to_write(term, advice):
+    with pytest.raises(ValueError, match=advice):
+        Formula.parse(f"y ~ {term}", COLUMNS)
+
+
+def test_treatment_coding_needs_no_brackets():
+    (factor,) = Formula.parse("y ~ C(g, contr.treatment)", COLUMNS).factors
+    assert factor.options == {"reference": None}
+
+
+def test_a_column_may_have_the_name_of_a_coding():
+    formula = Formula.parse(
+        "y ~ Sum + log(Treatment) + offset", ["y", "Sum", "Treatment", "offset"]
+    )
+    assert formula.predictor_columns == ("Sum", "Treatment", "offset")
