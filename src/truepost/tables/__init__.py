@@ -10,7 +10,7 @@ These modules are the door:
 - `names` finds a column by its name, `kinds` says what one can hold and how it is written, and
   `streams` turns a path into bytes and bytes into text.
 
-The rest is plumbing, which nothing outside imports: `formats/` splits a file into `cells`, and
-`conventions/` reads those as numbers, dates and levels. This file imports nothing, so that the
-command line can take `options` without waiting for pandas.
+The rest is plumbing, which nothing outside imports: `formats/` splits a file into `cells`,
+`conventions/` reads those as numbers, dates and levels, and `typed` guards what has a type already.
+This file imports nothing, so that the command line can take `options` without loading pandas.
 """

@@ -15,7 +15,7 @@ import pandas as pd
 
 from truepost.arrays import blocks
 from truepost.tables.cells import Advance, ignore
-from truepost.tables.frames import Weights, is_dask
+from truepost.tables.frames import Weights, as_frame, is_dask
 from truepost.tables.kinds import Level
 from truepost.tables.names import find_columns
 from truepost.tables.parts import Parts, ProgressBar, Run, Task, naming, plus
@@ -39,7 +39,7 @@ def dask_parts(data: Any, columns: Sequence[str], weights: Any) -> tuple[Parts, 
         dask.delayed(_Partition)(f"Partition {number}", frame)
         for number, frame in enumerate(data.to_delayed())
     ]
-    return Parts(data._meta.rename(columns=str), sources, _on_default_scheduler), weights
+    return Parts(as_frame(data._meta), sources, _on_default_scheduler), weights
 
 
 def require_meant_as_text(data: Any, levels: Mapping[str, Sequence[Level]]) -> None:
@@ -103,7 +103,7 @@ class _Partition:
     frame: pd.DataFrame
 
     def frames(self, advance: Advance) -> Iterator[pd.DataFrame]:
-        frame = self.frame.rename(columns=str)
+        frame = as_frame(self.frame)
         return (frame.iloc[rows] for rows in blocks(len(frame), frame.shape[1]))
 
 

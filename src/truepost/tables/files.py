@@ -36,6 +36,7 @@ from truepost.tables.names import find_columns, folded, listing
 from truepost.tables.options import TableOptions
 from truepost.tables.parts import Parts, ProgressBar, Run, Tally, in_turn, naming, no_bar
 from truepost.tables.streams import open_bytes
+from truepost.tables.typed import all_as_seen, as_text, is_labels
 
 # About 32 MB of text. A table with no more cells than this is better held than read many times.
 SHORT = 4_000_000
@@ -139,7 +140,8 @@ class Files:
         self.tell(found["remarks"])
         places = [(f"{f.empty.unit} ", f" of {f.name}" if f.name else "") for f in files]
         examples = {i: forms.examples(self.names[i], places) for i, forms in found["forms"].items()}
-        text = TextColumns(examples, len(self.names), delimiter, self.options)
+        labelled = {i for f in files for i, each in enumerate(f.empty.columns) if is_labels(each)}
+        text = TextColumns(examples, labelled, len(self.names), delimiter, self.options)
         return Contents(replace(self, each=found["files"]), needs, at, text, fitted)
 
     def _delimiter(self) -> str | None:
@@ -225,6 +227,8 @@ class Contents:
                     writing.write_header(stream, files.names, list(results.columns), files.note)
                     started = True
                 own = [plainly(column, styles.get(i)) for i, column in enumerate(cells.columns)]
+                if cells.delimiter is None:
+                    own = list(map(all_as_seen, own))
                 more = [pa.array(results[name], from_pandas=True) for name in results]
                 writing.write_rows(stream, [*own, *more])
 
@@ -263,7 +267,7 @@ def _scan(
     file: File,
     advance: Advance,
 ) -> Tally:
-    texts = [i for i, column in enumerate(file.empty.columns) if is_text(column)]
+    texts = [i for i, column in enumerate(file.empty.columns) if is_text(as_text(column))]
     neighbours = NEIGHBOURS if any(i in needs for i in texts) else 0
     forms = {i: Forms() for i in texts if i in needs or i < neighbours}
     said: list[str] = []

@@ -5,12 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
 from truepost.spec import LARGEST_VALUE
 from truepost.tables.names import find_columns, match_columns
+from truepost.tables.typed import from_arrow, with_categoricals
 
 
 class ArrowTable(Protocol):
@@ -36,14 +36,14 @@ def is_dask(data: object) -> bool:
 
 def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
-        return data.rename(columns=str)
+        return with_categoricals(data).rename(columns=str)
     if is_dask(data):
         raise ValueError(
             "Only fit and update take a Dask DataFrame, since this needs every row in memory; "
             "call its compute() first, or go through it with map_partitions."
         )
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        return pa.table(data).to_pandas(date_as_object=False).rename(columns=str)
+        return from_arrow(data).rename(columns=str)
     if not isinstance(data, Mapping):
         raise ValueError(
             f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
@@ -128,7 +128,7 @@ def row_name(frame: pd.DataFrame, position: int) -> str:
 def _as_column(name: object, values: Any) -> pd.Series:
     shape = np.shape(values)
     if len(shape) == 2 and shape[1] == 1:
-        return pd.Series(np.asarray(values)[:, 0])
+        return pd.Series((values if np.ma.isMaskedArray(values) else np.asarray(values))[:, 0])
     if len(shape) != 1:
         raise ValueError(f"{name} must hold one value for each row, but has shape {shape}.")
     return pd.Series(values).reset_index(drop=True)

@@ -93,9 +93,12 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
         if all(column.dtype == "category" for column in columns) and not all(
             column.cat.categories.equals(columns[0].cat.categories) for column in columns
         ):
-            each = (column.cat.categories.tolist() for column in columns)
-            common = pd.CategoricalDtype(list(dict.fromkeys(v for part in each for v in part)))
-            frames = [frame.astype({name: common}) for frame in frames]
+            each = [column.cat.categories for column in columns]
+            levels = pd.Index(list(dict.fromkeys(v for part in each for v in part.tolist())))
+            # Sorted parts make a sorted whole, or the split would choose the reference level.
+            if levels.dtype != object and all(part.is_monotonic_increasing for part in each):
+                levels = levels.sort_values()
+            frames = [frame.astype({name: pd.CategoricalDtype(levels)}) for frame in frames]
     return pd.concat(frames)
 
 

@@ -36,6 +36,11 @@ def is_date(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in (_YEAR_FIRST, _NUMERIC, _NAMED))
 
 
+def is_time(cell: str) -> bool:
+    """As a spreadsheet's times come. Without the seconds, 1:10 may be a ratio or a shift's name."""
+    return re.fullmatch(r"(-?\d+ days?, )?\d+:\d\d:\d\d(\.\d+)?( [AP]M)?", cell) is not None
+
+
 def is_iso_date(cell: str) -> bool:
     return is_date(cell) and cell[4:8:3] == "--"
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from truepost.tables.cells import is_among, matches, pc
-from truepost.tables.conventions.dates import detect_order, is_date, read_dates
+from truepost.tables.conventions.dates import detect_order, is_date, is_time, read_dates
 from truepost.tables.conventions.examples import Examples
 from truepost.tables.conventions.numbers import (
     MISSING,
@@ -22,6 +22,7 @@ from truepost.tables.conventions.numbers import (
 from truepost.tables.conventions.reading import BOOLEANS
 from truepost.tables.kinds import Convention, Kind, Level, Need
 from truepost.tables.options import TableOptions
+from truepost.tables.typed import UNCALCULATED
 
 # So many of a table's first columns may settle the decimal mark of another.
 NEIGHBOURS = 100
@@ -33,6 +34,7 @@ class TextColumns:
     """The examples of a table's columns of text, by position, and what else bears on them."""
 
     examples: Mapping[int, Examples]
+    labelled: Collection[int]  # those that the file itself calls categories
     width: int
     delimiter: str | None
     options: TableOptions
@@ -54,7 +56,13 @@ class TextColumns:
         missing = self._missing(MISSING_WORDS if need == "category" else MISSING, fitted)
         known = tuple(level for level in levels or () if isinstance(level, str))
         present = self.examples[position].without(missing)
-        kind = _kind(present, need)
+        if UNCALCULATED in present.text.to_pylist():
+            raise ValueError(
+                f"Column {present.name!r} has a formula with no stored value at "
+                f"{present.places[UNCALCULATED]}; open the workbook in a spreadsheet and save it."
+            )
+        is_labelled = position in self.labelled and need in ("anything", "category", "text")
+        kind = "categories" if is_labelled else _kind(present, need)
         if kind == "numbers":
             unit = detect_unit(present.text, present.counts)
             decimal = self.options.decimal or self._decimal(present, unit, fitted.decimal)
@@ -67,7 +75,8 @@ class TextColumns:
             return Convention(kind, missing)
         if not self.options.missing and levels is None:
             _require_plain_na(self.examples[position])
-        return Convention("text", self._missing(MISSING_WORDS, fitted), levels=known)
+        missing = self._missing(MISSING_WORDS, fitted)
+        return Convention(kind if is_labelled else "text", missing, levels=known)
 
     def _missing(self, usual: Collection[str], fitted: Convention) -> tuple[str, ...]:
         given = [spelling.strip().lower() for spelling in self.options.missing]
@@ -126,6 +135,11 @@ def _kind(column: Examples, need: Need) -> Kind:
         return "numbers"
     if _mostly(column, is_date):
         return "dates"
+    if _mostly(column, is_time):
+        raise ValueError(
+            f"{column.about(next(filter(is_time, column.text.to_pylist())))}, a time of day or a "
+            "duration; convert it to a number, such as hours, or write the column in C()."
+        )
     return "numbers" if need == "quantity" or _mostly(column, is_number) else "text"
 
 

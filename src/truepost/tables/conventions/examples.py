@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from truepost.tables.cells import PADDING, Cells, Text, is_among, pc, spread, trimmed
 from truepost.tables.conventions.numbers import MISSING, is_number
 from truepost.tables.kinds import MAX_LEVELS, Need
+from truepost.tables.typed import as_text
 
 _MOST_FORMS = MAX_LEVELS + 100  # with room for the spellings of a missing value
 _FEW = 100  # enough of the values of a column that is no category
@@ -63,7 +64,7 @@ class Forms:
         self, cells: Cells, position: int, file: int, need: Need | None, missing: Sequence[str]
     ) -> None:
         """A column with no `need` can only settle another's decimal mark, so a few cells do."""
-        text, lines = cells.columns[position], cells.lines
+        text, lines = as_text(cells.columns[position]), cells.lines
         if need is None:
             rows = spread(len(cells), 3 * _FEW)
             text, lines = text.take(rows), lines[rows]

@@ -50,7 +50,13 @@ def _grammar(decimal: str) -> str:
 
 
 def read_numbers(text: Text, decimal: str, unit: str = "") -> tuple[Array, NDArray[np.bool_]]:
-    """The values, with NaN for null and for what is not a number, and where the latter are."""
+    """The values, with NaN for null and for what is not a number, and where the latter are.
+
+    A cell may leave the unit out, unless that is a percentage: beside 30%, 0.1 may well be 10%.
+    """
+    if unit in PARTS:
+        bare = flags(pc.is_valid(text)) & ~has(text, f"{unit}|^0$")
+        text = pc.if_else(bare, "?", text)
     if (values := plain_numbers(text, decimal)) is not None:
         return values, np.zeros(len(text), dtype=bool)
     if (wide := matches(text, _FULL_WIDTH)).any():

@@ -14,6 +14,7 @@ from truepost.tables.conventions.dates import ORDERS, read_dates
 from truepost.tables.conventions.numbers import is_number, plain_numbers, read_numbers
 from truepost.tables.kinds import Convention, Need
 from truepost.tables.names import composed
+from truepost.tables.typed import as_seen, as_text, is_labels, to_series
 
 BOOLEANS = ("false", "true")
 
@@ -21,10 +22,13 @@ BOOLEANS = ("false", "true")
 def read(column: Text, how: Convention) -> tuple[Any, NDArray[np.bool_]]:
     """The values, and which cells do not fit."""
     bad = np.zeros(len(column), dtype=bool)
-    if not is_text(column):
-        return _typed(column, how), bad
+    if how.kind == "categories" and is_labels(column):
+        return _categorical(column, how), bad
+    if not is_text(column := as_text(column)):
+        values = to_series(column)
+        return _without_codes(values, how) if values.dtype.kind in "fiu" else values, bad
     if how.kind == "numbers":
-        if (values := plain_numbers(column, how.decimal or ".")) is None:
+        if how.unit or (values := plain_numbers(column, how.decimal or ".")) is None:
             values, bad = read_numbers(present(column, how), how.decimal or ".", how.unit)
         return _without_codes(values, how), bad
     text = present(column, how)
@@ -35,7 +39,8 @@ def read(column: Text, how: Convention) -> tuple[Any, NDArray[np.bool_]]:
         values = pd.arrays.BooleanArray(is_among(lower, ["true"]), absent)
         return values, ~is_among(lower, BOOLEANS) & ~absent
     distinct = text.unique().drop_null()
-    levels = pa.array(map(composed, distinct.to_pylist()), pa.string(), size=len(distinct))
+    names = (composed(as_seen(level)) for level in distinct.to_pylist())
+    levels = pa.array(names, pa.string(), size=len(distinct))
     return levels.take(pc.index_in(text, distinct)).to_pandas(), bad
 
 
@@ -48,17 +53,23 @@ def present(column: Text, how: Convention) -> Text:
     return pc.if_else(absent, None, text) if absent.any() else text
 
 
-def _typed(column: Text, how: Convention) -> Any:
-    if pa.types.is_decimal(column.type):  # Arrow's direct cast can miss the nearest float.
-        column = column.cast(pa.string()).cast(pa.float64())
-    values = column.to_pandas(date_as_object=False)
-    return _without_codes(values.to_numpy(), how) if values.dtype.kind in "fiu" else values
+def _categorical(column: Text, how: Convention) -> pd.Series:
+    """The levels are read as any text is, and keep their order."""
+    stored = column.to_pandas().cat
+    levels, _ = read(pa.array(stored.categories.tolist(), pa.string()), how)
+    codes, distinct = pd.factorize(levels)
+    codes = np.append(codes, -1)[stored.codes]
+    return pd.Series(pd.Categorical.from_codes(codes, distinct, stored.ordered))
 
 
-def _without_codes(values: NDArray[Any], how: Convention) -> NDArray[Any]:
+def _without_codes(values: Any, how: Convention) -> Any:
     """`--missing -999` holds for -999.0 as well."""
-    codes = [float(code) for code in how.missing if re.fullmatch(r"-?\d+(\.\d*)?", code)]
-    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+    if not (codes := [float(c) for c in how.missing if re.fullmatch(r"-?\d+(\.\d*)?", c)]):
+        return values
+    if values.dtype.kind in "iu":  # NaN would make floats of them, which cannot hold a long id.
+        return values.convert_dtypes().mask(values.isin(codes))
+    # In single precision, -9.99 is another number.
+    return np.where(np.isin(values, np.array(codes, values.dtype)), np.nan, values)
 
 
 class Column(NamedTuple):
@@ -93,7 +104,7 @@ def to_frames(
 def _unreadable(column: Column, bad: Cells, count: int, rows: int) -> ValueError:
     """`bad` starts with the first of `count` rows that cannot be read, among `rows` in all."""
     how, cell = column.convention, bad.only([column.position])
-    (name,), (value,) = cell.names, cell.row(0)
+    (name,), value = cell.names, as_seen(cell.row(0)[0])
     if how.kind == "booleans":
         expected = "true or false"
     elif how.kind == "dates":

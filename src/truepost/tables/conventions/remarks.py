@@ -22,7 +22,7 @@ def remarks_on(name: str, examples: Text, need: Need, how: Convention) -> Iterat
         yield from _on_numbers(name, text.drop_null(), need, how)
     if spellings := sorted(filter(None, examples.filter(pc.is_null(text)).to_pylist())):
         yield f"{listing(spellings)} read as missing (--missing)"
-    if how.kind == "text" and need != "text":
+    if how.kind in ("text", "categories") and need != "text":
         yield from _on_levels(sorted(set(map(composed, text.drop_null().to_pylist()))), need)
 
 

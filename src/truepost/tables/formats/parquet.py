@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from truepost.tables.cells import Advance, Cells, Say, block_rows, is_text, require_few_columns
 from truepost.tables.formats.margins import column_names
+from truepost.tables.typed import with_sorted_levels
 
 _INDEXES = ("__index_level_", "__null_dask_index__")  # as pandas and Dask store one with no name
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -24,6 +25,8 @@ class Parquet:
     size: int
     stored: tuple[str, ...]  # the columns' names as the file spells them
     constants: tuple[str, ...]  # the values of further columns, which it does not store
+    counters: tuple[range, ...]  # and of a named index, of which pandas stores only the range
+    from_pandas: bool  # whose dictionaries alone are in an order that somebody chose
 
     def blocks(
         self, stream: IO[bytes], wanted: Collection[int] | None, say: Say, advance: Advance
@@ -37,8 +40,12 @@ class Parquet:
                 for i in positions:  # Several columns may have one name.
                     alike = batch.schema.get_all_field_indices(self.stored[i])
                     nth = self.stored[:i].count(self.stored[i]) if len(alike) > 1 else 0
-                    columns[i] = _without_null_text(batch.column(alike[nth]))
+                    column = _without_null_text(batch.column(alike[nth]))
+                    columns[i] = column if self.from_pandas else with_sorted_levels(column)
                 columns += [pa.repeat(value, len(batch)) for value in self.constants]
+                columns += [
+                    pa.array(r[done : done + len(batch)], pa.int64()) for r in self.counters
+                ]
                 lines, done = np.arange(done, done + len(batch)) + 1, done + len(batch)
                 advance(done / file.metadata.num_rows)
                 yield replace(self.empty, columns=tuple(columns), lines=lines)
@@ -49,15 +56,27 @@ def open_parquet(stream: IO[bytes], folder: Path) -> Parquet:
     with _reader(stream) as file:
         require_few_columns(len(file.schema_arrow))
         fields = [each for each in file.schema_arrow if not each.name.startswith(_INDEXES)]
-        size = file.metadata.num_rows * len(fields)
+        rows, of_pandas = file.metadata.num_rows, file.schema_arrow.pandas_metadata or {}
     stored = tuple(field.name for field in fields)
     folders = list(takewhile(lambda name: "=" in name[1:], reversed(folder.parts)))
     pairs = (name.split("=", 1) for name in reversed(folders))
     more = {unquote(key): unquote(value) for key, value in pairs if key not in stored}
     types = [*(field.type for field in fields), *[pa.string()] * len(more)]
+    counters = {
+        name: r for name, r in _named_ranges(of_pandas) if len(r) == rows and name not in stored
+    }
+    types += [pa.int64()] * len(counters)
     columns = tuple(_without_null_text(pa.nulls(0, each)) for each in types)
-    empty = Cells(column_names([*stored, *more]), columns, np.arange(0), unit="row")
-    return Parquet(empty, size, stored, tuple("" if v == _NO_VALUE else v for v in more.values()))
+    empty = Cells(column_names([*stored, *more, *counters]), columns, np.arange(0), unit="row")
+    constants = tuple("" if value == _NO_VALUE else value for value in more.values())
+    size = rows * len(fields)
+    return Parquet(empty, size, stored, constants, tuple(counters.values()), bool(of_pandas))
+
+
+def _named_ranges(of_pandas: Any) -> Iterator[tuple[str, range]]:
+    match of_pandas.get("index_columns"):
+        case [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]:
+            yield name, range(start, stop, step)
 
 
 @contextmanager

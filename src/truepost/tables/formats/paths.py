@@ -11,17 +11,31 @@ from truepost.tables.names import listing
 _SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".part", ".parquet", ".pq", ".xlsx", ".gz", ""}
 # Hidden files, the markers and checksums of Spark and Dask, and Excel's locks.
 _NOT_DATA = (".", "_", "~$")
+# Such a table's folder keeps the files of earlier versions, and only its log tells them apart.
+_LOGS = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
 
 
 def files_at(paths: Sequence[Path], say: Say) -> list[Path]:
     """In the order given. Those of a folder or pattern are sorted, with part.2 before part.10."""
     files = [file for path in paths for each in _matches(path) for file in _inside(each, say)]
+    if len(files) > 1 or files != list(paths):
+        _require_no_log(files)
     seen: dict[Path, Path] = {}
     for file in files:
         if file.resolve() in seen:
             raise ValueError(f"{file} is named twice, so its rows would count twice; name it once.")
         seen[file.resolve()] = file
     return files
+
+
+def _require_no_log(files: Sequence[Path]) -> None:
+    for folder in {folder for file in files for folder in file.absolute().parents}:
+        for kind, log in _LOGS.items():
+            if any(folder.glob(log)):
+                raise ValueError(
+                    f"{folder} is a table in the {kind} format, whose files may hold rows that "
+                    "were removed; export its current rows as Parquet or CSV."
+                )
 
 
 def _matches(path: Path) -> list[Path]:

@@ -1,0 +1,95 @@
+"""Values that come with a type, and keep it: those of a spreadsheet, of Arrow and of Parquet."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from truepost.tables.cells import Text, flags, is_text, matches, pc
+
+UNCALCULATED = "#UNCALCULATED!"  # stands in a sheet for a formula that was saved without its value
+_EXACT = re.compile(r"-?\d+e[-+]0\d{3}")
+
+
+def exactly(number: float) -> str:
+    """With no mark, as 1125e-0003, so that it is the same number however its column is written."""
+    if "." not in (text := repr(number).removesuffix(".0")):
+        return text
+    sign, digits, exponent = Decimal(text).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent:+05}"
+
+
+def as_seen(cell: str) -> str:
+    """The inverse of `exactly`. Other text stays as it is."""
+    return repr(float(cell)) if _EXACT.fullmatch(cell) else cell
+
+
+def all_as_seen(column: Text) -> Text:
+    if not is_text(column) or not matches(column, f"{_EXACT.pattern}|{UNCALCULATED}").any():
+        return column
+    cells = ("" if cell == UNCALCULATED else as_seen(cell) for cell in column.to_pylist())
+    return pa.array(cells, column.type, size=len(column))
+
+
+def is_labels(column: Text) -> bool:
+    """Whether it is a dictionary of text, as a categorical is stored."""
+    return pa.types.is_dictionary(column.type) and is_text(pa.nulls(0, column.type.value_type))
+
+
+def as_text(column: Text) -> Text:
+    return column.cast(pa.string()).fill_null("") if is_labels(column) else column
+
+
+def with_sorted_levels(column: pa.Array) -> pa.Array:
+    """An unordered dictionary lists its values as they were met, which nobody chose."""
+    if not is_labels(column) or column.type.ordered:
+        return column
+    levels = column.dictionary.sort()
+    codes = pc.index_in(column.dictionary, levels).take(column.indices)
+    return pa.DictionaryArray.from_arrays(codes, levels)
+
+
+def to_series(column: Text) -> Any:
+    """Arrow's own way rounds integers if one is null, and can miss a decimal's nearest float."""
+    if pa.types.is_integer(column.type) and column.null_count:
+        values = column.fill_null(0).to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(values, flags(pc.is_null(column)), copy=True))
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())
+    return column.to_pandas(date_as_object=False)
+
+
+def from_arrow(data: Any) -> pd.DataFrame:
+    """A pyarrow or Polars table, or any other that Arrow can read."""
+    try:
+        table = pa.table(data)
+    except pa.ArrowInvalid:  # Polars has types that Arrow lacks, such as Int128.
+        return pd.DataFrame({name: _of_polars(data[name]) for name in data.columns})
+    frame = table.to_pandas(date_as_object=False)  # This also restores an index of pandas.
+    for position, name in enumerate(frame.columns):
+        if (at := table.schema.get_field_index(str(name))) < 0:
+            continue
+        if is_labels(column := table.column(at)) and not table.schema.pandas_metadata:
+            frame.isetitem(position, to_series(with_sorted_levels(column.combine_chunks())).array)
+        elif pa.types.is_integer(column.type) and column.null_count:
+            frame.isetitem(position, to_series(column).array)
+    return frame
+
+
+def _of_polars(series: Any) -> pd.Series:
+    try:
+        return from_arrow(pa.table({"x": pa.chunked_array(series)}))["x"]
+    except pa.ArrowInvalid:
+        return pd.Series(series.to_list(), dtype=object)
+
+
+def with_categoricals(frame: pd.DataFrame) -> pd.DataFrame:
+    """In place of the Arrow dictionaries that pandas may hold, but can do little with."""
+    frame = frame.copy(deep=False)
+    for position, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
+            column = pa.table({"x": frame.iloc[:, position]}).column(0)
+            frame.isetitem(position, to_series(with_sorted_levels(column.combine_chunks())).array)
+    return frame
