@@ -90,20 +90,28 @@ def support(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any, b
 def is_normalised(rv: Any) -> bool:
     """A flat prior is not, and a density that the user wrote need not be."""
     unknown = (continuous.FlatRV, continuous.HalfFlatRV, CustomDistRV, CustomSymbolicDistRV)
-    if isinstance(rv.owner.op, unknown):
+    without_constant = (multivariate.CARRV, multivariate.ICARRV)
+    if isinstance(rv.owner.op, unknown + without_constant):
         return False
     parts = [each for each in rv.owner.inputs if each.owner and each.name is None]
-    return all(is_normalised(part) for part in parts if _is_distribution(part))
+    return all(is_normalised(part) for part in parts if is_distribution(part))
 
 
 def name_of(rv: Any) -> str:
     op = rv.owner.op
     name = getattr(op, "_print_name", (type(op).__name__.removesuffix("RV"),))[0]
+    name = "Hurdle" if "Hurdle" in type(op).__name__ else name  # It prints as any mixture does.
     return "CustomDist" if isinstance(op, CustomDistRV | CustomSymbolicDistRV) else name
 
 
-def _is_distribution(variable: Any) -> bool:
-    return isinstance(variable.owner.op, RandomVariable | pm.SymbolicRandomVariable)
+def is_distribution(variable: Any) -> bool:
+    op = variable.owner and variable.owner.op
+    return isinstance(op, RandomVariable | pm.SymbolicRandomVariable)
+
+
+def truncated_base(rv: Any) -> Any:
+    """The distribution that a Truncated one was cut from."""
+    return rv.owner.op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
 
 
 def _independent(residual: Any, sd: Any) -> Factor[Any]:

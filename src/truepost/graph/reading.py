@@ -14,6 +14,7 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.tensor.type import TensorType
 
 from truepost.graph import distributions
+from truepost.graph.continuity import require_density
 from truepost.graph.distributions import Factor
 from truepost.graph.expressions import Expression, Translator, free_variable
 from truepost.graph.limits import MOST_GAUSSIAN_VALUES, MOST_SCALARS, UnsupportedModel
@@ -95,6 +96,7 @@ def read(model: pm.Model) -> Reading:
         lower, upper, cut = -np.inf, np.inf, False
         if rv not in symbolic:
             lower, upper, cut = distributions.support(rv, model.rvs_to_transforms[rv], translate)
+            require_density(rv, model, translate)
             symbolic[rv] = _gaussian_factors(rv)
         gaussian = symbolic[rv] is not None and not cut
         normalised &= distributions.is_normalised(rv) and not cut
