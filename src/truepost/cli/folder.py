@@ -5,13 +5,15 @@ import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from truepost.cli.terminal import note
+from truepost.io.files import copy_permissions, replaceable, replacing
 
 MODEL, TRACE, REPORT = "model.json", "trace.nc", "report.html"
 UNFINISHED = "unfinished"
+_LOCK = ".truepost.lock"
 
 
 @contextmanager
@@ -22,13 +24,11 @@ def staged(out: Path, names: Sequence[str] = (MODEL, TRACE, REPORT)) -> Iterator
     error, the files that were finished are kept: in `out`, or in a folder inside it where they
     would replace earlier results.
     """
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"--out must name a folder, and {out} is a file.")
-    created = [folder for folder in (out, *out.parents) if not folder.exists()]
-    stage = None
-    try:
+    with locked(out), ExitStack() as cleanup:
+        _require_no_other_fit(out, names)
         with _holding_signals():
             stage = _new_stage(out)
+            cleanup.callback(_remove, stage)
         try:
             with interruptible():
                 yield stage
@@ -41,13 +41,45 @@ def staged(out: Path, names: Sequence[str] = (MODEL, TRACE, REPORT)) -> Iterator
                     _move_in(stage, out / UNFINISHED if occupied else out, names, "Kept")
             raise
         _move_in(stage, out, names, "Wrote")
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """Make the folder, and wait until no other command is writing its fit. It can be nested.
+
+    The system frees the lock of a process that is killed. A new folder that stays empty is removed.
+    """
+    from filelock import FileLock, Timeout
+
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"--out must name a folder, and {out} is a file.")
+    created = [folder for folder in (out, *out.parents) if not folder.exists()]
+    # Beside the file itself, so that every link to it leads to the same lock.
+    file = replaceable(out / MODEL).with_name(_LOCK)
+    lock = FileLock(file, is_singleton=True)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            note(f"Waiting for another command that is writing to {out}.")
+            with interruptible():
+                lock.acquire()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(out)) from error
+        try:
+            yield
+        finally:
+            with _holding_signals():
+                # Before the release: filelock tries again if the file that it locked has gone.
+                if lock.lock_counter == 1:
+                    with suppress(OSError):  # On Windows, the release removes it.
+                        file.unlink()
+                lock.release()
     finally:
-        with _holding_signals():
-            if stage:
-                shutil.rmtree(stage, ignore_errors=True)
-            for folder in created:
-                with suppress(OSError):  # It holds results.
-                    folder.rmdir()
+        for folder in created:
+            with suppress(OSError):  # It holds results.
+                folder.rmdir()
 
 
 @contextmanager
@@ -70,35 +102,68 @@ def interruptible() -> Iterator[None]:
             raise stops[0]
 
 
+def _require_no_other_fit(out: Path, names: Sequence[str]) -> None:
+    """A model.json that is written through a link must not leave an earlier report beside it."""
+    model = replaceable(out / MODEL)
+    if MODEL in names and model.name == MODEL and model.parent != out.resolve():
+        for name in (TRACE, REPORT):
+            if model.with_name(name).exists():
+                raise ValueError(
+                    f"{out / MODEL} is a link into {model.parent}, whose {name} would then belong "
+                    "to an earlier fit: give that folder as --out, or remove the link."
+                )
+
+
 def _new_stage(out: Path) -> Path:
-    """Inside `out`, since only a move within one file system happens at once."""
-    out.mkdir(parents=True, exist_ok=True)
+    """Inside `out`, since only a move within one file system happens at once. It is private."""
     try:
         return Path(tempfile.mkdtemp(prefix=".truepost-", dir=out))
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(out)) from error
 
 
+def _remove(stage: Path) -> None:
+    with _holding_signals():
+        shutil.rmtree(stage, ignore_errors=True)
+
+
 def _move_in(stage: Path, out: Path, names: Sequence[str], verb: str) -> None:
-    """The earlier files go before the new ones come, so that no crash can mix two fits."""
+    """The first file replaces its forerunner in one step, while no other file is beside it.
+
+    So a crash leaves the earlier fit or the new one, and cannot mix the two.
+    """
     out.mkdir(exist_ok=True)
     new = [name for name in names if (stage / name).exists()]
-    earlier = [name for name in names if (out / name).is_file()]
-    moves = [(out / name, stage / f"earlier-{name}") for name in reversed(earlier)]
-    moves += [(stage / name, out / name) for name in new]
+    targets = {name: replaceable(out / name) for name in new}
+    for name in new:
+        copy_permissions(stage.parent / name, stage / name)
+    earlier = [name for name in names if name not in new[:1] and (out / name).is_file()]
     with _holding_signals():
-        for done, (source, target) in enumerate(moves):
-            try:
-                source.replace(target)
-            except OSError as error:  # As on Windows, where a file that is open cannot be moved.
-                for back, moved in reversed(moves[:done]):
-                    moved.replace(back)
-                at_fault = target if target.parent == out else source
-                raise OSError(error.errno, error.strerror, str(at_fault)) from error
+        with ExitStack() as undo:  # As on Windows, where a file that is open cannot be moved.
+            for name in reversed(earlier):
+                (out / name).replace(aside := stage / f"earlier-{name}")
+                undo.callback(aside.replace, out / name)
+            for name in new:
+                _put(stage / name, out / name, targets[name])
+                undo.pop_all()
         for name in earlier:
             if name not in new:
                 note(f"Removed {out / name}, which belonged to an earlier fit.")
         note(f"{verb} {', '.join(str(out / name) for name in new)}")
+
+
+def _put(file: Path, place: Path, target: Path) -> None:
+    """`target` is where `place` led: through a link, that may be on another file system."""
+    try:
+        if target == place.parent.resolve() / place.name:
+            file.replace(place)
+            return
+        with replacing(target) as temporary:
+            shutil.copyfile(file, temporary)
+        if (link := file.with_name(f"earlier-{file.name}")).is_symlink():
+            link.replace(place)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(place)) from error
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 import truepost
+from truepost.cli.folder import locked
 from truepost.cli.options import Json, Model, Out, Scheduler, Seed
 from truepost.cli.outputs import deliver
 from truepost.cli.tables import Data, open_for_fit, reads_table
@@ -27,8 +28,9 @@ def update(
     table_options: TableOptions,
 ) -> None:
     """Add rows to a saved fit. Its levels, knots and centres stay as they are."""
-    earlier = truepost.load(model)
-    earlier.require_updatable()
-    with open_for_fit(data, earlier, table_options, scheduler) as parts:
-        later = earlier.update(parts)
-    deliver(later, out, seed, mcmc=mcmc, report=report, as_json=as_json)
+    with locked(out):  # From before the load, or another update's rows could be lost.
+        earlier = truepost.load(model)
+        earlier.require_updatable()
+        with open_for_fit(data, earlier, table_options, scheduler) as parts:
+            later = earlier.update(parts)
+        deliver(later, out, seed, mcmc=mcmc, report=report, as_json=as_json)
