@@ -13,7 +13,7 @@ from truepost.features import Formula, parse_noise
 from truepost.regression import Fit, FitWarning, fit
 from truepost.regression.result import announced
 from truepost.spec import IsotropicPrior, LearnedPrior
-from truepost.tables.frames import Table, Weights, as_frame, complete_rows
+from truepost.tables.frames import Table, Weights, aligned_weights, as_frame, complete_rows
 
 
 def compare(
@@ -28,13 +28,17 @@ def compare(
     """
     if isinstance(formulas, str) or len(set(formulas)) < 2:
         raise ValueError("Give at least two different formulas to compare.")
-    frame = as_frame(data)
-    parsed = [Formula.parse(text, list(frame.columns)) for text in dict.fromkeys(formulas)]
+    frame, weights = as_frame(data), aligned_weights(data, weights)
+    parsed = [Formula.parse(text, list(frame.columns), weights) for text in dict.fromkeys(formulas)]
     columns = [name for each in parsed for name in each.response_columns + each.predictor_columns]
     if (noise := options.get("noise")) is not None:
-        columns += parse_noise(noise, parsed[0], list(frame.columns)).predictor_columns
+        columns += parse_noise(noise, parsed[0], list(frame.columns), weights).predictor_columns
     common, precisions = complete_rows(frame, columns, weights)
-    fits = {each.text: _named_fit(each.text, common, precisions, options) for each in parsed}
+    if isinstance(weights, str):  # By name, so that no dot takes them for a predictor.
+        common[weights] = precisions
+    else:
+        weights = precisions
+    fits = {each.text: _named_fit(each.text, common, weights, options) for each in parsed}
     if len({frozenset(each.features.responses) for each in fits.values()}) > 1:
         raise ValueError(
             "The formulas must have the same response: densities of different quantities, such "

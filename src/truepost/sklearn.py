@@ -12,6 +12,7 @@ from truepost.analytic.precision.refinement import anchored, lost_digits, refine
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features.limits import require_width
+from truepost.labels import align, is_default, labels_along
 from truepost.posterior import Prediction, Predictions
 from truepost.regression import FitWarning
 from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows, choose_noise_sd, choose_prior
@@ -40,6 +41,9 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     After fitting, `coef_` and `intercept_` are posterior means. A `sample_weight` is a precision,
     and a row of weight 0 says nothing. `partial_fit` gives the same result as one `fit`.
+
+    Where X and y, or the weights, both have labels, those pair the rows. A default index never
+    does, since in scikit-learn it is what a transformer leaves in place of the labels.
     """
 
     def __init__(
@@ -91,8 +95,20 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         design = self._design(validate_data(self, X, reset=False, dtype=np.float64))
         rows = Rows.to_predict(design)
-        parts = {f"y{k}": solution.predict(rows) for k, solution in enumerate(self._solutions)}
-        return parts["y0"] if self._one_dimensional else Predictions(parts)
+        if (labels := labels_along(X)) is not None and is_default(labels):
+            labels = None
+        parts = {
+            f"y{k}": replace(solution.predict(rows), row_labels=labels)
+            for k, solution in enumerate(self._solutions)
+        }
+        if self._one_dimensional:
+            return parts["y0"]
+        return Predictions(parts, range(len(parts)) if self._outputs is None else self._outputs)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """R² of the predictive mean."""
+        check_is_fitted(self)
+        return super().score(X, *self._aligned(X, y, sample_weight))
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(getattr(self, "_solutions", ()))
@@ -100,8 +116,16 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _design(self, x: Any) -> Array:
         return np.column_stack([np.ones(len(x)), x]) if self.fit_intercept else x
 
+    def _aligned(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+        if self._outputs is not None and len(self._outputs) > 1:
+            y = align(y, [None, self._outputs], "the columns of y", "the earlier y")
+        return _by_rows(y, X, "y"), _by_rows(sample_weight, X, "sample_weight")
+
     def _summarise(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Rows, Summary]:
         """The rows, with no column of ones, and their summary, with one."""
+        if reset:
+            self._outputs = labels_along(y, 1)
+        y, sample_weight = self._aligned(X, y, sample_weight)
         options: dict[str, Any] = {"multi_output": True, "y_numeric": True, "dtype": np.float64}
         # Looking at every value would take as long as the fit, and the summary shows a bad one.
         x, y = validate_data(self, X, y, reset=reset, ensure_all_finite=False, **options)
@@ -153,3 +177,17 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         means = means[0] if self._one_dimensional else means
         self.coef_ = means[..., -count:]
         self.intercept_ = means.T[0] if self.fit_intercept else 0.0
+
+
+def _by_rows(values: Any, X: Any, what: str) -> Any:
+    own, rows = labels_along(values), labels_along(X)
+    moved = align(values, [rows], what, "X")
+    if own is None or rows is None or moved is values or not (is_default(own) or is_default(rows)):
+        return moved
+    warnings.warn(
+        f"X and {what} have the same index in different orders, and one is the default. As in all "
+        "of scikit-learn, their rows are paired by position: if that is right, reset both indexes.",
+        FitWarning,
+        stacklevel=5,
+    )
+    return values

@@ -133,8 +133,8 @@ def test_a_name_that_needs_backticks_is_shown_with_them(command):
     assert "`Height (cm)`" in command("fit", "plants.csv", "Height (cm) ~ dose").err
 
 
-def test_weights_that_a_dot_makes_a_predictor_are_pointed_out(command):
-    outcome = command("fit", "three.csv", "y ~ .", "--weights", "w", *UNIT, *QUICK)
+def test_weights_that_are_a_predictor_too_are_pointed_out(command):
+    outcome = command("fit", "three.csv", "y ~ . + w", "--weights", "w", *UNIT, *QUICK)
     assert "w gives the row weights, and is a predictor too" in outcome.err
 
 

@@ -62,7 +62,7 @@ def test_a_fit_does_not_change_with_its_data_its_results_or_an_update(three_rows
         ({"prior_covariance": np.eye(3)}, "has 2 weights"),
         ({"prior_covariance": [[1, 2], [2, 1]]}, "positive definite"),
         ({"prior_covariance": [[1, 0.5], [0, 1]]}, "symmetric"),
-        ({"weights": [1, 0, 1]}, "row 1 has 0"),
+        ({"weights": [1, -1, 1]}, "row 1 has -1"),
         ({"weights": [1, 1]}, "3 rows, but 2 weights"),
         ({"weights": "xx"}, "xx"),
     ],

@@ -12,6 +12,7 @@ from scipy import linalg
 
 from truepost.analytic.constant_noise import solve
 from truepost.analytic.summary import Summary
+from truepost.labels import align, align_covariance, labels_along, labels_of, leading_labels
 from truepost.posterior import Posterior
 from truepost.spec import Rows, Spec, choose_prior
 
@@ -24,7 +25,22 @@ def condition(
     observed: ArrayLike,
     offset: ArrayLike = 0.0,
 ) -> Posterior:
-    """The posterior of x from m, S, A, V, y and b."""
+    """The posterior of x from m, S, A, V, y and b.
+
+    Labelled input is put in the order of the matrix or, if that has no labels, of m and of y.
+    """
+    of_prior = [labels_along(prior_mean), *labels_of(prior_covariance)]
+    of_data = [labels_along(observed), labels_along(offset), *labels_of(noise_covariance)]
+    of_x = leading_labels([labels_along(matrix, 1), *of_prior])
+    of_y = leading_labels([labels_along(matrix, 0), *of_data])
+    others = "the other arguments"
+    prior_mean = align(prior_mean, [of_x], "prior_mean", others)
+    prior_covariance = align_covariance(prior_covariance, of_x, "prior_covariance", others)
+    matrix = align(matrix, [of_y, of_x], "the matrix", others)
+    noise_covariance = align_covariance(noise_covariance, of_y, "noise_covariance", others)
+    observed = align(observed, [of_y], "observed", others)
+    offset = align(offset, [of_y], "the offset", others)
+
     a, v = np.asarray(matrix, dtype=float), np.asarray(noise_covariance, dtype=float)
     y = np.asarray(observed, dtype=float) - np.asarray(offset, dtype=float)
     if a.ndim != 2 or y.shape != a.shape[:1] or v.shape != y.shape * 2:

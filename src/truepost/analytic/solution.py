@@ -10,7 +10,7 @@ import numpy as np
 from truepost.arrays import Array
 from truepost.posterior import Posterior, Prediction, Variable
 from truepost.posterior.prediction import Product, RowVariances
-from truepost.spec import NOISE_WEIGHTS, WEIGHTS, Rows, Spec
+from truepost.spec import NOISE_FEATURE, NOISE_WEIGHTS, WEIGHTS, Rows, Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +54,10 @@ class Solution(ABC):
 
 
 def weight_variable(spec: Spec) -> Variable:
-    return Variable(WEIGHTS, (spec.features,))
+    return Variable(WEIGHTS, (spec.features,), ("feature",))
 
 
 def scale_variables(spec: Spec) -> tuple[Variable, ...]:
     """θ, as a trace names it."""
-    coords = {NOISE_WEIGHTS: (spec.noise_features,)}
-    return tuple(Variable(name, coords.get(name, ())) for name in spec.learned_scales)
+    gamma = Variable(NOISE_WEIGHTS, (spec.noise_features,), (NOISE_FEATURE,))
+    return tuple(gamma if name == gamma.name else Variable(name) for name in spec.learned_scales)

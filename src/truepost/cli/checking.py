@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from truepost.verdict.matching import Match
 
 _MOST_SHOWN = 40
+_PLAIN_LABELS = ("integer", "floating", "string")
 # Past this, the quadrature's error can reach the digits that are printed.
 _NOTABLE_ERROR = 1e-4
 
@@ -179,8 +180,15 @@ def _derive(model: Any) -> Posterior:
 
 def _sample(model: Any, seed: int) -> Any:
     """PyMC's defaults, since the question is whether what the user would run is right."""
+    import pandas as pd
     import pymc as pm
 
+    from truepost.labels import spelling
+
+    # nutpie and netCDF take numbers and text, and the check knows any label by its spelling.
+    for dim, labels in model.coords.items():
+        if labels and pd.api.types.infer_dtype(labels, skipna=False) not in _PLAIN_LABELS:
+            model.coords[dim] = tuple(map(spelling, labels))
     with interruptible(), progress_bar("Compiling and sampling"), redirect_stdout(sys.stderr):
         return pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True, model=model)
 

@@ -104,7 +104,7 @@ class _Predictor:
         unknown, weights = _unknown(prediction), self.fit.state.weights_column
         flagged = {_UNKNOWN: unknown, _EXTRAPOLATING: prediction.extrapolating}
         if weights is not None and weights in frame:
-            flagged[_UNWEIGHTED] = frame[weights].isna().to_numpy() & ~unknown
+            flagged[_UNWEIGHTED] = ~(frame[weights].to_numpy(float) > 0) & ~unknown
         for state, rows in flagged.items():
             if rows.any():
                 self.counts[state] += int(rows.sum())

@@ -124,11 +124,11 @@ def _needs_of_formulas(
 
     def parse(names: Sequence[str]) -> list[Formula]:
         # A column with no name mostly holds row numbers, which `.` must not take for a predictor.
-        parsed = [Formula.parse(text, filter(None, names)) for text in formulas]
+        parsed = [Formula.parse(text, filter(None, names), weights) for text in formulas]
         if noise is not None:
             from truepost.features import parse_noise
 
-            parsed.append(parse_noise(noise, parsed[0], list(filter(None, names))))
+            parsed.append(parse_noise(noise, parsed[0], list(filter(None, names)), weights))
         return parsed
 
     def require_same_dot(names: Sequence[str]) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from truepost.labels import align
 from truepost.tables.parts import naming
 from truepost.tables.streams import decoded, encoding_of, open_bytes, start_of
 
@@ -47,6 +48,11 @@ def read_trace(paths: Sequence[Path | str]) -> xr.DataTree:
                 f"{path} has {draws.sizes['draw']} draws a chain and {files[0]} has "
                 f"{first.sizes['draw']}: the chains must be equally long."
             )
+        for dim in set(draws.indexes) & set(first.indexes) - {"chain", "draw"}:
+            labels, expected = [draws.indexes[dim]], [first.indexes[dim]]
+            what, positions = f"{dim} in {path}", np.arange(draws.sizes[dim])
+            order = align(positions, expected, what, str(files[0]), labels=labels)
+            draws = part["posterior"] = draws.isel({dim: order})
         for earlier, other in zip(files[:i], parts, strict=False):
             if draws.equals(other["posterior"]):
                 raise ValueError(f"{path} holds the same draws as {earlier}: give each chain once.")
@@ -68,6 +74,8 @@ def _chains(parts: list[xr.Dataset]) -> xr.Dataset:
 
 
 def _read(path: Path) -> dict[str, xr.Dataset]:
+    if str(path) != "-":
+        path.stat()  # A caller can catch FileNotFoundError.
     with ExitStack() as stack:
         with naming(str(path)):
             stream = stack.enter_context(open_bytes(path))
@@ -84,21 +92,26 @@ def _read(path: Path) -> dict[str, xr.Dataset]:
 
 
 def _netcdf(path: Path, content: bytes) -> dict[str, xr.Dataset]:
-    engine = "scipy" if content.startswith(b"CDF") else "h5netcdf"
     groups = {}
     try:
-        with xr.open_datatree(io.BytesIO(content), engine=engine) as tree:
+        with _open_tree(content) as tree:
             nodes = tree.children if "posterior" in tree.children else {"posterior": tree}
             for name in _GROUPS:
                 if name in nodes and {"chain", "draw"} <= set(nodes[name].dims):
                     group = nodes[name].to_dataset().drop_vars(["chain", "draw"], errors="ignore")
                     drawn = [n for n in group if {"chain", "draw"} <= set(group[n].dims)]
                     groups[name] = group[drawn].load()
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, LookupError, TypeError) as error:
         raise ValueError(f"{path} is not a readable netCDF file: {error}") from None
     if not groups.get("posterior"):
         raise ValueError(f"{path} has no posterior group with chain and draw dimensions.")
     return groups
+
+
+def _open_tree(content: bytes) -> xr.DataTree:
+    if content.startswith(b"CDF"):  # netCDF-3 has no groups.
+        return xr.DataTree(xr.load_dataset(io.BytesIO(content), engine="scipy"))
+    return xr.open_datatree(io.BytesIO(content), engine="h5netcdf")
 
 
 def _csv(path: Path, text: str) -> dict[str, xr.Dataset]:

@@ -1,6 +1,6 @@
 """What every route ends in: a posterior that is Gaussian given θ, and its predictions.
 
-Start with `parts`, which has the two protocols. This package may import `arrays` only.
+Start with `parts`, which has the two protocols. This package may import `arrays` and `labels`.
 """
 
 from truepost.posterior.parts import Conditional, Nodes

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from truepost.arrays import Array
+from truepost.labels import Labels, align
 from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import Nodes
@@ -57,7 +58,8 @@ class Prediction:
     """Predictions at the rows of `design`.
 
     A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
-    density from its position and its value. `flag_rows` is set by `Fit.predict`.
+    density from its position and its value. `Fit.predict` sets `flag_rows`, and the `row_labels`
+    by which labelled observations are paired with the rows.
     """
 
     posterior: Posterior
@@ -66,6 +68,7 @@ class Prediction:
     unexpressed: RowVariances
     outlier_log_density: Callable[[int, float], float] | None = None
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
+    row_labels: Labels = None
 
     @cached_property
     def extrapolating(self) -> NDArray[np.bool_]:
@@ -173,6 +176,7 @@ class Prediction:
         return Mixture(rule.weights, means, variances)
 
     def _one_per_row(self, y: ArrayLike) -> Array:
+        y = align(y, [self.row_labels], "y", "the predicted rows")
         values, rows = np.asarray(y, dtype=float), len(self.design)
         if values.shape not in {(), (rows,), (rows, 1)}:
             raise ValueError(f"There are {rows} predictions, but y has shape {values.shape}.")
@@ -181,9 +185,13 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """The predictions of several outputs. Every array of numbers is (rows, outputs)."""
+    """The predictions of several outputs. Every array of numbers is (rows, outputs).
+
+    Labelled observations have the outputs' names on their columns, or else `column_labels`.
+    """
 
     outputs: Mapping[str, Prediction]
+    column_labels: Labels = None
 
     def __getitem__(self, output: str) -> Prediction:
         return self.outputs[output]
@@ -226,7 +234,9 @@ class Predictions:
         return np.stack(parts, axis=-1)
 
     def _one_per_output(self, y: ArrayLike) -> Array:
-        values = np.asarray(y, dtype=float)
+        rows = next(iter(self.outputs.values())).row_labels
+        columns = list(self.outputs) if self.column_labels is None else self.column_labels
+        values = np.asarray(align(y, [rows, columns], "y", "the predictions"), dtype=float)
         if values.ndim != 2 or values.shape[1] != len(self.outputs):
             raise ValueError(f"y needs one column for each of {', '.join(self.outputs)}.")
         return values

@@ -40,7 +40,8 @@ def warnings_of(
 ) -> Iterator[str]:
     """Only varying noise needs the `table` and `loo`."""
     if dropped := state.dropped_rows:
-        yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of missing values."
+        cause = "missing values or weights of 0" if state.weighted else "missing values"
+        yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of {cause}."
     if (column := state.weights_column) in state.features.formula.predictor_columns:
         yield f"{column} gives the row weights, and is a predictor too."
     for response, solution in zip(state.features.responses, solutions, strict=True):

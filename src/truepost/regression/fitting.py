@@ -12,12 +12,13 @@ from truepost.analytic.state import NoiseState, State
 from truepost.analytic.varying_noise import VaryingNoise
 from truepost.features import Features, Formula, parse_noise
 from truepost.io.saved import read_fit
+from truepost.labels import align, align_covariance
 from truepost.mcmc.run import Progress, Run
 from truepost.regression.noise import condition_on_noise, integrate_noise, require_size
 from truepost.regression.result import Fit, announced
 from truepost.regression.summarised import Summarised, summarise, summarise_more
 from truepost.spec import IsotropicPrior, choose_noise_sd, choose_prior
-from truepost.tables.frames import Table, Weights, as_frame, complete_rows
+from truepost.tables.frames import Table, Weights, aligned_weights, as_frame, complete_rows
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,6 +45,7 @@ def fit(
     Gaussian for a `prior_mean` and `prior_covariance`. By default its scale is learned. σ is
     `noise_sd`, or 1/√β for a `noise_precision` β, or else is learned. `weights`, a column's name or
     an array, are precisions: a row of weight 2 has half the noise variance, but is still one row.
+    A row of weight 0 is dropped. Labelled input, such as a Series, is paired by its labels.
 
     A `noise` formula, such as "~ rbf(x, 6)", makes log σ linear in features of its own. Their
     weights are integrated by importance sampling, from `seed`, or by NUTS where they are too many.
@@ -51,6 +53,7 @@ def fit(
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
     noise_sd = choose_noise_sd(noise_sd, noise_precision)
+    weights = aligned_weights(data, weights)
     options = _Options(prior_sd, prior_precision, prior_mean, prior_covariance, noise_sd, weights)
     if noise is not None:
         if noise_sd is not None:
@@ -85,6 +88,7 @@ def fit_varying(
 
     Given a `trace` of this model, the posterior rests on those draws of the noise instead.
     """
+    weights = aligned_weights(data, weights)
     options = _Options(prior_sd, prior_precision, prior_mean, prior_covariance, None, weights)
     run = Run.of(seed, draws, tune, chains, plain, progress)
     return _with_noise(formula, data, noise, options, run, seed, trace)
@@ -111,7 +115,10 @@ class _Options:
         return given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
 
     def state(self, found: Summarised) -> State:
-        given = self.prior_sd, self.prior_precision, self.prior_mean, self.prior_covariance
+        names, against = found.features.names, "the formula's weights"
+        mean = align(self.prior_mean, [names], "prior_mean", against)
+        covariance = align_covariance(self.prior_covariance, names, "prior_covariance", against)
+        given = self.prior_sd, self.prior_precision, mean, covariance
         return State(
             features=found.features,
             prior=choose_prior(len(found.features.names), *given),
@@ -134,8 +141,8 @@ def _with_noise(
     trace: xr.DataTree | None,
 ) -> Fit:
     frame = as_frame(data)
-    of_mean = Formula.parse(formula, list(frame.columns))
-    of_noise = parse_noise(noise, of_mean, list(frame.columns))
+    of_mean = Formula.parse(formula, list(frame.columns), options.weights)
+    of_noise = parse_noise(noise, of_mean, list(frame.columns), options.weights)
     columns = list(dict.fromkeys([*of_mean.columns, *of_noise.predictor_columns]))
     table, weights = complete_rows(frame, columns, options.weights)
     require_size(len(table), len(of_mean.terms) + len(of_noise.terms))

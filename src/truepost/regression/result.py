@@ -27,7 +27,15 @@ from truepost.posterior import Posterior, Posteriors, Prediction, Predictions
 from truepost.regression.criticism import judge_fit, warnings_of
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows, SumOverRows
-from truepost.tables.frames import Table, Weights, as_frame, complete_rows, row_name
+from truepost.tables.frames import (
+    Table,
+    Weights,
+    aligned_weights,
+    as_frame,
+    complete_rows,
+    row_labels,
+    row_name,
+)
 from truepost.tables.kinds import completed
 from truepost.tables.parts import Parts
 
@@ -175,8 +183,9 @@ class Fit:
         A row's noise is that of its weight: from `weights`, else from the fit's weights column
         where the data have it, else 1.
         """
-        rows, flag_rows = self.state.to_predict(as_frame(data), weights)
-        parts = [replace(each.predict(rows), flag_rows=flag_rows) for each in self.solutions]
+        rows, flag_rows = self.state.to_predict(as_frame(data), aligned_weights(data, weights))
+        known = {"flag_rows": flag_rows, "row_labels": row_labels(data)}
+        parts = [replace(each.predict(rows), **known) for each in self.solutions]
         if len(parts) == 1:
             return parts[0]
         return Predictions(dict(zip(self.features.responses, parts, strict=True)))
@@ -185,7 +194,7 @@ class Fit:
         """A new fit on the earlier rows and these, with the same centres, knots and levels."""
         self.require_updatable()
         state = self.state
-        weights = state.weights_column if weights is None else weights
+        weights = state.weights_column if weights is None else aligned_weights(data, weights)
         if state.weighted and weights is None:
             raise ValueError("The earlier rows had weights, so give weights for these too.")
         found = summarise_more(self.features, data, weights, state.ranges)
@@ -229,7 +238,7 @@ class Fit:
         state = self.state
         if data is None:
             return plain_model(state.spec, self._own_rows())
-        weights = state.weights_column if weights is None else weights
+        weights = state.weights_column if weights is None else aligned_weights(data, weights)
         columns = [*self.features.formula.response_columns, *state.predictors]
         table, precisions = complete_rows(as_frame(data), columns, weights)
         if len(table) != state.summary.rows:

@@ -55,7 +55,7 @@ def summarise(
 ) -> Summarised:
     """Under features that are frozen from these data. `Features.freeze` explains the sds."""
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
-    parsed = Formula.parse(formula, list(source.columns))
+    parsed = Formula.parse(formula, list(source.columns), weights)
     freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd)
     if (frame := _in_memory(source)) is None:
         passes = _passes(source, parsed, weights)

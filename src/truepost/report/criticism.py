@@ -117,7 +117,9 @@ def with_predictive_groups(model: Model, trace: xr.DataTree) -> xr.DataTree | No
     outputs = (spec.responses,) if several else ()
     first, arrays = model.outputs[0].posterior, {}
     for variable in first.variables + first.scale_variables:
-        whole = Variable(variable.name, variable.coords + outputs)
+        whole = Variable(
+            variable.name, variable.coords + outputs, variable.dims + ("output",) * several
+        )
         values = draws.values(whole)
         arrays[variable.name] = values.reshape(values.shape[:2] + whole.shape)
     posterior = labelled(spec, arrays)

@@ -35,8 +35,8 @@ def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
     if isinstance(reference, Posteriors):
         return [
             replace(quantity, label=f"{output}: {quantity.label}")
-            for k, (output, posterior) in enumerate(reference.outputs.items())
-            for quantity in quantities(draws.of_output(k, tuple(reference.outputs)), posterior)
+            for output, posterior in reference.outputs.items()
+            for quantity in quantities(draws.of_output(output, reference), posterior)
         ]
     return [*_of_marginals(draws, reference)]
 

@@ -1,4 +1,4 @@
-"""From any file or frame to typed blocks of rows. It imports only `arrays` and `spec` of ours.
+"""From any file or frame to typed blocks of rows. It imports only `arrays`, `labels` and `spec`.
 
 These modules are the door:
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -17,12 +17,12 @@ from truepost.arrays import blocks
 from truepost.tables.cells import Advance, ignore
 from truepost.tables.frames import Weights, as_frame, is_dask
 from truepost.tables.kinds import Level
-from truepost.tables.names import find_columns
+from truepost.tables.names import find_columns, listing
 from truepost.tables.parts import Parts, ProgressBar, Run, Task, naming, plus
 
 _BRANCHES = 4
 _SECONDS_TO_CONNECT = 10
-_WEIGHTS = "the weights"
+_WEIGHTS, _PAIRED = "the weights", "the weights were found"
 
 
 def dask_parts(data: Any, columns: Sequence[str], weights: Any) -> tuple[Parts, Weights]:
@@ -32,7 +32,9 @@ def dask_parts(data: Any, columns: Sequence[str], weights: Any) -> tuple[Parts, 
     wanted = [*columns, *([weights] if isinstance(weights, str) else [])]
     data = data[[data.columns[i] for i in sorted(find_columns(wanted, names).values())]]
     if is_dask(weights):
-        data, weights = data.assign(**{_WEIGHTS: weights}), _WEIGHTS
+        # Dask pairs them by label. The mark tells a label that it did not find from a NaN.
+        mark = cast(Any, weights).isna() | True
+        data, weights = data.assign(**{_WEIGHTS: weights, _PAIRED: mark}), _WEIGHTS
     elif not isinstance(weights, str | None):
         raise ValueError("With a Dask DataFrame, weights must be a column's name or a Dask Series.")
     sources = [
@@ -104,6 +106,11 @@ class _Partition:
 
     def frames(self, advance: Advance) -> Iterator[pd.DataFrame]:
         frame = as_frame(self.frame)
+        if _PAIRED in frame and len(missing := frame.index[frame[_PAIRED].isna()]):
+            raise ValueError(
+                "The labels of the weights do not match those of the table's rows: missing "
+                f"{listing(missing.tolist())}. Correct them, or give a column's name."
+            )
         return (frame.iloc[rows] for rows in blocks(len(frame), frame.shape[1]))
 
 

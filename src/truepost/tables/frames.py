@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
+from truepost.labels import align, labels_along, leading_labels
 from truepost.spec import LARGEST_VALUE
 from truepost.tables.names import find_columns, match_columns
 from truepost.tables.typed import from_arrow, with_categoricals
@@ -48,12 +49,30 @@ def as_frame(data: Any) -> pd.DataFrame:
         raise ValueError(
             f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
         )
-    columns = {str(name): _as_column(name, values) for name, values in data.items()}
+    rows = row_labels(data)
+    columns = {
+        str(name): _as_column(name, align(values, [rows], f"column {name}", "the other columns"))
+        for name, values in data.items()
+    }
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"The columns differ in length: {listed}.")
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns) if rows is None else pd.DataFrame(columns).set_axis(rows)
+
+
+def row_labels(data: Any) -> pd.Index | None:
+    """None for a table that has none of its own, such as a Polars table or a dict of arrays."""
+    if isinstance(data, Mapping):
+        return leading_labels(map(labels_along, data.values()))
+    return labels_along(data)
+
+
+def aligned_weights(data: Table, weights: Any) -> Weights:
+    """In the order of the table's rows, before any is dropped. From here on they go by position."""
+    if is_dask(weights) and not is_dask(data):
+        weights = weights.compute()
+    return align(weights, [row_labels(data)], "the weights", "the table's rows")
 
 
 def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()) -> pd.DataFrame:
@@ -65,7 +84,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()
 
 
 def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = ()) -> Array:
-    """One precision for each row, and NaN where it is missing."""
+    """One precision for each row. It is NaN where missing, or 0: such a row says nothing."""
     if weights is None:
         return np.ones(len(frame))
     if isinstance(weights, str):
@@ -75,14 +94,15 @@ def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = (
     if len(column) != len(frame):
         raise ValueError(f"There are {len(frame)} rows, but {len(column)} weights.")
     values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    bad = column.notna().to_numpy() & ~((values >= 1 / LARGEST_VALUE) & (values <= LARGEST_VALUE))
+    usable = (values >= 1 / LARGEST_VALUE) & (values <= LARGEST_VALUE)
+    bad = column.notna().to_numpy() & ~usable & (values != 0)
     if bad.any():
         first = int(np.argmax(bad))
         raise ValueError(
-            "Weights are precisions, so each must be a positive, finite number, but "
+            "Weights are precisions, so each must be 0 or a positive, finite number, but "
             f"{row_name(frame, first)} has {column.iloc[first]}."
         )
-    return values
+    return np.where(usable, values, np.nan)
 
 
 def weights_to_predict(
@@ -116,8 +136,9 @@ def without_gaps(
 
 def require_some_row(offered: int, complete: int, gaps: pd.Series) -> None:
     if offered and not complete:
-        worst = gaps.idxmax() if gaps.any() else "the weights"
-        raise ValueError(f"Every row has a missing value, most often in {worst}.")
+        if not gaps.any():
+            raise ValueError("In every row, the weights have a missing value or 0.")
+        raise ValueError(f"Every row has a missing value, most often in {gaps.idxmax()}.")
 
 
 def row_name(frame: pd.DataFrame, position: int) -> str:

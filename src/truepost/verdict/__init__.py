@@ -1,6 +1,6 @@
 """Judge any draws against any posterior, and a model against its data.
 
-Start with `judge`. This package may import `posterior` and `spec`, and never PyMC.
+Start with `judge`. This package may import `posterior`, `spec` and `labels`, never PyMC.
 """
 
 from truepost.verdict.judge import check

@@ -1,12 +1,16 @@
 """Is this model the one that I meant? Compare two posteriors, with no sampling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.posterior import Posterior
+from truepost.labels import align, order_of_dims, spelling
+from truepost.posterior import Posterior, Variable
+from truepost.verdict.draws import dims_of
 
 _MOST_SHOWN = 5
 # A quantile's error, in sds, can be this many times that of a mean: by quadrature, and by sampling.
@@ -70,7 +74,12 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
             )
     if not tolerance > 0:
         raise ValueError(f"The tolerance must be positive, not {tolerance}.")
-    first, second = _summary(a), _summary(b)
+    ours = {variable.name: variable for variable in a.variables + a.scale_variables}
+    names: dict[str, str] = {}
+    for variable in b.variables + b.scale_variables:
+        names |= _as_named_in(ours.get(variable.name, variable), variable)
+    first, second = _summary(a), _summary(b).rename(index=names)
+    correlations = _correlation(a), _correlation(b).rename(index=names, columns=names)
     shared = [label for label in first.index if label in second.index]
     if not shared:
         raise ValueError(
@@ -79,7 +88,7 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
         )
     unshared = tuple(first.index.symmetric_difference(second.index, sort=False))
     table = pd.concat(
-        [_marginals(first.loc[shared], second.loc[shared]), _correlations(a, b, shared)]
+        [_marginals(first.loc[shared], second.loc[shared]), _correlations(correlations, shared)]
     )
     evidences = a.log_evidence, b.log_evidence
     return Difference(
@@ -88,6 +97,34 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
         unshared,
         None if evidences[0] is None or evidences[1] is None else evidences[0] - evidences[1],
     )
+
+
+def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
+    """The first's names for the second's elements, whatever its dims' order and labels' types.
+
+    Unlike draws, two models may share only some elements, so a label that one lacks is no error.
+    """
+    if first is second or len(first.shape) != len(second.shape):
+        return {}
+    axes = order_of_dims(dims_of(second), dims_of(first))
+    for axis, own in enumerate(first.typed_coords if second.typed_coords else ()):
+        pair = own, second.typed_coords[axes[axis]]
+        for bare, other in (pair, pair[::-1]):
+            if isinstance(bare, range):  # Only to refuse labels that could be positions.
+                what = f"one model's {first.name}"
+                align(bare, [other], what, "the other's", labels=[bare], is_trace=True)
+    ours, theirs = (
+        list(product(*(map(spelling, labels) for labels in each.coords)))
+        for each in (first, second)
+    )
+    if len(set(ours)) < len(ours) or len(set(theirs)) < len(theirs):
+        return {}
+    names = dict(zip(ours, first.labels, strict=True))
+    keys = (tuple(at[axis] for axis in axes) for at in theirs)
+    return {
+        label: names.get(key, f"{first.name}[{', '.join(key)}]")
+        for label, key in zip(second.labels, keys, strict=True)
+    }
 
 
 def _summary(posterior: Posterior) -> pd.DataFrame:
@@ -123,9 +160,9 @@ def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     return table.dropna(subset="gap")
 
 
-def _correlations(a: Posterior, b: Posterior, shared: list[str]) -> pd.DataFrame:
+def _correlations(both: Sequence[pd.DataFrame], shared: list[str]) -> pd.DataFrame:
     """Each quantity's correlation with the one for which the two posteriors differ most."""
-    first, second = (_correlation(each).loc[shared, shared].to_numpy() for each in (a, b))
+    first, second = (each.loc[shared, shared].to_numpy() for each in both)
     gaps = np.nan_to_num(np.abs(first - second), nan=-1.0)
     np.fill_diagonal(gaps, -1.0)
     pairs = {tuple(sorted((i, int(j)))) for i, j in enumerate(gaps.argmax(axis=1))}

@@ -1,14 +1,16 @@
 """Find a posterior's variables in a trace, as arrays of shape (chain, draw, ...)."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from truepost.arrays import Array
-from truepost.posterior import Variable
+from truepost.labels import align, is_default, order_of_dims, spelling
+from truepost.posterior import Posteriors, Variable
 
 # Each half of a chain needs a few draws for an autocorrelation.
 _FEWEST_DRAWS = 8
@@ -32,26 +34,33 @@ class Draws:
                 "The draws must be an ArviZ DataTree or a dict of (chain, draw, ...) arrays, "
                 f"not a {type(trace).__name__}."
             )
-        return cls({str(name): _chains_first(name, trace[name]) for name in trace}, divergences)
+        arrays = {str(name): _chains_first(name, trace[name]) for name in trace}
+        return cls(arrays if isinstance(trace, xr.Dataset) else _in_step(arrays), divergences)
 
     def __contains__(self, name: str) -> bool:
         return name in self.variables
 
-    def of_output(self, index: int, outputs: tuple[str, ...]) -> "Draws":
-        """One output's share of the variables whose last dimension is the outputs."""
-        chosen = {}
-        for name, array in self.variables.items():
-            if array.ndim > 2 and array.shape[-1] == len(outputs):
-                chosen[name] = _in_order(array, array.dims[-1], outputs)[..., index]
+    def of_output(self, output: str, posteriors: Posteriors) -> "Draws":
+        """One output's share of their variables. The outputs are the dim so named, or the last."""
+        outputs, posterior, chosen = list(posteriors.outputs), posteriors[output], {}
+        for name in (each.name for each in posterior.variables + posterior.scale_variables):
+            if (array := self.variables.get(name)) is None or array.ndim < 3:
+                continue
+            dim = "output" if "output" in array.dims else array.dims[-1]
+            if array.sizes[dim] == len(outputs):
+                what, labels = f"the draws of {name}", [array.indexes.get(dim)]
+                positions = np.arange(len(outputs))
+                order = align(positions, [outputs], what, "the outputs", labels=labels)
+                chosen[name] = array.isel({dim: order[outputs.index(output)]})
         return Draws(chosen, self.divergences)
 
     def values(self, variable: Variable) -> Array:
-        """(chain, draw, element). Labels set the order where the trace has them, else positions."""
+        """(chain, draw, element). Names and labels set the order where there are any."""
         name = variable.name
         if name not in self:
             held = ", ".join(self.variables) or "nothing"
             raise ValueError(f"The draws hold no variable {name} that fits; they hold {held}.")
-        array = self.variables[name]
+        array = self._transposed(variable)
         single = np.prod(array.shape[2:]) == np.prod(variable.shape) == 1
         if array.shape[2:] != variable.shape and not single:
             raise ValueError(
@@ -60,12 +69,45 @@ class Draws:
             )
         if array.shape[1] < _FEWEST_DRAWS:
             raise ValueError(f"A chain needs at least {_FEWEST_DRAWS} draws, not {array.shape[1]}.")
-        for dim, labels in zip(array.dims[2:], variable.coords, strict=not single):
-            array = _in_order(array, dim, labels)
-        values = array.to_numpy().astype(float).reshape(*array.shape[:2], -1)
+        if array.shape[2:] == variable.shape and not self.is_labelled_otherwise(variable):
+            expected = [None, None, *(variable.typed_coords or map(_as_labels, variable.coords))]
+            array = align(array, expected, f"the draws of {name}", "the posterior", is_trace=True)
+        values = np.asarray(array, dtype=float).reshape(*array.shape[:2], -1)
         if not np.isfinite(values).all():
             raise ValueError(f"The draws of {name} include NaN or infinite values.")
         return values
+
+    def is_labelled_otherwise(self, variable: Variable) -> bool:
+        """Whether a formula's weights are labelled by another thing, such as their bumps' centres.
+
+        The dim then has another name and no label in common, so that only positions can pair them.
+        """
+        array = self.variables[variable.name]
+        if variable.typed_coords or len(variable.dims) != 1 or array.ndim != 3:
+            return False
+        labels, (names,) = array.indexes.get(array.dims[2]), variable.coords
+        if labels is None or is_default(labels) or is_default(pd.Index(_as_labels(names))):
+            return False
+        return array.dims[2] not in variable.dims and set(names).isdisjoint(map(spelling, labels))
+
+    def _transposed(self, variable: Variable) -> xr.DataArray:
+        array = self.variables[variable.name]
+        order = order_of_dims(array.dims[2:], dims_of(variable))
+        if order == sorted(order):
+            return array
+        return array.transpose(*array.dims[:2], *(array.dims[2 + axis] for axis in order))
+
+
+def dims_of(variable: Variable) -> list[Hashable]:
+    """As ArviZ names them."""
+    dims = variable.dims or [None] * len(variable.shape)
+    return [dim or f"{variable.name}_dim_{axis}" for axis, dim in enumerate(dims)]
+
+
+def _as_labels(coords: tuple[str, ...]) -> Sequence[object]:
+    """The coords of an array with no labels spell its positions."""
+    positions = range(len(coords))
+    return positions if coords == tuple(map(str, positions)) else coords
 
 
 def _chains_first(name: object, values: Any) -> xr.DataArray:
@@ -77,8 +119,13 @@ def _chains_first(name: object, values: Any) -> xr.DataArray:
     return array
 
 
-def _in_order(array: xr.DataArray, dim: Any, labels: tuple[str, ...]) -> xr.DataArray:
-    found = {str(label): i for i, label in enumerate(array[dim].to_numpy())}
-    if dim in array.coords and len(found) == len(labels) and set(found) == set(labels):
-        return array.isel({dim: [found[label] for label in labels]})
-    return array
+def _in_step(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """Separate arrays, with their chains and draws in one order, as a Dataset's are."""
+    leading = {}
+    for name, array in arrays.items():
+        for dim in {"chain", "draw"} & set(array.indexes):
+            what, labels = f"the {dim}s of {name}", [array.indexes[dim]]
+            expected = [leading.setdefault(dim, labels[0])]
+            order = align(np.arange(array.sizes[dim]), expected, what, "the others", labels=labels)
+            arrays[name] = arrays[name].isel({dim: order})
+    return arrays

@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 
 from truepost.arrays import Array
+from truepost.labels import spelling
 from truepost.posterior import Posterior, Variable
 from truepost.verdict.draws import Draws
 
 _BY_LABEL, _FROM_0, _FROM_1 = "by label", "counted from 0", "counted from 1"
+_BY_POSITION = "by position, since its labels are not the formula's"
 _MOST_LISTED = 10
 
 
@@ -64,7 +66,7 @@ def match(draws: Draws, posterior: Posterior) -> Match:
         if variable.name in draws:
             values = np.moveaxis(draws.values(variable), -1, 0)
             elements |= dict(zip(variable.labels, values, strict=True))
-            found[variable.name] = ""
+            found[variable.name] = _BY_POSITION * draws.is_labelled_otherwise(variable)
         elif ways := readings[variable]:
             way = _choose(variable, ways, counts)
             for column, label in ways[way].items():
@@ -124,7 +126,16 @@ def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str
         raise ValueError(f"Two columns name the same element of {variable.name}: remove one.")
     if _FROM_1 in ways and all(each[2] for each in matches):  # Dots are Stan's, which counts so.
         return {_FROM_1: ways[_FROM_1]}
-    return {_BY_LABEL: ways[_BY_LABEL]} if _BY_LABEL in ways else ways
+    if (by_label := ways.pop(_BY_LABEL, None)) is None:
+        return ways
+    in_own_order = tuple(by_label.values()) == variable.labels
+    if ways and by_label not in ways.values() and not in_own_order:
+        raise ValueError(
+            f"Labels and positions may be confused: the columns {_listing(list(indices))} could be "
+            f"{next(iter(ways))}, or be the elements {_listing(variable.labels)}. Name the columns "
+            f"as those elements, in that order, or as in {variable.name}.1 to count from 1."
+        )
+    return {_BY_LABEL: by_label}
 
 
 def _choose(variable: Variable, ways: Mapping[str, object], counts: set[str]) -> str:
@@ -158,7 +169,7 @@ def _nothing_in_common(draws: Draws, posterior: Posterior) -> ValueError:
 
 
 def _plain(index: str) -> str:
-    return re.sub(r"\s*,\s*", ",", index.strip())
+    return ",".join(spelling(part.strip()) for part in index.split(","))
 
 
 def _listing(names: list[str] | tuple[str, ...]) -> str:

@@ -61,11 +61,12 @@ def score(draws: Draws, reference: Reference) -> Scored:
     if isinstance(reference, Posterior):
         return (_of_posterior if reference.is_exact else _given_each_draw)(draws, reference)
     if isinstance(reference, Posteriors):
-        outputs = tuple(reference.outputs)
         return _join(
             [
-                _prefixed(f"{output}: ", _of_posterior(draws.of_output(k, outputs), posterior))
-                for k, (output, posterior) in enumerate(reference.outputs.items())
+                _prefixed(
+                    f"{output}: ", _of_posterior(draws.of_output(output, reference), posterior)
+                )
+                for output, posterior in reference.outputs.items()
             ]
         )
     if isinstance(reference, Mapping) and reference:

@@ -27,11 +27,19 @@ class Formula:
     known_columns: tuple[str, ...] = field(compare=False, repr=False)
 
     @staticmethod
-    def parse(text: str, columns: Iterable[str]) -> "Formula":
-        """Read `text` for a table with these column names. No data is touched, no code run."""
+    def parse(text: str, columns: Iterable[str], weights: object = None) -> "Formula":
+        """Read `text` for a table with these column names. No data is touched, no code run.
+
+        If `weights` names a column that `text` does not, a dot leaves that column out.
+        """
         if not isinstance(text, str):
             raise ValueError(f"A formula is text, as in 'y ~ x', not a {type(text).__name__}.")
-        return _parse(composed(text), tuple(map(str, columns)))
+        names = tuple(map(str, columns))
+        if isinstance(weights, str):
+            named = match_columns(Formula.names_in(text), names).values()
+            spare = set(match_columns([weights], names)[weights]).difference(*named)
+            names = tuple(name for i, name in enumerate(names) if i not in spare)
+        return _parse(composed(text), names)
 
     @staticmethod
     def names_in(text: str) -> list[str]:

@@ -8,7 +8,7 @@ from truepost.features.formula.tokens import tokenize
 from truepost.features.kinds import KINDS
 
 
-def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
+def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object = None) -> Formula:
     """The one-sided `noise`, with or without its ~, as a formula for the response of `mean`."""
     response, *others = mean.responses
     if others:
@@ -27,7 +27,7 @@ def parse_noise(noise: str, mean: Formula, columns: list[str]) -> Formula:
         for name, following in pairwise(tokens):
             if following == "(" and name in KINDS:
                 KINDS[name].require_allowed("noise", name)
-        parsed = Formula.parse(f"{response.label} ~ {terms}", columns)
+        parsed = Formula.parse(f"{response.label} ~ {terms}", columns, weights)
         if () not in parsed.terms:
             raise ValueError("It needs its intercept, which carries the units of the response.")
     except ValueError as error:
