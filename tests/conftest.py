@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+import truepost
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -14,6 +16,19 @@ settings.load_profile("seeded")
 def one_blas_thread():
     """The tests run in parallel processes, so threads would only compete."""
     with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="module")
+def rare_false_alarms():
+    """Change two defaults, so that a right run of NUTS fails once in 100,000, whatever the seed.
+
+    Defaults reach the commands and the report too, which take no rate. The draws are doubled
+    because at 1000 a chain, R-hat passes 1.01 in up to 2 right runs in 1000.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(truepost.check.__kwdefaults__, "false_alarm_rate", 1e-5)
+        patch.setitem(truepost.Fit.sample.__kwdefaults__, "draws", 2000)
         yield
 
 

@@ -1,9 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 
-from truepost.testing import assert_agrees
+from truepost import testing
+
+assert_agrees = partial(testing.assert_agrees, false_alarm_rate=1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ class Outcome:
 
 
 @pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
+def command(capsys, tmp_path, monkeypatch, rare_false_alarms):
     """Run the command line in an empty folder that holds three.csv."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "three.csv").write_text("x,y,w\n-1,0,1\n0,1,1\n1,5,2\n")

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 SCHOOLS = Path(__file__).parents[2] / "models" / "eight_schools.py"
+RARELY = ("--false-alarm-rate", 1e-5)
 LINE = """
 import pymc as pm
 
@@ -56,12 +57,12 @@ def test_a_misnamed_variable_is_warned_of_once_and_the_draws_in_the_folder_stay(
 
 
 def test_check_exits_with_its_verdict_and_says_what_it_matched(command, script):
-    outcome = command("check", script, write_draws(), "--out", "out")
+    outcome = command("check", script, write_draws(), *RARELY, "--out", "out")
     assert outcome.status == 0
     assert "counted from 1: w[1] is w[0]" in outcome.out
     assert "tests the sampler alone" in outcome.out
     assert "w[1]" in Path("out/report.html").read_text()
-    outcome = command("check", script, write_draws(1.3), "--json")
+    outcome = command("check", script, write_draws(1.3), *RARELY, "--json")
     assert (outcome.status, outcome.json["verdict"]) == (1, "disagrees")
 
 
@@ -74,11 +75,11 @@ with pm.Model() as model:
     pm.Binomial("y", 10, p, observed=[3, 7])
 """
     Path("coins.py").write_text(source)
-    p = np.random.default_rng(0).beta([5, 9], [9, 5], (1000, 2))
-    chain, draw = np.divmod(np.arange(1000), 500)
+    p = np.random.default_rng(0).beta([5, 9], [9, 5], (4000, 2))
+    chain, draw = np.divmod(np.arange(4000), 1000)
     columns = {"p.1": p[:, 0], "p.2": p[:, 1], "gap": p[:, 0] - p[:, 1]}
     pd.DataFrame({"chain": chain, "draw": draw} | columns).to_csv("p.csv", index=False)
-    assert command("check", "coins.py", "p.csv", "--out", "out").status == 0
+    assert command("check", "coins.py", "p.csv", *RARELY, "--out", "out").status == 0
     assert "The draws of p[1] under its exact density" in Path("out/report.html").read_text()
 
 

@@ -16,6 +16,8 @@ from truepost import compare_posteriors, derive
 from truepost.graph.reading import choose_block, read
 from truepost.graph.system import System
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(6, 6)), RNG.normal(size=40)
 
@@ -200,7 +202,7 @@ def test_missing_observations_are_imputed_by_conditioning(correlated):
     for label in ("y[1]", "y_unobserved[0]"):
         assert_allclose(exact.summary().loc[label, ["mean", "sd"]], expected)
     assert exact.summary().loc["y[2]"].tolist() == [2, 0, 2, 2, 2]
-    assert truepost.check(exact.draws((4, 500), seed=0), exact).status == "agrees"
+    assert truepost.check(exact.draws((4, 1000), seed=0), exact).status == "agrees"
 
 
 def test_several_observed_variables_and_rows_of_an_mvnormal_add_up():
@@ -287,4 +289,4 @@ def test_repeated_coordinates_give_way_to_positions():
         pm.Normal("w", [0, 5], dims="k")
     exact = derive(model)
     assert exact.labels == ("w[0]", "w[1]")
-    assert truepost.check(exact.draws((4, 500), seed=0), exact).status == "agrees"
+    assert truepost.check(exact.draws((4, 1000), seed=0), exact).status == "agrees"

@@ -10,6 +10,8 @@ from scipy import special, stats
 import truepost
 from truepost import derive
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 
 def test_the_coin_toss_is_a_beta():
     with pm.Model() as model:
@@ -38,7 +40,7 @@ def test_a_logistic_regression_matches_a_plain_grid():
     exact = derive(model)
     assert_allclose(exact.summary()["mean"], mass @ grid / mass.sum(), rtol=1e-6)
     assert_allclose(exact.log_evidence, np.log(mass.sum()), atol=1e-6)
-    draws = exact.draws((4, 500), seed=0)
+    draws = exact.draws((4, 1000), seed=0)
     assert truepost.check(draws, exact).status == "agrees"
     draws["b"][..., 0] = draws["b"][::-1, :, 0]
     assert truepost.check(draws, exact).status == "disagrees"

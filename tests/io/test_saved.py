@@ -1,3 +1,4 @@
+import hashlib
 import json
 import signal
 import subprocess
@@ -10,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import truepost
 from tests import textbook
-from truepost.io import saved
 
 UNIT = {"prior_precision": 1, "noise_sd": 1}
 
@@ -108,7 +108,8 @@ def rewrite(file, **changes):
     """Change a file as a program that knows the format would, checksum and all."""
     document = json.loads(file.read_text()) | changes
     del document["sha256"]
-    file.write_text(json.dumps(document | {"sha256": saved._checksum(document)}))
+    values = json.dumps(json.loads(json.dumps(document), parse_int=float), sort_keys=True)
+    file.write_text(json.dumps(document | {"sha256": hashlib.sha256(values.encode()).hexdigest()}))
 
 
 @pytest.mark.parametrize("key", ["features", "prior", "noise_sd", "ranges", "summary"])

@@ -7,7 +7,7 @@ from tests import textbook
 
 def test_draws_have_the_moments_of_a_brute_force_grid():
     frame, formula = textbook.random_table(5, 12, 3, noise=1.5)
-    draws = truepost.fit(formula, frame).posterior.draws(6000, seed=0)
+    draws = truepost.fit(formula, frame).posterior.draws(10_000, seed=0)
     dense = textbook.DefaultModel(frame)
     slope_error = (dense.means[:, 1] - dense.mean[1]) ** 2 + dense.covariances[:, 1, 1]
     sampled_error = (draws["w"][:, 1] - dense.mean[1]) ** 2
@@ -18,7 +18,7 @@ def test_draws_have_the_moments_of_a_brute_force_grid():
         (sampled_error, slope_error),
         (sampled_error * draws["noise_sd"] ** 2, slope_error * dense.sigma**2),
     ]:
-        assert abs(sampled.mean() - dense.weights @ exact) < 4 * sampled.std() / np.sqrt(6000)
+        assert abs(sampled.mean() - dense.weights @ exact) < 5 * sampled.std() / np.sqrt(10_000)
 
 
 def test_draws_repeat_with_their_seed_and_take_the_shape_of_a_trace(three_rows):

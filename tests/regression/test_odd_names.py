@@ -9,6 +9,8 @@ import xarray as xr
 
 from truepost.cli import main
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 ODD = ["$x^$", "<b>", "a, b", "a/b", 'é "q"']
 
 

@@ -11,6 +11,8 @@ from tests import textbook
 from truepost.mcmc.predictive import MOST_ROWS
 from truepost.regression.sampling import DensityMismatch
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 
 def hard_tables(mcycle):
     near = textbook.random_table(0, 40, 1)[0]
@@ -31,7 +33,7 @@ def hard_tables(mcycle):
 )
 def test_the_fast_model_agrees_where_the_geometry_is_hard(mcycle, name):
     fit = truepost.fit(*hard_tables(mcycle)[name])
-    verdict = truepost.check(fit.sample(seed=1), fit.posterior, false_alarm_rate=0.001)
+    verdict = truepost.check(fit.sample(seed=1), fit.posterior)
     assert verdict.status == "agrees", verdict
 
 
@@ -79,14 +81,17 @@ def test_predictive_draws_follow_the_exact_predictive_distribution(weighted):
     for weights, should_fit in [(fit.rows.weights, True), (None, False)]:
         lower, upper = fit.predict(fit.table, weights=weights).interval(0.8)
         inside = ((lower < draws) & (draws < upper)).mean(axis=-1)
-        assert (abs(inside.mean() - 0.8) < 4 * arviz_stats.mcse(inside)) == should_fit
+        assert (abs(inside.mean() - 0.8) < 5 * arviz_stats.mcse(inside)) == should_fit
 
 
 def test_prior_draws_follow_the_prior(weighted):
-    fit, trace = weighted
+    fit, _ = weighted
     y, weights = fit.table["y"], fit.rows.weights
     sd = np.sqrt(np.cov(y, aweights=weights, ddof=0))
-    assert stats.kstest(trace["prior"]["prior_sd"][0], stats.halfcauchy(scale=sd).cdf).pvalue > 1e-3
+    traces = (fit.sample(seed=seed, chains=1, draws=20, tune=50) for seed in range(4))
+    draws = np.ravel([trace["prior"]["prior_sd"] for trace in traces])
+    right, wrong = (stats.kstest(draws, stats.halfcauchy(scale=s).cdf).pvalue for s in (sd, 2 * sd))
+    assert wrong < 1e-5 < right
 
 
 def test_many_rows_are_subsampled_and_a_flat_intercept_has_no_prior_draws():

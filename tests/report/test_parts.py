@@ -61,7 +61,7 @@ def test_a_path_reaches_beyond_the_data_but_stays_where_the_formula_is_defined()
 
 def test_each_quantity_is_named_as_the_check_names_it_and_has_its_own_density(mcycle):
     posterior = truepost.fit("accel + I(accel^2) ~ times", mcycle, prior_sd=1e4).posterior
-    draws = posterior.draws((2, 200), 0)
+    draws = posterior.draws((2, 400), 0)
     found = quantities(Draws.of(draws), posterior)
     assert len(found) == 6
     assert {q.label for q in found} <= set(truepost.check(draws, posterior).comparisons["quantity"])
@@ -69,7 +69,7 @@ def test_each_quantity_is_named_as_the_check_names_it_and_has_its_own_density(mc
         x = np.linspace(quantity.quantile(0.25), quantity.quantile(0.75), 41)
         assert integrate.simpson(quantity.density(x), x=x) == pytest.approx(0.5, abs=1e-5)
         share = np.mean((x[0] < quantity.draws) & (quantity.draws < x[-1]))
-        assert abs(share - 0.5) < 4 * np.sqrt(0.25 / quantity.draws.size)
+        assert abs(share - 0.5) < 5 * np.sqrt(0.25 / quantity.draws.size)
 
 
 def test_a_date_is_written_as_a_date(tmp_path):
@@ -101,13 +101,13 @@ def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance(
 
 def test_importance_sampling_takes_each_row_out_of_its_own_prediction(three_rows):
     fit = truepost.fit("y ~ 1", three_rows, prior_sd=2, noise_sd=2)
-    draws = labelled(fit.state.spec, fit.posterior.draws((4, 5000), 0))
+    draws = labelled(fit.state.spec, fit.posterior.draws((4, 8000), 0))
     predictive = with_predictive_groups(fit.as_model(), xr.DataTree.from_dict({"posterior": draws}))
     exact, weights = fit.leave_one_out["y"].pit, np.exp(-predictive["log_likelihood/y"].to_numpy())
     ess = weights.sum(axis=(0, 1)) ** 2 / (weights**2).sum(axis=(0, 1))
     error = np.sqrt(exact * (1 - exact) / ess)
-    assert (abs(_sampled_pit(predictive) - exact) < 4 * error).all()
-    assert (abs(fit.predict(three_rows).cdf(three_rows["y"]) - exact) > 4 * error).any()
+    assert (abs(_sampled_pit(predictive) - exact) < 5 * error).all()
+    assert (abs(fit.predict(three_rows).cdf(three_rows["y"]) - exact) > 5 * error).any()
 
 
 def test_the_expected_counts_are_the_sums_of_the_rows_probabilities(mcycle):

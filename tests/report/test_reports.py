@@ -15,7 +15,7 @@ import truepost
 from truepost.report import write_check_report
 from truepost.report.page import Page
 
-pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
 
 GIVEN = {"prior_sd": 3, "noise_sd": 1}
 LONG = "long" * 60
@@ -44,7 +44,11 @@ def penguins(tmp_path_factory):
     table = pd.read_csv(files("truepost") / "data" / "penguins.csv")
     fit = truepost.fit("body_mass_g ~ flipper_length_mm + species", table)
     path = tmp_path_factory.mktemp("penguins") / "report.html"
-    fit.report(path, fit.sample(seed=1))
+    trace = fit.sample(seed=1)
+    # A right run may diverge once by chance, so the count that the page must give is set here.
+    trace["sample_stats/diverging"][:] = False
+    trace["sample_stats/diverging"][0, :3] = True
+    fit.report(path, trace)
     return path
 
 
@@ -66,7 +70,13 @@ def test_a_sampled_fit_has_every_part_in_order(penguins, parse):
         *("The draws agree", "No sign of misfit", "body_mass_g = w₀", "Dropped 2 of 344"),
         *("body_mass_g by flipper_length_mm", "body_mass_g by species", "more data would remove"),
         *("the fast model", "Exact against sampled", "Exact densities", "ArviZ’s summary"),
-        *("0 divergences", "Ranks", "is kept", "BFMI by chain", "90% of sampled data sets"),
+        *(
+            "3 divergences",
+            "Ranks",
+            "is kept",
+            "BFMI by chain",
+            "90% of sampled data sets",
+        ),
         *("LOO-PIT", "by importance sampling", "seed1", "pymc"),
     ):
         position = text.index(part, position)
@@ -110,7 +120,7 @@ def test_wrong_draws_from_the_users_own_model_are_called_wrong(awkward, parse):
 
 def test_a_right_sampler_is_kept_apart_from_a_wrong_model(mcycle, written):
     fit = truepost.fit("accel ~ bs(times, df=12)", mcycle)
-    text = written(fit, own_trace({"w": fit.posterior.draws((1, 1000), 0)["w"]})).text
+    text = written(fit, own_trace({"w": fit.posterior.draws((1, 3000), 0)["w"]})).text
     assert "The draws of w alone agree with the exact posterior" in text
     assert "The model does not fit these data. The noise changes with times" in text
     assert "The draws lack a learned scale" in text

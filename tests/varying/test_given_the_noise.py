@@ -1,7 +1,5 @@
 """The closed form, the check, predictions and leave-one-out, from draws that need no sampler."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,8 +17,10 @@ from tests.varying.by_hand import (
     line,
     some_gamma,
 )
+from truepost import check
 
-check = partial(truepost.check, false_alarm_rate=1e-5)
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 COVARIANCE = np.array([[2.0, 0.5], [0.5, 1.0]])
 
 
@@ -53,7 +53,7 @@ def test_the_posterior_mixes_the_draws_gaussians(data, line_fit):
     total = covariances.mean(axis=0) + np.cov(means.T, ddof=0)
     assert_allclose(line_fit.posterior.mean, means.mean(axis=0))
     assert_allclose(line_fit.posterior.covariance, total)
-    assert check(line_fit.posterior.draws((4, 250), 0), line_fit.posterior).status == "agrees"
+    assert check(line_fit.posterior.draws((4, 1000), 0), line_fit.posterior).status == "agrees"
     assert truepost.compare_posteriors(line_fit.posterior, line_fit.posterior).same
 
 
@@ -172,9 +172,9 @@ def test_leave_one_out_is_the_ratio_of_evidences_within_monte_carlo_error(data):
     exact = special.logsumexp(whole) - special.logsumexp(without, axis=1)
     mass = special.softmax(whole)
     ratios = np.exp(without - whole + exact[:, None])
-    error = np.sqrt((ratios**2 @ mass - 1) / 1000)
+    error = np.sqrt((ratios**2 @ mass - 1) / 1600)
 
-    gamma = grid[np.random.default_rng(0).choice(len(grid), (4, 250), p=mass)]
+    gamma = grid[np.random.default_rng(0).choice(len(grid), (4, 400), p=mass)]
     fit = fit_line(data, gamma)
-    assert (np.abs(fit.leave_one_out["y"].log_densities[:6] - exact) < 4 * error).all()
-    assert (np.abs(fit.predict(data[:6]).log_density(y[:6]) - exact) > 4 * error).any()
+    assert (np.abs(fit.leave_one_out["y"].log_densities[:6] - exact) < 5 * error).all()
+    assert (np.abs(fit.predict(data[:6]).log_density(y[:6]) - exact) > 5 * error).any()

@@ -1,7 +1,5 @@
 """Varying noise by importance sampling, held to routes that are exact. Nothing here runs NUTS."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,10 @@ from scipy import special, stats
 
 import truepost
 from tests.varying.by_hand import ALPHA, as_trace, draws_given
+from truepost import check
 
-check = partial(truepost.check, false_alarm_rate=1e-5)
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 MEAN, NOISE = "accel ~ rbf(times, 12)", "~ rbf(times, 6)"
 # In standard errors. Chance passes it less than once in a million.
 LIMIT = 5

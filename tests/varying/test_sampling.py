@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-from functools import partial
 
 import numpy as np
 import pytest
@@ -12,13 +11,15 @@ from scipy import special, stats
 import truepost
 from models import heteroscedastic
 from tests.varying.by_hand import fit_with_made_up_draws
+from truepost import check
 from truepost.cli import main
 from truepost.mcmc import plain
 from truepost.regression import fit_varying
 from truepost.regression.sampling import DensityMismatch
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 MEAN, NOISE = "accel ~ rbf(times, 12)", "~ rbf(times, 6)"
-check = partial(truepost.check, false_alarm_rate=1e-5)
 SHORT = {"seed": 1, "chains": 1, "draws": 150, "tune": 100}
 
 
@@ -27,10 +28,8 @@ def command_line(mcycle, tmp_path_factory):
     folder, printed = tmp_path_factory.mktemp("mcycle"), io.StringIO()
     mcycle.to_csv(folder / "mcycle.csv", index=False)
     options = ["--noise", NOISE, "--out", str(folder), "--json"]
-    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(printed):
-        patch.setattr(truepost, "check", check, raising=False)
-        with pytest.raises(SystemExit) as stopped:
-            main(["fit", str(folder / "mcycle.csv"), MEAN, *options])
+    with contextlib.redirect_stdout(printed), pytest.raises(SystemExit) as stopped:
+        main(["fit", str(folder / "mcycle.csv"), MEAN, *options])
     return stopped.value.code or 0, json.loads(printed.getvalue()), folder
 
 
@@ -80,7 +79,7 @@ def test_a_fit_draws_its_own_trace_once_and_from_its_seed(data):
     assert first.trace is first.trace
     assert first.trace["posterior"].equals(second.trace["posterior"])
     assert first.verdict.tests == check(first.trace, first.posterior).tests
-    assert check(first.trace, first.posterior).status == "agrees"
+    assert first.verdict.status == "agrees"
 
 
 def test_a_noise_formula_too_large_for_importance_sampling_rests_on_draws(data, monkeypatch):

@@ -8,7 +8,6 @@ import pytest
 from scipy import special, stats
 
 import truepost
-from truepost.regression import adequacy_of
 from truepost.verdict.adequacy import Covariate, judge_adequacy
 
 X = np.linspace(-1, 1, 300)
@@ -92,25 +91,25 @@ def test_rows_without_a_pit_value_are_left_out():
 
 
 def test_constant_noise_does_not_fit_mcycle(mcycle):
-    adequacy = adequacy_of(truepost.fit("accel ~ bs(times, df=12)", mcycle))["accel"]
+    adequacy = truepost.fit("accel ~ bs(times, df=12)", mcycle).adequacy["accel"]
     assert adequacy.fits is False
     assert "The noise changes with times" in adequacy.message
 
 
 def test_the_right_row_weights_mend_a_changing_noise():
     table = pd.DataFrame({"x": X, "y": X + NOISE * np.exp(X), "precision": np.exp(-2 * X)})
-    assert adequacy_of(truepost.fit("y ~ x", table))["y"].fits is False
-    assert adequacy_of(truepost.fit("y ~ x", table, weights="precision"))["y"].fits is True
+    assert truepost.fit("y ~ x", table).adequacy["y"].fits is False
+    assert truepost.fit("y ~ x", table, weights="precision").adequacy["y"].fits is True
 
 
 def test_each_output_is_judged_apart():
     table = pd.DataFrame({"x": X, "a": X + NOISE, "b": 3 * X**2 + NOISE})
-    judged = adequacy_of(truepost.fit("a + b ~ x", table))
+    judged = truepost.fit("a + b ~ x", table).adequacy
     assert (judged["a"].fits, judged["b"].fits) == (True, False)
 
 
 def test_a_fit_without_its_rows_is_not_judged(three_rows):
-    assert adequacy_of(truepost.fit("y ~ x", three_rows).update(three_rows)) is None
+    assert truepost.fit("y ~ x", three_rows).update(three_rows).adequacy is None
 
 
 def test_judging_needs_neither_plots_nor_pymc():
@@ -127,5 +126,5 @@ def test_judging_needs_neither_plots_nor_pymc():
 def test_a_missing_value_code_is_named_before_the_trend_that_it_causes(rows):
     x, y = np.random.default_rng(0).normal(size=(2, rows))
     y = np.where(np.arange(rows) == 3, -999, 5 + 2 * x + y)
-    message = adequacy_of(truepost.fit("y ~ x", {"x": x, "y": y}))["y"].message
+    message = truepost.fit("y ~ x", {"x": x, "y": y}).adequacy["y"].message
     assert "There is an outlier: row 3 lies" in message

@@ -7,6 +7,8 @@ from scipy import signal, stats
 import truepost
 from tests import textbook
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 MEAN, SD = np.array([3 / 2, 5 / 3]), np.sqrt([1 / 4, 1 / 3])
 
 
@@ -140,7 +142,7 @@ def test_the_variance_split_is_recomputed_from_the_draws(learned):
 def test_projections_find_a_joint_error_among_many_weights():
     frame, formula = textbook.random_table(0, 400, 60)
     posterior = truepost.fit(formula, frame, prior_sd=1, noise_sd=1).posterior
-    w = posterior.draws((4, 300), seed=0)["w"]
+    w = posterior.draws((4, 800), seed=0)["w"]
     assert truepost.check({"w": w}, posterior).status == "agrees"
     w[..., 30:] = w[::-1, :, 30:]
     assert truepost.check({"w": w}, posterior).status == "disagrees"
@@ -149,7 +151,7 @@ def test_projections_find_a_joint_error_among_many_weights():
 def test_several_outputs_are_judged_together_and_named():
     frame, _ = textbook.random_table(0, 20, 2)
     posterior = truepost.fit("y + x1 ~ x0", frame).posterior
-    draws = posterior.draws((4, 500), seed=0)
+    draws = posterior.draws((4, 1000), seed=0)
     assert truepost.check(draws, posterior).status == "agrees"
     draws["w"][..., 1, 1] += 0.3 * posterior.sd[1, 1]
     assert truepost.check(draws, posterior).findings[0].startswith("x1: w[x0]")

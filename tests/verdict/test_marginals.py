@@ -6,6 +6,8 @@ from scipy import stats
 
 from truepost import check
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 SIZE = (4, 1000)
 RIGHT_AND_WRONG = {
     "one more head": (stats.beta(5, 2), stats.beta(6, 2)),

@@ -7,6 +7,8 @@ import truepost
 from tests import textbook
 from truepost.posterior import Variable
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 
 @pytest.fixture(scope="module")
 def exact():
@@ -16,7 +18,7 @@ def exact():
 
 @pytest.fixture(scope="module")
 def draws(exact):
-    return exact.draws((4, 500), seed=0)
+    return exact.draws((4, 2500), seed=0)
 
 
 def columns(draws, names):
@@ -47,7 +49,7 @@ def test_columns_are_matched_by_any_convention_and_the_verdict_says_how(exact, d
 def test_a_matrix_is_matched_by_index_whatever_the_order_of_its_columns():
     vector = truepost.condition(np.arange(6.0), np.eye(6), np.ones((1, 6)), np.eye(1), [0])
     exact = replace(vector, variables=(Variable("m", (("0", "1"), ("0", "1", "2"))),))
-    m = exact.draws((4, 500), seed=0)["m"]
+    m = exact.draws((4, 1000), seed=0)["m"]
     trace = {f"m.{i + 1}.{j + 1}": m[..., i, j] for j in range(3) for i in range(2)}
     assert truepost.check(trace, exact).status == "agrees"
 

@@ -8,6 +8,8 @@ from scipy import stats
 
 import truepost
 
+pytestmark = pytest.mark.usefixtures("rare_false_alarms")
+
 X = np.linspace(0, 10, 25)
 FRAME = pd.DataFrame({"x": X, "y": 2 * np.sin(X) + np.random.default_rng(0).normal(0, 0.3, 25)})
 # So few centres that much of the prior variance lies between them.
@@ -16,10 +18,10 @@ SPARSE = "y ~ gp(x, centres=4, length_scale=1.5)"
 
 def test_far_away_the_epistemic_variance_is_the_priors_and_the_row_is_flagged():
     fit = truepost.fit(SPARSE, FRAME)
-    far, draws = fit.predict({"x": [1e3]}), fit.posterior.draws(4000, seed=0)
-    values = draws["w"][:, 0] + draws["prior_sd"] * np.random.default_rng(1).normal(size=4000)
+    far, draws = fit.predict({"x": [1e3]}), fit.posterior.draws(8000, seed=0)
+    values = draws["w"][:, 0] + draws["prior_sd"] * np.random.default_rng(1).normal(size=8000)
     lower, upper = far.interval(0.8, noise=False)
-    assert abs(np.mean((lower < values) & (values < upper)) - 0.8) < 4 * np.sqrt(0.8 * 0.2 / 4000)
+    assert abs(np.mean((lower < values) & (values < upper)) - 0.8) < 5 * np.sqrt(0.8 * 0.2 / 8000)
     tau = fit.posterior.summary().loc["prior_sd"]
     expected = tau["mean"] ** 2 + tau["sd"] ** 2 + fit.posterior.sd[0] ** 2
     assert_allclose(far.epistemic_variance, expected)
@@ -48,7 +50,7 @@ def test_leave_one_out_is_a_refit_with_the_centres_held():
 def test_the_added_variance_is_on_both_sides_of_the_check_and_in_the_predictive_draws():
     fit = truepost.fit(SPARSE, FRAME, prior_sd=2, noise_sd=0.3)
     trace, at = fit.sample(seed=1), fit.predict(FRAME)
-    verdict = truepost.check(trace, fit.posterior, false_alarm_rate=1e-3)
+    verdict = truepost.check(trace, fit.posterior)
     assert verdict.status == "agrees"
     other = truepost.fit(SPARSE, FRAME, prior_sd=2, noise_sd=0.4)
     assert truepost.check(trace, other.posterior).status == "disagrees"
@@ -61,7 +63,7 @@ def test_the_added_variance_is_on_both_sides_of_the_check_and_in_the_predictive_
     assert compared["sampled"] == pytest.approx(of_weights + at.unexpressed_variance[row], 1e-3)
     replicated = trace["posterior_predictive"]["y"].var(("chain", "draw"))[row]
     assert at.unexpressed_variance[row] > 0.8 * at.variance[row]
-    assert replicated == pytest.approx(at.variance[row], rel=4 * np.sqrt(2 / 4000))
+    assert replicated == pytest.approx(at.variance[row], rel=5 * np.sqrt(2 / 8000))
 
 
 @pytest.mark.parametrize("prior", [{"prior_precision": 0}, {"prior_covariance": np.eye(5)}])
