@@ -16,11 +16,15 @@ from truepost.posterior import Posterior
 from truepost.posterior.gaussians import SharedBasisGaussians
 from truepost.posterior.prediction import Product
 from truepost.posterior.scale import Scale
-from truepost.spec import NOISE_SD, PRIOR_SD, FlatPrior, Rows, Spec
+from truepost.spec import NOISE_SD, PRIOR_SD, FlatPrior, GaussianPrior, IsotropicPrior, Rows, Spec
 
 
 class UndeterminedError(ValueError):
     """These rows do not determine a posterior, though more of them might."""
+
+
+# Of ten. Squares end near 1e±308, and this leaves room for many rows and for heavy tails.
+_LARGEST_POWER = 135
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +160,7 @@ def solve(summary: Summary, spec: Spec) -> tuple[ConstantNoise, ...]:
         for response, sd in zip(spec.responses, units.response_sd, strict=True):
             if sd == 0:
                 raise UndeterminedError(f"{response} is constant, so it sets no scale: {advice}.")
+    _require_squarable_weights(units, spec)
     spectra = decompose(summary, spec, units)
     if isinstance(spec.prior, FlatPrior):
         _require_full_rank(spectra[0], spec)
@@ -168,6 +173,19 @@ def resolution(solution: ConstantNoise) -> float:
     sizes = np.abs(gaussian.means[0]) + np.linalg.norm(gaussian.basis.matrix * gaussian.sds, axis=1)
     spacing = EPSILON * np.abs(gaussian.basis.dual) @ sizes
     return float((spacing / gaussian.sds[0]).max())
+
+
+def _require_squarable_weights(units: Units, spec: Spec) -> None:
+    """A weight's sd goes as the noise over its column, and its variance must fit in a float."""
+    noises = [spec.noise_sd] if spec.noise_sd else units.noise[units.noise > 0]
+    powers = np.log10(noises)[:, None] - np.log10(units.columns)
+    if isinstance(spec.prior, IsotropicPrior | GaussianPrior):  # It bounds the variance above.
+        powers = np.minimum(powers, 0)
+    for output, j in np.argwhere(np.abs(powers) > _LARGEST_POWER):
+        raise ValueError(
+            f"The weight of {spec.features[j]} would have an sd near 1e{powers[output, j]:.0f}, "
+            "which cannot be squared: rescale that column or the response."
+        )
 
 
 def _require_full_rank(spectrum: Spectrum, spec: Spec) -> None:

@@ -21,6 +21,8 @@ from truepost.spec import (
 # These groups hold a value for each draw and row, so beyond this they cover a random sample.
 MOST_ROWS = 1000
 PRIOR_DRAWS = 500
+# Under its usual name, ArviZ would give a sample's leave-one-out total as the whole table's.
+SAMPLED_LOG_LIKELIHOOD = "log_likelihood_subsample"
 
 
 def labelled(spec: Spec, draws: Mapping[str, Array]) -> xr.Dataset:
@@ -81,7 +83,9 @@ def predictive_groups(
     groups = {
         "observed_data": observed,
         "posterior_predictive": replicate(posterior, mean, sd),
-        "log_likelihood": log_likelihood(mean, sd),
+        "log_likelihood" if len(chosen) == len(rows) else SAMPLED_LOG_LIKELIHOOD: log_likelihood(
+            mean, sd
+        ),
     }
     prior = {"prior": _prior_draws(spec, rows, rng)} if spec.has_proper_prior else {}
     if prior:

@@ -20,6 +20,8 @@ from truepost.posterior.parts import DIVERGENT_SHARE, Conditional, Method, Nodes
 NEGLIGIBLE = 1e-15
 # The largest error in a value's CDF at which its quantiles are given.
 GRAINY = 2e-5
+# A sum below this share of its terms is rounding.
+_CANCELLED = 1e-13
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,10 @@ class Posterior:
     def variance_of(self, matrix: Array) -> Array:
         """The variances of the P combinations in a (P, M) matrix, as sums of squares."""
         total, far = (np.square(matrix @ root).sum(axis=1) for root in self._roots)
+        if (heavy := far > DIVERGENT_SHARE * total).any():
+            # Where the data determine a combination, its loading on a direction that they leave to
+            # the prior cancels. A heavy tail would magnify the rounding that is left of it.
+            total[heavy], far[heavy] = (_beyond_rounding(matrix[heavy], r) for r in self._roots)
         return np.where(far > DIVERGENT_SHARE * total, np.inf, total)
 
     def marginals(self, matrix: Array) -> Mixture:
@@ -249,6 +255,12 @@ class Posterior:
         weights, far = self.scales.weights, self.scales.far_weights
         root = self.at_nodes.root(weights, weights)
         return root, self.at_nodes.root(far, weights) if far.any() else root[:, :0]
+
+
+def _beyond_rounding(matrix: Array, root: Array) -> Array:
+    """Each row's sum of squares in `matrix @ root`, without the elements that cancel."""
+    loadings, terms = matrix @ root, np.abs(matrix) @ np.abs(root)
+    return np.square(loadings).sum(axis=1, where=np.abs(loadings) > _CANCELLED * terms)
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,6 +44,7 @@ def warnings_of(
         yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of {cause}."
     if (column := state.weights_column) in state.features.formula.predictor_columns:
         yield f"{column} gives the row weights, and is a predictor too."
+    yield from _binary_responses(state)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         if isinstance(solution, ConstantNoise):
             prefix = f"{response}: " * (len(solutions) > 1)
@@ -57,7 +58,7 @@ def warnings_of(
 
 
 def judge_fit(
-    state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut
+    state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut, output: int
 ) -> Adequacy:
     from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
 
@@ -80,12 +81,31 @@ def judge_fit(
     leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
     parameters = leverages.sum() * len(rows) / max(len(some), 1) + len(state.spec.noise_groups[1:])
     judged = judge_adequacy(
-        loo.pit[chosen], covariates, parameters, row_name=partial(row_name, table)
+        loo.pit[chosen],
+        covariates,
+        parameters,
+        row_name=partial(row_name, table),
+        response=rows.response[:, output],
     )
     if len(rows) == state.summary.rows:
         return judged
     basis = f"a random {len(rows):,} of the {state.summary.rows:,} rows"
+    if any(finding.aspect == "order" for finding in judged.findings):
+        basis += ", which understates a serial correlation"
     return replace(judged, message=f"{judged.message} This was judged on {basis}.")
+
+
+def _binary_responses(state: State) -> Iterator[str]:
+    """The summary tells, with no need of the rows: y² has the mean of y where y is 0 or 1."""
+    summary, responses = state.summary, state.features.responses
+    for i, response in enumerate(responses, -len(responses)):
+        mean, squares = summary.means[i], np.square(summary.centred[:, i]).sum()
+        if 0 < mean < 1 and np.isclose(squares, summary.total_weight * mean * (1 - mean), 1e-9, 0):
+            yield (
+                f"{response} has only the values 0 and 1, which Gaussian noise does not describe: "
+                "predictions can leave that range, and their intervals mislead. Use logistic "
+                "regression, in PyMC or Bambi."
+            )
 
 
 def _doubtful_rows(solution: VaryingNoise, table: pd.DataFrame, loo: LeaveOneOut) -> Iterator[str]:

@@ -141,9 +141,9 @@ class Fit:
         if self.table is None or self.rows is None or self.leave_one_out is None:
             return None
         return {
-            response: judge_fit(self.state, solution, self.table, self.rows, loo)
-            for solution, (response, loo) in zip(
-                self.solutions, self.leave_one_out.items(), strict=True
+            response: judge_fit(self.state, solution, self.table, self.rows, loo, i)
+            for i, (solution, (response, loo)) in enumerate(
+                zip(self.solutions, self.leave_one_out.items(), strict=True)
             )
         }
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.mcmc.predictive import labelled, predictive_groups
+from truepost.mcmc.predictive import SAMPLED_LOG_LIKELIHOOD, labelled, predictive_groups
 from truepost.posterior import Prediction, Variable
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
@@ -220,9 +220,10 @@ def _sampled_pit(predictive: xr.DataTree) -> Array:
     The weights are truncated at √draws times their mean (Ionides 2008). ArviZ smooths them instead,
     row by row, which takes seconds and draws the same line.
     """
+    pointwise = SAMPLED_LOG_LIKELIHOOD if SAMPLED_LOG_LIKELIHOOD in predictive else "log_likelihood"
     log_likelihood, replicated = (
         predictive[group][OBSERVED].stack(sample=("chain", "draw"), create_index=False).to_numpy()
-        for group in ("log_likelihood", "posterior_predictive")
+        for group in (pointwise, "posterior_predictive")
     )
     weights = np.exp(log_likelihood.min(axis=1, keepdims=True) - log_likelihood)
     weights = np.minimum(weights, np.sqrt(weights.shape[1]) * weights.mean(axis=1, keepdims=True))

@@ -1,9 +1,9 @@
 """Does the model fit these data? A perfect sampler of the wrong model passes every other check.
 
 Under the model, each row's leave-one-out PIT value P(y < yᵢ | the rest) is uniform, so its
-residual z = Φ⁻¹(PIT) is standard normal wherever the row lies. Three families of tests look for
-another shape, for a trend, and for a spread that changes. Each gets a third of the false-alarm
-rate, and shares it among its tests by Bonferroni's bound.
+residual z = Φ⁻¹(PIT) is standard normal wherever the row lies. Four families of tests look for
+another shape, for a trend, for a spread that changes, and for neighbouring rows that are alike.
+Each gets a part of the false-alarm rate, and shares it among its tests by Bonferroni's bound.
 
 The residuals are not independent: N rows and p fitted parameters leave N − p of them free. That
 can multiply a statistic's variance by about N / (N − p), so every test allows for this factor.
@@ -19,13 +19,16 @@ from scipy import special, stats
 
 from truepost.arrays import EPSILON, Array
 
-type Aspect = Literal["shape", "trend", "spread"]
+type Aspect = Literal["shape", "trend", "spread", "order"]
 
+_SHARES: dict[Aspect, float] = {"shape": 0.3, "trend": 0.3, "spread": 0.3, "order": 0.1}
 _FEWEST_FREE_ROWS = 8
 _FEWEST_FOR_MOMENTS = 20  # SciPy's test of kurtosis is not valid below this.
 _FEW_ROWS = 100
 _SMALLEST_GROUP = 5
 _GROSS_OUTLIER = 1e-8
+# Of the steps from row to row. Sorting within groups of four rows turns 3/4 of them one way.
+_SORTED_SHARE = 0.7
 # Coarse groups find a gentle change, and fine ones a ripple that a flexible model has left.
 _GROUP_COUNTS = (3, 8, 24)
 
@@ -77,10 +80,12 @@ def judge_adequacy(
     parameters: float,
     false_alarm_rate: float = 0.01,
     row_name: Callable[[int], str] = "row {}".format,
+    response: Array | None = None,
 ) -> Adequacy:
     """Judge N leave-one-out PIT values, leaving out any that are NaN.
 
     `parameters` is the effective number that were fitted: the sum of the rows' leverages.
+    With the `response`, the rows are taken to be in the table's order, which is tested too.
     """
     known = ~np.isnan(pit)
     z = residuals(pit[known])
@@ -97,18 +102,23 @@ def judge_adequacy(
     tests = [outlier, *_shape_tests(z, inflation)]
     for covariate in covariates:
         tests += _group_tests(z, covariate, covariate.values[known], inflation)
+    if response is not None and not _sorted_by_response(response, covariates):
+        tests.append(_order_test(z, inflation))
 
     findings = []
-    for aspect in ("shape", "trend", "spread"):
+    for aspect, share in _SHARES.items():
         family = [test for test in tests if test.aspect == aspect]
-        failed = [test for test in family if test.p < false_alarm_rate / 3 / len(family)]
+        failed = [test for test in family if test.p < false_alarm_rate * share / len(family)]
         findings += sorted(failed, key=lambda test: test.p)[:1]
     if findings:
         # A trend or a changing spread bends the shape too, and says more about the cause.
         findings.sort(key=lambda finding: (finding.aspect == "shape", finding.p))
         if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
             findings = [outlier, *(finding for finding in findings if finding.aspect != "shape")]
-        message = f"The model does not fit these data. {findings[0].sentence}"
+        # Correlated noise passes for a trend, and the reverse, so neither may hide the other.
+        pair = [finding for finding in findings if finding.aspect in ("trend", "order")]
+        told = dict.fromkeys([findings[0], *(pair if "order" in {f.aspect for f in pair} else ())])
+        message = " ".join(["The model does not fit these data.", *(f.sentence for f in told)])
         return Adequacy(False, message, tuple(findings))
     caveat = f" With {len(z)} rows, only a gross misfit would show." if free < _FEW_ROWS else ""
     return Adequacy(
@@ -157,6 +167,43 @@ def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
         "shape",
         two_sided(kurtosis),
         f"The noise has {'heavier' if kurtosis > 0 else 'lighter'} tails than a Gaussian.",
+    )
+
+
+def _order_test(z: Array, inflation: float) -> Finding:
+    """Whether the lag-1 correlation r of the residuals' normal scores is positive.
+
+    The fit alone can raise it by p / (N − p), as in Durbin and Watson's bound, and a flexible fit
+    lowers it. Under AR(1) noise, the variance of a long mean grows by (1 + r) / (1 − r).
+    """
+    scores = _normal_scores(z)
+    r = float(scores[1:] @ scores[:-1] / max(scores @ scores, EPSILON))
+    return Finding(
+        "order",
+        float(special.ndtr((inflation - 1 - r) * np.sqrt(len(z) / inflation))),
+        f"The residuals have a serial correlation of {r:.2f} in row order, as from a time series, "
+        "or a curve or group that is left out. The model takes the rows as independent, so the "
+        "sds of the intercept and of slowly changing terms are too small, by a factor of about "
+        f"{np.sqrt((1 + r) / (1 - r)):.1f}.",
+    )
+
+
+def _sorted_by_response(response: Array, covariates: Sequence[Covariate]) -> bool:
+    """Even within groups, that makes neighbours alike under the right model.
+
+    A response that only follows a sorted predictor, such as time, does not count.
+    """
+
+    def steps_one_way(values: np.ndarray) -> int:
+        return int(max((np.diff(values) > 0).sum(), (np.diff(values) < 0).sum()))
+
+    steps = max(np.count_nonzero(np.diff(response)), 1)
+    share = steps_one_way(response) / steps
+    by_chance = min(0.5 + 1.5 / np.sqrt(steps), _SORTED_SHARE)
+    return share > by_chance and all(
+        steps_one_way(each.values) / (len(response) - 1) < share
+        for each in covariates
+        if not each.categorical
     )
 
 
