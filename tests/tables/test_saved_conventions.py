@@ -98,6 +98,11 @@ def test_the_fits_code_for_missing_holds_beside_the_usual_ones(shell):
     assert shell.saved.posterior.mean == pytest.approx([1, 2])
 
 
+def test_a_later_option_still_replaces_the_usual_spellings(shell):
+    shell.fit("x,y / EU,1 / US,3")
+    assert "unseen level 'NA'" in shell.predict("x / NA", "--missing", "").err
+
+
 def test_only_a_fit_from_files_has_conventions(shell):
     shell.fit(COMMAS)
     assert json.loads(Path("m/model.json").read_text())["version"] == 3

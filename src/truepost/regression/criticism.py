@@ -20,6 +20,7 @@ from truepost.analytic.varying_noise import VaryingNoise
 from truepost.arrays import spread_out
 from truepost.integrate.importance import LARGEST_K
 from truepost.spec import Rows
+from truepost.tables.codes import likely_codes
 from truepost.tables.frames import row_name
 
 if TYPE_CHECKING:
@@ -38,10 +39,12 @@ def warnings_of(
     table: pd.DataFrame | None,
     loo: Mapping[str, LeaveOneOut] | None,
 ) -> Iterator[str]:
-    """Only varying noise needs the `table` and `loo`."""
+    """Only varying noise needs `loo`."""
     if dropped := state.dropped_rows:
         cause = "missing values or weights of 0" if state.weighted else "missing values"
         yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of {cause}."
+    if table is not None:
+        yield from codes_in(state, table)
     if (column := state.weights_column) in state.features.formula.predictor_columns:
         yield f"{column} gives the row weights, and is a predictor too."
     yield from _binary_responses(state)
@@ -55,6 +58,10 @@ def warnings_of(
         elif isinstance(solution, VaryingNoise) and table is not None and loo:
             yield from noise_cautions(solution.with_rows(), state.summary)
             yield from _doubtful_rows(solution, table, loo[response])
+
+
+def codes_in(state: State, table: pd.DataFrame) -> Iterator[str]:
+    return likely_codes(table.drop(columns=[*state.levels, *state.dates], errors="ignore"))
 
 
 def judge_fit(

@@ -24,7 +24,7 @@ from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
 from truepost.posterior import Posterior, Posteriors, Prediction, Predictions
-from truepost.regression.criticism import judge_fit, warnings_of
+from truepost.regression.criticism import codes_in, judge_fit, warnings_of
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.frames import (
@@ -209,7 +209,7 @@ class Fit:
         )
         if isinstance(data, Parts) and state.conventions:
             later = replace(later, conventions=completed(state.conventions, data.conventions))
-        return announced(Fit.of(later))
+        return announced(Fit.of(later, remarks=tuple(codes_in(later, found.table))))
 
     def require_updatable(self) -> None:
         if self.state.noise:

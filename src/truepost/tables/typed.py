@@ -10,6 +10,7 @@ import pyarrow as pa
 from truepost.tables.cells import Text, flags, is_text, matches, pc
 
 UNCALCULATED = "#UNCALCULATED!"  # stands in a sheet for a formula that was saved without its value
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _EXACT = re.compile(r"-?\d+e[-+]0\d{3}")
 
 
@@ -35,7 +36,7 @@ def all_as_seen(column: Text) -> Text:
 
 def is_labels(column: Text) -> bool:
     """Whether it is a dictionary of text, as a categorical is stored."""
-    return pa.types.is_dictionary(column.type) and is_text(pa.nulls(0, column.type.value_type))
+    return pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS
 
 
 def as_text(column: Text) -> Text:
@@ -46,8 +47,8 @@ def with_sorted_levels(column: pa.Array) -> pa.Array:
     """An unordered dictionary lists its values as they were met, which nobody chose."""
     if not is_labels(column) or column.type.ordered:
         return column
-    levels = column.dictionary.sort()
-    codes = pc.index_in(column.dictionary, levels).take(column.indices)
+    met = column.dictionary.cast(pa.string())
+    codes = pc.index_in(met, levels := met.sort()).take(column.indices)
     return pa.DictionaryArray.from_arrays(codes, levels)
 
 

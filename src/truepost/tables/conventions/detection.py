@@ -80,7 +80,8 @@ class TextColumns:
 
     def _missing(self, usual: Collection[str], fitted: Convention) -> tuple[str, ...]:
         given = [spelling.strip().lower() for spelling in self.options.missing]
-        return tuple(sorted({"", *(given or usual), *fitted.missing}))
+        kept = set(fitted.missing) - MISSING if given else fitted.missing
+        return tuple(sorted({"", *(given or usual), *kept}))
 
     def _decimal(self, column: Examples, unit: str, fitted: str | None) -> str | None:
         """If the column does not tell, the rest of the table may, and then the fit."""

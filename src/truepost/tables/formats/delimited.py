@@ -121,19 +121,54 @@ def _detect_dialect(text: IO[str], options: TableOptions, expected: Collection[s
         except ValueError as error:  # The sample may end inside a quoted cell.
             errors.append(error)
         if records:
-            rows = [record.fields for record in records]
-            at = 0 if options.header_line else margins.find_header(rows, expected)
-            header, below = records[at], [row for row in rows[at + 1 :] if _reach(row)]
-            names = margins.column_names(header.fields)
-            if _has_row_names(sample[header.line - start :], len(names), below):
-                names = ("", *names)
-            elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
-                names = names[1:]  # NumPy writes its header as a comment
-            dialect = Dialect(delimiter, names, header.line, header.next_line)
-            ranked.append((_merit(dialect, below, expected), dialect))
+            ranked.append(_candidate(records, sample, delimiter, options, expected))
     if not ranked:
         raise errors[0]
-    return max(ranked, key=lambda pair: pair[0])[1]
+    _, dialect, fault = max(ranked, key=lambda candidate: candidate[0])
+    if fault:
+        raise ValueError(fault)
+    return dialect
+
+
+def _candidate(
+    records: list[_Record],
+    sample: list[str],
+    delimiter: str,
+    options: TableOptions,
+    expected: Collection[str],
+) -> tuple[tuple[float, ...], Dialect, str | None]:
+    """The merit of a delimiter, the dialect that it gives, and what is wrong with that."""
+    rows = [_uncommented(record.fields, delimiter, expected) for record in records]
+    at = 0 if options.header_line else margins.find_header(rows, expected)
+    header, names, fault = records[at], margins.column_names(rows[at]), None
+    below = [r.fields for r in records[at + 1 :] if _reach(r.fields) and not _is_aside(r.fields)]
+    if _has_row_names(sample[header.line - records[0].line :], len(names), below):
+        names = ("", *names)
+    elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
+        names = names[1:]
+    dialect = Dialect(delimiter, names, header.line, header.next_line)
+    if rows[at] != header.fields and below and not any(_fits(row, dialect) for row in below):
+        fault = (
+            f"The comment at line {header.line} gives {counted(len(names), 'name')} for "
+            f"{counted(len(below[-1]), 'column')}; put one name for each column above the data."
+        )
+    return _merit(dialect, below, expected), dialect, fault
+
+
+def _uncommented(fields: list[str], delimiter: str, expected: Collection[str]) -> list[str]:
+    """NumPy and many instruments write the header as a comment. `# of eggs` is a name, though."""
+    if not fields or not fields[0].startswith("#") or margins.count_named(fields[:1], expected):
+        return fields
+    if not (name := fields[0].lstrip("# ")):
+        return fields[1:] if delimiter == " " else fields
+    return (
+        [name, *fields[1:]] if " " not in name or margins.count_named([name], expected) else fields
+    )
+
+
+def _is_aside(fields: list[str]) -> bool:
+    """A comment or a rule. #1 and #N/A are values."""
+    return bool(fields and re.match(r"#+(\s|$)", fields[0])) or margins.is_rule(fields)
 
 
 def _merit(dialect: Dialect, rows: list[list[str]], expected: Collection[str]) -> tuple[float, ...]:
@@ -153,12 +188,13 @@ def _has_row_names(lines: list[str], width: int, rows: list[list[str]]) -> bool:
 
 
 def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
-    """The rows below the header, in blocks. Lone remarks may follow the last of them."""
+    """The rows below the header, in blocks. Comments may stand anywhere, and remarks at the end."""
     text.seek(0)
     line = dialect.data_line
     for _ in range(line - 1):
         text.readline()
     remark: _Record | None = None
+    asides = 0
     while block := text.read(_PIECE) + text.readline():
         count = block.count("\n") + (not block.endswith("\n"))
         if not remark and (cells := _split_plain(block, count, line, dialect)):
@@ -170,10 +206,13 @@ def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
         lines = itertools.chain(io.StringIO(block), iter(text.readline, ""))
         for record in _records(lines, dialect.delimiter, line):
             fields, line = record.fields, record.next_line
-            if _fits(fields, dialect) and _reach(fields):
+            is_comment = dialect.delimiter == " " and fields[:1] == ["#"]  # however many its words
+            if _fits(fields, dialect) and _reach(fields) and not is_comment:
                 if remark:
                     raise _ragged(remark, dialect)
                 rows.append(record)
+            elif _is_aside(fields):
+                asides += 1
             elif _reach(fields) == 1 and not is_number(fields[0].strip(PADDING)):
                 remark = remark or record
             elif _reach(fields):
@@ -183,6 +222,8 @@ def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
             if line >= end:
                 break
         yield _as_cells(rows, dialect)
+    if asides:
+        say(f"skipped {counted(asides, 'line')} of comments or rules")
     if remark:
         say(f"skipped the notes from line {remark.line} on: {remark.fields[0]!r:.60}")
 

@@ -1,7 +1,9 @@
 """Where the data are among a file's rows: below titles and units, above totals and footnotes."""
 
 import re
+import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -14,6 +16,7 @@ HEADER_SEARCH_ROWS = 200
 
 # The last rows wait for the end of the file, where they may prove to be notes or totals.
 _HELD_BACK = 1000
+_MOST_HEADINGS = 6  # rows of units and rules below the names
 
 
 def column_names(row: Sequence[str]) -> tuple[str, ...]:
@@ -24,6 +27,12 @@ def count_named(row: Sequence[str], expected: Collection[str]) -> int:
     return len({folded(cell.strip(PADDING)) for cell in row} & set(map(folded, expected)))
 
 
+def is_rule(row: Sequence[str]) -> bool:
+    """A line that is drawn across the table, as in -----,-----."""
+    cells = [cell for cell in column_names(row) if cell]
+    return any(len(cell) > 2 for cell in cells) and not "".join(cells).strip("-=_+:| ")
+
+
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int:
     """The row with the most expected names or, if none has any, the first that is well filled."""
     names = set(map(folded, expected))
@@ -31,7 +40,10 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     named = [len(names.intersection(map(folded, cells))) for cells in filled]
     if most := max(named):
         best = [i for i, count in enumerate(named) if count == most]
-        return max(best, key=lambda i: sum(not is_number(cell) for cell in filled[i]))
+        # A comment may mention the names too, but is seldom as wide as the rows.
+        width = statistics.mode(len(row) for row in reversed(rows[best[-1] :]) if row)
+        words = [sum(not is_number(cell) for cell in cells) for cells in filled]
+        return max(best, key=lambda i: (len(rows[i]) == width, words[i]))
     usual = np.median([len(cells) for cells in filled if cells] or [0])
     return next(i for i, cells in enumerate(filled) if len(cells) > usual / 2 or not usual)
 
@@ -65,18 +77,22 @@ def data_rows(blocks: Iterable[Cells], say: Say, again: Again) -> Iterator[Cells
     blocks = filter(len, _without_empty_rows(blocks, say))
     if (held := next(blocks, None)) is None:
         return
-    units = held[: int(_starts_with_units(held))]
-    held = held[len(units) :]
+    headings = held[: _count_headings(held)]
+    held = held[len(headings) :]
     first = held.lines[0]
     for block in blocks:
         yield held[:-_HELD_BACK]
         held = joined([held[-_HELD_BACK:], block])
-    if units:
-        words = [*filter(None, units.row(0))]
-        say(f"skipped {units.place(0)}, which holds units: {listing(words)}")
+    for i in range(len(headings)):
+        words = [*filter(None, headings.row(i))]
+        what = "is a rule" if is_rule(words) else f"holds units: {listing(words)}"
+        say(f"skipped {headings.place(i)}, which {what}")
     if footnotes := _count_footnotes(held):
         say(f"skipped the notes from {held.place(-footnotes)} on")
         held = held[:-footnotes]
+    if headings and len(held) > 1 and is_rule(held.row(-1)):
+        say(f"skipped {held.place(-1)}, which is a rule")
+        held = held[:-1]
     above = range(first, held.lines[0])
     yield without_totals(held, say, (lambda: (b.within(above) for b in again())) if above else None)
 
@@ -104,19 +120,27 @@ def _holds_numbers(column: Text) -> bool:
     return sum(map(is_number, present)) > len(present) / 2
 
 
-def _starts_with_units(cells: Cells) -> bool:
-    """No number in the first row, and words above numbers. One such word could be a slip."""
-    if len(cells) < 2 or any(map(is_number, row := cells.row(0))):
-        return False
+def _count_headings(cells: Cells) -> int:
+    """The rules and rows of units that stand above the first row with a number."""
+    most = range(min(_MOST_HEADINGS, len(cells) - 1))
+    wordy = len(list(takewhile(lambda i: not any(map(is_number, cells.row(i))), most)))
+    rows = takewhile(lambda i: is_rule(cells.row(i)) or _holds_units(cells, i, wordy), range(wordy))
+    return len(list(rows))
+
+
+def _holds_units(cells: Cells, position: int, start: int) -> bool:
+    """Words above the numbers that `start` below. One such word could be a slip, but not [m]."""
+    row = cells.row(position)
     words = [
         (cell, column)
         for cell, column in zip(row, cells.columns, strict=True)
         if cell.lower() not in MISSING
     ]
-    units = [cell for cell, column in words if _holds_numbers(column[1:])]
+    units = [cell for cell, column in words if _holds_numbers(column[start:])]
     if any(re.match(r"[<>~+-]?\d(?!/)", cell) for cell in units):
         return False
-    likely = len(units) > 1 or (len(units) == len(words) == 1 and len(row) > 1)
+    alone = len(units) == len(words) == 1 and (len(row) > 1 or units[0].startswith(("[", "(")))
+    likely = len(units) > 1 or alone
     return likely and all(occurs_once(cell, column) for cell, column in words)
 
 
