@@ -149,6 +149,8 @@ def test_dask_weights_align_or_are_refused():
     assert_allclose(mean("y ~ x", R, weights=weights), [-1 / 6, 3])
     with pytest.raises(ValueError, match="missing 'q'"):
         mean("y ~ x", data, weights=dd.from_pandas(D.w.rename({"q": "z"}), 2))
+    repeating = dd.from_map(lambda part: part.reset_index(drop=True), [D[:2], D[2:]])
+    assert_allclose(mean("y ~ x", repeating, weights=repeating.w * 1), [-1 / 6, 3])
     gappy = dd.from_pandas(D.w.where(D.w < 9), 2)
     assert_allclose(mean("y ~ x", data, weights=gappy), [5 / 6, 3 / 2])
 
@@ -196,6 +198,11 @@ def test_the_estimator_goes_by_position_after_a_transformer_and_says_so():
     with pytest.warns(truepost.FitWarning, match="paired by position"):
         found = BayesianRegressor(**FLAT).fit(data[["x"]].reset_index(drop=True), data.y)
     assert found.coef_[0] == pytest.approx(mean("y ~ x", data)[1])
+    with pytest.warns(truepost.FitWarning, match="paired by position"):
+        found.fit(data[["x"]].reset_index(drop=True)[4:], data.y.iloc[4:])
+    assert found.coef_[0] == pytest.approx(mean("y ~ x", data[4:])[1])
+    with pytest.raises(ValueError, match="unexpected z; missing q"):
+        found.fit(D[["x"]], D.y.rename({"q": "z"}))
 
 
 @pytest.mark.parametrize("container", [pd.DataFrame, lambda frame: dd.from_pandas(frame, 2)])

@@ -79,7 +79,7 @@ def leading_labels(candidates: Iterable[pd.Index | None]) -> pd.Index | None:
     """Those that peers, such as a dict's columns, all follow: the first that count as labels."""
     present = [each for each in candidates if each is not None]
     if present and is_default(present[0]):
-        named = (each for each in present if not _is_counting(each))
+        named = (each for each in present if not is_counting(each))
         return next(named, present[0])
     return next(iter(present), None)
 
@@ -94,6 +94,12 @@ def order_of_dims(dims: Sequence[Hashable], expected: Sequence[Hashable]) -> lis
 
 def is_default(labels: pd.Index) -> bool:
     return labels.dtype.kind in "iu" and labels.equals(pd.RangeIndex(len(labels)))
+
+
+def is_counting(labels: pd.Index) -> bool:
+    """Whether they are 0 to n − 1, in any order."""
+    whole = _as_whole(labels)
+    return whole.dtype.kind in "iu" and is_default(whole.sort_values())
 
 
 def spelling(label: Any) -> str:
@@ -122,7 +128,7 @@ def _order(
     if alike and given.equals(wanted):
         return None
     if is_default(given) or is_default(wanted):
-        if len(given) != len(wanted) or not (_is_counting(given) and _is_counting(wanted)):
+        if len(given) != len(wanted) or not (is_counting(given) and is_counting(wanted)):
             return None
         if is_trace and is_default(given) and not is_default(_as_whole(wanted)):
             raise ValueError(
@@ -157,12 +163,6 @@ def _index(labels: pd.Index | Sequence[Any]) -> pd.Index:
 
 def _spelt(labels: pd.Index) -> pd.Index:
     return pd.Index([spelling(label) for label in labels.to_numpy()], dtype="str")
-
-
-def _is_counting(labels: pd.Index) -> bool:
-    """Whether they are 0 to n − 1, in any order."""
-    whole = _as_whole(labels)
-    return whole.dtype.kind in "iu" and is_default(whole.sort_values())
 
 
 def _as_whole(labels: pd.Index) -> pd.Index:

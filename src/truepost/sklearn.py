@@ -12,7 +12,7 @@ from truepost.analytic.precision.refinement import anchored, lost_digits, refine
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features.limits import require_width
-from truepost.labels import align, is_default, labels_along
+from truepost.labels import align, is_counting, is_default, labels_along
 from truepost.posterior import Prediction, Predictions
 from truepost.regression import FitWarning
 from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows, choose_noise_sd, choose_prior
@@ -42,8 +42,8 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     After fitting, `coef_` and `intercept_` are posterior means. A `sample_weight` is a precision,
     and a row of weight 0 says nothing. `partial_fit` gives the same result as one `fit`.
 
-    Where X and y, or the weights, both have labels, those pair the rows. A default index never
-    does, since in scikit-learn it is what a transformer leaves in place of the labels.
+    Where X and y, or the weights, both have labels, those pair the rows. Row numbers never do,
+    since a transformer leaves them in place of the labels, and cross-validation then splits them.
     """
 
     def __init__(
@@ -181,12 +181,18 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
 def _by_rows(values: Any, X: Any, what: str) -> Any:
     own, rows = labels_along(values), labels_along(X)
-    moved = align(values, [rows], what, "X")
-    if own is None or rows is None or moved is values or not (is_default(own) or is_default(rows)):
-        return moved
+    if own is None or rows is None:
+        return values
+    try:
+        moved = align(values, [rows], what, "X")
+        if moved is values or not is_counting(rows):
+            return moved
+    except ValueError:
+        if not {own.dtype.kind, rows.dtype.kind} & set("iu"):
+            raise
     warnings.warn(
-        f"X and {what} have the same index in different orders, and one is the default. As in all "
-        "of scikit-learn, their rows are paired by position: if that is right, reset both indexes.",
+        f"X and {what} have different indexes, and one may only number the rows. As in all of "
+        "scikit-learn, they are paired by position: if that is right, reset both indexes.",
         FitWarning,
         stacklevel=5,
     )

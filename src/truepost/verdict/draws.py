@@ -1,6 +1,6 @@
 """Find a posterior's variables in a trace, as arrays of shape (chain, draw, ...)."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +86,7 @@ class Draws:
         if variable.typed_coords or len(variable.dims) != 1 or array.ndim != 3:
             return False
         labels, (names,) = array.indexes.get(array.dims[2]), variable.coords
-        if labels is None or is_default(labels) or is_default(pd.Index(_as_labels(names))):
+        if labels is None or is_default(labels) or is_default(_as_labels(names)):
             return False
         return array.dims[2] not in variable.dims and set(names).isdisjoint(map(spelling, labels))
 
@@ -104,10 +104,10 @@ def dims_of(variable: Variable) -> list[Hashable]:
     return [dim or f"{variable.name}_dim_{axis}" for axis, dim in enumerate(dims)]
 
 
-def _as_labels(coords: tuple[str, ...]) -> Sequence[object]:
+def _as_labels(coords: tuple[str, ...]) -> pd.Index:
     """The coords of an array with no labels spell its positions."""
-    positions = range(len(coords))
-    return positions if coords == tuple(map(str, positions)) else coords
+    positions = pd.RangeIndex(len(coords))
+    return positions if coords == tuple(map(str, positions)) else pd.Index(coords)
 
 
 def _chains_first(name: object, values: Any) -> xr.DataArray:
