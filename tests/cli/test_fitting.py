@@ -103,8 +103,8 @@ def test_results_of_an_earlier_fit_are_not_left_looking_current(command):
         (["three.csv", "y ~ x", "--prior-sd", "-1"], "prior sd must be a positive"),
         (["three.csv", "y ~ x", "--prior-sd", "1", "--prior-precision", "1"], "not both"),
         (["three.csv", "y ~ x", "--plain", "--no-mcmc"], "--plain"),
-        (["three.csv", "y ~ x", "--out", "three.csv"], "is a file"),
-        (["three.csv", "y ~ x", "--out", "three.csv/below"], "three.csv"),
+        (["three.csv", "y ~ x", "--prior-precision", "0", "--out", "three.csv"], "is a file"),
+        (["three.csv", "y ~ x", "--prior-precision", "0", "--out", "three.csv/below"], "three.csv"),
         (["absent.csv", "y ~ x"], "absent.csv"),
     ],
 )

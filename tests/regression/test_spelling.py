@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
@@ -66,6 +68,20 @@ def test_renaming_a_level_changes_no_prediction():
     assert_allclose(first, second)
     # Equal groups are all shrunk by one factor, towards the grand mean.
     assert np.ptp((first[::2] - 14 / 3) / (np.array([1, 4, 9]) - 14 / 3)) < 1e-12
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_only_an_ordered_dictionary_keeps_its_order(step):
+    g, y, order = G["g"].tolist()[::step], G["y"].tolist()[::step], ["mid", "lo", "hi"]
+    ordered = pa.array(pd.Categorical(g, order, ordered=True))
+
+    def levels(container, column):
+        return list(truepost.fit("y ~ g", container({"g": column, "y": y})).features.levels["g"])
+
+    assert levels(pl.DataFrame, pl.Series(g, dtype=pl.Categorical)) == sorted(order)
+    assert levels(pa.table, pa.array(g).dictionary_encode()) == sorted(order)
+    assert levels(pl.DataFrame, pl.Series(g, dtype=pl.Enum(order))) == order
+    assert levels(pa.table, ordered) == order
 
 
 def test_an_offset_in_an_interaction_changes_no_prediction():

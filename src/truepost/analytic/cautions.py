@@ -16,6 +16,8 @@ _CONFLICT_PROBABILITY = 0.005
 _MOST_LEFT_OUT = 0.5
 # Of a weight's posterior sd.
 _NOTABLE_SHRINKAGE = 0.5
+# Most nodes weigh less than this: they would take time, and change no printed digit.
+_FAINT = 1e-9
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
 _SEVERAL_NOISES = (
     "The noise has separate modes: the mean can suit some rows or others, and leave the rest to "
@@ -64,21 +66,25 @@ def why_not_to_sample(solution: ConstantNoise) -> str | None:
 
 def shrinkage(solution: ConstantNoise) -> str | None:
     """Whether the default prior has moved a weight far from where a flat prior would put it."""
-    spec, spectrum, posterior = solution.spec, solution.spectrum, solution.posterior
+    spec, spectrum, scales = solution.spec, solution.spectrum, solution.posterior.scales
     has_flat_answer = spectrum.rank == len(spec.features) and not spec.latent
     if not isinstance(spec.prior, LearnedPrior) or not has_flat_answer:
         return None
     if solution.noise_is_rounding:
         return None
     flat = spectrum.basis.values(spectrum.projections / spectrum.singular_values)
-    moves = np.abs(posterior.mean - flat) / posterior.sd
+    heavy = scales.weights > _FAINT
+    given, weights = solution.given(scales.nodes[heavy]), scales.weights[heavy]
+    weights = weights / weights.sum()
+    mean = spectrum.basis.values(weights @ given.centres)
+    moves = np.abs(mean - flat) / np.sqrt(given.spread(weights, weights))
     if not (count := int((moves > _NOTABLE_SHRINKAGE).sum())):
         return None
     j = int(moves.argmax())
     others = f", and {count - 1} more by over half an sd" * (count > 1)
     return (
         f"The default prior's shrinkage has moved the weight of {spec.features[j]} by "
-        f"{moves[j]:.2g} sds, from {flat[j]:.4g} to {posterior.mean[j]:.4g}{others}. For no "
+        f"{moves[j]:.2f} sds, from {flat[j]:.4g} to {mean[j]:.4g}{others}. For no "
         "shrinkage, use --prior-precision 0, or prior_precision=0 in Python."
     )
 
