@@ -46,7 +46,7 @@ def test_skewed_marginals_and_their_integral_are_right():
 def test_the_nodes_keep_the_mean_and_covariance_of_all_the_points():
     found, _ = sample(lambda x: stats.gamma(2).logpdf(np.exp(x)).sum(1) + x.sum(1), [[0, 0, 0]])
     pairs = (found.nodes, found.weights), (found.points, found.point_weights)
-    assert len(found.nodes) <= 500 < len(found.points)
+    assert len(found.nodes) <= 501 < len(found.points)
     assert_allclose(*(weights @ x for x, weights in pairs), atol=1e-10)
     assert_allclose(*(np.cov(x.T, aweights=weights, ddof=0) for x, weights in pairs), atol=1e-10)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import truepost
-from tests.varying.by_hand import ALPHA, as_trace, draws_given
+from tests.varying.by_hand import ALPHA, as_trace, draws_given, given
 from truepost import check
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
@@ -176,3 +176,25 @@ def test_a_mean_that_can_suit_only_one_of_two_groups_has_a_mode_for_each(rows):
     assert not any("modes" in text for text in truepost.fit("y ~ g", data, noise="g").warnings)
     assert abs(posterior.mean) < LIMIT * posterior.standard_error * posterior.sd
     assert posterior.sd > 3
+
+
+@pytest.mark.parametrize(("tied", "words"), [(5, "under a thousandth"), (8, "under a millionth")])
+def test_a_group_of_equal_values_gets_a_warning_or_is_refused(data, tied, words):
+    data = data.assign(g=data.index < tied, y=data["y"].mask(data.index < tied, 3.0))
+    try:
+        said = " ".join(truepost.fit("y ~ g", data, noise="g").warnings)
+    except ValueError as error:
+        said = str(error)
+    assert words in said
+
+
+def test_the_map_is_at_the_most_probable_noise_also_once_saved(data, fit, tmp_path):
+    found = optimize.minimize(lambda x: -fit.posterior.conditional.log_density(x[None])[0], [-2, 1])
+    fit.save(tmp_path)
+    for each in (fit, truepost.load(tmp_path), pickle.loads(pickle.dumps(fit))):
+        assert_allclose(each.posterior.map, given(data, found.x)[0], rtol=1e-4)
+
+
+def test_beyond_its_range_a_predictor_of_the_noise_need_not_be_defined(data):
+    fit = truepost.fit("y ~ 1", data, noise="log(x)")
+    assert_allclose(*fit.predict({"x": [0, data["x"].min()]}).aleatoric_variance)

@@ -16,7 +16,7 @@ from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.rows import rows_to_predict
 from truepost.spec import Factor, LearnedPrior, Prior, Rows, Spec
-from truepost.tables.frames import Weights, row_weights, select, weights_to_predict
+from truepost.tables.frames import Weights, row_weights, weights_to_predict
 from truepost.tables.kinds import Conventions, Level
 
 _MOST_UNEXPRESSED = 0.5
@@ -48,11 +48,7 @@ class NoiseState:
 
     def to_predict(self, frame: pd.DataFrame) -> tuple[Array, NDArray[np.bool_]]:
         """Ψ, with NaN where a predictor is missing, and which rows are beyond the data."""
-        features, formula = self.features, self.features.formula
-        design, outside = rows_to_predict(features, frame, self.ranges)
-        if outside.any():
-            table = select(frame.loc[outside], formula.predictor_columns, formula.known_columns)
-            design[outside] = self.design(features.with_days(table))
+        design, outside = rows_to_predict(self.features, frame, self.ranges, self.design)
         return design, outside | self._hull.excludes(design)
 
     @cached_property

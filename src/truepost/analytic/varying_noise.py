@@ -102,6 +102,12 @@ class VaryingNoise(Solution):
             kept.basis, DenseGaussians.holding(kept.centres, kept.roots, np.array(found))
         )
 
+    @property
+    def typical_log_sds(self) -> Array:
+        """The posterior mean of log σ at each fitted row."""
+        psi, scales = self.with_rows().noise_design, self.components.scales
+        return psi @ scales.expect(scales.nodes[:, : psi.shape[1]])
+
     def with_rows(self) -> NoiseFormula:
         if self.formula is None:
             raise ValueError(

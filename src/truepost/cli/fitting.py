@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -30,6 +31,7 @@ from truepost.cli.tables import (
     open_for_formulas,
     reads_table,
 )
+from truepost.cli.terminal import progress_bar
 from truepost.tables.options import TableOptions
 
 DEMO_FORMULA = "body_mass_g ~ flipper_length_mm + species"
@@ -55,7 +57,7 @@ def fit(
     weights: Weights = None,
     noise: Noise = None,
     plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
-    no_mcmc: Annotated[bool, Option("--no-mcmc", help="Do not run NUTS.")] = False,
+    no_mcmc: Annotated[bool, Option("--no-mcmc", help="Do not check the fit with NUTS.")] = False,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
     seed: Seed = 1,
     as_json: Json = False,
@@ -81,6 +83,8 @@ def fit(
     with open_for_formulas(
         data, [formula], table_options, weights, noise=noise, scheduler=scheduler, held_for=held_for
     ) as parts:
-        result = truepost.fit(formula, parts.held() if held_for else parts, **model)
+        table = parts.held() if held_for else parts
+        with nullcontext() if noise is None else progress_bar("Integrating the noise"):
+            result = truepost.fit(formula, table, **model)
     result = replace(result, state=replace(result.state, conventions=parts.conventions))
     deliver(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)

@@ -1,6 +1,6 @@
 """From a typed table to the arrays of a fit or of a prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -25,16 +25,22 @@ def spans(
 
 
 def rows_to_predict(
-    features: Features, frame: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]
+    features: Features,
+    frame: pd.DataFrame,
+    ranges: Mapping[str, tuple[float, float]],
+    design_of: Callable[[pd.DataFrame], Array] | None = None,
 ) -> tuple[Array, NDArray[np.bool_]]:
-    """Φ, with NaN where a predictor is missing, and which rows leave a predictor's range."""
+    """Φ, with NaN where a predictor is missing, and which rows leave a predictor's range.
+
+    `design_of` stands in for the features' own `design`.
+    """
     table = select(frame, features.formula.predictor_columns, features.formula.known_columns)
     known = table.notna().all(axis=1).to_numpy()
     design = np.full((len(frame), len(features.names)), np.nan)
     outside = np.zeros(len(frame), dtype=bool)
     if known.any():
         table = features.with_days(table.loc[known])
-        design[known] = features.design(table)
+        design[known] = (design_of or features.design)(table)
         for name, (low, high) in ranges.items():
             values = table[name].to_numpy(dtype=float)
             outside[known] |= (values < low) | (values > high)

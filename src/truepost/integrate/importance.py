@@ -13,10 +13,11 @@ import numpy as np
 from scipy import linalg, special
 
 from truepost.arrays import Array
-from truepost.integrate.modes import covariance_at, find_modes
+from truepost.integrate.modes import Mode, covariance_at, find_modes
 from truepost.integrate.sampled import ImportanceSample, quantile_table
 from truepost.integrate.thinning import Thinned, thin
 from truepost.posterior import Conditional
+from truepost.posterior.posterior import NEGLIGIBLE
 from truepost.posterior.scale import (
     LogDensity,
     Scale,
@@ -62,16 +63,20 @@ def importance_sample(
     def log_density(z: Array) -> Array:
         return of_free(free_starts[0] + z @ steps.T)
 
-    proposal = _fitted(log_density, np.linalg.solve(steps, (free_starts - free_starts[0]).T).T, rng)
+    modes = find_modes(log_density, np.linalg.solve(steps, (free_starts - free_starts[0]).T).T)
+    if not modes:
+        raise ImportanceError("the density is zero or undefined wherever it was tried")
+    proposal = _fitted(log_density, modes, rng)
     z, log_weights, size = _sample(log_density, proposal, rng)
     free, weights = free_starts[0] + z @ steps.T, special.softmax(log_weights)
     if (thinned := thin(z, free, weights, node_count, rng)) is None:
         raise ImportanceError(f"{node_count} nodes cannot stand for so irregular a posterior")
     points = constrained(scales, free)
+    mode = constrained(scales, free_starts[:1] + steps @ modes[0].at)
     sample = ImportanceSample(
         scalars=tuple(scales),
-        nodes=points[thinned.chosen],
-        weights=thinned.weights,
+        nodes=np.vstack([mode, points[thinned.chosen]]),
+        weights=np.append(NEGLIGIBLE, thinned.weights),  # The mode is there only to be asked for.
         knots=quantile_table(free, weights),
         points=points,
         point_weights=weights,
@@ -160,17 +165,16 @@ class _Proposal:
         return replace(self, shares=_shares(owned.sum(axis=1)), centres=centres, shapes=shapes)
 
 
-def _fitted(log_density: LogDensity, starts: Array, rng: np.random.Generator) -> _Proposal:
+def _fitted(log_density: LogDensity, modes: list[Mode], rng: np.random.Generator) -> _Proposal:
     """Of the Laplace approximation and its refits, the proposal that wastes the fewest points."""
-    if not (modes := find_modes(log_density, starts)):
-        raise ImportanceError("the density is zero or undefined wherever it was tried")
+    size = len(modes[0].at)
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _IRRELEVANT]
     best = proposal = _Proposal(
         _shares(special.softmax([mode.log_mass for mode in modes])),
         np.array([mode.at for mode in modes]),
         np.array([covariance_at(log_density, mode) for mode in modes]),
     )
-    count, best_share, idle = _BATCH // (4 if starts.shape[1] <= 4 else 1), 0.0, 0
+    count, best_share, idle = _BATCH // (4 if size <= 4 else 1), 0.0, 0
     for pilot in range(_MOST_PILOTS):
         points, log_weights = proposal.weighted(log_density, count, rng)
         share = _effective_size(points, special.softmax(log_weights)) / count
@@ -179,7 +183,7 @@ def _fitted(log_density: LogDensity, starts: Array, rng: np.random.Generator) ->
             best, best_share = proposal, share
         if best_share > 0.6 or (best_share > 0.15 and idle >= 2):
             break
-        if pilot and starts.shape[1] <= _MOST_TO_GROW:
+        if pilot and size <= _MOST_TO_GROW:
             proposal = proposal.grown(points, log_weights)
         proposal = proposal.refitted(points, log_weights)
     return best

@@ -31,12 +31,6 @@ class _Points:
     def far_weights(self) -> Array:
         return np.zeros(len(self.nodes))
 
-    @property
-    def mode(self) -> Array:
-        """The node whose ranks are nearest the middle."""
-        ranks = self.nodes.argsort(axis=0).argsort(axis=0)
-        return self.nodes[np.square(ranks - len(ranks) / 2).sum(axis=1).argmin()]
-
     def expect(self, values: Array) -> Array:
         return np.tensordot(self.weights, values, 1)
 
@@ -55,6 +49,12 @@ class GivenDraws(_Points):
     @property
     def method(self) -> Method:
         return "given draws"
+
+    @property
+    def mode(self) -> Array:
+        """The draw whose ranks are nearest the middle."""
+        ranks = self.nodes.argsort(axis=0).argsort(axis=0)
+        return self.nodes[np.square(ranks - len(ranks) / 2).sum(axis=1).argmin()]
 
     @property
     def effective_size(self) -> float:
@@ -92,7 +92,7 @@ class ImportanceSample(_Points):
     """Many weighted points, and the few nodes that stand for them where each needs its Gaussian.
 
     `knots` holds the quantiles of each free value at `SCORES`, (S, scores). A saved fit keeps only
-    those and the nodes, which then serve as the `points` too.
+    those and the nodes, which then serve as the `points` too. The first node is the mode.
     """
 
     knots: Array
@@ -104,6 +104,10 @@ class ImportanceSample(_Points):
     @property
     def method(self) -> Method:
         return "importance sampling"
+
+    @property
+    def mode(self) -> Array:
+        return self.nodes[0]
 
     def cdf(self, name: str, values: ArrayLike) -> Array:
         scalar, knots = self._marginal(name)

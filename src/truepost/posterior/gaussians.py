@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -150,19 +150,11 @@ class DenseGaussians:
     @classmethod
     def holding(cls, means: Array, roots: Array, which: np.ndarray) -> "DenseGaussians":
         """Those at the positions `which` among (K, M) means and (K, M, M) covariance roots."""
-
-        def source(chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
-            parts = (which[chosen[part]] for part in blocks(len(chosen), roots[0].size))
-            return ((means[part], roots[part]) for part in parts)
-
-        return cls(len(which), means.shape[1], source)
+        return cls(len(which), means.shape[1], partial(_held_pieces, means, roots, which))
 
     @classmethod
     def part_of(cls, whole: Gaussians, count: int, values: np.ndarray) -> "DenseGaussians":
-        def source(chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
-            return ((mean[:, values], root[:, values]) for mean, root in whole.pieces(chosen))
-
-        return cls(count, len(values), source)
+        return cls(count, len(values), partial(_pieces_of_part, whole, values))
 
     def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
         return self.source(chosen)
@@ -236,6 +228,19 @@ class DenseGaussians:
         for means, roots in self._all():
             stop = rows if self.count == 1 else start + len(means)
             yield slice(start, start := stop), means, roots
+
+
+def _held_pieces(
+    means: Array, roots: Array, which: np.ndarray, chosen: np.ndarray
+) -> Iterator[tuple[Array, Array]]:
+    parts = (which[chosen[part]] for part in blocks(len(chosen), roots[0].size))
+    return ((means[part], roots[part]) for part in parts)
+
+
+def _pieces_of_part(
+    whole: Gaussians, values: np.ndarray, chosen: np.ndarray
+) -> Iterator[tuple[Array, Array]]:
+    return ((mean[:, values], root[:, values]) for mean, root in whole.pieces(chosen))
 
 
 def _independent_rows(matrix: Array) -> np.ndarray:

@@ -119,7 +119,10 @@ def _doubtful_rows(solution: VaryingNoise, table: pd.DataFrame, loo: LeaveOneOut
     psi, scales = solution.with_rows().noise_design, solution.posterior.scales
     gamma = scales.nodes[:, : psi.shape[1]]
     root = np.linalg.qr(np.sqrt(scales.weights)[:, None] * (gamma - scales.expect(gamma)), "r")
+    log_sds = solution.typical_log_sds
     troubles = {
+        "The noise is under a thousandth of the largest, as it is where equal values pass for "
+        "certainty,": log_sds < log_sds.max() - np.log(1000),
         "The data say little about the noise, which is then mostly the prior's,": (
             np.linalg.norm(psi @ root.T, axis=1) > _VAGUE
         ),

@@ -14,7 +14,12 @@ from truepost.features import Features, Formula, parse_noise
 from truepost.io.saved import read_fit
 from truepost.labels import align, align_covariance
 from truepost.mcmc.run import Progress, Run
-from truepost.regression.noise import condition_on_noise, integrate_noise, require_size
+from truepost.regression.noise import (
+    condition_on_noise,
+    integrate_noise,
+    require_even_enough,
+    require_size,
+)
 from truepost.regression.result import Fit, announced
 from truepost.regression.summarised import Summarised, summarise, summarise_more
 from truepost.spec import IsotropicPrior, choose_noise_sd, choose_prior
@@ -91,7 +96,9 @@ def fit_varying(
     weights = aligned_weights(data, weights)
     options = _Options(prior_sd, prior_precision, prior_mean, prior_covariance, None, weights)
     run = Run.of(seed, draws, tune, chains, plain, progress)
-    return _with_noise(formula, data, noise, options, run, seed, trace)
+    result = _with_noise(formula, data, noise, options, run, seed, trace)
+    _ = result.warnings  # A trace that cannot be checked is an error now, not on saving.
+    return result
 
 
 def load(path: str | Path) -> Fit:
@@ -163,4 +170,5 @@ def _with_noise(
     conditional = condition_on_noise(state, rows, table)
     components, trace, remarks = integrate_noise(conditional, trace, run, seed or 0)
     solution = VaryingNoise(state.spec, components, conditional)
+    require_even_enough(solution.typical_log_sds, table)
     return Fit(replace(state, components=components), (solution,), table, rows, run, trace, remarks)

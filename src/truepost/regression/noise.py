@@ -13,6 +13,7 @@ from truepost.analytic.noise_formula import NoiseFormula
 from truepost.analytic.solution import scale_variables
 from truepost.analytic.state import State
 from truepost.analytic.varying_noise import Components
+from truepost.arrays import Array
 from truepost.integrate.importance import ImportanceError
 from truepost.mcmc.run import Run
 from truepost.spec import Rows
@@ -49,14 +50,17 @@ def condition_on_noise(state: State, rows: Rows, table: pd.DataFrame) -> NoiseFo
         raise ValueError("The mean fits the data perfectly, so there is no noise to model.")
     if reason := why_not_to_sample(formula.constant):
         raise ValueError(reason)
-    log_sds = formula.noise_design @ formula.peaks[0, : len(groups)]
+    require_even_enough(formula.noise_design @ formula.peaks[0, : len(groups)], table)
+    return formula
+
+
+def require_even_enough(log_sds: Array, table: pd.DataFrame) -> None:
     if np.ptp(log_sds) > np.log(_WIDEST_RATIO):
         raise ValueError(
             f"The noise at {row_name(table, int(log_sds.argmin()))} is under a millionth of the "
             "largest, as where the mean fits some rows perfectly: leave those out, give row "
             "weights, or use a simpler noise formula."
         )
-    return formula
 
 
 def integrate_noise(
