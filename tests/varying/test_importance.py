@@ -1,5 +1,7 @@
 """Varying noise by importance sampling, held to routes that are exact. Nothing here runs NUTS."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest

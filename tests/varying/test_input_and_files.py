@@ -76,6 +76,17 @@ def test_a_version_2_file_opens_whole():
     assert at.extrapolating.tolist() == [False, True]
 
 
+def test_a_version_3_file_opens_whole():
+    """As for version 2. It has few nodes, to keep it small."""
+    fit = truepost.load(VERSION_2.with_name("version_3.json"))
+    at = fit.predict({"x": [1, 5], "g": ["a", "c"]})
+    assert_allclose(at.mean, [0.37276911536396967, 2.0738146933848016])
+    assert_allclose(at.epistemic_variance, [0.009960117857185636, 0.25598264923704417])
+    assert_allclose(at.aleatoric_variance, [0.18680077748694932, 1.0773366181626365])
+    assert_allclose(fit.posterior.scales.quantile("prior_sd", 0.9), 0.4079735307709946)
+    assert_allclose(fit.log_evidence, -28.9465632079958)
+
+
 def test_a_fit_is_saved_in_the_lowest_version_that_holds_it(data, line_fit, tmp_path):
     fits = truepost.fit("y ~ x", data), line_fit, truepost.fit("y ~ x", data, noise="x")
     for version, fit in enumerate(fits, start=1):
