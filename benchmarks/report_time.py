@@ -23,7 +23,10 @@ FORMULA = f"{RESPONSE} ~ {FLIPPER} + species"
 
 
 def bambi_model(data: Any) -> Any:
-    """truepost's default priors. Bambi's own cannot share a learned scale between terms."""
+    """truepost's default priors, but on indicators and not contrasts, which these rows cannot tell.
+
+    Bambi's own cannot share a learned scale between terms.
+    """
     import bambi as bmb
     import pandas as pd
     import pymc as pm

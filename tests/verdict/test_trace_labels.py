@@ -133,7 +133,8 @@ def test_given_draws_of_the_noise_are_paired_by_label():
     gamma = xr.DataArray(DRAWS[:, :10, :2] / 9, dims=("chain", "draw", "noise_feature"))
 
     def mean(draws, weights):
-        trace = xr.DataTree.from_dict({"posterior": xr.Dataset({"noise_weights": draws})})
+        w = gamma.rename(noise_feature="feature")
+        trace = xr.DataTree.from_dict({"posterior": xr.Dataset({"w": w, "noise_weights": draws})})
         fit = fit_varying("y ~ x", data, "x", prior_sd=1, weights=weights, trace=trace)
         return fit.posterior.mean
 
