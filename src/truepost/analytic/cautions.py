@@ -43,9 +43,8 @@ def noise_cautions(formula: NoiseFormula, summary: Summary) -> list[str]:
     first, *others = unconstrained(scalars, formula.peaks)
     for other in others:
         way = on_free_values(formula.log_density, scalars)(np.linspace(first, other, 11))
-        if way[-1] > way[0] + np.log(_LEAST_MODE_MASS) and way.min() < way[-1] + np.log(
-            _VALLEY_DEPTH
-        ):
+        share, depth = np.exp([way[-1] - way[0], way.min() - way[-1]])
+        if share > _LEAST_MODE_MASS and depth < _VALLEY_DEPTH:
             return [*found, _SEVERAL_NOISES]
     return found
 

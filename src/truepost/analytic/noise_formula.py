@@ -9,7 +9,7 @@ is only as ill-conditioned as the noise is uneven, however bad Φ is.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -178,8 +178,7 @@ class NoiseFormula:
             impossible = ~((sds > 1e-100) & (sds < 1e200)).all(axis=1)
             sds[impossible] = 1
             solved = solve(table / sds[..., None], large=table.size > _LARGE)
-            solved.squares[impossible] = np.nan
-            yield solved
+            yield replace(solved, squares=np.where(impossible, np.nan, solved.squares))
 
     @cached_property
     def _table(self) -> Array:

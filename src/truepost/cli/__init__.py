@@ -1,4 +1,7 @@
-"""The command line. Each command imports what it needs when it runs, so that --help is quick."""
+"""The command line. It may import anything but `studies`.
+
+Each command imports what it needs when it runs, so that --help is quick.
+"""
 
 import sys
 import traceback

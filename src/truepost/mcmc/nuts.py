@@ -55,13 +55,12 @@ def sample_density(
     size: int,
     run: Run,
     record: Callable[[Array], dict[str, Array]] = lambda point: {POINT: point},
-    start: Callable[[int], Array] | None = None,
     **options: Any,
 ) -> xr.DataTree:
     """Sample a function that gives a log density and its gradient at a point of this size.
 
-    The posterior holds what `record` makes of each draw. `start` gives a chain's first point from
-    a seed. The chains run in turn, since in parallel they would only queue for the GIL.
+    The posterior holds what `record` makes of each draw. The chains run in turn, since in parallel
+    they would only queue for the GIL.
     """
     example = record(np.zeros(size))
     model = from_pyfunc(
@@ -71,7 +70,6 @@ def sample_density(
         expanded_dtypes=[values.dtype for values in example.values()],
         expanded_shapes=[values.shape for values in example.values()],
         expanded_names=list(example),
-        make_initial_point_fn=start,
     )
     return run_nuts(model, run, cores=1, **options)
 
