@@ -22,7 +22,7 @@ from truepost.features.contrasts import recoding
 from truepost.integrate.importance import MOST_VALUES
 from truepost.integrate.least_squares import Solved, solve
 from truepost.integrate.modes import separate_peaks
-from truepost.posterior.gaussians import DenseGaussians, InBasis
+from truepost.posterior.gaussians import DenseGaussians, InBasis, upper_root
 from truepost.posterior.scale import Scale, constrained, on_free_values
 from truepost.spec import NOISE_PRIOR_SD, PRIOR_SD, Rows, Spec
 
@@ -198,8 +198,7 @@ class NoiseFormula:
     @cached_property
     def _slope_root(self) -> Array:
         """An upper-triangular square root of the prior covariance of γ₁, γ₂, …"""
-        root = (self._recoding * (NOISE_PRIOR_SD / self.ranges))[1:, 1:]
-        upper = np.linalg.qr(root[::-1].T, mode="r").T[::-1, ::-1]
+        upper = upper_root((self._recoding * (NOISE_PRIOR_SD / self.ranges))[1:, 1:])
         return upper * np.sign(np.diag(upper))
 
     @cached_property

@@ -12,7 +12,7 @@ from truepost.arrays import Array, blocks
 from truepost.integrate.importance import importance_sample
 from truepost.integrate.sampled import GivenDraws, ImportanceSample
 from truepost.posterior import Nodes, Posterior
-from truepost.posterior.gaussians import Basis, DenseGaussians, InBasis
+from truepost.posterior.gaussians import Basis, DenseGaussians, InBasis, upper_root
 from truepost.spec import FlatPrior, Rows
 
 # Each node holds a covariance, so a wide model keeps fewer.
@@ -67,11 +67,11 @@ class Components:
         cls, scales: GivenDraws | ImportanceSample, formula: NoiseFormula, evidence: float | None
     ) -> Self:
         (centres, roots), psi = formula.coordinates_given(scales.nodes), formula.noise_design
-        upper = np.linalg.qr(roots[:, ::-1].mT, mode="r").mT[:, ::-1, ::-1]
         gamma = scales.nodes[:, : psi.shape[1]]
         log_sds = (gamma[part] @ psi.T for part in blocks(len(gamma), len(psi)))
         limits = np.vstack([np.column_stack([each.min(1), each.max(1)]) for each in log_sds])
-        return cls(scales, formula.constant.spectrum.basis, centres, upper.copy(), limits, evidence)
+        basis = formula.constant.spectrum.basis
+        return cls(scales, basis, centres, upper_root(roots), limits, evidence)
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,12 +80,11 @@ def predictive_groups(
         return result
 
     mean, sd = likelihood(posterior)
+    pointwise = "log_likelihood" if len(chosen) == len(rows) else SAMPLED_LOG_LIKELIHOOD
     groups = {
         "observed_data": observed,
         "posterior_predictive": replicate(posterior, mean, sd),
-        "log_likelihood" if len(chosen) == len(rows) else SAMPLED_LOG_LIKELIHOOD: log_likelihood(
-            mean, sd
-        ),
+        pointwise: log_likelihood(mean, sd),
     }
     prior = {"prior": _prior_draws(spec, rows, rng)} if spec.has_proper_prior else {}
     if prior:

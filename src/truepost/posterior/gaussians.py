@@ -230,6 +230,11 @@ class DenseGaussians:
             yield slice(start, start := stop), means, roots
 
 
+def upper_root(roots: Array) -> Array:
+    """For each (..., M, M) root L, an upper triangle R with RRᵀ = LLᵀ."""
+    return np.linalg.qr(roots[..., ::-1, :].mT, mode="r").mT[..., ::-1, ::-1].copy()
+
+
 def _held_pieces(
     means: Array, roots: Array, which: np.ndarray, chosen: np.ndarray
 ) -> Iterator[tuple[Array, Array]]:

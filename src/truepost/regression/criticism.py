@@ -67,6 +67,7 @@ def codes_in(state: State, table: pd.DataFrame) -> Iterator[str]:
 def judge_fit(
     state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut, output: int
 ) -> Adequacy:
+    from truepost.report.subject import some_rows
     from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
 
     if solution.noise_is_rounding:
@@ -96,7 +97,7 @@ def judge_fit(
     )
     if len(rows) == state.summary.rows:
         return judged
-    basis = f"a random {len(rows):,} of the {state.summary.rows:,} rows"
+    basis = some_rows(len(rows), state.summary.rows)
     if any(finding.aspect == "order" for finding in judged.findings):
         basis += ", which understates a serial correlation"
     return replace(judged, message=f"{judged.message} This was judged on {basis}.")
