@@ -13,7 +13,7 @@ from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.features.limits import require_width
 from truepost.labels import align, is_counting, is_default, labels_along
-from truepost.posterior import Prediction, Predictions
+from truepost.posterior import LinearPrediction, Predictions
 from truepost.regression import FitWarning
 from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows, choose_noise_sd, choose_prior
 
@@ -88,7 +88,7 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         mean = prediction.mean
         return (mean, np.sqrt(prediction.variance)) if return_std else mean
 
-    def predict_distribution(self, X: Any) -> Prediction | Predictions:
+    def predict_distribution(self, X: Any) -> LinearPrediction | Predictions:
         """The prediction with its `epistemic_variance`, `aleatoric_variance` and `interval`."""
         if hasattr(self, "_not_yet") and not self._solutions:
             raise NotFittedError(self._not_yet)

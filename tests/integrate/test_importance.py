@@ -10,7 +10,7 @@ from scipy import stats
 from truepost.integrate.importance import ImportanceError, importance_sample
 from truepost.integrate.sampled import GivenDraws
 from truepost.posterior.gaussians import DenseGaussians
-from truepost.posterior.scale import Scale
+from truepost.posterior.scale import Intervals, Scale, on_free_values
 
 # In standard errors. Chance passes it less than once in a million.
 LIMIT = 5
@@ -26,7 +26,9 @@ def sample(log_density, starts, lower=-np.inf, mean=lambda theta: theta[:, :1], 
     starts = np.array(starts, dtype=float)
     scales = [Scale(str(i), lower=lower) for i in range(starts.shape[1])]
     conditional = SimpleNamespace(log_density=log_density, given=given)
-    return importance_sample(conditional, scales, starts, np.eye(len(scales)), nodes, seed=0)
+    chart, density = Intervals(tuple(scales)), on_free_values(log_density, scales)
+    steps = np.eye(len(scales))
+    return importance_sample(density, chart, conditional, chart.free(starts), steps, nodes, seed=0)
 
 
 def test_skewed_marginals_and_their_integral_are_right():

@@ -14,7 +14,7 @@ from truepost.integrate.lattice import Lattice
 from truepost.integrate.quadrature import Effort, integrate
 from truepost.posterior import Posterior
 from truepost.posterior.gaussians import SharedBasisGaussians
-from truepost.posterior.prediction import Product
+from truepost.posterior.linear import Product
 from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_SD, PRIOR_SD, FlatPrior, GaussianPrior, IsotropicPrior, Rows, Spec
 

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.posterior import Posterior, Prediction, Variable
-from truepost.posterior.prediction import Product, RowVariances
+from truepost.posterior import LinearPrediction, Posterior, Variable
+from truepost.posterior.linear import Product, RowVariances
 from truepost.spec import NOISE_FEATURE, NOISE_WEIGHTS, WEIGHTS, Rows, Spec
 
 
@@ -29,8 +29,8 @@ class Solution(ABC):
         """Whether a learned σ has sunk to the level of rounding, after a perfect fit."""
         return False
 
-    def predict(self, rows: Rows) -> Prediction:
-        return Prediction(
+    def predict(self, rows: Rows) -> LinearPrediction:
+        return LinearPrediction(
             self.posterior,
             rows.design,
             self.noise_variances(rows),

@@ -13,6 +13,7 @@ from truepost.integrate.importance import importance_sample
 from truepost.integrate.sampled import GivenDraws, ImportanceSample
 from truepost.posterior import Nodes, Posterior
 from truepost.posterior.gaussians import Basis, DenseGaussians, InBasis, upper_root
+from truepost.posterior.scale import Intervals, on_free_values
 from truepost.spec import FlatPrior, Rows
 
 # Each node holds a covariance, so a wide model keeps fewer.
@@ -39,9 +40,11 @@ class Components:
 
     @classmethod
     def by_importance(cls, formula: NoiseFormula, seed: int) -> Self:
-        scalars = scalars_of(formula.spec, formula.tail_index)
+        chart = Intervals(scalars_of(formula.spec, formula.tail_index))
+        density = on_free_values(formula.log_density, chart.scalars)
+        starts, count = chart.free(formula.peaks), _node_count(formula)
         scales, log_evidence = importance_sample(
-            formula, scalars, formula.peaks, formula.steps, _node_count(formula), seed
+            density, chart, formula, starts, formula.steps, count, seed
         )
         improper = isinstance(formula.spec.prior, FlatPrior)
         return cls._at(scales, formula, None if improper else log_evidence)

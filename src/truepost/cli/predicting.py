@@ -23,7 +23,7 @@ from truepost.tables.options import TableOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from truepost.posterior import Prediction, Predictions
+    from truepost.posterior import LinearPrediction, Predictions
     from truepost.regression import Fit
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
@@ -128,7 +128,7 @@ class _Predictor:
                 warn(f"{count} of {self.done} rows {state} (the first is {self.firsts[state]}).")
 
 
-def _results(prediction: Prediction | Predictions, interval: float) -> pd.DataFrame:
+def _results(prediction: LinearPrediction | Predictions, interval: float) -> pd.DataFrame:
     import numpy as np
     import pandas as pd
 
@@ -152,7 +152,7 @@ def _results(prediction: Prediction | Predictions, interval: float) -> pd.DataFr
     return pd.DataFrame(results | {"extrapolating": extrapolating}, copy=False)
 
 
-def _unknown(prediction: Prediction | Predictions) -> Any:
+def _unknown(prediction: LinearPrediction | Predictions) -> Any:
     import numpy as np
 
     missing = np.isnan(prediction.mean)

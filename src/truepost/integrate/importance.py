@@ -6,7 +6,6 @@ to it where the posterior is skewed or bent. The errors are those of independent
 even spread of Sobol's only improves on.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,13 +17,7 @@ from truepost.integrate.sampled import ImportanceSample, quantile_table
 from truepost.integrate.thinning import Thinned, thin
 from truepost.posterior import Conditional
 from truepost.posterior.posterior import NEGLIGIBLE
-from truepost.posterior.scale import (
-    LogDensity,
-    Scale,
-    constrained,
-    on_free_values,
-    unconstrained,
-)
+from truepost.posterior.scale import Chart, LogDensity, unconstrained
 
 MOST_VALUES = 50
 # Of a mean of θ, in posterior sds.
@@ -43,22 +36,23 @@ class ImportanceError(ValueError):
 
 
 def importance_sample(
+    of_free: LogDensity,
+    chart: Chart,
     conditional: Conditional,
-    scales: Sequence[Scale],
-    starts: Array,
+    free_starts: Array,
     steps: Array,
     node_count: int,
     seed: int,
 ) -> tuple[ImportanceSample, float]:
     """Normalise the density of θ, and return it with the log of its integral.
 
-    The search for modes begins at each of the (K, S) `starts`. `steps` is a rough square root of
-    the covariance of θ's free values, so that the work is done in units of about an sd.
+    `of_free` is its log in the chart's coordinates. The search for modes begins at each of the
+    (K, S) `free_starts`. `steps` is a rough square root of their covariance, so that the work is
+    done in units of about an sd.
     """
-    if len(scales) > MOST_VALUES:
-        raise ImportanceError(f"it takes at most {MOST_VALUES} values, not {len(scales)}")
-    of_free = on_free_values(conditional.log_density, scales)
-    free_starts, rng = unconstrained(scales, starts), np.random.default_rng(seed)
+    if len(steps) > MOST_VALUES:
+        raise ImportanceError(f"it takes at most {MOST_VALUES} values, not {len(steps)}")
+    rng = np.random.default_rng(seed)
 
     def log_density(z: Array) -> Array:
         return of_free(free_starts[0] + z @ steps.T)
@@ -71,13 +65,14 @@ def importance_sample(
     free, weights = free_starts[0] + z @ steps.T, special.softmax(log_weights)
     if (thinned := thin(z, free, weights, node_count, rng)) is None:
         raise ImportanceError(f"{node_count} nodes cannot stand for so irregular a posterior")
-    points = constrained(scales, free)
-    mode = constrained(scales, free_starts[:1] + steps @ modes[0].at)
+    points = chart.values(free)
+    mode = chart.values(free_starts[:1] + steps @ modes[0].at)
     sample = ImportanceSample(
-        scalars=tuple(scales),
+        scalars=chart.scalars,
+        chart=chart,
         nodes=np.vstack([mode, points[thinned.chosen]]),
         weights=np.append(NEGLIGIBLE, thinned.weights),  # The mode is there only to be asked for.
-        knots=quantile_table(free, weights),
+        knots=quantile_table(unconstrained(chart.scalars, points), weights),
         points=points,
         point_weights=weights,
         effective_size=size,

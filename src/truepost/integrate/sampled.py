@@ -9,7 +9,7 @@ from scipy import special
 
 from truepost.arrays import Array
 from truepost.posterior.parts import Method
-from truepost.posterior.scale import Scale, unconstrained
+from truepost.posterior.scale import Chart, Scale, unconstrained
 
 # The normal scores at which a marginal is tabulated. The outermost two are extrapolated.
 SCORES = np.concatenate([[-9], np.linspace(-3.5, 3.5, 29), [9]])
@@ -95,6 +95,7 @@ class ImportanceSample(_Points):
     those and the nodes, which then serve as the `points` too. The first node is the mode.
     """
 
+    chart: Chart
     knots: Array
     points: Array
     point_weights: Array
@@ -126,8 +127,8 @@ class ImportanceSample(_Points):
 
     def to_uniform(self, theta: Array) -> Array:
         """The CDFs of combinations of the free values: uncorrelated ones, and mixtures of those."""
-        known, free = (unconstrained(self.scalars, each) for each in (self.points, theta))
-        centre, size = self.point_weights @ known, len(self.scalars)
+        known, free = self.chart.free(self.points), self.chart.free(theta)
+        centre, size = self.point_weights @ known, known.shape[1]
         root = np.linalg.qr(np.sqrt(self.point_weights)[:, None] * (known - centre), mode="r")
         mixed = np.random.default_rng(0).standard_normal((size, _PROJECTIONS * (size > 1)))
         matrix = np.linalg.solve(root, np.hstack([np.eye(size), mixed]))

@@ -20,6 +20,7 @@ from truepost.arrays import Array
 from truepost.features import Features
 from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
 from truepost.posterior.gaussians import Basis
+from truepost.posterior.scale import Intervals
 from truepost.spec import (
     FlatPrior,
     GaussianPrior,
@@ -122,8 +123,10 @@ class _Importance(Struct):
         weights = _array(self, "weights", len(nodes))
         if not np.isclose(weights.sum(), 1):
             raise ValueError("its nodes' weights do not add up to 1.")
+        scalars = scalars_of(spec, self.tail_index or np.inf)
         return ImportanceSample(
-            scalars=scalars_of(spec, self.tail_index or np.inf),
+            scalars=scalars,
+            chart=Intervals(scalars),
             nodes=nodes,
             weights=weights,
             knots=_array(self, "knots", nodes.shape[1], len(SCORES)),

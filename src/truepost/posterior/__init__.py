@@ -3,12 +3,14 @@
 Start with `parts`, which has the two protocols. This package may import `arrays` and `labels`.
 """
 
+from truepost.posterior.linear import LinearPrediction, Predictions
 from truepost.posterior.parts import Conditional, Nodes
 from truepost.posterior.posterior import Posterior, Posteriors, Variable
-from truepost.posterior.prediction import Prediction, Predictions
+from truepost.posterior.prediction import Prediction
 
 __all__ = [
     "Conditional",
+    "LinearPrediction",
     "Nodes",
     "Posterior",
     "Posteriors",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import special
@@ -73,3 +74,34 @@ def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensi
         return np.where(np.isfinite(result), result, -np.inf)
 
     return of_free
+
+
+class Chart(Protocol):
+    """Coordinates that range over the whole real line, in which θ is integrated.
+
+    There can be fewer of them than `scalars`, as for shares that add up to 1.
+    """
+
+    @property
+    def scalars(self) -> tuple[Scale, ...]: ...
+
+    def values(self, free: Array, /) -> Array:
+        """θ, (K, scalars)."""
+        ...
+
+    def free(self, theta: Array, /) -> Array:
+        """The inverse of `values`. It is not finite for an impossible θ."""
+        ...
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The `Chart` in which each value has a coordinate of its own."""
+
+    scalars: tuple[Scale, ...]
+
+    def values(self, free: Array) -> Array:
+        return constrained(self.scalars, free)
+
+    def free(self, theta: Array) -> Array:
+        return unconstrained(self.scalars, theta)

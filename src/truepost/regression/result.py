@@ -23,7 +23,7 @@ from truepost.features import Features
 from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
-from truepost.posterior import Posterior, Posteriors, Prediction, Predictions
+from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predictions
 from truepost.regression.criticism import codes_in, judge_fit, warnings_of
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows, SumOverRows
@@ -177,7 +177,7 @@ class Fit:
 
         return None if self.trace is None else check(self.trace, self.posterior)
 
-    def predict(self, data: Table, *, weights: Weights = None) -> Prediction | Predictions:
+    def predict(self, data: Table, *, weights: Weights = None) -> LinearPrediction | Predictions:
         """Predict every row, in order. A row with a missing predictor gets NaN.
 
         A row's noise is that of its weight: from `weights`, else from the fit's weights column

@@ -8,7 +8,7 @@ from scipy import special
 
 from truepost.arrays import Array
 from truepost.mcmc.predictive import SAMPLED_LOG_LIKELIHOOD, labelled, predictive_groups
-from truepost.posterior import Prediction, Variable
+from truepost.posterior import LinearPrediction, Variable
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
 from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number
@@ -187,8 +187,8 @@ def _replicated_panel(
     return panel(axes, output.name, f"Observed and expected counts of {output.name}, by bin.")
 
 
-def _expected_counts(at: Prediction, edges: Array) -> Array:
-    """`Prediction.cdf` would work out each row's mixture again for every edge."""
+def _expected_counts(at: LinearPrediction, edges: Array) -> Array:
+    """`LinearPrediction.cdf` would work out each row's mixture again for every edge."""
 
     def below(mixture: Mixture, _: np.ndarray) -> Array:
         seen = mixture.weights > _INVISIBLE

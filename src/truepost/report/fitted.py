@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from truepost.arrays import Array
-from truepost.posterior import Posterior, Prediction
+from truepost.posterior import LinearPrediction, Posterior
 from truepost.report import gp, style
 from truepost.report.noise import noise_plate
 from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
@@ -80,7 +80,7 @@ def fit_section(model: Model) -> Section:
     return Section("fit", "The fit", (), (fit, split, *noise, *tables))
 
 
-def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Prediction) -> Panel:
+def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: LinearPrediction) -> Panel:
     x, y = cut.row_values, np.empty(0)
     if model.rows is not None and cut.moved is not None:
         rows = model.rows[model.drawn_rows]
@@ -114,7 +114,9 @@ def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Predict
     return panel(axes, title, alt)
 
 
-def _split_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: Prediction) -> Panel:
+def _split_panel(
+    axes: Axes, model: Model, output: Output, cut: Slice, at: LinearPrediction
+) -> Panel:
     total, noise = at.variance, at.aleatoric_variance
     finite = np.isfinite(total)
     if cut.span is None:

@@ -9,7 +9,7 @@ import pandas as pd
 from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.state import State
 from truepost.arrays import spread_out
-from truepost.posterior import Posterior, Posteriors, Prediction
+from truepost.posterior import LinearPrediction, Posterior, Posteriors
 from truepost.spec import Rows, Spec
 from truepost.verdict.adequacy import Adequacy
 
@@ -26,7 +26,7 @@ class Output:
     name: str
     index: int
     posterior: Posterior
-    predict: Callable[[Rows], Prediction]
+    predict: Callable[[Rows], LinearPrediction]
     adequacy: Adequacy | None
     loo: LeaveOneOut | None
 

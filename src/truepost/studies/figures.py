@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from truepost.arrays import Array
-from truepost.posterior import Prediction
+from truepost.posterior import LinearPrediction
 from truepost.regression import Fit
 from truepost.report.style import ALEATORIC, EPISTEMIC, EXACT, SAMPLED, draw_bands, draw_data
 
@@ -74,9 +74,9 @@ def draw_ellipses(axes: Axes, mean: Array, covariance: Array, weights: Array) ->
     axes.set(xlabel="intercept w₀", ylabel="slope w₁")
 
 
-def _predict(fit: Fit, x: Array) -> Prediction:
+def _predict(fit: Fit, x: Array) -> LinearPrediction:
     prediction = fit.predict({"x": x})
-    assert isinstance(prediction, Prediction), "these figures show one output"
+    assert isinstance(prediction, LinearPrediction), "these figures show one output"
     return prediction
 
 

@@ -1,10 +1,9 @@
-"""The predictive distribution at new rows, split by the law of total variance.
+"""The predictive distribution of a linear model with Gaussian noise: a mixture of Gaussians.
 
     Var[y] = Var[φᵀw] + E[σ²] / row weight
              epistemic  aleatoric
 
-More data would remove the first part, but not the second. The first includes any prior variance of
-the curve that the features cannot express.
+The first part includes any prior variance of the curve that the features cannot express.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,6 +21,7 @@ from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import Nodes
 from truepost.posterior.posterior import NEGLIGIBLE, Posterior
+from truepost.posterior.prediction import Prediction
 
 # An observation is a gross outlier if one node this light gives it such a share of its density.
 _FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
@@ -53,8 +53,8 @@ class Product:
         return np.where(self.by_row > 0, over.expect(self.by_node), 0) * self.by_row
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearPrediction(Prediction):
     """Predictions at the rows of `design`.
 
     A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
@@ -77,12 +77,6 @@ class Prediction:
             raise ValueError("Only a prediction from Fit.predict knows the fitted rows.")
         return self.flag_rows()
 
-    def __repr__(self) -> str:
-        return (
-            f"Prediction(mean={self.mean}, epistemic_variance={self.epistemic_variance}, "
-            f"aleatoric_variance={self.aleatoric_variance})"
-        )
-
     @property
     def mean(self) -> Array:
         return self.design @ self.posterior.mean
@@ -100,21 +94,7 @@ class Prediction:
     def aleatoric_variance(self) -> Array:
         return self.noise.mean(self.posterior.scales)
 
-    @property
-    def variance(self) -> Array:
-        return self.epistemic_variance + self.aleatoric_variance
-
-    def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
-        """The central interval of a new observation or, with `noise=False`, of its mean φᵀw.
-
-        The bounds are quantiles of the true mixture, not of a Gaussian with the same variance.
-        """
-        if not 0 < probability < 1:
-            raise ValueError(
-                f"An interval's probability lies between 0 and 1, such as 0.9, not {probability}."
-            )
-        tail = (1 - probability) / 2
-
+    def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
         def bounds(rule: Rule, rows: np.ndarray) -> Array:
             mixture = self._mixture(rule, rows, noise)
             return np.array([mixture.quantile(tail), mixture.quantile(1 - tail)])
@@ -190,10 +170,10 @@ class Predictions:
     Labelled observations have the outputs' names on their columns, or else `column_labels`.
     """
 
-    outputs: Mapping[str, Prediction]
+    outputs: Mapping[str, LinearPrediction]
     column_labels: Labels = None
 
-    def __getitem__(self, output: str) -> Prediction:
+    def __getitem__(self, output: str) -> LinearPrediction:
         return self.outputs[output]
 
     @property
@@ -229,7 +209,7 @@ class Predictions:
         values = self._one_per_output(y)
         return self._stack(lambda part, k: part.cdf(values[:, k]))
 
-    def _stack(self, compute: Callable[[Prediction, int], ArrayLike]) -> Array:
+    def _stack(self, compute: Callable[[LinearPrediction, int], ArrayLike]) -> Array:
         parts = [compute(part, k) for k, part in enumerate(self.outputs.values())]
         return np.stack(parts, axis=-1)
 
