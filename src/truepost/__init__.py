@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from truepost.analytic.conditioning import condition
+    from truepost.checking import check
     from truepost.comparison import compare, maximise_evidence
-    from truepost.graph import UnsupportedModel, derive
+    from truepost.graph import UnsupportedModel, derive, reference
     from truepost.posterior import Posterior, Prediction
     from truepost.regression import Fit, FitWarning, fit, load
-    from truepost.verdict import Verdict, check
+    from truepost.verdict import Verdict
     from truepost.verdict.difference import compare_posteriors
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "fit",
     "load",
     "maximise_evidence",
+    "reference",
 ]
 
 # Each name is imported when it is first used, so that `truepost --help` need not wait for SciPy.
@@ -36,11 +38,12 @@ _HOMES = {
     "Posterior": "posterior",
     "Prediction": "posterior",
     "Verdict": "verdict",
-    "check": "verdict",
+    "check": "checking",
     "condition": "analytic.conditioning",
     "compare": "comparison",
     "maximise_evidence": "comparison",
     "derive": "graph",
+    "reference": "graph",
     "UnsupportedModel": "graph",
     "compare_posteriors": "verdict.difference",
     "fit": "regression",

@@ -22,7 +22,7 @@ BAD_INPUT, INTERNAL_ERROR = 2, 70
 
 app = typer.Typer(
     help="Bayesian regression in PyMC, checked against the exact answer.",
-    epilog="Exit status: 0 agrees, 1 disagrees, 2 bad input, 3 inconclusive.",
+    epilog="Exit status: 0 agrees, 1 disagrees, 2 bad input, 3 inconclusive, 4 consistent.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

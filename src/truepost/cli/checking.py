@@ -20,6 +20,7 @@ from truepost.cli.outputs import write_trace
 from truepost.cli.terminal import number, progress_bar, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
+    from truepost.checking.models import ModelCheck
     from truepost.posterior import Posterior
     from truepost.verdict import Verdict
     from truepost.verdict.matching import Match
@@ -33,16 +34,26 @@ Script = Annotated[
     Path,
     Argument(
         metavar="SCRIPT",
-        help="A Python file with a build() that returns a pm.Model, or with a model. It is run.",
+        help="A Python file with a build() that returns a model, or with a model. It is run.",
     ),
 ]
 
 
 def exact(script: Script, as_json: Json = False) -> None:
     """Print the exact posterior of your own PyMC model, without sampling."""
-    posterior = _derive(_load_model(script))
+    model = _load_model(script)
+    from truepost.graph.limits import NoPosterior
+
+    try:
+        with progress_bar("Deriving the exact posterior"):
+            posterior = truepost.derive(model)
+    except ValueError as refusal:
+        if isinstance(refusal, NoPosterior):
+            raise
+        raise ValueError(f"{refusal} `truepost check` can still judge its draws.") from refusal
+    _warn_if_rough(posterior)
     if as_json:
-        show_json(_exact_json(posterior))
+        show_json(_posterior_json(posterior))
         return
     rows = [
         [str(label), number(mean, sd) or "undefined", number(sd), *(number(q, sd) for q in rest)]
@@ -78,10 +89,8 @@ def check(
     seed: Seed = 1,
     as_json: Json = False,
 ) -> None:
-    """Check draws, from any sampler, against the exact posterior of your own PyMC model."""
+    """Check draws, from any sampler, against your own PyMC or Bambi model."""
     from truepost.io.traces import read_trace
-    from truepost.verdict.draws import Draws
-    from truepost.verdict.matching import match
 
     if not 0 < false_alarm_rate < 1:
         raise ValueError(f"--false-alarm-rate must lie between 0 and 1, not {false_alarm_rate}.")
@@ -95,14 +104,17 @@ def check(
     with place as folder:
         model = _load_model(script)
         trace = read_trace(traces) if traces else None
-        posterior = _derive(model)
+        from truepost.checking.models import ModelCheck
+
+        with progress_bar("Working out the posterior"):
+            basis = ModelCheck(model)
+        _warn_if_rough(basis.posterior)
         if trace is None:
-            trace = _sample(model, seed)
+            trace = _sample(basis.model, seed)
             if folder:
                 write_trace(trace, folder / TRACE)
-        verdict = _check(trace, posterior, false_alarm_rate)
-        matched = match(Draws.of(trace), posterior)
-        _show_check(verdict, matched, posterior, as_json)
+        verdict, matched = _check(trace, basis, false_alarm_rate)
+        _show_check(verdict, matched, basis.posterior, as_json)
         if folder:
             from truepost.report import write_check_report
 
@@ -111,25 +123,28 @@ def check(
     raise typer.Exit(verdict.exit_status)
 
 
-def _check(trace: Any, posterior: Posterior, false_alarm_rate: float) -> Verdict:
+def _check(trace: Any, basis: ModelCheck, false_alarm_rate: float) -> tuple[Verdict, Match]:
     """The check's own warnings, which it points at its caller, are passed on to the user."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", category=UserWarning, module=__name__)
-        verdict = truepost.check(trace, posterior, false_alarm_rate=false_alarm_rate)
+        result = basis.run(trace, false_alarm_rate)
     for warning in caught:
         if warning.filename == __file__:
             warn(str(warning.message))
-    return verdict
+    return result
 
 
-def _show_check(verdict: Verdict, matched: Match, posterior: Posterior, as_json: bool) -> None:
+def _show_check(
+    verdict: Verdict, matched: Match, posterior: Posterior | None, as_json: bool
+) -> None:
     if as_json:
-        comparisons = verdict.comparisons.to_dict("records")
-        details = {"matched": dict(matched.found), "comparisons": comparisons}
-        summary = {"verdict": verdict.status, "check": verdict.to_json()}
-        show_json(summary | details | _exact_json(posterior))
+        table = verdict.comparisons.rename(columns={"exact": verdict.expected})
+        details = {"matched": dict(matched.found), "comparisons": table.to_dict("records")}
+        summary = {"verdict": verdict.status, "basis": verdict.basis, "check": verdict.to_json()}
+        show_json(summary | details | (_posterior_json(posterior) if posterior else {}))
         return
-    _show_comparisons(verdict, len(set(posterior.scales.names) & set(matched.draws.variables)))
+    if posterior:
+        _show_comparisons(verdict, len(set(posterior.scales.names) & set(matched.draws.variables)))
     if matched.is_plain:  # Otherwise the verdict says it.
         show(str(matched))
     show(str(verdict))
@@ -141,7 +156,7 @@ def _load_model(script: Path) -> Any:
         raise ValueError(f"There is no file {script}.")
     if script.suffix not in ("", ".py"):
         raise ValueError(f"SCRIPT comes first and must be a Python file, not {script}.")
-    import pymc as pm
+    from truepost.checking.models import is_model
 
     folder = str(script.resolve().parent)
     sys.path.insert(0, folder)  # As Python does, so that it can import its neighbours.
@@ -157,8 +172,8 @@ def _load_model(script: Path) -> Any:
         ) from error
     finally:
         sys.path.remove(folder)
-    if not isinstance(model, pm.Model):
-        others = [name for name, value in names.items() if isinstance(value, pm.Model)]
+    if not is_model(model):
+        others = [name for name, value in names.items() if is_model(value)]
         found = "" if model is None else f", not a {type(model).__name__}"
         if model is None and "build" in names:
             found = ", but its build() returned None"
@@ -166,16 +181,14 @@ def _load_model(script: Path) -> Any:
             found = f": rename {others[0]}"
         raise ValueError(
             f"{script} needs a build() that returns a pm.Model, or a pm.Model named model{found}."
+            " For check, a Bambi model will do."
         )
     return model
 
 
-def _derive(model: Any) -> Posterior:
-    with progress_bar("Deriving the exact posterior"):
-        posterior = truepost.derive(model)
-    if posterior.scales.error > _NOTABLE_ERROR:
-        warn(f"The integral is good to only about {posterior.scales.error:.0e}.")
-    return posterior
+def _warn_if_rough(posterior: Posterior | None) -> None:
+    if posterior and posterior.is_exact and posterior.standard_error > _NOTABLE_ERROR:
+        warn(f"The integral is good to only about {posterior.standard_error:.0e}.")
 
 
 def _sample(model: Any, seed: int) -> Any:
@@ -193,15 +206,18 @@ def _sample(model: Any, seed: int) -> Any:
         return pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True, model=model)
 
 
-def _exact_json(posterior: Posterior) -> dict[str, Any]:
+def _posterior_json(posterior: Posterior) -> dict[str, Any]:
     """JSON has no infinity, so `infinite_variance` names the quantities whose sd is null."""
     summary = posterior.summary()
     return {
         "parameters": summary.to_dict("index"),
         "infinite_variance": summary.index[summary["sd"] == float("inf")].tolist(),
         "log_evidence": posterior.log_evidence,
-        "integrated": list(posterior.scales.names),
-        "quadrature_error": posterior.scales.error,
+        "log_evidence_error": posterior.log_evidence_error,
+        "method": posterior.method,
+        "standard_error": posterior.standard_error,
+        "integrated": [scale.name for scale in posterior.scales.scalars if not scale.dependent],
+        "quadrature_error": posterior.standard_error if posterior.is_exact else None,
         "omitted": dict(posterior.omitted),
     }
 
@@ -223,7 +239,8 @@ def _show_comparisons(verdict: Verdict, scales: int) -> None:
 
 
 def _shortened(rows: list[list[str]], last: int) -> list[list[str]]:
-    """The `last` rows are the scales, which are always shown."""
+    """The `last` rows are the scales, which are shown unless they are many."""
+    last = last if last <= _MOST_SHOWN else 0
     hidden = len(rows) - last - _MOST_SHOWN
     if hidden < 2:
         return rows

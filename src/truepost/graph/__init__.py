@@ -1,10 +1,10 @@
-"""The exact posterior of any PyMC model that is Gaussian given a few scalars, or a refusal.
+"""The posterior of a PyMC model, from its graph: exact by `derive`, or else by `reference`.
 
-This route starts from the model's graph.
 It may import `integrate` and `posterior`, never `analytic`.
 """
 
 from truepost.graph.derivation import derive
 from truepost.graph.limits import UnsupportedModel
+from truepost.graph.sampling import reference
 
-__all__ = ["UnsupportedModel", "derive"]
+__all__ = ["UnsupportedModel", "derive", "reference"]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions import multivariate
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.replace import graph_replace
@@ -21,14 +22,17 @@ from pytensor.tensor.type import TensorType
 from truepost.arrays import EPSILON
 from truepost.graph.distributions import is_distribution, name_of, support, truncated_base
 from truepost.graph.expressions import Translator
-from truepost.graph.limits import UnsupportedModel
+from truepost.graph.limits import NoPosterior, UnsupportedModel
 
 # These have a density if the distributions that they are made of have.
 _COMPOUNDS = {PartialObservedRV} | {
     each.rv_type for each in (pm.Mixture, pm.RandomWalk, pm.AR, pm.GARCH11, pm.EulerMaruyama)
 }
 # PyMC calls these continuous, but their values are tied to one another.
-_TIED = {each.rv_type for each in (pm.Dirichlet, pm.StickBreakingWeights, pm.LKJCorr, pm.Wishart)}
+_TIED = {
+    *(each.rv_type for each in (pm.Dirichlet, pm.StickBreakingWeights, pm.LKJCorr, pm.Wishart)),
+    *(multivariate.ZeroSumNormalRV, multivariate._LKJCholeskyCovRV),
+}
 # In a CustomDist's graph: operations that send no interval to one point, ...
 _SMOOTH = {
     *("Add", "Sub", "Mul", "TrueDiv", "Neg", "Reciprocal", "Abs", "Pow", "Sqr", "Sqrt"),
@@ -46,8 +50,10 @@ _PASSING = {
 
 
 def require_density(rv: Any, model: pm.Model, translate: Translator) -> None:
+    if type(rv.owner.op) in _TIED and model.rvs_to_transforms[rv] is not None:
+        return  # The transform's own coordinates are not tied.
     if cause := next(_Search(rv.name, model.basic_RVs, translate).causes(rv), None):
-        raise UnsupportedModel(
+        raise NoPosterior(
             f"{rv.name} is not known to have a density on its whole support, because of {cause}: "
             "a point mass, a gap or a tie cannot be integrated. Write it as a "
             "Deterministic of continuous variables."

@@ -87,6 +87,15 @@ def support(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any, b
     return lower, upper, bool(np.any(lower > own[0]) or np.any(upper < own[1]))
 
 
+def is_cut(rv: Any, transform: Any, translate: Translator) -> bool:
+    """Whether the transform may leave out part of the prior, as an ordering does."""
+    try:
+        return support(rv, transform, translate)[2]
+    except UnsupportedModel:
+        own = transforms._default_transform(rv.owner.op, rv)
+        return transform is not None and type(transform) is not type(own)
+
+
 def is_normalised(rv: Any) -> bool:
     """A flat prior is not, and a density that the user wrote need not be."""
     unknown = (continuous.FlatRV, continuous.HalfFlatRV, CustomDistRV, CustomSymbolicDistRV)

@@ -42,6 +42,15 @@ class Program:
         return [np.broadcast_to(values[root], (count, *root.shape)) for root in self.roots]
 
 
+def split(shapes: Mapping[str, tuple[int, ...]], table: Any) -> dict[str, Any]:
+    """The leading elements along the last axis, of an array or a tensor, as named variables."""
+    named, start = {}, 0
+    for name, shape in shapes.items():
+        part = table[..., start : (start := start + int(np.prod(shape)))]
+        named[name] = part.reshape((*[part.shape[i] for i in range(part.ndim - 1)], *shape))
+    return named
+
+
 def _step(expression: Expression) -> Step:
     node: Any = expression.node
     op, shape, rule = node.op, expression.shape, rule_of(expression)
@@ -96,7 +105,7 @@ def _one_by_one(expression: Expression, values: list[Any]) -> np.ndarray:
     for k in range(count):
         pairs = zip(values, expression.inputs, strict=True)
         point = [value[k, ...] if each.depends else value for value, each in pairs]
-        one = perform(node, point)[expression.output]
+        one = perform(node, point, often=True)[expression.output]
         if np.shape(one) != expression.shape:
             raise UnsupportedModel(f"The shape from {describe(node.op)} depends on a variable.")
         result[k] = one

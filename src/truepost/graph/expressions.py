@@ -1,6 +1,6 @@
 """A PyTensor graph with its constants worked out, evaluated by NumPy.
 
-Nothing is compiled or rewritten, so the operations here are the ones that the user wrote.
+Only a loop is ever compiled, so the operations here are the ones that the user wrote.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -144,8 +144,11 @@ def _keeps_its_shape(node: Apply, inputs: tuple[Expression, ...]) -> bool:
     return all(np.asarray(each.sample).dtype.kind == "f" for each in later if each.depends)
 
 
-def perform(node: Apply, values: Sequence[Any]) -> list[Any]:
-    """One operation's outputs. Where a check on a parameter fails, they are NaN."""
+def perform(node: Apply, values: Sequence[Any], *, often: bool = False) -> list[Any]:
+    """One operation's outputs. Where a check on a parameter fails, they are NaN.
+
+    A loop that is performed `often` is worth compiling.
+    """
     op: Any = node.op
     with np.errstate(all="ignore"):
         if isinstance(op, Elemwise) and len(node.outputs) == 1:
@@ -155,21 +158,19 @@ def perform(node: Apply, values: Sequence[Any]) -> list[Any]:
         if isinstance(op, AllocEmpty):
             return [np.zeros([int(size) for size in values], op.dtype)]
         if isinstance(op, HasInnerGraph):
-            return _interpreted(node)(*values)
+            return _as_function(node, None if often else "FAST_COMPILE")(*values)
         storage: list[list[Any]] = [[None] for _ in node.outputs]
         op.perform(node, list(values), storage)
     return [cell[0] for cell in storage]
 
 
-def _interpreted(node: Apply) -> Any:
+def _as_function(node: Apply, mode: str | None) -> Any:
     """A loop, as a function of its own inputs."""
-    if not hasattr(node.tag, "truepost_function"):
+    if mode not in (functions := vars(node.tag).setdefault("truepost_functions", {})):
         inputs = [each.type() for each in node.inputs]
         outputs = node.op.make_node(*inputs).outputs
-        node.tag.truepost_function = pytensor.function(
-            inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore"
-        )
-    return node.tag.truepost_function
+        functions[mode] = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+    return functions[mode]
 
 
 def _elementwise(node: Apply, values: Sequence[Any]) -> np.ndarray:

@@ -71,14 +71,18 @@ def _confirm_values(posterior: Posterior, point: Array, white: Array, own: list[
 def _own_values(reading: Reading, names: list[str]) -> Any:
     """A function from the unknowns' coordinates to the model's log density and named values."""
     model, inputs, transformed = reading.model, [], {}
+    own = {unknown.rv: unknown.rv.type() for unknown in reading.unknowns.values()}
     for unknown in reading.unknowns.values():
         rv = unknown.rv
         free, transform = model.rvs_to_values[rv], model.rvs_to_transforms[rv]
         if transform is None or unknown.value is not unknown.coordinates:
             inputs.append(free)
+            own[rv] = free if transform is None else transform.backward(free)
         else:
-            inputs.append(rv.type())
-            transformed[free] = transform.forward(inputs[-1], *rv.owner.inputs)
+            inputs.append(own[rv])
+            transformed[free] = transform.forward(own[rv], *rv.owner.inputs)
+    # A bound may depend on other variables.
+    transformed = {free: graph_replace(x, own, strict=False) for free, x in transformed.items()}
     outputs = [model.logp(jacobian=False), *model.replace_rvs_by_values([model[n] for n in names])]
     outputs = graph_replace(outputs, transformed, strict=False) if transformed else outputs
     # For a few evaluations, NumPy is quicker than compiling.

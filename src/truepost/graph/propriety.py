@@ -1,59 +1,123 @@
 """Improper posteriors that a converged integral would not reveal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
 from truepost.arrays import EPSILON, Array
-from truepost.graph.limits import UnsupportedModel
+from truepost.graph.limits import NoPosterior
 from truepost.graph.rules import listing
+from truepost.graph.space import Space
 from truepost.graph.system import System
-from truepost.integrate.lattice import Lattice
-from truepost.posterior.scale import Scale, on_free_values
+from truepost.integrate.modes import along, laplace_root
+from truepost.integrate.search import climb
+from truepost.posterior import Nodes
+from truepost.posterior.scale import LogDensity
 
 # Two distances from the mode, in logs, between which every tail must still be falling.
 _FAR = np.array([30.0, 60.0])
 _TAIL = 1e-4
+# Two distances, in sds, at which a ridge is sought.
+_JUMPS = np.array([1e2, 1e4])
+# A direction that is this many times as wide as every axis is flat.
+_FLAT = 1e8
+_MOST_IN_A_RIDGE = 50
 
 
-def require_determined_block(system: System, scales: Sequence[Scale], modes: Array) -> None:
+def require_determined_block(system: System, points: Iterable[Array]) -> None:
     """A flat direction is flat at all values of the scalars, and an extreme one can mimic it."""
-    plain = np.array([scale.constrain(np.array(0.3)) for scale in scales])
-    verdicts = [system.undetermined(point) for point in (plain, *modes[:1])]
-    flat = [names for names in verdicts if names is not None]
+    flat = [names for point in points if (names := system.undetermined(point)) is not None]
     if flat and all(flat):
-        raise UnsupportedModel(
-            f"The posterior is improper, because nothing determines {listing(flat[-1])} in some "
-            "direction: use a proper prior, or drop a collinear term."
+        raise _undetermined(flat[-1])
+
+
+def require_proper(space: Space, density: LogDensity, at: Array, widths: Array) -> None:
+    """Along the axes that a flat prior or a Potential may have left without an integral.
+
+    Values that have no integral given the others have none at all, so `at` may be any point.
+    """
+    names = np.array(space.names)
+    axes = np.flatnonzero(space.flat | (space.bounded & bool(space.model.potentials)))
+    held = partial(_with_others_held, density, at, axes)
+    require_falling_tails(held, at[axes], widths[axes], [*names[axes]], [*space.bounded[axes]])
+    if 0 < len(axes := np.flatnonzero(space.flat & ~space.bounded)) <= _MOST_IN_A_RIDGE:
+        require_no_ridge(partial(_with_others_held, density, at, axes), at[axes], [*names[axes]])
+
+
+def require_falling_tails(
+    density: LogDensity, centre: Array, widths: Array, names: Sequence[str], bounded: Sequence[bool]
+) -> None:
+    """A plateau, as from p(τ) ∝ 1/τ on a hierarchy's sd, can lie too low for an integral to meet.
+
+    `density` is that of the free values, each of which is a log or a logit if it is `bounded`.
+    """
+
+    def fall(axis: int, steps: Array) -> float:
+        points = np.tile(centre, (2, 1))
+        points[:, axis] += steps
+        near, far = density(points)
+        return near - far if np.isfinite(far) else np.inf
+
+    for i, (width, name) in enumerate(zip(widths, names, strict=True)):
+        for side in (-1, 1):
+            first = fall(i, side * _FAR * max(width, 1))
+            if bounded[i]:
+                flat = first < 1e-3
+            else:  # It may be the log of an sd, or have a tail like 1/x. A rise may be a mode.
+                tail = fall(i, side * width * np.exp(_FAR / 2)) - np.diff(_FAR / 2)[0]
+                flat = abs(first) < 1e-9 or tail < 1e-3
+            if flat:
+                raise NoPosterior(
+                    f"The posterior of {name} does not die away, so it is improper: give it a "
+                    "proper prior."
+                )
+
+
+def require_no_ridge(density: LogDensity, start: Array, names: Sequence[str]) -> None:
+    """Collinear or separating predictors leave a ridge that runs for ever, along no one axis.
+
+    A climb that begins far along it stays far away, and ends as high as at the top.
+    """
+    (top,), (height,), (widths,) = climb(density, start[None])
+    root = laplace_root(density, top, widths)
+    longest = root[:, np.abs(root / widths[:, None]).max(axis=0).argmax()]
+    for direction in (longest, -longest, top):
+        reach = np.abs(direction / widths)
+        jumps = np.outer(_JUMPS, direction)
+        endless = reach.max() > _FLAT and direction is longest
+        if not endless and reach.max() > 0.1 and np.isfinite(density(top + jumps)).all():
+            ends, heights, _ = climb(partial(along, density, top, np.diag(widths)), jumps / widths)
+            far = np.abs(ends).max(axis=1) > _JUMPS * reach.max() / 4
+            endless = bool(far.all() and (heights > height - 1).all())
+        if endless:
+            raise _undetermined([*np.array(names)[reach > 0.05 * reach.max()]])
+
+
+def require_noise_above_rounding(system: System, nodes: Nodes) -> None:
+    """A perfect fit drives a noise sd towards 0, and only rounding would stop it."""
+    for i, name in enumerate(nodes.names):
+        points = np.tile(nodes.mode, (2, 1))
+        points[:, i] = nodes.quantile(name, [_TAIL, 1 - _TAIL])
+        require_above_rounding(system, points)
+
+
+def require_above_rounding(system: System, points: Array) -> None:
+    if EPSILON * np.abs(system.whitened(points)[0][..., -1]).max(initial=0) > 1e-2:
+        raise NoPosterior(
+            "The model fits the data to within rounding, so its posterior is improper or "
+            "beyond double precision: fix the noise sd, or subtract any large offset."
         )
 
 
-def require_falling_tails(system: System, lattice: Lattice) -> None:
-    """A plateau, as from p(τ) ∝ 1/τ on a hierarchy's sd, can lie too low for the lattice."""
-    density = on_free_values(system.log_density, lattice.scalars)
-    centre = np.array([axis.centre for axis in lattice.axes])
-    for axis, direction in zip(lattice.axes, np.eye(len(centre)), strict=True):
-        # An unbounded scalar may be the log of an sd, or may have a tail like 1/x.
-        probes = [(_FAR * max(axis.width, 1), np.zeros(2))]
-        if not np.isfinite([axis.scale.lower, axis.scale.upper]).any():
-            probes.append((axis.width * np.exp(_FAR / 2), _FAR / 2))
-        for steps, stretch in probes:
-            for side in (-1, 1):
-                near, far = density(centre + side * np.outer(steps, direction)) + stretch
-                if np.isfinite(far) and far > near - 1e-3:
-                    raise UnsupportedModel(
-                        f"The posterior of {axis.scale.name} does not die away, so it is "
-                        "improper: give it a proper prior."
-                    )
+def _with_others_held(density: LogDensity, at: Array, chosen: np.ndarray, values: Array) -> Array:
+    points = np.tile(at, (len(values), 1))
+    points[:, chosen] = values
+    return density(points)
 
 
-def require_noise_above_rounding(system: System, lattice: Lattice) -> None:
-    """A perfect fit drives a noise sd towards 0, and only rounding would stop it."""
-    for i, name in enumerate(lattice.names):
-        points = np.tile(lattice.mode, (2, 1))
-        points[:, i] = lattice.quantile(name, [_TAIL, 1 - _TAIL])
-        if EPSILON * np.abs(system.whitened(points)[0][..., -1]).max(initial=0) > 1e-2:
-            raise UnsupportedModel(
-                "The model fits the data to within rounding, so its posterior is improper or "
-                "beyond double precision: fix the noise sd, or subtract any large offset."
-            )
+def _undetermined(names: Sequence[str]) -> NoPosterior:
+    return NoPosterior(
+        f"The posterior is improper, because nothing determines {listing(set(names))} in some "
+        "direction: use a proper prior, or drop a collinear term."
+    )

@@ -11,13 +11,15 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.logprob.basic import conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import TensorType
 
 from truepost.graph import distributions
 from truepost.graph.continuity import require_density
 from truepost.graph.distributions import Factor
 from truepost.graph.expressions import Expression, Translator, free_variable
-from truepost.graph.limits import MOST_GAUSSIAN_VALUES, MOST_SCALARS, UnsupportedModel
+from truepost.graph.limits import MOST_GAUSSIAN_VALUES, MOST_SCALARS, NoPosterior, UnsupportedModel
 from truepost.graph.rules import Obstacle, listing, obstacle_to_affine, obstacle_to_fixed
 from truepost.posterior import Variable
 
@@ -29,8 +31,6 @@ class Unknown:
     rv: Any
     coordinates: Expression
     value: Expression
-    lower: Any
-    upper: Any
     gaussian: bool
 
 
@@ -48,27 +48,38 @@ class Reading:
     normalised: bool
     translate: Translator
 
-    def variable(self, name: str, shape: tuple[int, ...]) -> Variable:
-        named = self.model.named_vars_to_dims.get(name) or ()
-        dims = (*named, *[None] * len(shape))[: len(shape)]
-        coords, typed = [], []
-        for dim, size in zip(dims, shape, strict=True):
-            given = self.model.coords.get(dim) if dim else None
-            typed.append(range(size) if given is None or len(given) != size else given)
-            labels = tuple(map(str, typed[-1]))
-            usable = len(set(labels)) == size  # Repeated ones name no element.
-            coords.append(labels if usable else tuple(map(str, range(size))))
-        return Variable(name, tuple(coords), dims, tuple(typed))
-
     def size(self, names: frozenset[str]) -> int:
         return sum(self.unknowns[name].coordinates.size for name in names)
 
 
-def read(model: pm.Model) -> Reading:
+def variable_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> Variable:
+    named = model.named_vars_to_dims.get(name) or ()
+    dims = (*named, *[None] * len(shape))[: len(shape)]
+    coords, typed = [], []
+    for dim, size in zip(dims, shape, strict=True):
+        given = model.coords.get(dim) if dim else None
+        typed.append(range(size) if given is None or len(given) != size else given)
+        labels = tuple(map(str, typed[-1]))
+        usable = len(set(labels)) == size  # Repeated ones name no element.
+        coords.append(labels if usable else tuple(map(str, range(size))))
+    return Variable(name, tuple(coords), dims, tuple(typed))
+
+
+def shapes_of(model: pm.Model) -> dict[str, tuple[int, ...]]:
+    """Those of the free variables, and of their unconstrained values, by name."""
     _require_a_density(model)
-    shapes = {
-        name: tuple(int(size) for size in shape) for name, shape in model.eval_rv_shapes().items()
-    }
+    return {name: tuple(map(int, shape)) for name, shape in model.eval_rv_shapes().items()}
+
+
+def data_of(model: pm.Model) -> dict[Any, np.ndarray]:
+    """The present values of its `pm.Data` and its dims' lengths, which may be set again later."""
+    observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    inputs = graph_inputs([*model.named_vars.values(), *observed])
+    return {each: each.get_value() for each in inputs if isinstance(each, TensorSharedVariable)}
+
+
+def read(model: pm.Model) -> Reading:
+    shapes = shapes_of(model)
     if (total := sum(int(np.prod(shapes[rv.name])) for rv in model.free_RVs)) > (
         2 * MOST_GAUSSIAN_VALUES
     ):
@@ -93,16 +104,14 @@ def read(model: pm.Model) -> Reading:
 
     unknowns, normalised = {}, not model.potentials
     for rv in model.free_RVs:
-        lower, upper, cut = -np.inf, np.inf, False
+        cut = False
         if rv not in symbolic:
-            lower, upper, cut = distributions.support(rv, model.rvs_to_transforms[rv], translate)
+            cut = distributions.is_cut(rv, model.rvs_to_transforms[rv], translate)
             require_density(rv, model, translate)
             symbolic[rv] = _gaussian_factors(rv)
         gaussian = symbolic[rv] is not None and not cut
         normalised &= distributions.is_normalised(rv) and not cut
-        unknowns[rv.name] = Unknown(
-            rv, coordinates[rv], translate.known[rv], lower, upper, gaussian
-        )
+        unknowns[rv.name] = Unknown(rv, coordinates[rv], translate.known[rv], gaussian)
     symbolic |= {rv: _gaussian_factors(rv) for rv in model.observed_RVs}
 
     factors = tuple(
@@ -114,7 +123,7 @@ def read(model: pm.Model) -> Reading:
     return Reading(model, unknowns, factors, tuple(others), normalised, translate)
 
 
-def choose_block(reading: Reading) -> frozenset[str]:
+def choose_block(reading: Reading, most: int = MOST_SCALARS) -> frozenset[str]:
     """The Gaussian block that leaves the fewest scalars to be integrated numerically.
 
     A Normal variable that stands in the way of the proof is counted as a scalar like any other.
@@ -125,8 +134,8 @@ def choose_block(reading: Reading) -> frozenset[str]:
     while True:
         tries.sort(key=lambda attempt: -reading.size(attempt[0]))
         scalars, reasons = tries.pop()
-        if reading.size(scalars) > MOST_SCALARS:
-            raise _too_many_scalars(reading, scalars, reasons)
+        if reading.size(scalars) > most:
+            raise _too_many_scalars(reading, scalars, reasons, most)
         block = everything - scalars
         obstacle = next(filter(None, _obstacles(reading, block)), None)
         if obstacle is None:
@@ -149,11 +158,11 @@ def _obstacles(reading: Reading, block: frozenset[str]) -> Iterator[Obstacle | N
 def _require_a_density(model: pm.Model) -> None:
     if not isinstance(model, pm.Model):
         raise ValueError(
-            f"derive takes a pm.Model, not a {type(model).__name__}. "
+            f"This takes a pm.Model, not a {type(model).__name__}. "
             "From Bambi, call build() and pass backend.model."
         )
     if not model.free_RVs:
-        raise UnsupportedModel("The model has no free variables, so it has no posterior.")
+        raise NoPosterior("The model has no free variables, so it has no posterior.")
     for rv in model.basic_RVs:
         if not isinstance(rv.type, TensorType):
             problem = "comes from pymc.dims: write it with the plain distributions and dims="
@@ -167,7 +176,7 @@ def _require_a_density(model: pm.Model) -> None:
             problem = f"is {rv.dtype}: build the model in float64"
         else:
             problem = f"is discrete ({distributions.name_of(rv)}): sum it out of the model"
-        raise UnsupportedModel(f"{rv.name} {problem}.")
+        raise NoPosterior(f"{rv.name} {problem}.")
 
 
 def _gaussian_factors(rv: Any) -> list[Factor[Any]] | None:
@@ -210,7 +219,7 @@ def _too_large(size: int) -> UnsupportedModel:
 
 
 def _too_many_scalars(
-    reading: Reading, scalars: frozenset[str], reasons: tuple[str, ...]
+    reading: Reading, scalars: frozenset[str], reasons: tuple[str, ...], most: int
 ) -> UnsupportedModel:
     causes = list(reasons)
     for name in sorted(scalars):
@@ -221,6 +230,6 @@ def _too_many_scalars(
             causes.append(f"{name} is {kind}{', bounded by its transform' if bounded else ''}")
     return UnsupportedModel(
         f"The model has {reading.size(scalars)} values that are not jointly Gaussian, and at most "
-        f"{MOST_SCALARS} can be integrated numerically: {'; '.join(causes[:8])}. "
+        f"{most} can be integrated numerically: {'; '.join(causes[:8])}. "
         "Fix some at known values with pm.do, or simplify the model."
     )

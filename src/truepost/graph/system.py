@@ -16,7 +16,7 @@ from scipy import linalg, sparse
 
 from truepost.arrays import EPSILON, Array, blocks
 from truepost.graph.distributions import Factor
-from truepost.graph.evaluation import Program
+from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, Form, Indices, stack
 from truepost.graph.limits import UnsupportedModel, allow_entries
@@ -98,11 +98,7 @@ class System:
         self.cost += 30_000 * len(correlated) + 1
 
     def named(self, scalars: Array) -> Mapping[str, Array]:
-        named, start = {}, 0
-        for name, shape in self.scalars.items():
-            stop = start + int(np.prod(shape))
-            named[name], start = scalars[:, start:stop].reshape(len(scalars), *shape), stop
-        return named
+        return split(self.scalars, scalars)
 
     def whitened(self, scalars: Array) -> tuple[Array, Array]:
         """[A | b] and `rest`, which is −inf where the scalars are impossible."""

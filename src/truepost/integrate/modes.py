@@ -5,6 +5,7 @@ a compass search, which needs no smoothness, goes first.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from truepost.arrays import Array
 from truepost.posterior.scale import LogDensity
 
 SWEEPS = 40
-_MOST_PEAKS = 24
+_MOST_PEAKS, _MOST_COMPARED = 24, 60
 # A peak that lies this far below the highest, in log density, holds no mass.
 _IRRELEVANT = 60.0
 # Finite differences over this share of a peak's width find its top to about 1e-6 of that width.
@@ -54,17 +55,27 @@ def separate_peaks(
 ) -> Array:
     """Climb from many starts at once, and keep the tops that valleys part, the highest first."""
     at, height = _climb(log_density, starts, steps, tolerance)
-    first, *others = np.argsort(-height)
-    distinct = [first]
+    peaks, _ = distinct_peaks(log_density, at, height)
+    # A climb along a ridge stops short, so a few low ones are kept for Newton's method.
+    kept = (np.arange(len(peaks)) < 3) | (height[peaks] >= height.max() - _IRRELEVANT)
+    return at[peaks[kept][:_MOST_PEAKS]]
+
+
+def distinct_peaks(
+    log_density: LogDensity, at: Array, height: Array
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which tops valleys part, the highest first, and how many tops belong to each."""
+    first, *others = np.argsort(-height, kind="stable")
+    distinct, arrivals = [first], [1]
     for i in others:
-        # A climb along a ridge stops short, so a few low ones are kept for Newton's method.
-        if len(distinct) >= 3 and height[i] < height.max() - _IRRELEVANT:
-            break
         between = at[i] + np.multiply.outer([0.1, 0.382, 0.618, 0.9], at[distinct] - at[i])
         valleys = log_density(between.reshape(-1, at.shape[1])).reshape(4, -1).min(axis=0)
-        if (valleys < height[i] - 1).all():
+        if (valleys >= height[i] - 1).any():
+            arrivals[valleys.argmax()] += 1
+        elif len(distinct) < _MOST_COMPARED:
             distinct.append(i)
-    return at[distinct[:_MOST_PEAKS]]
+            arrivals.append(1)
+    return np.array(distinct), np.array(arrivals)
 
 
 def _climb(
@@ -99,6 +110,30 @@ def covariance_at(log_density: LogDensity, mode: Mode) -> Array:
         return np.diag(mode.widths**2)
     unit = mode.widths * np.sqrt(np.diag(found[1]))
     return np.linalg.inv(found[1]) * np.outer(unit, unit)
+
+
+def laplace_root(log_density: LogDensity, at: Array, widths: Array) -> Array:
+    """An (S, S) square root of the covariance of the Gaussian that fits the density at a point.
+
+    Differences along the axes lose a long ridge in rounding, so they are taken again along the
+    directions found. One that is flat grows in every round.
+    """
+    root = np.diag(widths)
+    for _ in range(4):
+        whitened = partial(along, log_density, at, root)
+        if (found := _differences(whitened, np.zeros(len(at)), np.full(len(at), 0.1))) is None:
+            break
+        values, vectors = np.linalg.eigh(found[1] / 0.1**2)
+        stretch = np.clip(np.abs(values), 1e-6, None) ** -0.5
+        root = root @ vectors * stretch
+        if stretch.max() < 100:
+            break
+    return root
+
+
+def along(log_density: LogDensity, origin: Array, root: Array, z: Array) -> Array:
+    """The density in the coordinates z."""
+    return log_density(origin + z @ root.T)
 
 
 def _by_newton(log_density: LogDensity, at: Array) -> tuple[Mode, bool]:

@@ -1,6 +1,8 @@
 """The kinds of `Nodes` that have Monte Carlo error: a sampler's draws, and an importance sample."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,20 +10,24 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.posterior.parts import Method
+from truepost.posterior.parts import Method, expectation
 from truepost.posterior.scale import Chart, Scale, unconstrained
 
-# The normal scores at which a marginal is tabulated. The outermost two are extrapolated.
-SCORES = np.concatenate([[-9], np.linspace(-3.5, 3.5, 29), [9]])
+# The normal scores at which a marginal is tabulated. Those beyond reach are extrapolated.
+_REACH = 3.5
+SCORES, FINE_SCORES = (np.hstack([-9, np.linspace(-_REACH, _REACH, n), 9]) for n in (29, 225))
 _BATCHES = 20
-_PROJECTIONS = 20
+_PROJECTIONS, _MOST_PAIRS = 20, 200
 
 
 @dataclass(frozen=True, eq=False)
 class _Points:
+    """The last `far_count` nodes lie far out in the tails."""
+
     scalars: tuple[Scale, ...]
     nodes: Array
     weights: Array
+    far_count: int = field(default=0, kw_only=True)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -29,10 +35,10 @@ class _Points:
 
     @property
     def far_weights(self) -> Array:
-        return np.zeros(len(self.nodes))
+        return self.weights * (np.arange(len(self.nodes))[::-1] < self.far_count)
 
     def expect(self, values: Array) -> Array:
-        return np.tensordot(self.weights, values, 1)
+        return expectation(self.weights, self.far_weights, values)
 
     def graininess(self, means: Array, variances: Array) -> Array:
         return np.zeros((len(self.scalars), means.shape[1]))
@@ -88,11 +94,20 @@ class GivenDraws(_Points):
 
 
 @dataclass(frozen=True, eq=False)
+class Modes:
+    """Each mode's share of the mass, which one free values are nearest, and the starts tried."""
+
+    shares: Array
+    nearest: Callable[[Array], np.ndarray]
+    starts: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class ImportanceSample(_Points):
     """Many weighted points, and the few nodes that stand for them where each needs its Gaussian.
 
-    `knots` holds the quantiles of each free value at `SCORES`, (S, scores). A saved fit keeps only
-    those and the nodes, which then serve as the `points` too. The first node is the mode.
+    `knots` holds the quantiles of each value, on the real line, at the `scores`. A saved fit keeps
+    only those and the nodes, which then serve as the `points` too. The first node is the mode.
     """
 
     chart: Chart
@@ -101,10 +116,20 @@ class ImportanceSample(_Points):
     point_weights: Array
     effective_size: float
     error: float
+    modes: Modes | None = None
+    scores: Array = field(default_factory=lambda: SCORES)
 
     @property
     def method(self) -> Method:
         return "importance sampling"
+
+    @cached_property
+    def unthinned(self) -> Self:
+        """With every point as a node, for what needs no Gaussians."""
+        far = slice(len(self.nodes) - self.far_count, None)
+        nodes = np.vstack([self.nodes[:1], self.points, self.nodes[far]])
+        weights = np.concatenate([[0], self.point_weights, self.weights[far]])
+        return replace(self, nodes=nodes, weights=weights)
 
     @property
     def mode(self) -> Array:
@@ -112,29 +137,51 @@ class ImportanceSample(_Points):
 
     def cdf(self, name: str, values: ArrayLike) -> Array:
         scalar, knots = self._marginal(name)
-        return special.ndtr(np.interp(scalar.free(np.asarray(values, dtype=float)), knots, SCORES))
+        free = scalar.free(np.asarray(values, dtype=float))
+        return special.ndtr(np.interp(free, knots, self.scores))
 
     def quantile(self, name: str, probabilities: ArrayLike) -> Array:
         scalar, knots = self._marginal(name)
         scores = special.ndtri(np.asarray(probabilities, dtype=float))
-        return scalar.constrain(np.asarray(np.interp(scores, SCORES, knots)))
+        return scalar.constrain(np.asarray(np.interp(scores, self.scores, knots)))
 
     def density(self, name: str, values: ArrayLike) -> Array:
         scalar, knots = self._marginal(name)
+        knots = np.interp(SCORES, self.scores, knots)  # Slopes between closer ones would be noisy.
         free = scalar.free(np.asarray(values, dtype=float))
         score, slope = (np.interp(free, knots, y) for y in (SCORES, np.gradient(SCORES, knots)))
         return np.exp(-(score**2) / 2 - scalar.log_jacobian(free)) * slope / np.sqrt(2 * np.pi)
 
     def to_uniform(self, theta: Array) -> Array:
-        """The CDFs of combinations of the free values: uncorrelated ones, and mixtures of those."""
+        """The CDFs of uncorrelated free values, their mixtures and products, and their length."""
         known, free = self.chart.free(self.points), self.chart.free(theta)
-        centre, size = self.point_weights @ known, known.shape[1]
-        root = np.linalg.qr(np.sqrt(self.point_weights)[:, None] * (known - centre), mode="r")
-        mixed = np.random.default_rng(0).standard_normal((size, _PROJECTIONS * (size > 1)))
-        matrix = np.linalg.solve(root, np.hstack([np.eye(size), mixed]))
-        tables = quantile_table((known - centre) @ matrix, self.point_weights)
-        columns = zip(((free - centre) @ matrix).T, tables, strict=True)
-        return special.ndtr(np.column_stack([np.interp(*each, SCORES) for each in columns]))
+        if not np.isfinite(free).all():
+            raise ValueError(
+                "Some draws lie outside the model's support, or on its edge. Are they on a "
+                "transformed scale?"
+            )
+        possible = np.isfinite(known).all(axis=1)  # A value can round onto its bound.
+        known, weights = known[possible], self.point_weights[possible]
+        centre, size, rng = weights @ known, known.shape[1], np.random.default_rng(0)
+        root = np.linalg.qr(np.sqrt(weights)[:, None] * (known - centre), mode="r")
+        mixing = rng.standard_normal((size, _PROJECTIONS * (size > 1)))
+        i, j = rng.permutation(np.triu_indices(size, 1), axis=1)[:, :_MOST_PAIRS]
+
+        def functions(free: Array) -> Array:
+            white = np.linalg.solve(root.T, (free - centre).T).T
+            length = np.linalg.norm(white, axis=1, keepdims=True)
+            return np.hstack([white, white @ mixing, white[:, i] * white[:, j], length])
+
+        tables = quantile_table(functions(known), weights, FINE_SCORES)
+        columns = zip(functions(free).T, tables, strict=True)
+        return special.ndtr(np.column_stack([np.interp(*each, FINE_SCORES) for each in columns]))
+
+    def unvisited(self, theta: Array) -> float:
+        """The largest share of the mass in a mode that none of these values is nearest."""
+        if self.modes is None:
+            return 0.0
+        visited = self.modes.nearest(self.chart.free(theta))
+        return float(np.delete(self.modes.shares, visited).max(initial=0))
 
     def from_uniform(self, uniform: Array) -> Array:
         return self.points[np.searchsorted(np.cumsum(self.point_weights)[:-1], uniform[:, 0])]
@@ -144,15 +191,13 @@ class ImportanceSample(_Points):
         return self.scalars[i], self.knots[i]
 
 
-def quantile_table(values: Array, weights: Array) -> Array:
-    """Each column's weighted quantiles at `SCORES`, (columns, scores)."""
-    rows = []
+def quantile_table(values: Array, weights: Array, scores: Array = SCORES) -> Array:
+    """Each column's weighted quantiles at these normal scores, (columns, scores)."""
+    rows, known = [], np.clip(scores, -_REACH, _REACH)
     for column in values.T:
         order = np.argsort(column)
         below = np.cumsum(weights[order]) - weights[order] / 2
-        inner = np.interp(special.ndtr(SCORES[1:-1]), below, column[order])
+        row, inner = np.interp(special.ndtr([known, known - np.sign(known)]), below, column[order])
         # Each tail goes on as it did over its last unit of score.
-        reach = SCORES[-1] - SCORES[-2]
-        low, high = (inner[end] + reach * (inner[end] - inner[k]) for end, k in ((0, 4), (-1, -5)))
-        rows.append([low, *inner, high])
-    return np.array(rows)
+        rows.append(row + np.abs(scores - known) * (row - inner))
+    return np.array(rows).reshape(-1, len(scores))

@@ -18,14 +18,19 @@ _MOST_STEPS = 50
 
 @dataclass(frozen=True, eq=False)
 class Thinned:
-    """The nodes' positions among the points, their weights, and the functions that they keep."""
+    """The nodes' positions among the points, their weights, and the functions that they keep.
+
+    Nodes that are all of the points keep everything, and list nothing.
+    """
 
     chosen: np.ndarray
     weights: Array
-    kept: Array
+    kept: Array | None = None
 
     def added_variance(self, values: Array) -> Array:
         """What thinning adds to the sampling variance of the means of (nodes, P) values."""
+        if self.kept is None:
+            return np.zeros(values.shape[1])
         root, count = np.sqrt(self.weights)[:, None], len(self.weights)
         span = linalg.orth(root * np.column_stack([np.ones(count), self.kept]))
         residuals = root * values - span @ (span.T @ (root * values))
@@ -40,6 +45,8 @@ def thin(
     `white` is `values` in coordinates that are well conditioned. Covariances are kept too, if there
     are nodes enough.
     """
+    if count >= len(weights):
+        return Thinned(np.arange(len(weights)), weights)
     size = white.shape[1]
     count = max(count, 2 * _NODES_A_MOMENT * size)
     # Choosing by the square root of the weight leaves some light nodes in the tails.

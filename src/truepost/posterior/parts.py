@@ -7,6 +7,7 @@ goes with any of the other. Arrays of θ are (K, S): K points of S values.
 
 from typing import Literal, Protocol
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
@@ -17,6 +18,20 @@ type Method = Literal["closed form", "quadrature", "importance sampling", "given
 
 # A moment that owes more than this share to the far tail is still growing there: it is infinite.
 DIVERGENT_SHARE = 0.01
+
+
+def expectation(weights: Array, far_weights: Array, values: Array) -> Array:
+    """The mean of (K, ...) values: ±inf, or NaN, where it does not exist."""
+
+    def one_sign(part: Array) -> Array:
+        total, far = np.tensordot(weights, part, 1), np.tensordot(far_weights, part, 1)
+        return np.where(far > DIVERGENT_SHARE * size, np.inf, total)
+
+    if not far_weights.any():
+        return np.tensordot(weights, values, 1)
+    size = np.tensordot(weights, np.abs(values), 1)
+    with np.errstate(invalid="ignore"):
+        return one_sign(np.maximum(values, 0)) - one_sign(np.maximum(-values, 0))
 
 
 class Conditional(Protocol):

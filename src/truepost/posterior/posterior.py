@@ -99,6 +99,11 @@ class Posterior:
         return self.scales.error
 
     @property
+    def log_evidence_error(self) -> float | None:
+        """A bound on the standard error of `log_evidence`."""
+        return None if self.log_evidence is None else self.standard_error
+
+    @property
     def scale_variables(self) -> tuple[Variable, ...]:
         return self.scalars or tuple(map(Variable, self.scales.names))
 
@@ -210,12 +215,19 @@ class Posterior:
         index = [*self.labels, *self.scales.names]
         return pd.DataFrame(rows, index=index, columns=["mean", "sd", *levels])
 
+    @property
+    def finest_scales(self) -> Nodes:
+        """The nodes for functions of θ alone, which may be more, since they need no Gaussians."""
+        return self.scales
+
     def scale_moments(self, name: str) -> tuple[float, float]:
         """The mean and sd of one scale, either of which can be infinite."""
-        i = self.scales.names.index(name)
-        values, tail_index = self.scales.nodes[:, i], self.scales.scalars[i].tail_index
-        variance = self.scales.expect((values - self.scales.weights @ values) ** 2)
-        mean = float(self.scales.expect(values)) if tail_index > 1 else np.inf
+        scales, i = self.finest_scales, self.scales.names.index(name)
+        values, tail_index = scales.nodes[:, i], scales.scalars[i].tail_index
+        if not np.ptp(values):
+            return float(values[0]), 0.0
+        variance = scales.expect((values - scales.weights @ values) ** 2)
+        mean = float(scales.expect(values)) if tail_index > 1 else np.inf
         return mean, float(np.sqrt(variance)) if tail_index > 2 else np.inf
 
     def _quantiles_of_functions(self, levels: Array) -> Array:

@@ -18,7 +18,8 @@ class Scale:
     """One value of θ, and its support.
 
     `light_tailed` says that all its moments are known to be finite. Those of order `tail_index`
-    and above are known to be infinite.
+    and above are known to be infinite. A `dependent` one is a function of the others, on which
+    nothing depends in turn.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Scale:
     upper: float = np.inf
     light_tailed: bool = False
     tail_index: float = np.inf
+    dependent: bool = False
 
     def constrain(self, free: Array) -> Array:
         """Map the real line onto the support, increasing."""

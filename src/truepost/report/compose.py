@@ -56,9 +56,14 @@ def check_page(title: str, sampled: Sampled) -> Page:
         "derived from that model, agreement tests the sampler alone. Neither says that the model "
         "fits the data."
     )
+    if sampled.verdict.basis == "score":
+        meaning = (
+            "This model has no reference posterior, so the draws were tested against the gradient "
+            "of its density. That tests the sampler alone, and only where the chains went."
+        )
     return Page(
         title=title,
-        subtitle=f"Draws checked against the {sampled.word} posterior",
+        subtitle=f"Draws checked against {sampler.basis_of(sampled.verdict)}",
         answers=(sampler_answer(sampled.verdict),),
         sections=(sampler_section(sampled, meaning),),
         provenance=_provenance(sampled),

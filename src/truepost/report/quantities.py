@@ -16,12 +16,12 @@ from truepost.verdict.scored import Reference
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """`draws` is (chain, draw). The other two are the reference's, which may have no density."""
+    """`draws` is (chain, draw). The other two are the reference's, if there is one."""
 
     label: str
     draws: Array
     density: Callable[[Array], Array] | None
-    quantile: Callable[[float], float]
+    quantile: Callable[[float], float] | None
     is_scale: bool = False
 
 
@@ -31,6 +31,8 @@ def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
         reference = match(draws, reference)
     if isinstance(reference, Match):
         draws, posterior = reference.draws, reference.posterior
+        if posterior is None:
+            return [Quantity(name, x.to_numpy(), None, None) for name, x in draws.variables.items()]
         return [*_of_values(draws, posterior), *_of_scales(draws, posterior)]
     if isinstance(reference, Posteriors):
         return [

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from truepost.posterior import Posterior
 from truepost.report import gp, style
 from truepost.report.diagnostics import diagnostics
 from truepost.report.page import (
@@ -35,6 +34,12 @@ _ANSWERS: dict[str, tuple[str, Tone]] = {
     "agrees": ("Agrees", "good"),
     "disagrees": ("Disagrees", "bad"),
     "inconclusive": ("Inconclusive", "unsure"),
+    "consistent": ("Consistent", "unsure"),
+}
+_BASES = {
+    "exact": "the exact posterior",
+    "reference": "an importance-sampled reference, with an error of {:.2g} sd",
+    "score": "the score identities, with no reference posterior",
 }
 _MOST_DENSITIES = 12
 _MOST_MINOR = 6
@@ -62,15 +67,6 @@ class Sampled:
         return xr.Dataset()
 
     @property
-    def word(self) -> str:
-        """For the reference's values. Nothing that has Monte Carlo error is called exact."""
-        reference = (
-            self.reference.posterior if isinstance(self.reference, Match) else self.reference
-        )
-        sampled = isinstance(reference, Posterior) and not reference.is_exact
-        return "reference" if sampled else "exact"
-
-    @property
     def attrs(self) -> Mapping[str, Any]:
         return self.group("posterior").attrs
 
@@ -78,20 +74,27 @@ class Sampled:
 def sampler_answer(verdict: Verdict) -> Answer:
     cause = [f"Likely cause: {verdict.cause}"] if verdict.cause else []
     word, tone = _ANSWERS[verdict.status]
-    return Answer(
-        QUESTION, word, tone, (verdict.message, *cause, *verdict.notes), verdict.findings, "sampler"
-    )
+    basis = f"Basis: {basis_of(verdict)}."
+    said = (verdict.message, *cause, basis, *verdict.notes)
+    return Answer(QUESTION, word, tone, said, verdict.findings, "sampler")
+
+
+def basis_of(verdict: Verdict) -> str:
+    return _BASES[verdict.basis].format(verdict.reference_error)
 
 
 def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
     verdict, mixing = sampled.verdict, sampled.verdict.mixing
     found = quantities(Draws.of(sampled.trace), sampled.reference)
     ranked = _worst_first(found, verdict, sampled.minor.keys())
+    covered = "means, spreads, tails and, where the reference has it, dependence"
+    if verdict.basis == "score":
+        covered = "centres, spreads and dependence, in unconstrained coordinates"
     run = (
         f"There are {counted(mixing.chains, 'chain')} of {mixing.draws:,} draws, worth at least "
         f"{fixed(mixing.least_ess, 0)} independent ones, with a largest R-hat of "
-        f"{fixed(mixing.largest_rhat, 3)}. The check’s {verdict.tests:,} tests cover means, "
-        "spreads, tails and, where the reference has it, dependence. Together they raise a false "
+        f"{fixed(mixing.largest_rhat, 3)}. The check’s {verdict.tests:,} tests cover "
+        f"{covered}. Together they raise a false "
         f"alarm on at most about {100 * verdict.false_alarm_rate:g}% of correct runs."
     )
     paragraphs = [what_was_sampled, run]
@@ -110,7 +113,9 @@ def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
     blocks = (_comparisons(sampled, left_out),)
     if found:
         mixing_plots = diagnostics(found, ranked, sampled.group("sample_stats"))
-        blocks += (_densities(found, ranked, sampled.word), *mixing_plots)
+        if any(quantity.density for quantity in found):
+            blocks += (_densities(found, ranked, verdict.expected),)
+        blocks += mixing_plots
     return Section("sampler", QUESTION, tuple(paragraphs), blocks)
 
 
@@ -129,7 +134,7 @@ def _worst_first(found: Sequence[Quantity], verdict: Verdict, minor: Set[str]) -
 
 
 def _comparisons(checked: Sampled, left_out: Set[str]) -> Table:
-    rows, names, word = [], checked.minor, checked.word
+    rows, names, word = [], checked.minor, checked.verdict.expected
     for test in checked.verdict.comparisons.to_dict("records"):
         if test["quantity"] in left_out:
             continue
@@ -138,13 +143,19 @@ def _comparisons(checked: Sampled, left_out: Set[str]) -> Table:
         numbers = (number(exact, error), number(sampled, error), fixed(z, 1))
         cells = (names.get(test["quantity"], test["quantity"]), test["statistic"], *numbers)
         rows.append(Row(cells, bool(test["flagged"]), float(np.nan_to_num(abs(z)))))
+    key = (
+        "A dash means that the tails are too heavy for a standard error, so that only the "
+        "quantiles were tested."
+    )
+    if checked.verdict.basis == "score":
+        key = (
+            "With g the gradient of the log density, the centre is the mean of −g in sds, and the "
+            "spread is that of −g times the distance from the mean."
+        )
     return Table(
         f"{word.capitalize()} against sampled",
         f"The last column is sampled minus {word}, in Monte Carlo standard errors. Chance keeps "
-        "most within ±2 and nearly all within ±4; a failed test is marked ✗. A dash means that the "
-        "tails are too heavy for a standard error, so that only the quantiles were tested."
-        + " A weight’s sd here is that given the noise."
-        * (word != "exact"),
+        f"most within ±2 and nearly all within ±4; a failed test is marked ✗. {key}",
         ("", "statistic", word, "sampled", "error / MCSE"),
         tuple(rows),
         text_columns=2,
@@ -168,6 +179,7 @@ def _densities(found: Sequence[Quantity], ranked: Sequence[Quantity], word: str)
 
 def _density_panel(quantity: Quantity, word: str) -> Panel:
     assert quantity.density is not None
+    assert quantity.quantile is not None
     levels, draws = (0.001, 0.25, 0.75, 0.999), quantity.draws.ravel()
     exact = [quantity.quantile(level) for level in levels]
     ranges = [_bulk(*exact), _bulk(*np.quantile(draws, levels))]

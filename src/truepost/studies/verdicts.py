@@ -10,9 +10,10 @@ from truepost.verdict import Verdict, check
 
 
 def announce(verdict: Verdict, report: Path) -> Verdict:
-    """Print the exact and sampled values, the verdict, and where its report is."""
+    """Print the expected and sampled values, the verdict, and where its report is."""
     table = verdict.comparisons.set_index(["quantity", "statistic"])
-    print(table[["exact", "sampled", "z"]].to_string(float_format="{:.4g}".format, na_rep=""))
+    table = table[["exact", "sampled", "z"]].rename(columns={"exact": verdict.expected})
+    print(table.to_string(float_format="{:.4g}".format, na_rep=""))
     print(f"\n{verdict}\nWrote {report}")
     return verdict
 

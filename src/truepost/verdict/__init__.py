@@ -1,6 +1,6 @@
 """Judge any draws against any posterior, and a model against its data.
 
-Start with `judge`. This package may import `posterior`, `spec` and `labels`, never PyMC.
+Start with `judge`. It may import `integrate`, `posterior`, `spec` and `labels`, never PyMC.
 """
 
 from truepost.verdict.judge import check

@@ -18,12 +18,17 @@ _FEWEST_DRAWS = 8
 
 @dataclass(frozen=True, eq=False)
 class Draws:
+    """`made_by` is the library that a trace names as its maker, if it names one."""
+
     variables: Mapping[str, xr.DataArray]
     divergences: int = 0
+    made_by: str | None = None
 
     @classmethod
     def of(cls, trace: Any) -> "Draws":
         """From a DataTree, a Dataset, or a mapping of names to (chain, draw, ...) arrays."""
+        if isinstance(trace, Draws):
+            return trace
         divergences = 0
         if isinstance(trace, xr.DataTree):
             if "sample_stats" in trace and "diverging" in trace["sample_stats"]:
@@ -35,7 +40,10 @@ class Draws:
                 f"not a {type(trace).__name__}."
             )
         arrays = {str(name): _chains_first(name, trace[name]) for name in trace}
-        return cls(arrays if isinstance(trace, xr.Dataset) else _in_step(arrays), divergences)
+        if not isinstance(trace, xr.Dataset):
+            return cls(_in_step(arrays))
+        made_by = trace.attrs.get("modeling_interface", trace.attrs.get("inference_library"))
+        return cls(arrays, divergences, made_by)
 
     def __contains__(self, name: str) -> bool:
         return name in self.variables

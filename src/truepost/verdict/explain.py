@@ -43,12 +43,39 @@ def explain(scored: Scored, tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[
     findings = [_describe(test, sds.get(test.quantity), basis) for test in named.itertuples()]
     direct = named[named["role"] != "prediction"]
     if direct.empty:
-        findings = _joint_findings(scored, failed[failed["family"] == "joint"]) + findings
-    if len(findings) > _MOST_FINDINGS:
-        findings[_MOST_FINDINGS:] = [
-            f"And {len(findings) - _MOST_FINDINGS} more, smaller than these."
-        ]
-    return tuple(findings), _cause(scored, tests, direct, mixing)
+        findings = _joint_findings(scored, failed[failed["family"] == "joint"], basis) + findings
+    return _first(findings), _cause(scored, tests, direct, mixing)
+
+
+def explain_scores(tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[str, ...], str]:
+    """The same for the score identities, which say less."""
+    failed = tests[tests["flagged"]].sort_values("z", key=abs, ascending=False)
+    failed = failed.sort_values("quantity", key=lambda name: name != "all", kind="stable")
+    if len(named := failed[(failed["family"] == "marginal") | (failed["quantity"] == "all")]):
+        failed = named
+    findings = []
+    for test in failed.to_dict("records"):
+        high = test["z"] > 0
+        fault = {
+            "centre": f"lie too {'high' if high else 'low'}",
+            "spread": f"are too {'spread out' if high else 'bunched'}",
+            "cross-product": "have the wrong dependence",
+        }[test["statistic"]]
+        subject = "All values together" if test["quantity"] == "all" else test["quantity"]
+        findings.append(
+            f"{subject}: the draws {fault} for the density's gradient: the identity gives "
+            f"{test['sampled']:.3g}, where {test['exact']:.0f} is right "
+            f"({abs(test['z']):.1f} standard errors)."
+        )
+    return _first(findings), _sampler_fault(mixing) or (
+        "the draws are from an approximation, or from a model with other data, another prior or no "
+        "Jacobian, or the sampler misses part of the posterior."
+    )
+
+
+def _first(findings: list[str]) -> tuple[str, ...]:
+    rest = len(findings) - _MOST_FINDINGS
+    return (*findings[:_MOST_FINDINGS], *[f"And {rest} more, smaller than these."] * (rest > 0))
 
 
 def _describe(test: Any, sd: float | None, basis: str) -> str:
@@ -84,7 +111,7 @@ def _describe(test: Any, sd: float | None, basis: str) -> str:
     )
 
 
-def _joint_findings(scored: Scored, failed: pd.DataFrame) -> list[str]:
+def _joint_findings(scored: Scored, failed: pd.DataFrame, basis: str) -> list[str]:
     """What is wrong where each parameter looks right by itself."""
     if failed.empty:
         return []
@@ -101,7 +128,7 @@ def _joint_findings(scored: Scored, failed: pd.DataFrame) -> list[str]:
         if gap[i, j] * np.sqrt(len(draws)) > 6:  # Beyond what chance does to Fisher's z.
             findings.append(
                 f"{exact.index[i]} and {exact.index[j]}: the correlation is {sampled[i, j]:.3f} "
-                f"in the draws and {exact.iloc[i, j]:.3f} exactly."
+                f"in the draws and {exact.iloc[i, j]:.3f} {basis}."
             )
     worst: Any = next(failed.itertuples())
     return [
@@ -123,12 +150,16 @@ def _involved(scored: Scored, subject: str) -> str:
         white = np.dstack([scored.whitened, scored.projected])[
             ..., scored.directions.index(direction)
         ]
-        closest = np.argmax(np.abs(np.tensordot(white, scores, 2)))
-        names.append(scored.labels[keep[closest]])
+        # A product follows no parameter, but its size follows those of its factors.
+        links = [
+            np.tensordot(a - a.mean(), b, 2)
+            for a, b in ((white, scores), (abs(white), abs(scores)))
+        ]
+        names.append(scored.labels[keep[np.abs(links).max(axis=0).argmax()]])
     return f"A combination led by {' and '.join(dict.fromkeys(names))}"
 
 
-def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mixing) -> str:
+def _sampler_fault(mixing: Mixing) -> str | None:
     if mixing.largest_rhat > 1.05:
         return f"the sampler has not converged: {mixing.problem}."
     if mixing.divergences > 0.002 * mixing.chains * mixing.draws:
@@ -136,7 +167,20 @@ def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mi
             f"the sampler diverged {mixing.divergences} times, so it misses a narrow part of the "
             "posterior. Reparameterise the model, or raise target_accept."
         )
-    parameters = np.array(scored.labels)[np.array(scored.roles) == "parameter"]
+    return None
+
+
+def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mixing) -> str:
+    if fault := _sampler_fault(mixing):
+        return fault
+    if scored.unvisited > 0.005:
+        return (
+            f"no draw is in a mode that holds {scored.unvisited:.0%} of the posterior. Where the "
+            "modes differ only in the order of some labels, put an order on them in the model."
+        )
+    # Where nothing is Gaussian, the scales are all the parameters that there are.
+    role = "parameter" if "parameter" in scored.roles else "scale"
+    parameters = np.array(scored.labels)[np.array(scored.roles) == role]
     spreads = tests[(tests["statistic"] == "spread") & tests["quantity"].isin(parameters)]
     variance_ratio = float(spreads["sampled"].median()) if len(spreads) else 1.0
     aspects = set(direct["aspect"])
@@ -147,7 +191,7 @@ def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mi
             "the likelihood seems to have twice the noise variance that it should, as with "
             "β = 1/(2σ²) in place of β = 1/σ²."
         )
-    if set(direct["role"]) == {"scale"}:
+    if set(direct["role"]) == {"scale"} and role != "scale":
         return (
             "the sampler misses part of a scale's range, as in a funnel, or that scale has another "
             "prior than the reference's, or its Jacobian is missing."

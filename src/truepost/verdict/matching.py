@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from truepost.arrays import Array
 from truepost.labels import spelling
@@ -16,10 +17,11 @@ from truepost.verdict.draws import Draws
 _BY_LABEL, _FROM_0, _FROM_1 = "by label", "counted from 0", "counted from 1"
 _BY_POSITION = "by position, since its labels are not the formula's"
 _MOST_LISTED = 10
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class Match[P: Posterior | None]:
     """The draws under the posterior's names, and the part of the posterior that they cover.
 
     `found` says how each variable was matched. `absent` names the variables with no draws, and
@@ -27,7 +29,7 @@ class Match:
     """
 
     draws: Draws
-    posterior: Posterior
+    posterior: P
     found: Mapping[str, str]
     absent: tuple[str, ...]
     ignored: tuple[str, ...]
@@ -51,9 +53,44 @@ class Match:
         return " ".join(f"{title}: {_listing(names)}." for title, names in lists.items() if names)
 
 
-def match(draws: Draws, posterior: Posterior) -> Match:
-    """A variable is one array, or columns such as b[1], b.1, b_1, b[1,2] or b[north]."""
+def match(draws: Draws, posterior: Posterior) -> Match[Posterior]:
     variables = posterior.variables + posterior.scale_variables
+    elements, found, ignored = find(draws, variables)
+    varying = dict(zip(posterior.labels, posterior.sd > 0, strict=True))
+    kept = [label for label in posterior.labels if label in elements and varying[label]]
+    scales = [
+        scale.name
+        for scale in posterior.scales.scalars
+        if scale.name in elements and (not scale.dependent or _is_continuous(posterior, scale.name))
+    ]
+    if not kept and not scales:
+        raise _nothing_in_common(draws, posterior)
+    if len(kept) < len(posterior.labels):
+        posterior = posterior.select(kept)
+    arrays = {
+        variable.name: _array(variable, elements)
+        for variable in (*posterior.variables, *map(Variable, scales))
+    }
+    absent = tuple(variable.name for variable in variables if variable.name not in found)
+    return Match(Draws(arrays, draws.divergences), posterior, found, absent, ignored)
+
+
+def match_variables(draws: Draws, variables: tuple[Variable, ...]) -> Match[None]:
+    """Where there is no posterior. Each element that is found becomes a variable, in order."""
+    elements, found, ignored = find(draws, variables)
+    labels = [label for variable in variables for label in variable.labels if label in elements]
+    arrays = {label: _array(Variable(label), elements) for label in labels}
+    absent = tuple(variable.name for variable in variables if variable.name not in found)
+    return Match(Draws(arrays, draws.divergences), None, found, absent, ignored)
+
+
+def find(
+    draws: Draws, variables: tuple[Variable, ...]
+) -> tuple[dict[str, Array], dict[str, str], tuple[str, ...]]:
+    """Each element's (chain, draw) values, how each variable was found, and what else there is.
+
+    A variable is one array, or columns such as b[1], b.1, b_1, b[1,2] or b[north].
+    """
     own = {variable.name for variable in variables}
     loose = [name for name, array in draws.variables.items() if array.ndim == 2 and name not in own]
     readings = {v: _readings(v, loose) for v in variables if v.name not in draws}
@@ -77,22 +114,16 @@ def match(draws: Draws, posterior: Posterior) -> Match:
             some = f"{count} of {len(variable.labels)}, " if count < len(variable.labels) else ""
             found[variable.name] = f"{some}{way}: {column_of[label]} is {label}"
 
-    varying = dict(zip(posterior.labels, posterior.sd > 0, strict=True))
-    kept = [label for label in posterior.labels if label in elements and varying[label]]
-    scales = [name for name in posterior.scales.names if name in elements]
-    if not kept and not scales:
-        raise _nothing_in_common(draws, posterior)
     if len({values.shape for values in elements.values()}) > 1:
         raise ValueError("Every variable must have the same numbers of chains and draws.")
-    if len(kept) < len(posterior.labels):
-        posterior = posterior.select(kept)
-    arrays = {
-        variable.name: _array(variable, elements)
-        for variable in (*posterior.variables, *map(Variable, scales))
-    }
-    absent = tuple(variable.name for variable in variables if variable.name not in found)
     ignored = dict.fromkeys(re.split(r"\[|\.\d", n)[0] for n in draws.variables if n not in used)
-    return Match(Draws(arrays, draws.divergences), posterior, found, absent, tuple(ignored))
+    return elements, found, tuple(ignored)
+
+
+def _is_continuous(posterior: Posterior, name: str) -> bool:
+    """A Deterministic that is constant, an indicator or clipped has no CDF to score draws by."""
+    quantiles = posterior.scales.quantile(name, special.ndtr(np.linspace(-3.4, 3.4, 200)))
+    return bool((np.diff(quantiles) > 0).all() and np.ptp(quantiles) > _ROUNDING)
 
 
 def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str]]:
@@ -158,7 +189,7 @@ def _array(variable: Variable, elements: Mapping[str, Array]) -> xr.DataArray:
 def _nothing_in_common(draws: Draws, posterior: Posterior) -> ValueError:
     wanted = [variable.name for variable in posterior.variables + posterior.scale_variables]
     left_out = [
-        f" {name} has no exact posterior here: {reason}."
+        f" {name} has no {'exact ' * posterior.is_exact}posterior here: {reason}."
         for name, reason in posterior.omitted.items()
         if any(column == name or column.startswith(f"{name}[") for column in draws.variables)
     ]

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import pandas as pd
 
-type Status = Literal["agrees", "disagrees", "inconclusive"]
+type Status = Literal["agrees", "disagrees", "inconclusive", "consistent"]
+type Basis = Literal["exact", "reference", "score"]
 
-_EXIT_STATUS = {"agrees": 0, "disagrees": 1, "inconclusive": 3}
+_EXIT_STATUS = {"agrees": 0, "disagrees": 1, "inconclusive": 3, "consistent": 4}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Verdict:
     `smallest_shift` (in posterior sds) and `smallest_scale_error` (a fraction of an sd) are the
     errors in any one quantity that would have been seen 95 times in 100.
 
+    `basis` is what the draws were judged by: an exact posterior, an importance-sampled reference
+    with its `reference_error` in sds, or the score identities, which never earn `agrees`.
+
     `notes` say what the verdict covers, where that is not everything.
     """
 
@@ -48,10 +52,17 @@ class Verdict:
     smallest_scale_error: float
     mixing: Mixing
     notes: tuple[str, ...] = ()
+    basis: Basis = "exact"
+    reference_error: float | None = None
 
     @property
     def exit_status(self) -> int:
         return _EXIT_STATUS[self.status]
+
+    @property
+    def expected(self) -> str:
+        """A word for the `exact` column. Nothing that has Monte Carlo error is shown as exact."""
+        return "expected" if self.basis == "score" else self.basis
 
     def __str__(self) -> str:
         cause = [f"Likely cause: {self.cause}"] if self.cause else []
@@ -71,6 +82,8 @@ class Verdict:
         }
         return {
             "status": self.status,
+            "basis": self.basis,
+            "reference_error": self.reference_error,
             "message": self.message,
             "findings": list(self.findings),
             "cause": self.cause,

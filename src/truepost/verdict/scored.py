@@ -9,11 +9,13 @@ import pandas as pd
 from scipy import special, stats
 
 from truepost.arrays import Array, blocks
+from truepost.integrate.sampled import ImportanceSample
 from truepost.posterior import Posterior, Posteriors, Variable
 from truepost.posterior.mixture import Mixture
 from truepost.spec import NOISE_SD
 from truepost.verdict import batteries
 from truepost.verdict.draws import Draws
+from truepost.verdict.statistics import by_rank
 
 type Reference = Posterior | Posteriors | Mapping[str, Any]
 
@@ -32,7 +34,9 @@ class Scored:
     the exact one among the parameters, where it is known. The quantities in `unscored` have no
     known CDF, so their scores are only standardised values, which serve for an ESS but not a test.
 
-    The reference for the scales and for `projected` is worth `reference_size` independent draws.
+    The reference is worth `reference_size` independent draws. That enters every test but those of
+    `whitened` and of the quantities in `conditional`, whose scores are given each draw's own θ.
+    `unvisited` is the largest share of the mass in a mode that no draw is near.
     """
 
     labels: tuple[str, ...]
@@ -45,10 +49,8 @@ class Scored:
     correlation: pd.DataFrame
     unscored: tuple[str, ...] = ()
     reference_size: float = np.inf
-
-    @property
-    def scales(self) -> list[str]:
-        return [name for name, role in zip(self.labels, self.roles, strict=True) if role == "scale"]
+    conditional: tuple[str, ...] = ()
+    unvisited: float = 0.0
 
     @property
     def directions(self) -> list[str]:
@@ -59,15 +61,11 @@ class Scored:
 
 def score(draws: Draws, reference: Reference) -> Scored:
     if isinstance(reference, Posterior):
-        return (_of_posterior if reference.is_exact else _given_each_draw)(draws, reference)
+        return _of_posterior(draws, reference)
     if isinstance(reference, Posteriors):
+        parts = reference.outputs.items()
         return _join(
-            [
-                _prefixed(
-                    f"{output}: ", _of_posterior(draws.of_output(output, reference), posterior)
-                )
-                for output, posterior in reference.outputs.items()
-            ]
+            [_prefixed(f"{k}: ", score(draws.of_output(k, reference), p)) for k, p in parts]
         )
     if isinstance(reference, Mapping) and reference:
         return _join([_of_marginal(draws, name, known) for name, known in reference.items()])
@@ -78,75 +76,103 @@ def score(draws: Draws, reference: Reference) -> Scored:
 
 
 def _of_posterior(draws: Draws, posterior: Posterior) -> Scored:
-    arrays = [draws.values(variable) for variable in posterior.variables]
-    found = {n: draws.values(Variable(n)) for n in posterior.scales.names if n in draws}
-    values = np.concatenate(arrays or [next(iter(found.values()))[..., :0]], axis=-1)
-    whitened = projected = values[..., :0]
-    if len(found) == len(posterior.scales.names):
-        scales = np.concatenate([values[..., :0], *found.values()], axis=-1)
-        whitened = _whiten(posterior, values, scales)
-    elif arrays:
-        projected = _scores_of_projections(posterior, values)
-    of_scales = [_of_scale(posterior, name, scale) for name, scale in found.items()]
-    if not arrays:
-        return replace(_join(of_scales), whitened=whitened)
-
-    parameters = _of_combinations(posterior, values, posterior.labels, np.eye(values.shape[-1]))
-    with np.errstate(invalid="ignore"):
-        correlation = posterior.covariance / np.outer(posterior.sd, posterior.sd)
-    labels = list(posterior.labels)
-    parts = [
-        replace(
-            parameters,
-            whitened=whitened,
-            projected=projected,
-            correlation=pd.DataFrame(correlation, index=labels, columns=labels),
-        ),
-        *of_scales,
-    ]
-    if posterior.probes:
-        matrix = np.array(list(posterior.probes.values()))
-        parts.append(_of_predictions(posterior, values, tuple(posterior.probes), matrix))
-    return _join(parts)
-
-
-def _given_each_draw(draws: Draws, posterior: Posterior) -> Scored:
-    """Sampled nodes have an error, but given each draw's own θ the weights have none.
-
-    Their means and variances here are those given θ, averaged over these draws.
-    """
     nodes = posterior.scales
-    if not posterior.variables or not all(name in draws for name in nodes.names):
+    arrays = [draws.values(variable) for variable in posterior.variables]
+    found = {name: draws.values(Variable(name)) for name in nodes.names if name in draws}
+    values = np.concatenate(arrays or [next(iter(found.values()))[..., :0]], axis=-1)
+    theta = _theta(posterior, found, values)
+    if not nodes.effective_size and (theta is None or not arrays):
         wanted = ", ".join(each.name for each in posterior.scale_variables)
         raise ValueError(
             "Varying noise is checked by the weights given each draw's noise, so the draws need "
             f"some weights and all of {wanted}."
         )
-    weights = np.concatenate([draws.values(each) for each in posterior.variables], axis=-1)
-    scales = {name: draws.values(Variable(name)) for name in nodes.names}
-    theta = np.concatenate(np.dstack(list(scales.values())))
-    _require_support(posterior, theta)
-    matrix = np.vstack([np.eye(weights.shape[-1]), *posterior.probes.values()])
-    labels, values = (*posterior.labels, *posterior.probes), weights @ matrix.T
-    means, variances, whitened = _condition(posterior, weights, theta, matrix)
-    mean, variance = means.mean(axis=(0, 1)), variances.mean(axis=(0, 1))
+    parts = [_of_values(posterior, values, theta)] if arrays else []
+    if found and nodes.effective_size:
+        parts.append(_of_scales(posterior, found))
+    else:
+        parts += [_ranked(name, column) for name, column in found.items()]
+    scored = _join(parts)
+    if theta is not None and nodes.names:
+        joint = _normal(nodes.to_uniform(np.concatenate(theta))).reshape(*values.shape[:2], -1)
+        kind = "whitened" if posterior.is_exact else "projected"
+        scored = replace(scored, **{kind: np.dstack([getattr(scored, kind), joint])})
+    if posterior.is_exact or not nodes.effective_size:
+        return scored
+    size = min(nodes.effective_size, posterior.standard_error**-2)
+    if theta is not None and isinstance(nodes, ImportanceSample):
+        scored = replace(scored, unvisited=nodes.unvisited(np.concatenate(theta)))
+    return replace(scored, reference_size=size)
 
-    def moment(order: int) -> Array:
-        normal = stats.norm.moment(order)
-        return normal * np.mean((variances / variance) ** (order / 2), axis=(0, 1))
 
-    table = batteries.raw_moments(labels, values - means + mean, mean, np.sqrt(variance), moment)
-    of_weights = replace(
-        _named(labels, "parameter", values, (values - means) / np.sqrt(variances), table),
-        roles=("parameter",) * len(posterior.labels) + ("prediction",) * len(posterior.probes),
-        whitened=whitened,
-        projected=_normal(nodes.to_uniform(theta)).reshape(*values.shape[:2], -1),
+def _theta(posterior: Posterior, found: Mapping[str, Array], values: Array) -> Array | None:
+    """(chain, draw, S), or None if the draws lack any of it that matters."""
+    nodes = posterior.scales
+    if not all(scale.name in found or scale.dependent for scale in nodes.scalars):
+        return None
+    absent = np.zeros((*values.shape[:2], 1))
+    theta = np.dstack([values[..., :0], *(found.get(name, absent) for name in nodes.names)])
+    for scale, column in zip(nodes.scalars, np.moveaxis(theta, -1, 0), strict=True):
+        if not np.isfinite(scale.free(column)).all():
+            raise ValueError(
+                f"Some draws of {scale.name} lie outside its support, {scale.lower:g} to "
+                f"{scale.upper:g}. Are they on a transformed scale?"
+            )
+    return theta
+
+
+def _of_values(posterior: Posterior, values: Array, theta: Array | None) -> Scored:
+    """The Gaussian values, and any predictions from them."""
+    labels, size = (*posterior.labels, *posterior.probes), values.shape[-1]
+    matrix = np.vstack([np.eye(size), *posterior.probes.values()])
+    roles = ("parameter",) * size + ("prediction",) * len(posterior.probes)
+    if theta is None:
+        scored = _of_combinations(posterior, values, labels, matrix)
+        scored = replace(scored, projected=_scores_of_projections(posterior, values))
+    elif posterior.is_exact:
+        flat = np.concatenate(theta)
+        white = posterior.given(flat if flat.size else flat[:1]).whiten(np.concatenate(values))
+        scored = _of_combinations(posterior, values, labels, matrix)
+        scored = replace(scored, whitened=white.reshape(*values.shape[:2], -1))
+    else:
+        scored = _given_each_draw(posterior, values, np.concatenate(theta), labels, matrix)
+    with np.errstate(invalid="ignore"):
+        correlation = posterior.covariance / np.outer(posterior.sd, posterior.sd)
+    return replace(
+        scored,
+        roles=roles,
+        comparisons=_with_epistemic_variances(posterior, scored.comparisons),
+        correlation=pd.DataFrame(
+            correlation, index=list(labels[:size]), columns=list(labels[:size])
+        ),
     )
-    of_scales = [
-        _of_scale(posterior, name, column) if nodes.effective_size else _ranked(name, column)
-        for name, column in scales.items()
-    ]
-    return replace(_join([of_weights, *of_scales]), reference_size=nodes.effective_size or np.inf)
+
+
+def _given_each_draw(
+    posterior: Posterior, weights: Array, theta: Array, labels: tuple[str, ...], matrix: Array
+) -> Scored:
+    """Sampled nodes have an error, but given each draw's own θ the Gaussian values have none."""
+    values = weights @ matrix.T
+    means, variances, whitened = _condition(posterior, weights, theta, matrix)
+    uncertain = (variances > 0).all(axis=(0, 1))  # The others are functions of θ.
+    if posterior.scales.effective_size:
+        table = _raw_moments(posterior, values, labels, matrix)
+    else:  # All that is known is their means and variances given θ, averaged over these draws.
+        mean, variance = means.mean(axis=(0, 1)), variances.mean(axis=(0, 1))
+
+        def moment(order: int) -> Array:
+            normal = stats.norm.moment(order)
+            return normal * np.mean((variances / variance) ** (order / 2), axis=(0, 1))
+
+        table = batteries.raw_moments(labels, values - means + mean, mean, variance**0.5, moment)
+    with np.errstate(all="ignore"):
+        scores = np.where(uncertain, (values - means) / np.sqrt(variances), by_rank(values))
+    return replace(
+        _named(labels, "parameter", values, scores, table),
+        whitened=whitened,
+        conditional=labels,
+        unscored=tuple(np.array(labels)[~uncertain]),
+    )
 
 
 def _condition(posterior: Posterior, weights: Array, theta: Array, matrix: Array) -> list[Array]:
@@ -155,8 +181,8 @@ def _condition(posterior: Posterior, weights: Array, theta: Array, matrix: Array
     for some in blocks(len(theta), matrix.size):
         if not np.isfinite(posterior.conditional.log_density(theta[some])).all():
             raise ValueError(
-                "Some draws have a noise or prior sd too extreme to condition on. Are they on "
-                "another scale, or did the sampler fail?"
+                "Some draws have an sd or another value that is impossible, or too extreme to "
+                "condition on. Are they on another scale, or did the sampler fail?"
             )
         gaussians = posterior.given(theta[some])
         parts.append((*gaussians.project(matrix), gaussians.whiten(flat[some])))
@@ -166,62 +192,78 @@ def _condition(posterior: Posterior, weights: Array, theta: Array, matrix: Array
 
 def _ranked(name: str, values: Array) -> Scored:
     """A scale that nothing can judge must still mix."""
-    scores = special.ndtri(stats.rankdata(values) / (values.size + 1)).reshape(values.shape)
-    return replace(_named((name,), "scale", values, scores, pd.DataFrame()), unscored=(name,))
+    scored = _named((name,), "scale", values, by_rank(values), pd.DataFrame())
+    return replace(scored, unscored=(name,))
 
 
 def _of_combinations(
     posterior: Posterior, draws: Array, labels: tuple[str, ...], matrix: Array
 ) -> Scored:
-    values, marginals = draws @ matrix.T, posterior.marginals(matrix)
-    sd = np.sqrt(posterior.variance_of(matrix))
+    values, smooth = draws @ matrix.T, posterior.is_smooth(matrix)
+    marginals = posterior.marginals(matrix)
+    scores = (values - matrix @ posterior.mean) / np.sqrt(marginals.central_moment(2))
+    if smooth.any():
+        scores[..., smooth] = _scores(marginals[smooth], values[..., smooth])
+    scored = _named(
+        labels, "parameter", values, scores, _raw_moments(posterior, values, labels, matrix)
+    )
+    return replace(scored, unscored=tuple(np.array(labels)[~smooth]))
+
+
+def _raw_moments(
+    posterior: Posterior, values: Array, labels: tuple[str, ...], matrix: Array
+) -> pd.DataFrame:
+    marginals, sd = posterior.marginals(matrix), np.sqrt(posterior.variance_of(matrix))
     unit = np.sqrt(marginals.central_moment(2))
     standard = Mixture(marginals.weights, marginals.means / unit, marginals.variances / unit**2)
     mean = matrix @ posterior.mean
-    comparisons = batteries.raw_moments(labels, values, mean, sd, standard.central_moment)
-    scores, smooth = (values - mean) / unit, posterior.is_smooth(matrix)
-    if smooth.any():
-        scores[..., smooth] = _scores(marginals[smooth], values[..., smooth])
-    unscored = tuple(label for label, exact in zip(labels, smooth, strict=True) if not exact)
-    return replace(_named(labels, "parameter", values, scores, comparisons), unscored=unscored)
+    return batteries.raw_moments(labels, values, mean, sd, standard.central_moment)
 
 
-def _of_predictions(
-    posterior: Posterior, draws: Array, labels: tuple[str, ...], matrix: Array
-) -> Scored:
+def _with_epistemic_variances(posterior: Posterior, comparisons: pd.DataFrame) -> pd.DataFrame:
     """By the law of total variance, the variance of φᵀw over the draws is the epistemic part."""
-    scored = _of_combinations(posterior, draws, labels, matrix)
-    table = scored.comparisons.reset_index(drop=True)
-    table.loc[table["statistic"] == "sd", ["exact", "sampled"]] **= 2
-    # No draw of the weights shows the unexpressed variance, so it goes on both sides.
-    for label, added in posterior.probe_variances.items():
+    table = comparisons.reset_index(drop=True)
+    for label in posterior.probes:
         variance = (table["statistic"] == "sd") & (table["quantity"] == label)
-        table.loc[variance, ["exact", "sampled"]] += added
-    table["statistic"] = table["statistic"].replace("sd", "epistemic variance")
-    return replace(scored, roles=("prediction",) * len(labels), comparisons=table)
+        table.loc[variance, ["exact", "sampled"]] **= 2
+        # No draw of the weights shows the unexpressed variance, so it goes on both sides.
+        table.loc[variance, ["exact", "sampled"]] += posterior.probe_variances.get(label, 0.0)
+        table.loc[variance, "statistic"] = "epistemic variance"
+    return table
 
 
-def _of_scale(posterior: Posterior, name: str, values: Array) -> Scored:
-    scales, i = posterior.scales, posterior.scales.names.index(name)
-    # Sampled nodes cannot say how heavy a tail is, and a test of moments depends on that.
-    heavy = not (posterior.is_exact or scales.scalars[i].light_tailed)
+def _of_scales(posterior: Posterior, found: Mapping[str, Array]) -> Scored:
+    scales, names, values = posterior.finest_scales, tuple(found), np.dstack([*found.values()])
+    columns = [scales.names.index(name) for name in names]
+    # Without nodes far out in a tail, nothing says how heavy it is, and a moment's test needs that.
+    known = posterior.is_exact or scales.far_weights.any()
+    heavy = np.array([not (known or scales.scalars[i].light_tailed) for i in columns])
 
-    def moments(power: int) -> pd.DataFrame:
-        nodes = scales.nodes[:, [i]] ** power
+    @np.errstate(all="ignore")
+    def moments(chosen: list[int], power: int) -> pd.DataFrame:
+        nodes = scales.nodes[:, np.take(columns, chosen)] ** power
         centred = nodes - scales.weights @ nodes
         mean, sd = scales.expect(nodes), np.sqrt(scales.expect(centred**2))
-        if heavy:
-            mean, sd = np.array(posterior.scale_moments(name))[:, None]
+        for k in np.flatnonzero(heavy[chosen] & (power == 1)):
+            mean[k], sd[k] = posterior.scale_moments(names[chosen[k]])
 
         def moment(n: int) -> Array:
-            return np.full(1, np.inf) if heavy else scales.expect((centred / sd) ** n)
+            return np.where(heavy[chosen], np.inf, scales.expect((centred / sd) ** n))
 
-        return batteries.raw_moments([name], values**power, mean, sd, moment)
+        subjects = [names[k] for k in chosen]
+        return batteries.raw_moments(subjects, values[..., chosen] ** power, mean, sd, moment)
 
-    tables = [moments(1), _median(name, values, float(scales.quantile(name, 0.5)))]
-    if name == NOISE_SD:  # The mean of σ² is the aleatoric part.
-        tables.append(moments(2).iloc[:1].assign(statistic="aleatoric variance"))
-    return _named((name,), "scale", values, _normal(scales.cdf(name, values)), pd.concat(tables))
+    medians = np.array([scales.quantile(name, 0.5) for name in names])
+    table = batteries.frequency(names, "median", values > medians, 0.5)
+    tables = [
+        moments([*range(len(names))], 1),
+        table.assign(exact=medians, sampled=np.median(values, axis=(0, 1))),
+    ]
+    if NOISE_SD in names:  # The mean of σ² is the aleatoric part.
+        squared = moments([names.index(NOISE_SD)], 2)
+        tables.append(squared.iloc[:1].assign(statistic="aleatoric variance"))
+    scores = _normal(np.dstack([scales.cdf(*each) for each in found.items()]))
+    return _named(names, "scale", values, scores, pd.concat(tables))
 
 
 def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
@@ -241,32 +283,6 @@ def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
         variable.labels, values, mean, sd, lambda n: weights @ ((nodes - mean) / sd) ** n
     )
     return _named(variable.labels, "parameter", values, _normal(uniform), comparisons)
-
-
-def _median(name: str, values: Array, median: float) -> pd.DataFrame:
-    table = batteries.frequency([name], "median", values > median, 0.5)
-    return table.assign(exact=median, sampled=np.median(values))
-
-
-def _whiten(posterior: Posterior, values: Array, scales: Array) -> Array:
-    """The weights given each draw's own scales, and the scales by successive conditional CDFs."""
-    count = values.shape[0] * values.shape[1]
-    flat_values, flat_scales = (a.reshape(count, a.shape[-1]) for a in (values, scales))
-    _require_support(posterior, flat_scales)
-    white = posterior.given(flat_scales if flat_scales.size else flat_scales[:1]).whiten(
-        flat_values
-    )
-    scores = np.hstack([white, _normal(posterior.scales.to_uniform(flat_scales))])
-    return scores.reshape(*values.shape[:2], -1)
-
-
-def _require_support(posterior: Posterior, theta: Array) -> None:
-    for scale, column in zip(posterior.scales.scalars, theta.T, strict=True):
-        if not np.isfinite(scale.free(column)).all():
-            raise ValueError(
-                f"Some draws of {scale.name} lie outside its support, {scale.lower:g} to "
-                f"{scale.upper:g}. Are they on a transformed scale?"
-            )
 
 
 def _scores_of_projections(posterior: Posterior, values: Array) -> Array:
@@ -315,6 +331,7 @@ def _prefixed(prefix: str, scored: Scored) -> Scored:
         comparisons=scored.comparisons.assign(quantity=lambda table: prefix + table["quantity"]),
         correlation=scored.correlation.add_prefix(prefix, 0).add_prefix(prefix, 1),
         unscored=tuple(prefix + label for label in scored.unscored),
+        conditional=tuple(prefix + label for label in scored.conditional),
     )
 
 
@@ -331,4 +348,7 @@ def _join(parts: Sequence[Scored]) -> Scored:
         comparisons=pd.concat([part.comparisons for part in parts], ignore_index=True),
         correlation=pd.concat([part.correlation for part in parts]),
         unscored=tuple(label for part in parts for label in part.unscored),
+        reference_size=min(part.reference_size for part in parts),
+        conditional=tuple(label for part in parts for label in part.conditional),
+        unvisited=max(part.unvisited for part in parts),
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
-from scipy import special
+from scipy import special, stats
 
 from truepost.arrays import Array
 
@@ -22,6 +22,12 @@ def effective_size(series: Array) -> Array:
     spread = np.ptp(series, axis=(0, 1))
     scaled = (series - series[0, 0]) / np.where(spread > 0, spread, 1)
     return np.atleast_1d(array_stats.ess(scaled, chain_axis=0, draw_axis=1, method="mean"))
+
+
+def by_rank(series: Array) -> Array:
+    """Normal scores under each series' own distribution."""
+    flat = np.concatenate(series)
+    return special.ndtri(stats.rankdata(flat, axis=0) / (len(flat) + 1)).reshape(series.shape)
 
 
 def compare_means(
@@ -51,6 +57,24 @@ def compare_means(
             "freedom": np.maximum(np.minimum(ess, count) / _ESS_PER_DEGREE_OF_FREEDOM, 2),
         }
     )
+
+
+def compare_unknown(
+    subjects: Sequence[str], statistic: str, series: Array, mean: float
+) -> pd.DataFrame:
+    """The same where the series' variance and skewness must be estimated too.
+
+    A sample that lacks its rare large values has too small a variance as well. That skews the error
+    twice as much as the series is, the other way, and moves it a little (Hall, 1992).
+    """
+    offsets = series - series.mean(axis=(0, 1))
+    variance = np.square(offsets).mean(axis=(0, 1))
+    with np.errstate(all="ignore"):
+        skewness, kurtosis = ((offsets**n).mean(axis=(0, 1)) / variance ** (n / 2) for n in (3, 4))
+    table = compare_means(subjects, statistic, series, mean, variance, -2 * skewness)
+    # So much is the variance worth, which a heavy tail leaves to a few draws (Satterthwaite).
+    freedom = np.minimum(table["freedom"], np.maximum(2 * table["ess"] / (kurtosis - 1), 1))
+    return table.assign(freedom=freedom)
 
 
 def with_p_values(tests: pd.DataFrame, reference_size: Array | float = np.inf) -> pd.DataFrame:

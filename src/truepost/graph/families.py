@@ -1,0 +1,178 @@
+"""The split of the variance for a likelihood that need not be Gaussian.
+
+Given the parameters, an observation has one of a few known distributions. The mean of its variance
+is the aleatoric part, and the variance of its mean is the epistemic part.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy import special, stats
+from scipy.optimize import elementwise
+
+from truepost.arrays import Array, blocks
+from truepost.posterior import Nodes, Prediction
+from truepost.posterior.parts import DIVERGENT_SHARE
+from truepost.posterior.posterior import NEGLIGIBLE
+
+# Of the nodes times the rows, for an interval.
+_MOST_TERMS, _FEWEST_NODES, _MOST_NODES = 2_000_000, 1024, 65_536
+
+
+@dataclass(frozen=True)
+class Family:
+    """Each function takes the distribution's parameters, in PyMC's order."""
+
+    name: str
+    mean: Callable[..., Any]
+    variance: Callable[..., Any]
+    cdf: Callable[..., Any]
+    discrete: bool = True
+    has_mean: Callable[..., Any] = lambda *_: True
+
+
+NORMAL = Family(
+    "Normal",
+    lambda mu, sd: mu,
+    lambda mu, sd: sd**2,
+    lambda y, mu, sd: special.ndtr((y - mu) / sd),
+    False,
+)
+FAMILIES: dict[Any, Family] = {
+    pm.Normal.rv_type: NORMAL,
+    pm.StudentT.rv_type: Family(
+        "StudentT",
+        lambda nu, mu, scale: mu,
+        lambda nu, mu, scale: np.where(nu > 2, scale**2 * nu / (nu - 2), np.inf),
+        lambda y, nu, mu, scale: special.stdtr(nu, (y - mu) / scale),
+        discrete=False,
+        has_mean=lambda nu, mu, scale: nu > 1,
+    ),
+    pm.Bernoulli.rv_type: Family(
+        "Bernoulli", lambda p: p, lambda p: p * (1 - p), stats.bernoulli.cdf
+    ),
+    pm.Binomial.rv_type: Family(
+        "Binomial", lambda n, p: n * p, lambda n, p: n * p * (1 - p), stats.binom.cdf
+    ),
+    pm.Poisson.rv_type: Family("Poisson", lambda mu: mu, lambda mu: mu, stats.poisson.cdf),
+    pm.NegativeBinomial.rv_type: Family(
+        "NegativeBinomial",
+        lambda n, p: n * (1 - p) / p,
+        lambda n, p: n * (1 - p) / p**2,
+        stats.nbinom.cdf,
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """At K values of θ: the (K, rows) parameters, and the variance that a Gaussian block adds."""
+
+    parameters: list[Array]
+    added_variance: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FamilyPrediction(Prediction):
+    """Its arrays have the observed variable's `shape`. Only a Normal's mean depends on a block."""
+
+    family: Family
+    shape: tuple[int, ...]
+    scales: Nodes
+    given: Callable[[Array], Given]
+
+    @property
+    def mean(self) -> Array:
+        return self._moments[0].copy()
+
+    @property
+    def epistemic_variance(self) -> Array:
+        return self._moments[1].copy()
+
+    @property
+    def aleatoric_variance(self) -> Array:
+        return self._moments[2].copy()
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _moments(self) -> Array:
+        """Sums by blocks of nodes, about the mean at the mode so that no digits cancel."""
+        family, scales = self.family, self.scales
+        origin, sums = family.mean(*self.given(scales.mode[None]).parameters)[0], 0.0
+        for weights, given in self._by_blocks():
+            offset = family.mean(*given.parameters) - origin
+            noise = family.variance(*given.parameters)
+            squares, infinite = offset**2 + given.added_variance, np.isinf(noise)
+            without_mean = np.logical_not(family.has_mean(*given.parameters)) + 0 * offset
+            terms = [
+                offset,
+                abs(offset),
+                squares,
+                np.where(infinite, 0, noise),
+                infinite,
+                without_mean,
+            ]
+            sums = sums + np.einsum("wk,tkr->twr", weights, np.array(terms))
+        (shift, _), size, squares, noise, (infinite, _), (without_mean, _) = np.asarray(sums)
+        size, squares, noise = (
+            np.where(far > DIVERGENT_SHARE * total, np.inf, total)
+            for total, far in (size, squares, noise)
+        )
+        mean = np.where(np.isinf(size), np.inf if family.discrete else np.nan, origin + shift)
+        moments = np.array(
+            [mean, np.maximum(squares - shift**2, 0), np.where(infinite > 0, np.inf, noise)]
+        )
+        moments[:2, without_mean > DIVERGENT_SHARE] = np.nan
+        return moments.reshape(3, *self.shape)
+
+    def _by_blocks(self) -> Iterator[tuple[Array, Given]]:
+        weights = np.array([self.scales.weights, self.scales.far_weights])
+        used = np.flatnonzero(weights[0] > 0)
+        for part in blocks(len(used), int(np.prod(self.shape))):
+            yield weights[:, used[part]], self.given(self.scales.nodes[used[part]])
+
+    def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
+        rows, scales = int(np.prod(self.shape)), self.scales
+        count = int(np.clip(_MOST_TERMS // rows, _FEWEST_NODES, _MOST_NODES))
+        used = scales.weights > NEGLIGIBLE
+        theta, weights = scales.nodes[used], scales.weights[used]
+        # A mean that θ fixes would take only the nodes' own values, which may be far apart.
+        fixed = not noise and not self.given(scales.mode[None]).added_variance.all()
+        if scales.names and (fixed or len(theta) > count):
+            count = 2 ** int(np.log2(count))
+            theta = scales.from_uniform(stats.qmc.Sobol(len(scales.names), rng=0).random(count))
+            weights = np.full(count, 1 / count)
+        given = self.given(theta)
+        family, parameters = self.family, given.parameters
+        means = family.mean(*parameters)
+        if family is NORMAL or not noise:
+            variances = given.added_variance + (family.variance(*parameters) if noise else 0)
+            sds = np.maximum(np.sqrt(variances), np.finfo(float).tiny)
+            family, parameters = NORMAL, [means, sds]
+        lower, upper = (_quantile(family, parameters, weights, p) for p in (tail, 1 - tail))
+        return lower.reshape(self.shape), upper.reshape(self.shape)
+
+
+@np.errstate(all="ignore")
+def _quantile(family: Family, parameters: list[Array], weights: Array, level: float) -> Array:
+    """The least value at which each row's mixture has a CDF of `level`."""
+
+    def excess(y: Array, rows: np.ndarray) -> Array:
+        below = weights @ family.cdf(y.ravel(), *(each[:, rows.ravel()] for each in parameters))
+        return (below - level + 1e-14).reshape(y.shape)
+
+    means, rows = family.mean(*parameters), np.arange(parameters[0].shape[1])
+    low, high = np.quantile(means, [0.05, 0.95], axis=0)
+    room = np.maximum(
+        high - low, np.nan_to_num(np.median(family.variance(*parameters), 0) ** 0.5, posinf=1)
+    )
+    room = np.maximum(room, 1.0 if family.discrete else 1e-12 * abs(low) + 1e-300)
+    bracket = elementwise.bracket_root(excess, low - room, high + room, args=(rows,)).bracket
+    # A count's CDF jumps at whole numbers, and a bracket narrower than 1 holds only one of them.
+    tolerances = {"xatol": 0.5} if family.discrete else {"xrtol": 1e-12, "fatol": 1e-11}
+    found = elementwise.find_root(excess, bracket, args=(rows,), tolerances=tolerances)
+    return np.floor(found.bracket[1]) if family.discrete else found.x

@@ -1,0 +1,35 @@
+"""A posterior that came from a PyMC model, and so can predict that model's observations."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from truepost.arrays import Array
+from truepost.graph.observations import Observations
+from truepost.integrate.sampled import ImportanceSample
+from truepost.posterior import Nodes, Posterior, Prediction
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelPosterior(Posterior):
+    """`dependents` works out the Deterministics among the scales from draws of the variables."""
+
+    observations: Observations
+    dependents: Callable[[dict[str, Array]], dict[str, Array]] | None = None
+    derived: bool = field(default=True)
+
+    @property
+    def finest_scales(self) -> Nodes:
+        return self.scales.unthinned if isinstance(self.scales, ImportanceSample) else self.scales
+
+    def predict(self, name: str, data: Mapping[str, ArrayLike] | None = None) -> Prediction:
+        """Predict an observed variable, at new values of some of the model's `pm.Data`."""
+        return self.observations.predict(name, data or {}, self)
+
+    def draws(
+        self, size: int | tuple[int, ...], seed: int | np.random.Generator | None = None
+    ) -> dict[str, Array]:
+        draws = super().draws(size, seed)
+        return draws | self.dependents(draws) if self.dependents else draws

@@ -1,0 +1,180 @@
+"""The reference posterior: exact where it can be, and otherwise an importance sample.
+
+Whatever is proved Gaussian is integrated out, and the rest is sampled in PyMC's unconstrained
+coordinates. It never sees the draws that it will judge.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pymc as pm
+
+from truepost.arrays import Array
+from truepost.graph.dependents import with_dependents
+from truepost.graph.derivation import derive
+from truepost.graph.guard import confirm
+from truepost.graph.limits import MOST_MOMENTS, NoPosterior, UnsupportedModel
+from truepost.graph.observations import Observations
+from truepost.graph.propriety import (
+    require_above_rounding,
+    require_determined_block,
+    require_proper,
+)
+from truepost.graph.reading import Reading, choose_block, read, variable_of
+from truepost.graph.reported import Reported, choose_reported
+from truepost.graph.result import ModelPosterior
+from truepost.graph.space import Space
+from truepost.graph.system import System
+from truepost.integrate.importance import (
+    LARGEST_ERROR,
+    MOST_VALUES,
+    ImportanceError,
+    importance_sample,
+)
+from truepost.integrate.modes import laplace_root
+from truepost.integrate.search import search
+from truepost.integrate.tails import with_far_nodes
+from truepost.posterior.gaussians import DenseGaussians
+from truepost.posterior.scale import LogDensity
+
+_NANOSECONDS = {"search": 8e9, "sample": 40e9, "nodes": 5e9, "all": 300e9}
+# No model is worth fewer evaluations of its density than these, or more.
+_FEWEST_POINTS, _MOST_POINTS = 16_384, 300_000
+_FEWEST_NODES, _MOST_NODES = 2000, 20_000
+
+
+def reference(model: pm.Model, seed: int = 0) -> ModelPosterior:
+    """The posterior of a continuous model, without a Markov chain, or `UnsupportedModel`.
+
+    It is that of `derive` where there is one. Otherwise it is importance-sampled, in up to 50
+    values besides those that are Gaussian given them, to a `standard_error` of about 0.01.
+    """
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
+    try:
+        return derive(model)
+    except NoPosterior:
+        raise
+    except UnsupportedModel:
+        pass
+    try:
+        return _sampled(_with_block(model) or _without_block(model), seed)
+    except ImportanceError as reason:
+        raise UnsupportedModel(f"Importance sampling cannot be trusted here: {reason}.") from reason
+
+
+@dataclass(frozen=True, eq=False)
+class _Target:
+    """The density of the values in `space`, with the nanoseconds that a point roughly costs."""
+
+    space: Space
+    log_density: LogDensity
+    cost: float
+    block: tuple[Reading, System] | None = None
+
+
+def _with_block(model: pm.Model) -> _Target | None:
+    """None where nothing is proved Gaussian, if only because the graph cannot be read."""
+    try:
+        reading = read(model)
+    except UnsupportedModel:
+        return None
+    # A variable with tied values has more elements than coordinates.
+    block = choose_block(reading, 4 * MOST_VALUES)
+    others = (each for name, each in reading.unknowns.items() if name not in block)
+    if not block or any(each.value is not each.coordinates for each in others):
+        return None
+    space, system = Space(model, without=block), System(reading, block)
+    if not space.size:
+        return None
+    density = space.on_free_values(system.log_density)
+    return _Target(space, density, system.cost + 10_000, (reading, system))
+
+
+def _without_block(model: pm.Model) -> _Target:
+    space = Space(model)
+    rows = sum(
+        int(model.rvs_to_values[rv].size.eval(mode="FAST_COMPILE")) for rv in model.observed_RVs
+    )
+    return _Target(space, space.log_density, 10_000 + rows * (30 + space.size / 2))
+
+
+def _sampled(target: _Target, seed: int) -> ModelPosterior:
+    space, density, model = target.space, target.log_density, target.space.model
+    affordable = {task: int(time / target.cost) for task, time in _NANOSECONDS.items()}
+    if space.size > MOST_VALUES:
+        raise UnsupportedModel(
+            f"The model has {space.size:,} values that are not jointly Gaussian, and at most "
+            f"{MOST_VALUES} can be importance-sampled."
+        )
+    if affordable["all"] < _FEWEST_POINTS + 1000 * space.size:
+        raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
+    rng = np.random.default_rng(seed)
+    if target.block and not space.normalised:
+        require_determined_block(target.block[1], space.values(space.starts(3, rng)))
+    peaks, widths, starts = search(
+        density, partial(space.starts, rng=rng), space.size, affordable["search"]
+    )
+    if not len(peaks):
+        raise NoPosterior(
+            "The model's density is zero or undefined wherever it was tried: check its data."
+        )
+    require_proper(space, density, peaks[0], widths)
+    conditional, variables, count = _Nothing(space), (), _MOST_POINTS
+    if target.block:
+        reading, system = target.block
+        require_above_rounding(system, space.values(peaks[:1]))
+        count = int(
+            np.clip(
+                min(affordable["nodes"], MOST_MOMENTS / 10 / system.size),
+                _FEWEST_NODES,
+                _MOST_NODES,
+            )
+        )
+        reported, _ = choose_reported(reading, system, count)
+        reported = {
+            name: each for name, each in reported.items() if each.depends & set(system.block)
+        }
+        variables = tuple(variable_of(model, name, each.shape) for name, each in reported.items())
+        conditional = Reported(system, list(reported.values()))
+
+    budget = int(np.clip(affordable["sample"], _FEWEST_POINTS, _MOST_POINTS))
+    steps = laplace_root(density, peaks[0], widths)
+    sample, log_total = importance_sample(
+        density, space, conditional, peaks, steps, count, seed, budget
+    )
+    if sample.error > LARGEST_ERROR:
+        raise ImportanceError(f"its error stayed at {sample.error:.2g} sd, above {LARGEST_ERROR}")
+    sample = with_far_nodes(sample, density, peaks[0], widths)
+    assert sample.modes
+    posterior = ModelPosterior(
+        variables,
+        conditional,
+        replace(sample, modes=replace(sample.modes, starts=starts)),
+        log_total if space.normalised else None,
+        scalars=space.variables,
+        observations=Observations.of(*target.block)
+        if target.block
+        else Observations.without_block(model, space.shapes),
+    )
+    if target.block:
+        confirm(*target.block, posterior)
+    return with_dependents(posterior, space, rng)
+
+
+@dataclass(frozen=True)
+class _Nothing:
+    """The `Conditional` of a model in which nothing is Gaussian."""
+
+    space: Space
+
+    def log_density(self, theta: Array) -> Array:
+        free = self.space.free(theta)
+        return self.space.log_density(free) - self.space.log_jacobian(free)
+
+    def given(self, theta: Array) -> DenseGaussians:
+        count = len(theta)
+        return DenseGaussians.holding(
+            np.empty((count, 0)), np.empty((count, 0, 0)), np.arange(count)
+        )

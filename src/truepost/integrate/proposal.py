@@ -1,0 +1,198 @@
+"""Where importance sampling looks: a mixture of Student t's, bent to fit by pilot runs.
+
+It starts as a t around each mode. Refits move the t's, and add one where the posterior is bent.
+Around a single mode, a quantile map on each axis takes up the skew that the log of a scale has.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import linalg, special
+
+from truepost.arrays import Array
+from truepost.integrate.sampled import quantile_table
+from truepost.posterior.scale import LogDensity
+
+_MOST_PILOTS = 16
+# Wide points keep the weights bounded, and show a pilot the tails (Hesterberg, 1995).
+_WIDE_SHARE = 0.15
+# With more values than this, a pilot has too few points to fit one more t.
+_MOST_TO_GROW = 20
+# The normal scores at which a quantile map has its knots.
+_KNOTS = np.array([-2.6, -1.9, -1.25, -0.6, 0, 0.6, 1.25, 1.9, 2.6])
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """x = origin + root @ g(t), where g joins each axis's (S, knots) `inner` to its `outer`."""
+
+    origin: Array
+    root: Array
+    inner: Array
+    outer: Array
+
+    @classmethod
+    def identity(cls, size: int) -> Self:
+        knots = np.tile([-1.0, 1.0], (size, 1))
+        return cls(np.zeros(size), np.eye(size), knots, knots)
+
+    @classmethod
+    def fitted(cls, points: Array, weights: Array, freedom: float) -> Self:
+        """It gives each axis a t's quantiles, as far as the number of points warrants."""
+        origin = weights @ points
+        root = along_the_axes(np.linalg.qr(np.sqrt(weights)[:, None] * (points - origin), "r").T)
+        found = quantile_table(np.linalg.solve(root, (points - origin).T).T, weights, _KNOTS)
+        trust = kish_size(weights) / (kish_size(weights) + 200)
+        inner = np.tile(special.stdtrit(freedom, special.ndtr(_KNOTS)), (len(root), 1))
+        return cls(origin, root, inner, _KNOTS + trust * (found - _KNOTS))
+
+    def outward(self, t: Array) -> Array:
+        return self.origin + _joined(t, self.inner, self.outer)[0] @ self.root.T
+
+    def inward(self, x: Array) -> tuple[Array, Array]:
+        """t, and log |dt/dx|."""
+        white = np.linalg.solve(self.root, (x - self.origin).T).T
+        t, slopes = _joined(white, self.outer, self.inner)
+        return t, np.log(slopes).sum(axis=1) - np.linalg.slogdet(self.root)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """C Student t's, with (C, S) centres and (C, S, S) shapes, and then a warp."""
+
+    shares: Array
+    centres: Array
+    shapes: Array
+    warp: Warp
+
+    @classmethod
+    def around(cls, log_masses: Array, centres: Array, shapes: Array) -> Self:
+        shares = _shares(special.softmax(log_masses))
+        return cls(shares, centres, shapes, Warp.identity(centres.shape[1]))
+
+    @property
+    def freedom(self) -> float:
+        """Any t outlasts an exponential tail. In many dimensions a heavy one wastes its points."""
+        return 4 + self.centres.shape[1] / 2
+
+    @property
+    def _kinds(self) -> Array:
+        """The share, freedom and scale of each t's own points, and of its few wide ones."""
+        return np.array([[1 - _WIDE_SHARE, self.freedom, 1], [_WIDE_SHARE, 4, 1.5]])
+
+    def weighted(
+        self, log_density: LogDensity, count: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """New points, from a scrambled Sobol sequence, and their log weights."""
+        from scipy.stats import qmc
+
+        uniform = qmc.Sobol(self.centres.shape[1] + 3, bits=52, rng=rng).random(count)
+        which = np.searchsorted(np.cumsum(self.shares)[:-1], uniform[:, -1])
+        freedom, scale = self._kinds[(uniform[:, 0] < _WIDE_SHARE).astype(int), 1:].T
+        stretch = scale * np.sqrt(freedom / special.chdtri(freedom, uniform[:, 1]))
+        t = stretch[:, None] * special.ndtri(uniform[:, 2:-1])
+        for c, root in enumerate(np.linalg.cholesky(self.shapes)):
+            t[which == c] = self.centres[c] + t[which == c] @ root.T
+        points = self.warp.outward(t)
+        return points, log_density(points) - np.logaddexp.reduce(self.log_terms(points))
+
+    def log_terms(self, points: Array) -> Array:
+        """The log of each t's part in the density, (C, points)."""
+        size, terms, (share, freedom, scale) = points.shape[1], [], self._kinds.T[..., None]
+        t, log_jacobian = self.warp.inward(points)
+        constant = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
+        constant += np.log(share) - size / 2 * np.log(np.pi * freedom * scale**2)
+        # SciPy's multivariate_t would refuse a shape whose sds differ by a factor of 1e5.
+        for centre, root in zip(self.centres, np.linalg.cholesky(self.shapes), strict=True):
+            squares = np.square(linalg.solve_triangular(root, (t - centre).T, lower=True)).sum(0)
+            falls = (freedom + size) / 2 * np.log1p(squares / (freedom * scale**2))
+            terms.append(np.logaddexp(*(constant - falls)) - np.log(np.diag(root)).sum())
+        return np.log(self.shares)[:, None] + terms + log_jacobian
+
+    def grown(self, worst: Array) -> Self:
+        """With one more t, at the point where it falls furthest short (Raftery and Bao, 2010)."""
+        nearest = self.shapes[[self.log_terms(worst[None]).argmax()]]
+        return replace(
+            self,
+            shares=np.append(0.8 * self.shares, 0.2),
+            centres=np.vstack([self.centres, self.warp.inward(worst[None])[0]]),
+            shapes=np.vstack([self.shapes, nearest]),
+        )
+
+    def refitted(self, points: Array, weights: Array, warped: bool) -> Self:
+        """Each t moves to the moments of its own points, as far as their number warrants."""
+        owned = weights * special.softmax(self.log_terms(points), axis=0)
+        warp = Warp.fitted(points, weights, self.freedom) if warped else self.warp
+        t, size = warp.inward(points)[0], points.shape[1]
+        centres, shapes = self.centres.copy(), self.shapes.copy()
+        if warped:  # The t's that were fitted under another warp say nothing now.
+            centres, shapes = 0 * centres, np.broadcast_to(np.eye(size), shapes.shape).copy()
+        for c, own in enumerate(owned + np.finfo(float).tiny):
+            count = kish_size(own := own / own.sum())
+            trust, offsets = count / (count + 4 * size), t - own @ t
+            centres[c] += trust * (own @ t - centres[c])
+            shapes[c] += trust * ((offsets.T * own) @ offsets - shapes[c])
+        shares = _shares(owned.sum(axis=1))
+        return replace(self, shares=shares, centres=centres, shapes=shapes, warp=warp)
+
+
+def adapt(
+    proposal: Proposal, log_density: LogDensity, count: int, budget: int, rng: np.random.Generator
+) -> Proposal:
+    """Of a proposal and its refits to pilots of `count` points, that which wastes the fewest."""
+    best, best_share, idle = proposal, 0.0, 0
+    modes, size = proposal.centres.shape
+    points, weights = np.empty((0, size)), np.empty(0)
+    for pilot in range(int(np.clip(budget // count, 2, _MOST_PILOTS))):
+        new, log_weights = proposal.weighted(log_density, count, rng)
+        own = special.softmax(log_weights)
+        share = effective_size(new, own) / count
+        idle = 0 if share > 1.1 * best_share else idle + 1
+        # A pilot that looks best may only have missed a tail, which later ones have seen.
+        if share > best_share / 2:
+            best, best_share = proposal, max(share, best_share)
+        if share > 0.65 or (share > 0.15 and idle >= 3) or not share > 0:
+            break
+        own = np.minimum(own, count**-0.5)  # (Ionides, 2008)
+        own *= kish_size(own / own.sum()) / own.sum()
+        # Earlier pilots count by what they are worth, and less, since they saw less of the tails.
+        points = np.vstack([points[-3 * count :], new])
+        weights = np.append(weights[-3 * count :] / 2, own)
+        if pilot > 1 and size <= _MOST_TO_GROW:
+            proposal = proposal.grown(new[log_weights.argmax()])
+        warped = modes == 1 and weights.sum() > 10 * size
+        proposal = proposal.refitted(points, weights / weights.sum(), warped)
+    return best
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def effective_size(points: Array, weights: Array) -> float:
+    """As many independent draws would give the worst of the means and variances as well."""
+    offsets = points - weights @ points
+    squares = np.square(np.hstack([offsets, offsets**2 - weights @ offsets**2]))
+    return min(kish_size(weights), float(((weights @ squares) / (weights**2 @ squares)).min()))
+
+
+def along_the_axes(root: Array) -> Array:
+    """Of the square roots of one covariance, that which mixes the values least."""
+    sds = np.linalg.norm(root, axis=1, keepdims=True)
+    vectors, values, _ = np.linalg.svd(root / sds)
+    return sds * (vectors * values) @ vectors.T
+
+
+def kish_size(weights: Array) -> float:
+    return float(1 / (weights @ weights))
+
+
+def _shares(masses: Array) -> Array:
+    """A light mode gets more than its share, since its mass is only a guess."""
+    return 0.8 * masses / masses.sum() + 0.2 / len(masses)
+
+
+def _joined(values: Array, knots: Array, images: Array) -> tuple[Array, Array]:
+    """Each column through the straight lines that join its knots' images, and their slopes."""
+    piece = np.column_stack([*map(np.searchsorted, knots[:, 1:-1], values.T)])
+    axis = np.arange(len(knots))
+    slopes = (np.diff(images) / np.diff(knots))[axis, piece]
+    return images[axis, piece] + slopes * (values - knots[axis, piece]), slopes
