@@ -2,20 +2,22 @@
 
 Where σ or τ is small, the weights are held tightly, and a sampler of fixed step size diverges. So
 NUTS moves in coordinates that are whitened anew for each σ and τ. That is only a change of
-variables, with its Jacobian: were it wrong, sampling would be slower but the target the same. The
-target has a likelihood term for each row.
+variables, with its Jacobian, and the gradient only steers: were either wrong, sampling would be
+slower but the target the same. The target has a likelihood term for each row, and each run
+compares it with the plain model's.
+
+This is NumPy because Numba would take far longer to compile it than NUTS takes to run.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import cache
-from typing import Any
+# SciPy makes its LAPACK functions at import, where pyright cannot see them.
+# pyright: reportAttributeAccessIssue=false
+
+from dataclasses import dataclass
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pytensor.gradient import grad
+from scipy import linalg
+from scipy.linalg import lapack
 
 from truepost.arrays import Array
 from truepost.mcmc.fast import COORDINATES, LOG_JACOBIAN
@@ -24,10 +26,8 @@ from truepost.mcmc.run import Run
 from truepost.spec import PRIOR_SD
 
 NOISE_COORDINATES = "c"
-_RECORDED = (COORDINATES, NOISE_COORDINATES, PRIOR_SD, LOG_JACOBIAN)
 # A divergence would hide part of the noise, so the steps are small.
 _TARGET_ACCEPT = 0.9
-_MATRICES = ("design", "noise_design", "noise_steps")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,59 +53,75 @@ class Standardised:
     def size(self) -> int:
         return len(self.penalised) + len(self.noise_start) + len(self.prior_sd_start)
 
-    @property
-    def arrays(self) -> list[Array]:
-        return [np.ascontiguousarray(getattr(self, field.name), float) for field in fields(self)]
+
+class Whitened:
+    """The density at a point (z, t), where u = centre + root @ z and θ = start + steps @ t.
+
+    θ is c, and then log τ if it is learned. The prior of each penalised uⱼ counts as one more row,
+    which observes it as 0 with sd τ. So targets ~ N(rows @ u, exp(log_sd_design @ θ)²).
+    """
+
+    def __init__(self, data: Standardised) -> None:
+        prior_rows = np.eye(len(data.penalised))[data.penalised > 0]
+        self._rows = np.asfortranarray(np.vstack([data.design, prior_rows]))
+        self._targets = np.append(data.response, np.zeros(len(prior_rows)))
+        of_tau = np.ones((len(prior_rows), len(data.prior_sd_start)))
+        self._log_sd_design = np.asarray(linalg.block_diag(data.noise_design, of_tau))
+        self._start = np.append(data.noise_start, np.log(data.prior_sd_start))
+        self._steps = np.asarray(linalg.block_diag(data.noise_steps, np.diag(data.prior_sd_step)))
+        self._u_size, self._c_size = len(data.penalised), len(data.noise_start)
+
+    # Far out a scale overflows. The density is then not finite, and NUTS turns back.
+    @np.errstate(all="ignore")
+    def evaluate(self, point: Array) -> tuple[float, Array, dict[str, Array]]:
+        """The log density up to a constant, its gradient, and what a trace records."""
+        z, theta = point[: self._u_size], self._start + self._steps @ point[self._u_size :]
+        log_sds = self._log_sd_design @ theta
+        scaling = np.exp(-log_sds)
+        rows, targets = self._rows * scaling[:, None], self._targets * scaling
+
+        centre, root = _whitening(rows, targets)
+        u, c, log_tau = centre + root @ z, theta[: self._c_size], theta[self._c_size :]
+        typical_sigma, tau = np.exp(c[0]), np.exp(log_tau)
+        jacobian = c[0] + log_tau.sum() + np.log(root.diagonal()).sum()
+
+        residuals = targets - rows @ u
+        # Exponential, normal and half-Cauchy. A given τ leaves `tau` empty.
+        log_prior = -typical_sigma - c[1:] @ c[1:] / 2 - np.log1p(tau @ tau)
+        log_density = log_prior - residuals @ residuals / 2 - log_sds.sum() + jacobian
+
+        # Whatever θ is, z is a standard normal. So θ's gradient is the mean, over z, of its
+        # gradient at a fixed u, in which each log sd has the slope residual² − 1.
+        spread = rows @ root
+        mean_squares = (targets - rows @ centre) ** 2 + np.einsum("ij,ij->i", spread, spread)
+        # The priors' part includes the Jacobians of log σ and log τ.
+        of_prior = np.concatenate([[1 - typical_sigma], -c[1:], -np.tanh(log_tau)])
+        of_theta = of_prior + (mean_squares - 1) @ self._log_sd_design
+        gradient = np.concatenate([-z, of_theta @ self._steps])
+
+        recorded = {COORDINATES: u, NOISE_COORDINATES: c, PRIOR_SD: tau, LOG_JACOBIAN: jacobian}
+        return float(log_density), gradient, recorded
 
 
 def sample_whitened(data: Standardised, run: Run) -> xr.DataTree:
-    """One compilation serves every shape."""
-    evaluate, arrays, size = _compiled(), data.arrays, data.size
+    evaluate = Whitened(data).evaluate
 
     def log_density(point: Array) -> tuple[float, Array]:
-        value, gradient, *_ = evaluate(point, *arrays)
-        return float(value), gradient
+        return evaluate(point)[:2]
 
     def record(point: Array) -> dict[str, Array]:
-        _, _, *values = evaluate(point, *arrays)
-        return {name: np.ascontiguousarray(v) for name, v in zip(_RECORDED, values, strict=True)}
+        values = evaluate(point)[2]
+        return {name: np.atleast_1d(value) for name, value in values.items() if value.size}
 
-    return sample_density(log_density, size, run, record, target_accept=_TARGET_ACCEPT)
+    return sample_density(log_density, data.size, run, record, target_accept=_TARGET_ACCEPT)
 
 
-@cache
-def _compiled() -> Callable[..., Any]:
-    """(point, *data) -> log density, its gradient, and what a trace records."""
-    point: Any = pt.vector("point")
-    names = [field.name for field in fields(Standardised)]
-    inputs: list[Any] = [(pt.matrix if name in _MATRICES else pt.vector)(name) for name in names]
-    x, y, penalised, psi, c_start, c_steps, tau_start, tau_step = inputs
-    m, q = penalised.shape[0], c_start.shape[0]
+def _whitening(rows: Array, targets: Array) -> tuple[Array, Array]:
+    """The least-squares u, and a triangular root of its covariance: NaN if there is none.
 
-    c = c_start + c_steps @ point[m : m + q]
-    learned_tau = tau_start * pt.exp(tau_step * point[m + q :])
-    log_tau: Any = pt.sum(pt.log(learned_tau))
-    log_sigma = psi @ c
-    typical_sigma: Any = pt.exp(c[0])
-
-    scaled = x.T * pt.exp(-2 * log_sigma)
-    root: Any = pt.linalg.cholesky(scaled @ x + pt.diag(penalised * pt.exp(-2 * log_tau)))
-    pull = pt.linalg.solve_triangular(root, scaled @ y, lower=True)
-    u: Any = pt.linalg.solve_triangular(root.T, pull + point[:m], lower=False)
-    log_determinant: Any = pt.sum(pt.log(pt.diagonal(root)))
-    jacobian = c[0] + log_tau - log_determinant
-
-    def normal(value: Any, log_sd: Any) -> Any:
-        return pm.logp(pm.Normal.dist(), value * pt.exp(-log_sd)) - log_sd
-
-    log_density: Any = (
-        normal(y - x @ u, log_sigma).sum()
-        + (penalised * normal(u, log_tau)).sum()
-        + pm.logp(pm.Exponential.dist(1), typical_sigma)
-        + pt.sum(pm.logp(pm.Normal.dist(), c[1:]))
-        + pt.sum(pm.logp(pm.HalfCauchy.dist(1), learned_tau))
-        + jacobian
-    )
-    outputs = [log_density, grad(log_density, point), u, c, pt.exp(log_tau), jacobian]
-    function: Any = pm.compile([point, *inputs], outputs, mode="NUMBA")
-    return function.vm.jit_fn
+    LAPACK is called directly, since SciPy's checks would take longer than the work.
+    """
+    factor, failed = lapack.dpotrf(rows.T @ rows)
+    centre, _ = lapack.dpotrs(factor, targets @ rows)
+    root, _ = lapack.dtrtri(factor)
+    return centre, root * np.nan if failed else root
