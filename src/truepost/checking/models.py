@@ -52,7 +52,7 @@ class ModelCheck:
         return replace(verdict, notes=(*verdict.notes, *notes)), matched
 
     def _by_score(self, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Match]:
-        space = Space(self.model)
+        space = Space(self.model, keep_edges=True)
         matched = match_variables(draws, space.variables)
         if lacking := [
             x.name for x in space.variables if not all(map(matched.draws.__contains__, x.labels))

@@ -83,10 +83,10 @@ def require_no_ridge(density: LogDensity, start: Array, names: Sequence[str]) ->
     root = laplace_root(density, top, widths)
     longest = root[:, np.abs(root / widths[:, None]).max(axis=0).argmax()]
     for direction in (longest, -longest, top):
-        reach = np.abs(direction / widths)
-        jumps = np.outer(_JUMPS, direction)
-        endless = reach.max() > _FLAT and direction is longest
-        if not endless and reach.max() > 0.1 and np.isfinite(density(top + jumps)).all():
+        endless = direction is longest and np.abs(direction / widths).max() > _FLAT
+        direction = direction / np.clip(np.abs(direction / widths).max(), 1e-300, 1)
+        reach, jumps = np.abs(direction / widths), np.outer(_JUMPS, direction)
+        if not endless and reach.any() and np.isfinite(density(top + jumps)).all():
             ends, heights, _ = climb(partial(along, density, top, np.diag(widths)), jumps / widths)
             far = np.abs(ends).max(axis=1) > _JUMPS * reach.max() / 4
             endless = bool(far.all() and (heights > height - 1).all())

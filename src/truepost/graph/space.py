@@ -13,7 +13,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions import transforms
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
@@ -26,6 +25,7 @@ from pytensor.graph.utils import MethodNotDefined
 from truepost.arrays import Array
 from truepost.graph import distributions
 from truepost.graph.continuity import require_density
+from truepost.graph.coordinates import transform_of
 from truepost.graph.evaluation import split
 from truepost.graph.expressions import Translator, free_variable
 from truepost.graph.limits import NoPosterior, UnsupportedModel
@@ -46,7 +46,9 @@ class Space:
     elements. `names` has the variable that each coordinate belongs to.
     """
 
-    def __init__(self, model: pm.Model, without: Iterable[str] = ()) -> None:
+    def __init__(
+        self, model: pm.Model, without: Iterable[str] = (), keep_edges: bool = False
+    ) -> None:
         shapes, self.model = shapes_of(model), model
         self._all_shapes = shapes
         self.rvs = [rv for rv in model.free_RVs if rv.name not in without]
@@ -54,11 +56,10 @@ class Space:
         self.variables = tuple(variable_of(model, *each) for each in self.shapes.items())
         self.scalars = tuple(Scale(x, -np.inf) for each in self.variables for x in each.labels)
         self._free_shapes = {rv.name: shapes[model.rvs_to_values[rv].name] for rv in self.rvs}
-        # An angle's own coordinate goes round for ever, so that its density would have no integral.
-        self._transforms: dict[Any, Any] = {
-            rv: transforms.Interval(-np.pi, np.pi) if each is transforms.circular else each
-            for rv, each in model.rvs_to_transforms.items()
-        }
+        self._transforms: dict[Any, Any] = dict(model.rvs_to_transforms)
+        for rv in self.rvs:
+            own = self._transforms[rv]
+            self._transforms[rv] = transform_of(rv, own, shapes[rv.name], keep_edges)
         self._data = {
             each: pytensor.shared(value, shape=each.type.shape)
             for each, value in data_of(model).items()
@@ -136,42 +137,32 @@ class Space:
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         """PyMC's own first point, then in turn draws from the prior and points far and near it."""
-        centre = self._initial_point()
+        (centre,) = np.nan_to_num(self._initial_points("support_point", 1, rng), posinf=0, neginf=0)
         reach = np.where(self.bounded, 5.0, 1000.0) ** rng.uniform(-0.2, 1, (count, 1))
         points = centre + reach * rng.standard_normal((count, self.size))
-        # A prior only guides the search, so one that cannot be drawn from is no error.
-        with suppress(NotImplementedError, RuntimeError, ValueError, TypeError):
-            draw = self._initial_points("prior", int(rng.integers(2**30)))
-            for point in points[1::2]:
-                drawn = draw()
-                point[:] = np.where(np.isfinite(drawn) & ~self.flat, drawn, point)
+        drawn = self._initial_points("prior", count // 2, rng)
+        points[1::2] = np.where(np.isfinite(drawn) & ~self.flat, drawn, points[1::2])
         return np.vstack([centre, points[1:]])
 
-    def _initial_point(self) -> Array:
-        with suppress(NotImplementedError):
-            return np.nan_to_num(self._initial_points("support_point", 0)(), posinf=0, neginf=0)
-        return np.zeros(self.size)
-
-    def _initial_points(self, strategy: str, seed: int) -> Callable[[], Array]:
-        model = self.model
-        own = {
-            rv: each if strategy != "prior" or not distributions.is_normalised(rv) else strategy
-            for rv, each in model.rvs_to_initial_values.items()
+    def _initial_points(self, strategy: str, count: int, rng: np.random.Generator) -> Array:
+        """They only guide the search, so where PyMC cannot make them they are NaN."""
+        model, seed = self.model, int(rng.integers(2**30))
+        strategies = {
+            rv: strategy if strategy == "prior" and distributions.is_normalised(rv) else given
+            for rv, given in model.rvs_to_initial_values.items()
         }
-        points = make_initial_point_expression(
-            free_rvs=model.free_RVs,
-            rvs_to_transforms=self._transforms,
-            initval_strategies=own,
-            return_transformed=True,
-        )
-        wanted = [x for rv, x in zip(model.free_RVs, points, strict=True) if rv in self.rvs]
-        function: Any = pm.compile([], _joined(wanted), random_seed=seed, mode="FAST_COMPILE")
-
-        def draw() -> Array:
-            with warnings.catch_warnings(action="ignore"):
-                return function()
-
-        return draw
+        errors = NotImplementedError, RuntimeError, ValueError, TypeError
+        with suppress(*errors), warnings.catch_warnings(action="ignore"):
+            points = make_initial_point_expression(
+                free_rvs=model.free_RVs,
+                rvs_to_transforms=self._transforms,
+                initval_strategies=strategies,
+                return_transformed=True,
+            )
+            wanted = [x for rv, x in zip(model.free_RVs, points, strict=True) if rv in self.rvs]
+            draw: Any = pm.compile([], _joined(wanted), random_seed=seed, mode="FAST_COMPILE")
+            return np.reshape([draw() for _ in range(count)], (count, self.size))
+        return np.full((count, self.size), np.nan)
 
     @cached_property
     def _backward(self) -> OnPoints:

@@ -45,7 +45,7 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
             (near,), _ = _climb(log_density, top.at[None], np.full((1, len(start)), 0.3), 1e-6)
             top, _ = _by_newton(log_density, near)
         if not any((np.abs(top.at - mode.at) < mode.widths).all() for mode in modes):
-            widths = _widths(log_density, top.at, top.height, top.widths)
+            widths = axis_widths(log_density, top.at, top.height, top.widths)
             modes.append(Mode(top.at, top.height, widths))
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
@@ -177,7 +177,7 @@ def _differences(log_density: LogDensity, at: Array, steps: Array) -> tuple[Arra
     return np.diag(heights[0] - heights[3]) / 2, heights[1] + heights[2] - heights[0] - heights[3]
 
 
-def _widths(log_density: LogDensity, at: Array, height: float, guess: Array) -> Array:
+def axis_widths(log_density: LogDensity, at: Array, height: float, guess: Array) -> Array:
     """On each axis, about how far the steeper side takes to fall by 1/2: a Gaussian's sd."""
     widths = guess.copy()
     for i, direction in enumerate(np.eye(len(at))):

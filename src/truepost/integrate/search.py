@@ -17,6 +17,9 @@ _USUAL_STEPS, _MOST_STEPS = 40, 150
 _MULTIPLES = 4.0 ** np.array([2, 1, 0.5, 0, -0.5, -1, -2, -4, -7])
 # Of the density's width along an axis.
 _FINE_STEP = 0.003
+# In widths, and along each line.
+_LINE_REACH, _LINE_POINTS = 1e5, 400
+_MOST_SCANNED = 6
 # A peak whose rough mass lies this far below the heaviest, in logs, holds none.
 _IRRELEVANT = 40.0
 
@@ -32,21 +35,47 @@ def search(
     affordable = budget // (_USUAL_STEPS * (2 * size + len(_MULTIPLES)))
     count = int(np.clip(affordable, _FEWEST_STARTS, _FIRST_STARTS))
     tops, heights, widths = np.empty((0, size)), np.empty(0), np.empty((0, size))
+
+    def climb_from(starts: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The peaks so far, and how many climbs reached each."""
+        nonlocal tops, heights, widths
+        pairs = zip((tops, heights, widths), climb(log_density, starts), strict=True)
+        tops, heights, widths = map(np.concatenate, pairs)
+        masses = heights + np.log(widths).sum(axis=1)
+        heavy = np.flatnonzero(masses >= masses.max() - _IRRELEVANT)
+        peaks, arrivals = distinct_peaks(log_density, tops[heavy], heights[heavy])
+        return heavy[peaks][np.argsort(-masses[heavy[peaks]])], arrivals
+
+    scanned: list[int] = []
     while True:
         starts = draw_starts(4 * count)
         starts = starts[np.isfinite(log_density(starts))][:count]
-        found = climb(log_density, starts)
-        tops, heights, widths = map(
-            np.concatenate, zip((tops, heights, widths), found, strict=True)
-        )
-        if not len(tops):
+        if not len(starts) + len(tops):
             return tops, np.ones(size), 0
-        masses = heights + np.log(widths).sum(axis=1)
-        heavy = np.flatnonzero(masses > masses.max() - _IRRELEVANT)
-        peaks, arrivals = distinct_peaks(log_density, tops[heavy], heights[heavy])
-        peaks, count = heavy[peaks][np.argsort(-masses[heavy[peaks]])], len(tops)
-        if arrivals.min() > 1 or 2 * count > min(4 * affordable, _MOST_STARTS):
+        peaks, arrivals = climb_from(starts)
+        while len(scanned) < _MOST_SCANNED and (new := [i for i in peaks if i not in scanned]):
+            scanned.append(i := new[0])
+            if len(seen := _peaks_on_lines(log_density, tops[i], widths[i], budget // 16)):
+                peaks, arrivals = climb_from(seen[:_FEWEST_STARTS])
+        count = len(tops)
+        if arrivals.min() > 1 or not len(starts) or 2 * count > min(4 * affordable, _MOST_STARTS):
             return tops[peaks], widths[peaks[0]], count
+
+
+def _peaks_on_lines(log_density: LogDensity, at: Array, widths: Array, budget: int) -> Array:
+    """Where the density peaks again along each axis and the diagonal, the highest first.
+
+    A narrow mode has short slopes, which a start may well miss and a line through them does not.
+    """
+    lines = np.vstack([np.diag(widths), np.full(len(at), widths.min())])
+    lines = np.vstack([lines, -lines])
+    distances = np.geomspace(1, _LINE_REACH, int(np.clip(budget / len(lines), 10, _LINE_POINTS)))
+    points = at + distances[:, None, None] * lines
+    heights = log_density(points.reshape(-1, len(at))).reshape(len(distances), -1)
+    with np.errstate(invalid="ignore"):
+        rises = np.diff(heights, axis=0) > 1e-6 * (1 + np.abs(heights[1:]))
+    peaks = rises[:-1] & ~rises[1:]
+    return points[1:-1][peaks][np.argsort(-heights[1:-1][peaks])]
 
 
 @np.errstate(all="ignore")
@@ -92,7 +121,7 @@ def _slopes(
     offsets = np.multiply.outer([1, -1], np.eye(size) * steps[:, None])
     up, down = log_density((at[:, None] + offsets).reshape(-1, size)).reshape(2, -1, size)
     bend = np.abs(up + down - 2 * height[:, None]) + 1e-15 * (1 + np.abs(height[:, None]))
-    known = np.isfinite(bend)
+    known = np.isfinite(bend) & (steps / bend**0.5 > 0)
     return np.where(known, (up - down) / (2 * steps), 0), np.where(known, steps / bend**0.5, widths)
 
 
