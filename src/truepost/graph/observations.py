@@ -127,9 +127,10 @@ class Observations:
         old = self.known[self.model[name]].sample
         dims = self.model.named_vars_to_dims.get(name) or (None,)
         expected = [None, *(self.model.coords.get(dim) for dim in dims[1:])]  # The rows are new.
+        values = align(values, expected, name, "the model's coords")
         try:
-            array = np.asarray(align(values, expected, name, "the model's coords"), dtype=float)
-        except TypeError as error:
+            array = np.asarray(values, dtype=float)
+        except (TypeError, ValueError) as error:
             raise ValueError(f"The new values of {name} are not numbers.") from error
         if array.ndim != old.ndim:
             raise ValueError(f"{name} had shape {old.shape}, so it cannot have {array.shape}.")

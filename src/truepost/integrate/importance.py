@@ -5,6 +5,7 @@ over the proposal's. The errors are those of independent points, which the even 
 only improves on. The sample is refused unless its weights and its replicates bear them out.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,15 @@ from scipy import special
 
 from truepost.arrays import Array
 from truepost.integrate.modes import along, covariance_at, find_modes
-from truepost.integrate.proposal import Proposal, adapt, along_the_axes, effective_size
+from truepost.integrate.proposal import (
+    Proposal,
+    adapt,
+    along_the_axes,
+    best_blend,
+    effective_size,
+    weighted,
+)
+from truepost.integrate.ridges import ridge_gaussians
 from truepost.integrate.sampled import ImportanceSample, Modes, quantile_table
 from truepost.integrate.thinning import Thinned, thin
 from truepost.posterior import Conditional
@@ -27,6 +36,8 @@ LARGEST_K = 0.7
 _PILOT, _FEWEST_REPLICATES, _MOST_REPLICATES = 8192, 4, 48
 # Chance parts the replicates of a sound sample so far in one of this many.
 _RARITY = 1e4
+# Where the modes' own Gaussians waste less than this of their points, no ridge is sought.
+_NEARLY_GAUSSIAN = 0.35
 # A mode that lies this far below the heaviest, in log mass, is left out.
 _IRRELEVANT = 15.0
 
@@ -58,8 +69,19 @@ def importance_sample(
     first = _around_modes(log_density, np.linalg.solve(steps, (free_starts - origin).T).T)
     most = _PILOT // (4 if len(steps) <= 4 else 1)
     pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, most)))
-    proposal = adapt(first, log_density, pilot, budget // 2, rng)
-    z, log_weights, size = _sample(log_density, proposal, budget, rng)
+    blend: Sequence[Proposal] = [adapt(first, log_density, pilot, budget // 2, rng)]
+    trial, log_weights = weighted([first], log_density, pilot // 2, rng)
+    if effective_size(trial, special.softmax(log_weights)) < _NEARLY_GAUSSIAN * len(trial):
+        mode, root = origin + steps @ first.centres[0], steps @ np.linalg.cholesky(first.shapes[0])
+        if found := ridge_gaussians(of_free, mode, root, budget // 2):
+            centres, roots = (
+                np.linalg.solve(steps, (found[1] - origin).T).T,
+                np.linalg.solve(steps, found[2]),
+            )
+            ridges = Proposal.around(found[0], centres, roots @ roots.mT)
+            ridges = adapt(ridges, log_density, pilot, 3 * pilot, rng)
+            blend = best_blend([*blend, ridges], log_density, 2 * pilot, rng)
+    z, log_weights, size = _sample(log_density, blend, budget, rng)
     log_mean = np.logaddexp.reduce(log_weights) - np.log(len(z))
 
     weights = special.softmax(log_weights)
@@ -115,14 +137,14 @@ def _nearest_mode(modes: Proposal, origin: Array, steps: Array, free: Array) -> 
 
 
 def _sample(
-    log_density: LogDensity, proposal: Proposal, budget: int, rng: np.random.Generator
+    log_density: LogDensity, blend: Sequence[Proposal], budget: int, rng: np.random.Generator
 ) -> tuple[Array, Array, float]:
     """Points until the error is small enough, their log weights, and their effective size."""
     batch = 2 ** int(np.log2(np.clip(budget / 16, 512, _PILOT // 2)))
     most = int(np.clip(budget * 2 / 3 // batch, _FEWEST_REPLICATES, _MOST_REPLICATES))
-    points, log_weights, size = np.empty((0, proposal.centres.shape[1])), np.empty(0), 0.0
+    points, log_weights, size = np.empty((0, blend[0].centres.shape[1])), np.empty(0), 0.0
     for count in range(1, most + 1):
-        more = proposal.weighted(log_density, batch, rng)
+        more = weighted(blend, log_density, batch, rng)
         points, log_weights = np.vstack([points, more[0]]), np.append(log_weights, more[1])
         size = effective_size(points, special.softmax(log_weights))
         hopeless = count >= 8 and size * most / count < LARGEST_ERROR**-2 / 2

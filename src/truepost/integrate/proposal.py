@@ -4,6 +4,7 @@ It starts as a t around each mode. Refits move the t's, and add one where the po
 Around a single mode, a quantile map on each axis takes up the skew that the log of a scale has.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -81,10 +82,8 @@ class Proposal:
         """The share, freedom and scale of each t's own points, and of its few wide ones."""
         return np.array([[1 - _WIDE_SHARE, self.freedom, 1], [_WIDE_SHARE, 4, 1.5]])
 
-    def weighted(
-        self, log_density: LogDensity, count: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """New points, from a scrambled Sobol sequence, and their log weights."""
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """From a scrambled Sobol sequence."""
         from scipy.stats import qmc
 
         uniform = qmc.Sobol(self.centres.shape[1] + 3, bits=52, rng=rng).random(count)
@@ -94,8 +93,10 @@ class Proposal:
         t = stretch[:, None] * special.ndtri(uniform[:, 2:-1])
         for c, root in enumerate(np.linalg.cholesky(self.shapes)):
             t[which == c] = self.centres[c] + t[which == c] @ root.T
-        points = self.warp.outward(t)
-        return points, log_density(points) - np.logaddexp.reduce(self.log_terms(points))
+        return self.warp.outward(t)
+
+    def log_density(self, points: Array) -> Array:
+        return np.logaddexp.reduce(self.log_terms(points))
 
     def log_terms(self, points: Array) -> Array:
         """The log of each t's part in the density, (C, points)."""
@@ -137,6 +138,27 @@ class Proposal:
         return replace(self, shares=shares, centres=centres, shapes=shapes, warp=warp)
 
 
+def weighted(
+    blend: Sequence[Proposal], log_density: LogDensity, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """New points, as many from each proposal, and their log weights."""
+    points = np.vstack([each.draw(count // len(blend), rng) for each in blend])
+    return points, log_density(points) - _log_blend(blend, points)
+
+
+def best_blend(
+    pair: Sequence[Proposal], log_density: LogDensity, count: int, rng: np.random.Generator
+) -> Sequence[Proposal]:
+    """One, the other or both, judged on the points of both: neither can see what it misses."""
+    points, log_weights = weighted(pair, log_density, count, rng)
+    weights = special.softmax(log_weights)
+    squares = np.square(points - weights @ points)
+    log_sizes = np.log1p(np.square(squares / (weights @ squares)).mean(axis=1))
+    waste = 2 * log_weights + _log_blend(pair, points) + log_sizes
+    blends = pair, pair[:1], pair[1:]
+    return min(blends, key=lambda each: special.logsumexp(waste - _log_blend(each, points)))  # type: ignore[arg-type]
+
+
 def adapt(
     proposal: Proposal, log_density: LogDensity, count: int, budget: int, rng: np.random.Generator
 ) -> Proposal:
@@ -145,7 +167,7 @@ def adapt(
     modes, size = proposal.centres.shape
     points, weights = np.empty((0, size)), np.empty(0)
     for pilot in range(int(np.clip(budget // count, 2, _MOST_PILOTS))):
-        new, log_weights = proposal.weighted(log_density, count, rng)
+        new, log_weights = weighted([proposal], log_density, count, rng)
         own = special.softmax(log_weights)
         share = effective_size(new, own) / count
         idle = 0 if share > 1.1 * best_share else idle + 1
@@ -183,6 +205,10 @@ def along_the_axes(root: Array) -> Array:
 
 def kish_size(weights: Array) -> float:
     return float(1 / (weights @ weights))
+
+
+def _log_blend(blend: Sequence[Proposal], points: Array) -> Array:
+    return np.logaddexp.reduce([each.log_density(points) for each in blend]) - np.log(len(blend))
 
 
 def _shares(masses: Array) -> Array:

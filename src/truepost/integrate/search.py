@@ -79,7 +79,9 @@ def _peaks_on_lines(log_density: LogDensity, at: Array, widths: Array, budget: i
 
 
 @np.errstate(all="ignore")
-def climb(log_density: LogDensity, starts: Array) -> tuple[Array, Array, Array]:
+def climb(
+    log_density: LogDensity, starts: Array, tolerance: float = 1e-5
+) -> tuple[Array, Array, Array]:
     """Where each of the (K, S) starts stops, its height there, and the widths along each axis."""
     at, height, size = starts.copy(), log_density(starts), starts.shape[1]
     _, widths = _slopes(log_density, at, height, np.full(at.shape, 1e-3))
@@ -107,7 +109,7 @@ def climb(log_density: LogDensity, starts: Array) -> tuple[Array, Array, Array]:
         afresh = ~np.isfinite(updated).all(axis=(1, 2))
         updated[afresh] = np.eye(size) * widths[active[afresh], None] ** 2
         inverse[active] = updated
-        stalls[active] = np.where(gain < 1e-5, stalls[active] + 1, 0)
+        stalls[active] = np.where(gain < tolerance, stalls[active] + 1, 0)
         active = active[stalls[active] < 3]
     return at, height, widths
 

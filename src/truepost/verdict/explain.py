@@ -155,7 +155,9 @@ def _involved(scored: Scored, subject: str) -> str:
             np.tensordot(a - a.mean(), b, 2)
             for a, b in ((white, scores), (abs(white), abs(scores)))
         ]
-        names.append(scored.labels[keep[np.abs(links).max(axis=0).argmax()]])
+        strengths = np.abs(links).max(axis=0)
+        leading = [i for i in np.argsort(-strengths)[:2] if strengths[i] > strengths.max() / 2]
+        names += [scored.labels[keep[i]] for i in leading[: 1 if " × " in subject else 2]]
     return f"A combination led by {' and '.join(dict.fromkeys(names))}"
 
 
