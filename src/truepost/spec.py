@@ -1,12 +1,14 @@
 """What a regression is: yᵢ ~ N(φᵢᵀw, σᵢ² / row weight), a prior on w, and one σ or log σᵢ = ψᵢᵀγ.
 
-These values only describe. The algebra and the PyMC models each read them in their own way.
+Groups add effects of their own to the mean. These values only describe. The algebra and the PyMC
+models each read them in their own way.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -23,6 +25,9 @@ NOISE_WEIGHTS, NOISE_FEATURE = "noise_weights", "noise_feature"  # γ, and its d
 # column change σ by up to a factor of 19. Scaling by the column's sd instead would let a rare
 # level's noise be almost anything.
 NOISE_PRIOR_SD = 1.5
+
+# The correlations among a group's effects are LKJ with this shape.
+LKJ_SHAPE = 2.0
 
 # Squares of such numbers, and sums of them, still fit in a float.
 LARGEST_VALUE = 1e100
@@ -75,6 +80,92 @@ class Factor:
     is_category: bool
 
 
+type Id = tuple[str | int | float, ...]  # of a group: a label from each of its grouping's columns
+
+
+@dataclass(frozen=True, eq=False)
+class GroupRows:
+    """Row i belongs to `levels[codes[i]]`. `slopes` is (N, the effects other than an intercept)."""
+
+    codes: NDArray[np.intp]
+    levels: tuple[Id, ...]
+    slopes: Array
+
+    def __getitem__(self, index: Any) -> "GroupRows":
+        return GroupRows(self.codes[index], self.levels, self.slopes[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Groups whose `effects` are N(0, DΩD). Only those in one of the `terms` are correlated.
+
+    Each sd in D is Exponential with the mean sd(y) / sd(its column), and Ω is LKJ. `held` fixes
+    some of them, by name. The intercept, if any, is effect 0.
+    """
+
+    name: str
+    effects: tuple[str, ...]
+    has_intercept: bool
+    terms: tuple[tuple[int, ...], ...]
+    levels: tuple[Id, ...] = ()
+    held: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def variable(self) -> str:
+        """The name of its effects in a trace. The next property gives their dimensions."""
+        return _storable(f"b({self.name})")
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        name = _storable(self.name).replace(",", ";")  # nutpie splits a dimension at its commas
+        labels = [":".join(map(str, level)) for level in self.levels]
+        if len(set(labels)) < len(labels):
+            labels = [":".join(map(repr, level)) for level in self.levels]
+        return {f"{name}_level": labels, f"{name}_term": list(self.effects)}
+
+    @cached_property
+    def blocks(self) -> tuple[tuple[int, ...], ...]:
+        """The `terms`, without the effects whose sd is held at 0."""
+        kept = ([j for j in term if self.held.get(*self.sds([j])) != 0] for term in self.terms)
+        return tuple(tuple(block) for block in kept if block)
+
+    @property
+    def learned(self) -> tuple[str, ...]:
+        names = (name for block in self.blocks for name in self.scales(block))
+        return tuple(name for name in names if name not in self.held)
+
+    def sds(self, block: Sequence[int]) -> list[str]:
+        return [_storable(f"sd({self.effects[j]}|{self.name})") for j in block]
+
+    def correlations(self, block: Sequence[int]) -> list[str]:
+        pairs = combinations((self.effects[j] for j in block), 2)
+        return [_storable(f"corr({a},{b}|{self.name})") for a, b in pairs]
+
+    def scales(self, block: Sequence[int]) -> list[str]:
+        return [*self.sds(block), *self.correlations(block)]
+
+    def held_correlations(self, block: Sequence[int]) -> Array | None:
+        """Ω, or None if it is learned."""
+        if any(name not in self.held for name in self.correlations(block)):
+            return None
+        upper = np.zeros((len(block),) * 2)
+        upper[np.triu_indices(len(block), 1)] = [self.held[n] for n in self.correlations(block)]
+        return upper + upper.T + np.eye(len(block))
+
+    def is_centred(self, block: Sequence[int]) -> bool:
+        """Whether the block's prior is on centred slopes. A held value is in the user's coding."""
+        return self.has_intercept and 0 in block and self.held.keys().isdisjoint(self.scales(block))
+
+    def design(self, rows: GroupRows) -> Array:
+        """(N, effects)"""
+        return np.hstack([np.ones((len(rows.codes), int(self.has_intercept))), rows.slopes])
+
+
+def _storable(name: str) -> str:
+    """A slash would part a trace's name into a path."""
+    return name.replace("/", "\N{DIVISION SLASH}")
+
+
 @dataclass(frozen=True)
 class Spec:
     """A model without its data.
@@ -103,6 +194,7 @@ class Spec:
     noise_groups: tuple[int, ...] = ()
     factors: tuple[Factor, ...] = ()
     noise_factors: tuple[Factor, ...] = ()
+    groupings: tuple[Grouping, ...] = ()
 
     def __post_init__(self) -> None:
         if self.latent and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
@@ -136,8 +228,11 @@ class Spec:
     def learned_scales(self) -> tuple[str, ...]:
         """The variables that make up θ, in order."""
         noise = NOISE_WEIGHTS if self.noise_features else NOISE_SD
-        learned = {noise: self.noise_sd is None, PRIOR_SD: isinstance(self.prior, LearnedPrior)}
-        return tuple(name for name, is_learned in learned.items() if is_learned)
+        # With only an intercept τ scales nothing, and beside groups it would be costly to keep.
+        idle = self.groupings and len(self.features) == self.has_intercept
+        tau = isinstance(self.prior, LearnedPrior) and not idle
+        own = [noise] * (self.noise_sd is None) + [PRIOR_SD] * tau
+        return (*own, *(name for grouping in self.groupings for name in grouping.learned))
 
     @property
     def has_flat_intercept(self) -> bool:
@@ -154,13 +249,14 @@ class Spec:
 class Rows:
     """Data as arrays: Φ is (N, M), y is (N, outputs), and the weights, precisions, are (N,).
 
-    Ψ is (N, Q), where the noise varies.
+    Ψ is (N, Q), where the noise varies. `groups` has an entry for each grouping.
     """
 
     design: Array
     response: Array
     weights: Array
     noise_design: Array | None = None
+    groups: tuple[GroupRows, ...] = ()
 
     @classmethod
     def to_predict(
@@ -174,7 +270,8 @@ class Rows:
 
     def __getitem__(self, index: Any) -> "Rows":
         noise_design = None if self.noise_design is None else self.noise_design[index]
-        return Rows(self.design[index], self.response[index], self.weights[index], noise_design)
+        arrays = self.design[index], self.response[index], self.weights[index]
+        return Rows(*arrays, noise_design, tuple(each[index] for each in self.groups))
 
     @cached_property
     def weighted(self) -> bool:
@@ -217,6 +314,35 @@ def choose_prior(
     if precision == 0:
         return FlatPrior()
     return IsotropicPrior(_positive("prior precision", precision))
+
+
+def choose_held(groupings: Sequence[Grouping], given: Any) -> dict[str, float]:
+    """The sds and correlations that the user's `group_sds` holds, under their own names."""
+    if given is None:
+        return {}
+    if not hasattr(given, "items"):
+        raise ValueError('group_sds maps names to values, as in {"sd(1|g)": 2.5}.')
+    terms = [(grouping, term) for grouping in groupings for term in grouping.terms]
+    names = {name.replace(" ", ""): name for each, term in terms for name in each.scales(term)}
+    correlations, held = {name for each, term in terms for name in each.correlations(term)}, {}
+    for key, value in given.items():
+        if (name := names.get(_storable(str(key)).replace(" ", ""))) is None:
+            known = ", ".join(names.values()) or "no group terms, such as (1 | g)"
+            raise ValueError(f"group_sds names {key!r}, but the formula has {known}.")
+        if name not in correlations:
+            held[name] = 0.0 if value == 0 else _positive(f"value of {name}, unless 0,", value)
+        elif isinstance(value, Real) and abs(float(value)) < 1:
+            held[name] = float(value)
+        else:
+            raise ValueError(f"{name} must lie strictly between -1 and 1, not {value!r}.")
+    for grouping in (replace(each, held=held) for each in groupings):
+        for block in grouping.blocks:
+            own, matrix = grouping.correlations(block), grouping.held_correlations(block)
+            if matrix is None and held.keys() & own:
+                raise ValueError(f"Hold all of {', '.join(own)}, or none of them.")
+            if matrix is not None and np.linalg.eigvalsh(matrix)[0] <= 0:
+                raise ValueError(f"No effects can have these values of {', '.join(own)}.")
+    return held
 
 
 def _gaussian_prior(size: int, mean: ArrayLike, covariance: ArrayLike) -> GaussianPrior:

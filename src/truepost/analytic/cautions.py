@@ -1,13 +1,18 @@
 """What a user should know about a solution before trusting it."""
 
+from dataclasses import replace
+from itertools import combinations
+
 import numpy as np
 from scipy import special
 
 from truepost.analytic.constant_noise import ConstantNoise, describe_dependence, resolution
+from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.noise_formula import NoiseFormula, scalars_of
 from truepost.analytic.summary import Summary
+from truepost.arrays import Array
 from truepost.posterior.scale import on_free_values, unconstrained
-from truepost.spec import GaussianPrior, IsotropicPrior, LearnedPrior
+from truepost.spec import GaussianPrior, IsotropicPrior, LearnedPrior, Spec
 
 # Rounding draws by this many sds would begin to show in a check.
 _COARSEST_RESOLUTION = 0.02
@@ -49,6 +54,40 @@ def noise_cautions(formula: NoiseFormula, summary: Summary) -> list[str]:
     return found
 
 
+def group_cautions(solution: Grouped) -> list[str]:
+    found = (
+        _undetermined(solution.pooled),
+        _pull_of_the_prior(solution),
+        *_alike_groupings(solution),
+    )
+    return [message for message in found if message]
+
+
+def _alike_groupings(solution: Grouped) -> list[str]:
+    groupings = solution.spec.groupings
+    return [
+        f"{groupings[a].name} and {groupings[b].name} divide the rows into the same groups, so "
+        "only the prior shares the variance between them: remove one."
+        for a, b in combinations(range(len(groupings)), 2)
+        if {*groupings[a].effects} & {*groupings[b].effects} and solution.groups.coincide(a, b)
+    ]
+
+
+def _pull_of_the_prior(solution: Grouped) -> str | None:
+    """As `shrinkage` and `_prior_conflict`, from a flat prior's answer at the likeliest scales."""
+    spec, conditional, posterior = solution.spec, solution.conditional, solution.posterior
+    spectrum, mode = solution.pooled.spectrum, solution.nodes.mode[None]
+    if spectrum.rank < len(spec.features) or spec.latent or not spectrum.penalised.any():
+        return None
+    point = conditional.points(mode)
+    vague = replace(point, prior_sd=1e30 * point.prior_sd)
+    (flat,), (root,) = next(conditional.equations.weights(vague, conditional.by))
+    if isinstance(spec.prior, LearnedPrior):
+        return _moved(spec, spectrum.basis.values(flat), posterior.mean, posterior.sd)
+    (mean,), (narrower,) = next(conditional.equations.weights(point, conditional.by))
+    return _dominant(np.linalg.solve(root, flat - mean), np.square(narrower).sum())
+
+
 def why_not_to_sample(solution: ConstantNoise) -> str | None:
     if solution.noise_is_rounding:
         return (
@@ -76,7 +115,11 @@ def shrinkage(solution: ConstantNoise) -> str | None:
     given, weights = solution.given(scales.nodes[heavy]), scales.weights[heavy]
     weights = weights / weights.sum()
     mean = spectrum.basis.values(weights @ given.centres)
-    moves = np.abs(mean - flat) / np.sqrt(given.spread(weights, weights))
+    return _moved(spec, flat, mean, np.sqrt(given.spread(weights, weights)))
+
+
+def _moved(spec: Spec, flat: Array, mean: Array, sd: Array) -> str | None:
+    moves = np.abs(mean - flat) / sd
     if not (count := int((moves > _NOTABLE_SHRINKAGE).sum())):
         return None
     j = int(moves.argmax())
@@ -154,8 +197,14 @@ def _prior_conflict(solution: ConstantNoise) -> str | None:
         return None
     gaussian = solution.given(solution.posterior.scales.mode[None])
     pull = spectrum.projections - spectrum.singular_values * gaussian.centres[0]
-    distance = pull @ pull / noise_variance
-    set_by_prior = np.square(gaussian.sds[0, : spectrum.rank]).sum()
+    return _dominant(
+        pull / np.sqrt(noise_variance), np.square(gaussian.sds[0, : spectrum.rank]).sum()
+    )
+
+
+def _dominant(pull: Array, set_by_prior: float) -> str | None:
+    """`pull` is in standard errors, and `set_by_prior` counts the weights that the prior sets."""
+    distance = pull @ pull
     if distance <= special.chdtri(max(1.0, set_by_prior), _CONFLICT_PROBABILITY):
         return None
     return (

@@ -26,6 +26,7 @@ from truepost.spec import FlatPrior, Rows
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
 _MOST_EDGE_MASS = 1e-7
+_NOTABLE_EDGE_MASS = 0.01
 _FAINT = 1e-16
 # Closer to 1 than this, a leverage has lost too many digits to divide by 1 − h.
 _LEAST_FREEDOM = 1e-7
@@ -61,11 +62,15 @@ class LeaveOneOut:
 def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
     if isinstance(solution, ConstantNoise):
         return _on_lattice(solution, rows, summary, output)
-    weights = solution.posterior.scales.weights
-    log_densities, pit, k = Rule(np.arange(len(weights)), weights).apply(
-        lambda rule, chosen: _from_moments(solution, rule, rows[chosen], output).smoothed(),
-        np.arange(len(rows)),
-    )
+    weights, prediction = solution.posterior.scales.weights, solution.predict(rows)
+
+    def results(rule: Rule, chosen: np.ndarray) -> Array:
+        moments = prediction.at_nodes(rule.nodes, chosen)
+        left_out = _from_moments(solution, rule, rows[chosen], output, *moments)
+        return left_out.smoothed(exact=solution.posterior.is_exact)
+
+    every_node = Rule(np.arange(len(weights)), weights)
+    log_densities, pit, k = every_node.apply(results, np.arange(len(rows)))
     return LeaveOneOut(log_densities, pit, pareto_k=k)
 
 
@@ -132,12 +137,17 @@ class _LeftOut:
         )
 
     @np.errstate(all="ignore")
-    def smoothed(self) -> Array:
-        """(3, N): log densities, PIT values, and Pareto k, which is 0 where none was needed."""
+    def smoothed(self, *, exact: bool) -> Array:
+        """(3, N): log densities, PIT values, and Pareto k, which is 0 where none was needed.
+
+        `exact` nodes need no smoothing. There k is inf for a row that moves θ to their edge.
+        """
         log_tilted = special.log_softmax(np.log(self.weights)[:, None] - self.log_likelihood, 0)
         kept = (self.weights @ self.weights) / np.exp(2 * log_tilted).sum(axis=0)
         k = np.zeros(len(kept))
-        for i in np.flatnonzero(self.accurate & (kept < _MILD)):
+        if exact:
+            k[np.exp(log_tilted[self.weights < _FAINT]).sum(axis=0) > _NOTABLE_EDGE_MASS] = np.inf
+        for i in np.flatnonzero(self.accurate & (kept < _MILD) & (not exact)):
             log_tilted[:, i], k[i] = pareto_smoothed(log_tilted[:, i])
         log_densities = special.logsumexp(log_tilted + self.log_density, axis=0)
         pit = (np.exp(log_tilted) * self.cdf).sum(axis=0)
@@ -177,9 +187,10 @@ def _from_spectrum(solution: ConstantNoise, rule: Rule, rows: Rows, output: int)
     return _left_out(solution, rule, rows, miss, variance, accurate, improper)
 
 
-def _from_moments(solution: Solution, rule: Rule, rows: Rows, output: int) -> _LeftOut:
+def _from_moments(
+    solution: Solution, rule: Rule, rows: Rows, output: int, means: Array, variances: Array
+) -> _LeftOut:
     """A row's leverage is its mean's variance over its noise variance."""
-    means, variances = solution.posterior.at_nodes.project(rows.design)
     noise = solution.noise_variances(rows).at(rule.nodes, np.arange(len(rows)))
     freedom = np.maximum(1 - variances / noise, EPSILON)
     accurate = rule.weights @ freedom > _LEAST_FREEDOM

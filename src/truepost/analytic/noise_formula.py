@@ -79,12 +79,6 @@ class NoiseFormula:
         centres, roots = zip(*(each.gaussians() for each in self._solved(theta)), strict=True)
         return np.concatenate(centres), np.concatenate(roots)
 
-    @property
-    def tail_index(self) -> float:
-        """τ's density falls as its prior's, τ⁻², times τ⁻¹ for each penalised direction seen."""
-        spectrum = self.constant.spectrum
-        return 1 + float(spectrum.penalised @ (spectrum.singular_values > 0))
-
     @cached_property
     def noise_design(self) -> Array:
         assert self.rows.noise_design is not None

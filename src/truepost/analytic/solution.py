@@ -10,7 +10,7 @@ import numpy as np
 from truepost.arrays import Array
 from truepost.posterior import LinearPrediction, Posterior, Variable
 from truepost.posterior.linear import Product, RowVariances
-from truepost.spec import NOISE_FEATURE, NOISE_WEIGHTS, WEIGHTS, Rows, Spec
+from truepost.spec import NOISE_FEATURE, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS, Rows, Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,10 @@ class Solution(ABC):
         """τ², (K,), or 0 without a latent term."""
         if not self.spec.latent:
             return np.zeros(len(theta))
-        given = self.spec.prior_sd
-        return np.square(np.full(len(theta), given) if given else theta[:, -1])
+        if given := self.spec.prior_sd:
+            return np.full(len(theta), given**2)
+        names = [label for variable in scale_variables(self.spec) for label in variable.labels]
+        return np.square(theta[:, names.index(PRIOR_SD)])
 
     def _outlier_log_density(self, rows: Rows) -> Callable[[int, float], float] | None:
         return None

@@ -44,6 +44,11 @@ class Spectrum:
     noise_unit: float
     dependent_columns: tuple[int, ...]
 
+    @property
+    def tail_index(self) -> float:
+        """τ's density falls as its prior's, τ⁻², times τ⁻¹ for each penalised direction seen."""
+        return 1 + float(self.penalised @ (self.singular_values > 0))
+
     def given(self, noise_sd: Array, prior_sd: Array) -> SharedBasisGaussians:
         """The posterior of the weights at K values of each scale."""
         signal = self.singular_values / noise_sd[:, None]

@@ -1,7 +1,7 @@
 """What a fit remembers: enough to predict and, under constant noise, to update and sample."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,12 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.analytic.extrapolation import Hull
+from truepost.analytic.groups.summary import GroupSummary
 from truepost.analytic.precision.refinement import Refined
 from truepost.analytic.summary import Summary
 from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
 from truepost.features import Features
-from truepost.features.rows import rows_to_predict
+from truepost.features.ids import located
+from truepost.features.rows import groups_to_predict, rows_to_predict
 from truepost.spec import Factor, LearnedPrior, Prior, Rows, Spec
 from truepost.tables.frames import Weights, row_weights, weights_to_predict
 from truepost.tables.kinds import Conventions, Level
@@ -65,6 +67,9 @@ class State:
 
     A fit that was saved without `contrasts` keeps its default priors on the design's own columns,
     and does not warn of their shrinkage.
+
+    `groups` summarises the group terms, some of whose sds and correlations may be `held`. With `se`
+    the weights came from known standard errors, and σ is 1.
     """
 
     features: Features
@@ -80,12 +85,17 @@ class State:
     components: Components | None = None
     conventions: Conventions | None = None  # how its files were written, if it had any
     contrasts: bool = True
+    groups: GroupSummary | None = None
+    held: Mapping[str, float] = field(default_factory=dict)
+    se: bool = False
 
     @cached_property
     def spec(self) -> Spec:
         features, noise = self.features, self.noise
         factors, groups = self._coding(features, isinstance(self.prior, LearnedPrior))
         noise_factors, noise_groups = self._coding(noise.features, True) if noise else ((), ())
+        each = zip(features.groups, self.groups.levels if self.groups else (), strict=True)
+        groupings = (replace(own.grouping, levels=ids, held=self.held) for own, ids in each)
         return Spec(
             features=features.names,
             responses=features.responses,
@@ -98,6 +108,7 @@ class State:
             noise_groups=noise_groups,
             factors=factors,
             noise_factors=noise_factors,
+            groupings=tuple(groupings),
         )
 
     def _coding(
@@ -128,12 +139,22 @@ class State:
     def spans(self) -> dict[str, tuple[float, float]]:
         return {**self.ranges, **(self.noise.ranges if self.noise else {})}
 
+    def located(self, rows: Rows) -> Rows:
+        """With their groups numbered as in the fit, and any new ones after those."""
+        known = self.groups.levels if self.groups else ()
+        return replace(rows, groups=tuple(map(located, rows.groups, known)))
+
     def to_predict(
-        self, frame: pd.DataFrame, weights: Weights
+        self, frame: pd.DataFrame, weights: Weights, new_group: bool = False
     ) -> tuple[Rows, Callable[[], NDArray[np.bool_]]]:
         """The rows, with NaN where a predictor is missing, and a way to flag extrapolation."""
         design, outside = rows_to_predict(self.features, frame, self.ranges)
-        noise_design = None
+        noise_design, groups = None, ()
+        if self.groups:
+            groups, known = groups_to_predict(self.features, frame, new_group)
+            design[~known], outside = np.nan, outside & known
+        elif new_group:
+            raise ValueError("The formula has no group term, so there is no new group to predict.")
         if self.noise:
             noise_design, beyond = self.noise.to_predict(frame)
             design[np.isnan(noise_design[:, 0])] = np.nan
@@ -141,8 +162,10 @@ class State:
         taken = [name for each in self.all_features for name in each.formula.known_columns]
         weights = weights_to_predict(frame, weights, self.weights_column, taken)
         precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
-        flag_rows = partial(self._extrapolating, design, outside)
-        return Rows.to_predict(design, precisions, noise_design), flag_rows
+        if self.se and weights is None:  # The true value is predicted, which has no noise.
+            precisions *= np.inf
+        rows = replace(Rows.to_predict(design, precisions, noise_design), groups=groups)
+        return self.located(rows), partial(self._extrapolating, design, outside)
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
         unexpressed = self.spec.unexpressed(design) > _MOST_UNEXPRESSED

@@ -40,7 +40,7 @@ class Components:
 
     @classmethod
     def by_importance(cls, formula: NoiseFormula, seed: int) -> Self:
-        chart = Intervals(scalars_of(formula.spec, formula.tail_index))
+        chart = Intervals(scalars_of(formula.spec, formula.constant.spectrum.tail_index))
         density = on_free_values(formula.log_density, chart.scalars)
         starts, count = chart.free(formula.peaks), _node_count(formula)
         scales, log_evidence = importance_sample(

@@ -16,12 +16,13 @@ from truepost.features.columns import Table
 from truepost.features.contrasts import describe
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula, needs_of
+from truepost.features.groups import GroupFeatures, by_grouping
 from truepost.features.interface import Basis, KernelFeatures, Rest
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
 from truepost.features.nodes import Column, Node, Placed, about, placed_in
 from truepost.features.placement import place
-from truepost.spec import Factor
+from truepost.spec import Factor, GroupRows
 from truepost.tables.kinds import Level, Need
 
 
@@ -79,7 +80,7 @@ class Features:
         for function, kind in KINDS.items():
             if kind.place_last and (calls := [c for c in last if c.function == function]):
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
-                others = cls._assemble(replace(formula, terms=terms), states, dates)
+                others = cls._assemble(replace(formula, terms=terms, groups=()), states, dates)
                 rest = Rest(
                     frame=frame,
                     part=Evaluator(table, states),
@@ -107,6 +108,11 @@ class Features:
         if len(set(names)) == len(names):
             return names
         return tuple(node.label for node in self.formula.responses)
+
+    @cached_property
+    def groups(self) -> tuple[GroupFeatures, ...]:
+        """One for each grouping. They have no part in `names` or in `design`."""
+        return by_grouping(self.formula.groups, self._states)
 
     @property
     def has_intercept(self) -> bool:
@@ -178,6 +184,8 @@ class Features:
             needs[name] = kind_of(values[0]) if values else "category"
         for name in self.dates:
             needs[name] = "dates"
+        for name in self.formula.id_columns:
+            needs[name] = "id"
         return needs
 
     @property
@@ -201,7 +209,9 @@ class Features:
 
     def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`frame` with days for dates, once it is seen to have dates just where the fit had."""
-        table = Table(frame, [name for name in self.needs if name in frame])
+        table = Table(
+            frame, [name for name, need in self.needs.items() if name in frame and need != "id"]
+        )
         days, categories = {}, self.levels
         for name in table.columns if len(frame) else ():
             was_dates = name in self.dates
@@ -221,7 +231,8 @@ class Features:
     def design(self, frame: pd.DataFrame) -> Array:
         """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
         evaluator = Evaluator(Table(frame, self.formula.predictor_columns), self._states)
-        values = {factor: evaluator.factor(factor) for factor in self.formula.factors}
+        factors = dict.fromkeys(factor for term in self.formula.terms for factor in term)
+        values = {factor: evaluator.factor(factor) for factor in factors}
         # Column-major, since it is filled by columns and LAPACK reads it so.
         design = np.empty((len(frame), len(self.names)), order="F")
         for block, own in self._columns():
@@ -230,6 +241,12 @@ class Features:
             if len(block.parts) > 1:
                 evaluator.require_finite(columns, tuple(part.factor for part in block.parts))
         return design
+
+    def group_rows(self, frame: pd.DataFrame) -> tuple[GroupRows, ...]:
+        if not self.groups:
+            return ()
+        evaluator = Evaluator(Table(frame, self.formula.input_columns), self._states)
+        return tuple(each.rows(evaluator) for each in self.groups)
 
     def response(self, frame: pd.DataFrame) -> Array:
         """y, of shape (rows, len(responses)) and finite."""

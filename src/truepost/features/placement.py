@@ -32,7 +32,7 @@ def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, 
     `template` gives the columns' types, and need have no rows.
     """
     dtypes = template.dtypes.tolist()
-    positions = find_columns(formula.predictor_columns, template.columns)
+    positions = find_columns(formula.input_columns, template.columns)
     placings: dict[Node, Placing[Basis | None]] = {
         factor: _bare_category(factor)
         for factor in formula.factors

@@ -1,6 +1,7 @@
 """From a typed table to the arrays of a fit or of a prediction."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,11 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.features.feature_map import Features
 from truepost.features.sketches import Span
-from truepost.spec import LARGEST_VALUE, Rows
+from truepost.spec import LARGEST_VALUE, GroupRows, Rows
 from truepost.tables.frames import select
+from truepost.tables.names import listing, match_columns
+
+_NEW = "\0new"  # an id that no table has
 
 
 def spans(
@@ -47,9 +51,41 @@ def rows_to_predict(
     return design, outside
 
 
+def groups_to_predict(
+    features: Features, frame: pd.DataFrame, new_group: bool
+) -> tuple[tuple[GroupRows, ...], NDArray[np.bool_]]:
+    """The rows' groups, and which rows lack no input. The others get slopes of 0 and a new group.
+
+    With `new_group`, a column of ids that the table lacks stands for one new group.
+    """
+    formula = features.formula
+    found = match_columns(formula.known_columns, list(frame.columns))
+    if (absent := [name for name in formula.id_columns if not found[name]]) and not new_group:
+        raise ValueError(
+            f"The table has no column {listing(absent)} to say which group a row is in. Add it or, "
+            "to predict for a new group, give --new-group, or new_group=True in Python."
+        )
+    frame = frame.assign(**dict.fromkeys(absent, _NEW))
+    table = select(frame, formula.input_columns, formula.known_columns)
+    known, groups = table.notna().all(axis=1).to_numpy(), []
+    for own in features.group_rows(features.with_days(table.loc[known])):
+        codes = np.full(len(frame), len(own.levels))
+        slopes = np.zeros((len(frame), own.slopes.shape[1]))
+        codes[known], slopes[known] = own.codes, own.slopes
+        unknown = ("\0unknown",) * len(features.groups[len(groups)].by)
+        groups.append(replace(own, codes=codes, levels=(*own.levels, unknown), slopes=slopes))
+    return tuple(groups), known
+
+
 def as_rows(features: Features, table: pd.DataFrame, weights: Array) -> Rows:
-    rows = Rows(features.design(table), features.response(table), weights)
-    for names, values in ((features.names, rows.design), (features.responses, rows.response)):
+    groups = features.group_rows(table)
+    rows = Rows(features.design(table), features.response(table), weights, groups=groups)
+    slopes = [
+        (each.grouping.effects, each.grouping.design(own))
+        for each, own in zip(features.groups, groups, strict=True)
+    ]
+    columns = (features.names, rows.design), (features.responses, rows.response), *slopes
+    for names, values in columns:
         sizes = np.maximum(values.max(axis=0, initial=0), -values.min(axis=0, initial=0))
         if sizes.max() > LARGEST_VALUE:
             raise ValueError(

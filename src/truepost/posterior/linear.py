@@ -8,7 +8,8 @@ The first part includes any prior variance of the curve that the features cannot
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Integral
 from typing import Protocol
 
 import numpy as np
@@ -77,6 +78,11 @@ class LinearPrediction(Prediction):
             raise ValueError("Only a prediction from Fit.predict knows the fitted rows.")
         return self.flag_rows()
 
+    @cached_property
+    def new_group(self) -> NDArray[np.bool_]:
+        """Whether each row is in a group that the fit has not seen."""
+        return np.zeros(len(self.design), dtype=bool)
+
     @property
     def mean(self) -> Array:
         return self.design @ self.posterior.mean
@@ -95,9 +101,7 @@ class LinearPrediction(Prediction):
         return self.noise.mean(self.posterior.scales)
 
     def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
-        def bounds(rule: Rule, rows: np.ndarray) -> Array:
-            mixture = self._mixture(rule, rows, noise)
-            return np.array([mixture.quantile(tail), mixture.quantile(1 - tail)])
+        bounds = partial(self._quantiles, tail, noise)
 
         def tails(rule: Rule, rows: np.ndarray) -> Array:
             return np.hstack([*self._mixture(rule, rows, noise).cdf_terms(bounds(rule, rows))])
@@ -110,6 +114,33 @@ class LinearPrediction(Prediction):
             unit=lambda found: found[1] - found[0],
         )
         return lower, upper
+
+    def _quantiles(self, tail: float, noise: bool, rule: Rule, rows: np.ndarray) -> Array:
+        mixture = self._mixture(rule, rows, noise)
+        return np.array([mixture.quantile(tail), mixture.quantile(1 - tail)])
+
+    def draws(
+        self, size: int, seed: int | np.random.Generator | None = None, *, noise: bool = True
+    ) -> Array:
+        """New observations or, with `noise=False`, their means: (draw, row), joint over the rows."""
+        if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
+            raise ValueError(f"The number of draws must be a whole number from 1 up, not {size!r}.")
+        rng, weights = np.random.default_rng(seed), self.posterior.scales.weights
+        nodes, rows = rng.choice(len(weights), size, p=weights), np.arange(len(self.design))
+        draws, variances = self._draw_means(nodes, rng), self.unexpressed.at(nodes, rows)
+        if noise:
+            variances += self.noise.at(nodes, rows)
+        return draws + np.sqrt(variances) * rng.standard_normal(draws.shape)
+
+    def _draw_means(self, nodes: np.ndarray, rng: np.random.Generator) -> Array:
+        gaussians = self.posterior.given(self.posterior.scales.nodes[nodes])
+        white = rng.standard_normal((len(nodes), self.design.shape[1]))
+        return gaussians.colour(white) @ self.design.T
+
+    def at_nodes(self, nodes: np.ndarray, rows: np.ndarray) -> tuple[Array, Array]:
+        """The means and variances of these rows' means, each (nodes, rows), given θ."""
+        gaussians = self.posterior.given(self.posterior.scales.nodes[nodes])
+        return gaussians.project(self.design[rows])
 
     def log_density(self, y: ArrayLike) -> Array:
         """The log predictive density of one observation at each row."""
@@ -148,8 +179,7 @@ class LinearPrediction(Prediction):
         return Rule(nodes, weights[nodes])
 
     def _mixture(self, rule: Rule, rows: np.ndarray, noise: bool = True) -> Mixture:
-        gaussians = self.posterior.given(self.posterior.scales.nodes[rule.nodes])
-        means, variances = gaussians.project(self.design[rows])
+        means, variances = self.at_nodes(rule.nodes, rows)
         variances += self.unexpressed.at(rule.nodes, rows)
         if noise:
             variances += self.noise.at(rule.nodes, rows)
@@ -182,6 +212,10 @@ class Predictions:
         return next(iter(self.outputs.values())).extrapolating
 
     @property
+    def new_group(self) -> NDArray[np.bool_]:
+        return next(iter(self.outputs.values())).new_group
+
+    @property
     def mean(self) -> Array:
         return self._stack(lambda part, _: part.mean)
 
@@ -200,6 +234,12 @@ class Predictions:
     def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
         lower, upper = self._stack(lambda part, _: part.interval(probability, noise=noise))
         return lower, upper
+
+    def draws(
+        self, size: int, seed: int | np.random.Generator | None = None, *, noise: bool = True
+    ) -> Array:
+        rng = np.random.default_rng(seed)
+        return self._stack(lambda part, _: part.draws(size, rng, noise=noise))
 
     def log_density(self, y: ArrayLike) -> Array:
         values = self._one_per_output(y)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from truepost.analytic.cautions import cautions, noise_cautions, shrinkage
+from truepost.analytic.cautions import cautions, group_cautions, noise_cautions, shrinkage
 from truepost.analytic.constant_noise import ConstantNoise
+from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.precision.refinement import lost_digits
 from truepost.analytic.solution import Solution
@@ -46,7 +47,7 @@ def warnings_of(
     if table is not None:
         yield from codes_in(state, table)
     if (column := state.weights_column) in state.features.formula.predictor_columns:
-        yield f"{column} gives the row weights, and is a predictor too."
+        yield f"{column} gives the {'standard errors' if state.se else 'row weights'}, and is a predictor too."
     yield from _binary_responses(state)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         if isinstance(solution, ConstantNoise):
@@ -55,13 +56,16 @@ def warnings_of(
             shrunk = shrinkage(solution) if state.contrasts else None
             found = (*cautions(solution, state.summary), shrunk, rounding)
             yield from (prefix + text for text in found if text)
+        elif isinstance(solution, Grouped):
+            yield from group_cautions(solution)
         elif isinstance(solution, VaryingNoise) and table is not None and loo:
             yield from noise_cautions(solution.with_rows(), state.summary)
             yield from _doubtful_rows(solution, table, loo[response])
 
 
 def codes_in(state: State, table: pd.DataFrame) -> Iterator[str]:
-    return likely_codes(table.drop(columns=[*state.levels, *state.dates], errors="ignore"))
+    labels = [*state.levels, *state.dates, *state.features.formula.id_columns]
+    return likely_codes(table.drop(columns=labels, errors="ignore"))
 
 
 def judge_fit(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +23,15 @@ from truepost.regression.noise import (
 )
 from truepost.regression.result import Fit, announced
 from truepost.regression.summarised import Summarised, summarise, summarise_more
-from truepost.spec import IsotropicPrior, choose_noise_sd, choose_prior
-from truepost.tables.frames import Table, Weights, aligned_weights, as_frame, complete_rows
+from truepost.spec import IsotropicPrior, choose_held, choose_noise_sd, choose_prior
+from truepost.tables.frames import (
+    Table,
+    Weights,
+    aligned_weights,
+    as_frame,
+    chosen_weights,
+    complete_rows,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,6 +48,8 @@ def fit(
     noise_sd: float | None = None,
     noise_precision: float | None = None,
     weights: Weights = None,
+    se: Weights = None,
+    group_sds: Mapping[str, float] | None = None,
     noise: str | None = None,
     seed: int | None = None,
     **unknown: Any,
@@ -52,14 +62,25 @@ def fit(
     an array, are precisions: a row of weight 2 has half the noise variance, but is still one row.
     A row of weight 0 is dropped. Labelled input, such as a Series, is paired by its labels.
 
+    `se`, a column's name or an array, gives each row's known noise sd instead.
+
+    Group terms such as (1 + x | g) add effects for each group. Their sds and correlations are
+    learned, but for any that `group_sds` holds, as in {"sd(1|g)": 2.5, "corr(1,x|g)": 0}.
+
     A `noise` formula, such as "~ rbf(x, 6)", makes log σ linear in features of its own. Their
     weights are integrated by importance sampling, from `seed`, or by NUTS where they are too many.
     """
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
     noise_sd = choose_noise_sd(noise_sd, noise_precision)
-    weights = aligned_weights(data, weights)
-    options = _Options(prior_sd, prior_precision, prior_mean, prior_covariance, noise_sd, weights)
+    if se is not None:
+        if noise_sd is not None or noise is not None:
+            raise ValueError("se gives each row's noise, so it takes no noise sd or noise formula.")
+        noise_sd = 1.0
+    weights, prior = chosen_weights(data, weights, se), (prior_mean, prior_covariance)
+    options = _Options(
+        prior_sd, prior_precision, *prior, noise_sd, weights, group_sds, se is not None
+    )
     if noise is not None:
         if noise_sd is not None:
             raise ValueError("Give either a noise formula or the noise's sd, not both.")
@@ -115,6 +136,8 @@ class _Options:
     prior_covariance: ArrayLike | None
     noise_sd: float | None
     weights: Weights
+    group_sds: Mapping[str, float] | None = None
+    se: bool = False
 
     @property
     def given_prior_sd(self) -> float | None:
@@ -135,6 +158,9 @@ class _Options:
             weighted=self.weights is not None,
             weights_column=self.weights if isinstance(self.weights, str) else None,
             dropped_rows=found.dropped_rows,
+            groups=found.groups,
+            held=choose_held([each.grouping for each in found.features.groups], self.group_sds),
+            se=self.se,
         )
 
 

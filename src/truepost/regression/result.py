@@ -13,6 +13,7 @@ import pandas as pd
 
 from truepost.analytic.cautions import shrinkage, why_not_to_sample
 from truepost.analytic.constant_noise import ConstantNoise, solve
+from truepost.analytic.groups.solution import Grouped, solve_groups
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.precision.refinement import anchored, refine
@@ -25,19 +26,20 @@ from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
 from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predictions
 from truepost.regression.criticism import codes_in, judge_fit, warnings_of
+from truepost.regression.groups import effects_table, why_not_to_draw_effects
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.frames import (
     Table,
     Weights,
-    aligned_weights,
     as_frame,
+    chosen_weights,
     complete_rows,
     row_labels,
     row_name,
 )
 from truepost.tables.kinds import completed
-from truepost.tables.parts import Parts
+from truepost.tables.parts import Parts, plus
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -79,6 +81,10 @@ class Fit:
         """Solve a state. `again` reads the rows once more, should the summary have lost digits."""
         if state.components:
             return cls(state, (VaryingNoise(state.spec, state.components),), **fields)
+        if state.groups:
+            if fields.get("rows") is not None:
+                fields["rows"] = state.located(fields["rows"])
+            return cls(state, (solve_groups(state.summary, state.groups, state.spec),), **fields)
         solutions = solve(state.summary, state.spec)
         if again:
             state = replace(state, refined=refine(solutions, state.summary, again))
@@ -161,6 +167,8 @@ class Fit:
     def why_not_to_sample(self) -> str | None:
         if self.state.noise and self.rows is None:
             return "A loaded fit has no rows, which NUTS needs where the noise varies: fit again."
+        if self.state.groups:
+            return why_not_to_draw_effects(self.state.spec)
         return next(filter(None, map(why_not_to_sample, self._constant_noise)), None)
 
     @cached_property
@@ -177,30 +185,47 @@ class Fit:
 
         return None if self.trace is None else check(self.trace, self.posterior)
 
-    def predict(self, data: Table, *, weights: Weights = None) -> LinearPrediction | Predictions:
+    def predict(
+        self, data: Table, *, weights: Weights = None, se: Weights = None, new_group: bool = False
+    ) -> LinearPrediction | Predictions:
         """Predict every row, in order. A row with a missing predictor gets NaN.
 
         A row's noise is that of its weight: from `weights`, else from the fit's weights column
-        where the data have it, else 1.
+        where the data have it, else 1. The same goes for `se`, but a row without one has no noise.
+
+        An id that the fit has not seen is a new group. With `new_group`, so is a column of ids that
+        the table lacks: all its rows then share one.
         """
-        rows, flag_rows = self.state.to_predict(as_frame(data), aligned_weights(data, weights))
+        if not isinstance(new_group, bool):
+            raise ValueError(f"new_group is True or False, not {new_group!r}.")
+        weights = self._weights(data, weights, se)
+        rows, flag_rows = self.state.to_predict(as_frame(data), weights, new_group)
         known = {"flag_rows": flag_rows, "row_labels": row_labels(data)}
         parts = [replace(each.predict(rows), **known) for each in self.solutions]
         if len(parts) == 1:
             return parts[0]
         return Predictions(dict(zip(self.features.responses, parts, strict=True)))
 
-    def update(self, data: Table, *, weights: Weights = None) -> Fit:
-        """A new fit on the earlier rows and these, with the same centres, knots and levels."""
+    def group_effects(self, grouping: str, interval: float = 0.9) -> pd.DataFrame:
+        """Each level's departures from the ordinary weights, with their central intervals."""
+        return effects_table(self.solutions[0], grouping, interval)
+
+    def update(self, data: Table, *, weights: Weights = None, se: Weights = None) -> Fit:
+        """A new fit on the earlier rows and these, with the same centres, knots and categories.
+
+        The rows may belong to new groups.
+        """
         self.require_updatable()
         state = self.state
-        weights = state.weights_column if weights is None else aligned_weights(data, weights)
+        weights = self._weights(data, weights, se, state.weights_column)
         if state.weighted and weights is None:
-            raise ValueError("The earlier rows had weights, so give weights for these too.")
+            name = "se" if state.se else "weights"
+            raise ValueError(f"The earlier rows had {name}, so give {name} for these too.")
         found = summarise_more(self.features, data, weights, state.ranges)
         later = replace(
             state,
             summary=state.summary + found.summary,
+            groups=plus(state.groups, found.groups),
             ranges=found.ranges,
             weighted=weights is not None,
             weights_column=weights if isinstance(weights, str) else state.weights_column,
@@ -223,27 +248,37 @@ class Fit:
         """Write the file `path`, or model.json inside it if it is a folder or has no suffix."""
         state, spec = self.state, self.state.spec
         # Where neither the prior nor a warning depends on it, an older format will do.
-        matters = spec.factors or spec.noise_factors or any(map(shrinkage, self._constant_noise))
+        matters = (
+            spec.groupings
+            or spec.factors
+            or spec.noise_factors
+            or any(map(shrinkage, self._constant_noise))
+        )
         write_fit(replace(state, contrasts=state.contrasts and bool(matters)), self.warnings, path)
 
     def maximum_likelihood(self) -> MaximumLikelihood:
-        """The least-squares fit of the same features, whatever the prior and the noise."""
+        """The least-squares fit of the same features, whatever the prior, noise and groups."""
         again = self._own_rows().sum_over if self.has_every_row else None
-        return maximum_likelihood(self.state.summary, self.state.spec, again)
+        return maximum_likelihood(self.state.summary, replace(self.state.spec, groupings=()), again)
 
-    def to_pymc(self, data: Table | None = None, *, weights: Weights = None) -> pm.Model:
+    def to_pymc(
+        self, data: Table | None = None, *, weights: Weights = None, se: Weights = None
+    ) -> pm.Model:
         """The plain PyMC model. A loaded or updated fit needs all its rows again as `data`."""
         from truepost.mcmc.plain import plain_model
 
         state = self.state
         if data is None:
             return plain_model(state.spec, self._own_rows())
-        weights = state.weights_column if weights is None else aligned_weights(data, weights)
-        columns = [*self.features.formula.response_columns, *state.predictors]
+        weights = self._weights(data, weights, se, state.weights_column)
+        columns = list(dict.fromkeys([*self.features.formula.columns, *state.predictors]))
         table, precisions = complete_rows(as_frame(data), columns, weights)
         if len(table) != state.summary.rows:
             raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
-        rows = as_rows(self.features, self.features.with_days(table), precisions)
+        rows = state.located(as_rows(self.features, self.features.with_days(table), precisions))
+        for grouping, own in zip(state.spec.groupings, rows.groups, strict=True):
+            if len(own.levels) > len(grouping.levels):
+                raise ValueError(f"These rows have groups of {grouping.name} that the fit has not.")
         if noise := state.noise:
             rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
         return plain_model(state.spec, rows)
@@ -294,6 +329,14 @@ class Fit:
     def _constant_noise(self) -> list[ConstantNoise]:
         return [each for each in self.solutions if isinstance(each, ConstantNoise)]
 
+    def _weights(
+        self, data: Table, weights: Weights, se: Weights, default: Weights = None
+    ) -> Weights:
+        if (weights if self.state.se else se) is not None:
+            had, given = ("se", "weights") if self.state.se else ("no se", "se")
+            raise ValueError(f"The fit had {had}, so it cannot take {given} now.")
+        return default if weights is None and se is None else chosen_weights(data, weights, se)
+
     def _sample(self, run: Run) -> xr.DataTree:
         if reason := self.why_not_to_sample:
             raise ValueError(reason)
@@ -303,6 +346,8 @@ class Fit:
             return sampling.sample_plain(self.state.spec, self._own_rows(), run)
         if isinstance(solution := self.solutions[0], VaryingNoise):
             return sampling.sample_noise_formula(solution.with_rows(), run)
+        if isinstance(solution, Grouped):
+            return sampling.sample_groups(solution, self.rows, run)
         return sampling.sample_constant_noise(self._constant_noise, self.rows, run)
 
     def _own_rows(self) -> Rows:
@@ -319,7 +364,7 @@ class Fit:
         probes, added = {"prediction at the mean row": mean_row}, {}
         if self.rows is not None and self.table is not None and len(self.rows):
             step = -(-len(self.rows) // _PROBE_CANDIDATES)
-            at = solution.predict(self.rows[::step])
+            at = solution.predict(replace(self.rows[::step], groups=()))
             for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
                 name = f"prediction at {row_name(self.table, int(i) * step)}"
                 probes[name], added[name] = at.design[i], float(at.unexpressed_variance[i])

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from truepost.analytic.groups.summary import GroupSummary
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula, needs_of
@@ -43,6 +44,7 @@ class Summarised:
     table: pd.DataFrame
     rows: Rows
     sum_over_rows: SumOverRows
+    groups: GroupSummary | None
 
 
 def summarise(
@@ -120,6 +122,7 @@ def _held(
         table=table,
         rows=rows,
         sum_over_rows=rows.sum_over,
+        groups=GroupSummary.of(rows) if rows.groups else None,
     )
 
 
@@ -136,13 +139,19 @@ def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Summarised:
         table=table,
         rows=as_rows(features, table, precisions),
         sum_over_rows=partial(_again, features, passes),
+        groups=found.get("groups"),
     )
 
 
 def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Array) -> Tally:
-    summary = _over_design(features, Summary.of, table, precisions)
+    found = _over_design(features, _summaries, table, precisions)
     ranges = spans(features, features.with_days(table), {})
-    return Tally(summary=summary, spans=Tally({name: Span(*ends) for name, ends in ranges.items()}))
+    return Tally(found, spans=Tally({name: Span(*ends) for name, ends in ranges.items()}))
+
+
+def _summaries(rows: Rows) -> Tally:
+    groups = {"groups": GroupSummary.of(rows)} if rows.groups else {}
+    return Tally(groups, summary=Summary.of(rows))
 
 
 def _again(features: Features, passes: Passes, of: Callable[[Rows], Any]) -> Any:

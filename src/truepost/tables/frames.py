@@ -31,6 +31,12 @@ type Table = pd.DataFrame | ArrowTable | Partitioned | Mapping[str, ArrayLike]
 type Weights = str | ArrayLike | None
 
 
+class StandardErrors(str):
+    """The name of a column that gives each row's weight as 1/se²."""
+
+    __slots__ = ()
+
+
 def is_dask(data: object) -> bool:
     return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
 
@@ -75,6 +81,34 @@ def aligned_weights(data: Table, weights: Any) -> Weights:
     return align(weights, [row_labels(data)], "the weights", "the table's rows")
 
 
+def chosen_weights(data: Table, weights: Any, se: Any) -> Weights:
+    """The `aligned_weights`, from either way to give them."""
+    if se is None:
+        return aligned_weights(data, weights)
+    if weights is not None:
+        raise ValueError("Give either weights or se, not both: a row's weight is 1/se².")
+    if isinstance(se, str):
+        return StandardErrors(se)
+    if is_dask(data):
+        raise ValueError("With a Dask DataFrame, se must be a column's name.")
+    se = align(se, [row_labels(data)], "se", "the table's rows")
+    return _from_standard_errors(as_frame(data), _as_column("se", se))
+
+
+def _from_standard_errors(frame: pd.DataFrame, column: pd.Series) -> Array:
+    if len(column) != len(frame):
+        raise ValueError(f"There are {len(frame)} rows, but {len(column)} standard errors.")
+    values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    usable = (values >= LARGEST_VALUE**-0.5) & (values <= LARGEST_VALUE**0.5)
+    if (bad := column.notna().to_numpy() & ~usable).any():
+        first = int(np.argmax(bad))
+        raise ValueError(
+            "A standard error must be a positive, finite number, but "
+            f"{row_name(frame, first)} has {column.iloc[first]}."
+        )
+    return values**-2
+
+
 def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()) -> pd.DataFrame:
     """These columns, spelt as in `names`. One that is spelt as in `others` is never taken."""
     spoken_for = set(others) - set(names)
@@ -88,7 +122,9 @@ def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = (
     if weights is None:
         return np.ones(len(frame))
     if isinstance(weights, str):
-        column = select(frame, [weights], others)[weights]
+        column = select(frame, [weights], others).iloc[:, 0]
+        if isinstance(weights, StandardErrors):
+            return _from_standard_errors(frame, column)
     else:
         column = _as_column("weights", weights)
     if len(column) != len(frame):

@@ -9,7 +9,10 @@ from truepost.tables.options import TableOptions
 # Categories are labels by their type, as in a pandas categorical, whatever they look like.
 type Kind = Literal["numbers", "dates", "booleans", "text", "categories"]
 # A quantity is a number or a date. A category is text, numbers or booleans, whichever fits.
-type Need = Literal["anything", "category", "text", "booleans", "quantity", "dates", "numbers"]
+# An id is a label, however much it looks like a number.
+type Need = Literal[
+    "id", "anything", "category", "text", "booleans", "quantity", "dates", "numbers"
+]
 type Level = str | bool | int | float
 
 MAX_LEVELS = 2_000

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from truepost.features.formula.factors import column_node, names_among, parse_factor
+from truepost.features.formula.groups import Bar, GroupTerm, take_bars
 from truepost.features.formula.pieces import Piece, is_factor, pieces_of, require_plain_numbers
 from truepost.features.formula.terms import Symbol, expand
 from truepost.features.formula.tokens import BACKTICK_HINT, NESTING, Token, tokenize
 from truepost.features.kinds import KINDS
 from truepost.features.limits import require_width
-from truepost.features.nodes import Node, Placed, Term, columns_of
+from truepost.features.nodes import Node, Placed, Term, columns_of, placed_in
 from truepost.tables.names import composed, find_columns, match_columns
 
 
@@ -22,9 +23,10 @@ class Formula:
     responses: tuple[Node, ...] = field(repr=False)
     terms: tuple[Term, ...] = field(repr=False)  # in design order; the intercept is ()
     response_columns: tuple[str, ...] = field(compare=False, repr=False)
-    predictor_columns: tuple[str, ...] = field(compare=False, repr=False)
+    predictor_columns: tuple[str, ...] = field(compare=False, repr=False)  # of `terms` alone
     # The columns needed to parse `text` again. They include the z of `y ~ . - z`.
     known_columns: tuple[str, ...] = field(compare=False, repr=False)
+    groups: tuple[GroupTerm, ...] = field(default=(), repr=False)
 
     @staticmethod
     def parse(text: str, columns: Iterable[str], weights: object = None) -> "Formula":
@@ -49,18 +51,31 @@ class Formula:
     @property
     def columns(self) -> tuple[str, ...]:
         """The table columns that are read."""
-        return (*self.response_columns, *self.predictor_columns)
+        return tuple(dict.fromkeys((*self.response_columns, *self.input_columns)))
+
+    @cached_property
+    def input_columns(self) -> tuple[str, ...]:
+        """Those that a prediction reads: the predictors, and the groups' slopes and ids."""
+        ids = (name for group in self.groups for name in group.by)
+        return tuple(dict.fromkeys((*self.predictor_columns, *columns_of(self.factors), *ids)))
+
+    @cached_property
+    def id_columns(self) -> tuple[str, ...]:
+        """Those that are read only as the ids of groups."""
+        others = set(columns_of(self.factors))
+        return tuple(name for name in self.input_columns if name not in others)
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
-        """The distinct factors of the right side."""
-        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+        """The distinct factors of the right side, the groups' slopes included."""
+        terms = (*self.terms, *(term for group in self.groups for term in group.terms))
+        return tuple(dict.fromkeys(factor for term in terms for factor in term))
 
 
 @lru_cache(maxsize=64)  # simulations parse one formula thousands of times
 def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     tokens = tokenize(text)
-    left, right = _sides(tokens)
+    left, right, bars = _sides(tokens)
     # A column goes by the formula's spelling, so that results do not depend on the table's.
     matches = match_columns(names_among(tokens), columns)
     spelling = {position: name for name, positions in matches.items() for position in positions}
@@ -68,24 +83,48 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     available = dict.fromkeys(columns)
     responses = _responses(left, available)
     response_columns = columns_of(responses)
-    others = [name for name in available if name not in response_columns]
+    ids = [name for bar in bars for by in bar.groupings(available) for name in by]
+    others = [name for name in available if name not in (*response_columns, *ids)]
     terms, mentioned = _terms(right, available, others)
+    groups, in_groups = _group_terms(bars, available, others)
     if not terms:
         raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
+    if groups and len(responses) > 1:
+        raise ValueError("Group terms take one response at a time: fit each by itself.")
     _require_allowed(responses, terms)
     used = {factor for term in terms for factor in term}
     predictor_columns = columns_of(factor for factor in mentioned if factor in used)
-    find_columns([*response_columns, *predictor_columns], original)
+    known = {*response_columns, *columns_of([*mentioned, *in_groups]), *ids}
+    known_columns = tuple(name for name in available if name in known)
+    formula = Formula(
+        text, responses, terms, response_columns, predictor_columns, known_columns, groups
+    )
+    find_columns(formula.columns, original)
     for response in responses:
         # A change from a baseline, I(after - before) ~ before, is a fair model.
-        if set(response.columns) <= set(predictor_columns):
+        if set(response.columns) <= set(formula.input_columns):
             raise ValueError(
                 f"The response {response.label} would predict itself, since the right side reads "
                 f"{' and '.join(map(repr, response.columns))} too; remove it there."
             )
-    known = {*response_columns, *columns_of(mentioned)}
-    known_columns = tuple(name for name in available if name in known)
-    return Formula(text, responses, terms, response_columns, predictor_columns, known_columns)
+    return formula
+
+
+def _group_terms(
+    bars: Sequence[Bar], available: Collection[str], others: Sequence[str]
+) -> tuple[tuple[GroupTerm, ...], list[Node]]:
+    """Also every factor that they mention."""
+    groups, mentioned = [], []
+    for bar in bars:
+        terms, own = _terms(pieces_of(bar.left), available, others)
+        if not terms:
+            raise ValueError(f"{bar} gives its groups no effect; remove it, or add one.")
+        for call in placed_in(own):
+            if KINDS[call.function].place_last:
+                raise ValueError(f"{call.label} cannot vary by group; use bs() or rbf() there.")
+        groups += [GroupTerm(terms, by, bar.correlated) for by in bar.groupings(available)]
+        mentioned += own
+    return tuple(groups), mentioned
 
 
 def _require_allowed(responses: Sequence[Node], terms: Sequence[Term]) -> None:
@@ -96,14 +135,15 @@ def _require_allowed(responses: Sequence[Node], terms: Sequence[Term]) -> None:
                 KINDS[node.function].require_allowed(position, node.label)
 
 
-def _sides(tokens: list[Token]) -> tuple[list[Piece], list[Piece]]:
+def _sides(tokens: list[Token]) -> tuple[list[Piece], list[Piece], list[Bar]]:
     tildes = [index for index, token in enumerate(tokens) if token.text == "~"]
     if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
         raise ValueError("A formula needs a response, one ~ and then its terms, as in y ~ x.")
     left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
     if sum(NESTING.get(token.text, 0) for token in left):
         raise ValueError("The ~ of a formula cannot stand inside brackets; write it as in y ~ x.")
-    return pieces_of(left), pieces_of(right)
+    right, bars = take_bars(right)
+    return pieces_of(left), pieces_of(right), bars
 
 
 def _responses(pieces: list[Piece], available: Collection[str]) -> tuple[Node, ...]:

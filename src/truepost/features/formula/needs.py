@@ -6,7 +6,15 @@ from truepost.features.formula.formula import Formula
 from truepost.features.nodes import Column, Node, Placed
 from truepost.tables.kinds import Need
 
-_STRICTNESS: tuple[Need, ...] = ("anything", "category", "text", "booleans", "quantity", "numbers")
+_STRICTNESS: tuple[Need, ...] = (
+    "id",
+    "anything",
+    "category",
+    "text",
+    "booleans",
+    "quantity",
+    "numbers",
+)
 
 
 def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
@@ -25,6 +33,8 @@ def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
             visit(response, "numbers")
         for factor in formula.factors:
             visit(factor, "anything")
+        for name in formula.id_columns:
+            needs.setdefault(name, "id")
     return needs
 
 

@@ -28,6 +28,8 @@ def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object =
             if following == "(" and name in KINDS:
                 KINDS[name].require_allowed("noise", name)
         parsed = Formula.parse(f"{response.label} ~ {terms}", columns, weights)
+        if parsed.groups or mean.groups:
+            raise ValueError("Varying noise cannot go with group terms; give row weights instead.")
         if () not in parsed.terms:
             raise ValueError("It needs its intercept, which carries the units of the response.")
     except ValueError as error:

@@ -39,7 +39,8 @@ def _require_order(before: str, token: Token) -> None:
     awaits_term = before in ("~", "(", *_OPERATORS)
     if text == "|":
         raise ValueError(
-            "Group terms such as (1 | g) are not supported; write C(g) for a weight per group."
+            "A group term stands in its own brackets and is added to the other terms, as in "
+            "y ~ x + (1 + x | g)."
         )
     if token.kind == "sign" and text not in (*_OPERATORS, "(", ")", "{", "."):
         raise ValueError(

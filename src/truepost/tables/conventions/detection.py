@@ -53,7 +53,7 @@ class TextColumns:
         fitted = fitted or Convention()
         if position not in self.examples:
             return Convention(None, self._missing((), fitted))
-        missing = self._missing(MISSING_WORDS if need == "category" else MISSING, fitted)
+        missing = self._missing(MISSING_WORDS if need in ("id", "category") else MISSING, fitted)
         known = tuple(level for level in levels or () if isinstance(level, str))
         present = self.examples[position].without(missing)
         if UNCALCULATED in present.text.to_pylist():
@@ -61,7 +61,7 @@ class TextColumns:
                 f"Column {present.name!r} has a formula with no stored value at "
                 f"{present.places[UNCALCULATED]}; open the workbook in a spreadsheet and save it."
             )
-        is_labelled = position in self.labelled and need in ("anything", "category", "text")
+        is_labelled = position in self.labelled and need in ("id", "anything", "category", "text")
         kind = "categories" if is_labelled else _kind(present, need)
         if kind == "numbers":
             unit = detect_unit(present.text, present.counts)
@@ -128,6 +128,8 @@ def _kind(column: Examples, need: Need) -> Kind:
     booleans = len(column.text) and is_among(pc.ascii_lower(column.text), BOOLEANS).all()
     if booleans and need != "quantity":
         return "booleans"
+    if need == "id":
+        return "text"
     if need == "category":
         # As numbers, 007 and 7 would be one level, and so would two long IDs.
         codes = matches(column.text, r"0\d.*|\d{16,}|.*[^\d]").any()

@@ -26,7 +26,7 @@ from truepost.tables.typed import as_text
 
 _MOST_FORMS = MAX_LEVELS + 100  # with room for the spellings of a missing value
 _FEW = 100  # enough of the values of a column that is no category
-_WITH_LEVELS = ("category", "text", "booleans")
+_WITH_LEVELS = ("id", "category", "text", "booleans")
 _DATE_SHAPE = re.compile(r"\W*\d\d?[-/.]\d\d?[-/.]")
 
 

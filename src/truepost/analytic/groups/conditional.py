@@ -1,0 +1,161 @@
+"""The `Conditional` of a model with groups, and the choice of `Nodes` for it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize, special
+
+from truepost.analytic.groups.equations import Equations, Reduction
+from truepost.analytic.groups.interpolation import Interpolation, LargeGroupings
+from truepost.analytic.groups.scales import GroupScales, Points
+from truepost.arrays import Array
+from truepost.integrate.importance import ImportanceError, importance_sample
+from truepost.integrate.modes import Mode, covariance_at
+from truepost.integrate.polynomial import Polynomial
+from truepost.integrate.quadrature import Effort, integrate
+from truepost.integrate.sampled import ImportanceSample
+from truepost.posterior import Nodes
+from truepost.posterior.gaussians import DenseGaussians, InBasis
+
+# In the units of `Equations.work`. A θ that takes less is not worth interpolating, and one that
+# takes more cannot be importance-sampled in minutes.
+_CHEAP, _PROHIBITIVE = 50_000, 20_000_000
+# A prediction solves for every effect at every node, so many effects get few nodes.
+_MANY_EFFECTS, _NODES, _FEW_NODES = 1000, 500, 100
+# A polynomial is fitted to points this much wider than the posterior, and tested on fresh ones.
+_WIDENING, _DEGREES, _MOST_FITTED, _TESTED = 1.6, (3, 4, 5, 6), 2500, 24
+# Of a mean, in posterior sds.
+_AIMED_INTERPOLATION_ERROR = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class GivenScales:
+    """The ordinary weights given θ, with the groups' effects integrated out."""
+
+    equations: Equations
+    scales: GroupScales
+    by: Reduction
+
+    def points(self, theta: Array) -> Points:
+        return self.scales.points(self.scales.free(theta))
+
+    def log_density(self, theta: Array) -> Array:
+        """log p(y, θ)"""
+        return self.of_free(self.scales.free(theta), of_values=True)
+
+    @np.errstate(all="ignore")
+    def of_free(self, free: Array, *, of_values: bool = False) -> Array:
+        """The same in the chart's coordinates, and −inf wherever it is undefined."""
+        total = self.equations.log_likelihood(self.scales.points(free), self.by)
+        total += self.scales.log_prior(free, of_values=of_values)
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def given(self, theta: Array) -> InBasis:
+        equations, points = self.equations, self.points(theta)
+        gaussians = DenseGaussians(
+            len(theta), len(equations.anchor), lambda some: equations.weights(points[some], self.by)
+        )
+        return InBasis(equations.spectrum.basis, gaussians)
+
+
+def integrate_scales(exact: GivenScales, starts: Array) -> tuple[GivenScales, Nodes, float]:
+    """The conditional to use, θ's posterior and the log evidence. `starts` are in the chart."""
+    equations, scales = exact.equations, exact.scales
+    large = LargeGroupings(equations, scales)
+    costly = equations.work > max(_CHEAP, 2 * large.work_left)
+    small = not costly and equations.size_of(equations.order) <= _MANY_EFFECTS
+    if not scales.scalars:
+        return exact, *integrate(exact.log_density, (), starts)
+    if small and len(scales.scalars) <= 2 and not any(each.correlations for each in scales.blocks):
+        # On a lattice, the far tail shows which moments are infinite.
+        scalars = [replace(each, tail_index=np.inf) for each in scales.scalars]
+        effort = Effort(acceptable=1e-4)
+        return exact, *integrate(exact.log_density, scalars, scales.values(starts), effort=effort)
+    count = _NODES if small else _FEW_NODES
+    if costly and (found := _interpolated(replace(exact, by=large), large, starts, count)):
+        return found
+    if equations.work > _PROHIBITIVE:
+        raise ImportanceError("the table is too large for so many scales, or so loosely known ones")
+    return exact, *_sampled(exact, starts, np.diag(scales.steps), count)
+
+
+def _sampled(
+    conditional: GivenScales, starts: Array, steps: Array, count: int
+) -> tuple[ImportanceSample, float]:
+    chart = conditional.scales
+    return importance_sample(conditional.of_free, chart, conditional, starts, steps, count, seed=0)
+
+
+def _interpolated(
+    exact: GivenScales, large: LargeGroupings, starts: Array, count: int
+) -> tuple[GivenScales, Nodes, float] | None:
+    """By polynomials of rising degree, each fitted where the last one put the posterior."""
+    scales, rng = exact.scales, np.random.default_rng(0)
+    inputs = large.inputs(scales.points(starts)).shape[1]
+    sizes = {degree: Polynomial.points_needed(inputs, degree) for degree in _DEGREES}
+    if not (sizes := {degree: size for degree, size in sizes.items() if size <= _MOST_FITTED}):
+        return None
+    mode, steps = _peak(exact, starts)
+    pool = mode + _WIDENING * rng.standard_normal((4 * _MOST_FITTED, len(mode))) @ steps.T
+    chances = np.full(len(pool), 1 / len(pool))
+    for degree, size in sizes.items():
+        chosen = rng.choice(pool, size, replace=False, p=chances)
+        by = Interpolation.fitted(large, scales.points(chosen), degree)
+        rough = replace(exact, by=by)
+        try:
+            sample, log_evidence = _sampled(rough, mode[None], steps, count)
+        except ImportanceError:
+            continue
+        error = _interpolation_error(exact, rough, by, sample, rng)
+        if error <= _AIMED_INTERPOLATION_ERROR:
+            error, size = sample.error + error, 1 / (1 / sample.effective_size + error**2)
+            sample = replace(sample, error=error, effective_size=size)
+            return replace(rough, by=by.unconfined()), sample, log_evidence
+        # A power of the density below 1 is wider, and has the same support.
+        held = sample.point_weights > 0
+        pool = scales.free(sample.points[held])
+        tilts = (_WIDENING**-2 - 1) * np.maximum(
+            rough.of_free(pool), rough.of_free(mode[None]) - 30
+        )
+        chances = special.softmax(np.log(sample.point_weights[held]) + tilts)
+    return None
+
+
+def _peak(exact: GivenScales, starts: Array) -> tuple[Array, Array]:
+    """The mode, and a root of the covariance there, in as few evaluations as will do."""
+    start, steps = starts[exact.of_free(starts).argmax()], exact.scales.steps
+    nudges = 1e-3 * np.eye(len(start) + 1, len(start), -1)
+
+    def height(z: Array) -> Array:
+        return exact.of_free(start + z * steps)
+
+    def depth_and_slope(z: Array) -> tuple[float, Array]:
+        depth, *nudged = np.minimum(-height(z + nudges), 1e100)
+        return depth, (np.array(nudged) - depth) / nudges.max()
+
+    options = {"gtol": 0.01, "ftol": 0.0, "maxfun": 200}
+    top = optimize.minimize(
+        depth_and_slope, 0 * start, jac=True, method="L-BFGS-B", options=options
+    )
+    covariance = covariance_at(height, Mode(top.x, -top.fun, np.ones(len(start))))
+    return start + top.x * steps, steps[:, None] * np.linalg.cholesky(covariance)
+
+
+def _interpolation_error(
+    exact: GivenScales,
+    rough: GivenScales,
+    by: Interpolation,
+    sample: ImportanceSample,
+    rng: np.random.Generator,
+) -> float:
+    """What it adds to the error of a mean, in posterior sds, from fresh draws of θ.
+
+    An error in the log density moves a mean by at most its own root mean square. To that come the
+    error of the weights given θ, and the posterior's mass at the edge of the polynomial's reach.
+    """
+    theta = sample.from_uniform(rng.uniform(size=(_TESTED, len(sample.scalars))))
+    gaps = exact.log_density(theta) - rough.log_density(theta)
+    few = theta[: _TESTED // 4]
+    shifts = np.mean(np.square(exact.given(few).whiten(rough.given(few).means)).sum(axis=1))
+    at_edge = sample.point_weights @ (by.share_of_reach(exact.points(sample.points)) > 0.9)
+    return float(np.sqrt(np.mean(gaps**2)) + np.sqrt(shifts) + 5 * at_edge)

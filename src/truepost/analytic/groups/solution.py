@@ -1,0 +1,174 @@
+"""The solution of a regression with groups, and which such models have one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from truepost.analytic.constant_noise import ConstantNoise, UndeterminedError, solve
+from truepost.analytic.groups.conditional import GivenScales, integrate_scales
+from truepost.analytic.groups.equations import Equations
+from truepost.analytic.groups.prediction import GroupPrediction
+from truepost.analytic.groups.scales import GroupScales
+from truepost.analytic.groups.summary import GroupSummary
+from truepost.analytic.solution import Solution, weight_variable
+from truepost.analytic.summary import Summary
+from truepost.arrays import Array
+from truepost.integrate.importance import MOST_VALUES, ImportanceError
+from truepost.integrate.quadrature import QuadratureError
+from truepost.posterior import LinearPrediction, Nodes, Posterior
+from truepost.posterior.linear import Product
+from truepost.spec import FlatPrior, Rows, Spec
+
+# Every value of θ factorises a matrix of all the effects outside the largest grouping, and these.
+MOST_CROSSED, MOST_COLUMNS = 5000, 300
+MOST_EFFECTS = 10  # of one level
+# Of sd(y). Cross-products have too few digits for less noise than this.
+_LEAST_NOISE = 1e-5
+# The search for modes starts with the sds at these shares of their priors' means, and σ at these.
+_STARTS = ((0.5, 0.7), (0.05, 1.0), (1.0, 0.05))
+
+
+@dataclass(frozen=True, eq=False)
+class Grouped(Solution):
+    """`pooled` is the solution for the same rows without their groups."""
+
+    groups: GroupSummary
+    pooled: ConstantNoise
+    conditional: GivenScales
+    nodes: Nodes
+    log_evidence: float
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        evidence = None if isinstance(self.spec.prior, FlatPrior) else self.log_evidence
+        return Posterior((weight_variable(self.spec),), self.conditional, self.nodes, evidence)
+
+    def noise_variances(self, rows: Rows) -> Product:
+        return Product(self.conditional.points(self.nodes.nodes).noise_sd ** 2, 1 / rows.weights)
+
+    def predict(self, rows: Rows) -> LinearPrediction:
+        """Rows that come without groups are predicted at effects of 0."""
+        if not rows.groups:
+            return super().predict(rows)
+        pairs = zip(self.spec.groupings, rows.groups, strict=True)
+        effects = tuple(grouping.design(own) for grouping, own in pairs)
+        return self._combinations(rows, tuple(own.codes for own in rows.groups), effects)
+
+    def effects_of(self, grouping: int) -> LinearPrediction:
+        """Its effects, level by level, as the means of rows that have nothing else."""
+        own = self.spec.groupings[grouping]
+        level, effect = np.divmod(np.arange(len(own.levels) * len(own.effects)), len(own.effects))
+        codes = [0 * level for _ in self.spec.groupings]
+        effects = [np.zeros((len(level), len(each.effects))) for each in self.spec.groupings]
+        codes[grouping], effects[grouping] = level, np.eye(len(own.effects))[effect]
+        rows = Rows.to_predict(np.zeros((len(level), len(self.spec.features))))
+        nothing = Product(np.zeros(len(self.nodes.weights)), np.zeros(len(level)))
+        return replace(self._combinations(rows, tuple(codes), tuple(effects)), unexpressed=nothing)
+
+    def _combinations(
+        self, rows: Rows, codes: tuple[np.ndarray, ...], effects: tuple[Array, ...]
+    ) -> GroupPrediction:
+        return GroupPrediction(
+            self.posterior,
+            rows.design,
+            self.noise_variances(rows),
+            self.unexpressed_variances(rows),
+            equations=self.conditional.equations,
+            scales=self.conditional.scales,
+            codes=codes,
+            effects=effects,
+        )
+
+
+def solve_groups(summary: Summary, groups: GroupSummary, spec: Spec) -> Grouped:
+    """The same summaries always give the same solution."""
+    _require_size(spec)
+    _require_separable(spec, summary.rows)
+    (pooled,) = solve(summary, replace(spec, groupings=()))
+    spectrum = pooled.spectrum
+    if not spectrum.response_sd and any(grouping.learned for grouping in spec.groupings):
+        raise UndeterminedError(
+            f"{spec.responses[0]} is constant, so it sets no scale: give group_sds."
+        )
+    if pooled.noise_is_rounding:
+        raise _no_noise()
+    scales = GroupScales.of(spec, spectrum, groups)
+    equations = Equations.of(groups, scales, pooled.given(pooled.starts[:1]).centres[0])
+    exact = GivenScales(equations, scales, equations)
+    starts = np.array(
+        [
+            scales.start(spec.noise_sd or noise_share * noise_sd, prior_sd, share)
+            for noise_sd, prior_sd in zip(
+                *pooled.noise_and_prior_sd(pooled.starts[:2]), strict=True
+            )
+            for share, noise_share in _STARTS
+        ]
+    )
+    if spec.noise_sd is None:
+        _require_noise(exact, starts[0], float(pooled.starts[0, 0]))
+    try:
+        conditional, nodes, log_evidence = integrate_scales(exact, starts)
+    except (ImportanceError, QuadratureError) as error:
+        raise ValueError(
+            f"The groups' sds could not be integrated ({str(error).rstrip('.')}). Use fewer "
+            "effects, or || for no correlations, or hold some of them with group_sds."
+        ) from None
+    if not np.isfinite(log_evidence):
+        raise ValueError("The group_sds are over a million times the noise: give smaller ones.")
+    return Grouped(spec, groups, pooled, conditional, nodes, log_evidence)
+
+
+def _require_size(spec: Spec) -> None:
+    sizes = {each.name: len(each.levels) * len(each.effects) for each in spec.groupings}
+    largest = max(sizes, key=sizes.__getitem__)
+    counts = {
+        f"effects outside the largest grouping, {largest}": (
+            sum(sizes.values()) - sizes[largest],
+            MOST_CROSSED,
+        ),
+        "ordinary columns": (len(spec.features), MOST_COLUMNS),
+        "effects for each level": (max(len(each.effects) for each in spec.groupings), MOST_EFFECTS),
+        "learned sds and correlations": (len(spec.learned_scales), MOST_VALUES),
+    }
+    for what, (count, most) in counts.items():
+        if count > most:
+            raise ValueError(
+                f"With groups, a model may have at most {most:,} {what}, and this has {count:,}: "
+                "use fewer terms, or a part of the groups."
+            )
+
+
+def _require_separable(spec: Spec, rows: int) -> None:
+    for grouping in spec.groupings:
+        name, levels = grouping.name, len(grouping.levels)
+        if not levels:
+            raise UndeterminedError(f"There are no rows to take the groups of {name} from.")
+        if levels < 2:
+            raise UndeterminedError(
+                f"{name} has only one level, which cannot show how groups differ: remove its term."
+            )
+        for block in grouping.blocks if spec.noise_sd is None else ():
+            if levels * len(block) >= rows and set(grouping.sds(block)) - grouping.held.keys():
+                raise UndeterminedError(
+                    f"{name} has {levels * len(block):,} effects for {rows:,} rows, so they cannot "
+                    "be told from the noise: remove or shorten its term, or give the noise, as "
+                    "known standard errors (se) or a noise sd."
+                )
+
+
+def _require_noise(exact: GivenScales, start: Array, pooled_sd: float) -> None:
+    """Refuse where the likelihood still rises as σ falls to the least that can be resolved."""
+    scales = exact.scales
+    theta = np.repeat(scales.values(start[None]), 2, axis=0)
+    theta[:, 0] = pooled_sd * _LEAST_NOISE * np.array([3.0, 6.0])
+    quiet, louder = exact.log_density(theta)
+    if quiet > louder + 0.5:
+        raise _no_noise()
+
+
+def _no_noise() -> ValueError:
+    return ValueError(
+        "The terms and the groups fit the data almost perfectly, so there is no noise to learn. If "
+        "each group repeats one value, fit one row for each; else give the noise sd."
+    )

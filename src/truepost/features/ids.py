@@ -1,0 +1,96 @@
+"""The ids of groups. They are labels, whatever they look like: 1.1 and 1.10 are two groups.
+
+A table in memory may hold them as numbers, and a file as text. So a typed number matches the one
+label that spells it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truepost.features.categories import as_level
+from truepost.spec import GroupRows, Id
+from truepost.tables.names import listing
+
+type _Label = str | int | float
+
+_NUMBER = re.compile(r"[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?", re.ASCII)
+
+
+def read_ids(columns: Sequence[pd.Series]) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
+    """Each row's position among the distinct combinations of these columns, and those, sorted."""
+    each = [pd.factorize(column) for column in columns]
+    codes = np.zeros(len(columns[0]), dtype=np.intp)
+    for own, distinct in each:
+        codes, _ = pd.factorize(codes * len(distinct) + own)
+    _, first = np.unique(codes, return_index=True)
+    labels = [map(_as_label, distinct.take(own[first]).tolist()) for own, distinct in each]
+    found = list(zip(*labels, strict=True))
+    levels = in_order(found)
+    return positions_among(levels, found)[0][codes], levels
+
+
+def in_order(levels: Sequence[Id]) -> tuple[Id, ...]:
+    """Without repeats, and with 9 before 10 however they are typed."""
+
+    def place(label: _Label) -> tuple[bool, _Label, str]:
+        number = _number(label)
+        return (True, label, "") if number is None else (False, number, repr(label))
+
+    return tuple(sorted(dict.fromkeys(levels), key=lambda level: [*map(place, level)]))
+
+
+def positions_among(
+    known: Sequence[Id], found: Sequence[Id]
+) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
+    """The position of each of `found` in a list that goes on from `known`, and that list."""
+    position = {level: i for i, level in enumerate(known)}
+    if known and not all(level in position for level in found):
+        columns = zip(zip(*known, strict=True), zip(*found, strict=True), strict=True)
+        found = list(zip(*(_respelt(*pair) for pair in columns), strict=True))
+    at = [position.setdefault(level, len(position)) for level in found]
+    return np.array(at, dtype=np.intp), tuple(position)
+
+
+def located(rows: GroupRows, known: Sequence[Id]) -> GroupRows:
+    """With codes that count the `known` levels first, and then any new ones."""
+    positions, levels = positions_among(known, rows.levels)
+    return replace(rows, codes=positions[rows.codes], levels=levels)
+
+
+def _as_label(value: object) -> _Label:
+    level = value if type(value) is int else as_level(value)
+    return str(level) if isinstance(level, bool) else level  # since True == 1
+
+
+def _number(label: _Label) -> int | float | None:
+    if not isinstance(label, str):
+        return label
+    if not _NUMBER.fullmatch(label):
+        return None
+    return int(label) if label.lstrip("+-").isdigit() else float(label)
+
+
+def _respelt(known: Sequence[_Label], found: Sequence[_Label]) -> Sequence[_Label]:
+    """`found`, with a number as the known label that spells it, and a label as the known number."""
+    if len({isinstance(label, str) for label in (*known, *found)}) == 1:
+        return found
+    old, new, matches = dict.fromkeys(known), dict.fromkeys(found), {}
+    for numbers, labels in ((new, old), (old, new)):
+        spellings = defaultdict(list)
+        for label in labels:
+            if isinstance(label, str) and label not in numbers and _number(label) in numbers:
+                spellings[_number(label)].append(label)
+        for number, (label, *others) in spellings.items():
+            if others:
+                raise ValueError(
+                    f"The id {number} is a number, and could be {listing([label, *others])}; "
+                    "give the ids as text in both tables."
+                )
+            matches |= {number: label} if labels is old else {label: number}
+    return [label if label in old else matches.get(label, label) for label in found]

@@ -1,0 +1,52 @@
+"""A prediction at new rows, split by the law of total variance.
+
+    Var[y] = Var[E(y | parameters)] + E[Var(y | parameters)]
+             epistemic                aleatoric
+
+More data would remove the first part, but not the second.
+"""
+
+from abc import ABC, abstractmethod
+
+from truepost.arrays import Array
+
+
+class Prediction(ABC):
+    """Every array has one value for each row."""
+
+    @property
+    @abstractmethod
+    def mean(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def epistemic_variance(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def aleatoric_variance(self) -> Array: ...
+
+    @property
+    def variance(self) -> Array:
+        return self.epistemic_variance + self.aleatoric_variance
+
+    def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
+        """The central interval of a new observation or, with `noise=False`, of its mean.
+
+        The bounds are quantiles of the true mixture, not of a Gaussian with the same variance.
+        """
+        if not 0 < probability < 1:
+            raise ValueError(
+                f"An interval's probability lies between 0 and 1, such as 0.9, not {probability}."
+            )
+        return self._bounds((1 - probability) / 2, noise)
+
+    def __repr__(self) -> str:
+        return (
+            f"Prediction(mean={self.mean}, epistemic_variance={self.epistemic_variance}, "
+            f"aleatoric_variance={self.aleatoric_variance})"
+        )
+
+    @abstractmethod
+    def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
+        """The quantiles that leave `tail` below and above."""

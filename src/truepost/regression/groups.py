@@ -1,0 +1,46 @@
+"""What only a fit with groups gives: its table of effects."""
+
+import numpy as np
+import pandas as pd
+
+from truepost.analytic.groups.solution import Grouped
+from truepost.analytic.solution import Solution
+from truepost.spec import Spec
+
+# A trace of the usual length holds 32 kB for each.
+MOST_DRAWN_EFFECTS = 20_000
+
+
+def effects_table(solution: Solution, name: str, interval: float) -> pd.DataFrame:
+    """A row for each level and term. A level of a:b is its two ids, joined by a colon."""
+    if not isinstance(solution, Grouped):
+        raise ValueError("The formula has no group term, such as (1 | g).")
+    names = [grouping.name for grouping in solution.spec.groupings]
+    if name not in names:
+        raise ValueError(f"There are no groups of {name!r}; the formula has {', '.join(names)}.")
+    grouping, found = (
+        solution.spec.groupings[names.index(name)],
+        solution.effects_of(names.index(name)),
+    )
+    (labels, _), (lower, upper) = grouping.coords.values(), found.interval(interval, noise=False)
+    levels = labels if len(grouping.levels[0]) > 1 else [level for (level,) in grouping.levels]
+    return pd.DataFrame(
+        {
+            "level": [level for level in levels for _ in grouping.effects],
+            "term": grouping.effects * len(levels),
+            "mean": found.mean,
+            "sd": np.sqrt(found.epistemic_variance),
+            "lower": lower,
+            "upper": upper,
+        }
+    )
+
+
+def why_not_to_draw_effects(spec: Spec) -> str | None:
+    count = sum(len(each.levels) * len(each.effects) for each in spec.groupings)
+    if count <= MOST_DRAWN_EFFECTS:
+        return None
+    return (
+        f"A trace can hold at most {MOST_DRAWN_EFFECTS:,} effects of groups, and this fit has "
+        f"{count:,}, so NUTS is not run. group_effects and a prediction's draws need no trace."
+    )
