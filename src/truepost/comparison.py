@@ -13,32 +13,37 @@ from truepost.features import Formula, parse_noise
 from truepost.regression import Fit, FitWarning, fit
 from truepost.regression.result import announced
 from truepost.spec import IsotropicPrior, LearnedPrior
-from truepost.tables.frames import Table, Weights, aligned_weights, as_frame, complete_rows
+from truepost.tables.frames import Table, Weights, as_frame, chosen_weights, complete_rows
 
 
 def compare(
-    formulas: Sequence[str], data: Table, *, weights: Weights = None, **options: Any
+    formulas: Sequence[str],
+    data: Table,
+    *,
+    weights: Weights = None,
+    se: Weights = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Rank formulas by leave-one-out, the best first, on the rows that all of them can use.
 
     `loo_difference` is from the best, and `difference_se` its standard error, from the rows'
     paired differences. `evidence_rank` ranks by `log_evidence`, which is NaN where it cannot be
     compared. `attrs` holds `rows`, `dropped_rows` and `warnings`. `options` are those of `fit`,
-    so a `noise` formula goes with each.
+    so a `noise` formula goes with each. With groups, it is a row that is left out, not a group.
     """
     if isinstance(formulas, str) or len(set(formulas)) < 2:
         raise ValueError("Give at least two different formulas to compare.")
-    frame, weights = as_frame(data), aligned_weights(data, weights)
+    frame, weights = as_frame(data), chosen_weights(data, weights, se)
     parsed = [Formula.parse(text, list(frame.columns), weights) for text in dict.fromkeys(formulas)]
-    columns = [name for each in parsed for name in each.response_columns + each.predictor_columns]
+    columns = [name for each in parsed for name in each.columns]
     if (noise := options.get("noise")) is not None:
         columns += parse_noise(noise, parsed[0], list(frame.columns), weights).predictor_columns
     common, precisions = complete_rows(frame, columns, weights)
+    given: Weights = precisions if se is None else precisions**-0.5
     if isinstance(weights, str):  # By name, so that no dot takes them for a predictor.
-        common[weights] = precisions
-    else:
-        weights = precisions
-    fits = {each.text: _named_fit(each.text, common, weights, options) for each in parsed}
+        common[str(weights)], given = given, str(weights)
+    options |= {"weights" if se is None else "se": given}
+    fits = {each.text: _named_fit(each.text, common, options) for each in parsed}
     if len({frozenset(each.features.responses) for each in fits.values()}) > 1:
         raise ValueError(
             "The formulas must have the same response: densities of different quantities, such "
@@ -79,6 +84,11 @@ def compare(
         f"{text} has no leave-one-out density: under a flat prior, some row alone sets a weight."
         for text in totals.index[totals.isna()]
     ]
+    if any(each.state.groups for each in fits.values()):
+        notes.append(
+            "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
+            "in the table, and says little about a new one."
+        )
     table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes}
     for message in notes:
         warnings.warn(message, FitWarning, stacklevel=2)
@@ -93,15 +103,17 @@ def maximise_evidence(formula: str, data: Table, *, weights: Weights = None) -> 
     """
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         start = fit(formula, data, prior_precision=1, noise_sd=1, weights=weights)
+    if start.state.groups:
+        raise ValueError("maximise_evidence takes no group terms: truepost.fit learns their sds.")
     alpha, beta = most_likely_precisions(start.state.summary, start.state.spec)
     state = replace(start.state, prior=IsotropicPrior(alpha), noise_sd=beta**-0.5, refined=None)
     return announced(Fit.of(state, table=start.table, rows=start.rows))
 
 
-def _named_fit(formula: str, table: pd.DataFrame, weights: Weights, options: dict[str, Any]) -> Fit:
+def _named_fit(formula: str, table: pd.DataFrame, options: dict[str, Any]) -> Fit:
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            return fit(formula, table, weights=weights, **options)
+            return fit(formula, table, **options)
     except ValueError as error:
         raise ValueError(f"In {formula}: {error}") from None
 

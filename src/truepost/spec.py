@@ -235,6 +235,11 @@ class Spec:
         return (*own, *(name for grouping in self.groupings for name in grouping.learned))
 
     @property
+    def drawn(self) -> tuple[str, ...]:
+        """The variables of a trace."""
+        return (WEIGHTS, *self.learned_scales, *(each.variable for each in self.groupings))
+
+    @property
     def has_flat_intercept(self) -> bool:
         return self.has_intercept and isinstance(self.prior, LearnedPrior | FlatPrior)
 

@@ -16,9 +16,11 @@ from truepost.cli.options import (
     NoiseSd,
     PriorPrecision,
     PriorSd,
+    Se,
     Seed,
     Weights,
     noise_options,
+    row_column,
 )
 from truepost.cli.tables import DATA_HELP, open_for_formulas, reads_table
 from truepost.cli.terminal import show, show_json, show_table, warn
@@ -43,6 +45,7 @@ def compare(
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
     weights: Weights = None,
+    se: Se = None,
     noise: Noise = None,
     seed: Seed = 1,
     as_json: Json = False,
@@ -54,13 +57,14 @@ def compare(
     while len(formulas) > 1 and os.path.exists(formulas[0]):  # A shell has expanded a pattern.
         paths.append(Path(formulas.pop(0)))
     with open_for_formulas(
-        paths, formulas, table_options, weights, noise=noise, held_for="compare"
+        paths, formulas, table_options, row_column(weights, se), noise=noise, held_for="compare"
     ) as parts:
         frame = parts.held()
     table = truepost.compare(
         formulas,
         frame,
         weights=weights,
+        se=se,
         noise_sd=noise_sd,
         prior_sd=prior_sd,
         prior_precision=prior_precision,

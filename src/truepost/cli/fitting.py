@@ -20,9 +20,11 @@ from truepost.cli.options import (
     PriorPrecision,
     PriorSd,
     Scheduler,
+    Se,
     Seed,
     Weights,
     noise_options,
+    row_column,
 )
 from truepost.cli.outputs import deliver
 from truepost.cli.tables import (
@@ -49,12 +51,13 @@ def fit(
     *,
     first: Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)],
     more: Annotated[list[Path] | None, Argument(metavar="MORE", help="Further files.")] = None,
-    formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + C(g)".')],
+    formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + (1 | g)".')],
     out: Out = Path("truepost-out"),
     noise_sd: NoiseSd = None,
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
     weights: Weights = None,
+    se: Se = None,
     noise: Noise = None,
     plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
     no_mcmc: Annotated[bool, Option("--no-mcmc", help="Do not check the fit with NUTS.")] = False,
@@ -75,13 +78,20 @@ def fit(
         "prior_sd": prior_sd,
         "prior_precision": prior_precision,
         "weights": weights,
+        "se": se,
     }
     model |= noise_options(noise, noise_sd, seed)
     held_for = "--noise" if noise is not None else "--plain" if plain else None
     if held_for and scheduler:
         raise ValueError(f"{held_for} needs every row here, so it cannot go with --scheduler.")
     with open_for_formulas(
-        data, [formula], table_options, weights, noise=noise, scheduler=scheduler, held_for=held_for
+        data,
+        [formula],
+        table_options,
+        row_column(weights, se),
+        noise=noise,
+        scheduler=scheduler,
+        held_for=held_for,
     ) as parts:
         table = parts.held() if held_for else parts
         with nullcontext() if noise is None else progress_bar("Integrating the noise"):

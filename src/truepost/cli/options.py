@@ -30,6 +30,16 @@ Scheduler = Annotated[
 Weights = Annotated[
     str | None, Option(metavar="COLUMN", help="Row weights: precisions, not counts.")
 ]
+Se = Annotated[
+    str | None, Option("--se", metavar="COLUMN", help="Each row's known standard error.")
+]
+
+
+def row_column(weights: str | None, se: str | None) -> str | None:
+    """The column that sets each row's noise."""
+    if weights is not None and se is not None:
+        raise ValueError("--se gives each row the weight 1/se^2, so it cannot go with --weights.")
+    return weights if se is None else se
 
 
 def noise_options(noise: str | None, noise_sd: float | None, seed: int) -> dict[str, Any]:

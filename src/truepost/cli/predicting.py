@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
 _UNWEIGHTED = "have no weight, and so no sd or interval"
 _UNKNOWN = "have a missing predictor, and so empty results"
+_NEW = "are in a group that the fit has not seen, and so have wider intervals"
 _EXTRAPOLATING = "extrapolate beyond the fitted rows"
 
 
@@ -42,6 +43,9 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The CSV file to write. Else standard output.")
     ] = None,
+    new_group: Annotated[
+        bool, Option("--new-group", help="Take a missing column of ids for one new group.")
+    ] = False,
     *,
     table_options: TableOptions,
 ) -> None:
@@ -69,7 +73,7 @@ def predict(
         contents = files.scan(needs, fit.state.conventions, to_copy=True)
         levels = {name: values for each in features for name, values in each.levels.items()}
         conventions = contents.conventions(levels)
-        predictor = _Predictor(fit, interval, contents.rows)
+        predictor = _Predictor(fit, interval, new_group, contents.rows)
         with _destination(out) as stream:
             contents.copy(stream, conventions, predictor.results_of, "Predicting")
 
@@ -80,6 +84,7 @@ class _Predictor:
 
     fit: Fit
     interval: float
+    new_group: bool
     rows: int
     done: int = 0
     counts: Counter[str] = field(default_factory=Counter)
@@ -100,9 +105,10 @@ class _Predictor:
     def _predict(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
         from truepost.tables.frames import row_name
 
-        prediction = self.fit.predict(frame)
+        prediction = self.fit.predict(frame, new_group=self.new_group)
         unknown, weights = _unknown(prediction), self.fit.state.weights_column
         flagged = {_UNKNOWN: unknown, _EXTRAPOLATING: prediction.extrapolating}
+        flagged[_NEW] = prediction.new_group & (not self.new_group)
         if weights is not None and weights in frame:
             flagged[_UNWEIGHTED] = ~(frame[weights].to_numpy(float) > 0) & ~unknown
         for state, rows in flagged.items():
@@ -110,7 +116,10 @@ class _Predictor:
                 self.counts[state] += int(rows.sum())
                 first = row_name(frame, int(rows.argmax())) + (f" of {file}" if file else "")
                 self.firsts.setdefault(state, first)
-        return _results(prediction, self.interval)
+        results = _results(prediction, self.interval)
+        if self.fit.state.groups:
+            results["new_group"] = _flags(prediction.new_group, prediction)
+        return results
 
     def _explain(self, *, has_weights: bool) -> None:
         from truepost.features.nodes import Column
@@ -119,11 +128,13 @@ class _Predictor:
             if not isinstance(node, Column):
                 columns = " or ".join(node.columns)
                 note(f"The results are on the scale of {node.label}, not of {columns}.")
-        if self.fit.state.weighted and not has_weights:
+        if self.fit.state.se and not has_weights:
+            note("The table has no standard errors, so these are the true values, without noise.")
+        elif self.fit.state.weighted and not has_weights:
             note("The table has no weights, so the noise is that of a row of weight 1.")
         if not self.done:
             warn("The table has no rows.")
-        for state in (_UNWEIGHTED, _UNKNOWN, _EXTRAPOLATING):
+        for state in (_UNWEIGHTED, _UNKNOWN, _EXTRAPOLATING, _NEW):
             if count := self.counts[state]:
                 warn(f"{count} of {self.done} rows {state} (the first is {self.firsts[state]}).")
 
@@ -148,8 +159,14 @@ def _results(prediction: LinearPrediction | Predictions, interval: float) -> pd.
             "upper": upper,
         }
         results |= {f"{response}_{key}" if response else key: v for key, v in columns.items()}
-    extrapolating = pd.arrays.BooleanArray(prediction.extrapolating, _unknown(prediction))
+    extrapolating = _flags(prediction.extrapolating, prediction)
     return pd.DataFrame(results | {"extrapolating": extrapolating}, copy=False)
+
+
+def _flags(values: Any, prediction: LinearPrediction | Predictions) -> Any:
+    import pandas as pd
+
+    return pd.arrays.BooleanArray(values, _unknown(prediction))
 
 
 def _unknown(prediction: LinearPrediction | Predictions) -> Any:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from truepost.verdict import Verdict
 
 _MOST_SHOWN = 30
+_SPELT = {NOISE_SD: "noise sd", PRIOR_SD: "prior sd"}
 
 
 def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
@@ -62,7 +63,8 @@ def show_results(fit: Fit, verdict: Verdict | None) -> None:
         _show_output(fit, response, verdict)
         if adequacy:
             show(f"Model:   {adequacy[response].message}")
-            if not noise and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
+            can_vary = not (noise or fit.state.groups or fit.state.se)
+            if can_vary and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
                 show("         --noise fits noise that varies.")
     if verdict:
         show(f"Sampler: {verdict}")
@@ -91,7 +93,11 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
     elif NOISE_SD in learned:
         noise = {"noise_sd": moments_of(NOISE_SD)}
     else:
-        noise = {"noise_sd": {"mean": fit.state.noise_sd, "sd": 0.0}}
+        noise = {"noise_sd": None if fit.state.se else {"mean": fit.state.noise_sd, "sd": 0.0}}
+    groups = {name: {"mean": value, "sd": 0.0} for name, value in fit.state.held.items()}
+    for name in (name for grouping in fit.state.spec.groupings for name in grouping.learned):
+        interval = posterior.scales.quantile(name, [0.05, 0.95]).tolist()
+        groups[name] = moments_of(name) | dict(zip(("q5", "q95"), interval, strict=True))
     prior_sd = None
     if PRIOR_SD in learned:  # By quantiles, since its variance can be infinite.
         quantiles = posterior.scales.quantile(PRIOR_SD, [0.05, 0.5, 0.95]).tolist()
@@ -101,6 +107,7 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
         "coefficients": {name: {"mean": mean, "sd": sd} for name, mean, sd in moments},
         **noise,
         "prior_sd": prior_sd,
+        **({"groups": groups} if fit.state.groups else {}),
         "log_evidence": posterior.log_evidence,
         "loo_log_density": loo[response].total if loo else None,
         "quadrature_error": posterior.standard_error if posterior.is_exact else None,
@@ -111,7 +118,7 @@ def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
     posterior, several = fit.posteriors[response], len(fit.posteriors) > 1
     spec, summary = fit.state.spec, posterior.summary()
     noise = [f"log noise sd: {name}" for name in spec.noise_features]
-    others = (name.replace("_", " ") for name in posterior.scales.names[len(noise) :])
+    others = (_SPELT.get(name, name) for name in posterior.scales.names[len(noise) :])
     names = [*spec.features, *noise, *others]
     header = [response if several else "", "mean", "sd", "5%", "95%"]
     sampled = {}
@@ -149,6 +156,9 @@ def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
         show(
             f"Noise:   its sd runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
         )
+    if groupings := spec.groupings:
+        show(f"Groups:  {', '.join(f'{len(each.levels):,} of {each.name}' for each in groupings)}")
+    if not posterior.is_exact:
         show(f"Method:  {posterior.method}, with an error of {posterior.standard_error:.2g} sd")
     if scores:
         show(f"{'Exact:' if posterior.is_exact else 'Score:'}   {', '.join(scores)}")

@@ -171,13 +171,14 @@ def open_for_fit(
 def needs_of_fit(
     features: Sequence[Features], weights: str | None, files: Files, *, responses: bool
 ) -> dict[str, Need]:
-    """The predictors and, where the table has them, the weights and perhaps the responses."""
+    """The predictors and, where the table has them, the weights, ids and perhaps the responses."""
     from truepost.tables.names import find_columns
 
     formulas = [each.formula for each in features]
-    predictors = [name for formula in formulas for name in formula.predictor_columns]
+    ids = formulas[0].id_columns
+    predictors = [name for each in formulas for name in each.input_columns if name not in ids]
     optional = [*formulas[0].response_columns] if responses else []
-    optional += filter(None, [weights])
+    optional += [*ids, *filter(None, [weights and str(weights)])]
     # The y of `y ~ Y` must not stand in for a missing Y.
     unread = {name for each in formulas for name in each.known_columns} - {*predictors, *optional}
 

@@ -27,7 +27,7 @@ def update(
     *,
     table_options: TableOptions,
 ) -> None:
-    """Add rows to a saved fit. Its levels, knots and centres stay as they are."""
+    """Add rows to a saved fit. Its categories, knots and centres stay as they are."""
     with locked(out):  # From before the load, or another update's rows could be lost.
         earlier = truepost.load(model)
         earlier.require_updatable()

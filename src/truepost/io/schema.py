@@ -19,6 +19,7 @@ from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
 from truepost.features import Features
 from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
+from truepost.io.groups import SavedGroups
 from truepost.posterior.gaussians import Basis
 from truepost.posterior.scale import Intervals
 from truepost.spec import (
@@ -28,9 +29,11 @@ from truepost.spec import (
     LearnedPrior,
     Prior,
     Spec,
+    choose_held,
     choose_noise_sd,
     choose_prior,
 )
+from truepost.tables.frames import StandardErrors
 from truepost.tables.kinds import Convention
 
 NEWEST_VERSION = 3
@@ -160,10 +163,14 @@ class Document(Struct, kw_only=True, omit_defaults=True):
     conventions: dict[str, Convention] | None = None
     # From version 3: the default priors are on contrasts and centred products.
     contrasts: bool = False
+    # From version 3: group terms, and row weights that came from standard errors.
+    groups: SavedGroups | None = None
+    group_sds: dict[str, Finite] | None = None
+    se: bool = False
 
     @property
     def version(self) -> int:
-        newest = self.conventions or self.contrasts or self.importance
+        newest = self.conventions or self.contrasts or self.importance or self.groups or self.se
         return 3 if newest else 2 if self.noise else 1
 
 
@@ -176,6 +183,9 @@ def state_of(saved: Document) -> State:
         Refined(each.noise_sd, each.prior_sd, _array(each, "mean", size), each.squares)
         for each in saved.refined or ()
     )
+    if bool(features.groups) != bool(saved.groups):
+        raise ValueError("its groups do not belong to its formula.")
+    column = saved.weights_column
     state = State(
         features=features,
         prior=choose_prior(size, None, prior.precision, prior.mean, prior.covariance),
@@ -183,16 +193,19 @@ def state_of(saved: Document) -> State:
         summary=saved.summary.summary(size + outputs),
         ranges=_ranges(saved.ranges, features),
         weighted=saved.weighted,
-        weights_column=saved.weights_column,
+        weights_column=StandardErrors(column) if column and saved.se else column,
         dropped_rows=saved.dropped_rows,
         refined=refined or None,
         conventions=saved.conventions,
         contrasts=saved.contrasts,
+        groups=saved.groups and saved.groups.summary(features),
+        held=choose_held([each.grouping for each in features.groups], saved.group_sds),
+        se=saved.se,
     )
     if saved.noise is None:
         return state
-    if state.noise_sd is not None or outputs > 1:
-        raise ValueError("its noise formula comes with a noise sd, or with several responses.")
+    if state.noise_sd is not None or outputs > 1 or state.groups:
+        raise ValueError("its noise formula comes with a noise sd, groups or several responses.")
     features = Features.from_json(saved.noise.features)
     summary = saved.noise.summary.summary(len(features.names) + 1)
     state = replace(
@@ -231,13 +244,16 @@ def document_of(state: State, warnings: Sequence[str]) -> Document:
         "prior": _Prior.of(state.prior),
         "noise_sd": state.noise_sd,
         "weighted": state.weighted,
-        "weights_column": state.weights_column,
+        "weights_column": state.weights_column and str(state.weights_column),
         "dropped_rows": state.dropped_rows,
         "ranges": dict(state.ranges),
         "summary": _Summary.of(state.summary),
         "refined": refined or None,
         "conventions": dict(state.conventions or {}) or None,
         "contrasts": state.contrasts,
+        "groups": state.groups and SavedGroups.of(state.groups),
+        "group_sds": dict(state.held) or None,
+        "se": state.se,
     }
     if (noise := state.noise) is None or (kept := state.components) is None:
         return Document(**keys)

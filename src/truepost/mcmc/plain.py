@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from scipy import linalg
 
 from truepost.arrays import EPSILON, Array, blocks
+from truepost.mcmc.plain_groups import free_values, group_effects
 from truepost.spec import (
     NOISE_FEATURE,
     NOISE_PRIOR_SD,
@@ -31,7 +32,10 @@ from truepost.spec import (
 
 
 def plain_model(spec: Spec, rows: Rows) -> pm.Model:
-    """y ~ N(Φw, σ² / row weight), with dimensions row, feature and, for several, output."""
+    """y ~ N(Φw, σ² / row weight), with dimensions row, feature and, for several, output.
+
+    Any groups add their effects to the mean.
+    """
     outputs = ("output",) if len(spec.responses) > 1 else ()
     y = _response(rows)
     coords = {"feature": spec.features} | dict.fromkeys(outputs, spec.responses)
@@ -42,14 +46,16 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
 
         w = _weights(model, spec, rows, outputs)
         noise_sd = _noise_sd(model, spec, rows, outputs)
-        mean = pt.dot(design, w)
+        mean: Any = pt.dot(design, w)
+        for grouping, own in zip(spec.groupings, rows.groups, strict=True):
+            mean += group_effects(model, grouping, own, rows)
         sd = noise_sd / pt.sqrt(row_weights[:, None] if outputs else row_weights)
         pm.Normal(OBSERVED, mu=mean, sigma=sd, observed=response, dims=("row", *outputs))
     return model
 
 
 def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
-    """The plain model's log density of w, τ and either σ or γ, at each of a few draws."""
+    """The plain model's log density of w, θ and any groups' standardised effects, at each of a few draws."""
     model, w = plain_model(spec, rows), draws[WEIGHTS]
     height = np.tensordot(w, _mean(rows.design, rows.weights), (1, 0)) if len(rows) else 0.0
     values = {f"{name}_log__": np.log(draws[name]) for name in {NOISE_SD, PRIOR_SD} & {*draws}} | {
@@ -61,10 +67,19 @@ def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
     if rows.noise_design is not None:
         values["typical_noise_sd_log__"] = draws[NOISE_WEIGHTS] @ rows.noise_design.mean(axis=0)
         values["noise_slopes"] = draws[NOISE_WEIGHTS][:, 1:]
+    jacobian = np.zeros(len(w))
+    for grouping, own in zip(spec.groupings, rows.groups, strict=True):
+        found, more = free_values(grouping, own, rows, draws)
+        jacobian += more
+        for variable in (each for each in model.free_RVs if each.name in found):
+            value: Any = pt.as_tensor(found[str(variable.name)])
+            if transform := model.rvs_to_transforms[variable]:
+                value = transform.forward(value)
+            values[str(model.rvs_to_values[variable].name)] = value.eval(mode="FAST_COMPILE")
     # For a few evaluations, NumPy is quicker than compiling.
     evaluate = model.compile_fn(model.logp(jacobian=False), mode="FAST_COMPILE")
     names = [str(value.name) for value in model.value_vars]
-    return np.array([evaluate({name: values[name][i] for name in names}) for i in range(len(w))])
+    return jacobian + [evaluate({name: values[name][i] for name in names}) for i in range(len(w))]
 
 
 def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
@@ -81,7 +96,9 @@ def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) 
             return pm.Deterministic(WEIGHTS, by_output.T, dims=dims)
         case LearnedPrior():
             y = _response(rows)
-            prior_sd = pm.HalfCauchy(PRIOR_SD, beta=_sd(y, rows.weights), dims=outputs or None)
+            prior_sd = None
+            if PRIOR_SD in spec.learned_scales:
+                prior_sd = pm.HalfCauchy(PRIOR_SD, beta=_sd(y, rows.weights), dims=outputs or None)
             if not spec.has_intercept:
                 if not (spec.factors and outputs):
                     return _shrunk(WEIGHTS, spec, rows, prior_sd, dims)

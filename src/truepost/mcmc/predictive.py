@@ -33,6 +33,9 @@ def labelled(spec: Spec, draws: Mapping[str, Array]) -> xr.Dataset:
     coords = {"chain": range(chains), "draw": range(length), "feature": list(spec.features)}
     if spec.noise_features:
         dims[NOISE_WEIGHTS], coords[NOISE_FEATURE] = (NOISE_FEATURE,), list(spec.noise_features)
+    for grouping in spec.groupings:
+        dims[grouping.variable] = tuple(grouping.coords)
+        coords |= grouping.coords
     return xr.Dataset(
         {name: (("chain", "draw", *rest), draws[name]) for name, rest in dims.items()},
         coords=coords | {name: list(spec.responses) for name in outputs},
@@ -55,6 +58,10 @@ def predictive_groups(
 
     def likelihood(draws: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
         mean = xr.dot(draws[WEIGHTS], design, dim="feature", optimize=True)
+        for grouping, own in zip(spec.groupings, rows[chosen].groups, strict=True):
+            effects = draws[grouping.variable].to_numpy()
+            for j, column in enumerate(grouping.design(own).T):
+                mean += effects[:, :, own.codes, j] * column
         sd: Any = draws.get(NOISE_SD, spec.noise_sd)
         if rows.noise_design is not None:
             sd = mean.copy(data=np.exp(draws[NOISE_WEIGHTS].data @ rows.noise_design[chosen].T))
@@ -98,6 +105,6 @@ def _prior_draws(spec: Spec, rows: Rows, rng: np.random.Generator) -> xr.Dataset
 
     from truepost.mcmc.plain import plain_model
 
-    model, names = plain_model(spec, rows), [WEIGHTS, *spec.learned_scales]
+    model, names = plain_model(spec, rows), spec.drawn
     values = pm.draw([model[n] for n in names], PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE")
     return labelled(spec, {name: value[None] for name, value in zip(names, values, strict=True)})

@@ -8,16 +8,18 @@ import numpy as np
 import xarray as xr
 
 from truepost.analytic.constant_noise import ConstantNoise
+from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.noise_formula import NoiseFormula
 from truepost.arrays import EPSILON, Array
 from truepost.mcmc import fast, plain, whitened
+from truepost.mcmc.collapsed import sample_collapsed
 from truepost.mcmc.compiled import sample_compressed
-from truepost.mcmc.nuts import sample_model
+from truepost.mcmc.nuts import POINT, sample_density, sample_model
 from truepost.mcmc.predictive import labelled, predictive_groups
 from truepost.mcmc.run import Run
 from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS, Rows, Spec
 
-_COMPARED_DRAWS = 8
+_COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
 
 
 class DensityMismatch(RuntimeError):
@@ -26,7 +28,7 @@ class DensityMismatch(RuntimeError):
 
 def sample_plain(spec: Spec, rows: Rows, run: Run) -> xr.DataTree:
     raw = sample_model(plain.plain_model(spec, rows), run)
-    draws = {name: raw["posterior"][name].to_numpy() for name in (WEIGHTS, *spec.learned_scales)}
+    draws = {name: raw["posterior"][name].to_numpy() for name in spec.drawn}
     return _trace(spec, rows, draws, raw, run, {"model": "plain"})
 
 
@@ -89,6 +91,32 @@ def sample_noise_formula(formula: NoiseFormula, run: Run) -> xr.DataTree:
     return _trace(spec, formula.rows, draws, raw, run, {"model": "fast", "log_density_gap": gap})
 
 
+def sample_groups(solution: Grouped, rows: Rows | None, run: Run) -> xr.DataTree:
+    """NUTS draws θ, and each draw's weights and effects then come exactly from their Gaussian."""
+    spec, conditional, rng = solution.spec, solution.conditional, np.random.default_rng(run.seed)
+    shape, names = (run.chains, run.draws), spec.learned_scales
+    if names:
+        rough = solution.nodes.from_uniform(rng.uniform(size=(_ROUGH_DRAWS, len(names))))
+        free, raw = sample_collapsed(conditional.of_free, conditional.scales.free(rough), run)
+        free, leading = np.concatenate(free), np.empty((np.prod(shape), 0))
+    else:  # With no scale to draw, it draws the weights' standard normals.
+        raw = sample_density(lambda point: (-point @ point / 2, -point), len(spec.features), run)
+        free, leading = np.empty((np.prod(shape), 0)), np.concatenate(raw["posterior"][POINT].data)
+    draws, log_density = solution.complete(free, leading, rng)
+    draws = {name: values.reshape(shape + values.shape[1:]) for name, values in draws.items()}
+    attrs: dict[str, object] = {"model": "fast"}
+    if rows is not None and len(rows) == solution.pooled.spectrum.rows:
+        # Cross-products keep the digits of the squares, not those of the residuals.
+        noise = np.min(draws.get(NOISE_SD, spec.noise_sd or 1.0)) / np.sqrt(rows.weights.max())
+        blur = EPSILON * len(rows) * (rows.response.std() / noise) ** 2
+        # A correlation near ±1, as of an intercept far from the data, has lost digits too.
+        near = [1 - np.abs(draws[each.name]).max() for each in solution.nodes.scalars if each.lower]
+        blur += EPSILON * len(rows) / min(near, default=1.0)
+        gap = _compare_with_plain(spec, rows, draws, log_density.reshape(shape), blur)
+        attrs["log_density_gap"] = gap
+    return _trace(spec, rows, draws, raw, run, attrs)
+
+
 def compress(solution: ConstantNoise) -> fast.Compressed:
     """The scales' modes and widths only tell NUTS where to start and in what units to step."""
     spectrum, (scales, _) = solution.spectrum, solution.integral
@@ -109,7 +137,9 @@ def compress(solution: ConstantNoise) -> fast.Compressed:
     )
 
 
-def _compare_with_plain(spec: Spec, rows: Rows, draws: dict[str, Array], sampled: Array) -> float:
+def _compare_with_plain(
+    spec: Spec, rows: Rows, draws: dict[str, Array], sampled: Array, blur: float = 0.0
+) -> float:
     """How far the density that NUTS saw is from the row-wise one plus a constant.
 
     A fast model shares its coordinates with the algebra, so the check cannot see a fault there.
@@ -131,7 +161,7 @@ def _compare_with_plain(spec: Spec, rows: Rows, draws: dict[str, Array], sampled
         terms = terms[:, 0] / np.exp(gamma @ psi.T).min(axis=0) + abs(psi) @ abs(gamma).max(axis=0)
     misfit = 1 + np.sqrt(np.abs(row_wise).max() / max(len(rows), 1))
     rounding = EPSILON * (np.linalg.norm(terms) * misfit + np.abs(row_wise).max())
-    if not gap <= 1e-7 + 100 * rounding:
+    if not gap <= 1e-7 + 100 * (rounding + blur):
         raise DensityMismatch(
             f"The fast model's log density differs from the plain model's by {gap:.3g} between "
             "draws, so neither it nor the closed form can be trusted for these data."

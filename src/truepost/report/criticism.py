@@ -60,7 +60,9 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
         "changes along a predictor. The residuals show that.",
     ]
     if sampled and predictive is None:
-        paragraphs.append("The draws lack a learned scale, so no sampled checks are shown.")
+        paragraphs.append(
+            "The draws lack a learned scale or an effect, so no sampled checks are shown."
+        )
     chosen = model.drawn_rows if predictive is None else np.asarray(predictive["observed_data/row"])
     notes = [note for note in model.omissions if not note.startswith("Points")]
     if len(chosen) < model.row_count:
@@ -111,12 +113,16 @@ def with_predictive_groups(model: Model, trace: xr.DataTree) -> xr.DataTree | No
         if observed.attrs.get("rows_in_fit") == len(model.rows) and OBSERVED in observed:
             return trace
     draws, spec = Draws.of(trace), model.spec
-    if not all(name in draws for name in spec.learned_scales):
+    if not all(name in draws for name in spec.drawn[1:]):
         return None
     several = len(spec.responses) > 1
     outputs = (spec.responses,) if several else ()
     first, arrays = model.outputs[0].posterior, {}
-    for variable in first.variables + first.scale_variables:
+    effects = (
+        Variable(each.variable, tuple(map(tuple, each.coords.values())), tuple(each.coords))
+        for each in spec.groupings
+    )
+    for variable in (*first.variables, *first.scale_variables, *effects):
         whole = Variable(
             variable.name, variable.coords + outputs, variable.dims + ("output",) * several
         )

@@ -7,6 +7,7 @@ from truepost.report.page import Line, subscript
 from truepost.report.subject import Model
 from truepost.spec import (
     NOISE_PRIOR_SD,
+    PRIOR_SD,
     FlatPrior,
     GaussianPrior,
     IsotropicPrior,
@@ -20,13 +21,40 @@ _TIMES = "\N{NO-BREAK SPACE}"
 
 
 def equation(model: Model) -> tuple[Line, ...]:
-    return (_mean(model.spec), *_noise(model), *_prior(model.spec), *gp.processes(model))
+    return (
+        _mean(model.spec),
+        *_noise(model),
+        *_prior(model.spec),
+        *_groups(model.spec),
+        *gp.processes(model),
+    )
+
+
+def _groups(spec: Spec) -> list[Line]:
+    lines = []
+    for k, grouping in enumerate(spec.groupings, start=1):
+        learned = "each sd in D is Exponential, and Ω is LKJ(2)"
+        held = [
+            f"{name} = {value:g}"
+            for name, value in grouping.held.items()
+            if any(name in grouping.scales(term) for term in grouping.terms)
+        ]
+        priors = [learned] * bool(grouping.learned) + held
+        pieces = (
+            f"b{subscript(k)} ~ N(0, DΩD) for each of {len(grouping.levels):,} levels of ",
+            grouping.name,
+            "",
+        )
+        lines.append(Line(pieces, f"effects on {', '.join(grouping.effects)}; {'; '.join(priors)}"))
+    return lines
 
 
 def _noise(model: Model) -> list[Line]:
     state, gap = model.state, ",\N{EM SPACE}"
     epsilon = "ε ~ N(0, σ² / row weight)" if state.weighted else "ε ~ N(0, σ²)"
     prior = f"sd(y){' √(mean row weight)' * state.weighted} × Exponential(1)"
+    if state.se:
+        return [Line(("ε ~ N(0, se²)",), "Gaussian noise, of each row’s known standard error")]
     if state.noise_sd is not None:
         return [Line((f"{epsilon}{gap}σ = {state.noise_sd:.6g}",), "Gaussian noise of a given sd")]
     if not state.noise:
@@ -57,6 +85,8 @@ def _mean(spec: Spec) -> Line:
             pieces += [spec.features[linear[j]], ""]
     for k, name in enumerate(gp.process_names(spec)):
         pieces[-1] += f" {'+' if k or linear else '='} {name}"
+    for k in range(1, len(spec.groupings) + 1):
+        pieces[-1] += f" + Z{subscript(k)}b{subscript(k)}"
     pieces[-1] += " + ε"
     each = f"y is each of {', '.join(spec.responses)}, with its own weights and scales"
     return Line(tuple(pieces), each if several else "")
@@ -71,6 +101,8 @@ def _prior(spec: Spec) -> list[Line]:
             return [Line((symbols,), f"each weight has a prior sd of {precision**-0.5:.4g}")]
         case GaussianPrior():
             return [Line(("w ~ N(m₀, S₀)",), "a prior with a given mean and covariance")]
+        case LearnedPrior() if PRIOR_SD not in spec.learned_scales:
+            return [Line(("w₀ flat",), "")]
         case LearnedPrior():
             scaled = not (spec.latent and spec.is_latent[spec.has_intercept :].all())
             weight = "vⱼ" if spec.factors else "wⱼ"

@@ -83,9 +83,7 @@ def fit_section(model: Model) -> Section:
 def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: LinearPrediction) -> Panel:
     x, y = cut.row_values, np.empty(0)
     if model.rows is not None and cut.moved is not None:
-        rows = model.rows[model.drawn_rows]
-        shift = (cut.moved.design - rows.design) @ output.posterior.mean
-        y = rows.response[:, output.index] + shift
+        y = model.residuals[output.index] + cut.moved.design @ output.posterior.mean
     outer = np.array(at.interval())
     if cut.span is None:
         places = place_levels(axes, cut)
@@ -170,7 +168,12 @@ def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[s
         notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
     if any(len(levels) > MOST_NAMED_LEVELS for levels in model.state.levels.values()):
         notes.append("Levels that are too many to name are sorted by their prediction.")
-    if model.state.weighted:
+    if model.state.groups:
+        moved = " Each point has its own group’s effects taken out." * (model.rows is not None)
+        notes.append(f"The bands are for a typical group, whose effects are 0.{moved}")
+    if model.state.se:
+        notes.append(f"The noise is that of a standard error of {weight**-0.5:.4g}.")
+    elif model.state.weighted:
         notes.append(f"The noise is that of a row of weight {weight:.4g}.")
     if not set(model.spec.responses) <= set(model.state.features.formula.response_columns):
         notes.append("Every result is on the scale of the transformed response.")
@@ -189,7 +192,7 @@ def _typical(model: Model, name: str, value: object) -> str:
 def _average_split(model: Model, output: Output) -> str:
     assert model.rows is not None
     rows = model.rows[model.drawn_rows]
-    at = output.predict(rows)
+    at = model.drawn_predictions[output.index]
     epistemic, aleatoric = at.epistemic_variance.mean(), at.aleatoric_variance.mean()
     share = 1 - aleatoric / (epistemic + aleatoric)
     return model.about(

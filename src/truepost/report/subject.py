@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.state import State
-from truepost.arrays import spread_out
+from truepost.arrays import Array, spread_out
 from truepost.posterior import LinearPrediction, Posterior, Posteriors
 from truepost.spec import Rows, Spec
 from truepost.verdict.adequacy import Adequacy
@@ -71,6 +72,19 @@ class Model:
     def drawn_rows(self) -> np.ndarray:
         """Positions among `rows`."""
         return spread_out(0 if self.rows is None else len(self.rows), MOST_POINTS)
+
+    @cached_property
+    def drawn_predictions(self) -> tuple[LinearPrediction, ...]:
+        """At the drawn rows, for each drawn output."""
+        assert self.rows is not None
+        return tuple(output.predict(self.rows[self.drawn_rows]) for output in self.drawn_outputs)
+
+    @cached_property
+    def residuals(self) -> list[Array]:
+        """Of the same."""
+        assert self.rows is not None
+        y = self.rows.response[self.drawn_rows]
+        return [y[:, k] - each.mean for k, each in enumerate(self.drawn_predictions)]
 
     @property
     def omissions(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ covariance σ²Sₗ. Here S is `Equations.shrunk`, and B its `links`.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import lapack as _lapack
@@ -36,11 +36,24 @@ class Loadings:
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """At a few points, with their Cholesky `factors`."""
+    """At a few points, with what `Equations.factorise` gives for them."""
 
     equations: Equations
     points: Points
     factors: Array
+    log_dets: Array
+
+    @classmethod
+    def at(cls, equations: Equations, points: Points) -> Self:
+        """Points that are all the same share one factorisation."""
+        values = np.column_stack(
+            [points.noise_sd, points.prior_sd, *(r.reshape(len(r), -1) for r in points.roots)]
+        )
+        distinct = points if np.ptp(values, axis=0).any() else points[:1]
+        factors, log_dets = equations.factorise(distinct, equations)
+        return cls(
+            equations, points, np.broadcast_to(factors, (len(points), *factors.shape[1:])), log_dets
+        )
 
     def moments(self, of: Loadings) -> tuple[Array, Array]:
         """Their means and variances, each (K, N)."""
@@ -65,6 +78,22 @@ class Effects:
         own = white[:, size:].reshape(len(white), root.shape[1], -1)
         departures = np.einsum("klab,kbl->kal", roots[:, equations.kinds], own)
         return self._unpacked(self._solved(self.factors[:, -1, :-1] + white[:, :size]), departures)
+
+    def log_density(self, white: Array) -> Array:
+        """log p(y, u, e/σ | θ) at the `draws` from these standard normals, up to a constant."""
+        equations, points = self.equations, self.points
+        # An effect whose sd is 0 has a standard normal that nothing depends on.
+        first, *others = (
+            np.repeat(np.diag(points.roots[f][0]) != 0, equations.levels[f])
+            for f in equations.order
+        )
+        used = np.concatenate([*others, np.ones(len(equations.anchor), bool), first])
+        log_ridge = 2 * np.log(points.noise_sd / points.prior_sd)
+        log_det = self.log_dets + equations.spectrum.penalised.sum() * log_ridge
+        given = (log_det - np.square(white) @ used) / 2 - len(equations.anchor) * np.log(
+            points.noise_sd
+        )
+        return equations.log_likelihood_from(points, self.factors, self.log_dets) + given
 
     def _solved(self, targets: Array) -> Array:
         """d, (K, D), from its values in the coordinates that the factors whiten."""

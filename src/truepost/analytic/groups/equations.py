@@ -114,6 +114,10 @@ class Equations:
     def width(self) -> int:
         return self.rest.size + self.own.size
 
+    @property
+    def unknowns(self) -> int:
+        return self.size_of(self.order) + len(self.anchor)
+
     @cached_property
     def work(self) -> float:
         """For one θ, in about nanoseconds. It only chooses between methods."""
@@ -190,12 +194,15 @@ class Equations:
 
     def log_likelihood(self, points: Points, by: Reduction) -> Array:
         """log p(y | θ), with a density of 1 on each flat uⱼ."""
-        spectrum, each = self.spectrum, []
-        for some, factors, log_det in self.in_turn(points, by):
-            each.append(log_det + np.square(factors[:, -1, -1] / some.noise_sd))
+        return np.concatenate(
+            [self.log_likelihood_from(*each) for each in self.in_turn(points, by)]
+        )
+
+    def log_likelihood_from(self, points: Points, factors: Array, log_dets: Array) -> Array:
+        spectrum, squares = self.spectrum, np.square(factors[:, -1, -1] / points.noise_sd)
         freedom = spectrum.rows - np.count_nonzero(spectrum.penalised == 0)
         constant = spectrum.log_weight_sum - freedom * np.log(2 * np.pi * points.noise_sd**2)
-        return (constant - np.concatenate(each)) / 2
+        return (constant - log_dets - squares) / 2
 
     def weights(self, points: Points, by: Reduction) -> Iterator[tuple[Array, Array]]:
         """By pieces, the means of u and square roots of its covariances."""

@@ -3,7 +3,6 @@
 Their variance is epistemic, since rows from that group would remove it.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -62,10 +61,14 @@ class GroupPrediction(LinearPrediction):
 
     def _draw_means(self, nodes: np.ndarray, rng: np.random.Generator) -> Array:
         equations, (known, offsets) = self.equations, self._loadings(slice(None))
-        size = equations.size_of(equations.order) + len(equations.anchor)
+        # Where a factorisation is costly, the draws of one node go together and share it.
+        order, width = np.argsort(nodes, kind="stable"), equations.unknowns + len(self.design)
+        shared = equations.width > width
+        runs = np.split(order, np.flatnonzero(np.diff(nodes[order])) + 1) if shared else [order]
         draws = np.empty((len(nodes), len(self.design)))
-        for at, effects in self._effects_for(nodes, size + len(self.design)):
-            weights, each = effects.draws(rng.standard_normal((len(at), size)))
+        for at in (run[part] for run in runs for part in blocks(len(run), width)):
+            effects = Effects.at(equations, self._points[nodes[at]])
+            weights, each = effects.draws(rng.standard_normal((len(at), equations.unknowns)))
             values = offsets + weights @ known.weights.T
             for f, own in enumerate(each):
                 root = effects.points.roots[f] * effects.points.noise_sd[:, None, None]
@@ -74,15 +77,6 @@ class GroupPrediction(LinearPrediction):
                 values += np.einsum("kqn,nq->kn", own[..., self.codes[f]], self._centred[f])
             draws[at] = values
         return draws
-
-    def _effects_for(self, nodes: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, Effects]]:
-        """Some of the draws at a time, with one solution for all those that share a node."""
-        for node in np.unique(nodes):
-            point, same = self._points[[node]], np.flatnonzero(nodes == node)
-            factor, _ = self.equations.factorise(point, self.equations)
-            for at in (same[part] for part in blocks(len(same), width)):
-                factors = np.broadcast_to(factor, (len(at), *factor.shape[1:]))
-                yield at, Effects(self.equations, point[np.zeros(len(at), int)], factors)
 
     @cached_property
     def _averages(self) -> Array:
@@ -101,7 +95,7 @@ class GroupPrediction(LinearPrediction):
         means, variances = np.empty((2, len(self._points), len(offsets)))
         for part in blocks(len(means), equations.width + len(offsets) + len(equations.kinds)):
             points = self._points[part]
-            effects = Effects(equations, points, equations.factorise(points, equations)[0])
+            effects = Effects.at(equations, points)
             means[part], variances[part] = effects.moments(known)
             for root, new, loadings in zip(points.roots, self._is_new, self._centred, strict=True):
                 fresh = loadings[rows][new[rows]] @ (root * points.noise_sd[:, None, None])

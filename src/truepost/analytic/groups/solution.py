@@ -7,18 +7,19 @@ import numpy as np
 
 from truepost.analytic.constant_noise import ConstantNoise, UndeterminedError, solve
 from truepost.analytic.groups.conditional import GivenScales, integrate_scales
+from truepost.analytic.groups.effects import Effects
 from truepost.analytic.groups.equations import Equations
 from truepost.analytic.groups.prediction import GroupPrediction
 from truepost.analytic.groups.scales import GroupScales
 from truepost.analytic.groups.summary import GroupSummary
 from truepost.analytic.solution import Solution, weight_variable
 from truepost.analytic.summary import Summary
-from truepost.arrays import Array
+from truepost.arrays import Array, blocks
 from truepost.integrate.importance import MOST_VALUES, ImportanceError
 from truepost.integrate.quadrature import QuadratureError
 from truepost.posterior import LinearPrediction, Nodes, Posterior
 from truepost.posterior.linear import Product
-from truepost.spec import FlatPrior, Rows, Spec
+from truepost.spec import WEIGHTS, FlatPrior, Rows, Spec
 
 # Every value of θ factorises a matrix of all the effects outside the largest grouping, and these.
 MOST_CROSSED, MOST_COLUMNS = 5000, 300
@@ -65,6 +66,29 @@ class Grouped(Solution):
         rows = Rows.to_predict(np.zeros((len(level), len(self.spec.features))))
         nothing = Product(np.zeros(len(self.nodes.weights)), np.zeros(len(level)))
         return replace(self._combinations(rows, tuple(codes), tuple(effects)), unexpressed=nothing)
+
+    def complete(
+        self, free: Array, leading: Array, rng: np.random.Generator
+    ) -> tuple[dict[str, Array], Array]:
+        """Draws of everything, by name, from draws of θ in the chart's coordinates.
+
+        Any `leading` standard normals are used before fresh ones. It also gives each draw's log
+        density, as that of θ, w and the standardised effects, up to a constant.
+        """
+        equations, scales, spec = self.conditional.equations, self.conditional.scales, self.spec
+        points, parts = scales.points(free), []
+        for part in blocks(len(free), 4 * equations.width + equations.unknowns):
+            effects = Effects.at(equations, points[part])
+            white = rng.standard_normal((len(effects.points), equations.unknowns))
+            white[:, : leading.shape[1]] = leading[part]
+            weights, each = effects.draws(white)
+            parts.append((effects.log_density(white), weights, *each))
+        density, weights, *each = map(np.concatenate, zip(*parts, strict=True))
+        draws = {WEIGHTS: equations.spectrum.basis.values(weights)}
+        draws |= dict(zip(spec.learned_scales, scales.values(free).T, strict=True))
+        for grouping, coding, own in zip(spec.groupings, scales.to_user, each, strict=True):
+            draws[grouping.variable] = (coding @ own).mT
+        return draws, density + scales.log_prior(free, of_values=True)
 
     def _combinations(
         self, rows: Rows, codes: tuple[np.ndarray, ...], effects: tuple[Array, ...]
