@@ -83,7 +83,7 @@ def test_what_is_not_listed_is_refused_with_the_list(term):
         ("y + y ~ x", "twice"),
         ("y / x ~ z", "I(y / n)"),
         ("y - x ~ z", "I(y / n)"),
-        ("y ~ x + (1 | g)", "Group terms"),
+        ("y ~ x + 1 | g", "own brackets"),
         ("y ~ x^2", "I(x^2)"),
         ("y ~ x + x**3", "I(x^3)"),
         ("y ~ x^0.5", "I(x^0.5)"),

@@ -40,13 +40,15 @@ class LeaveOneOut:
 
     Both are NaN for a row without which a flat prior leaves the posterior improper. If the rows
     are only a sample of the fit's, the totals are NaN, and so is the density of a gross outlier.
-    Where the nodes are sampled, `pareto_k` says how far to trust each row's values.
+    Where the nodes are sampled, `pareto_k` says how far to trust each row's values. `leverages`
+    are kept where they would be costly to work out again.
     """
 
     log_densities: Array
     pit: Array
     of_every_row: bool = True
     pareto_k: Array | None = None
+    leverages: Array | None = None
 
     @property
     def total(self) -> float:
@@ -67,11 +69,13 @@ def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int)
     def results(rule: Rule, chosen: np.ndarray) -> Array:
         moments = prediction.at_nodes(rule.nodes, chosen)
         left_out = _from_moments(solution, rule, rows[chosen], output, *moments)
-        return left_out.smoothed(exact=solution.posterior.is_exact)
+        noise = prediction.noise.at(rule.nodes, chosen)
+        leverages = np.minimum(rule.weights @ (moments[1] / noise), 1)
+        return np.vstack([left_out.smoothed(exact=solution.posterior.is_exact), leverages])
 
     every_node = Rule(np.arange(len(weights)), weights)
-    log_densities, pit, k = every_node.apply(results, np.arange(len(rows)))
-    return LeaveOneOut(log_densities, pit, pareto_k=k)
+    log_densities, pit, k, leverages = every_node.apply(results, np.arange(len(rows)))
+    return LeaveOneOut(log_densities, pit, len(rows) == summary.rows, k, leverages)
 
 
 def _on_lattice(solution: ConstantNoise, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:

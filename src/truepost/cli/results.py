@@ -94,7 +94,7 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
         noise = {"noise_sd": moments_of(NOISE_SD)}
     else:
         noise = {"noise_sd": None if fit.state.se else {"mean": fit.state.noise_sd, "sd": 0.0}}
-    groups = {name: {"mean": value, "sd": 0.0} for name, value in fit.state.held.items()}
+    groups = {name: {"mean": x, "sd": 0.0, "q5": x, "q95": x} for name, x in fit.state.held.items()}
     for name in (name for grouping in fit.state.spec.groupings for name in grouping.learned):
         interval = posterior.scales.quantile(name, [0.05, 0.95]).tolist()
         groups[name] = moments_of(name) | dict(zip(("q5", "q95"), interval, strict=True))
@@ -107,7 +107,7 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
         "coefficients": {name: {"mean": mean, "sd": sd} for name, mean, sd in moments},
         **noise,
         "prior_sd": prior_sd,
-        **({"groups": groups} if fit.state.groups else {}),
+        "groups": groups,
         "log_evidence": posterior.log_evidence,
         "loo_log_density": loo[response].total if loo else None,
         "quadrature_error": posterior.standard_error if posterior.is_exact else None,

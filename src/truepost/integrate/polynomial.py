@@ -15,7 +15,7 @@ _POINTS_A_TERM = 2
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    """In (x − centre) / sds. Each row of `terms` lists a monomial's factors, where 0 stands for 1."""
+    """In (x − centre) / sds. A row of `terms` lists a monomial's factors, and 0 stands for 1."""
 
     centre: Array
     sds: Array

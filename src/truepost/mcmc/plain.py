@@ -55,7 +55,7 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
 
 
 def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
-    """The plain model's log density of w, θ and any groups' standardised effects, at each of a few draws."""
+    """The plain model's log density of w, θ and any standardised effects, at a few draws."""
     model, w = plain_model(spec, rows), draws[WEIGHTS]
     height = np.tensordot(w, _mean(rows.design, rows.weights), (1, 0)) if len(rows) else 0.0
     values = {f"{name}_log__": np.log(draws[name]) for name in {NOISE_SD, PRIOR_SD} & {*draws}} | {

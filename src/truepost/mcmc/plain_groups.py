@@ -15,7 +15,7 @@ from truepost.spec import LKJ_SHAPE, Grouping, GroupRows, Rows
 def group_effects(model: pm.Model, grouping: Grouping, own: GroupRows, rows: Rows) -> Any:
     """Add a grouping's variables to the model, and give its part in each row's mean."""
     level, term = grouping.coords
-    model.add_coords(grouping.coords)
+    model.add_coords({**grouping.coords})
     columns = grouping.design(own)
     centres, spreads = _moments(grouping, columns, rows.weights)
     unit = _sd(rows.response, rows.weights)[0]
@@ -38,7 +38,7 @@ def _covariance_root(grouping: Grouping, block: list[int], means: Array, centres
             grouping.held[name] if name in grouping.held else pm.Exponential(name, scale=mean)
             for name, mean in zip(names, means, strict=True)
         ]
-    ).astype(float)
+    )
     if (omega := grouping.held_correlations(block)) is not None:
         return sds[:, None] * np.linalg.cholesky(omega)
     root = sds[:, None] * pm.LKJCorr(_cholesky(grouping, block), n=len(block), eta=LKJ_SHAPE)

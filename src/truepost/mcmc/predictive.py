@@ -29,7 +29,8 @@ def labelled(spec: Spec, draws: Mapping[str, Array]) -> xr.Dataset:
     """Label draws of w (chain, draw, feature) and the scales, with outputs last where several."""
     outputs = ("output",) if len(spec.responses) > 1 else ()
     chains, length = draws[WEIGHTS].shape[:2]
-    dims = {WEIGHTS: ("feature", *outputs)} | dict.fromkeys(spec.learned_scales, outputs)
+    dims: dict[str, tuple[str, ...]] = {WEIGHTS: ("feature", *outputs)}
+    dims |= dict.fromkeys(spec.learned_scales, outputs)
     coords = {"chain": range(chains), "draw": range(length), "feature": list(spec.features)}
     if spec.noise_features:
         dims[NOISE_WEIGHTS], coords[NOISE_FEATURE] = (NOISE_FEATURE,), list(spec.noise_features)

@@ -122,7 +122,7 @@ class LinearPrediction(Prediction):
     def draws(
         self, size: int, seed: int | np.random.Generator | None = None, *, noise: bool = True
     ) -> Array:
-        """New observations or, with `noise=False`, their means: (draw, row), joint over the rows."""
+        """New observations or, with `noise=False`, their means: (draw, row), and joint."""
         if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
             raise ValueError(f"The number of draws must be a whole number from 1 up, not {size!r}.")
         rng, weights = np.random.default_rng(seed), self.posterior.scales.weights

@@ -47,7 +47,8 @@ def warnings_of(
     if table is not None:
         yield from codes_in(state, table)
     if (column := state.weights_column) in state.features.formula.predictor_columns:
-        yield f"{column} gives the {'standard errors' if state.se else 'row weights'}, and is a predictor too."
+        what = "standard errors" if state.se else "row weights"
+        yield f"{column} gives the {what}, and is a predictor too."
     yield from _binary_responses(state)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         if isinstance(solution, ConstantNoise):
@@ -88,10 +89,12 @@ def judge_fit(
         *([Covariate("the row weight", rows.weights)] if state.weighted else []),
         Covariate("the fitted value", rows.design @ solution.posterior.mean, from_response=True),
     ]
-    some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
-    noise = solution.predict(some).aleatoric_variance
-    leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
-    parameters = leverages.sum() * len(rows) / max(len(some), 1) + len(state.spec.noise_groups[1:])
+    if (leverages := loo.leverages) is None:
+        some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
+        noise = solution.predict(some).aleatoric_variance
+        leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
+    parameters = leverages.sum() * len(rows) / max(len(leverages), 1)
+    parameters += len(state.spec.noise_groups[1:])
     judged = judge_adequacy(
         loo.pit[chosen],
         covariates,

@@ -100,7 +100,7 @@ def sample_groups(solution: Grouped, rows: Rows | None, run: Run) -> xr.DataTree
         free, raw = sample_collapsed(conditional.of_free, conditional.scales.free(rough), run)
         free, leading = np.concatenate(free), np.empty((np.prod(shape), 0))
     else:  # With no scale to draw, it draws the weights' standard normals.
-        raw = sample_density(lambda point: (-point @ point / 2, -point), len(spec.features), run)
+        raw = sample_density(lambda x: (float(-x @ x / 2), -x), len(spec.features), run)
         free, leading = np.empty((np.prod(shape), 0)), np.concatenate(raw["posterior"][POINT].data)
     draws, log_density = solution.complete(free, leading, rng)
     draws = {name: values.reshape(shape + values.shape[1:]) for name, values in draws.items()}

@@ -80,7 +80,7 @@ class Effects:
         return self._unpacked(self._solved(self.factors[:, -1, :-1] + white[:, :size]), departures)
 
     def log_density(self, white: Array) -> Array:
-        """log p(y, u, e/σ | θ) at the `draws` from these standard normals, up to a constant."""
+        """log p(y, u, e/σ | θ) at the `draws` from these normals, up to a constant."""
         equations, points = self.equations, self.points
         # An effect whose sd is 0 has a standard normal that nothing depends on.
         first, *others = (
@@ -142,7 +142,9 @@ class Effects:
         def along(matrix: Array, at: np.ndarray) -> Array:
             """Row `at[i]` of each (K, any, D) matrix, times row i's a."""
             total = np.einsum("knm,nm->kn", matrix[..., ordinary][:, at], x)
-            return sum((matrix[:, at, places] * values for places, values in entries), total)
+            for places, values in entries:
+                total += matrix[:, at, places] * values
+            return total
 
         total = np.einsum("knm,nm->kn", x @ covariance[:, ordinary, ordinary], x)
         for places, values in entries:

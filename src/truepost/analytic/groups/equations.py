@@ -49,8 +49,8 @@ class Equations:
     """The cross-products, with the groupings in the `order` of their sizes.
 
     Level l of the first has the (q, q) cross-products `own[..., kinds[l]]`, which in most tables
-    many levels share. `links` are its cross-products with the `rest`. u is measured from an `anchor`
-    near its mean, which keeps the digits of a small residual.
+    many levels share. `links` are its cross-products with the `rest`. u is measured from an
+    `anchor` near its mean, which keeps the digits of a small residual.
     """
 
     spectrum: Spectrum
@@ -236,21 +236,21 @@ class Equations:
         links, size, count = self.links.tocoo(), len(self.rest), len(self.kinds)
         effect, level = np.divmod(links.row.astype(np.int64), count)
         column, width = effect * size + links.col, q * size
-        by_level = sparse.csr_array((links.data, (column, level)), shape=(width, count))
+        by_level: Sparse = sparse.csr_array((links.data, (column, level)), shape=(width, count))
         apart = (level, self.kinds[level] * width + column)
-        sums = (
+        sums: Sparse = (
             by_level @ sparse.csr_array((links.data, apart), shape=(count, kinds * width))
         ).tocoo()
         i, r = np.divmod(sums.row.astype(np.int64), size)
         kind, j, s = np.unravel_index(sums.col, (kinds, q, size))
         at, shape = ((i * q + j) * kinds + kind, r * size + s), (self.own.size, self.rest.size)
-        pooled = sparse.csr_array((sums.data, at), shape=shape)
+        pooled: Sparse = sparse.csr_array((sums.data, at), shape=shape)
         return pooled.toarray() if np.prod(shape) < 5 * pooled.nnz + 10_000 else pooled
 
     def _explained(self, shrunk: Array) -> Array:
         diagonals = [[sparse.diags_array(each[self.kinds]) for each in row] for row in shrunk]
         links = self._dense_links if len(self.order) == 1 else self.links
-        product = links.T @ (sparse.block_array(diagonals, format="csr") @ links)
+        product: Sparse = links.T @ (sparse.block_array(diagonals, format="csr") @ links)
         return product if len(self.order) == 1 else product.toarray()
 
     @cached_property

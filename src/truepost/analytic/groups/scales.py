@@ -155,7 +155,7 @@ class GroupScales:
                 )
         return cls(spec, spectrum, tuple(codings), tuple(blocks))
 
-    @cached_property
+    @property
     def scalars(self) -> tuple[Scale, ...]:
         names = self.spec.learned_scales
         scalars = {name: Scale(name, light_tailed=True) for name in names}
