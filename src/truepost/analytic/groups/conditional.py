@@ -96,10 +96,13 @@ def _interpolated(
     if not (sizes := {degree: size for degree, size in sizes.items() if size <= _MOST_FITTED}):
         return None
     mode, steps = _peak(exact, starts)
-    pool = mode + _WIDENING * rng.standard_normal((4 * _MOST_FITTED, len(mode))) @ steps.T
+    pool = around = mode + _WIDENING * rng.standard_normal((4 * _MOST_FITTED, len(mode))) @ steps.T
     chances = np.full(len(pool), 1 / len(pool))
     for degree, size in sizes.items():
-        chosen = rng.choice(pool, size, replace=False, p=chances)
+        # Half stay around the mode, or the points would draw in from a skewed posterior's tail.
+        chosen = np.vstack(
+            [around[-(size // 2) :], rng.choice(pool, size - size // 2, False, chances)]
+        )
         by = Interpolation.fitted(large, scales.points(chosen), degree)
         rough = replace(exact, by=by)
         try:
@@ -137,7 +140,9 @@ def _peak(exact: GivenScales, starts: Array) -> tuple[Array, Array]:
     top = optimize.minimize(
         depth_and_slope, 0 * start, jac=True, method="L-BFGS-B", options=options
     )
-    covariance = covariance_at(height, Mode(top.x, -top.fun, np.ones(len(start))))
+    beside = height(top.x + np.vstack([np.eye(len(start)), -np.eye(len(start))]))
+    curvatures = np.maximum(-2 * top.fun - beside.reshape(2, -1).sum(axis=0), steps**2)
+    covariance = covariance_at(height, Mode(top.x, -top.fun, np.minimum(curvatures, 1e6) ** -0.5))
     return start + top.x * steps, steps[:, None] * np.linalg.cholesky(covariance)
 
 

@@ -26,6 +26,7 @@ from truepost.arrays import Array, blocks
 _MOST_POOLED = 15_000_000
 # Where the effects' variance over a level's noise is larger, the elimination leaves only rounding.
 _LARGEST_RATIO = 1e13
+_OVERWHELMING = 1e4  # a prior's precision over the data's
 
 
 class Reduction(Protocol):
@@ -180,12 +181,23 @@ class Equations:
         """
         matrix, log_det = by.reduce(points)
         matrix = self.with_priors(matrix, points, by.remaining)
-        penalised, size = self.spectrum.penalised, len(self.anchor)
+        spectrum, u = self.spectrum, np.arange(-len(self.anchor) - 1, -1)
         ridge = np.square(points.noise_sd / points.prior_sd)
-        matrix[:, -size - 1 :, -size - 1 :] += ridge[:, None, None] * self._penalty
+        penalties = ridge[:, None] * spectrum.penalised
+        # A weight that a tiny τ holds at 0 is measured from there, or its penalty would cancel.
+        moved = self.anchor * (penalties > _OVERWHELMING * spectrum.singular_values**2)
+        if any_moved := moved.any():
+            for side in (matrix, matrix.mT):
+                side[:, -1] += np.einsum("km,kmr->kr", moved, side[:, u])
+        pulls = penalties * (self.anchor - moved)
+        matrix[:, u, u] += penalties
+        matrix[:, -1, u] -= pulls  # Only the lower triangle is read.
+        matrix[:, -1, -1] += pulls @ self.anchor
         factors = cholesky(matrix)
+        if any_moved:
+            factors[:, -1] -= np.einsum("km,kmr->kr", moved, factors[:, u])
         log_det = log_det + 2 * np.log(np.diagonal(factors, 0, 1, 2)[:, :-1]).sum(axis=1)
-        return factors, log_det - penalised.sum() * np.log(ridge)
+        return factors, log_det - spectrum.penalised.sum() * np.log(ridge)
 
     def in_turn(self, points: Points, by: Reduction) -> Iterator[tuple[Points, Array, Array]]:
         """A few points at a time, with what `factorise` gives for them."""
@@ -211,12 +223,6 @@ class Equations:
             roots = np.linalg.inv(factors[:, own, own].mT)
             means = self.anchor + (roots @ factors[:, -1, own, None])[..., 0]
             yield means, roots * some.noise_sd[:, None, None]
-
-    @cached_property
-    def _penalty(self) -> Array:
-        root = np.column_stack([np.eye(len(self.anchor)), -self.anchor])
-        root = root[self.spectrum.penalised > 0]
-        return root.T @ root
 
     @cached_property
     def _counts(self) -> Array:
