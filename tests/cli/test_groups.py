@@ -37,18 +37,23 @@ def test_fit_update_and_predict_with_groups_and_standard_errors(command):
 
     Path("new.csv").write_text("x\n2\n")
     refused = command("predict", "m", "new.csv")
-    assert refused.status == 2 and "--new-group" in refused.err and not refused.out
+    assert refused.status == 2
+    assert "--new-group" in refused.err
+    assert not refused.out
     (row,) = pd.read_csv(
         io.StringIO(command("predict", "m", "new.csv", "--new-group").out)
     ).itertuples()
-    assert row.new_group and row.aleatoric_sd == 0
+    assert row.new_group
+    assert row.aleatoric_sd == 0
     assert row.sd**2 == pytest.approx(whole.predict({"x": [2], "a": [99]}).variance[0], rel=1e-3)
     ranked = command("compare", "first.csv", "y ~ x", formula, "--se", "w")
-    assert ranked.status == 0 and "a row, not a group" in ranked.err
+    assert ranked.status == 0
+    assert "a row, not a group" in ranked.err
 
 
 def test_a_fit_with_groups_has_a_report(tmp_path):
     fit = truepost.fit("y ~ x + (x | a) + (0 + z | b)", dense.table())
     fit.report(tmp_path / "report.html", fit.sample(seed=1, draws=50, tune=50, chains=2))
     page = (tmp_path / "report.html").read_text()
-    assert "typical group" in page and "corr(1,x|a)" in page
+    assert "typical group" in page
+    assert "corr(1,x|a)" in page

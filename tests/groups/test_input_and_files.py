@@ -112,7 +112,8 @@ def test_a_table_without_its_ids_needs_asking_for_a_new_group(crossed):
     asked, named = fit.predict(new, new_group=True), fit.predict(new | {"a": [99, 99]})
     assert_allclose(asked.interval(), named.interval())
     assert asked.new_group.tolist() == [True, False]
-    assert np.isnan(asked.mean[1]) and np.isnan(asked.draws(3, seed=0)[:, 1]).all()
+    assert np.isnan(asked.mean[1])
+    assert np.isnan(asked.draws(3, seed=0)[:, 1]).all()
     assert asked.variance[0] > fit.predict(new | {"a": [6, 6]}).variance[0]
     assert fit.predict(crossed[:0]).interval()[0].shape == (0,)
 

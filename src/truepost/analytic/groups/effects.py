@@ -67,7 +67,7 @@ class Effects:
         return means, np.maximum(variances, 0) * self.points.noise_sd[:, None] ** 2
 
     def draws(self, white: Array) -> tuple[Array, list[Array]]:
-        """u, and each grouping's (K, q, levels) effects, from (K, all of those) standard normals."""
+        """u, and each grouping's (K, q, levels) effects, from (K, unknowns) standard normals."""
         equations, size = self.equations, self.factors.shape[1] - 1
         root = self.points.roots[equations.order[0]]
         precisions = np.einsum("kia,ijc,kjb->kcab", root, equations.own, root) + np.eye(
