@@ -26,6 +26,7 @@ from truepost.spec import FlatPrior, Rows
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
 _MOST_EDGE_MASS = 1e-7
+_NOTABLE_EDGE_MASS = 0.01
 _FAINT = 1e-16
 # Closer to 1 than this, a leverage has lost too many digits to divide by 1 − h.
 _LEAST_FREEDOM = 1e-7
@@ -39,13 +40,15 @@ class LeaveOneOut:
 
     Both are NaN for a row without which a flat prior leaves the posterior improper. If the rows
     are only a sample of the fit's, the totals are NaN, and so is the density of a gross outlier.
-    Where the nodes are sampled, `pareto_k` says how far to trust each row's values.
+    Where the nodes are sampled, `pareto_k` says how far to trust each row's values. `leverages`
+    are kept where they would be costly to work out again.
     """
 
     log_densities: Array
     pit: Array
     of_every_row: bool = True
     pareto_k: Array | None = None
+    leverages: Array | None = None
 
     @property
     def total(self) -> float:
@@ -61,12 +64,18 @@ class LeaveOneOut:
 def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
     if isinstance(solution, ConstantNoise):
         return _on_lattice(solution, rows, summary, output)
-    weights = solution.posterior.scales.weights
-    log_densities, pit, k = Rule(np.arange(len(weights)), weights).apply(
-        lambda rule, chosen: _from_moments(solution, rule, rows[chosen], output).smoothed(),
-        np.arange(len(rows)),
-    )
-    return LeaveOneOut(log_densities, pit, pareto_k=k)
+    weights, prediction = solution.posterior.scales.weights, solution.predict(rows)
+
+    def results(rule: Rule, chosen: np.ndarray) -> Array:
+        moments = prediction.at_nodes(rule.nodes, chosen)
+        left_out = _from_moments(solution, rule, rows[chosen], output, *moments)
+        noise = prediction.noise.at(rule.nodes, chosen)
+        leverages = np.minimum(rule.weights @ (moments[1] / noise), 1)
+        return np.vstack([left_out.smoothed(exact=solution.posterior.is_exact), leverages])
+
+    every_node = Rule(np.arange(len(weights)), weights)
+    log_densities, pit, k, leverages = every_node.apply(results, np.arange(len(rows)))
+    return LeaveOneOut(log_densities, pit, len(rows) == summary.rows, k, leverages)
 
 
 def _on_lattice(solution: ConstantNoise, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
@@ -132,12 +141,17 @@ class _LeftOut:
         )
 
     @np.errstate(all="ignore")
-    def smoothed(self) -> Array:
-        """(3, N): log densities, PIT values, and Pareto k, which is 0 where none was needed."""
+    def smoothed(self, *, exact: bool) -> Array:
+        """(3, N): log densities, PIT values, and Pareto k, which is 0 where none was needed.
+
+        `exact` nodes need no smoothing. There k is inf for a row that moves θ to their edge.
+        """
         log_tilted = special.log_softmax(np.log(self.weights)[:, None] - self.log_likelihood, 0)
         kept = (self.weights @ self.weights) / np.exp(2 * log_tilted).sum(axis=0)
         k = np.zeros(len(kept))
-        for i in np.flatnonzero(self.accurate & (kept < _MILD)):
+        if exact:
+            k[np.exp(log_tilted[self.weights < _FAINT]).sum(axis=0) > _NOTABLE_EDGE_MASS] = np.inf
+        for i in np.flatnonzero(self.accurate & (kept < _MILD) & (not exact)):
             log_tilted[:, i], k[i] = pareto_smoothed(log_tilted[:, i])
         log_densities = special.logsumexp(log_tilted + self.log_density, axis=0)
         pit = (np.exp(log_tilted) * self.cdf).sum(axis=0)
@@ -177,9 +191,10 @@ def _from_spectrum(solution: ConstantNoise, rule: Rule, rows: Rows, output: int)
     return _left_out(solution, rule, rows, miss, variance, accurate, improper)
 
 
-def _from_moments(solution: Solution, rule: Rule, rows: Rows, output: int) -> _LeftOut:
+def _from_moments(
+    solution: Solution, rule: Rule, rows: Rows, output: int, means: Array, variances: Array
+) -> _LeftOut:
     """A row's leverage is its mean's variance over its noise variance."""
-    means, variances = solution.posterior.at_nodes.project(rows.design)
     noise = solution.noise_variances(rows).at(rule.nodes, np.arange(len(rows)))
     freedom = np.maximum(1 - variances / noise, EPSILON)
     accurate = rule.weights @ freedom > _LEAST_FREEDOM

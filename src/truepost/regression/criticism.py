@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from truepost.analytic.cautions import cautions, noise_cautions, shrinkage
+from truepost.analytic.cautions import cautions, group_cautions, noise_cautions, shrinkage
 from truepost.analytic.constant_noise import ConstantNoise
+from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.precision.refinement import lost_digits
 from truepost.analytic.solution import Solution
@@ -46,7 +47,8 @@ def warnings_of(
     if table is not None:
         yield from codes_in(state, table)
     if (column := state.weights_column) in state.features.formula.predictor_columns:
-        yield f"{column} gives the row weights, and is a predictor too."
+        what = "standard errors" if state.se else "row weights"
+        yield f"{column} gives the {what}, and is a predictor too."
     yield from _binary_responses(state)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         if isinstance(solution, ConstantNoise):
@@ -55,13 +57,16 @@ def warnings_of(
             shrunk = shrinkage(solution) if state.contrasts else None
             found = (*cautions(solution, state.summary), shrunk, rounding)
             yield from (prefix + text for text in found if text)
+        elif isinstance(solution, Grouped):
+            yield from group_cautions(solution)
         elif isinstance(solution, VaryingNoise) and table is not None and loo:
             yield from noise_cautions(solution.with_rows(), state.summary)
             yield from _doubtful_rows(solution, table, loo[response])
 
 
 def codes_in(state: State, table: pd.DataFrame) -> Iterator[str]:
-    return likely_codes(table.drop(columns=[*state.levels, *state.dates], errors="ignore"))
+    labels = [*state.levels, *state.dates, *state.features.formula.id_columns]
+    return likely_codes(table.drop(columns=labels, errors="ignore"))
 
 
 def judge_fit(
@@ -84,10 +89,12 @@ def judge_fit(
         *([Covariate("the row weight", rows.weights)] if state.weighted else []),
         Covariate("the fitted value", rows.design @ solution.posterior.mean, from_response=True),
     ]
-    some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
-    noise = solution.predict(some).aleatoric_variance
-    leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
-    parameters = leverages.sum() * len(rows) / max(len(some), 1) + len(state.spec.noise_groups[1:])
+    if (leverages := loo.leverages) is None:
+        some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
+        noise = solution.predict(some).aleatoric_variance
+        leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
+    parameters = leverages.sum() * len(rows) / max(len(leverages), 1)
+    parameters += len(state.spec.noise_groups[1:])
     judged = judge_adequacy(
         loo.pit[chosen],
         covariates,
