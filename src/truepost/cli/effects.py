@@ -1,0 +1,110 @@
+"""`truepost effects`: means and contrasts for a category, and slopes for a number."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import truepost
+from truepost.cli.options import Json, Model
+from truepost.cli.terminal import note, number, show, show_json, show_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def effects(
+    model: Model,
+    term: Annotated[str, Argument(metavar="TERM", help="A predictor's column.")],
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Answer at each of its values. Repeatable.")
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Hold a predictor there. Repeat for several values."),
+    ] = None,
+    interval: Annotated[
+        float, Option(metavar="P", help="The probability between lower and upper.")
+    ] = 0.9,
+    scale: Annotated[
+        str, Option(metavar="model|response", help="response undoes a log, sqrt or 1/y.")
+    ] = "model",
+    as_json: Json = False,
+) -> None:
+    """Give the means and contrasts of a category, or the slopes of a number."""
+    from truepost.effects import contrasts, means, slopes
+    from truepost.effects.grid import MAX_RESULTS, predictor_named
+    from truepost.effects.response import responses_on
+
+    fit, values = truepost.load(model), _values(at or [])
+    asked: dict[str, Any] = {"by": by, "at": values, "interval": interval, "scale": scale}
+    name, tables, remarks = predictor_named(fit.features, term), {}, []
+    if name not in fit.features.levels:
+        tables["slopes"] = slopes(fit.state, fit.posteriors, name, **asked)
+    else:
+        tables["means"] = found = means(fit.state, fit.posteriors, name, **asked)
+        responses = responses_on(fit.features, scale) or {}
+        rows = len(found) // len(fit.posteriors)
+        others = found.iloc[:, int(len(fit.posteriors) > 1)].nunique() - 1
+        if not all(each.has_differences for each in responses.values()):
+            asked["scale"] = "model"
+            remarks.append(
+                "Only a log's contrasts can be undone, so these are on the model's scale."
+            )
+        if rows * others // 2 > MAX_RESULTS:
+            remarks.append("The contrasts are too many to give: choose some levels with --at.")
+        elif others:
+            tables["contrasts"] = contrasts(fit.state, fit.posteriors, name, **asked)
+
+    notes = [*dict.fromkeys(text for each in tables.values() for text in each.attrs["notes"])]
+    notes = [text.replace("`at`", "--at") for text in notes] + remarks
+    if as_json:
+        show_json({**{kind: _records(table) for kind, table in tables.items()}, "notes": notes})
+        for text in remarks:
+            note(text)
+        return
+    for kind, table in tables.items():
+        show(f"{kind.capitalize()} of {name}")
+        show_table(list(table.columns), _cells(table))
+        show()
+    show("\n".join(notes))
+
+
+def _values(settings: list[str]) -> dict[str, list[str]]:
+    """A comma never parts values, since it may be a decimal mark or belong to a level."""
+    values: dict[str, list[str]] = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--at takes COLUMN=VALUE, as in --at x=2, not {setting!r}.")
+        values.setdefault(name.strip(), []).append(value.strip())
+    return values
+
+
+def _records(table: pd.DataFrame) -> list[Any]:
+    from truepost.effects.grid import spelt
+
+    dates = {name: table[name].map(spelt) for name in table.select_dtypes("datetime").columns}
+    return table.assign(**dates).to_dict("records")
+
+
+def _cells(table: pd.DataFrame) -> list[list[str]]:
+    from truepost.effects.grid import spelt
+
+    def cell(column: str, value: Any, width: float) -> str:
+        match column:
+            case "mean" | "median" | "lower" | "upper":
+                return number(value, width / 4)
+            case "sd":
+                return number(value)
+            case "p_positive":
+                return f"{value:.4f}"
+            case "extrapolating":
+                return "yes" if value else "no"
+        return spelt(value)
+
+    return [
+        [cell(column, value, row["upper"] - row["lower"]) for column, value in row.items()]
+        for row in _records(table)
+    ]

@@ -1,0 +1,37 @@
+"""From a posterior to an answer: means, contrasts, slopes, R², and which rows to measure next.
+
+Start with `answers`. A question becomes a `grid` of predictor values, the grid becomes
+`combinations` of the weights, and each combination's posterior is a mixture of Gaussians. `flags`
+says which answers the data do not support, and `response` undoes a transformed response.
+
+It may import `analytic` and what lies below it.
+"""
+
+from truepost.effects.answers import At, By, contrasts, means, slopes
+from truepost.effects.explained import RSquared, r_squared
+from truepost.effects.planning import plan
+from truepost.effects.response import (
+    ResponsePrediction,
+    ResponseScale,
+    canonical_responses,
+    log_jacobians,
+    on_scale,
+    quantities,
+)
+
+__all__ = [
+    "At",
+    "By",
+    "RSquared",
+    "ResponsePrediction",
+    "ResponseScale",
+    "canonical_responses",
+    "contrasts",
+    "log_jacobians",
+    "means",
+    "on_scale",
+    "plan",
+    "quantities",
+    "r_squared",
+    "slopes",
+]

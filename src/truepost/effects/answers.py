@@ -1,0 +1,220 @@
+"""Means, contrasts and slopes. Each is linear in the weights, so its posterior is a mixture of
+Gaussians, from which the interval and the probability of its sign are read.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from truepost.analytic.state import State
+from truepost.arrays import Array, blocks
+from truepost.effects.combinations import Combinations, combine, is_straight, partners
+from truepost.effects.flags import Support
+from truepost.effects.grid import Grid, predictor_named, predictors_of, require_few_results, spelt
+from truepost.effects.response import Response, ResponseScale, responses_on
+from truepost.effects.results import beside, with_notes
+from truepost.features import Features
+from truepost.posterior import Posterior
+from truepost.posterior.linear import Product
+from truepost.posterior.mixture import Mixture
+from truepost.posterior.posterior import NEGLIGIBLE
+from truepost.spec import PRIOR_SD
+
+type By = str | Sequence[str] | None
+type At = Mapping[str, Any] | None
+
+# A mixture's temporaries should stay in the processor's cache.
+_TEMPORARIES = 20
+
+
+def means(
+    state: State,
+    posteriors: Mapping[str, Posterior],
+    term: str,
+    by: By = None,
+    at: At = None,
+    interval: float = 0.9,
+    scale: ResponseScale = "model",
+) -> pd.DataFrame:
+    """The mean at each level of `term`, or at each of its values in `at`."""
+    features = state.features
+    *by, term = _kept(features, term, by)
+    needed = predictors_of(features)
+    support = Support(state, grid := Grid.of(state, [*by, term], at, needed), needed)
+    found = combine(features, grid, needed)
+    steps = found.matrix - state.summary.means[: len(features.names)]
+    question = _Question("means", support, found, steps, grid.labels()[[term, *by]])
+    return question.answer(posteriors, interval, scale)
+
+
+def contrasts(
+    state: State,
+    posteriors: Mapping[str, Posterior],
+    term: str,
+    by: By = None,
+    at: At = None,
+    interval: float = 0.9,
+    scale: ResponseScale = "model",
+) -> pd.DataFrame:
+    """The difference of every pair of those means, the earlier less the later."""
+    features = state.features
+    *by, term = _kept(features, term, by)
+    needed = partners(features, term)
+    support = Support(state, grid := Grid.of(state, [*by, term], at, needed), needed, term)
+    if (count := grid.shape[-1]) < 2:
+        raise ValueError(
+            f"A contrast needs two values of {term!r}: give them in `at`, as in "
+            f"at={{{term!r}: [1, 2]}}, or ask for the slopes of a number."
+        )
+    require_few_results(len(grid) * (count - 1) // 2)
+    starts = np.arange(0, len(grid), count)
+    pairs = np.concatenate(starts[:, None, None] + list(combinations(range(count), 2)))
+    found = combine(features, grid, needed, pairs)
+    labels = grid.labels()[by].iloc[pairs[:, 0]].reset_index(drop=True)
+    question = _Question("contrasts", support, found, found.matrix, labels)
+    return question.answer(posteriors, interval, scale)
+
+
+def slopes(
+    state: State,
+    posteriors: Mapping[str, Posterior],
+    term: str,
+    by: By = None,
+    at: At = None,
+    interval: float = 0.9,
+    scale: ResponseScale = "model",
+) -> pd.DataFrame:
+    """The derivative of the mean along the number `term`, per unit of it, or per day."""
+    features = state.features
+    term, by = predictor_named(features, term), _named(features, by)
+    if term in features.levels:
+        raise ValueError(f"{term!r} is a category, so it has no slope: ask for its contrasts.")
+    within = partners(features, term)
+    needed = within - {term} if is_straight(features, term) else within
+    support = Support(state, grid := Grid.of(state, by, at, needed), needed, term)
+    found = combine(features, grid, within, along=term)
+    steps = found.matrix * np.ptp(state.ranges.get(term, 0.0))
+    question = _Question("slopes", support, found, steps, grid.labels())
+    return question.answer(posteriors, interval, scale)
+
+
+@dataclass(frozen=True, eq=False)
+class _Question:
+    """`labels` has a row for each answer, and `steps` are as in `Support.judge`."""
+
+    kind: Literal["means", "contrasts", "slopes"]
+    support: Support
+    combinations: Combinations
+    steps: Array
+    labels: pd.DataFrame
+
+    def answer(
+        self, posteriors: Mapping[str, Posterior], interval: Any, scale: str
+    ) -> pd.DataFrame:
+        if not isinstance(interval, Real) or not 0 < float(interval) < 1:
+            raise ValueError(
+                f"An interval's probability lies between 0 and 1, such as 0.9, not {interval!r}."
+            )
+        features, tables = self.support.state.features, []
+        responses, notes = responses_on(features, scale), self.support.grid.notes()
+        flags, reasons = self.support.judge(self.combinations, self.steps)
+        for name, posterior in posteriors.items():
+            response = responses[name] if responses else None
+            first = {"response": name} if len(features.responses) > 1 else {}
+            if self.kind == "contrasts":
+                first["contrast"] = self._pairs("/" if response and response.has_ratios else "-")
+            numbers = self._numbers(posterior, (1 - float(interval)) / 2, response)
+            sign = {key: numbers.pop(key) for key in ["p_positive"] if key in numbers}
+            table = beside(self.labels, first | numbers | {"extrapolating": flags} | sign)
+            tables.append(table[[*first, *(column for column in table if column not in first)]])
+            notes += self._units(name, response)
+        notes.append(f"The intervals hold {100 * float(interval):g}% of the posterior.")
+        return with_notes(pd.concat(tables, ignore_index=True), [*notes, *reasons])
+
+    def _numbers(
+        self, posterior: Posterior, tail: float, response: Response | None
+    ) -> dict[str, Any]:
+        found, scales = self.combinations, posterior.scales
+        unexpressed = Product(_kernel_variances(self.support.state, posterior), found.unexpressed)
+        lower, median, upper, above, below = _marginals(posterior, found.matrix, unexpressed, tail)
+        if response is None:
+            sd = np.sqrt(posterior.variance_of(found.matrix) + unexpressed.mean(scales))
+            numbers = {"mean": found.matrix @ posterior.mean, "sd": sd}
+        elif self.kind == "means":
+            lower, upper = response.bounds(lower, upper, self._place)
+            numbers = {"median": response.transform.inverse(median)}
+        else:
+            lower, upper = np.sort(response.differences(np.array([lower, upper])), axis=0)
+            numbers = {"median": response.differences(median)}
+            above = above if response.transform.outer[0] > 0 else below
+        numbers |= {"lower": lower, "upper": upper}
+        return numbers if self.kind == "means" else numbers | {"p_positive": above}
+
+    def _place(self, i: int) -> str:
+        return " and ".join(f"{name} = {spelt(self.labels[name].iloc[i])}" for name in self.labels)
+
+    def _pairs(self, sign: str) -> Any:
+        grid = self.support.grid
+        names = [spelt(value) for value in grid.shown(grid.kept[-1])]
+        names = [f"({name})" if " - " in name or " / " in name else name for name in names]
+        return [f"{names[i]} {sign} {names[j]}" for i, j in self.combinations.sides % len(names)]
+
+    def _units(self, name: str, response: Response | None) -> list[str]:
+        features, term = self.support.state.features, self.support.term
+        step = f"day of {term}" if term in features.dates else f"unit of {term}"
+        notes = [f"Slopes are per {step}."] * (self.kind == "slopes")
+        if response is None:
+            transformed = name not in features.formula.response_columns
+            return notes + [f"The results are on the scale of {name}."] * transformed
+        if self.kind == "means" or not response.has_ratios:
+            return [*notes, f"The results are medians, on the scale of {response.quantity}."]
+        what = f"factors per {step}, on" if self.kind == "slopes" else "ratios of"
+        return [
+            f"The results are {what} the median of {response.ratios_of}, and p_positive is the "
+            "probability of a value above 1."
+        ]
+
+
+def _marginals(posterior: Posterior, matrix: Array, unexpressed: Product, tail: float) -> Array:
+    """Each combination's lower bound, median and upper bound, and P(above 0) and P(below 0)."""
+    nodes, found = np.flatnonzero(posterior.scales.weights > NEGLIGIBLE), np.zeros((5, len(matrix)))
+    # A row of zeros, such as a slope where its term is switched off, is exactly 0.
+    rows = np.flatnonzero(matrix.any(axis=1) | (unexpressed.by_row > 0))
+    for part in blocks(len(rows), min(_TEMPORARIES * len(nodes), 4000)):
+        if len(some := rows[part]):
+            own, zero = posterior.marginals(matrix[some]), np.zeros(len(some))
+            variances = own.variances + unexpressed.at(nodes, some)
+            mixture, mirror = (
+                Mixture(own.weights, sign * own.means, variances) for sign in (1, -1)
+            )
+            found[:3, some] = [mixture.quantile(p) for p in (tail, 0.5, 1 - tail)]
+            found[3:, some] = np.minimum([mirror.cdf(zero), mixture.cdf(zero)], 1)
+    return found
+
+
+def _kernel_variances(state: State, posterior: Posterior) -> Array:
+    """τ² at each node."""
+    scales = posterior.scales
+    if PRIOR_SD in scales.names:
+        return scales.nodes[:, scales.names.index(PRIOR_SD)] ** 2
+    return np.full(len(scales.weights), (state.spec.prior_sd or 0.0) ** 2)
+
+
+def _named(features: Features, by: Any) -> list[str]:
+    given = [] if by is None else list(by) if pd.api.types.is_list_like(by) else [by]
+    names = [predictor_named(features, name) for name in given]
+    if len(set(names)) < len(names):
+        raise ValueError("`by` names a predictor twice; remove one.")
+    return names
+
+
+def _kept(features: Features, term: str, by: By) -> list[str]:
+    term, names = predictor_named(features, term), _named(features, by)
+    if term in names:
+        raise ValueError(f"{term!r} is the term, so it cannot be in `by` too; remove it there.")
+    return [*names, term]

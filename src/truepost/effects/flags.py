@@ -1,0 +1,93 @@
+"""Which answers the fitted rows do not support, and why."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truepost.analytic.extrapolation import Hull
+from truepost.analytic.state import State
+from truepost.arrays import Array
+from truepost.effects.combinations import Combinations, combine
+from truepost.effects.grid import Grid, census_of, spelt
+from truepost.features.census import crossed_by
+from truepost.features.nodes import columns_of
+
+type Flags = NDArray[np.bool_]
+
+_MOST_UNEXPRESSED = 0.5
+# So short a step from the mean row leaves the data only in a direction in which they never vary.
+_SHORT_STEP = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """For answers on `grid` that depend on the predictors `needed`.
+
+    They are means, or else contrasts or slopes of `term`, from which the other terms cancel.
+    """
+
+    state: State
+    grid: Grid
+    needed: Collection[str]
+    term: str | None = None
+
+    def judge(self, answers: Combinations, steps: Array) -> tuple[Flags, list[str]]:
+        """A flag for each answer, and the reasons. `steps` are its row, as a move of the design."""
+        if not self.state.summary.rows:
+            return np.ones(len(steps), dtype=bool), ["The fit has no rows, so this is the prior."]
+        flagged, reasons = np.zeros(len(steps), dtype=bool), []
+
+        def add(flags: Flags, reason: str) -> None:
+            if (flags & ~flagged).any():
+                reasons.append(f"Extrapolating: {reason}.")
+            flagged[flags] = True
+
+        for flags, reason in (*self._beyond_ranges(), *self._on_empty_cells()):
+            add(flags[answers.sides].any(axis=1), reason)
+        hull = self._hull(set(self.state.features.sources))
+        add(
+            hull.excludes(hull.means + _SHORT_STEP * steps), "the prior alone sets part of a result"
+        )
+        at = answers if self.term is None else combine(self.state.features, self.grid, self.needed)
+        add(self._unusual(at)[answers.sides].any(axis=1), "no fitted rows combine such values")
+        return flagged, reasons
+
+    def _beyond_ranges(self) -> Iterator[tuple[Flags, str]]:
+        for name, (low, high) in self.state.ranges.items():
+            if not all(low <= value <= high for value in self.grid.values.get(name, ())):
+                points = self.grid.points([name])
+                x = points.by_cell(points.frame[name].to_numpy())
+                flags = ((x < low) | (x > high)).any(axis=(1, 2))[points.cell_of]
+                yield flags, f"{name} lies outside its fitted range"
+
+    def _on_empty_cells(self) -> Iterator[tuple[Flags, str]]:
+        features, census = self.state.features, census_of(self.state)
+        if census is None:
+            return
+        terms = [t for t in features.formula.terms if self.term in (None, *columns_of(t))]
+        levels = features.levels
+        for names in dict.fromkeys(crossed_by(term, levels) for term in terms):
+            if names and not census.filled[names].all():
+                points = self.grid.points(names)
+                codes = ([*map(levels[name].index, points.frame[name])] for name in names)
+                empty = ~census.filled[names][*codes]
+                first = points.frame.iloc[[int(empty.argmax())]]
+                cell = " and ".join(f"{name} = {spelt(first[name].item())}" for name in names)
+                flags = points.by_cell(empty).any(axis=(1, 2))[points.cell_of]
+                yield flags, f"a result rests on an empty cell, such as {cell}"
+
+    def _unusual(self, at: Combinations) -> Flags:
+        """By the rule for predictions, except that a cell with any row in it is not unusual."""
+        needed, categories = set(self.needed), set(self.state.features.levels)
+        sources = {s for s in self.state.features.sources if s <= needed}
+        hull = self._hull({s for s in sources if len(s) == 1 or not s <= categories})
+        return hull.excludes(at.matrix) | (at.unexpressed > _MOST_UNEXPRESSED)
+
+    def _hull(self, chosen: Collection[frozenset[str]]) -> Hull:
+        """Of the design's columns that read one of the `chosen` sets of predictors."""
+        features = self.state.features
+        columns = zip(features.sources, self.state.spec.is_latent, strict=True)
+        sources = [s if s in chosen and not is_latent else frozenset() for s, is_latent in columns]
+        return Hull.of(self.state.summary, sources, features.levels)

@@ -1,0 +1,162 @@
+"""Which rows to measure next: one after another, each to remove the most epistemic variance.
+
+Let C be the posterior covariance of the means at the N candidates, and sᵢ the expected noise
+variance at candidate i. Whatever is seen there, measuring it leaves
+
+    C − CᵢCᵢᵀ / (Cᵢᵢ + sᵢ),   and so removes   Σⱼ Cᵢⱼ² / (Cᵢᵢ + sᵢ) / N
+
+from the average variance (Cohn, Ghahramani and Jordan, 1996). That is exact for a Gaussian. For a
+mixture it is what the best linear use of the new values removes, and the posterior mean is the best
+use of any kind. So the running total is a lower bound on what is expected to go, and equals it
+where the posterior mean is linear in y, as under a flat prior with σ learned.
+
+C is only ever held as ZZᵀ, where Z has a row for each candidate.
+"""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from truepost.analytic.state import State
+from truepost.arrays import Array, blocks
+from truepost.effects.response import outputs_of
+from truepost.effects.results import beside, with_notes
+from truepost.posterior import LinearPrediction, Predictions
+from truepost.tables.frames import Table, as_frame, row_name
+
+MAX_ROWS = 10_000
+MAX_VALUES = 50_000_000  # candidates × design columns × responses
+
+_TIE = 1e-9
+# Sums that have fallen so far by subtraction are worked out afresh.
+_WORN = 1e-4
+_NOTABLE_SHARE = 0.01
+
+
+def plan(
+    state: State,
+    predict: Callable[[Table], LinearPrediction | Predictions],
+    candidates: Table,
+    n: Any,
+) -> pd.DataFrame:
+    """`n` rows of `candidates`, in the order chosen, with the mean variance that each removes."""
+    require_row_count(n)
+    frame = as_frame(candidates)
+    require_few_candidates(state, len(frame))
+    parts = outputs_of(predict(candidates))
+    for part in parts:
+        _require_usable(part, frame)
+    each = [Uncertainty(_root(part), part.aleatoric_variance) for part in parts]
+    chosen, removed = choose(each, int(n))
+    table = beside(frame.iloc[chosen], dict(zip(result_names(state), removed.T, strict=True)))
+    return with_notes(table, _notes(state, parts, removed.sum(axis=0)))
+
+
+def result_names(state: State) -> list[str]:
+    names = state.features.responses
+    return [f"{name}_variance_removed" for name in names] if names[1:] else ["variance_removed"]
+
+
+def require_row_count(n: Any) -> None:
+    if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MAX_ROWS:
+        raise ValueError(f"A plan has from 1 to the limit of {MAX_ROWS:,} rows, not {n!r:.80}.")
+
+
+def require_few_candidates(state: State, count: int) -> None:
+    most = MAX_VALUES // (len(state.features.names) * len(state.features.responses))
+    if not count:
+        raise ValueError("There are no candidates to choose from; give at least one row.")
+    if count > most:
+        raise ValueError(
+            f"A plan for this fit takes at most the limit of {most:,} candidates; give a sample of "
+            "them, or a coarser grid."
+        )
+
+
+class Uncertainty:
+    """What one response leaves unknown at the candidates: C = root·rootᵀ. It takes over `root`.
+
+    The root's columns may stand for anything, such as weights and the effects of groups.
+    """
+
+    def __init__(self, root: Array, noise: Array) -> None:
+        self._root, self._noise = root, noise
+        self.initial_variance = float(np.vdot(root, root)) / len(root)
+        self._start_afresh()
+
+    def gains(self) -> Array:
+        """The average variance that measuring each candidate would remove."""
+        variances = np.einsum("ij,ij->i", self._root, self._root)
+        return self._squares / (variances + self._noise) / len(self._root)
+
+    def measure(self, i: int) -> float:
+        """Take in a measurement at candidate i, by Potter's update of a root, and give its gain."""
+        root, row = self._root, self._root[i].copy()
+        column, total = root @ row, row @ row + self._noise[i]
+        share = column / total
+        self._squares -= share * (2 * (root @ (column @ root)) - share * (column @ column))
+        step = column / (total + np.sqrt(total) * np.sqrt(self._noise[i]))
+        for part in blocks(len(root), 20 * len(row)):
+            root[part] -= np.outer(step[part], row)
+        if self._squares.max() < _WORN * self._largest:
+            self._start_afresh()
+        return float(share @ column) / len(root)
+
+    def _start_afresh(self) -> None:
+        """Σⱼ Cᵢⱼ² for each i."""
+        root, gram = self._root, self._root.T @ self._root
+        parts = (root[part] for part in blocks(*root.shape))
+        self._squares = np.concatenate([np.einsum("ij,ij->i", z @ gram, z) for z in parts])
+        self._largest = self._squares.max()
+
+
+def choose(outputs: Sequence[Uncertainty], n: int) -> tuple[list[int], Array]:
+    """The candidates' positions, and the (n, outputs) variances removed. A tie goes to the first.
+
+    Responses have their own units, so each counts by the share of its variance that goes.
+    """
+    chosen, removed = [], []
+    for _ in range(n):
+        shares = np.sum([each.gains() / (each.initial_variance or 1) for each in outputs], axis=0)
+        chosen.append(int(np.argmax(shares >= (1 - _TIE) * shares.max())))
+        removed.append([each.measure(chosen[-1]) for each in outputs])
+    return chosen, np.array(removed)
+
+
+def _root(prediction: LinearPrediction) -> Array:
+    """A root of the covariance among the rows' means, as far as an update can change it."""
+    weights = prediction.posterior.scales.weights
+    return prediction.design @ prediction.posterior.at_nodes.root(weights, weights)
+
+
+def _require_usable(prediction: LinearPrediction, frame: pd.DataFrame) -> None:
+    faults = {
+        "has a missing predictor; fill it in or remove that row": np.isnan(prediction.mean),
+        "has a weight that is missing or 0; give one or remove that row": np.isnan(
+            prediction.aleatoric_variance
+        ),
+        "has an infinite variance, since the rows are too few to learn the prior's scale; fit "
+        "with a prior sd": np.isinf(prediction.variance),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise ValueError(f"The candidate at {row_name(frame, int(rows.argmax()))} {fault}.")
+
+
+def _notes(state: State, parts: Sequence[LinearPrediction], removed: Array) -> list[str]:
+    notes, at_most = [], "at most " * bool(state.spec.learned_scales)
+    for name, part, gone in zip(state.features.responses, parts, removed, strict=True):
+        before, fixed = part.epistemic_variance.mean(), part.unexpressed_variance.mean()
+        notes.append(
+            f"Averaged over the candidates, the epistemic variance of {name} is {before:.4g}. "
+            f"These rows are expected to leave {at_most}{max(before - gone, 0):.4g}."
+        )
+        if fixed > _NOTABLE_SHARE * before:
+            notes.append(
+                f"No update can remove {fixed / before:.0%} of it, which the gp term's centres "
+                "cannot express: to plan for that too, fit with centres=[...] among the candidates."
+            )
+    return notes

@@ -1,0 +1,34 @@
+"""A table of results, which shows what it assumed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from truepost.notebook import as_html
+
+
+class Results(pd.DataFrame):
+    """A DataFrame that prints `attrs["notes"]` under itself. What is made from it is plain."""
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self.attrs.get("notes", ())])
+
+    def _repr_html_(self) -> str:
+        return as_html(self, notes=self.attrs.get("notes", ()))
+
+
+def beside(inputs: pd.DataFrame, results: Mapping[str, Any]) -> pd.DataFrame:
+    """The results keep their names. As in `truepost predict`, an input `mean` is `input_mean`."""
+    renamed = {}
+    for name in results.keys() & set(inputs.columns):
+        renamed[name] = name
+        while renamed[name] in results or renamed[name] in inputs:
+            renamed[name] = f"input_{renamed[name]}"
+    return inputs.rename(columns=renamed).assign(**results)
+
+
+def with_notes(table: pd.DataFrame, notes: Iterable[str]) -> pd.DataFrame:
+    results = Results(table)
+    results.attrs["notes"] = list(dict.fromkeys(notes))
+    return results

@@ -1,0 +1,129 @@
+"""The contrasts of each category, and the slope along each number."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from truepost.effects import contrasts, slopes
+from truepost.effects.combinations import is_straight, partners
+from truepost.effects.grid import Grid, predictors_of
+from truepost.report import style
+from truepost.report.page import Key, Panel, Plate, number
+from truepost.report.panels import new_axes, panel, size_for
+from truepost.report.subject import Model, Output
+
+_MOST_PANELS = 6
+_MOST_LEVELS = 5  # which make ten pairs
+_POINTS = 61
+
+type _Draw = Callable[[Axes, Model, Output, str], Panel]
+
+
+def effect_plates(model: Model) -> list[Plate]:
+    """Those that have a panel. A slope that is simply a coefficient is left to that table."""
+    features = model.state.features
+    levels, names = features.levels, predictors_of(features) if model.row_count else ()
+    categories = [name for name in names if len(levels.get(name, ())) > 1]
+    plain = {name for name in features.names if features.sources.count(frozenset([name])) == 1}
+    numbers = [
+        name
+        for name in names
+        if name not in levels and (name not in plain or len(partners(features, name)) > 1)
+    ]
+    many = any(len(levels[name]) > _MOST_LEVELS for name in categories)
+    plates = (
+        _plate(
+            model,
+            "Contrasts",
+            "The difference between two levels’ means, with its 90% interval.",
+            categories,
+            _contrasts_panel,
+            [f"Only a category’s first {_MOST_LEVELS} levels are compared."] * many,
+        ),
+        _plate(
+            model,
+            "Slopes",
+            "How much the mean changes per unit of a predictor, or per day of a date, with its "
+            "90% interval.",
+            numbers,
+            _slopes_panel,
+            [],
+        ),
+    )
+    return [plate for plate in plates if plate.panels]
+
+
+def _plate(
+    model: Model, title: str, reading: str, names: Sequence[str], draw: _Draw, notes: list[str]
+) -> Plate:
+    most = max(_MOST_PANELS // len(model.drawn_outputs), 1)
+    wanted = [(output, name) for output in model.drawn_outputs for name in names[:most]]
+    size, panels = size_for(max(len(wanted), 2)), []
+    for output, name in wanted:
+        try:
+            panels.append(draw(new_axes(size), model, output, name))
+        except ValueError as reason:  # As for a curve that has no slope.
+            notes.append(f"{name} is not drawn. {reason}")
+    if len(predictors_of(model.state.features)) > 1:
+        held = "Other factors are averaged with equal weights, and numbers are held at their means."
+        notes.insert(0, held)
+    if len(names) > most:
+        notes.append(f"The first {most} of {len(names)} predictors are drawn.")
+    keys = (
+        Key("mean", style.EXACT, "dot"),
+        Key("90%", style.EPISTEMIC_FILL),
+        Key("90%, extrapolating", style.GUIDE),
+    )
+    return Plate(title, reading, tuple(panels), keys, tuple(dict.fromkeys(notes)))
+
+
+def _contrasts_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
+    at = {name: model.state.features.levels[name][:_MOST_LEVELS]}
+    table = contrasts(model.state, {output.name: output.posterior}, name, at=at)
+    _draw_intervals(axes, table, list(table["contrast"]))
+    axes.set_xlabel(style.literal(f"difference in {output.name}", 34))
+    return _finished(axes, model.about(output, f"of {name}"), "Contrasts", table)
+
+
+def _slopes_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
+    """One interval for each level that has its own slope, or else a band along the number."""
+    state, posteriors = model.state, {output.name: output.posterior}
+    features, unit = state.features, style.literal(f"{output.name} per {name}", 30)
+    if is_straight(features, name):
+        shared, levels = partners(features, name), features.levels
+        by = [other for other in levels if other in shared and len(levels[other]) <= 10][:1]
+        table = slopes(state, posteriors, name, by)
+        labels = [f"{other} = {level}" for other in by for level in levels[other]]
+        _draw_intervals(axes, table, labels or [name])
+        axes.set_xlabel(unit)
+    else:
+        x = np.unique(np.linspace(*state.ranges[name], _POINTS))
+        at = {name: Grid({name: tuple(x.tolist())}, (), features.dates).shown(name)}
+        table = slopes(state, posteriors, name, name, at)
+        axes.fill_between(x, table["lower"], table["upper"], color=style.EPISTEMIC_FILL, lw=0)
+        beyond: Any = table["extrapolating"].to_numpy()
+        axes.fill_between(x, table["lower"], table["upper"], where=beyond, color=style.GUIDE, lw=0)
+        axes.axhline(0, color=style.GUIDE, lw=0.8)
+        axes.plot(x, table["mean"], color=style.EXACT, lw=1.2)
+        axes.set(xlabel=style.literal(name, 34), ylabel=unit, xmargin=0)
+        if name in features.dates:
+            style.label_dates(axes)
+    return _finished(axes, model.about(output, f"along {name}"), "Slopes", table)
+
+
+def _draw_intervals(axes: Axes, table: pd.DataFrame, labels: Sequence[str]) -> None:
+    places = np.arange(len(table))
+    colours = [style.GUIDE if flag else style.EPISTEMIC_FILL for flag in table["extrapolating"]]
+    axes.axvline(0, color=style.GUIDE, lw=0.8, zorder=1)
+    axes.hlines(places, table["lower"], table["upper"], colors=colours, lw=5)
+    axes.plot(table["mean"], places, "o", color=style.EXACT, ms=4)
+    axes.set_yticks(places, [style.literal(label, 22) for label in labels])
+    axes.set_ylim(len(table) - 0.4, -0.6)
+
+
+def _finished(axes: Axes, title: str, kind: str, table: pd.DataFrame) -> Panel:
+    low, high = number(table["mean"].min()), number(table["mean"].max())
+    return panel(axes, title, f"{kind} {title}, with 90% intervals. They run from {low} to {high}.")

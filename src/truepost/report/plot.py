@@ -1,0 +1,127 @@
+"""A fit along one predictor, on any axes: the data, the mean and the two bands."""
+
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from truepost.arrays import Array
+from truepost.posterior import LinearPrediction
+from truepost.report import style
+from truepost.report.predictor_axis import (
+    MOST_NAMED_LEVELS,
+    bars,
+    jittered,
+    place_levels,
+    place_numbers,
+)
+from truepost.report.slices import Slice, Slicer
+from truepost.report.subject import Model, Output
+from truepost.tables.names import listing, match_columns
+
+# Beyond the data a polynomial's band is soon off any scale that shows the data.
+_MOST_MARGIN = 0.4
+
+
+def plot_fit(
+    model: Model,
+    predictor: str | None = None,
+    response: str | None = None,
+    interval: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """By default, the first response along the predictor that moves it most, on a new figure."""
+    if ax is not None and not isinstance(ax, Axes):
+        raise ValueError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
+    names, slicer = [output.name for output in model.outputs], Slicer(model)
+    output = model.outputs[0 if response is None else _position(response, names, "response")]
+    if predictor is None:
+        cuts = slicer.slices(output, 1)
+    else:
+        predictors = list(model.state.predictors)
+        cuts = slicer.along([predictors[_position(predictor, predictors, "predictor")]])
+    if not cuts:
+        raise ValueError("The formula has no value along that predictor: choose another.")
+    cut, prediction = predict_along(model, output, cuts[0])
+    prediction.interval(interval)  # A bad one is refused before a figure is opened.
+    with style.figure_style():
+        if ax is None:
+            from matplotlib import pyplot  # It chooses a backend.
+
+            ax = pyplot.subplots()[1]
+        draw_fit(ax, model, output, cut, prediction, interval)
+        if cut.span is not None:
+            ax.legend(fontsize="small")
+        if len(slicer.typical) > 1:
+            held = "midpoint or first level" if model.table is None else "median or commonest level"
+            ax.set_title(f"Other predictors at their {held}", size="medium")
+    return ax
+
+
+def typical_weight(model: Model) -> float:
+    return 1.0 if model.rows is None else float(np.median(model.rows.weights))
+
+
+def predict_along(model: Model, output: Output, cut: Slice) -> tuple[Slice, LinearPrediction]:
+    """For a row of typical weight. Levels that are too many to name are put in order."""
+    weights = np.full(len(cut.path), typical_weight(model))
+    if cut.span is None and len(cut.values) > MOST_NAMED_LEVELS:
+        order = np.argsort(output.predict(cut.path).mean)
+        cut = replace(cut, values=cut.values[order], path=cut.path[order])
+    return cut, output.predict(replace(cut.path, weights=weights))
+
+
+def draw_fit(
+    axes: Axes,
+    model: Model,
+    output: Output,
+    cut: Slice,
+    at: LinearPrediction,
+    probability: float = 0.9,
+) -> None:
+    """Each point is moved onto the path, and keeps its residual."""
+    x, y = cut.row_values, np.empty(0)
+    if model.rows is not None and cut.moved is not None:
+        rows = model.rows[model.drawn_rows]
+        shift = (cut.moved.design - rows.design) @ output.posterior.mean
+        y = rows.response[:, output.index] + shift
+    outer = np.array(at.interval(probability))
+    if cut.span is None:
+        places = place_levels(axes, cut)
+        bars(axes, places, outer[0], outer[1], style.ALEATORIC_FILL)
+        bars(axes, places, *at.interval(probability, noise=False), style.EPISTEMIC_FILL)
+        axes.hlines(at.mean, places - 0.35, places + 0.35, color=style.EXACT, lw=1.2)
+        x = None if x is None else jittered(x, list(cut.values))
+    else:
+        style.draw_bands(axes, cut.values.astype(float), at, probability)
+        place_numbers(axes, model, cut, cut.span)
+        seen = np.append(outer[:, inside(cut)], y[np.isfinite(y)])
+        margin = _MOST_MARGIN * np.ptp(seen)
+        low, high = axes.get_ylim()
+        if margin > 0:
+            axes.set_ylim(max(low, seen.min() - margin), min(high, seen.max() + margin))
+    if x is not None:
+        style.draw_data(axes, x, y)
+        axes.set_ylim(_holding(axes.get_ylim(), y[np.isfinite(y)]))
+    axes.set_ylabel(style.literal(output.name, 26))
+
+
+def inside(cut: Slice) -> np.ndarray:
+    """Which of the path's points lie within the data."""
+    if cut.span is None:
+        return np.ones(len(cut.values), dtype=bool)
+    within = (cut.span[0] <= cut.values) & (cut.values <= cut.span[1])
+    return within | ~within.any()
+
+
+def _holding(limits: tuple[float, float], values: Array) -> tuple[float, float]:
+    margin = 0.03 * (limits[1] - limits[0])
+    held = np.concatenate([limits, values - margin, values + margin])
+    return held.min(), held.max()
+
+
+def _position(name: object, names: list[str], what: str) -> int:
+    if isinstance(name, str) and len(found := match_columns([name], names)[name]) == 1:
+        return found[0]
+    advice = f"choose one of {listing(names)}" if names else "it has none"
+    raise ValueError(f"The fit has no {what} {name!r:.80}; {advice}.")
