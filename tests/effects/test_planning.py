@@ -125,3 +125,9 @@ def test_bad_candidates_are_refused(three_rows, candidates, n, message):
     fit = truepost.fit("y ~ x", three_rows.assign(w=2), weights="w", **FLAT)
     with pytest.raises(ValueError, match=message):
         fit.plan(candidates, n)
+
+
+def test_an_infinite_variance_is_refused():
+    fit = truepost.fit("y ~ C(g, levels=['a', 'b'])", {"g": [*"aaaa"], "y": [1, 2, 4, 3]})
+    with pytest.raises(ValueError, match="row 1 has an infinite variance"):
+        fit.plan({"g": ["a", "b"]}, 1)

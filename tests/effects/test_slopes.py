@@ -92,7 +92,7 @@ def test_the_slope_of_a_date_is_per_day(trial):
         np.polyval(np.polyder(np.polyfit(days, trial.y, 2)), at)
     )
     assert found["day"][0] == pd.Timestamp("2024-05-01")
-    assert "Slopes are per day of day." in found.attrs["notes"]
+    assert "Slopes are per day." in found.attrs["notes"]
 
 
 def test_a_slope_that_is_switched_off_is_exactly_zero(trial):
@@ -106,6 +106,7 @@ def test_a_level_with_one_value_has_a_flagged_slope_and_one_with_its_own_range_h
     frame = pd.DataFrame({"g": np.repeat([*"abc"], 20), "x": x, "y": np.sin(7 * np.arange(60))})
     found = truepost.fit("y ~ g * x", frame).slopes("x", by="g")
     assert list(found["extrapolating"]) == [False, False, True]
+    assert truepost.fit("y ~ x", frame[40:]).slopes("x")["extrapolating"].all()
 
 
 @pytest.mark.parametrize(

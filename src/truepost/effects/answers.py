@@ -15,7 +15,7 @@ from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
 from truepost.effects.combinations import Combinations, combine, is_straight, partners
 from truepost.effects.flags import Support
-from truepost.effects.grid import Grid, predictor_named, predictors_of, require_few_results, spelt
+from truepost.effects.grid import Grid, predictor_named, require_few_results, spelt
 from truepost.effects.response import Response, ResponseScale, responses_on
 from truepost.effects.results import beside, with_notes
 from truepost.features import Features
@@ -44,7 +44,7 @@ def means(
     """The mean at each level of `term`, or at each of its values in `at`."""
     features = state.features
     *by, term = _kept(features, term, by)
-    needed = predictors_of(features)
+    needed = features.formula.predictor_columns
     support = Support(state, grid := Grid.of(state, [*by, term], at, needed), needed)
     found = combine(features, grid, needed)
     steps = found.matrix - state.summary.means[: len(features.names)]
@@ -98,7 +98,8 @@ def slopes(
     needed = within - {term} if is_straight(features, term) else within
     support = Support(state, grid := Grid.of(state, by, at, needed), needed, term)
     found = combine(features, grid, within, along=term)
-    steps = found.matrix * np.ptp(state.ranges.get(term, 0.0))
+    low, high = state.ranges.get(term, (0.0, 0.0))
+    steps = found.matrix * (high - low or abs(high) or 1)
     question = _Question("slopes", support, found, steps, grid.labels())
     return question.answer(posteriors, interval, scale)
 
@@ -166,16 +167,19 @@ class _Question:
 
     def _units(self, name: str, response: Response | None) -> list[str]:
         features, term = self.support.state.features, self.support.term
-        step = f"day of {term}" if term in features.dates else f"unit of {term}"
+        step = "day" if term in features.dates else f"unit of {term}"
         notes = [f"Slopes are per {step}."] * (self.kind == "slopes")
         if response is None:
             transformed = name not in features.formula.response_columns
             return notes + [f"The results are on the scale of {name}."] * transformed
         if self.kind == "means" or not response.has_ratios:
-            return [*notes, f"The results are medians, on the scale of {response.quantity}."]
+            return [
+                *notes,
+                f"The {self.kind} are given as medians, on the scale of {response.quantity}.",
+            ]
         what = f"factors per {step}, on" if self.kind == "slopes" else "ratios of"
         return [
-            f"The results are {what} the median of {response.ratios_of}, and p_positive is the "
+            f"The {self.kind} are {what} the median of {response.ratios_of}, and p_positive is the "
             "probability of a value above 1."
         ]
 

@@ -22,7 +22,6 @@ from truepost.features import Features
 from truepost.features.categories import as_level, kind_of
 from truepost.features.census import Census, crossed_by
 from truepost.features.columns import Table
-from truepost.features.nodes import columns_of
 from truepost.spec import LARGEST_VALUE
 from truepost.tables.kinds import Level
 from truepost.tables.names import composed, listing, match_columns
@@ -70,14 +69,19 @@ class Grid:
         values: dict[str, tuple[Any, ...]] = dict(features.levels)
         for name, mean in census.means.items() if census else ():
             values[name] = (float(np.clip(mean, *state.ranges[name])),)  # against rounding
-        values |= _given(features, at)
-        lacking = [name for name in predictors_of(features) if name not in values]
+        predictors = features.formula.predictor_columns
+        values = {name: values[name] for name in predictors if name in values} | _given(
+            features, at
+        )
+        lacking = [name for name in predictors if name not in values]
         if asked := [name for name in lacking if name in needed or name in kept]:
             cause = (
-                "was saved without the means" if state.summary.rows else "has no rows to take means"
+                "was saved without its predictors' means"
+                if state.summary.rows
+                else "has no rows to take means from"
             )
             raise ValueError(
-                f"This fit {cause} of its predictors: give {listing(asked)} in `at`, as in "
+                f"This fit {cause}: give {listing(asked)} in `at`, as in "
                 f"at={{{asked[0]!r}: ...}} or --at {asked[0]}=..., or fit again."
             )
         values |= {name: state.ranges.get(name, (1.0,))[:1] for name in lacking}
@@ -144,18 +148,14 @@ def census_of(state: State) -> Census | None:
     return getattr(state, "census", None)
 
 
-def predictors_of(features: Features) -> tuple[str, ...]:
-    return columns_of(features.formula.factors)
-
-
 def predictor_named(features: Features, name: object) -> str:
     """The formula's spelling of a predictor. A category also goes by its term, as in C(dose)."""
-    predictors, levels = predictors_of(features), features.levels
+    predictors, levels = features.formula.predictor_columns, features.levels
     if isinstance(name, str):
         for spelling in (composed(name), composed(name).strip("`")):
             if len(found := match_columns([spelling], predictors)[spelling]) == 1:
                 return predictors[found[0]]
-        for factor in features.formula.factors:
+        for factor in (factor for term in features.formula.terms for factor in term):
             if factor.label == name and (crossed := crossed_by((factor,), levels)):
                 return crossed[0]
     advice = f"name one of the columns {listing(predictors)}" if predictors else "it has none"

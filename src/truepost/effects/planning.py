@@ -128,18 +128,20 @@ def choose(outputs: Sequence[Uncertainty], n: int) -> tuple[list[int], Array]:
 
 def _root(prediction: LinearPrediction) -> Array:
     """A root of the covariance among the rows' means, as far as an update can change it."""
+    if type(prediction) is not LinearPrediction:  # Its means rest on more than the weights.
+        raise ValueError("A plan needs a fit without groups: write each group as a category.")
     weights = prediction.posterior.scales.weights
     return prediction.design @ prediction.posterior.at_nodes.root(weights, weights)
 
 
 def _require_usable(prediction: LinearPrediction, frame: pd.DataFrame) -> None:
+    noise, mend = prediction.aleatoric_variance, "fill it in, or remove that row"
     faults = {
-        "has a missing predictor; fill it in or remove that row": np.isnan(prediction.mean),
-        "has a weight that is missing or 0; give one or remove that row": np.isnan(
-            prediction.aleatoric_variance
-        ),
-        "has an infinite variance, since the rows are too few to learn the prior's scale; fit "
-        "with a prior sd": np.isinf(prediction.variance),
+        f"has a missing predictor; {mend}": np.isnan(prediction.mean),
+        f"has a weight that is missing or 0; {mend}": np.isnan(noise),
+        "has no noise; give the standard error that it would have": noise == 0,
+        "has an infinite variance under the default prior; fit with more rows, or with a prior "
+        "sd": np.isinf(prediction.variance),
     }
     for fault, rows in faults.items():
         if rows.any():

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from truepost.effects import contrasts, slopes
 from truepost.effects.combinations import is_straight, partners
-from truepost.effects.grid import Grid, predictors_of
+from truepost.effects.grid import Grid
 from truepost.report import style
 from truepost.report.page import Key, Panel, Plate, number
 from truepost.report.panels import new_axes, panel, size_for
@@ -18,6 +18,7 @@ from truepost.report.subject import Model, Output
 _MOST_PANELS = 6
 _MOST_LEVELS = 5  # which make ten pairs
 _POINTS = 61
+_MOST_COLUMNS = 300  # Each panel's flags take time in the cube of this.
 
 type _Draw = Callable[[Axes, Model, Output, str], Panel]
 
@@ -25,7 +26,9 @@ type _Draw = Callable[[Axes, Model, Output, str], Panel]
 def effect_plates(model: Model) -> list[Plate]:
     """Those that have a panel. A slope that is simply a coefficient is left to that table."""
     features = model.state.features
-    levels, names = features.levels, predictors_of(features) if model.row_count else ()
+    if not model.row_count or len(features.names) > _MOST_COLUMNS:
+        return []
+    levels, names = features.levels, features.formula.predictor_columns
     categories = [name for name in names if len(levels.get(name, ())) > 1]
     plain = {name for name in features.names if features.sources.count(frozenset([name])) == 1}
     numbers = [
@@ -67,7 +70,7 @@ def _plate(
             panels.append(draw(new_axes(size), model, output, name))
         except ValueError as reason:  # As for a curve that has no slope.
             notes.append(f"{name} is not drawn. {reason}")
-    if len(predictors_of(model.state.features)) > 1:
+    if len(model.state.features.formula.predictor_columns) > 1:
         held = "Other factors are averaged with equal weights, and numbers are held at their means."
         notes.insert(0, held)
     if len(names) > most:

@@ -51,7 +51,7 @@ def plot_fit(
             ax = pyplot.subplots()[1]
         draw_fit(ax, model, output, cut, prediction, interval)
         if cut.span is not None:
-            ax.legend(fontsize="small")
+            ax.legend(fontsize="small", frameon=True, edgecolor="none")
         if len(slicer.typical) > 1:
             held = "midpoint or first level" if model.table is None else "median or commonest level"
             ax.set_title(f"Other predictors at their {held}", size="medium")
