@@ -14,7 +14,6 @@ from matplotlib import pyplot as plt
 
 import truepost
 from truepost.arrays import Array
-from truepost.effects import plan
 from truepost.report.style import DATA, EPISTEMIC, GUIDE, SERIES, tint
 from truepost.studies import (
     SINUSOID,
@@ -47,7 +46,7 @@ def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
     figure, panels = plt.subplots(2, 2, figsize=(8, 5.6), sharey="row", height_ratios=[3, 2])
     for (above, below), (title, rows) in zip(panels.T, starts.items(), strict=True):
         fit = SINUSOID.fit(FORMULA, rows)
-        chosen = plan(fit.state, fit.predict, CANDIDATES, SIZES[-1])["x"].to_numpy()
+        chosen = fit.plan(CANDIDATES, SIZES[-1])["x"].to_numpy()
         planned = np.array([variance_left(fit, chosen[:n]) for n in SIZES])
         # The middles of n equal stretches. Unlike the others, this must know n beforehand.
         even = np.array([variance_left(fit, (np.arange(n) + 0.5) / n) for n in SIZES])

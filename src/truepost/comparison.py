@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from truepost.analytic.empirical_bayes import most_likely_precisions
+from truepost.effects import canonical_responses, log_jacobians, quantities
 from truepost.features import Formula, parse_noise
 from truepost.regression import Fit, FitWarning, fit
 from truepost.regression.result import announced
@@ -44,11 +45,7 @@ def compare(
         common[str(weights)], given = given, str(weights)
     options |= {"weights" if se is None else "se": given}
     fits = {each.text: _named_fit(each.text, common, options) for each in parsed}
-    if len({frozenset(each.features.responses) for each in fits.values()}) > 1:
-        raise ValueError(
-            "The formulas must have the same response: densities of different quantities, such "
-            "as y and log(y), cannot be compared."
-        )
+    jacobians, on_scale = _log_jacobians(fits, common)
 
     pointwise = pd.DataFrame(
         {
@@ -56,9 +53,11 @@ def compare(
             for text, each in fits.items()
         }
     )
+    pointwise += jacobians
     totals = pointwise.sum(skipna=False).sort_values(ascending=False, kind="stable")
     differences = pointwise.sub(pointwise[totals.index[0]], axis=0)
     evidence, notes = _comparable_evidence(fits)
+    evidence += jacobians.sum()
     table = pd.DataFrame(
         {
             "columns": {text: len(each.features.names) for text, each in fits.items()},
@@ -89,7 +88,7 @@ def compare(
             "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
             "in the table, and says little about a new one."
         )
-    table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes}
+    table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes, **on_scale}
     for message in notes:
         warnings.warn(message, FitWarning, stacklevel=2)
     return table
@@ -116,6 +115,22 @@ def _named_fit(formula: str, table: pd.DataFrame, options: dict[str, Any]) -> Fi
             return fit(formula, table, **options)
     except ValueError as error:
         raise ValueError(f"In {formula}: {error}") from None
+
+
+def _log_jacobians(
+    fits: dict[str, Fit], table: pd.DataFrame
+) -> tuple[pd.DataFrame, dict[Any, str]]:
+    """What puts each row's densities on one scale, and a note of it if the responses differ."""
+    features = {text: each.features for text, each in fits.items()}
+    if len(set(map(canonical_responses, features.values()))) == 1:
+        return pd.DataFrame(0.0, range(len(table)), list(fits)), {}
+    if len(set(map(quantities, features.values()))) > 1:
+        raise ValueError(
+            "The formulas must have the same response, or its log, square root or reciprocal: "
+            "densities of different quantities cannot be compared."
+        )
+    each = {text: log_jacobians(found, table) for text, found in features.items()}
+    return pd.DataFrame(each), {"note": "Every density is that of the untransformed response."}
 
 
 def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:

@@ -15,6 +15,7 @@ from truepost.analytic.summary import Summary
 from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
 from truepost.features import Features
+from truepost.features.census import Census
 from truepost.features.ids import located
 from truepost.features.rows import groups_to_predict, rows_to_predict
 from truepost.spec import Factor, LearnedPrior, Prior, Rows, Spec
@@ -85,6 +86,7 @@ class State:
     components: Components | None = None
     conventions: Conventions | None = None  # how its files were written, if it had any
     contrasts: bool = True
+    census: Census | None = None  # None if it was saved without one
     groups: GroupSummary | None = None
     held: Mapping[str, float] = field(default_factory=dict)
     se: bool = False

@@ -86,6 +86,8 @@ def compare(
         for model in models
     ]
     show_table([f"{table.attrs['rows']} rows", *(title for title, _ in _HEADINGS.values())], rows)
+    if "note" in table.attrs:
+        show(table.attrs["note"])
     best, second = models[:2]
     if not math.isnan(second["loo_difference"]):
         clear = -second["loo_difference"] > 2 * second["difference_se"]

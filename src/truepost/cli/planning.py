@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import truepost
 from truepost.cli.options import Model
-from truepost.cli.predicting import _OTHER_FORMATS, _destination
+from truepost.cli.predicting import destination, require_csv_destination
 from truepost.cli.tables import DATA_HELP, needs_of_fit, reads_table
 from truepost.cli.terminal import note, progress_bar
 from truepost.tables.options import TableOptions
@@ -30,6 +30,9 @@ def plan(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The CSV file to write. Else standard output.")
     ] = None,
+    new_group: Annotated[
+        bool, Option("--new-group", help="Take a missing column of ids for one new group.")
+    ] = False,
     *,
     table_options: TableOptions,
 ) -> None:
@@ -59,11 +62,11 @@ def plan(
             planning.require_few_candidates(state, contents.rows)
             contents.copy(copy, contents.conventions(state.levels), keep, "Reading the candidates")
         table = stacked(frames).assign(**{_POSITION: range(contents.rows)})
-        chosen = planning.plan(state, fit.predict, table, rows)
+        chosen = fit.plan(table, rows, new_group=new_group)
         copy.seek(0)
         records = _records(copy)
         header, lines = next(records), _picked(records, set(chosen[_POSITION]))
-    with _destination(out) as stream:
+    with destination(out) as stream:
         stream.write(header + b"\n")
         for position, removed in zip(chosen[_POSITION], chosen[results].to_numpy(), strict=True):
             cells = ",".join(map(repr, removed.tolist()))
@@ -72,18 +75,6 @@ def plan(
         note("The table has no weights, so the noise is that of a row of weight 1.")
     for text in chosen.attrs["notes"]:
         note(text)
-
-
-def require_csv_destination(command: str, out: Path | None, data: Sequence[Path]) -> None:
-    if out and out.is_dir():
-        raise ValueError(f"--out must name a file, and {out} is a folder.")
-    if out and out.suffix.lower() in _OTHER_FORMATS:
-        raise ValueError(f"{command} writes CSV, so --out cannot end in {out.suffix}; use .csv.")
-    if out and any(path.is_dir() and path.resolve() in out.resolve().parents for path in data):
-        raise ValueError(
-            f"{out} is inside a folder of data, where the next command would read it as more "
-            "rows; write it elsewhere."
-        )
 
 
 def _records(lines: Iterable[bytes]) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +46,9 @@ def predict(
     new_group: Annotated[
         bool, Option("--new-group", help="Take a missing column of ids for one new group.")
     ] = False,
+    scale: Annotated[
+        str, Option(metavar="model|response", help="response undoes a log, sqrt or 1/y.")
+    ] = "model",
     *,
     table_options: TableOptions,
 ) -> None:
@@ -53,15 +56,7 @@ def predict(
     from truepost.tables.files import open_files
     from truepost.tables.parts import no_bar
 
-    if out and out.is_dir():
-        raise ValueError(f"--out must name a file, and {out} is a folder.")
-    if out and out.suffix.lower() in _OTHER_FORMATS:
-        raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}; use .csv.")
-    if out and any(path.is_dir() and path.resolve() in out.resolve().parents for path in data):
-        raise ValueError(
-            f"{out} is inside a folder of data, where the next command would read it as more "
-            "rows; write it elsewhere."
-        )
+    require_csv_destination("predict", out, data)
     fit = truepost.load(model)
     features = fit.state.all_features
     expected = [name for each in features for name in each.formula.known_columns]
@@ -73,8 +68,8 @@ def predict(
         contents = files.scan(needs, fit.state.conventions, to_copy=True)
         levels = {name: values for each in features for name, values in each.levels.items()}
         conventions = contents.conventions(levels)
-        predictor = _Predictor(fit, interval, new_group, contents.rows)
-        with _destination(out) as stream:
+        predictor = _Predictor(fit, interval, scale, new_group, contents.rows)
+        with destination(out) as stream:
             contents.copy(stream, conventions, predictor.results_of, "Predicting")
 
 
@@ -84,6 +79,7 @@ class _Predictor:
 
     fit: Fit
     interval: float
+    scale: str
     new_group: bool
     rows: int
     done: int = 0
@@ -103,6 +99,7 @@ class _Predictor:
         return pd.concat(parts)
 
     def _predict(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
+        from truepost.effects import ResponsePrediction, on_scale
         from truepost.tables.frames import row_name
 
         prediction = self.fit.predict(frame, new_group=self.new_group)
@@ -116,7 +113,12 @@ class _Predictor:
                 self.counts[state] += int(rows.sum())
                 first = row_name(frame, int(rows.argmax())) + (f" of {file}" if file else "")
                 self.firsts.setdefault(state, first)
-        results = _results(prediction, self.interval)
+        found = on_scale(self.fit.features, prediction, self.scale)
+        if isinstance(found, ResponsePrediction):
+            results = found.to_frame(self.interval).reset_index(drop=True)
+            results["extrapolating"] = _flags(found.extrapolating, prediction)
+        else:
+            results = _results(prediction, self.interval)
         if self.fit.state.groups:
             results["new_group"] = _flags(prediction.new_group, prediction)
         return results
@@ -125,7 +127,7 @@ class _Predictor:
         from truepost.features.nodes import Column
 
         for node in self.fit.features.formula.responses:
-            if not isinstance(node, Column):
+            if not isinstance(node, Column) and self.scale == "model":
                 columns = " or ".join(node.columns)
                 note(f"The results are on the scale of {node.label}, not of {columns}.")
         if self.fit.state.se and not has_weights:
@@ -176,8 +178,20 @@ def _unknown(prediction: LinearPrediction | Predictions) -> Any:
     return missing if missing.ndim == 1 else missing[:, 0]
 
 
+def require_csv_destination(command: str, out: Path | None, data: Sequence[Path]) -> None:
+    if out and out.is_dir():
+        raise ValueError(f"--out must name a file, and {out} is a folder.")
+    if out and out.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"{command} writes CSV, so --out cannot end in {out.suffix}; use .csv.")
+    if out and any(path.is_dir() and path.resolve() in out.resolve().parents for path in data):
+        raise ValueError(
+            f"{out} is inside a folder of data, where the next command would read it as more "
+            "rows; write it elsewhere."
+        )
+
+
 @contextmanager
-def _destination(out: Path | None) -> Iterator[IO[bytes]]:
+def destination(out: Path | None) -> Iterator[IO[bytes]]:
     if out is None or str(out) == "-":
         try:
             yield sys.stdout.buffer

@@ -134,6 +134,8 @@ class _Question:
             table = beside(self.labels, first | numbers | {"extrapolating": flags} | sign)
             tables.append(table[[*first, *(column for column in table if column not in first)]])
             notes += self._units(name, response)
+        if self.support.state.groups:
+            notes.append("The results are for a typical group, whose effects are 0.")
         notes.append(f"The intervals hold {100 * float(interval):g}% of the posterior.")
         return with_notes(pd.concat(tables, ignore_index=True), [*notes, *reasons])
 

@@ -10,7 +10,7 @@ from truepost.analytic.extrapolation import Hull
 from truepost.analytic.state import State
 from truepost.arrays import Array
 from truepost.effects.combinations import Combinations, combine
-from truepost.effects.grid import Grid, census_of, spelt
+from truepost.effects.grid import Grid, spelt
 from truepost.features.census import crossed_by
 from truepost.features.nodes import columns_of
 
@@ -63,7 +63,7 @@ class Support:
                 yield flags, f"{name} lies outside its fitted range"
 
     def _on_empty_cells(self) -> Iterator[tuple[Flags, str]]:
-        features, census = self.state.features, census_of(self.state)
+        features, census = self.state.features, self.state.census
         if census is None:
             return
         terms = [t for t in features.formula.terms if self.term in (None, *columns_of(t))]

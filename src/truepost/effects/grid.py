@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from truepost.analytic.state import State
 from truepost.features import Features
 from truepost.features.categories import as_level, kind_of
-from truepost.features.census import Census, crossed_by
+from truepost.features.census import crossed_by
 from truepost.features.columns import Table
 from truepost.spec import LARGEST_VALUE
 from truepost.tables.kinds import Level
@@ -65,7 +65,7 @@ class Grid:
     @classmethod
     def of(cls, state: State, kept: Sequence[str], at: Any, needed: Collection[str]) -> "Grid":
         """`needed` are the predictors on whose values the answer depends."""
-        features, census = state.features, census_of(state)
+        features, census = state.features, state.census
         values: dict[str, tuple[Any, ...]] = dict(features.levels)
         for name, mean in census.means.items() if census else ():
             values[name] = (float(np.clip(mean, *state.ranges[name])),)  # against rounding
@@ -141,11 +141,6 @@ class Grid:
             *[f"Averaged over {self.describe(averaged)}."] * bool(averaged),
             *[f"Held at {self.describe(held)}."] * bool(held),
         ]
-
-
-def census_of(state: State) -> Census | None:
-    """None for a fit that was saved without one."""
-    return getattr(state, "census", None)
 
 
 def predictor_named(features: Features, name: object) -> str:

@@ -49,7 +49,7 @@ def plan(
     parts = outputs_of(predict(candidates))
     for part in parts:
         _require_usable(part, frame)
-    each = [Uncertainty(_root(part), part.aleatoric_variance) for part in parts]
+    each = [Uncertainty(part.epistemic_root(), part.aleatoric_variance) for part in parts]
     chosen, removed = choose(each, int(n))
     table = beside(frame.iloc[chosen], dict(zip(result_names(state), removed.T, strict=True)))
     return with_notes(table, _notes(state, parts, removed.sum(axis=0)))
@@ -124,14 +124,6 @@ def choose(outputs: Sequence[Uncertainty], n: int) -> tuple[list[int], Array]:
         chosen.append(int(np.argmax(shares >= (1 - _TIE) * shares.max())))
         removed.append([each.measure(chosen[-1]) for each in outputs])
     return chosen, np.array(removed)
-
-
-def _root(prediction: LinearPrediction) -> Array:
-    """A root of the covariance among the rows' means, as far as an update can change it."""
-    if type(prediction) is not LinearPrediction:  # Its means rest on more than the weights.
-        raise ValueError("A plan needs a fit without groups: write each group as a category.")
-    weights = prediction.posterior.scales.weights
-    return prediction.design @ prediction.posterior.at_nodes.root(weights, weights)
 
 
 def _require_usable(prediction: LinearPrediction, frame: pd.DataFrame) -> None:

@@ -18,6 +18,7 @@ from truepost.analytic.summary import Summary
 from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
 from truepost.features import Features
+from truepost.features.census import Census
 from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
 from truepost.io.groups import SavedGroups
 from truepost.posterior.gaussians import Basis
@@ -163,6 +164,8 @@ class Document(Struct, kw_only=True, omit_defaults=True):
     conventions: dict[str, Convention] | None = None
     # From version 3: the default priors are on contrasts and centred products.
     contrasts: bool = False
+    # In any version, since no prediction needs it and a release that does not know it drops it.
+    census: dict[str, Any] | None = None
     # From version 3: group terms, and row weights that came from standard errors.
     groups: SavedGroups | None = None
     group_sds: dict[str, Finite] | None = None
@@ -198,6 +201,7 @@ def state_of(saved: Document) -> State:
         refined=refined or None,
         conventions=saved.conventions,
         contrasts=saved.contrasts,
+        census=None if saved.census is None else Census.from_json(saved.census, features),
         groups=saved.groups and saved.groups.summary(features),
         held=choose_held([each.grouping for each in features.groups], saved.group_sds),
         se=saved.se,
@@ -251,6 +255,7 @@ def document_of(state: State, warnings: Sequence[str]) -> Document:
         "refined": refined or None,
         "conventions": dict(state.conventions or {}) or None,
         "contrasts": state.contrasts,
+        "census": state.census and state.census.to_json(),
         "groups": state.groups and SavedGroups.of(state.groups),
         "group_sds": dict(state.held) or None,
         "se": state.se,

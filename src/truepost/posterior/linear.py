@@ -18,6 +18,7 @@ from scipy import special
 
 from truepost.arrays import Array
 from truepost.labels import Labels, align
+from truepost.notebook import predictions_html
 from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import Nodes
@@ -99,6 +100,11 @@ class LinearPrediction(Prediction):
     @property
     def aleatoric_variance(self) -> Array:
         return self.noise.mean(self.posterior.scales)
+
+    def epistemic_root(self) -> Array:
+        """Z, with ZZᵀ the covariance among the rows' means, less what is unexpressed."""
+        weights = self.posterior.scales.weights
+        return self.design @ self.posterior.at_nodes.root(weights, weights)
 
     def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
         bounds = partial(self._quantiles, tail, noise)
@@ -202,6 +208,9 @@ class Predictions:
 
     outputs: Mapping[str, LinearPrediction]
     column_labels: Labels = None
+
+    def _repr_html_(self) -> str:
+        return predictions_html(self.outputs)
 
     def __getitem__(self, output: str) -> LinearPrediction:
         return self.outputs[output]

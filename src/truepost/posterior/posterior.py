@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
+from truepost.notebook import as_html
 from truepost.posterior.gaussians import DenseGaussians, Gaussians
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE, Conditional, Method, Nodes
@@ -75,6 +76,9 @@ class Posterior:
     def __repr__(self) -> str:
         names = ", ".join(each.name for each in self.variables + self.scale_variables)
         return f"<Posterior of {names}: see summary()>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary(), f"Posterior, by {self.method}")
 
     def given(self, theta: Array) -> Gaussians:
         """The values' Gaussians at any (K, S) values of θ, not only at the nodes."""
@@ -294,6 +298,9 @@ class Posteriors:
     """The independent posteriors of several outputs. As in a trace, the output comes last."""
 
     outputs: Mapping[str, Posterior]
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary(), f"Posteriors, by {self.method}")
 
     def __getitem__(self, output: str) -> Posterior:
         return self.outputs[output]

@@ -9,6 +9,7 @@ More data would remove the first part, but not the second.
 from abc import ABC, abstractmethod
 
 from truepost.arrays import Array
+from truepost.notebook import predictions_html
 
 
 class Prediction(ABC):
@@ -46,6 +47,9 @@ class Prediction(ABC):
             f"Prediction(mean={self.mean}, epistemic_variance={self.epistemic_variance}, "
             f"aleatoric_variance={self.aleatoric_variance})"
         )
+
+    def _repr_html_(self) -> str:
+        return predictions_html({"": self})
 
     @abstractmethod
     def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:

@@ -155,6 +155,7 @@ class _Options:
             noise_sd=self.noise_sd,
             summary=found.summary,
             ranges=found.ranges,
+            census=found.census,
             weighted=self.weights is not None,
             weights_column=self.weights if isinstance(self.weights, str) else None,
             dropped_rows=found.dropped_rows,

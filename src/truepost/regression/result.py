@@ -5,12 +5,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pandas as pd
 
+from truepost import effects
 from truepost.analytic.cautions import shrinkage, why_not_to_sample
 from truepost.analytic.constant_noise import ConstantNoise, solve
 from truepost.analytic.groups.solution import Grouped, solve_groups
@@ -24,6 +25,7 @@ from truepost.features import Features
 from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
+from truepost.notebook import as_html
 from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predictions
 from truepost.regression.criticism import codes_in, judge_fit, warnings_of
 from truepost.regression.groups import effects_table, why_not_to_draw_effects
@@ -44,6 +46,7 @@ from truepost.tables.parts import Parts, plus
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
+    from matplotlib.axes import Axes
 
     from truepost.report.subject import Model
     from truepost.verdict import Verdict
@@ -93,6 +96,9 @@ class Fit:
     def __repr__(self) -> str:
         noise = f" with noise {self.noise_formula}" if self.state.noise else ""
         return f"<Fit {self.features.formula.text}{noise} on {self.state.summary.rows} rows>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self.posterior.summary(), repr(self)[1:-1], self.warnings)
 
     @property
     def features(self) -> Features:
@@ -185,9 +191,37 @@ class Fit:
 
         return None if self.trace is None else check(self.trace, self.posterior)
 
+    @overload
     def predict(
-        self, data: Table, *, weights: Weights = None, se: Weights = None, new_group: bool = False
-    ) -> LinearPrediction | Predictions:
+        self,
+        data: Table,
+        *,
+        weights: Weights = None,
+        se: Weights = None,
+        new_group: bool = False,
+        scale: Literal["model"] = "model",
+    ) -> LinearPrediction | Predictions: ...
+
+    @overload
+    def predict(
+        self,
+        data: Table,
+        *,
+        weights: Weights = None,
+        se: Weights = None,
+        new_group: bool = False,
+        scale: Literal["response"],
+    ) -> effects.ResponsePrediction: ...
+
+    def predict(
+        self,
+        data: Table,
+        *,
+        weights: Weights = None,
+        se: Weights = None,
+        new_group: bool = False,
+        scale: str = "model",
+    ) -> Any:
         """Predict every row, in order. A row with a missing predictor gets NaN.
 
         A row's noise is that of its weight: from `weights`, else from the fit's weights column
@@ -195,6 +229,8 @@ class Fit:
 
         An id that the fit has not seen is a new group. With `new_group`, so is a column of ids that
         the table lacks: all its rows then share one.
+
+        `scale="response"` undoes a log, a square root or a reciprocal, and gives medians.
         """
         if not isinstance(new_group, bool):
             raise ValueError(f"new_group is True or False, not {new_group!r}.")
@@ -202,9 +238,62 @@ class Fit:
         rows, flag_rows = self.state.to_predict(as_frame(data), weights, new_group)
         known = {"flag_rows": flag_rows, "row_labels": row_labels(data)}
         parts = [replace(each.predict(rows), **known) for each in self.solutions]
-        if len(parts) == 1:
-            return parts[0]
-        return Predictions(dict(zip(self.features.responses, parts, strict=True)))
+        several = Predictions(dict(zip(self.features.responses, parts, strict=True)))
+        return effects.on_scale(self.features, several if parts[1:] else parts[0], scale)
+
+    def means(
+        self,
+        term: str,
+        by: effects.By = None,
+        at: effects.At = None,
+        interval: float = 0.9,
+        scale: effects.ResponseScale = "model",
+    ) -> pd.DataFrame:
+        """The mean at each level of `term`, by the convention of emmeans."""
+        return effects.means(self.state, self.posteriors, term, by, at, interval, scale)
+
+    def contrasts(
+        self,
+        term: str,
+        by: effects.By = None,
+        at: effects.At = None,
+        interval: float = 0.9,
+        scale: effects.ResponseScale = "model",
+    ) -> pd.DataFrame:
+        """The difference of every pair of those means or, undoing a log, their ratio."""
+        return effects.contrasts(self.state, self.posteriors, term, by, at, interval, scale)
+
+    def slopes(
+        self,
+        term: str,
+        by: effects.By = None,
+        at: effects.At = None,
+        interval: float = 0.9,
+        scale: effects.ResponseScale = "model",
+    ) -> pd.DataFrame:
+        """The derivative of the mean along the number `term`, in the units of the data."""
+        return effects.slopes(self.state, self.posteriors, term, by, at, interval, scale)
+
+    def r2(self) -> effects.RSquared:
+        """The posterior `mean` and `sd` of the share of the variance that the fit explains."""
+        return effects.r_squared(self.state, self.posteriors)
+
+    def plan(self, candidates: Table, n: int, **options: Any) -> pd.DataFrame:
+        """The `n` rows to measure next, and what each removes. The options are `predict`'s."""
+        return effects.plan(self.state, partial(self.predict, **options), candidates, n)
+
+    def plot(
+        self,
+        predictor: str | None = None,
+        *,
+        response: str | None = None,
+        interval: float = 0.9,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The data, the mean and the two bands, by default along the strongest predictor."""
+        from truepost.report.plot import plot_fit
+
+        return plot_fit(self.as_model(), predictor, response, interval, ax)
 
     def group_effects(self, grouping: str, interval: float = 0.9) -> pd.DataFrame:
         """Each level's departures from the ordinary weights, with their central intervals."""
@@ -227,6 +316,7 @@ class Fit:
             summary=state.summary + found.summary,
             groups=plus(state.groups, found.groups),
             ranges=found.ranges,
+            census=state.census and state.census + found.census,
             weighted=weights is not None,
             weights_column=weights if isinstance(weights, str) else state.weights_column,
             dropped_rows=state.dropped_rows + found.dropped_rows,

@@ -15,6 +15,7 @@ from truepost.analytic.groups.summary import GroupSummary
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula, needs_of
+from truepost.features.census import Census
 from truepost.features.placement import needs_sample, place
 from truepost.features.rows import as_rows, spans
 from truepost.features.sketches import Span
@@ -40,6 +41,7 @@ class Summarised:
     features: Features
     summary: Summary
     ranges: Ranges
+    census: Census
     dropped_rows: int
     table: pd.DataFrame
     rows: Rows
@@ -118,6 +120,7 @@ def _held(
         features=features,
         summary=Summary.of(rows),
         ranges=spans(features, table, ranges),
+        census=Census.of(features, table),
         dropped_rows=offered - len(table),
         table=table,
         rows=rows,
@@ -135,6 +138,7 @@ def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Summarised:
         features=features,
         summary=found["summary"],
         ranges={name: (span.low, span.high) for name, span in merged.items()},
+        census=found["census"],
         dropped_rows=passes.dropped_rows,
         table=table,
         rows=as_rows(features, table, precisions),
@@ -145,8 +149,9 @@ def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Summarised:
 
 def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Array) -> Tally:
     found = _over_design(features, _summaries, table, precisions)
-    ranges = spans(features, features.with_days(table), {})
-    return Tally(found, spans=Tally({name: Span(*ends) for name, ends in ranges.items()}))
+    table = features.with_days(table)
+    ranges = Tally({name: Span(*ends) for name, ends in spans(features, table, {}).items()})
+    return Tally(found, spans=ranges, census=Census.of(features, table))
 
 
 def _summaries(rows: Rows) -> Tally:

@@ -73,6 +73,8 @@ def _plate(
     if len(model.state.features.formula.predictor_columns) > 1:
         held = "Other factors are averaged with equal weights, and numbers are held at their means."
         notes.insert(0, held)
+    if model.state.groups:
+        notes.append("These are for a typical group.")
     if len(names) > most:
         notes.append(f"The first {most} of {len(names)} predictors are drawn.")
     keys = (

@@ -1,23 +1,16 @@
 """What the model says: the fit with its two bands, the variance split, and the coefficients."""
 
-from dataclasses import replace
-
 import numpy as np
 from matplotlib.axes import Axes
 
-from truepost.arrays import Array
 from truepost.posterior import LinearPrediction, Posterior
 from truepost.report import gp, style
+from truepost.report.effects import effect_plates
 from truepost.report.noise import noise_plate
 from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
 from truepost.report.panels import new_axes, panel, size_for
-from truepost.report.predictor_axis import (
-    MOST_NAMED_LEVELS,
-    bars,
-    jittered,
-    place_levels,
-    place_numbers,
-)
+from truepost.report.plot import draw_fit, inside, predict_along, typical_weight
+from truepost.report.predictor_axis import MOST_NAMED_LEVELS, bars, place_levels, place_numbers
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
 from truepost.report.subject import Model, Output, some_rows
 from truepost.spec import PRIOR_SD
@@ -25,23 +18,16 @@ from truepost.verdict.adequacy import date_of
 
 _MOST_PANELS = 12
 _MOST_LISTED_PREDICTORS = 6
-# Beyond the data a polynomial's band is soon off any scale that shows the data.
-_MOST_MARGIN = 0.4
 _MOST_VARIANCE_RATIO = 6
 
 
 def fit_section(model: Model) -> Section:
     slicer, most = Slicer(model), _MOST_PANELS // len(model.drawn_outputs)
     cuts = [(output, cut) for output in model.drawn_outputs for cut in slicer.slices(output, most)]
-    weight = 1.0 if model.rows is None else float(np.median(model.rows.weights))
+    weight = typical_weight(model)
     size, fits, splits = size_for(len(cuts)), [], []
     for output, cut in cuts:
-        weights = np.full(len(cut.path), weight)
-        prediction = output.predict(replace(cut.path, weights=weights))
-        if cut.span is None and len(cut.values) > MOST_NAMED_LEVELS:
-            order = np.argsort(prediction.mean)
-            cut = replace(cut, values=cut.values[order], path=cut.path[order])
-            prediction = output.predict(replace(cut.path, weights=weights))
+        cut, prediction = predict_along(model, output, cut)
         fits.append(_fit_panel(new_axes(size), model, output, cut, prediction))
         if np.isfinite(prediction.variance).any():
             splits.append(_split_panel(new_axes(size), model, output, cut, prediction))
@@ -77,34 +63,13 @@ def fit_section(model: Model) -> Section:
     )
     noise = [plate for plate in [noise_plate(model, slicer)] if plate.panels]
     tables = (table for table in (_coefficients(model), gp.length_scales(model)) if table.rows)
-    return Section("fit", "The fit", (), (fit, split, *noise, *tables))
+    return Section("fit", "The fit", (), (fit, split, *noise, *effect_plates(model), *tables))
 
 
 def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: LinearPrediction) -> Panel:
-    x, y = cut.row_values, np.empty(0)
-    if model.rows is not None and cut.moved is not None:
-        y = model.residuals[output.index] + cut.moved.design @ output.posterior.mean
-    outer = np.array(at.interval())
-    if cut.span is None:
-        places = place_levels(axes, cut)
-        bars(axes, places, outer[0], outer[1], style.ALEATORIC_FILL)
-        bars(axes, places, *at.interval(noise=False), style.EPISTEMIC_FILL)
-        axes.hlines(at.mean, places - 0.35, places + 0.35, color=style.EXACT, lw=1.2)
-        x = None if x is None else jittered(x, list(cut.values))
-    else:
-        style.draw_bands(axes, cut.values.astype(float), at)
-        place_numbers(axes, model, cut, cut.span)
-        inside = np.append(outer[:, _inside(cut)], y[np.isfinite(y)])
-        margin = _MOST_MARGIN * np.ptp(inside)
-        low, high = axes.get_ylim()
-        if margin > 0:
-            axes.set_ylim(max(low, inside.min() - margin), min(high, inside.max() + margin))
-    if x is not None:
-        style.draw_data(axes, x, y)
-        axes.set_ylim(_holding(axes.get_ylim(), y[np.isfinite(y)]))
-    axes.set_ylabel(style.literal(output.name, 26))
+    draw_fit(axes, model, output, cut, at)
     title = f"{output.name} by {cut.name}" if cut.name else output.name
-    means = at.mean[_inside(cut)]
+    means = at.mean[inside(cut)]
     alt = (
         f"{title}, with 90% bands. The predicted mean lies between {number(means.min())} and "
         f"{number(means.max())}."
@@ -124,26 +89,13 @@ def _split_panel(
     else:
         style.draw_split(axes, cut.values.astype(float), at)
         place_numbers(axes, model, cut, cut.span)
-    inside = total[finite & _inside(cut)].max(initial=noise.max())
-    axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * inside))
+    within = total[finite & inside(cut)].max(initial=noise.max())
+    axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * within))
     axes.set_ylabel("variance")
     share = 1 - noise / total
     title = model.about(output, f"by {cut.name}" if cut.name else "every row")
     alt = f"Variance, {title}. Its epistemic share is {share.min():.0%} to {share.max():.0%}."
     return panel(axes, title, alt)
-
-
-def _inside(cut: Slice) -> np.ndarray:
-    if cut.span is None:
-        return np.ones(len(cut.values), dtype=bool)
-    inside = (cut.span[0] <= cut.values) & (cut.values <= cut.span[1])
-    return inside | ~inside.any()
-
-
-def _holding(limits: tuple[float, float], values: Array) -> tuple[float, float]:
-    margin = 0.03 * (limits[1] - limits[0])
-    held = np.concatenate([limits, values - margin, values + margin])
-    return held.min(), held.max()
 
 
 def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[str]:

@@ -52,9 +52,10 @@ def plot_fit(
         draw_fit(ax, model, output, cut, prediction, interval)
         if cut.span is not None:
             ax.legend(fontsize="small", frameon=True, edgecolor="none")
-        if len(slicer.typical) > 1:
-            held = "midpoint or first level" if model.table is None else "median or commonest level"
-            ax.set_title(f"Other predictors at their {held}", size="medium")
+        held = "midpoint or first level" if model.table is None else "median or commonest level"
+        lines = [f"Other predictors at their {held}"] * (len(slicer.typical) > 1)
+        if lines := lines + ["For a typical group"] * bool(model.state.groups):
+            ax.set_title("\n".join(lines), size="medium")
     return ax
 
 
@@ -82,9 +83,7 @@ def draw_fit(
     """Each point is moved onto the path, and keeps its residual."""
     x, y = cut.row_values, np.empty(0)
     if model.rows is not None and cut.moved is not None:
-        rows = model.rows[model.drawn_rows]
-        shift = (cut.moved.design - rows.design) @ output.posterior.mean
-        y = rows.response[:, output.index] + shift
+        y = model.residuals[output.index] + cut.moved.design @ output.posterior.mean
     outer = np.array(at.interval(probability))
     if cut.span is None:
         places = place_levels(axes, cut)

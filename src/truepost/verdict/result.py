@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from truepost.notebook import as_html
+
 type Status = Literal["agrees", "disagrees", "inconclusive", "consistent"]
 type Basis = Literal["exact", "reference", "score"]
 
@@ -71,6 +73,10 @@ class Verdict:
 
     def __repr__(self) -> str:
         return f"<Verdict {self.status}: {self.message}>"
+
+    def _repr_html_(self) -> str:
+        worst_first = self.comparisons.sort_values("z", key=abs, ascending=False)
+        return as_html(worst_first, self.status, str(self).splitlines())
 
     def to_json(self) -> dict[str, Any]:
         numbers = {

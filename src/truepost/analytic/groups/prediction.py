@@ -3,6 +3,7 @@
 Their variance is epistemic, since rows from that group would remove it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,9 +16,12 @@ from truepost.analytic.groups.scales import GroupScales, Points
 from truepost.arrays import Array, blocks
 from truepost.posterior import LinearPrediction
 from truepost.posterior.cubature import Rule
+from truepost.posterior.gaussians import DenseGaussians
 
 # Nodes × rows. Each page of rows solves the equations at every node again, so pages are long.
 _PAGE = 10_000_000
+# A joint covariance takes time in the cube of the effects, at every node.
+_MOST_JOINT, _MOST_JOINT_VALUES = 500, 50_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,6 +56,48 @@ class GroupPrediction(LinearPrediction):
             here = rows // length == page
             found[..., here] = [each[:, rows[here] % length][nodes] for each in self._pages[page]]
         return found[0], found[1]
+
+    def epistemic_root(self) -> Array:
+        """Its columns stand for the weights, the known groups' effects and the new groups'."""
+        equations, known, scales = (
+            self.equations,
+            self._loadings(slice(None))[0],
+            self.posterior.scales,
+        )
+        new = [np.unique(own[is_new]) for own, is_new in zip(self.codes, self._is_new, strict=True)]
+        size = equations.unknowns
+        width = size + sum(
+            len(ids) * own.shape[1] for ids, own in zip(new, self.effects, strict=True)
+        )
+        if width > _MOST_JOINT or width * len(self.design) > _MOST_JOINT_VALUES:
+            raise ValueError(
+                f"With groups, a plan takes at most {_MOST_JOINT} weights and effects, and "
+                f"{_MOST_JOINT_VALUES:,} of those × candidates; this has {width:,} and "
+                f"{len(self.design):,} candidates: use a part of the groups."
+            )
+
+        def pieces(nodes: np.ndarray) -> Iterator[tuple[Array, Array]]:
+            # A draw is linear in its standard normals, so 0 gives the mean and I gives a root.
+            white = np.eye(size + 1, size, -1)
+            for node in nodes:
+                at = Effects.at(equations, self._points[np.full(len(white), node)])
+                weights, each = at.draws(white)
+                values = np.hstack([weights, *(own.reshape(len(white), -1) for own in each)])
+                yield values[:1], (values[1:] - values[0]).T[None]
+
+        joint = DenseGaussians(len(scales.weights), size, pieces).root(
+            scales.weights, scales.weights
+        )
+        start = known.weights.shape[1]
+        total, fresh = known.weights @ joint[:start], []
+        for f, root in enumerate(self._points.roots):
+            for loadings in known.effects[f].T:
+                total += loadings[:, None] * joint[start + known.codes[f]]
+                start += equations.levels[f]
+            root = root * (self._points.noise_sd * np.sqrt(scales.weights))[:, None, None]
+            own = self._centred[f] @ np.linalg.qr(np.hstack(list(root)).T, mode="r").T
+            fresh += [own * (self.codes[f] == code)[:, None] for code in new[f]]
+        return np.hstack([total, *fresh])
 
     def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
         # Rows differ too much for a few nodes to stand for the rest.
