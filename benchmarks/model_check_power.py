@@ -84,7 +84,7 @@ def main(right_runs: int, faulty_runs: int, only: list[str]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--right-runs", type=int, default=200)
-    parser.add_argument("--faulty-runs", type=int, default=100)
+    parser.add_argument("--right-runs", type=int, default=100)
+    parser.add_argument("--faulty-runs", type=int, default=34)
     parser.add_argument("--only", nargs="*", choices=CASES, default=[])
     main(**vars(parser.parse_args()))

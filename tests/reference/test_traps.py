@@ -36,9 +36,10 @@ def funnel(size, depth):
     return 0, depth
 
 
-def banana():
-    padding()
-    pm.Logistic("bent", pm.Logistic("x", shape=1) ** 2, 0.1)
+def banana(count):
+    """Its thin tails hold 3% of the mass, and no pilot lands in them."""
+    pm.Logistic("padding", shape=4 - 2 * count)
+    pm.Logistic("bent", pm.Logistic("x", shape=count) ** 2, 0.1, shape=count)
     return 0, np.pi / 3**0.5
 
 
@@ -80,7 +81,8 @@ WITHIN_REACH = {
     "a far and narrow mode": lambda: two_modes(5, 30, 0.1),
     "a narrow mode along one axis": lambda: two_modes(4, np.array([-40, 0, 0, 0]), 0.2),
     "16 modes": lambda: signs(4),
-    "a shallow funnel": lambda: funnel(4, 1),
+    "a deep funnel": lambda: funnel(4, 3),
+    "a banana": lambda: banana(1),
     "a long straight ridge": lambda: collinear(lambda *a, **k: pm.Normal(*a, 0, 1e4, **k)),
     "tails with a fourth moment": lambda: student(6),
     "kinks": kinks,
@@ -88,9 +90,8 @@ WITHIN_REACH = {
 }
 HARD = {
     "64 modes": lambda: signs(6),
-    "a deep funnel": lambda: funnel(4, 3),
-    "a wide funnel": lambda: funnel(20, 1),
-    "a banana": banana,
+    "a wide and deep funnel": lambda: funnel(9, 3),
+    "two bananas": lambda: banana(2),
     "a ring": ring,
     "heavy tails": lambda: student(2.5),
     "tails that are heavy only together": joint_student,

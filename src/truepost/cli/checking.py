@@ -42,8 +42,14 @@ Script = Annotated[
 def exact(script: Script, as_json: Json = False) -> None:
     """Print the exact posterior of your own PyMC model, without sampling."""
     model = _load_model(script)
+    from truepost.checking import bambi
     from truepost.graph.limits import NoPosterior
 
+    if bambi.is_model(model):
+        raise ValueError(
+            "exact takes a pm.Model: call the Bambi model's build() and give its backend.model, "
+            "whose Intercept is at the predictors' means. `truepost check` takes either."
+        )
     try:
         with progress_bar("Deriving the exact posterior"):
             posterior = truepost.derive(model)

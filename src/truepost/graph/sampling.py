@@ -58,6 +58,10 @@ def reference(model: pm.Model, seed: int = 0) -> ModelPosterior:
         raise
     except UnsupportedModel:
         pass
+    return importance_sampled(model, seed)
+
+
+def importance_sampled(model: pm.Model, seed: int) -> ModelPosterior:
     try:
         return _sampled(_with_block(model) or _without_block(model), seed)
     except ImportanceError as reason:

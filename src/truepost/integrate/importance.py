@@ -6,6 +6,7 @@ only improves on. The sample is refused unless its weights and its replicates be
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from truepost.integrate.proposal import (
     effective_size,
     weighted,
 )
-from truepost.integrate.ridges import ridge_gaussians
+from truepost.integrate.ridges import ridge_proposals
 from truepost.integrate.sampled import ImportanceSample, Modes, quantile_table
 from truepost.integrate.thinning import Thinned, thin
 from truepost.posterior import Conditional
@@ -36,7 +37,7 @@ LARGEST_K = 0.7
 _PILOT, _FEWEST_REPLICATES, _MOST_REPLICATES = 8192, 4, 48
 # Chance parts the replicates of a sound sample so far in one of this many.
 _RARITY = 1e4
-# Where the modes' own Gaussians waste less than this of their points, no ridge is sought.
+# Where Gaussians at the modes, or along a ridge, are this efficient, no other ridge is sought.
 _NEARLY_GAUSSIAN = 0.35
 # A mode that lies this far below the heaviest, in log mass, is left out.
 _IRRELEVANT = 15.0
@@ -69,18 +70,15 @@ def importance_sample(
     first = _around_modes(log_density, np.linalg.solve(steps, (free_starts - origin).T).T)
     most = _PILOT // (4 if len(steps) <= 4 else 1)
     pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, most)))
-    blend: Sequence[Proposal] = [adapt(first, log_density, pilot, budget // 2, rng)]
-    trial, log_weights = weighted([first], log_density, pilot // 2, rng)
-    if effective_size(trial, special.softmax(log_weights)) < _NEARLY_GAUSSIAN * len(trial):
-        mode, root = origin + steps @ first.centres[0], steps @ np.linalg.cholesky(first.shapes[0])
-        if found := ridge_gaussians(of_free, mode, root, budget // 2):
-            centres, roots = (
-                np.linalg.solve(steps, (found[1] - origin).T).T,
-                np.linalg.solve(steps, found[2]),
-            )
-            ridges = Proposal.around(found[0], centres, roots @ roots.mT)
-            ridges = adapt(ridges, log_density, pilot, 3 * pilot, rng)
-            blend = best_blend([*blend, ridges], log_density, 2 * pilot, rng)
+    blend = [adapt(first, log_density, pilot, budget // 2, rng)]
+    if _efficiency(first, log_density, pilot, rng) < _NEARLY_GAUSSIAN:
+        rough = origin + blend[0].draw(pilot, rng) @ steps.T
+        for ridge in ridge_proposals(of_free, rough, budget // 2, rng):
+            blend.append(_in_steps(ridge, origin, steps))
+            if _efficiency(blend[-1], log_density, pilot, rng) > _NEARLY_GAUSSIAN:
+                break
+    if blend[1:]:
+        blend = best_blend(blend, log_density, pilot // 2, rng)
     z, log_weights, size = _sample(log_density, blend, budget, rng)
     log_mean = np.logaddexp.reduce(log_weights) - np.log(len(z))
 
@@ -129,7 +127,22 @@ def _around_modes(log_density: LogDensity, starts: Array) -> Proposal:
     kept = np.argsort(-masses)[: np.sum(masses > masses.max() - _IRRELEVANT)]
     if len(kept) > MOST_MODES:
         raise ImportanceError(f"it has more than {MOST_MODES} modes, or a long curved ridge")
-    return Proposal.around(masses[kept], np.array([modes[i].at for i in kept]), shapes[kept])
+    return Proposal.around(
+        masses[kept], np.array([modes[i].at for i in kept]), np.linalg.cholesky(shapes[kept])
+    )
+
+
+def _efficiency(
+    proposal: Proposal, log_density: LogDensity, pilot: int, rng: np.random.Generator
+) -> float:
+    points, log_weights = weighted([proposal], log_density, pilot // 2, rng)
+    return effective_size(points, special.softmax(log_weights)) / len(points)
+
+
+def _in_steps(proposal: Proposal, origin: Array, steps: Array) -> Proposal:
+    """The same proposal, for z in origin + steps @ z."""
+    inverse = np.linalg.inv(steps)
+    return replace(proposal, warp=replace(proposal.warp, origin=-inverse @ origin, root=inverse))
 
 
 def _nearest_mode(modes: Proposal, origin: Array, steps: Array, free: Array) -> np.ndarray:

@@ -6,6 +6,7 @@ Around a single mode, a quantile map on each axis takes up the skew that the log
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
@@ -60,17 +61,18 @@ class Warp:
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """C Student t's, with (C, S) centres and (C, S, S) shapes, and then a warp."""
+    """C Student t's, with (C, S) centres and (C, S, S) lower triangular roots, and then a warp."""
 
     shares: Array
     centres: Array
-    shapes: Array
+    roots: Array
     warp: Warp
 
     @classmethod
-    def around(cls, log_masses: Array, centres: Array, shapes: Array) -> Self:
+    def around(cls, log_masses: Array, centres: Array, roots: Array) -> Self:
+        """A t for each of C Gaussians, with (C, S, S) square roots of their covariances."""
         shares = _shares(special.softmax(log_masses))
-        return cls(shares, centres, shapes, Warp.identity(centres.shape[1]))
+        return cls(shares, centres, _triangles(roots), Warp.identity(centres.shape[1]))
 
     @property
     def freedom(self) -> float:
@@ -91,7 +93,7 @@ class Proposal:
         freedom, scale = self._kinds[(uniform[:, 0] < _WIDE_SHARE).astype(int), 1:].T
         stretch = scale * np.sqrt(freedom / special.chdtri(freedom, uniform[:, 1]))
         t = stretch[:, None] * special.ndtri(uniform[:, 2:-1])
-        for c, root in enumerate(np.linalg.cholesky(self.shapes)):
+        for c, root in enumerate(self.roots):
             t[which == c] = self.centres[c] + t[which == c] @ root.T
         return self.warp.outward(t)
 
@@ -105,20 +107,20 @@ class Proposal:
         constant = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
         constant += np.log(share) - size / 2 * np.log(np.pi * freedom * scale**2)
         # SciPy's multivariate_t would refuse a shape whose sds differ by a factor of 1e5.
-        for centre, root in zip(self.centres, np.linalg.cholesky(self.shapes), strict=True):
+        for centre, root in zip(self.centres, self.roots, strict=True):
             squares = np.square(linalg.solve_triangular(root, (t - centre).T, lower=True)).sum(0)
             falls = (freedom + size) / 2 * np.log1p(squares / (freedom * scale**2))
-            terms.append(np.logaddexp(*(constant - falls)) - np.log(np.diag(root)).sum())
+            terms.append(np.logaddexp(*(constant - falls)) - np.log(np.abs(np.diag(root))).sum())
         return np.log(self.shares)[:, None] + terms + log_jacobian
 
     def grown(self, worst: Array) -> Self:
         """With one more t, at the point where it falls furthest short (Raftery and Bao, 2010)."""
-        nearest = self.shapes[[self.log_terms(worst[None]).argmax()]]
+        nearest = self.roots[[self.log_terms(worst[None]).argmax()]]
         return replace(
             self,
             shares=np.append(0.8 * self.shares, 0.2),
             centres=np.vstack([self.centres, self.warp.inward(worst[None])[0]]),
-            shapes=np.vstack([self.shapes, nearest]),
+            roots=np.vstack([self.roots, nearest]),
         )
 
     def refitted(self, points: Array, weights: Array, warped: bool) -> Self:
@@ -126,16 +128,17 @@ class Proposal:
         owned = weights * special.softmax(self.log_terms(points), axis=0)
         warp = Warp.fitted(points, weights, self.freedom) if warped else self.warp
         t, size = warp.inward(points)[0], points.shape[1]
-        centres, shapes = self.centres.copy(), self.shapes.copy()
+        centres, roots = self.centres.copy(), self.roots.copy()
         if warped:  # The t's that were fitted under another warp say nothing now.
-            centres, shapes = 0 * centres, np.broadcast_to(np.eye(size), shapes.shape).copy()
+            centres, roots = 0 * centres, 0 * roots + np.eye(size)
         for c, own in enumerate(owned + np.finfo(float).tiny):
             count = kish_size(own := own / own.sum())
             trust, offsets = count / (count + 4 * size), t - own @ t
             centres[c] += trust * (own @ t - centres[c])
-            shapes[c] += trust * ((offsets.T * own) @ offsets - shapes[c])
+            spread = offsets.T * np.sqrt(trust * own)
+            roots[c] = _triangles(np.hstack([np.sqrt(1 - trust) * roots[c], spread]))
         shares = _shares(owned.sum(axis=1))
-        return replace(self, shares=shares, centres=centres, shapes=shapes, warp=warp)
+        return replace(self, shares=shares, centres=centres, roots=roots, warp=warp)
 
 
 def weighted(
@@ -143,20 +146,26 @@ def weighted(
 ) -> tuple[Array, Array]:
     """New points, as many from each proposal, and their log weights."""
     points = np.vstack([each.draw(count // len(blend), rng) for each in blend])
-    return points, log_density(points) - _log_blend(blend, points)
+    densities = {each: each.log_density(points) for each in set(blend)}
+    total = np.logaddexp.reduce([densities[each] for each in blend])
+    return points, log_density(points) - total + np.log(len(blend))
 
 
 def best_blend(
-    pair: Sequence[Proposal], log_density: LogDensity, count: int, rng: np.random.Generator
-) -> Sequence[Proposal]:
-    """One, the other or both, judged on the points of both: neither can see what it misses."""
-    points, log_weights = weighted(pair, log_density, count, rng)
-    weights = special.softmax(log_weights)
+    candidates: Sequence[Proposal], log_density: LogDensity, count: int, rng: np.random.Generator
+) -> list[Proposal]:
+    """Four of them, with repeats, judged on the points of all: none can see what it misses."""
+    points, log_weights = weighted(candidates, log_density, count * len(candidates), rng)
+    weights, each = special.softmax(log_weights), [x.log_density(points) for x in candidates]
     squares = np.square(points - weights @ points)
     log_sizes = np.log1p(np.square(squares / (weights @ squares)).mean(axis=1))
-    waste = 2 * log_weights + _log_blend(pair, points) + log_sizes
-    blends = pair, pair[:1], pair[1:]
-    return min(blends, key=lambda each: special.logsumexp(waste - _log_blend(each, points)))  # type: ignore[arg-type]
+    waste = 2 * log_weights + np.logaddexp.reduce(each) + log_sizes
+
+    def variance(chosen: tuple[int, ...]) -> float:
+        return np.logaddexp.reduce(waste - np.logaddexp.reduce([each[i] for i in chosen]))
+
+    best = min(combinations_with_replacement(range(len(candidates)), 4), key=variance)
+    return [candidates[i] for i in best]
 
 
 def adapt(
@@ -207,8 +216,9 @@ def kish_size(weights: Array) -> float:
     return float(1 / (weights @ weights))
 
 
-def _log_blend(blend: Sequence[Proposal], points: Array) -> Array:
-    return np.logaddexp.reduce([each.log_density(points) for each in blend]) - np.log(len(blend))
+def _triangles(roots: Array) -> Array:
+    """Square lower roots of the same covariances, which in a funnel would lose all their digits."""
+    return np.linalg.qr(roots.mT, mode="r").mT
 
 
 def _shares(masses: Array) -> Array:

@@ -5,20 +5,22 @@ make a proposal that narrows and bends as the posterior does.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from truepost.arrays import Array
 from truepost.integrate.modes import along, laplace_root
+from truepost.integrate.proposal import Proposal
 from truepost.integrate.search import climb
 from truepost.posterior.scale import LogDensity
 
-_MOST_AXES, _MOST_STATIONS = 2, 60
-# How much the others' Gaussian may change between stations, and must in a trial step to need them.
-_CHANGE, _NOTABLE_CHANGE = 1.5, 3.0
-_TRIAL_STEP = 1.5
+_MOST_AXES, _USUAL_STATIONS, _MOST_STATIONS = 6, 30, 60
+# How much the others' Gaussian, and the log of its mass, may change between stations.
+_CHANGE = 1.5
+# A value is worth holding if that leaves less than this share of a Gaussian's misfit.
+_NOTABLE_GAIN, _LINES = 0.85, 150
 # A ridge ends where its mass has fallen this far, in logs.
 _FALL = 13.0
 
@@ -33,78 +35,78 @@ class Station:
     log_mass: float
 
 
-def ridge_gaussians(
-    log_density: LogDensity, mode: Array, root: Array, budget: int
-) -> tuple[Array, Array, Array] | None:
-    """Log masses, centres and covariance roots, or None if the mode's own `root` will do.
+def ridge_proposals(
+    log_density: LogDensity, points: Array, budget: int, rng: np.random.Generator
+) -> Iterator[Proposal]:
+    """One for each value that may be worth holding, the likeliest first, as far as `budget` goes.
 
-    A `budget` of evaluations that is too small to look gives None too.
+    The `points` are roughly where the mass is. A mode may be no guide: it lies in a funnel's neck.
     """
-    size = len(mode)
-    if size < 2 or budget < 20 * size * (2 * size + 9):
-        return None
-    firsts = [_first(log_density, mode, root, axis) for axis in range(size)]
-    changes = [
-        max(_next(log_density, first, side * _TRIAL_STEP * first.step)[2] for side in (-1, 1))
-        for first in firsts
-    ]
-    axes = [i for i in np.argsort(changes)[::-1][:_MOST_AXES] if changes[i] > _NOTABLE_CHANGE]
-    most = min(_MOST_STATIONS, budget // (2 * size * (2 * size + 30)))
-    parts = []
-    for axis in axes:
-        walk = partial(_walk, log_density, firsts[axis], axis, most)
-        stations = [*walk(-1), *[*walk(1)][1:]]
-        masses = np.array([each.log_mass + np.log(abs(each.step[axis])) for each in stations])
-        masses -= np.logaddexp.reduce(masses)
-        for mass, each in zip(masses, stations, strict=True):
-            if mass > -_FALL - 3:
-                parts.append((mass, each.at, np.column_stack([each.root, 0.6 * each.step])))
-    return tuple(map(np.array, zip(*parts, strict=True))) if parts else None  # type: ignore[return-value]
+    size, centre = points.shape[1], np.median(points, axis=0)
+    stations = budget // (size * (2 * size + 30))
+    if size < 2 or stations < _USUAL_STATIONS / 2:
+        return
+    root = np.linalg.qr(points - centre, mode="r").T / len(points) ** 0.5 / 2
+    splits = [_split(centre, root, axis) for axis in range(size)]
+    misfits = np.array([_misfit(log_density, centre, each.root, rng) for each in splits])
+    if misfits.min() > _NOTABLE_GAIN * _misfit(log_density, centre, root, rng):
+        return
+    for axis in np.argsort(misfits)[: np.clip(stations // _USUAL_STATIONS, 1, _MOST_AXES)]:
+        first = replace(
+            _next(log_density, splits[axis], 0 * centre, axis)[0], step=splits[axis].step
+        )
+        if np.isfinite(first.log_mass):
+            walk = partial(_walk, log_density, first, axis, min(_MOST_STATIONS, stations // 2))
+            yield _proposal([*walk(-1), *[*walk(1)][1:]], axis)
 
 
-def _first(log_density: LogDensity, mode: Array, root: Array, axis: int) -> Station:
-    """The mode's own Gaussian, split into the part that moves this axis and the rest."""
+def _proposal(stations: list[Station], axis: int) -> Proposal:
+    masses = np.array([each.log_mass + np.log(abs(each.step[axis])) for each in stations])
+    kept = masses > masses.max() - _FALL
+    centres = np.array([each.at for each in stations])
+    roots = np.array([np.column_stack([each.root, 0.6 * each.step]) for each in stations])
+    return Proposal.around(masses[kept], centres[kept], roots[kept])
+
+
+def _misfit(log_density: LogDensity, at: Array, root: Array, rng: np.random.Generator) -> float:
+    """How far the log density is from a quadratic, by its third differences along random lines."""
+    z = np.multiply.outer([-1.5, -0.5, 0.5, 1.5], rng.standard_normal((_LINES, root.shape[1])))
+    heights = along(log_density, at, root, np.concatenate(z)).reshape(4, _LINES)
+    return float(np.log1p(np.abs(np.diff(np.maximum(heights, -1e300), 3, axis=0))).mean())
+
+
+def _split(centre: Array, root: Array, axis: int) -> Station:
+    """A Gaussian, as the part that moves this axis and the rest."""
     rotated = root @ np.linalg.qr(root[axis, :, None], mode="complete")[0]
     rotated[axis, 1:] = 0
-    return _station(rotated[:, 1:], mode, rotated[:, 0], log_density(mode[None])[0], axis)
+    return Station(centre, rotated[:, 1:], rotated[:, 0], -np.inf)
 
 
-def _station(root: Array, at: Array, step: Array, height: float, axis: int) -> Station:
-    return Station(at, root, step, height + np.linalg.slogdet(np.delete(root, axis, axis=0))[1])
-
-
-def _next(log_density: LogDensity, last: Station, step: Array) -> tuple[Array, Array, float]:
-    """The others' top and widths a step on, in the last station's units, and how they changed."""
+def _next(log_density: LogDensity, last: Station, step: Array, axis: int) -> tuple[Station, float]:
+    """The station a step on, and how far its Gaussian is from what the last one foretold."""
     held = partial(along, log_density, last.at + step, last.root)
-    start = np.zeros((1, last.root.shape[1]))
-    if not np.isfinite(held(start)[0]):
-        return start[0], start[0] + 1, 0.0
-    (top,), _, (widths,) = climb(held, start, tolerance=1e-2)
-    return top, widths, _change(top, widths)
-
-
-def _change(shift: Array, stretches: Array) -> float:
-    """Fisher's distance from a standard Gaussian to one nearby."""
-    return float(np.sqrt(shift @ shift + 2 * np.log(stretches) @ np.log(stretches)))
+    if not np.isfinite(held(start := np.zeros((1, last.root.shape[1])))[0]):
+        return replace(last, log_mass=-np.inf), 0.0
+    (top,), (height,), (widths,) = climb(held, start, tolerance=1e-2)
+    reshaped, at = laplace_root(held, top, widths), last.at + step + last.root @ top
+    stretches = np.log(np.linalg.svdvals(reshaped))
+    change = np.sqrt(top @ top + 2 * stretches @ stretches)  # Fisher's distance
+    root = last.root @ reshaped
+    log_mass = height + np.linalg.slogdet(np.delete(root, axis, axis=0))[1]
+    return Station(at, root, at - last.at, log_mass), float(change)
 
 
 def _walk(
     log_density: LogDensity, last: Station, axis: int, most: int, side: int
 ) -> Iterator[Station]:
-    longest = abs(last.step[axis])
-    change = _next(log_density, last, side * last.step)[2]
-    step, highest = side * last.step * min(1, _CHANGE / max(change, 1e-9)), last.log_mass
-    yield Station(last.at, last.root, step, last.log_mass)
+    highest = last.log_mass
+    step = side * _next(log_density, last, last.step / 2, axis)[0].step
+    yield replace(last, step=step)
     for _ in range(most):
-        top, widths, _ = _next(log_density, last, step)
-        at = last.at + step + last.root @ top
-        if not np.isfinite(height := log_density(at[None])[0]):
-            return
-        reshaped = laplace_root(partial(along, log_density, at, last.root), 0 * top, widths)
-        change = _change(top, np.linalg.svdvals(reshaped))
-        last = _station(last.root @ reshaped, at, at - last.at, height, axis)
-        if last.log_mass < (highest := max(highest, last.log_mass)) - _FALL:
+        before = last.log_mass
+        last, change = _next(log_density, last, step, axis)
+        if not last.log_mass > (highest := max(highest, last.log_mass)) - _FALL:
             return
         yield last
-        growth = np.clip((_CHANGE / max(change, 1e-9)) ** 0.5, 0.5, 1.5)
-        step = last.step * min(growth, 3 * longest / abs(last.step[axis]))
+        change = max(change, abs(last.log_mass - before), 1e-9)
+        step = last.step * np.clip((_CHANGE / change) ** 0.5, 0.5, 1.5)
