@@ -3,7 +3,7 @@
     a, b, v, c ~ N(0, α⁻¹I)
     y ~ Bernoulli(sigmoid(tanh(xa + b)·v + c))
 
-No exact posterior is within reach, so there is no verdict and the exit status is 0. The script
+Its 61 weights are beyond a reference posterior, so the script gives no verdict and exits with 0. It
 says whether the chains agree. It judges that on the predictions, since swapping two hidden units
 or flipping one's signs changes the weights and no prediction.
 """

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +114,40 @@ def test_missing_files_are_named(command, script):
         outcome = command(*arguments)
         assert outcome.status == 2
         assert arguments[-1] in outcome.err
+
+
+def write_logistic(size):
+    Path("free.py").write_text(
+        f"import pymc as pm\nwith pm.Model() as model:\n    pm.Logistic('x', shape={size})"
+    )
+    x = np.random.default_rng(0).logistic(size=(8000, size))
+    chain, draw = np.divmod(np.arange(8000), 2000)
+    table = pd.DataFrame(x, columns=[f"x.{i + 1}" for i in range(size)])
+    table.assign(chain=chain, draw=draw).to_csv("draws.csv", index=False)
+    return "free.py", "draws.csv"
+
+
+@pytest.mark.parametrize(
+    ("size", "basis", "verdict", "status", "shown"),
+    [
+        (4, "reference", "agrees", 0, "with an error of 0.0"),
+        (51, "score", "consistent", 4, "score"),
+    ],
+)
+def test_check_takes_what_exact_refuses_and_calls_none_of_it_exact(
+    command, size, basis, verdict, status, shown
+):
+    files = write_logistic(size)
+    refused = command("exact", files[0])
+    assert refused.status == 2
+    assert "`truepost check` can still judge" in refused.err
+    outcome = command("check", *files, *RARELY, "--json", "--out", "out")
+    assert (outcome.status, outcome.json["basis"], outcome.json["verdict"]) == (
+        status,
+        basis,
+        verdict,
+    )
+    assert "exact" not in (outcome.out + outcome.err).lower()
+    page = Path("out/report.html").read_text()
+    assert shown in page[page.index("Basis:") :][:100]
+    assert not re.search(r"\bexact", page, re.IGNORECASE)

@@ -4,6 +4,7 @@ Whatever is proved Gaussian is integrated out, and the rest is sampled in PyMC's
 coordinates. It never sees the draws that it will judge.
 """
 
+import time
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -35,6 +36,7 @@ from truepost.integrate.importance import (
 from truepost.integrate.modes import laplace_root
 from truepost.integrate.search import search
 from truepost.integrate.tails import with_far_nodes
+from truepost.posterior import Conditional, Variable
 from truepost.posterior.gaussians import DenseGaussians
 from truepost.posterior.scale import LogDensity
 
@@ -82,67 +84,64 @@ def _with_block(model: pm.Model) -> _Target | None:
     """None where nothing is proved Gaussian, if only because the graph cannot be read."""
     try:
         reading = read(model)
+        # A variable with tied values has more elements than coordinates.
+        block = choose_block(reading, 4 * MOST_VALUES)
+        others = [each for name, each in reading.unknowns.items() if name not in block]
+        if not block or not others or any(x.value is not x.coordinates for x in others):
+            return None
+        system = System(reading, block)
     except UnsupportedModel:
         return None
-    # A variable with tied values has more elements than coordinates.
-    block = choose_block(reading, 4 * MOST_VALUES)
-    others = (each for name, each in reading.unknowns.items() if name not in block)
-    if not block or any(each.value is not each.coordinates for each in others):
-        return None
-    space, system = Space(model, without=block), System(reading, block)
-    if not space.size:
-        return None
+    space = Space(model, without=block)
     density = space.on_free_values(system.log_density)
     return _Target(space, density, system.cost + 10_000, (reading, system))
 
 
 def _without_block(model: pm.Model) -> _Target:
     space = Space(model)
-    rows = sum(
-        int(model.rvs_to_values[rv].size.eval(mode="FAST_COMPILE")) for rv in model.observed_RVs
-    )
+    observed = (model.rvs_to_values[rv].size for rv in model.observed_RVs)
+    rows = sum(int(size.eval(mode="FAST_COMPILE")) for size in observed)
     return _Target(space, space.log_density, 10_000 + rows * (30 + space.size / 2))
 
 
+def _affordable(target: _Target, points: Array) -> dict[str, int]:
+    """The evaluations for each task. The clock overrules the guess only if that is far too low.
+
+    A loop or a solver can hide any cost, but a seed should give the same answer on any machine.
+    """
+    target.log_density(points[:1])  # This compiles it.
+    start = time.thread_time_ns()
+    target.log_density(points)
+    measured = (time.thread_time_ns() - start) / len(points)
+    cost = 4 ** round(np.log2(measured) / 2) if measured > 1e6 + 10 * target.cost else target.cost
+    affordable = {task: int(allowed / cost) for task, allowed in _NANOSECONDS.items()}
+    if affordable["all"] < _FEWEST_POINTS + 1000 * target.space.size:
+        raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
+    return affordable
+
+
 def _sampled(target: _Target, seed: int) -> ModelPosterior:
-    space, density, model = target.space, target.log_density, target.space.model
-    affordable = {task: int(time / target.cost) for task, time in _NANOSECONDS.items()}
+    space, density, rng = target.space, target.log_density, np.random.default_rng(seed)
     if space.size > MOST_VALUES:
         raise UnsupportedModel(
-            f"The model has {space.size:,} values that are not jointly Gaussian, and at most "
+            f"The model has {space.size:,} values that could not be integrated out, and at most "
             f"{MOST_VALUES} can be importance-sampled."
         )
-    if affordable["all"] < _FEWEST_POINTS + 1000 * space.size:
-        raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
-    rng = np.random.default_rng(seed)
+    trials = space.starts(16, rng)
+    affordable = _affordable(target, trials)
     if target.block and not space.normalised:
-        require_determined_block(target.block[1], space.values(space.starts(3, rng)))
-    peaks, widths, starts = search(
-        density, partial(space.starts, rng=rng), space.size, affordable["search"]
-    )
+        require_determined_block(target.block[1], space.values(trials[:3]))
+    draw_starts = partial(space.starts, rng=rng)
+    peaks, widths, starts = search(density, draw_starts, space.size, affordable["search"])
     if not len(peaks):
         raise NoPosterior(
             "The model's density is zero or undefined wherever it was tried: check its data."
         )
     require_proper(space, density, peaks[0], widths)
-    conditional, variables, count = _Nothing(space), (), _MOST_POINTS
     if target.block:
-        reading, system = target.block
-        require_above_rounding(system, space.values(peaks[:1]))
-        count = int(
-            np.clip(
-                min(affordable["nodes"], MOST_MOMENTS / 10 / system.size),
-                _FEWEST_NODES,
-                _MOST_NODES,
-            )
-        )
-        reported, _ = choose_reported(reading, system, count)
-        reported = {
-            name: each for name, each in reported.items() if each.depends & set(system.block)
-        }
-        variables = tuple(variable_of(model, name, each.shape) for name, each in reported.items())
-        conditional = Reported(system, list(reported.values()))
+        require_above_rounding(target.block[1], space.values(peaks[:1]))
 
+    conditional, variables, count = _gaussian_part(target, affordable["nodes"])
     budget = int(np.clip(affordable["sample"], _FEWEST_POINTS, _MOST_POINTS))
     steps = laplace_root(density, peaks[0], widths)
     sample, log_total = importance_sample(
@@ -151,20 +150,31 @@ def _sampled(target: _Target, seed: int) -> ModelPosterior:
     if sample.error > LARGEST_ERROR:
         raise ImportanceError(f"its error stayed at {sample.error:.2g} sd, above {LARGEST_ERROR}")
     sample = with_far_nodes(sample, density, peaks[0], widths)
-    assert sample.modes
     posterior = ModelPosterior(
         variables,
         conditional,
-        replace(sample, modes=replace(sample.modes, starts=starts)),
+        replace(sample, modes=sample.modes and replace(sample.modes, starts=starts)),
         log_total if space.normalised else None,
         scalars=space.variables,
         observations=Observations.of(*target.block)
         if target.block
-        else Observations.without_block(model, space.shapes),
+        else Observations.without_block(space.model, space.shapes),
     )
     if target.block:
         confirm(*target.block, posterior)
     return with_dependents(posterior, space, rng)
+
+
+def _gaussian_part(target: _Target, nodes: int) -> tuple[Conditional, tuple[Variable, ...], int]:
+    """The values that are Gaussian given the rest, and how many nodes there is room for."""
+    if not target.block:
+        return _Nothing(target.space), (), _MOST_POINTS
+    reading, system = target.block
+    count = int(np.clip(min(nodes, MOST_MOMENTS / 10 / system.size), _FEWEST_NODES, _MOST_NODES))
+    affine = choose_reported(reading, system, count)[0]
+    values = {name: each for name, each in affine.items() if each.depends & set(system.block)}
+    variables = tuple(variable_of(reading.model, name, x.shape) for name, x in values.items())
+    return Reported(system, list(values.values())), variables, count
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def check_page(title: str, sampled: Sampled) -> Page:
         )
     return Page(
         title=title,
-        subtitle=f"Draws checked against {sampler.basis_of(sampled.verdict)}",
+        subtitle="A check of a sampler’s draws",
         answers=(sampler_answer(sampled.verdict),),
         sections=(sampler_section(sampled, meaning),),
         provenance=_provenance(sampled),

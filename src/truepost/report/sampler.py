@@ -74,13 +74,9 @@ class Sampled:
 def sampler_answer(verdict: Verdict) -> Answer:
     cause = [f"Likely cause: {verdict.cause}"] if verdict.cause else []
     word, tone = _ANSWERS[verdict.status]
-    basis = f"Basis: {basis_of(verdict)}."
+    basis = f"Basis: {_BASES[verdict.basis].format(verdict.reference_error)}."
     said = (verdict.message, *cause, basis, *verdict.notes)
     return Answer(QUESTION, word, tone, said, verdict.findings, "sampler")
-
-
-def basis_of(verdict: Verdict) -> str:
-    return _BASES[verdict.basis].format(verdict.reference_error)
 
 
 def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
