@@ -1,7 +1,8 @@
-"""How long does the closed form take from arrays, with both scales learned?
+"""How long does the closed form take from arrays and from a DataFrame, with both scales learned?
 
 The peer is scikit-learn's BayesianRidge, and the limit is one XᵀX, which any method must at least
-match in work. The methods take turns, and each one's median is shown.
+match in work. The methods take turns, and each one's median is shown. On a busy machine, use
+--cpu with OPENBLAS_NUM_THREADS=1.
 """
 
 import argparse
@@ -34,16 +35,17 @@ def methods(rows: int, columns: int) -> dict[str, Callable[[], object]]:
     }
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[[], object], cpu: bool) -> float:
+    clock = time.process_time if cpu else time.perf_counter
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def main(repeats: int) -> None:
+def main(repeats: int, cpu: bool) -> None:
     for rows, columns in SHAPES:
         each = methods(rows, columns)
-        turns = [{name: seconds(work) for name, work in each.items()} for _ in range(repeats)]
+        turns = [{name: seconds(work, cpu) for name, work in each.items()} for _ in range(repeats)]
         times = pd.DataFrame(turns).median()
         table = {
             "seconds": times,
@@ -56,4 +58,5 @@ def main(repeats: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, not time on the clock")
     main(**vars(parser.parse_args()))

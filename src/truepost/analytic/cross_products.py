@@ -8,7 +8,6 @@ a pilot fit to a few rows takes them out first: the columns' offsets, and a clos
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas
 
 from truepost.arrays import Array
 from truepost.spec import Rows
@@ -19,9 +18,9 @@ LARGEST_CONDITION = 100.0
 # A table shorter than this takes no time by QR, or has too few rows a column to gain much.
 _FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN = 10_000, 20
 # A block stays in the processor's cache between being shifted and being multiplied.
-_BLOCK_VALUES, _SHORTEST_BLOCK = 40_000, 500
+_BLOCK_VALUES, _SHORTEST_BLOCK = 200_000, 5000
 _PILOT_ROWS = 300
-_NARROW = 24
+_PILOT_MARGIN = 5  # A few rows overstate the condition.
 
 
 @np.errstate(all="ignore")
@@ -30,7 +29,10 @@ def factor_by_cross_products(rows: Rows) -> tuple[Array, Array] | None:
     size = rows.design.shape[1]
     if len(rows) < max(_FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN * size):
         return None
-    pilot = _Pilot.of(rows[:: len(rows) // max(_PILOT_ROWS, 2 * size)])
+    few = rows[:: len(rows) // max(_PILOT_ROWS, 2 * size)]
+    if _plainly_collinear(few.design):
+        return None
+    pilot = _Pilot.of(few)
     products = _cross_products(rows, pilot)
     if not np.isfinite(products).all():
         return None
@@ -55,6 +57,19 @@ def origin_of(rows: Rows) -> Array:
     """The weighted mean of [Φ | y]. Starting from a row makes that of a constant column exact."""
     columns = np.hstack([rows.design, rows.response])
     return columns[0] + np.average(columns - columns[0], axis=0, weights=rows.weights)
+
+
+def _plainly_collinear(few: Array) -> bool:
+    """Whether a few rows show that the pass would be wasted.
+
+    They cannot judge a column that is mostly 0, such as a rare level's.
+    """
+    x = few[:, (np.count_nonzero(few, axis=0) > len(few) / 2) & (np.ptp(few, axis=0) > 0)]
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    if not x.size or not np.isfinite(x).all():
+        return False
+    eigenvalues = np.linalg.eigvalsh(x.T @ x)
+    return eigenvalues[0] * (_PILOT_MARGIN * LARGEST_CONDITION) ** 2 < eigenvalues[-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +97,9 @@ def _cross_products(rows: Rows, pilot: _Pilot) -> Array:
     """Of √weights · [1 | x | y − origin − x @ slopes], where x = Φ − origin."""
     size, outputs = pilot.slopes.shape
     step = min(max(_BLOCK_VALUES // size, _SHORTEST_BLOCK), len(rows))
-    # An origin laid out like a block lets NumPy subtract it in one loop, not one for each row.
-    shift, buffer = np.empty_like(rows.design[:step]), np.empty_like(rows.design[:step])
-    shift[:] = pilot.origin[:size]
+    buffer = np.empty_like(rows.design[:step])
+    # Where rows are contiguous, an origin for each lets NumPy subtract it in one long loop.
+    shift = np.tile(pilot.origin[:size], (step if buffer.flags.c_contiguous else 1, 1))
     copied, sloped = rows.weighted or shift.any(), pilot.slopes.any()
     edges = np.ones((1 + outputs, step))  # the column of ones, and y
     inner, mixed = np.zeros((size, size)), np.zeros((1 + outputs, size))
@@ -102,17 +117,13 @@ def _cross_products(rows: Rows, pilot: _Pilot) -> Array:
             edge[0] = np.sqrt(rows.weights[part])
             edge[1:] *= edge[0]
             x *= edge[0, :, None]
-        inner += _square(x)
-        mixed += edge @ x
-        outer += _square(edge.T)
+        inner += x.T @ x
+        mixed += _times(edge, x)
+        outer += _times(edge, edge.T)
     order = [size, *range(size), *range(size + 1, size + 1 + outputs)]
     return np.block([[inner, mixed.T], [mixed, outer]])[np.ix_(order, order)]
 
 
-def _square(x: Array) -> Array:
-    """xᵀx. NumPy would compute half of it, by a routine that is slower on so few columns."""
-    if x.shape[1] > _NARROW:
-        return x.T @ x
-    if x.flags.f_contiguous:
-        return blas.dgemm(1.0, x, x, trans_a=True)  # type: ignore[attr-defined]
-    return blas.dgemm(1.0, x.T, x.T, trans_b=True)  # type: ignore[attr-defined]
+def _times(few: Array, x: Array) -> Array:
+    """few @ x. For a row or two, a matrix product takes longer to pack x than to multiply it."""
+    return few @ x if len(few) > 2 else np.array([row @ x for row in few])

@@ -3,12 +3,16 @@
 import operator
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any, cast
 
 import numpy as np
+from scipy import linalg
 
 from truepost.analytic.cross_products import factor_by_cross_products, origin_of
 from truepost.arrays import Array, blocks
 from truepost.spec import Rows
+
+_ORIGIN_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +32,14 @@ class Summary:
     @classmethod
     def of(cls, rows: Rows) -> "Summary":
         """From the cross-products where those keep enough digits, and else by QR."""
-        if quick := factor_by_cross_products(rows):
-            log_weight_sum = float(np.log(rows.weights).sum()) if rows.weighted else 0.0
-            return cls(len(rows), log_weight_sum, *quick)
+        first = rows.design[:, :1]
+        # A summary has a column of ones already, so an intercept need not be multiplied out.
+        ones = rows.design.shape[1] > 1 and (first[:1] == 1).all() and (first == 1).all()
+        others = replace(rows, design=rows.design[:, 1:]) if ones else rows
+        if quick := factor_by_cross_products(others):
+            log_weight_sum = float(np.log(rows.weights).sum()) if others.weighted else 0.0
+            summary = cls(len(rows), log_weight_sum, *quick)
+            return summary.with_intercept() if ones else summary
         return cls.by_qr(rows)
 
     @classmethod
@@ -42,10 +51,16 @@ class Summary:
 
     @classmethod
     def _of_block(cls, rows: Rows) -> "Summary":
-        columns = np.hstack([rows.design, rows.response])
-        origin = origin_of(rows) if len(rows) else np.zeros(columns.shape[1])
-        table = np.column_stack([np.ones(len(rows)), columns - origin])
-        table *= np.sqrt(rows.weights)[:, None]
+        size, outputs = rows.design.shape[1], rows.response.shape[1]
+        # Some rows place the origin as well as all, unless a few others could outweigh them.
+        some = rows if rows.weighted else rows[:: max(len(rows) // _ORIGIN_ROWS, 1)]
+        origin = origin_of(some) if len(rows) else np.zeros(size + outputs)
+        table = np.empty((len(rows), 1 + size + outputs), order="F")  # as LAPACK reads it
+        table[:, 0] = 1
+        np.subtract(rows.design, origin[:size], out=table[:, 1 : 1 + size])
+        np.subtract(rows.response, origin[size:], out=table[:, 1 + size :])
+        if rows.weighted:
+            table *= np.sqrt(rows.weights)[:, None]
         return cls(len(rows), float(np.log(rows.weights).sum()), origin, _triangle(table))
 
     def __add__(self, other: "Summary") -> "Summary":
@@ -89,6 +104,6 @@ class Summary:
 
 
 def _triangle(table: Array) -> Array:
-    """The R factor, with rows of zeros added to make it square."""
-    factor = np.linalg.qr(table, mode="r")
+    """The R factor, with rows of zeros added to make it square. It overwrites `table`."""
+    _, factor = cast(Any, linalg.qr(table, overwrite_a=True, mode="raw", check_finite=False))
     return np.pad(factor, ((0, table.shape[1] - len(factor)), (0, 0)))

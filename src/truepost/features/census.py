@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.features.categories import Levels, as_level
+from truepost.features.columns import Table
 from truepost.features.feature_map import Features
 from truepost.features.interface import Finite
 from truepost.features.nodes import Column, Match, Node, Placed, Term, columns_of
@@ -44,17 +45,17 @@ class Census:
     filled: Mapping[tuple[str, ...], NDArray[np.bool_]]
 
     @classmethod
-    def of(cls, features: Features, table: pd.DataFrame) -> Self:
+    def of(cls, features: Features, table: Table) -> Self:
         """Of complete rows, with days for dates, that the features accept."""
-        numbers = features.numeric_columns if len(table) else ()
-        means = {name: float(table[name].to_numpy(dtype=float).mean()) for name in numbers}
+        numbers = features.numeric_columns if table.rows else ()
+        means = {name: table.extent(name).total / table.rows for name in numbers}
         shapes, levels, filled = _shapes(features), features.levels, {}
         crossed = {name for names in shapes for name in names}
-        codes = {name: _codes(table[name], levels[name]) for name in crossed}
+        codes = {name: _codes(table.columns[name], levels[name]) for name in crossed}
         for names, shape in shapes.items():
             filled[names] = np.zeros(shape, dtype=bool)
             filled[names][*(codes[name] for name in names)] = True
-        return cls(len(table), means, filled)
+        return cls(table.rows, means, filled)
 
     def __add__(self, other: "Census") -> "Census":
         if not (self.rows and other.rows):

@@ -1,7 +1,10 @@
 """Reading a table's columns, with errors that name the column and the row."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,18 +16,51 @@ from truepost.tables.names import find_columns
 from truepost.tables.series import kind_held, kind_spelt
 
 _SECONDS_PER_DAY = 86_400
+_CACHED_VALUES = 1 << 17  # stay in the processor's cache from one reduction to the next
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A column's least value, greatest value and sum. One NaN makes all three NaN."""
+
+    low: float
+    high: float
+    total: float
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, x: Array) -> Self:
+        parts = (x[start : start + _CACHED_VALUES] for start in range(0, len(x), _CACHED_VALUES))
+        lows, highs, sums = np.reshape([(p.min(), p.max(), p.sum()) for p in parts], (-1, 3)).T
+        return cls(
+            float(lows.min(initial=np.inf)), float(highs.max(initial=-np.inf)), float(sums.sum())
+        )
+
+    @property
+    def size(self) -> float:
+        """The greatest absolute value."""
+        return max(self.high, -self.low, 0.0)
 
 
 class Table:
-    """The wanted columns of a frame, by name."""
+    """The wanted columns of a frame, by name.
+
+    It measures a column of numbers once. That shows whether a value is missing, infinite or too
+    large, and gives the range and the mean, so steps that share a Table share that one pass.
+    """
 
     def __init__(self, frame: pd.DataFrame, wanted: Sequence[str]) -> None:
         positions = find_columns(wanted, frame.columns.tolist())
-        self.rows = len(frame)
+        self.frame, self.rows = frame, len(frame)
         self.columns: dict[str, pd.Series] = {
             name: frame.iloc[:, position] for name, position in positions.items()
         }
         self.place = partial(row_name, frame)
+        self._extents: dict[str, Extent] = {}
+
+    @classmethod
+    def of(cls, rows: "pd.DataFrame | Table", wanted: Sequence[str]) -> "Table":
+        return rows if isinstance(rows, Table) else cls(rows, wanted)
 
     def kind(self, name: str) -> Kind:
         column = self.columns[name]
@@ -42,6 +78,27 @@ class Table:
 
         A date counts as the days since 1970-01-01, in UTC if it has a time zone.
         """
+        values = self._floats(name)
+        if not math.isfinite(self.extent(name, values).size):
+            self.require_present(name)
+            position = int(np.isfinite(values).argmin())
+            raise ValueError(
+                f"Column {name!r} is {values[position]} at {self.place(position)}; "
+                "correct or remove that row."
+            )
+        return values
+
+    def extent(self, name: str, values: Array | None = None) -> Extent:
+        """Of a column of numbers or dates. Its `values`, if at hand, save converting it again."""
+        if name not in self._extents:
+            self._extents[name] = Extent.of(self._floats(name) if values is None else values)
+        return self._extents[name]
+
+    def is_finite(self, name: str) -> bool:
+        """Whether the column has a numeric type, and a finite value in every row."""
+        return self.columns[name].dtype.kind in "fiu" and math.isfinite(self.extent(name).size)
+
+    def _floats(self, name: str) -> Array:
         column = self.columns[name]
         if not self.rows:
             return np.empty(0)
@@ -56,14 +113,7 @@ class Table:
             )
         if column.dtype.kind == "O":
             self.require_present(name)
-        values = column.to_numpy(dtype=np.float64)
-        if (position := first_not_finite(values)) is not None:
-            self.require_present(name)
-            raise ValueError(
-                f"Column {name!r} is {values[position]} at {self.place(position)}; "
-                "correct or remove that row."
-            )
-        return values
+        return column.to_numpy(dtype=np.float64)
 
     def require_present(self, name: str) -> None:
         missing = self.columns[name].isna().to_numpy()

@@ -1,7 +1,7 @@
 """The feature map φ: a formula, with all that it took from the data held fixed."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -168,6 +168,17 @@ class Features:
             start += block.width
 
     @cached_property
+    def verbatim(self) -> Mapping[int, str]:
+        """The design columns that are a table column just as it is, with that column's name."""
+        return {
+            own.start: factor.name
+            for block, own in self._columns()
+            if len(block.parts) == 1
+            and isinstance(factor := block.parts[0].factor, Column)
+            and factor.label not in self._states
+        }
+
+    @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:
         """The table columns that each design column reads."""
         return tuple(
@@ -228,13 +239,17 @@ class Features:
                 frame[name] = values
         return frame
 
-    def design(self, frame: pd.DataFrame) -> Array:
+    def evaluator(self, frame: pd.DataFrame | Table, columns: Sequence[str]) -> Evaluator:
+        """For the parts of the formula that read only these columns."""
+        return Evaluator(Table.of(frame, columns), self._states)
+
+    def design(self, frame: pd.DataFrame | Table) -> Array:
         """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
-        evaluator = Evaluator(Table(frame, self.formula.predictor_columns), self._states)
+        evaluator = self.evaluator(frame, self.formula.predictor_columns)
         factors = dict.fromkeys(factor for term in self.formula.terms for factor in term)
         values = {factor: evaluator.factor(factor) for factor in factors}
         # Column-major, since it is filled by columns and LAPACK reads it so.
-        design = np.empty((len(frame), len(self.names)), order="F")
+        design = np.empty((evaluator.table.rows, len(self.names)), order="F")
         for block, own in self._columns():
             columns = design[:, own.start : own.stop]
             block.fill(columns, values)
@@ -242,15 +257,15 @@ class Features:
                 evaluator.require_finite(columns, tuple(part.factor for part in block.parts))
         return design
 
-    def group_rows(self, frame: pd.DataFrame) -> tuple[GroupRows, ...]:
+    def group_rows(self, frame: pd.DataFrame | Table) -> tuple[GroupRows, ...]:
         if not self.groups:
             return ()
-        evaluator = Evaluator(Table(frame, self.formula.input_columns), self._states)
+        evaluator = self.evaluator(frame, self.formula.input_columns)
         return tuple(each.rows(evaluator) for each in self.groups)
 
-    def response(self, frame: pd.DataFrame) -> Array:
+    def response(self, frame: pd.DataFrame | Table) -> Array:
         """y, of shape (rows, len(responses)) and finite."""
-        evaluator = Evaluator(Table(frame, self.formula.response_columns), self._states)
+        evaluator = self.evaluator(frame, self.formula.response_columns)
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
 
     def to_json(self) -> dict[str, Any]:

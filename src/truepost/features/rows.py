@@ -1,6 +1,6 @@
 """From a typed table to the arrays of a fit or of a prediction."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,22 +8,45 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
+from truepost.features.columns import Table
 from truepost.features.feature_map import Features
 from truepost.features.sketches import Span
 from truepost.spec import LARGEST_VALUE, GroupRows, Rows
-from truepost.tables.frames import select
+from truepost.tables.frames import Weights, require_some_row, select, without_gaps
 from truepost.tables.names import listing, match_columns
 
 _NEW = "\0new"  # an id that no table has
 
 
+def complete_table(
+    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
+) -> tuple[Table, Array]:
+    """As `complete_rows`, but it may share the frame's memory: see `detached`."""
+    table = Table(select(frame, columns), columns)
+    kept, precisions, gaps = without_gaps(
+        frame, columns, weights, {*filter(table.is_finite, columns)}
+    )
+    require_some_row(len(frame), len(kept), gaps)
+    return table if len(kept) == len(frame) else Table(kept, columns), precisions
+
+
+def detached(features: Features, table: Table, design: Array) -> pd.DataFrame:
+    """A frame that no edit of the table's can reach. What the design has copied, it shares."""
+    copied = {j: n for j, n in features.verbatim.items() if table.columns[n].dtype == np.float64}
+    shared = pd.DataFrame(design, table.frame.index, copy=False).iloc[:, list(copied)]
+    shared.columns = list(copied.values())
+    others = table.frame.drop(columns=shared.columns).copy()
+    return pd.concat([others, shared], axis=1).reindex(columns=table.frame.columns)
+
+
 def spans(
-    features: Features, table: pd.DataFrame, earlier: Mapping[str, tuple[float, float]]
+    features: Features, table: Table, earlier: Mapping[str, tuple[float, float]]
 ) -> dict[str, tuple[float, float]]:
     """The range of each numeric predictor, over these rows and the earlier ones."""
     ranges = dict(earlier)
-    for name in features.numeric_columns if len(table) else ():
-        span = Span(*earlier.get(name, ())) + Span.of(table[name].to_numpy(dtype=float))
+    for name in features.numeric_columns if table.rows else ():
+        extent = table.extent(name)
+        span = Span(*earlier.get(name, ())) + Span(extent.low, extent.high)
         ranges[name] = (span.low, span.high)
     return ranges
 
@@ -77,19 +100,26 @@ def groups_to_predict(
     return tuple(groups), known
 
 
-def as_rows(features: Features, table: pd.DataFrame, weights: Array) -> Rows:
+def as_rows(features: Features, table: pd.DataFrame | Table, weights: Array) -> Rows:
+    table = Table.of(table, features.formula.columns)
     groups = features.group_rows(table)
     rows = Rows(features.design(table), features.response(table), weights, groups=groups)
-    slopes = [
-        (each.grouping.effects, each.grouping.design(own))
-        for each, own in zip(features.groups, groups, strict=True)
-    ]
-    columns = (features.names, rows.design), (features.responses, rows.response), *slopes
-    for names, values in columns:
-        sizes = np.maximum(values.max(axis=0, initial=0), -values.min(axis=0, initial=0))
-        if sizes.max() > LARGEST_VALUE:
-            raise ValueError(
-                f"{names[int(sizes.argmax())]} reaches {sizes.max():.3g}, and values beyond "
-                "1e100 cannot be squared and summed: rescale it."
-            )
+    known = {j: table.extent(name).size for j, name in features.verbatim.items()}
+    _require_moderate(features.names, rows.design, known)
+    _require_moderate(features.responses, rows.response, {})
+    for each, own in zip(features.groups, groups, strict=True):
+        _require_moderate(each.grouping.effects, each.grouping.design(own), {})
     return rows
+
+
+def _require_moderate(names: Sequence[str], values: Array, known: Mapping[int, float]) -> None:
+    """`known` has the greatest absolute value of some of the columns."""
+    sizes = [
+        known[j] if j in known else max(x.max(initial=0), -x.min(initial=0))
+        for j, x in enumerate(values.T)
+    ]
+    if max(sizes) > LARGEST_VALUE:
+        raise ValueError(
+            f"{names[int(np.argmax(sizes))]} reaches {max(sizes):.3g}, and values beyond "
+            "1e100 cannot be squared and summed: rescale it."
+        )

@@ -16,13 +16,14 @@ from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula, needs_of
 from truepost.features.census import Census
+from truepost.features.columns import Table as Columns
 from truepost.features.placement import needs_sample, place
-from truepost.features.rows import as_rows, spans
+from truepost.features.rows import as_rows, complete_table, detached, spans
 from truepost.features.sketches import Span
 from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.cluster import dask_parts, require_meant_as_text
-from truepost.tables.frames import Table, Weights, as_frame, complete_rows, is_dask
+from truepost.tables.frames import Table, Weights, as_frame, is_dask
 from truepost.tables.parts import Parts, Tally, plus
 
 type Ranges = Mapping[str, tuple[float, float]]
@@ -68,9 +69,9 @@ def summarise(
             bare = [name for name, need in needs_of([parsed]).items() if need == "anything"]
             require_meant_as_text(source, {k: v for k, v in features.levels.items() if k in bare})
         return _streamed(features, passes, {})
-    table, precisions = complete_rows(frame, parsed.columns, weights)
-    features = freeze(table, weights=precisions)
-    if _too_wide(source, features, table):
+    table, precisions = complete_table(frame, parsed.columns, weights)
+    features = freeze(table.frame, weights=precisions)
+    if _too_wide(source, features, table.frame):
         return _streamed(features, _passes(source, parsed, weights), {})
     return _held(features, table, precisions, len(frame), {})
 
@@ -80,7 +81,7 @@ def summarise_more(features: Features, data: Table, weights: Weights, ranges: Ra
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     if (frame := _in_memory(source)) is None or _too_wide(source, features, frame):
         return _streamed(features, _passes(source, features.formula, weights), ranges)
-    table, precisions = complete_rows(frame, features.formula.columns, weights)
+    table, precisions = complete_table(frame, features.formula.columns, weights)
     return _held(features, table, precisions, len(frame), ranges)
 
 
@@ -112,17 +113,18 @@ def _frozen_in_passes(formula: Formula, passes: Passes, freeze: partial[Features
 
 
 def _held(
-    features: Features, table: pd.DataFrame, precisions: Array, offered: int, ranges: Ranges
+    features: Features, table: Columns, precisions: Array, offered: int, ranges: Ranges
 ) -> Summarised:
-    table = features.with_days(table)
+    if (frame := features.with_days(table.frame)) is not table.frame:
+        table = Columns(frame, features.formula.columns)
     rows = as_rows(features, table, precisions)
     return Summarised(
         features=features,
         summary=Summary.of(rows),
         ranges=spans(features, table, ranges),
         census=Census.of(features, table),
-        dropped_rows=offered - len(table),
-        table=table,
+        dropped_rows=offered - table.rows,
+        table=detached(features, table, rows.design),
         rows=rows,
         sum_over_rows=rows.sum_over,
         groups=GroupSummary.of(rows) if rows.groups else None,
@@ -149,9 +151,9 @@ def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Summarised:
 
 def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Array) -> Tally:
     found = _over_design(features, _summaries, table, precisions)
-    table = features.with_days(table)
-    ranges = Tally({name: Span(*ends) for name, ends in spans(features, table, {}).items()})
-    return Tally(found, spans=ranges, census=Census.of(features, table))
+    columns = Columns(features.with_days(table), features.formula.columns)
+    ranges = Tally({name: Span(*ends) for name, ends in spans(features, columns, {}).items()})
+    return Tally(found, spans=ranges, census=Census.of(features, columns))
 
 
 def _summaries(rows: Rows) -> Tally:

@@ -1,7 +1,8 @@
 """Numbers such as -999, which a table may use for "missing" without saying so."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,18 @@ _FEWEST_OTHERS = 5  # different values, since fewer may be the settings of an ex
 _FAR_ALONE = 5  # times the range of the others, for a value that occurs only once
 
 
-def likely_codes(table: pd.DataFrame) -> Iterator[str]:
-    """A warning wherever a column's least or greatest value looks like a code and stands apart."""
+def likely_codes(
+    table: pd.DataFrame, ranges: Mapping[Any, tuple[float, float]] | None = None
+) -> Iterator[str]:
+    """A warning wherever a column's least or greatest value looks like a code and stands apart.
+
+    `ranges` gives those two values, for any column in which they are already known.
+    """
     for name, column in table.items():
-        if column.dtype.kind not in "fiu":
+        if column.dtype.kind not in "fiu" or column.empty:
             continue
         values = column.to_numpy(dtype=float)
-        for value in (values.min(), values.max()) if len(values) else ():
+        for value in (ranges or {}).get(name) or (values.min(), values.max()):
             if _looks_like_code(value) and _stands_apart(value, values):
                 yield (
                     f"{name} is exactly {value:g} in {(values == value).sum():,} of "

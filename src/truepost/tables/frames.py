@@ -1,6 +1,6 @@
 """From the user's table to arrays: the one place where rows are checked and dropped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -160,13 +160,19 @@ def complete_rows(
 
 
 def without_gaps(
-    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
+    frame: pd.DataFrame, columns: Sequence[str], weights: Weights, whole: Collection[str] = ()
 ) -> tuple[pd.DataFrame, Array, pd.Series]:
-    """As `complete_rows`, for a part of a table. It also counts each column's missing values."""
+    """As `complete_rows`, for a part of a table, and with no copy unless a row is dropped.
+
+    It also counts each column's missing values. The `whole` columns are known to have none.
+    """
     table, precisions = select(frame, columns), row_weights(frame, weights, columns)
-    missing = table.isna().to_numpy()
-    keep = ~missing.any(axis=1) & ~np.isnan(precisions)
-    gaps = pd.Series(missing.sum(axis=0), table.columns)
+    keep, counts = ~np.isnan(precisions), dict.fromkeys(table.columns, 0)
+    for name in counts.keys() - whole:
+        missing = table[name].isna().to_numpy()
+        counts[name] = int(np.count_nonzero(missing))
+        keep &= ~missing
+    gaps = pd.Series(counts, dtype=int)
     return (table, precisions, gaps) if keep.all() else (table.loc[keep], precisions[keep], gaps)
 
 
