@@ -94,3 +94,24 @@ def test_a_column_whose_squares_leave_the_range_of_floats_goes_to_qr(size):
     assert (
         factor_by_cross_products(Rows(rows.design * [1, size], rows.response, rows.weights)) is None
     )
+
+
+@pytest.mark.parametrize("condition", [2, 1e5])
+def test_an_intercept_has_the_summary_of_any_constant_column(condition):
+    rows = table(condition, 50)
+    whole = np.column_stack([np.ones(ROWS), rows.design, rows.response])
+    summary = Summary.of(Rows(whole[:, :-1], rows.response, rows.weights))
+    assert_allclose(summary.raw.T @ summary.raw, whole.T @ whole, rtol=1e-11)
+    assert not summary.centred[:, 0].any()
+
+
+def test_plainly_collinear_columns_go_to_qr_without_a_pass(monkeypatch):
+    monkeypatch.delattr("truepost.analytic.cross_products._cross_products")
+    assert factor_by_cross_products(table(1e4)) is None
+
+
+def test_a_rare_level_that_looks_collinear_in_a_few_rows_is_given_its_pass():
+    rows, level = table(2), np.zeros(ROWS)
+    level[:20] = 1  # The pilot sees only the first of these.
+    design = np.column_stack([level, level * rows.design[:, 0]])
+    assert factor_by_cross_products(Rows(design, rows.response, rows.weights)) is not None
