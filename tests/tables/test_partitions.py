@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import truepost
 from truepost.cli import main
-from truepost.features import bases
+from truepost.features import calls
 from truepost.regression import summarised
 from truepost.tables import sample
 
@@ -25,7 +25,7 @@ ROWS = 3000
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
     monkeypatch.setattr(sample, "MOST_ROWS", 200)
-    monkeypatch.setattr(bases, "_BINS", 200)
+    monkeypatch.setattr(calls, "_BINS", 200)
     with dask.config.set(scheduler="synchronous"):
         yield
 
@@ -126,7 +126,7 @@ def test_a_gp_term_is_placed_from_the_sample_and_fitted_on_every_row(frame):
     ],
 )
 def test_a_refusal_names_its_cause(frame, monkeypatch, formula, options, message):
-    monkeypatch.setattr(bases, "MAX_TIED_VALUES", 100)
+    monkeypatch.setattr(calls, "MAX_TIED_VALUES", 100)
     with pytest.raises(ValueError, match=message):
         truepost.fit(formula, dd.from_pandas(frame, npartitions=4), **options)
 

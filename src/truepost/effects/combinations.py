@@ -12,14 +12,10 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.effects.derivatives import derivative, directions
-from truepost.effects.frozen import blocks_of, states_of
 from truepost.effects.grid import Grid, Points, require_few_values
-from truepost.effects.kernels import prior_covariance
 from truepost.features import Features
-from truepost.features.bases import OrthogonalPolynomials, Powers, Standardised
-from truepost.features.columns import Table
 from truepost.features.evaluator import Evaluator
-from truepost.features.gp.basis import KernelBasis
+from truepost.features.interface import KernelFeatures
 from truepost.features.layout import Block
 from truepost.features.nodes import Column, Node, columns_of
 
@@ -50,20 +46,21 @@ def combine(
     sides = np.arange(len(grid))[:, None] if pairs is None else pairs
     signs = np.array([1.0, -1.0])[: sides.shape[1]]
     matrix, unexpressed = np.zeros((len(sides), len(features.names))), np.zeros(len(sides))
-    states, within, moves = states_of(features), set(within), along is None
-    for block, own in blocks_of(features):
+    within, moves = set(within), along is None
+    for block, place in features.layout():
+        own = slice(place.start, place.stop)
         names = columns_of(part.factor for part in block.parts)
         if not within.issuperset(names):
             continue
         points = grid.points(names, block.width)
-        evaluator = Evaluator(Table(points.frame, names), states)
+        evaluator = features.evaluator(points.frame, names)
         if (columns := _columns(block, evaluator, grid, along)) is None:
             continue
         averages, cells, moves = points.by_cell(columns).mean(axis=1), points.cell_of[sides], True
         for sign, side in zip(signs, cells.T, strict=True):
             matrix[:, own] += sign * averages[side]
         for call in (part.factor for part in block.parts):
-            if isinstance(basis := states.get(call.label), KernelBasis):
+            if isinstance(basis := features.states.get(call.label), KernelFeatures):
                 whole = _prior_variances(basis, call, evaluator, points, cells, signs, along)
                 unexpressed += np.maximum(whole - np.square(matrix[:, own]).sum(axis=1), 0)
     if not moves:
@@ -81,13 +78,10 @@ def partners(features: Features, name: str) -> set[str]:
 
 def is_straight(features: Features, name: str) -> bool:
     """Whether the mean's slope along this number is plainly the same at all its values."""
-    states = states_of(features)
 
     def is_line(factor: Node) -> bool:
-        state = states.get(factor.label)
-        affine = isinstance(state, Standardised) or (
-            isinstance(state, Powers | OrthogonalPolynomials) and len(state.numbering) == 1
-        )
+        state = features.states.get(factor.label)
+        affine = state is not None and state.is_line
         return isinstance(factor, Column) or (affine and is_line(factor.arguments[0]))
 
     each = [[f for f in term if name in f.columns] for term in features.formula.terms]
@@ -124,7 +118,7 @@ def _columns(block: Block, evaluator: Evaluator, grid: Grid, along: str | None) 
 
 
 def _prior_variances(
-    basis: KernelBasis,
+    basis: KernelFeatures,
     call: Node,
     evaluator: Evaluator,
     points: Points,
@@ -135,11 +129,11 @@ def _prior_variances(
     """Of a gp term's part in each answer, over τ². A part that two sides share cancels."""
     distinct, which = np.unique(cells, axis=0, return_inverse=True)
     weights = np.repeat(signs, points.size) / points.size
-    require_few_values(len(distinct) * len(weights) ** 2 * basis.inputs, call.columns)
+    require_few_values(len(distinct) * len(weights) ** 2 * len(call.arguments), call.columns)
     x = points.by_cell(np.column_stack([evaluator.numbers(node) for node in call.arguments]))
     u = None if along is None else points.by_cell(directions(evaluator, call, along))
     each = (
-        prior_covariance(basis, np.concatenate(x[at]), None if u is None else np.concatenate(u[at]))
+        basis.prior_covariance(np.concatenate(x[at]), None if u is None else np.concatenate(u[at]))
         for at in distinct
     )
     return np.array([weights @ covariance @ weights for covariance in each])[which.ravel()]

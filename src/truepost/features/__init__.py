@@ -1,9 +1,9 @@
 """From a typed table to the design matrix Φ, by a formula that is frozen once fitted.
 
 `formula/` turns text into terms, whose factors are `nodes`. `kinds` lists the functions that take
-something from the data, each behind one `interface`. `placement` takes it, `layout` says which
-columns each term gives, and `Features` holds the result. `contrasts` recodes those columns for the
-default priors.
+something from the data, each behind one `interface`: most are `calls` that give `bases`.
+`placement` takes it, `layout` says which columns each term gives, and `Features` holds the result.
+`contrasts` recodes those columns for the default priors.
 
 It may import `tables`, `spec` and `arrays`.
 """

@@ -42,7 +42,7 @@ class Features:
     """
 
     formula: Formula
-    _states: Mapping[str, Basis] = field(repr=False, hash=False)
+    states: Mapping[str, Basis] = field(repr=False, hash=False)  # of each category and call
     _blocks: tuple[Block, ...] = field(repr=False, compare=False)
     names: tuple[str, ...]  # of the design's columns; the intercept, if any, is the first
     dates: tuple[str, ...]  # the columns that held dates, which count as days since 1970-01-01
@@ -112,7 +112,7 @@ class Features:
     @cached_property
     def groups(self) -> tuple[GroupFeatures, ...]:
         """One for each grouping. They have no part in `names` or in `design`."""
-        return by_grouping(self.formula.groups, self._states)
+        return by_grouping(self.formula.groups, self.states)
 
     @property
     def has_intercept(self) -> bool:
@@ -128,7 +128,7 @@ class Features:
     @cached_property
     def contrasts(self) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
         """The factors that the default priors recode, and the scale groups of the result."""
-        return describe(self._blocks, self._states) or ((), self.scale_groups)
+        return describe(self._blocks, self.states) or ((), self.scale_groups)
 
     @cached_property
     def kernels(self) -> tuple[range, ...]:
@@ -136,7 +136,7 @@ class Features:
         calls = {call for call, _ in self._kernel_terms}
         return tuple(
             columns
-            for block, columns in self._columns()
+            for block, columns in self.layout()
             if any(part.factor in calls for part in block.parts)
         )
 
@@ -158,10 +158,11 @@ class Features:
 
     @property
     def _kernel_terms(self) -> list[tuple[Placed, KernelFeatures]]:
-        pairs = ((call, self._states[call.label]) for call in placed_in(self.formula.factors))
+        pairs = ((call, self.states[call.label]) for call in placed_in(self.formula.factors))
         return [(call, basis) for call, basis in pairs if isinstance(basis, KernelFeatures)]
 
-    def _columns(self) -> Iterator[tuple[Block, range]]:
+    def layout(self) -> Iterator[tuple[Block, range]]:
+        """Each block, with its place among the design's columns."""
         start = 0
         for block in self._blocks:
             yield block, range(start, start + block.width)
@@ -172,10 +173,10 @@ class Features:
         """The design columns that are a table column just as it is, with that column's name."""
         return {
             own.start: factor.name
-            for block, own in self._columns()
+            for block, own in self.layout()
             if len(block.parts) == 1
             and isinstance(factor := block.parts[0].factor, Column)
-            and factor.label not in self._states
+            and factor.label not in self.states
         }
 
     @cached_property
@@ -205,7 +206,7 @@ class Features:
         levels: dict[str, tuple[Level, ...]] = {}
         for factor in self.formula.factors:
             for node in factor.walk():
-                state = self._states.get(node.label)
+                state = self.states.get(node.label)
                 source = node.arguments[0] if node.arguments else node
                 if isinstance(state, Levels) and isinstance(source, Column):
                     so_far = levels.get(source.name, state.values)
@@ -241,7 +242,7 @@ class Features:
 
     def evaluator(self, frame: pd.DataFrame | Table, columns: Sequence[str]) -> Evaluator:
         """For the parts of the formula that read only these columns."""
-        return Evaluator(Table.of(frame, columns), self._states)
+        return Evaluator(Table.of(frame, columns), self.states)
 
     def design(self, frame: pd.DataFrame | Table) -> Array:
         """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
@@ -250,7 +251,7 @@ class Features:
         values = {factor: evaluator.factor(factor) for factor in factors}
         # Column-major, since it is filled by columns and LAPACK reads it so.
         design = np.empty((evaluator.table.rows, len(self.names)), order="F")
-        for block, own in self._columns():
+        for block, own in self.layout():
             columns = design[:, own.start : own.stop]
             block.fill(columns, values)
             if len(block.parts) > 1:
@@ -269,7 +270,7 @@ class Features:
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
 
     def to_json(self) -> dict[str, Any]:
-        formula, states = self.formula, dict(self._states)
+        formula, states = self.formula, dict(self.states)
         saved = _Saved(formula.text, formula.known_columns, states, self.names, self.dates)
         return json.loads(json.dumps(msgspec.to_builtins(saved)))  # with lists for tuples
 

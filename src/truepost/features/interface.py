@@ -38,6 +38,18 @@ class Basis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """If the columns sum to one, the one to leave out where other terms span a constant."""
         return None
 
+    @property
+    def is_line(self) -> bool:
+        """Whether it is one column, a + bx."""
+        return False
+
+    def slopes(self, x: Array, directions: Array) -> Array | None:
+        """The derivatives of its columns at each row of x, in that row's direction.
+
+        Both arguments are (rows, inputs). None if it moves only in steps, as a category does.
+        """
+        return None
+
     def suffixes(self, *, reduced: bool) -> list[str]:
         """What follows the call's name in each column's. If `reduced`, one will be left out."""
         return [""] if self.numbering is None else [f"[{number}]" for number in self.numbering]
@@ -51,6 +63,8 @@ class KernelFeatures(Protocol):
     def length_scales(self) -> tuple[float, ...]: ...
 
     def note(self, call: Placed) -> str: ...
+
+    def prior_covariance(self, x: Array, directions: Array | None) -> Array: ...
 
 
 class Part(Protocol):

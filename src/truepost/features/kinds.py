@@ -1,6 +1,6 @@
 """The kinds of term that take something from the data, by their names in a formula."""
 
-from truepost.features import bases, categories
+from truepost.features import bases, calls, categories
 from truepost.features.gp import term as gp
 from truepost.features.interface import Kind
 
@@ -19,12 +19,12 @@ KINDS: dict[str, Kind] = {
         _SEVERAL_COLUMNS,
         synonyms={"ref": "reference", "base": "reference"},
     ),
-    "center": Kind(bases.center, bases.Standardised),
-    "scale": Kind(bases.scale, bases.Standardised),
+    "center": Kind(calls.center, bases.Standardised),
+    "scale": Kind(calls.scale, bases.Standardised),
     "poly": Kind(
-        bases.poly, bases.OrthogonalPolynomials, _SEVERAL_COLUMNS, variants={"raw": bases.Powers}
+        calls.poly, bases.OrthogonalPolynomials, _SEVERAL_COLUMNS, variants={"raw": bases.Powers}
     ),
-    "bs": Kind(bases.bs, bases.Splines, _SEVERAL_COLUMNS),
-    "rbf": Kind(bases.rbf, bases.Gaussians, _SEVERAL_COLUMNS, synonyms={"centers": "centres"}),
+    "bs": Kind(calls.bs, bases.Splines, _SEVERAL_COLUMNS),
+    "rbf": Kind(calls.rbf, bases.Gaussians, _SEVERAL_COLUMNS, synonyms={"centers": "centres"}),
     "gp": gp.KIND,
 }

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.gp.nystrom import cholesky_factor, nystrom_features
+from truepost.features.gp.nystrom import cholesky_factor, nystrom_features, nystrom_slopes
 from truepost.features.gp.placement import Wish
 from truepost.features.gp.stationary import ORDERS, Kernel
 from truepost.features.interface import Basis, Finite
@@ -46,6 +46,14 @@ class KernelBasis(Basis, frozen=True, dict=True):
 
     def __call__(self, *inputs: Array) -> Array:
         return nystrom_features(*self._factorised, np.column_stack(inputs) - self.origins)
+
+    def slopes(self, x: Array, directions: Array) -> Array:
+        return nystrom_slopes(*self._factorised, x - self.origins, directions)
+
+    def prior_covariance(self, x: Array, directions: Array | None) -> Array:
+        """Over τ², among the curve's values at the rows of x or, with `directions`, its slopes."""
+        kernel, x = self._factorised[0], x - self.origins
+        return kernel(x, x) if directions is None else kernel.among_slopes(x, directions)
 
     def note(self, call: Placed) -> str:
         origin = "as given" if "length_scale" in call.options else "point estimates"

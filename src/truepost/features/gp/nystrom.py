@@ -36,6 +36,12 @@ def nystrom_features(kernel: Kernel, centres: Array, factor: Array, x: Array) ->
     return features
 
 
+def nystrom_slopes(kernel: Kernel, centres: Array, factor: Array, x: Array, u: Array) -> Array:
+    """The derivative of φ at each row of x, in the direction of that row of u."""
+    parts = blocks(len(x), centres.size)
+    return np.vstack([_solve(factor, kernel.slopes(x[at], centres, u[at])) for at in parts])
+
+
 def choose_centres(kernel: Kernel, x: Array, most: int, tolerance: float) -> NDArray[np.intp]:
     """Rows of x as centres: `most`, or fewer if 1 − |φ|² is then within `tolerance` on every row.
 

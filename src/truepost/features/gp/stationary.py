@@ -1,6 +1,10 @@
 """Kernels k(x, z) = f(r) of the distance r = ‖(x − z) / ℓ‖, with f(0) = 1.
 
 Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), 4.9 and 4.14 to 4.17.
+
+With d = (x − z)/ℓ, S = −f′/r and T = −S′/r, and for directions u and v in units of ℓ (their 9.4),
+
+    ∂ᵤk = −S d·u,    ∂ᵤ∂ᵥk = S u·v − T (d·u)(d·v).
 """
 
 import math
@@ -29,31 +33,42 @@ class Kernel:
         return self._values(self._exponents(x, z))
 
     def with_slopes(self, x: Array) -> tuple[Array, Array]:
-        """k among the rows of x, and S = −f′(r)/r, so that ∂k/∂log ℓⱼ = S · ((xⱼ − zⱼ)/ℓⱼ)²."""
+        """k among the rows of x, and S, so that ∂k/∂log ℓⱼ = S dⱼ²."""
         s = self._exponents(x, x)
-        values, apart = self._values(s), s > 1e-18
+        values = self._values(s)
+        if self.name == "matern12":  # S grows as 1/r, but what it multiplies shrinks as r².
+            return values, np.divide(values, s, out=np.zeros_like(s), where=s > 1e-9)
         # Where rows coincide S multiplies 0. Making it 0 there too leaves nothing to cancel.
-        match self.name:
-            case "gaussian":
-                return values, values * apart
-            case "matern52":
-                return values, 5 / 3 * (1 + s) * np.exp(-s) * apart
-            case "matern32":
-                return values, 3 * np.exp(-s) * apart
-        # S grows as 1/r, but what it multiplies shrinks as r².
-        return values, np.divide(values, s, out=np.zeros_like(s), where=s > 1e-9)
+        return values, self._steepness(s) * (s > 1e-18)
+
+    def slopes(self, x: Array, z: Array, directions: Array) -> Array:
+        """∂ᵤk between each row of x, in its own direction u, and each row of z."""
+        d, u = (x[:, None] - z) / self.length_scales, directions / self.length_scales
+        s = self._from_squares(np.square(d).sum(axis=-1))
+        return -self._steepness(s) * np.einsum("ijk,ik->ij", d, u)
+
+    def among_slopes(self, x: Array, directions: Array) -> Array:
+        """∂ᵤ∂ᵥk among the rows of x, each in its own direction."""
+        d, u = (x[:, None] - x) / self.length_scales, directions / self.length_scales
+        s = self._from_squares(np.square(d).sum(axis=-1))
+        du, dv = np.einsum("ijk,ik->ij", d, u), np.einsum("ijk,jk->ij", d, u)
+        return self._steepness(s) * (u @ u.T) - self._bend(s) * du * dv
 
     def _exponents(self, x: Array, z: Array) -> Array:
-        """s = r²/2 for the Gaussian kernel, and √(2ν)·r for a Matérn kernel."""
         from scipy.spatial.distance import cdist  # slow to import
 
-        s = cdist(x / self.length_scales, z / self.length_scales, "sqeuclidean")
+        squares = cdist(x / self.length_scales, z / self.length_scales, "sqeuclidean")
+        s = self._from_squares(np.asarray(squares, dtype=np.float64))
+        return np.minimum(s, _LARGEST_EXPONENT, out=s)
+
+    def _from_squares(self, s: Array) -> Array:
+        """In place, from r² to s: r²/2 for the Gaussian kernel, and √(2ν)·r for a Matérn kernel."""
         if self.name == "gaussian":
             s /= 2
         else:
             np.sqrt(s, out=s)
             s *= math.sqrt(2 * ORDERS[self.name])
-        return np.minimum(s, _LARGEST_EXPONENT, out=s)
+        return s
 
     def _values(self, s: Array) -> Array:
         values = np.exp(-s)
@@ -62,3 +77,23 @@ class Kernel:
         elif self.name == "matern32":
             values *= 1 + s
         return values
+
+    def _steepness(self, s: Array) -> Array:
+        """S."""
+        match self.name:
+            case "gaussian":
+                return np.exp(-s)
+            case "matern52":
+                return 5 / 3 * (1 + s) * np.exp(-s)
+            case "matern32":
+                return 3 * np.exp(-s)
+        raise ValueError(
+            f"Under the {self.name} kernel, a gp term's curve is too rough to have a slope: ask "
+            "for the contrast of two values, given in `at`, or fit with kernel='matern32'."
+        )
+
+    def _bend(self, s: Array) -> Array:
+        """T, of a kernel that has an S."""
+        if self.name == "matern32":  # T grows as 1/r, but what it multiplies shrinks as r².
+            return 9 * np.exp(-s) / np.maximum(s, 1e-100)
+        return np.exp(-s) * (25 / 3 if self.name == "matern52" else 1)
