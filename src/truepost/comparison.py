@@ -12,6 +12,7 @@ from truepost.analytic.empirical_bayes import most_likely_precisions
 from truepost.effects import canonical_responses, log_jacobians, quantities
 from truepost.features import Formula, parse_noise
 from truepost.regression import Fit, FitWarning, fit
+from truepost.regression.priors import UnknownNames
 from truepost.regression.result import announced
 from truepost.spec import IsotropicPrior, LearnedPrior
 from truepost.tables.frames import Table, Weights, as_frame, chosen_weights, complete_rows
@@ -30,7 +31,8 @@ def compare(
     `loo_difference` is from the best, and `difference_se` its standard error, from the rows'
     paired differences. `evidence_rank` ranks by `log_evidence`, which is NaN where it cannot be
     compared. `attrs` holds `rows`, `dropped_rows` and `warnings`. `options` are those of `fit`,
-    so a `noise` formula goes with each. With groups, it is a row that is left out, not a group.
+    so a `noise` formula goes with each, and a prior by name with each that has the name. With
+    groups, it is a row that is left out, not a group.
     """
     if isinstance(formulas, str) or len(set(formulas)) < 2:
         raise ValueError("Give at least two different formulas to compare.")
@@ -44,7 +46,7 @@ def compare(
     if isinstance(weights, str):  # By name, so that no dot takes them for a predictor.
         common[str(weights)], given = given, str(weights)
     options |= {"weights" if se is None else "se": given}
-    fits = {each.text: _named_fit(each.text, common, options) for each in parsed}
+    fits = _fits([each.text for each in parsed], common, options)
     jacobians, on_scale = _log_jacobians(fits, common)
 
     pointwise = pd.DataFrame(
@@ -109,10 +111,28 @@ def maximise_evidence(formula: str, data: Table, *, weights: Weights = None) -> 
     return announced(Fit.of(state, table=start.table, rows=start.rows))
 
 
+def _fits(formulas: list[str], table: pd.DataFrame, options: dict[str, Any]) -> dict[str, Fit]:
+    fits, unknown = {}, {}
+    for formula in formulas:
+        try:
+            fits[formula] = _named_fit(formula, table, options)
+        except UnknownNames as error:
+            unknown[formula] = error
+            own = {key: v for key, v in options["priors"].items() if key not in error.keys}
+            fits[formula] = _named_fit(formula, table, options | {"priors": own})
+    for key in options["priors"].keys() if len(unknown) == len(formulas) else ():
+        if all(key in error.keys for error in unknown.values()):
+            names = dict.fromkeys(name for error in unknown.values() for name in error.known)
+            raise UnknownNames((key,), tuple(names))
+    return fits
+
+
 def _named_fit(formula: str, table: pd.DataFrame, options: dict[str, Any]) -> Fit:
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             return fit(formula, table, **options)
+    except UnknownNames:
+        raise
     except ValueError as error:
         raise ValueError(f"In {formula}: {error}") from None
 
@@ -139,7 +159,7 @@ def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:
     without = [
         text
         for text, each in fits.items()
-        if isinstance(each.state.prior, LearnedPrior) and not each.features.has_intercept
+        if isinstance(each.state.prior, LearnedPrior) and not each.state.spec.has_default_intercept
     ]
     if len(without) in (0, len(fits)):
         return evidence, []

@@ -29,6 +29,9 @@ NOISE_PRIOR_SD = 1.5
 # The correlations among a group's effects are LKJ with this shape.
 LKJ_SHAPE = 2.0
 
+# Normal priors by name, times the design's columns. Each value of σ and τ holds as many numbers.
+MOST_PRIOR_CELLS = 10_000
+
 # Squares of such numbers, and sums of them, still fit in a float.
 LARGEST_VALUE = 1e100
 
@@ -59,6 +62,15 @@ class GaussianPrior:
 
 
 type Prior = LearnedPrior | FlatPrior | IsotropicPrior | GaussianPrior
+
+
+@dataclass(frozen=True)
+class NamedPrior:
+    """N(mean, sd²) on one feature's weight, independent of the others. An infinite sd is flat."""
+
+    feature: int
+    mean: float = 0.0
+    sd: float = math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +186,8 @@ class Spec:
     recoding the `factors`, and those with the same entry in `scale_groups` share one scale. Where
     `noise_sd` is None, σ ~ Exponential with mean sd(y).
 
+    The `named` weights have priors of their own, and the others keep their marginal under `prior`.
+
     `latent` holds the columns of each term that stands for a random curve of prior variance τ², as
     a gp term does. They are not scaled, and their weights mean nothing one by one.
 
@@ -195,12 +209,23 @@ class Spec:
     factors: tuple[Factor, ...] = ()
     noise_factors: tuple[Factor, ...] = ()
     groupings: tuple[Grouping, ...] = ()
+    named: tuple[NamedPrior, ...] = ()
 
     def __post_init__(self) -> None:
         if self.latent and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
             raise ValueError(
                 "A gp term takes the kernel's sd from the prior, so the prior cannot be flat or a "
                 "covariance matrix: give a prior sd, or use the default prior."
+            )
+        if self.named and (both := self.is_named & self.is_latent).any():
+            raise ValueError(
+                f"{self.features[both.argmax()]} belongs to a gp term, whose prior is its kernel, "
+                "so it cannot have a prior by name."
+            )
+        if (count := len(self.normal_priors[0])) * len(self.features) > MOST_PRIOR_CELLS:
+            raise ValueError(
+                f"Normal priors by name × columns may be at most {MOST_PRIOR_CELLS:,}, and this "
+                f"has {count:,} × {len(self.features):,}: name fewer, or give a prior_covariance."
             )
 
     def with_constant_noise(self) -> "Spec":
@@ -210,6 +235,30 @@ class Spec:
     def is_latent(self) -> NDArray[np.bool_]:
         """For each feature."""
         return np.isin(np.arange(len(self.features)), [j for term in self.latent for j in term])
+
+    @property
+    def is_named(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(len(self.features)), [each.feature for each in self.named])
+
+    @property
+    def is_shrunk(self) -> NDArray[np.bool_]:
+        """Whether each weight has its Gaussian from `prior`."""
+        shrunk = ~self.is_named & (not isinstance(self.prior, FlatPrior))
+        shrunk[: self.has_flat_intercept] = False
+        return shrunk
+
+    @property
+    def is_flat(self) -> NDArray[np.bool_]:
+        flat = ~self.is_shrunk
+        flat[self.normal_priors[0]] = False
+        return flat
+
+    @cached_property
+    def normal_priors(self) -> tuple[NDArray[np.intp], Array, Array]:
+        """The features, means and sds of the `named` priors that are not flat."""
+        normal = [(each.feature, each.mean, each.sd) for each in self.named if each.sd < math.inf]
+        features, means, sds = np.array(normal, dtype=float).reshape(-1, 3).T
+        return features.astype(np.intp), means, sds
 
     @property
     def prior_sd(self) -> float | None:
@@ -228,8 +277,8 @@ class Spec:
     def learned_scales(self) -> tuple[str, ...]:
         """The variables that make up θ, in order."""
         noise = NOISE_WEIGHTS if self.noise_features else NOISE_SD
-        # With only an intercept τ scales nothing, and beside groups it would be costly to keep.
-        idle = self.groupings and len(self.features) == self.has_intercept
+        # Where τ scales nothing, only the plainest model keeps it, as released fits have it.
+        idle = (self.groupings or self.named) and not self.is_shrunk.any()
         tau = isinstance(self.prior, LearnedPrior) and not idle
         own = [noise] * (self.noise_sd is None) + [PRIOR_SD] * tau
         return (*own, *(name for grouping in self.groupings for name in grouping.learned))
@@ -241,13 +290,18 @@ class Spec:
 
     @property
     def has_flat_intercept(self) -> bool:
+        """Under `prior`, and so before any Normal prior by name multiplies it."""
         return self.has_intercept and isinstance(self.prior, LearnedPrior | FlatPrior)
 
     @property
-    def has_proper_prior(self) -> bool:
-        if isinstance(self.prior, LearnedPrior):
-            return not self.has_intercept
-        return not isinstance(self.prior, FlatPrior)
+    def has_default_intercept(self) -> bool:
+        """Whether it has the default prior's flat density, which counts as 1/sd(y)."""
+        return self.has_intercept and isinstance(self.prior, LearnedPrior) and bool(self.is_flat[0])
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether the prior is proper, but for a default intercept."""
+        return not self.is_flat[self.has_default_intercept :].any()
 
 
 @dataclass(frozen=True, eq=False)
@@ -319,6 +373,26 @@ def choose_prior(
     if precision == 0:
         return FlatPrior()
     return IsotropicPrior(_positive("prior precision", precision))
+
+
+def choose_named(features: Sequence[str], given: Mapping[str, Any]) -> tuple[NamedPrior, ...]:
+    """From "flat" or (mean, sd), by the names of some `features`."""
+    named = []
+    for name, value in given.items():
+        if name not in features:
+            raise ValueError(f"There is a prior for {name!r}, which is not a coefficient.")
+        match value.tolist() if isinstance(value, np.ndarray) else value:
+            case "flat":
+                named.append(NamedPrior(features.index(name)))
+            case [Real() as mean, sd] if abs(mean) <= LARGEST_VALUE and not isinstance(mean, bool):
+                sd = _positive(f"sd of the prior for {name}", sd)
+                named.append(NamedPrior(features.index(name), float(mean), sd))
+            case _:
+                raise ValueError(
+                    f'The prior for {name} is "flat", or a finite mean and an sd such as (0, 2.5), '
+                    f"not {value!r:.80}."
+                )
+    return tuple(sorted(named, key=lambda each: each.feature))
 
 
 def choose_held(groupings: Sequence[Grouping], given: Any) -> dict[str, float]:

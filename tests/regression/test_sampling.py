@@ -66,7 +66,8 @@ def test_the_trace_holds_what_arviz_needs(weighted):
     assert trace["posterior"]["w"].dims == ("chain", "draw", "feature")
     assert set(trace.children) == {
         *("posterior", "sample_stats", "observed_data", "log_likelihood"),
-        *("posterior_predictive", "prior", "prior_predictive"),
+        *("posterior_predictive", "prior", "prior_predictive", "log_prior"),
+        *("constant_data", "predictions", "predictions_constant_data"),
     }
     draw = trace["posterior"].isel(chain=2, draw=5)
     mean, sd = fit.rows.design @ draw["w"].values, draw["noise_sd"].item() / fit.rows.weights**0.5
@@ -94,9 +95,9 @@ def test_prior_draws_follow_the_prior(weighted):
     assert wrong < 1e-5 < right
 
 
-def test_many_rows_are_subsampled_and_a_flat_intercept_has_no_prior_draws():
+def test_many_rows_are_subsampled_and_a_flat_prior_has_no_prior_draws():
     frame, formula = textbook.random_table(0, 5000, 1)
-    trace = truepost.fit(formula, frame).sample(seed=1, draws=20, tune=50)
+    trace = truepost.fit(formula, frame, prior_precision=0).sample(seed=1, draws=20, tune=50)
     observed = trace["observed_data"]
     assert observed.attrs == {"rows_in_fit": 5000, "rows_kept": MOST_ROWS}
     assert_array_equal(observed["y"], frame["y"][observed["row"].values])
@@ -106,7 +107,7 @@ def test_many_rows_are_subsampled_and_a_flat_intercept_has_no_prior_draws():
 def test_a_seed_repeats_and_a_fit_without_rows_gives_the_same_draws(weighted):
     fit, trace = weighted
     without_rows = truepost.Fit.of(fit.state).sample(seed=1, chains=1)
-    assert set(without_rows.children) == {"posterior", "sample_stats"}
+    assert set(without_rows.children) == {"posterior", "sample_stats", "log_prior"}
     assert_array_equal(without_rows["posterior"]["w"][0], trace["posterior"]["w"][0])
 
 

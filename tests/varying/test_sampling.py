@@ -117,6 +117,9 @@ def standardised(request):
         noise_steps=np.triu(rng.uniform(0.1, 0.4, (3, 3))),
         prior_sd_start=np.full(request.param, 0.7),
         prior_sd_step=np.full(request.param, 0.6),
+        named_rows=np.empty((0, 4)),
+        named_targets=np.empty(0),
+        counts=np.ones(9),
     )
 
 

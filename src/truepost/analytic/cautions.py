@@ -9,6 +9,7 @@ from scipy import special
 from truepost.analytic.constant_noise import ConstantNoise, describe_dependence, resolution
 from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.noise_formula import NoiseFormula, scalars_of
+from truepost.analytic.prior_rows import PriorRows
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.posterior.scale import on_free_values, unconstrained
@@ -34,6 +35,7 @@ def cautions(solution: ConstantNoise, summary: Summary) -> list[str]:
     found = (
         _undetermined(solution),
         _prior_conflict(solution),
+        _named_conflict(solution),
         _separate_modes(solution),
         _beyond_the_centres(solution, summary),
         why_not_to_sample(solution),
@@ -108,13 +110,14 @@ def shrinkage(solution: ConstantNoise) -> str | None:
     has_flat_answer = spectrum.rank == len(spec.features) and not spec.latent
     if not isinstance(spec.prior, LearnedPrior) or not has_flat_answer:
         return None
-    if solution.noise_is_rounding:
+    if solution.noise_is_rounding or not spectrum.penalised.any():
         return None
-    flat = spectrum.basis.values(spectrum.projections / spectrum.singular_values)
     heavy = scales.weights > _FAINT
     given, weights = solution.given(scales.nodes[heavy]), scales.weights[heavy]
     weights = weights / weights.sum()
-    mean = spectrum.basis.values(weights @ given.centres)
+    noise_sd, prior_sd = solution.noise_and_prior_sd(scales.nodes[heavy])
+    vague = spectrum.given(noise_sd, np.inf * prior_sd)  # Priors by name stay.
+    flat, mean = (spectrum.basis.values(weights @ each.centres) for each in (vague, given))
     return _moved(spec, flat, mean, np.sqrt(given.spread(weights, weights)))
 
 
@@ -195,10 +198,28 @@ def _prior_conflict(solution: ConstantNoise) -> str | None:
         noise_variance = spectrum.residual / (spectrum.rows - spectrum.rank)
     else:
         return None
-    gaussian = solution.given(solution.posterior.scales.mode[None])
+    gaussian = spectrum.diagonal(*solution.noise_and_prior_sd(solution.posterior.scales.mode[None]))
     pull = spectrum.projections - spectrum.singular_values * gaussian.centres[0]
-    return _dominant(
-        pull / np.sqrt(noise_variance), np.square(gaussian.sds[0, : spectrum.rank]).sum()
+    set_by_prior = np.square(gaussian.sds[0]) @ (spectrum.penalised * spectrum.singular_values > 0)
+    return _dominant(pull / np.sqrt(noise_variance), set_by_prior)
+
+
+def _named_conflict(solution: ConstantNoise) -> str | None:
+    """Whether the Normal priors by name lie further from the data's answer than chance would."""
+    spec, spectrum, rows = solution.spec, solution.spectrum, solution.spectrum.prior_rows
+    if not spectrum.has_shared_rows or (spec.noise_sd is None and spectrum.rows <= spectrum.rank):
+        return None
+    # At the scales without them, since σ grows to absorb a conflict.
+    none = PriorRows(rows.matrix[:0], rows.targets[:0])
+    without = replace(solution, spectrum=replace(spectrum, prior_rows=none))
+    (distance,), _ = rows.misfit(spectrum.diagonal(*without.noise_and_prior_sd(without.starts[:1])))
+    count, freedom = len(rows) - rows.alone, 1e9 if spec.noise_sd else spectrum.rows - spectrum.rank
+    if special.fdtrc(count, freedom, distance / count) >= _CONFLICT_PROBABILITY:
+        return None
+    names = ", ".join(spec.features[j] for j in spec.normal_priors[0][:10])
+    return (
+        f"The prior for {names}{', …' * (len(rows) > 10)} conflicts with the data: the two lie "
+        f"{np.sqrt(distance):.3g} sds apart. Check its units and the coding, or widen it."
     )
 
 

@@ -6,8 +6,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from truepost.analytic.prior_rows import Narrowed
 from truepost.analytic.solution import Solution, weight_variable
-from truepost.analytic.spectrum import Spectrum, Units, decompose
+from truepost.analytic.spectrum import Spectrum, Units, decompose, unsettled
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array, blocks
 from truepost.integrate.lattice import Lattice
@@ -36,7 +37,7 @@ class ConstantNoise(Solution):
     @cached_property
     def posterior(self) -> Posterior:
         scales, log_evidence = self.integral
-        undefined = isinstance(self.spec.prior, FlatPrior) or self.noise_is_rounding
+        undefined = not self.spec.has_evidence or self.noise_is_rounding
         return Posterior(
             variables=(weight_variable(self.spec),),
             conditional=self,
@@ -56,14 +57,14 @@ class ConstantNoise(Solution):
             learned.get(PRIOR_SD, np.ones(len(scales))),
         )
 
-    def given(self, scales: Array) -> SharedBasisGaussians:
+    def given(self, scales: Array) -> SharedBasisGaussians | Narrowed:
         return self.spectrum.given(*self.noise_and_prior_sd(scales))
 
     def log_density(self, scales: Array) -> Array:
         """log p(y, scales), less `_log_constant`."""
         spectrum = self._varying
         noise_sd, prior_sd = self.noise_and_prior_sd(scales)
-        parts = blocks(len(scales), len(spectrum.singular_values))
+        parts = blocks(len(scales), len(spectrum.singular_values) * (1 + len(spectrum.prior_rows)))
         each = [spectrum.log_likelihood(noise_sd[part], prior_sd[part]) for part in parts]
         return np.concatenate(each) + self.log_prior(noise_sd, prior_sd)
 
@@ -75,8 +76,9 @@ class ConstantNoise(Solution):
         if PRIOR_SD in self.spec.learned_scales:
             unit = spectrum.response_sd
             total -= np.log(np.pi / 2 * unit) + np.log1p((prior_sd / unit) ** 2)
+        if self.spec.has_default_intercept and spectrum.response_sd:
             # A density of 1/sd(y) on the flat intercept makes the evidence a density of y.
-            total -= self.spec.has_intercept * np.log(unit)
+            total -= np.log(spectrum.response_sd)
         return total
 
     def noise_variances(self, rows: Rows) -> Product:
@@ -140,6 +142,10 @@ class ConstantNoise(Solution):
             ratio = steps * spectrum.response_sd / spectrum.noise_unit
             inflation = 1 + np.square(ratio[:, None] * spectrum.singular_values)
             squares = spectrum.residual + (spectrum.projections**2 / inflation).sum(axis=1)
+            if spectrum.has_shared_rows:  # Or the named priors hold, and σ grows to allow it.
+                at_unit_noise = spectrum.diagonal(np.ones_like(ratio), ratio)
+                more, _ = spectrum.prior_rows.misfit(at_unit_noise, noise=0)
+                ratio, squares = np.append(ratio, ratio), np.append(squares, squares + more)
             noise_sd = np.sqrt(squares / spectrum.rows) if squares.any() else spectrum.noise_unit
             path = np.transpose(noise_sd * np.array([np.ones_like(ratio), ratio]))
         height = self.log_density(path) + np.log(path).sum(axis=1)
@@ -161,8 +167,13 @@ def solve(summary: Summary, spec: Spec) -> tuple[ConstantNoise, ...]:
             if sd == 0:
                 raise UndeterminedError(f"{response} is constant, so it sets no scale: {advice}.")
     _require_squarable_weights(units, spec)
+    if spec.named and (names := [spec.features[j] for j in unsettled(summary, spec)]):
+        raise UndeterminedError(
+            f"The rows cannot determine {', '.join(names[:10])} under a flat prior, since the "
+            "columns are constant, collinear or too many: drop a term or give a mean and an sd."
+        )
     spectra = decompose(summary, spec, units)
-    if isinstance(spec.prior, FlatPrior):
+    if isinstance(spec.prior, FlatPrior) and not spec.named:
         _require_full_rank(spectra[0], spec)
     return tuple(ConstantNoise(spec, spectrum) for spectrum in spectra)
 
@@ -172,7 +183,8 @@ def resolution(solution: ConstantNoise) -> float:
     gaussian = solution.given(solution.posterior.scales.mode[None])
     sizes = np.abs(gaussian.means[0]) + np.linalg.norm(gaussian.basis.matrix * gaussian.sds, axis=1)
     spacing = EPSILON * np.abs(gaussian.basis.dual) @ sizes
-    return float((spacing / gaussian.sds[0]).max())
+    at, _, sds = solution.spec.normal_priors
+    return float(np.append(spacing / gaussian.sds[0], EPSILON * sizes[at] / sds).max())
 
 
 def _require_squarable_weights(units: Units, spec: Spec) -> None:

@@ -22,9 +22,8 @@ class MaximumLikelihood:
 def maximum_likelihood(
     summary: Summary, spec: Spec, again: SumOverRows | None = None
 ) -> MaximumLikelihood:
-    solutions = solve(
-        summary, replace(spec.with_constant_noise(), prior=FlatPrior(), noise_sd=1.0, latent=())
-    )
+    flat = replace(spec.with_constant_noise(), prior=FlatPrior(), noise_sd=1.0, latent=(), named=())
+    solutions = solve(summary, flat)
     if again:
         solutions = anchored(solutions, refine(solutions, summary, again))
     weights = np.column_stack([solution.posterior.mean for solution in solutions])

@@ -10,19 +10,19 @@ The features, and the default prior's column scales and sd(y), stay at their val
 Any unexpressed variance widens the prediction, as for a new row.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.solution import Solution
-from truepost.analytic.spectrum import Units, decompose
+from truepost.analytic.spectrum import Units, decompose, unsettled
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
 from truepost.integrate.importance import pareto_smoothed
 from truepost.posterior.cubature import Rule, integrate_rows
-from truepost.spec import FlatPrior, Rows
+from truepost.spec import Rows
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
 _MOST_EDGE_MASS = 1e-7
@@ -79,11 +79,13 @@ def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int)
 
 
 def _on_lattice(solution: ConstantNoise, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
+    left_out = _from_gaussians if solution.spectrum.prior_rows else _from_spectrum
+
     def results(rule: Rule, chosen: np.ndarray) -> Array:
-        return _from_spectrum(solution, rule, rows[chosen], output).results()
+        return left_out(solution, rule, rows[chosen], output).results()
 
     def integrands(rule: Rule, chosen: np.ndarray) -> Array:
-        return _from_spectrum(solution, rule, rows[chosen], output).integrands()
+        return left_out(solution, rule, rows[chosen], output).integrands()
 
     weights = solution.posterior.scales.weights
     every_node = Rule(np.arange(len(weights)), weights)
@@ -98,10 +100,8 @@ def _on_lattice(solution: ConstantNoise, rows: Rows, summary: Summary, output: i
         indices = np.flatnonzero(doubtful)
         for i in indices:
             rest = safe + Summary.of(rows[indices[indices != i]])
-            spectrum = decompose(rest, solution.spec, units)[output]
-            flat = isinstance(solution.spec.prior, FlatPrior)
-            if not flat or spectrum.rank == len(solution.spec.features):
-                row = rows[[i]]
+            if not unsettled(rest, solution.spec):
+                spectrum, row = decompose(rest, solution.spec, units)[output], rows[[i]]
                 prediction = ConstantNoise(solution.spec, spectrum).predict(row)
                 log_densities[i] = prediction.log_density(row.response[:, output])[0]
                 pit[i] = prediction.cdf(row.response[:, output])[0]
@@ -189,6 +189,13 @@ def _from_spectrum(solution: ConstantNoise, rule: Rule, rows: Rows, output: int)
     # Without such a row a flat prior leaves a weight undetermined, which no refit mends.
     improper = interpolated & ~total_freedom.any(axis=0)
     return _left_out(solution, rule, rows, miss, variance, accurate, improper)
+
+
+def _from_gaussians(solution: ConstantNoise, rule: Rule, rows: Rows, output: int) -> _LeftOut:
+    """For any prior. A row whose leverage is too near 1 is left to a refit."""
+    moments = solution.given(solution.posterior.scales.nodes[rule.nodes]).project(rows.design)
+    found = _from_moments(solution, rule, rows, output, *moments)
+    return replace(found, improper=np.zeros(len(rows), dtype=bool))
 
 
 def _from_moments(

@@ -64,10 +64,16 @@ class NoiseFormula:
             + spectrum.log_weight_sum / 2
             - penalised * np.log(tau)
             - (spectrum.rows - flat) * _LOG_ROOT_TWO_PI
-            + (self.constant.log_prior(np.exp(log_typical), tau) + log_typical)
-            - (c[:, 1:] ** 2 / 2 + np.log(np.diag(self._slope_root)) + _LOG_ROOT_TWO_PI).sum(axis=1)
+            + spectrum.prior_rows.log_constant
+            + self.log_prior(theta)
         )
         return np.where(np.isfinite(total), total, -np.inf)
+
+    def log_prior(self, theta: Array) -> Array:
+        c, tau = self._split(theta)
+        log_typical = np.log(self.constant.spectrum.noise_unit) + c[:, 0]
+        slopes = c[:, 1:] ** 2 / 2 + np.log(np.diag(self._slope_root)) + _LOG_ROOT_TWO_PI
+        return self.constant.log_prior(np.exp(log_typical), tau) + log_typical - slopes.sum(axis=1)
 
     def given(self, theta: Array) -> InBasis:
         centres, roots = self.coordinates_given(theta)
@@ -165,10 +171,11 @@ class NoiseFormula:
 
     def _solved(self, theta: Array) -> Iterator[Solved]:
         (c, tau), table, count = self._split(theta), self._table, len(self.rows)
+        of_tau = slice(count, len(table) - len(self.constant.spectrum.prior_rows))
         for part in blocks(len(theta), table.size):
-            sds = np.empty((len(c[part]), len(table)))
+            sds = np.ones((len(c[part]), len(table)))
             sds[:, :count] = np.exp(c[part] @ self.standard_design.T)
-            sds[:, count:] = tau[part, None]
+            sds[:, of_tau] = tau[part, None]
             impossible = ~((sds > 1e-100) & (sds < 1e200)).all(axis=1)
             sds[impossible] = 1
             solved = solve(table / sds[..., None], large=table.size > _LARGE)
@@ -179,7 +186,8 @@ class NoiseFormula:
         """[A | b] where c = 0 and τ = 1: a row for each observation, then one for each prior."""
         (x, y), spectrum = self.rotated, self.constant.spectrum
         prior = np.eye(x.shape[1], x.shape[1] + 1)[spectrum.penalised > 0]
-        return np.vstack([np.column_stack([x, -y]) / spectrum.noise_unit, prior])
+        named = np.column_stack([spectrum.prior_rows.matrix, -spectrum.prior_rows.targets])
+        return np.vstack([np.column_stack([x, -y]) / spectrum.noise_unit, prior, named])
 
     @cached_property
     def _centre(self) -> Array:

@@ -7,14 +7,18 @@ R·T = U diag(d) Vᵀ of the summary. In u = Vᵀv, with z the response rotated 
 
 and the prior is unchanged. Each uⱼ then has precision λⱼ = dⱼ²/σ² + 1/τ² and mean dⱼzⱼ / (σ²λⱼ).
 This is Σ⁻¹ = αI + βΦᵀΦ and μ = βΣΦᵀy (Bishop 3.53, 3.54) at O(M) for each σ and τ.
+
+A weight with a prior by name is flat here. A Normal prior then observes it, as `PriorRows`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import linalg
 
-from truepost.analytic.factorise import reduce_to_rank, svd
+from truepost.analytic.factorise import Reduced, reduce_to_rank, svd
+from truepost.analytic.prior_rows import Narrowed, PriorRows
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
 from truepost.features.contrasts import recoding
@@ -43,16 +47,28 @@ class Spectrum:
     response_sd: float
     noise_unit: float
     dependent_columns: tuple[int, ...]
+    prior_rows: PriorRows
 
     @property
     def tail_index(self) -> float:
         """τ's density falls as its prior's, τ⁻², times τ⁻¹ for each penalised direction seen."""
         return 1 + float(self.penalised @ (self.singular_values > 0))
 
-    def given(self, noise_sd: Array, prior_sd: Array) -> SharedBasisGaussians:
+    def given(self, noise_sd: Array, prior_sd: Array) -> SharedBasisGaussians | Narrowed:
         """The posterior of the weights at K values of each scale."""
+        before = self.diagonal(noise_sd, prior_sd)
+        return self.prior_rows.condition(before) if self.has_shared_rows else before
+
+    @property
+    def has_shared_rows(self) -> bool:
+        """Whether some prior row bears on coordinates that the data or τ bear on too."""
+        return len(self.prior_rows) > self.prior_rows.alone
+
+    def diagonal(self, noise_sd: Array, prior_sd: Array) -> SharedBasisGaussians:
+        """The posterior without those rows."""
         signal = self.singular_values / noise_sd[:, None]
-        root_precision = np.hypot(signal, self.penalised / prior_sd[:, None])
+        alone = (self.penalised == 0) & (self.singular_values == 0)
+        root_precision = np.hypot(signal, self.penalised / prior_sd[:, None] + alone)
         means = signal / root_precision * self.projections / (noise_sd[:, None] * root_precision)
         # A flat weight's mean is then the same at every σ, to the last digit.
         flat = (self.penalised == 0) & (self.singular_values > 0)
@@ -65,11 +81,15 @@ class Spectrum:
         d, z = self.singular_values[proper], self.projections[proper]
         inflation = 1 + np.square(d * (prior_sd / noise_sd)[:, None])
         squares = self.residual + (z**2 / inflation).sum(axis=1)
-        return (
-            -(self.rows - (~proper).sum()) * np.log(np.sqrt(2 * np.pi) * noise_sd)
+        flat = ~proper & (self.singular_values > 0)
+        total = (
+            -(self.rows - flat.sum()) * np.log(np.sqrt(2 * np.pi) * noise_sd)
             - 0.5 * (squares / noise_sd**2 + np.log(inflation).sum(axis=1) - self.log_weight_sum)
-            - np.log(self.singular_values[~proper]).sum()
+            - np.log(self.singular_values[flat]).sum()
         )
+        if self.prior_rows:
+            total += self.prior_rows.log_likelihood(self.diagonal(noise_sd, prior_sd))
+        return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,41 +136,32 @@ class Units:
 
 def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...]:
     """One spectrum for each output, from one SVD."""
-    size = len(spec.features)
+    size, root_weight = len(spec.features), np.sqrt(summary.total_weight)
     # A flat intercept is independent of the centred columns, so it is set aside as u₀.
     aside = int(spec.has_flat_intercept)
     table = summary.centred if aside else summary.raw
     rounding = _rounding(summary, table)
     reduced = reduce_to_rank(table[:, aside:size], table[:, size:], rounding[aside:size])
 
-    prior_mean, transform = _prior_coordinates(spec, units, aside)
-    left, values, right = svd(reduced.matrix @ transform, spec.is_latent[aside:])
-    projections = left.T @ (reduced.targets - (reduced.matrix @ prior_mean)[:, None])
-    unseen = (0, size - aside - len(values))
-    values, projections = np.pad(values, unseen), np.pad(projections, (unseen, (0, 0)))
-    matrix = transform @ right
-    dual = linalg.solve_triangular(transform.T, right).T
-    penalised = np.full(size - aside, float(not isinstance(spec.prior, FlatPrior)))
-    origins = np.tile(prior_mean, (len(spec.responses), 1))
-
+    if (named := spec.is_named[aside:]).any():
+        found = _around_named(reduced, named, rounding[aside:size], root_weight or 1.0, spec, units)
+    else:
+        found = _Coordinates.of(reduced.matrix, reduced.targets, spec, units)
     if aside:  # u₀ is the fit's height above ȳ at the mean row.
-        means = summary.means[1:size]
-        matrix = np.block([[1.0, -means @ matrix], [np.zeros((size - 1, 1)), matrix]])
-        dual = np.block([[1.0, means], [np.zeros((size - 1, 1)), dual]])
-        origins = np.column_stack([summary.means[size:], origins])
-        values = np.append(np.sqrt(summary.total_weight), values)
-        projections, penalised = np.pad(projections, ((1, 0), (0, 0))), np.append(0.0, penalised)
+        found = found.with_flat(np.eye(1), np.array([root_weight]), summary.means[None, 1:])
 
     rank = min(aside + len(reduced.matrix), summary.rows)
     floors = np.square(rounding[size:])
     perfect = (reduced.residuals <= floors) & (summary.rows > rank)
     residuals = np.maximum(reduced.residuals, floors) * (summary.rows > rank)
+    bases = (Basis(origin, found.matrix, found.dual) for origin in found.origins)
+    priors = (PriorRows.of(spec, each, found.penalised == 0, found.values > 0) for each in bases)
     return tuple(
         Spectrum(
-            basis=Basis(origins[k], matrix, dual),
-            singular_values=values,
-            projections=projections[:, k],
-            penalised=penalised,
+            basis=basis,
+            singular_values=found.values,
+            projections=found.projections[:, k],
+            penalised=found.penalised,
             residual=float(residuals[k]),
             fits_perfectly=bool(perfect[k]),
             rows=summary.rows,
@@ -159,25 +170,106 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
             response_sd=float(units.response_sd[k]),
             noise_unit=float(rounding[size + k] if perfect[k] else units.noise[k]),
             dependent_columns=tuple(int(aside + j) for j in reduced.dependent),
+            prior_rows=prior_rows,
         )
-        for k in range(len(spec.responses))
+        for k, (prior_rows, basis) in enumerate(priors)
     )
 
 
-def _prior_coordinates(spec: Spec, units: Units, aside: int) -> tuple[Array, Array]:
-    """The prior's mean, and the lower-triangular T. A given prior has τ = 1 in these terms."""
-    column_scales = units.columns[aside:]
-    size = len(column_scales)
+def unsettled(summary: Summary, spec: Spec) -> list[int]:
+    """The features with flat priors whose weights the rows do not determine."""
+    flat = np.flatnonzero(spec.is_flat)
+    if not summary.rows:
+        return flat.tolist()
+    aside = int(spec.has_intercept and spec.is_flat[0])
+    table, flat = summary.centred if aside else summary.raw, flat[aside:]
+    reduced = reduce_to_rank(table[:, flat], table[:, :0], _rounding(summary, table)[flat])
+    return flat[list(reduced.dependent)].tolist()
+
+
+def prior_coordinates(spec: Spec, units: Units) -> tuple[Array, Array]:
+    """The mean and the lower-triangular T of the weights that are neither named nor set aside.
+
+    A given prior has τ = 1 in these terms. The marginal prior of some weights is their rows of T.
+    """
+    aside = int(spec.has_flat_intercept)
+    column_scales, kept = units.columns[aside:], ~spec.is_named[aside:]
+    size = int(kept.sum())
     match spec.prior:
         case GaussianPrior(mean, covariance):
-            return mean, np.linalg.cholesky(covariance)
+            return mean[kept], np.linalg.cholesky(covariance[np.ix_(kept, kept)])
         case IsotropicPrior(precision):
             return np.zeros(size), np.eye(size) / np.sqrt(precision)
         case LearnedPrior() if units.recoding is not None:
-            root = units.recoding[aside:, aside:] / column_scales
+            root = units.recoding[aside:, aside:][kept] / column_scales
             return np.zeros(size), np.linalg.qr(root.T, mode="r").T
         case LearnedPrior() | FlatPrior():
-            return np.zeros(size), np.diag(1 / column_scales)
+            return np.zeros(size), np.diag(1 / column_scales[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class _Coordinates:
+    """u for some of the weights. `origins` and `projections` cover every output."""
+
+    origins: Array
+    matrix: Array
+    dual: Array
+    values: Array
+    projections: Array
+    penalised: Array
+
+    @classmethod
+    def of(cls, columns: Array, targets: Array, spec: Spec, units: Units) -> Self:
+        prior_mean, transform = prior_coordinates(spec, units)
+        latent = spec.is_latent[~spec.is_named]
+        left, values, right = svd(columns @ transform, latent[len(latent) - len(transform) :])
+        projections = left.T @ (targets - (columns @ prior_mean)[:, None])
+        unseen = (0, len(transform) - len(values))
+        return cls(
+            origins=np.tile(prior_mean, (targets.shape[1], 1)),
+            matrix=transform @ right,
+            dual=linalg.solve_triangular(transform.T, right).T,
+            values=np.pad(values, unseen),
+            projections=np.pad(projections, (unseen, (0, 0))),
+            penalised=np.full(len(transform), float(not isinstance(spec.prior, FlatPrior))),
+        )
+
+    def with_flat(self, own: Array, values: Array, explained: Array) -> "_Coordinates":
+        """With flat weights in front, which are `own` @ u where the others are 0.
+
+        `explained` holds the least-squares weights of their columns for the others and for y.
+        """
+        slopes, heights = np.hsplit(explained, [len(self.matrix)])
+        corner, inverse = np.zeros(slopes.T.shape), np.linalg.inv(own)
+        return _Coordinates(
+            origins=np.hstack([heights.T - self.origins @ slopes.T, self.origins]),
+            matrix=np.block([[own, -slopes @ self.matrix], [corner, self.matrix]]),
+            dual=np.block([[inverse, inverse @ slopes], [corner, self.dual]]),
+            values=np.append(values, self.values),
+            projections=np.pad(self.projections, ((len(own), 0), (0, 0))),
+            penalised=np.pad(self.penalised, (len(own), 0)),
+        )
+
+
+def _around_named(
+    reduced: Reduced, named: np.ndarray, rounding: Array, norm: float, spec: Spec, units: Units
+) -> _Coordinates:
+    """As centring sets an intercept aside, so regressing the others on the named columns does."""
+    unit = np.where(rounding > 0, rounding, EPSILON)[named]
+    left, values, right = np.linalg.svd(reduced.matrix[:, named] / unit)
+    rank = max(int((values > 1).sum()), len(left) - int((~named).sum()))
+    seen = np.arange(len(unit)) < rank
+    # Each seen coordinate gets a column of the intercept's `norm`, and so the units of y.
+    lengths = np.append(norm / values[:rank], np.full(len(unit) - rank, EPSILON))
+    own = right.T / unit[:, None] * lengths
+    others = left.T @ np.hstack([reduced.matrix[:, ~named], reduced.targets])
+    columns, targets = np.hsplit(others[rank:], [int((~named).sum())])
+    found = _Coordinates.of(columns, targets, spec, units)
+    found = found.with_flat(own, norm * seen, own[:, seen] @ others[:rank] / norm)
+    back = np.argsort(np.argsort(~named, kind="stable"))
+    return replace(
+        found, origins=found.origins[:, back], matrix=found.matrix[back], dual=found.dual[:, back]
+    )
 
 
 def _rounding(summary: Summary, table: Array) -> Array:

@@ -18,7 +18,7 @@ from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.ids import located
 from truepost.features.rows import groups_to_predict, rows_to_predict
-from truepost.spec import Factor, LearnedPrior, Prior, Rows, Spec
+from truepost.spec import Factor, LearnedPrior, NamedPrior, Prior, Rows, Spec
 from truepost.tables.frames import Weights, row_weights, weights_to_predict
 from truepost.tables.kinds import Conventions, Level
 
@@ -90,6 +90,7 @@ class State:
     groups: GroupSummary | None = None
     held: Mapping[str, float] = field(default_factory=dict)
     se: bool = False
+    named: tuple[NamedPrior, ...] = ()
 
     @cached_property
     def spec(self) -> Spec:
@@ -111,6 +112,7 @@ class State:
             factors=factors,
             noise_factors=noise_factors,
             groupings=tuple(groupings),
+            named=self.named,
         )
 
     def _coding(
@@ -140,6 +142,10 @@ class State:
     @property
     def spans(self) -> dict[str, tuple[float, float]]:
         return {**self.ranges, **(self.noise.ranges if self.noise else {})}
+
+    def numbers_in(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The numeric predictors, from a table that has days for dates."""
+        return table.loc[:, [name for name in self.predictors if name in self.spans]]
 
     def located(self, rows: Rows) -> Rows:
         """With their groups numbered as in the fit, and any new ones after those."""

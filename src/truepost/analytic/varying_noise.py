@@ -14,7 +14,7 @@ from truepost.integrate.sampled import GivenDraws, ImportanceSample
 from truepost.posterior import Nodes, Posterior
 from truepost.posterior.gaussians import Basis, DenseGaussians, InBasis, upper_root
 from truepost.posterior.scale import Intervals, on_free_values
-from truepost.spec import FlatPrior, Rows
+from truepost.spec import Rows
 
 # Each node holds a covariance, so a wide model keeps fewer.
 _MOST_NODES, _FEWEST_NODES, _KEPT_VALUES = 1000, 200, 1_000_000
@@ -46,8 +46,7 @@ class Components:
         scales, log_evidence = importance_sample(
             density, chart, formula, starts, formula.steps, count, seed
         )
-        improper = isinstance(formula.spec.prior, FlatPrior)
-        return cls._at(scales, formula, None if improper else log_evidence)
+        return cls._at(scales, formula, log_evidence if formula.spec.has_evidence else None)
 
     @classmethod
     def at_draws(cls, formula: NoiseFormula, draws: Array) -> Self:

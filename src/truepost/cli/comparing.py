@@ -14,12 +14,14 @@ from truepost.cli.options import (
     Json,
     Noise,
     NoiseSd,
+    Prior,
     PriorPrecision,
     PriorSd,
     Se,
     Seed,
     Weights,
     noise_options,
+    priors_of,
     row_column,
 )
 from truepost.cli.tables import DATA_HELP, open_for_formulas, reads_table
@@ -44,6 +46,7 @@ def compare(
     noise_sd: NoiseSd = None,
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
+    prior: Prior = None,
     weights: Weights = None,
     se: Se = None,
     noise: Noise = None,
@@ -53,7 +56,7 @@ def compare(
     table_options: TableOptions,
 ) -> None:
     """Rank formulas on the same rows, by leave-one-out and by evidence."""
-    paths = [data]
+    paths, priors = [data], priors_of(prior)
     while len(formulas) > 1 and os.path.exists(formulas[0]):  # A shell has expanded a pattern.
         paths.append(Path(formulas.pop(0)))
     with open_for_formulas(
@@ -68,6 +71,7 @@ def compare(
         noise_sd=noise_sd,
         prior_sd=prior_sd,
         prior_precision=prior_precision,
+        priors=priors,
         **noise_options(noise, noise_sd, seed),
     )
     for message in table.attrs["warnings"]:

@@ -17,6 +17,7 @@ from truepost.cli.options import (
     Noise,
     NoiseSd,
     Out,
+    Prior,
     PriorPrecision,
     PriorSd,
     Scheduler,
@@ -24,6 +25,7 @@ from truepost.cli.options import (
     Seed,
     Weights,
     noise_options,
+    priors_of,
     row_column,
 )
 from truepost.cli.outputs import deliver
@@ -56,6 +58,7 @@ def fit(
     noise_sd: NoiseSd = None,
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
+    prior: Prior = None,
     weights: Weights = None,
     se: Se = None,
     noise: Noise = None,
@@ -77,6 +80,7 @@ def fit(
         "noise_sd": noise_sd,
         "prior_sd": prior_sd,
         "prior_precision": prior_precision,
+        "priors": priors_of(prior),
         "weights": weights,
         "se": se,
     }

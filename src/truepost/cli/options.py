@@ -24,6 +24,13 @@ PriorSd = Annotated[
 PriorPrecision = Annotated[
     float | None, Option(metavar="A", help="The same prior, as 1/T^2. 0 makes it flat.")
 ]
+Prior = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=MEAN,SD",
+        help="A Normal prior on a coefficient or a term, or NAME=flat. It may be repeated.",
+    ),
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Share the files among this Dask cluster's workers.")
 ]
@@ -40,6 +47,23 @@ def row_column(weights: str | None, se: str | None) -> str | None:
     if weights is not None and se is not None:
         raise ValueError("--se gives each row the weight 1/se^2, so it cannot go with --weights.")
     return weights if se is None else se
+
+
+def priors_of(options: list[str] | None) -> dict[str, Any] | None:
+    """A name may hold = and commas, as bs(x, df=4) does, so it runs to the last =."""
+    priors: dict[str, Any] = {}
+    for text in options or ():
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        try:
+            prior = value if value == "flat" else tuple(map(float, value.strip("()").split(",")))
+        except ValueError:
+            prior = ()
+        if not name or (prior != "flat" and len(prior) != 2):
+            raise ValueError(f"--prior takes NAME=MEAN,SD or NAME=flat, not {text!r}.")
+        if name in priors:
+            raise ValueError(f"{name} has two priors: give one.")
+        priors[name] = prior
+    return priors or None
 
 
 def noise_options(noise: str | None, noise_sd: float | None, seed: int) -> dict[str, Any]:

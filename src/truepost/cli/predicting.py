@@ -99,7 +99,7 @@ class _Predictor:
         return pd.concat(parts)
 
     def _predict(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
-        from truepost.effects import ResponsePrediction, on_scale
+        from truepost.effects import on_scale
         from truepost.tables.frames import row_name
 
         prediction = self.fit.predict(frame, new_group=self.new_group)
@@ -114,14 +114,7 @@ class _Predictor:
                 first = row_name(frame, int(rows.argmax())) + (f" of {file}" if file else "")
                 self.firsts.setdefault(state, first)
         found = on_scale(self.fit.features, prediction, self.scale)
-        if isinstance(found, ResponsePrediction):
-            results = found.to_frame(self.interval).reset_index(drop=True)
-            results["extrapolating"] = _flags(found.extrapolating, prediction)
-        else:
-            results = _results(prediction, self.interval)
-        if self.fit.state.groups:
-            results["new_group"] = _flags(prediction.new_group, prediction)
-        return results
+        return found.to_frame(self.interval).reset_index(drop=True)
 
     def _explain(self, *, has_weights: bool) -> None:
         from truepost.features.nodes import Column
@@ -139,36 +132,6 @@ class _Predictor:
         for state in (_UNWEIGHTED, _UNKNOWN, _EXTRAPOLATING, _NEW):
             if count := self.counts[state]:
                 warn(f"{count} of {self.done} rows {state} (the first is {self.firsts[state]}).")
-
-
-def _results(prediction: LinearPrediction | Predictions, interval: float) -> pd.DataFrame:
-    import numpy as np
-    import pandas as pd
-
-    from truepost.posterior import Predictions
-
-    outputs = prediction.outputs if isinstance(prediction, Predictions) else {"": prediction}
-    results = {}
-    for response, part in outputs.items():
-        lower, upper = part.interval(interval)
-        epistemic, aleatoric = part.epistemic_variance, part.aleatoric_variance
-        columns = {
-            "mean": part.mean,
-            "sd": np.sqrt(epistemic + aleatoric),
-            "epistemic_sd": np.sqrt(epistemic),
-            "aleatoric_sd": np.sqrt(aleatoric),
-            "lower": lower,
-            "upper": upper,
-        }
-        results |= {f"{response}_{key}" if response else key: v for key, v in columns.items()}
-    extrapolating = _flags(prediction.extrapolating, prediction)
-    return pd.DataFrame(results | {"extrapolating": extrapolating}, copy=False)
-
-
-def _flags(values: Any, prediction: LinearPrediction | Predictions) -> Any:
-    import pandas as pd
-
-    return pd.arrays.BooleanArray(values, _unknown(prediction))
 
 
 def _unknown(prediction: LinearPrediction | Predictions) -> Any:

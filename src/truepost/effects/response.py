@@ -162,7 +162,7 @@ class ResponsePrediction:
     def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
         lower, upper = self.interval(interval)
         frame = self._frame({"median": self.median, "lower": lower, "upper": upper})
-        return frame.assign(extrapolating=self.extrapolating)
+        return self.parts[0][1].labelled(frame)
 
     @property
     def _quantities(self) -> str:

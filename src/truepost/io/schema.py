@@ -6,7 +6,7 @@ A fit takes the lowest version that can hold it, so that as many releases as pos
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -31,6 +31,7 @@ from truepost.spec import (
     Prior,
     Spec,
     choose_held,
+    choose_named,
     choose_noise_sd,
     choose_prior,
 )
@@ -170,11 +171,13 @@ class Document(Struct, kw_only=True, omit_defaults=True):
     groups: SavedGroups | None = None
     group_sds: dict[str, Finite] | None = None
     se: bool = False
+    # From version 3: priors by name, each for one coefficient.
+    priors: dict[str, tuple[Finite, Positive] | Literal["flat"]] | None = None
 
     @property
     def version(self) -> int:
         newest = self.conventions or self.contrasts or self.importance or self.groups or self.se
-        return 3 if newest else 2 if self.noise else 1
+        return 3 if newest or self.priors else 2 if self.noise else 1
 
 
 def state_of(saved: Document) -> State:
@@ -205,6 +208,7 @@ def state_of(saved: Document) -> State:
         groups=saved.groups and saved.groups.summary(features),
         held=choose_held([each.grouping for each in features.groups], saved.group_sds),
         se=saved.se,
+        named=choose_named(features.names, saved.priors or {}),
     )
     if saved.noise is None:
         return state
@@ -243,6 +247,10 @@ def document_of(state: State, warnings: Sequence[str]) -> Document:
         _Refined(each.noise_sd, each.prior_sd, each.mean.tolist(), each.squares)
         for each in state.refined or ()
     ]
+    priors = {
+        state.features.names[each.feature]: (each.mean, each.sd) if each.sd < np.inf else "flat"
+        for each in state.named
+    }
     keys: dict[str, Any] = {
         "features": state.features.to_json(),
         "prior": _Prior.of(state.prior),
@@ -259,6 +267,7 @@ def document_of(state: State, warnings: Sequence[str]) -> Document:
         "groups": state.groups and SavedGroups.of(state.groups),
         "group_sds": dict(state.held) or None,
         "se": state.se,
+        "priors": priors or None,
     }
     if (noise := state.noise) is None or (kept := state.components) is None:
         return Document(**keys)

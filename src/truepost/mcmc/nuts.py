@@ -54,22 +54,20 @@ def sample_density(
     log_density: Callable[[Array], tuple[float, Array]],
     size: int,
     run: Run,
-    record: Callable[[Array], dict[str, Array]] = lambda point: {POINT: point},
     **options: Any,
 ) -> xr.DataTree:
     """Sample a function that gives a log density and its gradient at a point of this size.
 
-    The posterior holds what `record` makes of each draw. The chains run in turn, since in parallel
+    The posterior holds each draw's `POINT`. The chains run in turn, since in parallel
     they would only queue for the GIL.
     """
-    example = record(np.zeros(size))
     model = from_pyfunc(
         ndim=size,
         make_logp_fn=lambda: log_density,
-        make_expand_fn=lambda *_: record,
-        expanded_dtypes=[values.dtype for values in example.values()],
-        expanded_shapes=[values.shape for values in example.values()],
-        expanded_names=list(example),
+        make_expand_fn=lambda *_: lambda point: {POINT: point},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[(size,)],
+        expanded_names=[POINT],
     )
     return run_nuts(model, run, cores=1, **options)
 

@@ -30,6 +30,10 @@ from truepost.spec import (
     Spec,
 )
 
+HEIGHT = "centred_intercept"
+# The free variables that make up w where some priors are by name. Any outputs come first in them.
+NORMAL, FLAT, SHRUNK = "named_weights", "flat_weights", "other_weights"
+
 
 def plain_model(spec: Spec, rows: Rows) -> pm.Model:
     """y ~ N(Φw, σ² / row weight), with dimensions row, feature and, for several, output.
@@ -62,8 +66,11 @@ def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
         WEIGHTS: w,
         "w_by_output": np.moveaxis(w, 1, -1),
         "slopes": np.moveaxis(w[:, 1:], 1, -1) if spec.factors else w[:, 1:],
-        "centred_intercept": height - (_mean(_response(rows), rows.weights) if len(rows) else 0.0),
+        HEIGHT: height - (_mean(_response(rows), rows.weights) if len(rows) else 0.0),
     }
+    if spec.named:
+        parts = {NORMAL: spec.normal_priors[0], FLAT: _flat(spec), SHRUNK: spec.is_shrunk}
+        values |= {name: np.moveaxis(w[:, at], 1, -1) for name, at in parts.items()}
     if rows.noise_design is not None:
         values["typical_noise_sd_log__"] = draws[NOISE_WEIGHTS] @ rows.noise_design.mean(axis=0)
         values["noise_slopes"] = draws[NOISE_WEIGHTS][:, 1:]
@@ -82,8 +89,18 @@ def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
     return jacobian + [evaluate({name: values[name][i] for name in names}) for i in range(len(w))]
 
 
+def draw_groups(spec: Spec, rows: Rows, count: int, rng: np.random.Generator) -> dict[str, Array]:
+    """The groups' scales and effects, from their prior."""
+    model = plain_model(spec, rows)
+    names = [name for each in spec.groupings for name in (*each.learned, each.variable)]
+    values = pm.draw([model[name] for name in names], count, random_seed=rng, mode="FAST_COMPILE")
+    return dict(zip(names, values, strict=True))
+
+
 def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
     dims = ("feature", *outputs)
+    if spec.named:
+        return pm.Deterministic(WEIGHTS, _by_name(model, spec, rows, outputs).T, dims=dims)
     match spec.prior:
         case IsotropicPrior(precision):
             return pm.Normal(WEIGHTS, mu=0, tau=precision, dims=dims)
@@ -96,22 +113,72 @@ def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) 
             return pm.Deterministic(WEIGHTS, by_output.T, dims=dims)
         case LearnedPrior():
             y = _response(rows)
-            prior_sd = None
-            if PRIOR_SD in spec.learned_scales:
-                prior_sd = pm.HalfCauchy(PRIOR_SD, beta=_sd(y, rows.weights), dims=outputs or None)
+            prior_sd = _prior_sd(spec, rows, outputs)
             if not spec.has_intercept:
                 if not (spec.factors and outputs):
                     return _shrunk(WEIGHTS, spec, rows, prior_sd, dims)
                 by_output = _shrunk("w_by_output", spec, rows, prior_sd, dims)
                 return pm.Deterministic(WEIGHTS, by_output, dims=dims)
             # The fit's height above ȳ at the mean row, which the slopes do not affect.
-            intercept = _mean(y, rows.weights) + pm.Flat("centred_intercept", dims=outputs or None)
+            intercept = _mean(y, rows.weights) + pm.Flat(HEIGHT, dims=outputs or None)
             if len(spec.features) == 1:
                 return pm.Deterministic(WEIGHTS, intercept[None], dims=dims)
             model.add_coord("slope", spec.features[1:])
             slopes = _shrunk("slopes", spec, rows, prior_sd, ("slope", *outputs))
             intercept -= pt.dot(_mean(rows.design, rows.weights)[1:], slopes)
             return pm.Deterministic(WEIGHTS, pt.concatenate([intercept[None], slopes]), dims=dims)
+
+
+def _by_name(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
+    """w, with any outputs first, from a variable for each kind of prior."""
+
+    def dims(name: str, at: np.ndarray) -> tuple[str, ...]:
+        model.add_coord(f"{name}_feature", [spec.features[j] for j in at])
+        return (*outputs, f"{name}_feature")
+
+    w: Any = pt.zeros((len(spec.responses),) * len(outputs) + (len(spec.features),))
+    at, means, sds = spec.normal_priors
+    if len(at):
+        w = w[..., at].set(pm.Normal(NORMAL, mu=means, sigma=sds, dims=dims(NORMAL, at)))
+    if len(at := _flat(spec)):
+        w = w[..., at].set(pm.Flat(FLAT, dims=dims(FLAT, at)))
+    if len(at := np.flatnonzero(spec.is_shrunk)):
+        mean, root = _whole_prior(spec, rows)
+        mean, chol = mean[at], _triangular(root[at])
+        tau: Any = pt.as_tensor(1.0) if (tau := _prior_sd(spec, rows, outputs)) is None else tau
+        if np.tril(chol, -1).any():
+            rest = pm.MvNormal(
+                SHRUNK, mean, chol=tau[..., None, None] * chol, dims=dims(SHRUNK, at)
+            )
+        else:
+            rest = pm.Normal(SHRUNK, mean, tau[..., None] * np.diag(chol), dims=dims(SHRUNK, at))
+        w = w[..., at].set(rest)
+    if spec.has_default_intercept:
+        height = _mean(_response(rows), rows.weights) + pm.Flat(HEIGHT, dims=outputs or None)
+        w = w[..., 0].set(height - pt.dot(w, _mean(rows.design, rows.weights)))
+    return w
+
+
+def _flat(spec: Spec) -> np.ndarray:
+    return np.flatnonzero(spec.is_flat)[spec.has_default_intercept :]
+
+
+def _whole_prior(spec: Spec, rows: Rows) -> tuple[Array, Array]:
+    """The mean and a root of the covariance, at τ = 1, that w would have without names."""
+    size = len(spec.features)
+    match spec.prior:
+        case GaussianPrior(mean, covariance):
+            return mean, np.linalg.cholesky(covariance)
+        case IsotropicPrior(precision):
+            return np.zeros(size), np.eye(size) / np.sqrt(precision)
+        case _:
+            return np.zeros(size), _default_root(spec, rows)
+
+
+def _prior_sd(spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
+    if PRIOR_SD not in spec.learned_scales:
+        return None
+    return pm.HalfCauchy(PRIOR_SD, beta=_sd(_response(rows), rows.weights), dims=outputs or None)
 
 
 def _shrunk(name: str, spec: Spec, rows: Rows, prior_sd: Any, dims: tuple[str, ...]) -> Any:
@@ -121,12 +188,15 @@ def _shrunk(name: str, spec: Spec, rows: Rows, prior_sd: Any, dims: tuple[str, .
         scales = _column_scales(spec, rows.design, rows.weights)[first:]
         sd = prior_sd / (scales[:, None] if several else scales)
         return pm.Normal(name, mu=0, sigma=sd, dims=dims)
-    effects = _effects(spec.factors, _mean(rows.design, rows.weights))
-    sizes = _root_mean_square(rows.design, rows.weights) @ np.abs(effects)
-    scales = _column_scales(spec, rows.design @ effects, rows.weights, 8 * EPSILON * sizes)
-    root = _triangular((effects / scales)[first:, first:])
+    root = _triangular(_default_root(spec, rows)[first:, first:])
     chol = prior_sd[..., None, None] * root
     return pt.transpose(pm.MvNormal(name, mu=np.zeros(len(root)), chol=chol, dims=dims[::-1]))
+
+
+def _default_root(spec: Spec, rows: Rows) -> Array:
+    effects = _effects(spec.factors, _mean(rows.design, rows.weights))
+    sizes = _root_mean_square(rows.design, rows.weights) @ np.abs(effects)
+    return effects / _column_scales(spec, rows.design @ effects, rows.weights, 8 * EPSILON * sizes)
 
 
 def _effects(factors: Sequence[Factor], means: Array) -> Array:

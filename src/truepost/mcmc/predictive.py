@@ -20,7 +20,8 @@ from truepost.spec import (
 
 # These groups hold a value for each draw and row, so beyond this they cover a random sample.
 MOST_ROWS = 1000
-PRIOR_DRAWS = 500
+# The rows' means stay out of the posterior, whose summaries and plots they would flood.
+MEANS, MEAN = "predictions", "mu"
 # Under its usual name, ArviZ would give a sample's leave-one-out total as the whole table's.
 SAMPLED_LOG_LIKELIHOOD = "log_likelihood_subsample"
 
@@ -44,7 +45,11 @@ def labelled(spec: Spec, draws: Mapping[str, Array]) -> xr.Dataset:
 
 
 def predictive_groups(
-    spec: Spec, rows: Rows, posterior: xr.Dataset, rng: np.random.Generator
+    spec: Spec,
+    rows: Rows,
+    posterior: xr.Dataset,
+    rng: np.random.Generator,
+    prior: xr.Dataset | None = None,
 ) -> dict[str, xr.Dataset]:
     """The `row` coordinate of each group gives positions among `rows`."""
     chosen = np.arange(len(rows))
@@ -94,18 +99,8 @@ def predictive_groups(
         "posterior_predictive": replicate(posterior, mean, sd),
         pointwise: log_likelihood(mean, sd),
     }
-    prior = {"prior": _prior_draws(spec, rows, rng)} if spec.has_proper_prior else {}
-    if prior:
-        groups["prior_predictive"] = replicate(prior["prior"], *likelihood(prior["prior"]))
+    if prior is not None:
+        groups["prior_predictive"] = replicate(prior, *likelihood(prior))
     attrs = {"rows_in_fit": len(rows), "rows_kept": len(chosen)}
-    return prior | {name: xr.Dataset({OBSERVED: y}, attrs=attrs) for name, y in groups.items()}
-
-
-def _prior_draws(spec: Spec, rows: Rows, rng: np.random.Generator) -> xr.Dataset:
-    import pymc as pm
-
-    from truepost.mcmc.plain import plain_model
-
-    model, names = plain_model(spec, rows), spec.drawn
-    values = pm.draw([model[n] for n in names], PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE")
-    return labelled(spec, {name: value[None] for name, value in zip(names, values, strict=True)})
+    found = {name: xr.Dataset({OBSERVED: y}, attrs=attrs) for name, y in groups.items()}
+    return found | {MEANS: xr.Dataset({MEAN: mean}, attrs=attrs)}

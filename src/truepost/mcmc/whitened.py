@@ -1,10 +1,9 @@
-"""The posterior of the plain model with varying noise, in coordinates where NUTS meets no funnel.
+"""The posterior under varying noise or Normal priors by name, in coordinates without a funnel.
 
 Where σ or τ is small, the weights are held tightly, and a sampler of fixed step size diverges. So
 NUTS moves in coordinates that are whitened anew for each σ and τ. That is only a change of
 variables, with its Jacobian, and the gradient only steers: were either wrong, sampling would be
-slower but the target the same. The target has a likelihood term for each row, and each run
-compares it with the plain model's.
+slower but the target the same. Each run compares the target with the plain model's.
 
 This is NumPy because Numba would take far longer to compile it than NUTS takes to run.
 """
@@ -12,6 +11,7 @@ This is NumPy because Numba would take far longer to compile it than NUTS takes 
 # SciPy makes its LAPACK functions at import, where pyright cannot see them.
 # pyright: reportAttributeAccessIssue=false
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +21,7 @@ from scipy.linalg import lapack
 
 from truepost.arrays import Array
 from truepost.mcmc.fast import COORDINATES, LOG_JACOBIAN
-from truepost.mcmc.nuts import sample_density
+from truepost.mcmc.nuts import POINT, sample_density
 from truepost.mcmc.run import Run
 from truepost.spec import PRIOR_SD
 
@@ -35,7 +35,10 @@ class Standardised:
     """response ~ N(design @ u, exp(noise_design @ c)²), with every array free of units.
 
     u is N(0, τ²) where `penalised` is 1, and flat where it is 0. exp(c₀) is Exponential(1), and the
-    rest of c is N(0, 1). τ is 1, or half-Cauchy(1) if `prior_sd_start` has its one element.
+    rest of c is N(0, 1). τ is 1, or half-Cauchy(1) if `prior_sd_start` has its one element. With
+    no c, the noise sd is 1. `named_targets` ~ N(`named_rows` @ u, 1) are the priors by name.
+
+    Row i stands for `counts[i]` observations, as where the rows are a summary's.
 
     The starts and steps only tell NUTS where to begin, and in what units to move.
     """
@@ -48,6 +51,9 @@ class Standardised:
     noise_steps: Array
     prior_sd_start: Array
     prior_sd_step: Array
+    named_rows: Array
+    named_targets: Array
+    counts: Array
 
     @property
     def size(self) -> int:
@@ -63,13 +69,20 @@ class Whitened:
 
     def __init__(self, data: Standardised) -> None:
         prior_rows = np.eye(len(data.penalised))[data.penalised > 0]
-        self._rows = np.asfortranarray(np.vstack([data.design, prior_rows]))
-        self._targets = np.append(data.response, np.zeros(len(prior_rows)))
+        self._rows = np.asfortranarray(np.vstack([data.design, prior_rows, data.named_rows]))
+        self._targets = np.concatenate([data.response, 0 * prior_rows[:, 0], data.named_targets])
+        self._counts = np.append(data.counts, np.ones(len(self._rows) - len(data.counts)))
         of_tau = np.ones((len(prior_rows), len(data.prior_sd_start)))
-        self._log_sd_design = np.asarray(linalg.block_diag(data.noise_design, of_tau))
+        by_block = linalg.block_diag(data.noise_design, of_tau, data.named_rows[:, :0])
+        self._log_sd_design = np.asarray(by_block)
         self._start = np.append(data.noise_start, np.log(data.prior_sd_start))
         self._steps = np.asarray(linalg.block_diag(data.noise_steps, np.diag(data.prior_sd_step)))
         self._u_size, self._c_size = len(data.penalised), len(data.noise_start)
+        self._to_u = np.eye(self._u_size)
+        if len(data.named_rows):  # A tight prior would leave Cholesky's method no digits.
+            scaled = self._rows * np.exp(-self._log_sd_design @ self._start)[:, None]
+            self._to_u = linalg.solve_triangular(np.linalg.qr(scaled, mode="r"), self._to_u)
+            self._rows = np.asfortranarray(self._rows @ self._to_u)
 
     # Far out a scale overflows. The density is then not finite, and NUTS turns back.
     @np.errstate(all="ignore")
@@ -82,38 +95,46 @@ class Whitened:
 
         centre, root = _whitening(rows, targets)
         u, c, log_tau = centre + root @ z, theta[: self._c_size], theta[self._c_size :]
-        typical_sigma, tau = np.exp(c[0]), np.exp(log_tau)
-        jacobian = c[0] + log_tau.sum() + np.log(root.diagonal()).sum()
+        typical_sigma, tau = np.exp(c[:1]), np.exp(log_tau)
+        jacobian = c[:1].sum() + log_tau.sum() + np.log(root.diagonal()).sum()
 
         residuals = targets - rows @ u
         # Exponential, normal and half-Cauchy. A given τ leaves `tau` empty.
-        log_prior = -typical_sigma - c[1:] @ c[1:] / 2 - np.log1p(tau @ tau)
-        log_density = log_prior - residuals @ residuals / 2 - log_sds.sum() + jacobian
+        log_prior = -typical_sigma.sum() - c[1:] @ c[1:] / 2 - np.log1p(tau @ tau)
+        log_density = log_prior - residuals @ residuals / 2 - self._counts @ log_sds + jacobian
 
         # Whatever θ is, z is a standard normal. So θ's gradient is the mean, over z, of its
         # gradient at a fixed u, in which each log sd has the slope residual² − 1.
         spread = rows @ root
         mean_squares = (targets - rows @ centre) ** 2 + np.einsum("ij,ij->i", spread, spread)
         # The priors' part includes the Jacobians of log σ and log τ.
-        of_prior = np.concatenate([[1 - typical_sigma], -c[1:], -np.tanh(log_tau)])
-        of_theta = of_prior + (mean_squares - 1) @ self._log_sd_design
+        of_prior = np.concatenate([1 - typical_sigma, -c[1:], -np.tanh(log_tau)])
+        of_theta = of_prior + (mean_squares - self._counts) @ self._log_sd_design
         gradient = np.concatenate([-z, of_theta @ self._steps])
 
         recorded = {COORDINATES: u, NOISE_COORDINATES: c, PRIOR_SD: tau, LOG_JACOBIAN: jacobian}
         return float(log_density), gradient, recorded
 
+    def recorded(self, points: Array) -> dict[str, Array]:
+        """At a trace's (chain, draw, size) points."""
+        each = [[self.evaluate(point)[2] for point in chain] for chain in points]
+        found = {name: np.array([[at[name] for at in row] for row in each]) for name in each[0][0]}
+        return found | {COORDINATES: found[COORDINATES] @ self._to_u.T}
 
-def sample_whitened(data: Standardised, run: Run) -> xr.DataTree:
-    evaluate = Whitened(data).evaluate
+
+def sample_whitened(
+    outputs: Sequence[Standardised], run: Run
+) -> tuple[list[dict[str, Array]], xr.DataTree]:
+    """What each output records, (chain, draw, ...), and nutpie's own trace."""
+    each, size = [Whitened(data) for data in outputs], outputs[0].size
 
     def log_density(point: Array) -> tuple[float, Array]:
-        return evaluate(point)[:2]
+        parts = [own.evaluate(x) for own, x in zip(each, point.reshape(-1, size), strict=True)]
+        return sum(part[0] for part in parts), np.concatenate([part[1] for part in parts])
 
-    def record(point: Array) -> dict[str, Array]:
-        values = evaluate(point)[2]
-        return {name: np.atleast_1d(value) for name, value in values.items() if value.size}
-
-    return sample_density(log_density, data.size, run, record, target_accept=_TARGET_ACCEPT)
+    raw = sample_density(log_density, len(each) * size, run, target_accept=_TARGET_ACCEPT)
+    points = np.split(raw["posterior"][POINT].to_numpy(), len(each), axis=-1)
+    return [*map(Whitened.recorded, each, points)], raw
 
 
 def _whitening(rows: Array, targets: Array) -> tuple[Array, Array]:

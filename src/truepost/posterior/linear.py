@@ -7,12 +7,13 @@ The first part includes any prior variance of the curve that the features cannot
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
@@ -71,6 +72,7 @@ class LinearPrediction(Prediction):
     outlier_log_density: Callable[[int, float], float] | None = None
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
     row_labels: Labels = None
+    has_groups: bool = field(default=False, kw_only=True)
 
     @cached_property
     def extrapolating(self) -> NDArray[np.bool_]:
@@ -100,6 +102,20 @@ class LinearPrediction(Prediction):
     @property
     def aleatoric_variance(self) -> Array:
         return self.noise.mean(self.posterior.scales)
+
+    def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
+        """With the input's index, and the rows' flags."""
+        return self.labelled(Prediction.to_frame(self, interval))
+
+    def labelled(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Results for these rows, with their index and flags. An unpredicted row's flags are NA."""
+        flags = {"extrapolating": self.extrapolating} if self.flag_rows else {}
+        flags |= {"new_group": self.new_group} if self.has_groups else {}
+        unknown = np.isnan(self.mean)
+        results = results.assign(
+            **{k: pd.arrays.BooleanArray(v, unknown, copy=True) for k, v in flags.items()}
+        )
+        return results if self.row_labels is None else results.set_axis(self.row_labels)
 
     def epistemic_root(self) -> Array:
         """Z, with ZZᵀ the covariance among the rows' means, less what is unexpressed."""
@@ -249,6 +265,12 @@ class Predictions:
     ) -> Array:
         rng = np.random.default_rng(seed)
         return self._stack(lambda part, _: part.draws(size, rng, noise=noise))
+
+    def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
+        """Each output's columns, as in "y1_mean", and then the rows' flags."""
+        parts = self.outputs.items()
+        each = [Prediction.to_frame(part, interval).add_prefix(f"{name}_") for name, part in parts]
+        return next(iter(self.outputs.values())).labelled(pd.concat(each, axis=1))
 
     def log_density(self, y: ArrayLike) -> Array:
         values = self._one_per_output(y)

@@ -8,6 +8,9 @@ More data would remove the first part, but not the second.
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+import pandas as pd
+
 from truepost.arrays import Array
 from truepost.notebook import predictions_html
 
@@ -41,6 +44,20 @@ class Prediction(ABC):
                 f"An interval's probability lies between 0 and 1, such as 0.9, not {probability}."
             )
         return self._bounds((1 - probability) / 2, noise)
+
+    def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
+        """The mean, the sd and its two parts, and the central interval of a new observation."""
+        lower, upper = self.interval(interval)
+        epistemic, aleatoric = self.epistemic_variance, self.aleatoric_variance
+        columns = {
+            "mean": self.mean,
+            "sd": np.sqrt(epistemic + aleatoric),
+            "epistemic_sd": np.sqrt(epistemic),
+            "aleatoric_sd": np.sqrt(aleatoric),
+            "lower": lower,
+            "upper": upper,
+        }
+        return pd.DataFrame({name: np.ravel(values) for name, values in columns.items()})
 
     def __repr__(self) -> str:
         return (

@@ -21,6 +21,7 @@ from truepost.regression.noise import (
     require_even_enough,
     require_size,
 )
+from truepost.regression.priors import Priors, named_priors
 from truepost.regression.result import Fit, announced
 from truepost.regression.summarised import Summarised, summarise, summarise_more
 from truepost.spec import IsotropicPrior, choose_held, choose_noise_sd, choose_prior
@@ -45,6 +46,7 @@ def fit(
     prior_sd: float | None = None,
     prior_mean: ArrayLike | None = None,
     prior_covariance: ArrayLike | None = None,
+    priors: Priors = None,
     noise_sd: float | None = None,
     noise_precision: float | None = None,
     weights: Weights = None,
@@ -61,6 +63,9 @@ def fit(
     `noise_sd`, or 1/√β for a `noise_precision` β, or else is learned. `weights`, a column's name or
     an array, are precisions: a row of weight 2 has half the noise variance, but is still one row.
     A row of weight 0 is dropped. Labelled input, such as a Series, is paired by its labels.
+
+    `priors` gives coefficients or whole terms their own independent priors, in the data's units, as
+    in {"wt": (-5, 0.5), "treat": "flat"} for N(−5, 0.5²) and flat. The others keep their marginal.
 
     `se`, a column's name or an array, gives each row's known noise sd instead.
 
@@ -79,7 +84,7 @@ def fit(
         noise_sd = 1.0
     weights, prior = chosen_weights(data, weights, se), (prior_mean, prior_covariance)
     options = _Options(
-        prior_sd, prior_precision, *prior, noise_sd, weights, group_sds, se is not None
+        prior_sd, prior_precision, *prior, noise_sd, weights, group_sds, se is not None, priors
     )
     if noise is not None:
         if noise_sd is not None:
@@ -101,6 +106,7 @@ def fit_varying(
     prior_sd: float | None = None,
     prior_mean: ArrayLike | None = None,
     prior_covariance: ArrayLike | None = None,
+    priors: Priors = None,
     weights: Weights = None,
     seed: int | None = None,
     draws: int = 1000,
@@ -115,7 +121,8 @@ def fit_varying(
     Given a `trace` of this model, the posterior rests on those draws of the noise instead.
     """
     weights = aligned_weights(data, weights)
-    options = _Options(prior_sd, prior_precision, prior_mean, prior_covariance, None, weights)
+    given = prior_sd, prior_precision, prior_mean, prior_covariance
+    options = _Options(*given, None, weights, priors=priors)
     run = Run.of(seed, draws, tune, chains, plain, progress)
     result = _with_noise(formula, data, noise, options, run, seed, trace)
     _ = result.warnings  # A trace that cannot be checked is an error now, not on saving.
@@ -138,6 +145,7 @@ class _Options:
     weights: Weights
     group_sds: Mapping[str, float] | None = None
     se: bool = False
+    priors: Priors = None
 
     @property
     def given_prior_sd(self) -> float | None:
@@ -162,6 +170,7 @@ class _Options:
             groups=found.groups,
             held=choose_held([each.grouping for each in found.features.groups], self.group_sds),
             se=self.se,
+            named=named_priors(found.features, self.priors),
         )
 
 
@@ -195,7 +204,8 @@ def _with_noise(
     for found in (spread, mean):  # Each has days for its own dates.
         table[found.table.columns] = found.table
     conditional = condition_on_noise(state, rows, table)
-    components, trace, remarks = integrate_noise(conditional, trace, run, seed or 0)
+    predictors = state.numbers_in(table)
+    components, trace, remarks = integrate_noise(conditional, predictors, trace, run, seed or 0)
     solution = VaryingNoise(state.spec, components, conditional)
     require_even_enough(solution.typical_log_sds, table)
     return Fit(replace(state, components=components), (solution,), table, rows, run, trace, remarks)

@@ -64,7 +64,7 @@ def require_even_enough(log_sds: Array, table: pd.DataFrame) -> None:
 
 
 def integrate_noise(
-    formula: NoiseFormula, trace: xr.DataTree | None, run: Run, seed: int
+    formula: NoiseFormula, predictors: pd.DataFrame, trace: xr.DataTree | None, run: Run, seed: int
 ) -> tuple[Components, xr.DataTree | None, tuple[str, ...]]:
     """The posterior's components, the draws that they rest on if any, and any warning."""
     remarks = ()
@@ -78,10 +78,7 @@ def integrate_noise(
             )
         from truepost.regression import sampling
 
-        if run.plain:
-            trace = sampling.sample_plain(formula.spec, formula.rows, run)
-        else:
-            trace = sampling.sample_noise_formula(formula, run)
+        trace = sampling.sample([formula], formula.rows, predictors, run)
     from truepost.verdict.draws import Draws
 
     draws = Draws.of(trace)

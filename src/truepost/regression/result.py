@@ -9,12 +9,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+import numpy as np
 import pandas as pd
 
 from truepost import effects
 from truepost.analytic.cautions import shrinkage, why_not_to_sample
 from truepost.analytic.constant_noise import ConstantNoise, solve
-from truepost.analytic.groups.solution import Grouped, solve_groups
+from truepost.analytic.groups.solution import solve_groups
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.precision.refinement import anchored, refine
@@ -85,11 +86,13 @@ class Fit:
         if state.components:
             return cls(state, (VaryingNoise(state.spec, state.components),), **fields)
         if state.groups:
+            if state.named:
+                raise ValueError("Priors by name cannot go with group terms.")
             if fields.get("rows") is not None:
                 fields["rows"] = state.located(fields["rows"])
             return cls(state, (solve_groups(state.summary, state.groups, state.spec),), **fields)
         solutions = solve(state.summary, state.spec)
-        if again:
+        if again and not solutions[0].spectrum.prior_rows:  # Its steps know nothing of those.
             state = replace(state, refined=refine(solutions, state.summary, again))
         return cls(state, anchored(solutions, state.refined), **fields)
 
@@ -194,7 +197,7 @@ class Fit:
     @overload
     def predict(
         self,
-        data: Table,
+        data: Table | None = None,
         *,
         weights: Weights = None,
         se: Weights = None,
@@ -205,7 +208,7 @@ class Fit:
     @overload
     def predict(
         self,
-        data: Table,
+        data: Table | None = None,
         *,
         weights: Weights = None,
         se: Weights = None,
@@ -215,7 +218,7 @@ class Fit:
 
     def predict(
         self,
-        data: Table,
+        data: Table | None = None,
         *,
         weights: Weights = None,
         se: Weights = None,
@@ -223,6 +226,8 @@ class Fit:
         scale: str = "model",
     ) -> Any:
         """Predict every row, in order. A row with a missing predictor gets NaN.
+
+        Without `data` they are the fitted rows, with their own weights and index labels.
 
         A row's noise is that of its weight: from `weights`, else from the fit's weights column
         where the data have it, else 1. The same goes for `se`, but a row without one has no noise.
@@ -234,9 +239,15 @@ class Fit:
         """
         if not isinstance(new_group, bool):
             raise ValueError(f"new_group is True or False, not {new_group!r}.")
-        weights = self._weights(data, weights, se)
-        rows, flag_rows = self.state.to_predict(as_frame(data), weights, new_group)
-        known = {"flag_rows": flag_rows, "row_labels": row_labels(data)}
+        if data is None:
+            if weights is not None or se is not None or new_group:
+                raise ValueError("weights, se and new_group describe new rows: give those as data.")
+            rows, labels = self._fitted_rows()
+            flag_rows = partial(np.zeros, len(rows), dtype=bool)
+        else:
+            weights, labels = self._weights(data, weights, se), row_labels(data)
+            rows, flag_rows = self.state.to_predict(as_frame(data), weights, new_group)
+        known = {"flag_rows": flag_rows, "row_labels": labels, "has_groups": bool(rows.groups)}
         parts = [replace(each.predict(rows), **known) for each in self.solutions]
         several = Predictions(dict(zip(self.features.responses, parts, strict=True)))
         return effects.on_scale(self.features, several if parts[1:] else parts[0], scale)
@@ -432,13 +443,20 @@ class Fit:
             raise ValueError(reason)
         from truepost.regression import sampling
 
-        if run.plain:
-            return sampling.sample_plain(self.state.spec, self._own_rows(), run)
-        if isinstance(solution := self.solutions[0], VaryingNoise):
-            return sampling.sample_noise_formula(solution.with_rows(), run)
-        if isinstance(solution, Grouped):
-            return sampling.sample_groups(solution, self.rows, run)
-        return sampling.sample_constant_noise(self._constant_noise, self.rows, run)
+        rows = self._own_rows() if run.plain else self.rows
+        sources: list[Any] = [
+            each.with_rows() if isinstance(each, VaryingNoise) else each for each in self.solutions
+        ]
+        predictors = None if self.table is None else self.state.numbers_in(self.table)
+        return sampling.sample(sources, rows, predictors, run)
+
+    def _fitted_rows(self) -> tuple[Rows, pd.Index]:
+        if self.rows is None or self.table is None or not self.has_every_row:
+            raise ValueError(
+                "A loaded or updated fit has no rows, and a fit of a long table has only a sample: "
+                "pass the rows to predict."
+            )
+        return self.rows, self.table.index
 
     def _own_rows(self) -> Rows:
         if self.rows is None or not self.has_every_row:

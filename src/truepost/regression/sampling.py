@@ -3,20 +3,24 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.noise_formula import NoiseFormula
+from truepost.analytic.prior import Source
 from truepost.arrays import EPSILON, Array
 from truepost.mcmc import fast, plain, whitened
 from truepost.mcmc.collapsed import sample_collapsed
 from truepost.mcmc.compiled import sample_compressed
 from truepost.mcmc.nuts import POINT, sample_density, sample_model
-from truepost.mcmc.predictive import labelled, predictive_groups
+from truepost.mcmc.predictive import labelled
 from truepost.mcmc.run import Run
+from truepost.regression.trace import by_output, other_groups
 from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS, Rows, Spec
 
 _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
@@ -26,10 +30,34 @@ class DensityMismatch(RuntimeError):
     """The fast model and the plain one are not the same model. This is a fault in truepost."""
 
 
-def sample_plain(spec: Spec, rows: Rows, run: Run) -> xr.DataTree:
+# The draws by name, nutpie's own trace, and what the trace says of how it was made.
+type _Sampled = tuple[dict[str, Array], xr.DataTree, dict[str, object]]
+
+
+def sample(
+    sources: Sequence[Source], rows: Rows | None, predictors: pd.DataFrame | None, run: Run
+) -> xr.DataTree:
+    """`sources` has one for each output. The plain model needs every row."""
+    first, spec = sources[0], sources[0].spec
+    if run.plain:
+        assert rows is not None
+        draws, raw, attrs = _sample_plain(spec, rows, run)
+    elif isinstance(first, NoiseFormula):
+        draws, raw, attrs = _sample_noise_formula(first, run)
+    elif isinstance(first, Grouped):
+        draws, raw, attrs = _sample_groups(first, rows, run)
+    else:
+        draws, raw, attrs = _sample_constant_noise(cast(Any, sources), rows, run)
+    posterior = labelled(spec, draws)
+    posterior.attrs = {**attrs, "sampler": "nutpie", "seed": run.seed, "tuning_steps": run.tune}
+    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}
+    groups |= other_groups(sources, rows, predictors, posterior, run.seed)
+    return xr.DataTree.from_dict(groups)
+
+
+def _sample_plain(spec: Spec, rows: Rows, run: Run) -> _Sampled:
     raw = sample_model(plain.plain_model(spec, rows), run)
-    draws = {name: raw["posterior"][name].to_numpy() for name in spec.drawn}
-    return _trace(spec, rows, draws, raw, run, {"model": "plain"})
+    return {name: raw["posterior"][name].to_numpy() for name in spec.drawn}, raw, {"model": "plain"}
 
 
 @contextmanager
@@ -45,28 +73,27 @@ def _collecting_later() -> Iterator[None]:
 
 
 @_collecting_later()
-def sample_constant_noise(
+def _sample_constant_noise(
     solutions: Sequence[ConstantNoise], rows: Rows | None, run: Run
-) -> xr.DataTree:
+) -> _Sampled:
     spec = solutions[0].spec
-    outputs, raw = sample_compressed([*map(compress, solutions)], spec.learned_scales, run)
+    if solutions[0].spectrum.prior_rows:
+        found, raw = whitened.sample_whitened([*map(_standardise, solutions)], run)
+        outputs = [*map(_in_units, solutions, found)]
+    else:
+        outputs, raw = sample_compressed([*map(compress, solutions)], spec.learned_scales, run)
     for solution, output in zip(solutions, outputs, strict=True):
         output[WEIGHTS] = solution.spectrum.basis.values(output[fast.COORDINATES])
-    draws = {
-        name: np.stack([output[name] for output in outputs], axis=-1)
-        for name in (*spec.learned_scales, WEIGHTS)
-    }
-    if len(solutions) == 1:
-        draws = {name: values[..., 0] for name, values in draws.items()}
+    draws = by_output([{name: output[name] for name in spec.drawn} for output in outputs])
     attrs: dict[str, object] = {"model": "fast"}
     if rows is not None and len(rows) == solutions[0].spectrum.rows:
         jacobian = sum(output[fast.LOG_JACOBIAN] for output in outputs)
         log_density = raw["sample_stats"]["logp"].to_numpy() - jacobian
         attrs["log_density_gap"] = _compare_with_plain(spec, rows, draws, log_density)
-    return _trace(spec, rows, draws, raw, run, attrs)
+    return draws, raw, attrs
 
 
-def sample_noise_formula(formula: NoiseFormula, run: Run) -> xr.DataTree:
+def _sample_noise_formula(formula: NoiseFormula, run: Run) -> _Sampled:
     spec, spectrum, (x, y) = formula.spec, formula.constant.spectrum, formula.rotated
     learned = PRIOR_SD in spec.learned_scales
     unit, size = spectrum.response_sd if learned else 1.0, len(spec.noise_features)
@@ -79,19 +106,21 @@ def sample_noise_formula(formula: NoiseFormula, run: Run) -> xr.DataTree:
         noise_steps=formula.standard_steps,
         prior_sd_start=formula.peaks[0, size:] / unit,
         prior_sd_step=np.diag(formula.steps)[size:],
+        named_rows=spectrum.prior_rows.matrix * unit,
+        named_targets=spectrum.prior_rows.targets,
+        counts=np.ones(len(y)),
     )
-    raw = whitened.sample_whitened(data, run)
-    found = {name: values.to_numpy() for name, values in raw["posterior"].data_vars.items()}
+    (found,), raw = whitened.sample_whitened([data], run)
     draws = {
         WEIGHTS: spectrum.basis.values(unit * found[fast.COORDINATES]),
         NOISE_WEIGHTS: formula.noise_weights(found[whitened.NOISE_COORDINATES]),
     } | ({PRIOR_SD: unit * found[PRIOR_SD][..., 0]} if learned else {})
-    log_density = raw["sample_stats"]["logp"].to_numpy() - found[fast.LOG_JACOBIAN][..., 0]
+    log_density = raw["sample_stats"]["logp"].to_numpy() - found[fast.LOG_JACOBIAN]
     gap = _compare_with_plain(spec, formula.rows, draws, log_density)
-    return _trace(spec, formula.rows, draws, raw, run, {"model": "fast", "log_density_gap": gap})
+    return draws, raw, {"model": "fast", "log_density_gap": gap}
 
 
-def sample_groups(solution: Grouped, rows: Rows | None, run: Run) -> xr.DataTree:
+def _sample_groups(solution: Grouped, rows: Rows | None, run: Run) -> _Sampled:
     """NUTS draws θ, and each draw's weights and effects then come exactly from their Gaussian."""
     spec, conditional, rng = solution.spec, solution.conditional, np.random.default_rng(run.seed)
     shape, names = (run.chains, run.draws), spec.learned_scales
@@ -114,7 +143,7 @@ def sample_groups(solution: Grouped, rows: Rows | None, run: Run) -> xr.DataTree
         blur += EPSILON * len(rows) / min(near, default=1.0)
         gap = _compare_with_plain(spec, rows, draws, log_density.reshape(shape), blur)
         attrs["log_density_gap"] = gap
-    return _trace(spec, rows, draws, raw, run, attrs)
+    return draws, raw, attrs
 
 
 def compress(solution: ConstantNoise) -> fast.Compressed:
@@ -135,6 +164,45 @@ def compress(solution: ConstantNoise) -> fast.Compressed:
         prior_sd_start=prior_sd[0],
         prior_sd_step=widths.get(PRIOR_SD, 0.0),
     )
+
+
+def _standardise(solution: ConstantNoise) -> whitened.Standardised:
+    """The summary as rows: one for each coordinate, and one that stands for all the residual."""
+    data, learned = compress(solution), solution.spec.learned_scales
+    prior_rows, size = solution.spectrum.prior_rows, len(data.singular_values)
+    noise_unit, unit = _units(solution)
+    of_noise, of_prior = (slice(int(name in learned)) for name in (NOISE_SD, PRIOR_SD))
+    # With σ given the residual adds a constant, which can be so large as to drown the rest.
+    residual = np.sqrt(data.residual) * (NOISE_SD in learned)
+    return whitened.Standardised(
+        design=np.eye(size + 1, size) * data.singular_values * (unit / noise_unit),
+        response=np.append(data.projections, residual) / noise_unit,
+        penalised=data.penalised,
+        noise_design=np.ones((size + 1, 1))[:, of_noise],
+        noise_start=np.log([data.noise_sd_start / noise_unit])[of_noise],
+        noise_steps=np.array([[data.noise_sd_step]])[of_noise, of_noise],
+        prior_sd_start=np.array([data.prior_sd_start / unit])[of_prior],
+        prior_sd_step=np.array([data.prior_sd_step])[of_prior],
+        named_rows=prior_rows.matrix * unit,
+        named_targets=prior_rows.targets,
+        counts=np.append(np.zeros(size), data.rows),
+    )
+
+
+def _units(solution: ConstantNoise) -> tuple[float, float]:
+    """Those of σ and of τ in a `Standardised`."""
+    spec, spectrum = solution.spec, solution.spectrum
+    unit = spectrum.response_sd if PRIOR_SD in spec.learned_scales else 1.0
+    return spec.noise_sd or spectrum.noise_unit, unit
+
+
+def _in_units(solution: ConstantNoise, found: dict[str, Array]) -> dict[str, Array]:
+    noise_unit, unit = _units(solution)
+    return found | {
+        fast.COORDINATES: unit * found[fast.COORDINATES],
+        NOISE_SD: noise_unit * np.exp(found[whitened.NOISE_COORDINATES].sum(axis=-1)),
+        PRIOR_SD: unit * found[PRIOR_SD].prod(axis=-1),
+    }
 
 
 def _compare_with_plain(
@@ -161,25 +229,12 @@ def _compare_with_plain(
         terms = terms[:, 0] / np.exp(gamma @ psi.T).min(axis=0) + abs(psi) @ abs(gamma).max(axis=0)
     misfit = 1 + np.sqrt(np.abs(row_wise).max() / max(len(rows), 1))
     rounding = EPSILON * (np.linalg.norm(terms) * misfit + np.abs(row_wise).max())
+    named, _, sds = spec.normal_priors  # So is a weight's distance from its prior mean.
+    sizes = w[named]
+    rounding += EPSILON * misfit * (sizes / sds[:, None]).sum()
     if not gap <= 1e-7 + 100 * (rounding + blur):
         raise DensityMismatch(
             f"The fast model's log density differs from the plain model's by {gap:.3g} between "
             "draws, so neither it nor the closed form can be trusted for these data."
         )
     return gap
-
-
-def _trace(
-    spec: Spec,
-    rows: Rows | None,
-    draws: dict[str, Array],
-    raw: xr.DataTree,
-    run: Run,
-    attrs: dict[str, object],
-) -> xr.DataTree:
-    posterior = labelled(spec, draws)
-    posterior.attrs = {**attrs, "sampler": "nutpie", "seed": run.seed, "tuning_steps": run.tune}
-    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}
-    if rows is not None and len(rows):
-        groups |= predictive_groups(spec, rows, posterior, np.random.default_rng(run.seed))
-    return xr.DataTree.from_dict(groups)
