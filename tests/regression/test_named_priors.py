@@ -10,7 +10,7 @@ from scipy import linalg, stats
 
 import truepost
 from truepost import conjugate
-from truepost.report.priors import marginal_prior, named_lines, prior_plates
+from truepost.report.priors import marginal_prior, prior_plates, with_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
 PRIORS = {"x": (-1.5, 0.2), "g[T.b]": "flat"}
@@ -202,4 +202,4 @@ def test_the_report_draws_the_priors_that_the_trace_draws_from(table):
     (plate,) = prior_plates(model)
     titles = ["g[T.b]: N(1, 2²)", "g[T.c]: N(−3, 0.5²)", "Intercept: flat", "x: not named"]
     assert [panel.title for panel in plate.panels] == titles
-    assert [line.pieces[1] for line in named_lines(fit.state.spec)] == ["g[T.b]", "g[T.c]"]
+    assert [line.pieces[1] for line in with_named(fit.state.spec, [])] == ["g[T.b]", "g[T.c]"]

@@ -26,6 +26,8 @@ class UndeterminedError(ValueError):
 
 # Of ten. Squares end near 1e±308, and this leaves room for many rows and for heavy tails.
 _LARGEST_POWER = 135
+# A standard error over a prior's sd. Cross-products lose the digits of its square.
+_TIGHTEST = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,19 @@ class ConstantNoise(Solution):
             # A density of 1/sd(y) on the flat intercept makes the evidence a density of y.
             total -= np.log(spectrum.response_sd)
         return total
+
+    def require_mild_priors(self) -> None:
+        """For a model that starts from this one, and adds the prior rows as cross-products."""
+        if not self.spectrum.has_shared_rows:
+            return
+        at, _, sds = self.spec.normal_priors
+        without = self.spectrum.diagonal(*self.noise_and_prior_sd(self.starts[:1]))
+        least = np.sqrt(without.project(np.eye(len(self.spec.features))[at])[1][0]) / _TIGHTEST
+        for i in np.flatnonzero(sds < least):
+            raise ValueError(
+                f"The prior for {self.spec.features[at[i]]} is too tight to go with groups: give an "
+                f"sd of {2 * least[i]:.1g} or more, or subtract its known part from the response."
+            )
 
     def noise_variances(self, rows: Rows) -> Product:
         noise_sd, _ = self.noise_and_prior_sd(self.posterior.scales.nodes)

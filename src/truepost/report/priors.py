@@ -40,14 +40,19 @@ def prior_plates(model: Model) -> list[Plate]:
     return [plate]
 
 
-def named_lines(spec: Spec) -> list[Line]:
-    """For the page's equation."""
+def with_named(spec: Spec, common: list[Line]) -> list[Line]:
+    """The equation's lines on w's prior, given those that it has without names."""
+    if not spec.named:
+        return common
     lines = [
         Line(("weight of ", spec.features[each.feature], f" ~ {_symbols(each)}"), "a prior by name")
         for each in spec.named[:_MOST_LINES]
     ]
     if (more := len(spec.named) - len(lines)) > 0:
         lines.append(Line(("…",), f"and {counted(more, 'more prior')} by name"))
+    for line in () if spec.is_named.all() else common:
+        (first, *rest), gloss = line.pieces, line.gloss and f"; {line.gloss}"
+        lines.append(Line((f"the others: {first}", *rest), f"they keep their marginal{gloss}"))
     return lines
 
 
