@@ -384,7 +384,7 @@ def choose_named(features: Sequence[str], given: Mapping[str, Any]) -> tuple[Nam
         match value.tolist() if isinstance(value, np.ndarray) else value:
             case "flat":
                 named.append(NamedPrior(features.index(name)))
-            case [Real() as mean, sd] if abs(mean) <= LARGEST_VALUE and not isinstance(mean, bool):
+            case [Real() as mean, sd] if abs(float(mean)) <= LARGEST_VALUE:
                 sd = _positive(f"sd of the prior for {name}", sd)
                 named.append(NamedPrior(features.index(name), float(mean), sd))
             case _:

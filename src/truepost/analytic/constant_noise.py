@@ -92,8 +92,8 @@ class ConstantNoise(Solution):
         least = np.sqrt(without.project(np.eye(len(self.spec.features))[at])[1][0]) / _TIGHTEST
         for i in np.flatnonzero(sds < least):
             raise ValueError(
-                f"The prior for {self.spec.features[at[i]]} is too tight to go with groups: give an "
-                f"sd of {2 * least[i]:.1g} or more, or subtract its known part from the response."
+                f"The prior for {self.spec.features[at[i]]} is too tight to go with groups: give "
+                f"an sd of {2 * least[i]:.1g} or more, or take its known part from the response."
             )
 
     def noise_variances(self, rows: Rows) -> Product:
@@ -156,7 +156,8 @@ class ConstantNoise(Solution):
         else:  # For each ratio τ/σ, the most likely σ.
             ratio = steps * spectrum.response_sd / spectrum.noise_unit
             inflation = 1 + np.square(ratio[:, None] * spectrum.singular_values)
-            squares = spectrum.residual + (spectrum.projections**2 / inflation).sum(axis=1)
+            left_over = spectrum.penalised * spectrum.projections**2 / inflation
+            squares = spectrum.residual + left_over.sum(axis=1)
             if spectrum.has_shared_rows:  # Or the named priors hold, and σ grows to allow it.
                 at_unit_noise = spectrum.diagonal(np.ones_like(ratio), ratio)
                 more, _ = spectrum.prior_rows.misfit(at_unit_noise, noise=0)

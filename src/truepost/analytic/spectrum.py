@@ -265,7 +265,11 @@ def _around_named(
     others = left.T @ np.hstack([reduced.matrix[:, ~named], reduced.targets])
     columns, targets = np.hsplit(others[rank:], [int((~named).sum())])
     found = _Coordinates.of(columns, targets, spec, units)
-    found = found.with_flat(own, norm * seen, own[:, seen] @ others[:rank] / norm)
+    # y's part in these columns stays among the projections, and not in the origin.
+    shared, heights = np.hsplit(others[:rank], [columns.shape[1]])
+    explained = own[:, seen] @ np.hstack([shared, 0 * heights]) / norm
+    found = found.with_flat(own, np.where(seen, norm, 0.0), explained)
+    found.projections[:rank] = heights
     back = np.argsort(np.argsort(~named, kind="stable"))
     return replace(
         found, origins=found.origins[:, back], matrix=found.matrix[back], dual=found.dual[:, back]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -115,7 +115,8 @@ class LinearPrediction(Prediction):
         results = results.assign(
             **{k: pd.arrays.BooleanArray(v, unknown, copy=True) for k, v in flags.items()}
         )
-        return results if self.row_labels is None else results.set_axis(self.row_labels)
+        index: Any = self.row_labels
+        return results if index is None else results.set_axis(index)
 
     def epistemic_root(self) -> Array:
         """Z, with ZZᵀ the covariance among the rows' means, less what is unexpressed."""
