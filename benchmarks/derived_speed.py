@@ -1,9 +1,14 @@
-"""How much CPU time do `derive` and its summary take, and how large is the error estimate?"""
+"""How much CPU time do `derive` and its summary take, and how large is the error estimate?
+
+Words on the command line choose cases. With --check it also times 4 x 1000 draws and their check.
+"""
 
 import sys
 import time
 
+import bambi
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
@@ -13,15 +18,30 @@ from truepost.integrate.lattice import Lattice
 RNG = np.random.default_rng(0)
 
 
+def grouped_rows(groups: int, spread: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Five rows a group, and three predictors."""
+    rng = np.random.default_rng(0)
+    group, x = np.arange(5 * groups) % groups, rng.normal(size=(5 * groups, 3))
+    return group, x, rng.normal(0, spread, groups)[group] + x.sum(1) + rng.normal(size=len(group))
+
+
+def by_bambi(groups: int) -> pm.Model:
+    group, x, y = grouped_rows(groups, 1)
+    frame = pd.DataFrame({"y": y, "a": x[:, 0], "b": x[:, 1], "c": x[:, 2], "g": group})
+    model = bambi.Model("y ~ a + b + c + (1|g)", frame)
+    model.build()
+    return model.backend.model
+
+
 def hierarchy(groups: int, spread: float, centred: bool = True) -> None:
-    group = np.arange(5 * groups) % groups
-    y = RNG.normal(0, spread, groups)[group] + RNG.normal(size=len(group))
+    group, x, y = grouped_rows(groups, spread)
     mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
     if centred:
         theta = pm.Normal("theta", mu, tau, shape=groups)
     else:
         theta = pm.Deterministic("theta", mu + tau * pm.Normal("z", shape=groups))
-    pm.Normal("y", pt.take(theta, group), pm.HalfNormal("sigma"), observed=y)
+    mean = pt.take(theta, group) + x @ pm.Normal("w", 0, 5, shape=3)
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
 
 
 def random_walk(steps: int) -> None:
@@ -54,22 +74,36 @@ CASES = {
     "8 groups": lambda: hierarchy(8, 1),
     "regression, 100,000 rows x 20": lambda: regression(100_000, 20),
     "logistic regression, 100 rows": lambda: logistic(100),
-    "499 groups, centred": lambda: hierarchy(499, 1),
-    "499 groups, non-centred": lambda: hierarchy(499, 1, centred=False),
+    "500 groups, centred": lambda: hierarchy(500, 1),
+    "5,000 groups, centred": lambda: hierarchy(5000, 1),
+    "5,000 groups, non-centred": lambda: hierarchy(5000, 1, centred=False),
+    "5,000 groups that do not differ, centred": lambda: hierarchy(5000, 0),
+    "5,000 groups that do not differ, non-centred": lambda: hierarchy(5000, 0, centred=False),
+    "5,000 groups, from Bambi": lambda: by_bambi(5000),
+    "19,000 groups, centred": lambda: hierarchy(19_000, 1),
     "random walk, 500 steps": lambda: random_walk(500),
     "regression, 2000 rows x 500": lambda: regression(2000, 500),
     "Gaussian process, 30 points": lambda: process(30),
-    "499 groups that do not differ, centred": lambda: hierarchy(499, 0),
 }
 
 
-def main(wanted: list[str]) -> None:
+def time_the_check(exact: truepost.Posterior) -> None:
+    start = time.process_time()
+    trace = exact.to_arviz(seed=0)
+    drawn = time.process_time()
+    status = truepost.check(trace, exact).status
+    print(f"| its draws | | | | {drawn - start:.1f} |")
+    print(f"| their check: {status} | | | | {time.process_time() - drawn:.1f} |", flush=True)
+
+
+def main(arguments: list[str]) -> None:
+    wanted = [word for word in arguments if word != "--check"]
     print("| model | scalars | nodes | error estimate | CPU seconds |\n|---|---|---|---|---|")
     for name, build in CASES.items():
-        with pm.Model() as model:
-            build()
         if wanted and not any(word in name for word in wanted):
             continue
+        with pm.Model(model=None) as own:
+            model = build() or own
         start = time.process_time()
         exact = truepost.derive(model)
         exact.summary()
@@ -80,6 +114,8 @@ def main(wanted: list[str]) -> None:
             f"| {name} | {len(scales.axes)} | {nodes} | {scales.error:.0e} | {seconds:.1f} |",
             flush=True,
         )
+        if "--check" in arguments:
+            time_the_check(exact)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ REFUSED = {
     "y depends on random numbers": lambda: y(w() + pm.Normal.dist()),
     "y is a Simulator": lambda: pm.Simulator("y", lambda rng, m, size: m, w(), observed=Y),
     "w comes from pymc.dims": with_dims,
-    "limit is 1,000": lambda: pm.Normal("w", shape=10**7),
+    "limit is 20,000": lambda: pm.Normal("w", shape=10**7),
     "no free variables": y,
     "sd of y must be positive": lambda: y(w(), Y),
     "NaN or infinite": lambda: y(w() * np.append(Y[1:], np.nan)),

@@ -12,7 +12,7 @@ import pymc as pm
 from truepost.arrays import Array
 from truepost.graph.distributions import support
 from truepost.graph.guard import confirm
-from truepost.graph.limits import MOST_MOMENTS, UnsupportedModel
+from truepost.graph.limits import MOST_HELD_MOMENTS, UnsupportedModel
 from truepost.graph.observations import Observations
 from truepost.graph.propriety import (
     require_determined_block,
@@ -22,6 +22,7 @@ from truepost.graph.propriety import (
 from truepost.graph.reading import Reading, choose_block, read, variable_of
 from truepost.graph.reported import Reported, choose_reported
 from truepost.graph.result import ModelPosterior
+from truepost.graph.rules import listing
 from truepost.graph.system import System
 from truepost.integrate.lattice import Lattice
 from truepost.integrate.quadrature import Effort, QuadratureError, integrate
@@ -38,6 +39,8 @@ _STEP = 0.45
 _ACCEPTABLE_ERROR = 1e-3
 _NANOSECONDS = {"search": 3e9, "refinement": 10e9, "ample": 60e9, "all": 600e9}
 _MOST_REFINED_NODES = 300_000
+# No lattice has fewer nodes than this along each axis.
+_FEWEST_ALONG_AN_AXIS = 30
 
 
 def derive(model: pm.Model) -> ModelPosterior:
@@ -56,6 +59,7 @@ def derive(model: pm.Model) -> ModelPosterior:
     system = System(reading, choose_block(reading))
     scalars = tuple(variable_of(model, name, shape) for name, shape in system.scalars.items())
     scales = [scale for variable in scalars for scale in _scales(variable, supports)]
+    affordable = _affordable(system, len(scales))
     starts, observations = _starts(reading, system, scales), Observations.of(reading, system)
 
     @lru_cache(maxsize=1)  # The last lattice's moments are the answer's.
@@ -66,14 +70,13 @@ def derive(model: pm.Model) -> ModelPosterior:
         known = {"scalars": scalars, "omitted": omitted, "observations": observations}
         return ModelPosterior(variables, conditional, lattice, None, **known)
 
-    affordable = {task: int(time / system.cost) for task, time in _NANOSECONDS.items()}
     tolerance = _TOLERANCES[len(scales)]
     if affordable["refinement"] < 20_000:
         tolerance = max(tolerance, _TOLERANCE_IF_COSTLY)
 
     def axes_to_refine(lattice: Lattice) -> list[int]:
         posterior = posterior_on(lattice)
-        nodes = min(affordable["refinement"], MOST_MOMENTS // (1 + len(posterior.labels)))
+        nodes = min(affordable["refinement"], MOST_HELD_MOMENTS // (1 + len(posterior.labels)))
         return lattice.axes_to_refine(posterior, min(nodes, _MOST_REFINED_NODES))
 
     effort = Effort(
@@ -95,6 +98,19 @@ def derive(model: pm.Model) -> ModelPosterior:
     posterior = replace(posterior_on(lattice), log_evidence=evidence)
     confirm(reading, system, posterior)
     return posterior
+
+
+def _affordable(system: System, scalars: int) -> dict[str, int]:
+    """How many evaluations of the density each task has time for, and memory for the moments of."""
+    most = 2**scalars * MOST_HELD_MOMENTS // max(system.size, 1)
+    affordable = {task: min(int(time / system.cost), most) for task, time in _NANOSECONDS.items()}
+    if scalars and affordable["all"] < _FEWEST_ALONG_AN_AXIS**scalars:
+        raise UnsupportedModel(
+            f"With {system.size:,} Gaussian values, the integral over {listing(system.scalars)} "
+            "would take too long: fix one at a known value with pm.do, or check a smaller version "
+            "of the model."
+        )
+    return affordable
 
 
 def _scales(variable: Variable, supports: Mapping[str, tuple[Any, Any]]) -> Iterator[Scale]:

@@ -14,6 +14,7 @@ from truepost.arrays import EPSILON, Array
 from truepost.graph.limits import UnsupportedModel
 from truepost.graph.reading import Reading
 from truepost.graph.system import System
+from truepost.integrate.levels import SolvedLevels
 from truepost.posterior import Posterior
 
 # Quantiles of the scalars, a row for each point.
@@ -29,9 +30,8 @@ def confirm(reading: Reading, system: System, posterior: Posterior) -> None:
     rng = np.random.default_rng(0)
     for point in points[:, None]:
         _, solved, _ = next(system.solved(point))
-        (mean,), (root,) = solved.gaussians()
         white = rng.standard_normal(system.size)
-        x = mean + root @ white
+        x = _block(system, solved, white)
         conditional = solved.log_det[0] - (white @ white + system.size * np.log(2 * np.pi)) / 2
         derived = system.log_density(point)[0] + conditional
 
@@ -42,7 +42,7 @@ def confirm(reading: Reading, system: System, posterior: Posterior) -> None:
             own, *values = evaluate(*(named[name] for name in reading.unknowns))
 
         # What rounding x does to the sum of squares, as where a large offset cancels.
-        terms = np.abs(system.whitened(point)[0][0]) @ np.abs(np.append(x, 1))
+        terms = system.sizes(point[0], x)
         rounding = 100 * EPSILON * np.linalg.norm(terms) * np.sqrt(1 + solved.squares[0] + len(x))
         elements = 10 + sum(factor.residual.size for _, factor in reading.factors)
         if not abs(derived - own) <= _SINGLE * (abs(own) + elements) + rounding:
@@ -53,10 +53,21 @@ def confirm(reading: Reading, system: System, posterior: Posterior) -> None:
         _confirm_values(posterior, point, white, values)
 
 
+def _block(system: System, solved: SolvedLevels, white: Array) -> Array:
+    """The x that these standard normals stand for: the shared values' first, then the levels'."""
+    x, layout = np.empty(system.size), system.layout
+    shared, own = np.split(white, [len(layout.shared)])
+    means, roots = solved.shared.gaussians()
+    (centres,), (loadings,), (sds,) = solved.levels(means, roots)
+    x[layout.shared] = means[0] + roots[0] @ shared
+    x[layout.levels] = centres + loadings @ shared + sds * own
+    return x
+
+
 def _confirm_values(posterior: Posterior, point: Array, white: Array, own: list[Array]) -> None:
-    means, roots = next(posterior.given(point).pieces(np.arange(1)))
-    derived, start = means[0] + roots[0] @ white, 0
-    size = np.abs(means[0]) + np.abs(roots[0]).sum(axis=1)
+    gaussians, start = posterior.given(point), 0
+    (derived,) = gaussians.colour(np.pad(white, (0, gaussians.normals - len(white)))[None])
+    size = np.abs(gaussians.means[0]) + np.sqrt(gaussians.variances[0])
     for variable, values in zip(posterior.variables, own, strict=True):
         part = slice(start, start := start + values.size)
         if (

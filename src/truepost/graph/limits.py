@@ -1,11 +1,15 @@
 """What `derive` and `reference` refuse."""
 
 MOST_SCALARS = 3
-MOST_GAUSSIAN_VALUES = 1000
-# Deterministics are reported until the summary has this many rows.
+MOST_GAUSSIAN_VALUES = 20_000
+# Of those, the ones that are not levels, and so are solved as a dense problem.
+MOST_SHARED_VALUES = 1000
+# Deterministics are reported until the summary has this many rows, or three for each level.
 MOST_REPORTED_VALUES = 2000
 # Of the nodes times the reported values.
 MOST_MOMENTS = 20_000_000
+# The same, for what cannot be left out and for the Deterministics of levels.
+MOST_HELD_MOMENTS = 100_000_000
 # Of any one matrix, such as the rows times the Gaussian values.
 MOST_ENTRIES = 50_000_000
 
@@ -16,6 +20,14 @@ class UnsupportedModel(ValueError):
 
 class NoPosterior(UnsupportedModel):
     """The posterior is improper or has no density, so that no other method would do better."""
+
+
+def too_dense(cause: str) -> UnsupportedModel:
+    return UnsupportedModel(
+        f"{cause}, and the limit is {MOST_SHARED_VALUES:,} Gaussian values besides levels, of "
+        "which no observation or prior involves two, as in effect[group]: check a smaller version "
+        "of the model."
+    )
 
 
 def allow_entries(count: int) -> None:

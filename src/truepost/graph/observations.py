@@ -74,9 +74,8 @@ class Observations:
             values = [flat(each, each.shape[1:]) for each in values]
             if not (mean and reported):
                 return Given(values, np.zeros((len(theta), rows)))
-            pieces = reported.given(theta).pieces(np.arange(len(theta)))
-            moments = np.hstack([[centres, np.square(roots).sum(2)] for centres, roots in pieces])
-            means, variances = (flat(each, mean.shape) for each in moments)
+            found = reported.given(theta)
+            means, variances = flat(found.means, mean.shape), flat(found.variances, mean.shape)
             return Given([means, *values], variances)
 
         return FamilyPrediction(

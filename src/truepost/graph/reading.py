@@ -11,7 +11,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.logprob.basic import conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import TensorType
 
@@ -19,7 +19,14 @@ from truepost.graph import distributions
 from truepost.graph.continuity import require_density
 from truepost.graph.distributions import Factor
 from truepost.graph.expressions import Expression, Translator, free_variable
-from truepost.graph.limits import MOST_GAUSSIAN_VALUES, MOST_SCALARS, NoPosterior, UnsupportedModel
+from truepost.graph.limits import (
+    MOST_GAUSSIAN_VALUES,
+    MOST_SCALARS,
+    MOST_SHARED_VALUES,
+    NoPosterior,
+    UnsupportedModel,
+    too_dense,
+)
 from truepost.graph.rules import Obstacle, listing, obstacle_to_affine, obstacle_to_fixed
 from truepost.posterior import Variable
 
@@ -80,10 +87,7 @@ def data_of(model: pm.Model) -> dict[Any, np.ndarray]:
 
 def read(model: pm.Model) -> Reading:
     shapes = shapes_of(model)
-    if (total := sum(int(np.prod(shapes[rv.name])) for rv in model.free_RVs)) > (
-        2 * MOST_GAUSSIAN_VALUES
-    ):
-        raise _too_large(total)
+    _require_a_readable_size(model, shapes)
     translate = Translator({})
     coordinates, symbolic = {}, {}
     for rv in model.free_RVs:
@@ -177,6 +181,27 @@ def _require_a_density(model: pm.Model) -> None:
         else:
             problem = f"is discrete ({distributions.name_of(rv)}): sum it out of the model"
         raise NoPosterior(f"{rv.name} {problem}.")
+
+
+def _require_a_readable_size(model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Reading works out every array once, so what is plainly too large is refused before it."""
+    total = sum(int(np.prod(shapes[rv.name])) for rv in model.free_RVs)
+    if total > MOST_GAUSSIAN_VALUES + MOST_SHARED_VALUES:
+        raise _too_large(total)
+    if total <= 2 * MOST_SHARED_VALUES:
+        return
+    for rv in model.free_RVs:
+        if getattr(rv.owner.op, "ndim_supp", 0) and shapes[rv.name][-1] > 2 * MOST_SHARED_VALUES:
+            raise too_dense(f"{rv.name} has {shapes[rv.name][-1]:,} values that are tied together")
+    require_no_vast_matrix([*model.basic_RVs, *model.potentials])
+
+
+def require_no_vast_matrix(variables: list[Any]) -> None:
+    """Such as a Gaussian process's covariance at thousands of points."""
+    for each in ancestors(variables):
+        sides = [side or 0 for side in getattr(each.type, "shape", ())]
+        if sum(side > MOST_SHARED_VALUES for side in sides) > 1:
+            raise too_dense(f"The model has a {' × '.join(f'{n:,}' for n in sides)} matrix")
 
 
 def _gaussian_factors(rv: Any) -> list[Factor[Any]] | None:

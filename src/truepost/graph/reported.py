@@ -4,15 +4,25 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from truepost.arrays import Array
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, stack
-from truepost.graph.limits import MOST_MOMENTS, MOST_REPORTED_VALUES, UnsupportedModel
-from truepost.graph.reading import Reading
+from truepost.graph.limits import (
+    MOST_HELD_MOMENTS,
+    MOST_MOMENTS,
+    MOST_REPORTED_VALUES,
+    MOST_SHARED_VALUES,
+    UnsupportedModel,
+)
+from truepost.graph.reading import Reading, require_no_vast_matrix
 from truepost.graph.rules import obstacle_to_affine
 from truepost.graph.system import Matrix, System
-from truepost.posterior.gaussians import DenseGaussians
+from truepost.posterior.levels import LevelGaussians, Piece, summing
+
+# Of a Deterministic's terms in the levels, unless it has only a few for each value.
+_MOST_TERMS = 1_000_000
 
 
 def choose_reported(
@@ -20,11 +30,14 @@ def choose_reported(
 ) -> tuple[dict[str, Expression], dict[str, str]]:
     """The Gaussian variables and the exact Deterministics, and why each other one is left out."""
     reported = {name: reading.unknowns[name].value for name in system.block}
-    room = min(MOST_REPORTED_VALUES, MOST_MOMENTS // nodes) - system.size
+    with_levels = min(system.size + 2 * len(system.layout.levels), MOST_HELD_MOMENTS // nodes)
+    room = max(min(MOST_REPORTED_VALUES, MOST_MOMENTS // nodes), with_levels) - system.size
     exact, omitted = {}, {}
     for deterministic in reading.model.deterministics:
         name = str(deterministic.name)
         try:
+            if system.size > MOST_SHARED_VALUES:
+                require_no_vast_matrix([deterministic])
             exact[name] = reading.translate(deterministic, name)
         except UnsupportedModel as error:
             omitted[name] = str(error).rstrip(".")
@@ -33,9 +46,23 @@ def choose_reported(
             omitted[name] = obstacle.reason
         elif exact[name].size > max(room, 20):
             omitted[name] = f"its {exact[name].size:,} values are too many"
+        elif _has_too_many_terms(exact[name], system):
+            omitted[name] = "each of its values depends on too many others"
         else:
             room -= exact[name].size
     return reported | {name: each for name, each in exact.items() if name not in omitted}, omitted
+
+
+def _has_too_many_terms(value: Expression, system: System) -> bool:
+    """As when the mean of thousands of levels is subtracted from each of them."""
+    if not len(system.layout.levels):
+        return False
+    try:
+        form = Algebra(system.block)(value)
+    except UnsupportedModel:
+        return True
+    terms = np.count_nonzero((system.layout.of_keys(form.keys) >= 0)[form.matrix.indices])
+    return bool(terms > max(_MOST_TERMS, 4 * value.size))
 
 
 class Reported:
@@ -44,37 +71,54 @@ class Reported:
     def __init__(
         self, system: System, values: list[Expression], nodes: Array | None = None
     ) -> None:
-        algebra = Algebra(system.block)
+        algebra, layout = Algebra(system.block), system.layout
         form = stack([algebra(each) for each in [Expression(np.zeros(0)), *values]])
-        # Most values are simply elements of x, which need no multiplication.
         rows, keys, weights = form.entries()
-        plain = (np.diff(form.matrix.indptr)[rows] == 1) & (keys < system.size) & (weights == 1)
-        self._plain, self._positions = rows[plain], keys[plain]
-        self._mapped = np.setdiff1d(np.arange(len(form)), self._plain)
-        self._system, self._matrix = system, Matrix(form.take(self._mapped), algebra)
+        levels, count = layout.of_keys(keys), max(len(layout.levels), 1)
+        own = levels >= 0
+        # T has a sparse part, with an entry for each value and each level in it.
+        pairs, entry = np.unique(rows[own] * count + levels[own], return_inverse=True)
+        self._rows, self._levels = np.divmod(pairs, count)
+        terms = weights[own], (entry, keys[own] // algebra.width)
+        self._entries = sparse.csr_array(terms, shape=(len(pairs), algebra.count))
+        self._by_row = summing(self._rows, len(form))
+        # In the rest, most values are simply elements of x, which need no multiplication.
+        alone = np.diff(form.matrix.indptr)[rows] == 1
+        plain = ~own & alone & (keys < system.size) & (weights == 1)
+        self._plain, self._positions = rows[plain], layout.column[keys[plain]] - 1
+        self._mapped = np.unique(rows[~own & ~plain])
+        self._system, self._matrix = system, Matrix(form.take(self._mapped), algebra, layout)
         self._coefficients, width = algebra.evaluator()
-        self._size, self._width = len(form), width + 2 * len(form) * algebra.width
+        self._size, self._width = len(form), width + (2 * len(form) + len(pairs)) * layout.width
         # The moments at the nodes are costly, so every user shares them.
         self._nodes, self._at_nodes = nodes, None if nodes is None else self._given(nodes)
 
     def log_density(self, scalars: Array) -> Array:
         return self._system.log_density(scalars)
 
-    def given(self, scalars: Array) -> DenseGaussians:
+    def given(self, scalars: Array) -> LevelGaussians:
         return (scalars is self._nodes and self._at_nodes) or self._given(scalars)
 
-    def _given(self, scalars: Array) -> DenseGaussians:
-        return DenseGaussians(len(scalars), self._size, partial(self._pieces, scalars))
+    def _given(self, scalars: Array) -> LevelGaussians:
+        shared, source = len(self._system.layout.shared), partial(self._pieces, scalars)
+        return LevelGaussians(len(scalars), self._size, shared, self._rows, self._levels, source)
 
-    def _pieces(self, scalars: Array, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
+    def _pieces(self, scalars: Array, chosen: np.ndarray) -> Iterator[Piece]:
         scalars = scalars[chosen]
         for part, solved, _ in self._system.solved(scalars, self._width):
-            (mean, root), count = solved.gaussians(), len(solved.squares)
-            means, roots = np.empty((count, self._size)), np.empty((count, self._size, len(root.T)))
-            means[:, self._plain] = mean[:, self._positions]
-            roots[:, self._plain] = root[:, self._positions]
+            (mean, root), count = solved.shared.gaussians(), len(solved.squares)
+            centres, loadings, sds = solved.levels(mean, root)
             with np.errstate(all="ignore"):
-                maps = self._matrix(self._coefficients(self._system.named(scalars[part]), count))
-                means[:, self._mapped] = (maps[..., :-1] @ mean[..., None])[..., 0] + maps[..., -1]
-                roots[:, self._mapped] = maps[..., :-1] @ root
-            yield means, roots
+                coefficients = self._coefficients(self._system.named(scalars[part]), count)
+                entries = coefficients @ self._entries.T
+                means = (entries * centres[:, self._levels]) @ self._by_row.T
+                roots = np.zeros((count, self._size, mean.shape[1]))
+                for k in range(count if len(self._rows) else 0):
+                    roots[k] = self._by_row @ (entries[k, :, None] * loadings[k, self._levels])
+                means[:, self._plain] = mean[:, self._positions]
+                roots[:, self._plain] = root[:, self._positions]
+                maps = self._matrix(coefficients)[..., 1:]
+                means[:, self._mapped] += (maps[..., :-1] @ mean[..., None])[..., 0] + maps[..., -1]
+                roots[:, self._mapped] += maps[..., :-1] @ root
+                entries = entries * sds[:, self._levels]
+            yield Piece(means, roots, entries)

@@ -5,7 +5,8 @@ Every Gaussian factor, prior or likelihood, is whitened into rows of [A(s) | b(s
     log p(x, s, data) = rest(s) − ½‖Ax + b‖².
 
 With A = QR, the posterior of x has the covariance R⁻¹R⁻ᵀ, and integrating x out leaves the
-smallest ‖Ax + b‖² and det R.
+smallest ‖Ax + b‖² and det R. A row has one column for all the levels, since it touches at most one
+of them, and one for each shared value: see `sparsity`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -19,23 +20,25 @@ from truepost.graph.distributions import Factor
 from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, Form, Indices, stack
-from truepost.graph.limits import UnsupportedModel, allow_entries
+from truepost.graph.limits import MOST_SHARED_VALUES, UnsupportedModel, allow_entries, too_dense
 from truepost.graph.reading import Reading
-from truepost.integrate.least_squares import Solved, solve
+from truepost.graph.rules import listing
+from truepost.graph.sparsity import Layout, choose_layout, compress
+from truepost.integrate.levels import Merger, SolvedLevels
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
 class Matrix:
-    """A form as a function from (K, C) coefficients to (K, rows, M + 1) numbers."""
+    """A form as a function from (K, C) coefficients to (K, rows, 1 + D + 1) rows [a | B | b]."""
 
-    def __init__(self, form: Form, algebra: Algebra) -> None:
-        self.shape = len(form), algebra.width
-        self.size, self._count = len(form) * algebra.width, algebra.count
+    def __init__(self, form: Form, algebra: Algebra, layout: Layout) -> None:
+        self.shape = len(form), layout.width
+        self.size, self._count = len(form) * layout.width, algebra.count
         allow_entries(self.size)
         rows, keys, values = form.entries()
-        coefficients, columns = np.divmod(keys, algebra.width)
-        places = (rows * algebra.width + columns, coefficients)
+        coefficients, positions = np.divmod(keys, algebra.width)
+        places = (rows * layout.width + layout.column[positions], coefficients)
         self._terms = sparse.csc_array((values, places), shape=(self.size, algebra.count))
 
     def __call__(self, coefficients: Array) -> Array:
@@ -83,9 +86,14 @@ class System:
         codes = np.concatenate([2 * rows.divisor + (rows.sign < 0) for rows in independent])
         sds, which, self._counts = np.unique(codes, return_inverse=True, return_counts=True)
         self._divisors, self._signs = sds // 2, 1.0 - 2 * (sds % 2)
-        form, self._sd_of_row = _compress(stack([rows.form for rows in independent]), which)
-        self._matrix = Matrix(form, algebra)
-        self._joint = [(Matrix(form, algebra), f.residual.shape) for form, f in correlated]
+        form = stack([rows.form for rows in independent])
+        self.layout = layout = self._layout(reading, form, [form for form, _ in correlated])
+        form, self._sd_of_row = compress(form, which, layout)
+        self._matrix = Matrix(form, algebra, layout)
+        self._joint = [(Matrix(form, algebra, layout), f.residual.shape) for form, f in correlated]
+        without = np.full(sum(len(form) for form, _ in correlated), -1)
+        self._level_of_row = np.append(layout.of_rows(form), without)
+        self._merger = Merger(self._level_of_row)
         self._covariances = Program([factor.spread for _, factor in correlated])
         self._others = Program([density for _, density in reading.others])
         self._coefficients, width = algebra.evaluator()
@@ -94,14 +102,15 @@ class System:
         self.width = entries + width + self._covariances.width + self._others.width
         cubes = sum(each.size * each.shape[-1] for each in self._covariances.roots)
         # Roughly the nanoseconds that one value of the scalars takes.
-        self.cost = 15_000 * bool(self.size) + 10 * self.width + (entries * self.size + cubes) / 20
-        self.cost += 30_000 * len(correlated) + 1
+        self.cost = 15_000 * bool(self.size) + 10 * self.width + 30_000 * len(correlated) + 1
+        self.cost += (entries * len(layout.shared) + cubes) / 20
+        self.cost += (50 + 10 * layout.width) * int((self._level_of_row >= 0).sum())
 
     def named(self, scalars: Array) -> Mapping[str, Array]:
         return split(self.scalars, scalars)
 
     def whitened(self, scalars: Array) -> tuple[Array, Array]:
-        """[A | b] and `rest`, which is −inf where the scalars are impossible."""
+        """The rows [a | B | b], and `rest`, which is −inf where the scalars are impossible."""
         named, count = self.named(scalars), len(scalars)
         with np.errstate(all="ignore"):
             coefficients = self._coefficients(named, count)
@@ -117,11 +126,13 @@ class System:
         rows[~possible] = 0
         return rows, np.where(possible, rest, -np.inf)
 
-    def solved(self, scalars: Array, extra_width: int = 0) -> Iterator[tuple[slice, Solved, Array]]:
+    def solved(
+        self, scalars: Array, extra_width: int = 0
+    ) -> Iterator[tuple[slice, SolvedLevels, Array]]:
         """A few values of the scalars at a time: which, their solutions, and their `rest`."""
         for part in blocks(len(scalars), self.width + extra_width):
             rows, rest = self.whitened(scalars[part])
-            yield part, solve(rows), rest
+            yield part, self._merger.solve(rows), rest
 
     def log_density(self, scalars: Array) -> Array:
         """log p(s, data), with the block integrated out."""
@@ -131,18 +142,41 @@ class System:
                 result[part] = rest - solved.squares / 2 - solved.log_det
         return np.where(np.isfinite(result), result + self.size * _LOG_ROOT_TWO_PI, -np.inf)
 
+    def sizes(self, scalars: Array, x: Array) -> Array:
+        """The sum of the absolute terms in each row of Ax + b, at one value of the scalars."""
+        rows, layout = np.abs(self.whitened(scalars[None])[0][0]), self.layout
+        own = np.append(x[layout.levels], 0)[self._level_of_row]
+        return rows[:, 0] * np.abs(own) + rows[:, 1:] @ np.abs(np.append(x[layout.shared], 1))
+
     def undetermined(self, scalars: Array) -> list[str] | None:
         """The variables along which the density is flat, or None if the scalars are impossible."""
         (rows,), (rest,) = self.whitened(scalars[None])
         if not self.size or np.isinf(rest):
             return None
-        matrix = rows[:, :-1]
-        norms = np.linalg.norm(matrix, axis=0)
-        square = np.vstack([matrix / np.where(norms > 0, norms, 1), np.zeros((self.size,) * 2)])
-        _, values, directions = linalg.svd(np.linalg.qr(square, mode="r"))
-        rounding = 20 * EPSILON * np.sqrt(self._counts.sum() + self.size)
-        flat = np.abs(directions[values < rounding]).max(axis=0, initial=0) > 1e-6
+        norms = np.linalg.norm(rows[:, 1:-1], axis=0)
+        rows[:, 1:-1] /= np.where(norms > 0, norms, 1)
+        (heads,), (left,) = self._merger.merge(rows[None])
+        square = np.vstack([left[:, :-1], np.zeros((len(norms),) * 2)])
+        _, values, directions = np.linalg.svd(np.linalg.qr(square, mode="r"))
+        directions = directions[values < 20 * EPSILON * np.sqrt(self._counts.sum() + self.size)]
+        flat = np.empty(self.size, dtype=bool)
+        flat[self.layout.shared] = (np.abs(directions) > 1e-6).any(axis=0)
+        follows = (np.abs(directions @ heads[:, 1:-1].T) > 1e-6).any(axis=0)
+        flat[self.layout.levels] = follows | (heads[:, 0] == 0)
         return [name for name, positions in self.block.items() if flat[positions].any()]
+
+    def _layout(self, reading: Reading, independent: Form, correlated: list[Form]) -> Layout:
+        """A value that a constraint or a covariance mixes with others cannot be a level."""
+        eligible = np.ones(self.size + 1, dtype=bool)
+        for name, positions in self.block.items():
+            eligible[positions] = reading.unknowns[name].value is reading.unknowns[name].coordinates
+        for form in correlated:
+            eligible[form.keys % len(eligible)] = False
+        layout = choose_layout(independent, eligible[:-1])
+        if len(layout.shared) > MOST_SHARED_VALUES:
+            names = [name for name, at in self.block.items() if (layout.level[at] < 0).any()]
+            raise too_dense(f"{len(layout.shared):,} values of {listing(names)} are tied together")
+        return layout
 
     def _independent(self, algebra: Algebra, name: str, factor: Factor[Expression]) -> _Rows:
         sd = algebra(factor.spread)
@@ -183,27 +217,8 @@ def _finite(form: Form, name: str) -> Form:
     return form
 
 
-def _compress(form: Form, groups: Indices) -> tuple[Form, Indices]:
-    """Replace rows that share an sd by their R factor, which has the same sum of squares."""
-    forms, labels = [], []
-    kept = np.ones(len(form), dtype=bool)
-    for group in np.flatnonzero(np.bincount(groups) > 16):
-        rows = np.flatnonzero(groups == group)
-        part = form.take(rows)
-        width = len(part.keys)
-        if len(rows) < 1.5 * width or width > 4000:
-            continue
-        factor = np.zeros((0, width))
-        for some in blocks(len(rows), min(width, 250)):
-            factor = np.linalg.qr(np.vstack([factor, part.matrix[some].toarray()]), mode="r")
-        forms.append(Form(sparse.csr_array(factor), part.keys))
-        labels.append(np.full(len(factor), group))
-        kept[rows] = False
-    return stack([form.take(np.flatnonzero(kept)), *forms]), np.concatenate([groups[kept], *labels])
-
-
 def _decorrelate(rows: Array, covariances: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Whiten (K, size, M + 1) rows of a residual of this shape. NaN marks a bad covariance."""
+    """Whiten (K, size, width) rows of a residual of this shape. NaN marks a bad covariance."""
     white, log_det = np.full_like(rows, np.nan), np.full(len(rows), np.nan)
     for k, covariance in enumerate(covariances):
         try:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from truepost.arrays import Array, blocks
-from truepost.posterior.parts import DIVERGENT_SHARE, Method
+from truepost.posterior.parts import Method, expectation
 from truepost.posterior.posterior import GRAINY, Posterior
 from truepost.posterior.scale import Scale
 
@@ -98,15 +98,7 @@ class Lattice:
 
     def expect(self, values: Array) -> Array:
         """The mean of a (K, ...) function of the nodes: ±inf, or NaN, where it does not exist."""
-
-        def one_sign(part: Array) -> Array:
-            total = np.tensordot(self.weights, part, 1)
-            far = np.tensordot(self.far_weights, part, 1)
-            return np.where(far > DIVERGENT_SHARE * size, np.inf, total)
-
-        size = np.tensordot(self.weights, np.abs(values), 1)
-        with np.errstate(invalid="ignore"):
-            return one_sign(np.maximum(values, 0)) - one_sign(np.maximum(-values, 0))
+        return expectation(self.weights, self.far_weights, values)
 
     def graininess(self, means: Array, variances: Array, halvings: int = 0) -> Array:
         """(S, P): the error that each axis's step leaves in the CDFs of P Gaussian mixtures.
@@ -136,7 +128,8 @@ class Lattice:
         """The scales whose steps to halve, once a mention, to make values smooth at that cost."""
         if posterior.smooth.all():
             return []
-        moments = posterior.at_nodes.project(np.eye(len(posterior.labels))[~posterior.smooth])
+        gaussians, grainy = posterior.at_nodes, ~posterior.smooth
+        moments = gaussians.means[:, grainy], gaussians.variances[:, grainy]
         affordable = int(np.log2(max(most_nodes / np.count_nonzero(self.mass), 1)))
         needed = sum(self.graininess(*moments, n) >= GRAINY for n in range(affordable + 1))
         needed = np.asarray(needed)[:, (moments[1] > 0).all(axis=0)]

@@ -1,11 +1,13 @@
 """A batch of Gaussians over the same M values: one for each value of θ."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from truepost.arrays import Array, blocks
@@ -22,8 +24,21 @@ class Gaussians(Protocol):
         """(K, M)"""
         ...
 
+    @property
+    def variances(self) -> Array:
+        """(K, M)"""
+        ...
+
+    @property
+    def normals(self) -> int:
+        """How many standard normals make a draw: M, unless these are a part of many levels."""
+        ...
+
     def project(self, matrix: Array) -> tuple[Array, Array]:
-        """The means and variances, each (K, P), of the P combinations in a (P, M) matrix."""
+        """The means and variances, each (K, P), of the P combinations in a (P, M) matrix.
+
+        The matrix may be a SciPy sparse array.
+        """
         ...
 
     def whiten(self, values: Array) -> Array:
@@ -34,7 +49,7 @@ class Gaussians(Protocol):
         ...
 
     def colour(self, white: Array) -> Array:
-        """Row k of (K, M) standard normals as a draw from Gaussian k."""
+        """Row k of (K, `normals`) standard normals as a draw from Gaussian k."""
         ...
 
     def root(self, weights: Array, centre_weights: Array) -> Array:
@@ -78,6 +93,14 @@ class SharedBasisGaussians:
     def means(self) -> Array:
         return self.basis.values(self.centres)
 
+    @property
+    def variances(self) -> Array:
+        return self.sds**2 @ np.square(self.basis.matrix).T
+
+    @property
+    def normals(self) -> int:
+        return self.sds.shape[1]
+
     def project(self, matrix: Array) -> tuple[Array, Array]:
         loadings = (matrix @ self.basis.matrix).T
         means = matrix @ self.basis.origin + (self.centres - self.basis.anchor) @ loadings
@@ -115,6 +138,14 @@ class InBasis:
     def means(self) -> Array:
         return self.basis.values(self.coordinates.means)
 
+    @property
+    def variances(self) -> Array:
+        return self.coordinates.project(self.basis.matrix)[1]
+
+    @property
+    def normals(self) -> int:
+        return self.coordinates.normals
+
     def project(self, matrix: Array) -> tuple[Array, Array]:
         means, variances = self.coordinates.project(matrix @ self.basis.matrix)
         return means + matrix @ self.basis.values(np.zeros(len(self.basis.origin))), variances
@@ -137,14 +168,90 @@ class InBasis:
 
 
 @dataclass(frozen=True, eq=False)
-class DenseGaussians:
-    """K Gaussians over M values with any covariances, which may be too many to hold at once.
+class StreamedGaussians(ABC):
+    """K Gaussians over M values, worked out a few at a time. Only their moments are kept.
 
     The covariances may be singular, as where a value is the sum of two others.
     """
 
     count: int
     size: int
+
+    @abstractmethod
+    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]: ...
+
+    @abstractmethod
+    def _marginals(self) -> Iterator[tuple[Array, Array]]:
+        """The means and variances of the values, for a few Gaussians at a time."""
+
+    @abstractmethod
+    def _projected(self, matrix: Any) -> Iterator[tuple[Array, Array]]:
+        """The same for combinations of them."""
+
+    @abstractmethod
+    def _products(self, chosen: np.ndarray, weights: Array, centre: Array) -> Array:
+        """Σₖ weightsₖ Eₖ[(x − centre)(x − centre)ᵀ] over the chosen, which have those weights."""
+
+    @property
+    def means(self) -> Array:
+        return self._moments[0]
+
+    @property
+    def variances(self) -> Array:
+        return self._moments[1]
+
+    def project(self, matrix: Any) -> tuple[Array, Array]:
+        if ((matrix != 0).sum(axis=1) <= 1).all():  # No covariance is needed.
+            matrix = sparse.csr_array(matrix)
+            return self.means @ matrix.T, self.variances @ (matrix**2).T
+        return self._gathered(self._projected(matrix), matrix.shape[0])
+
+    def root(self, weights: Array, centre_weights: Array) -> Array:
+        if self.count == 1:
+            return np.sqrt(weights[0]) * next(self.pieces(np.arange(1)))[1][0]
+        chosen = np.flatnonzero(weights)
+        total = self._products(chosen, weights[chosen], centre_weights @ self.means)
+        sd = np.sqrt(np.diag(total))
+        unit = np.where(sd > 0, sd, 1)
+        values, vectors = np.linalg.eigh(total / unit / unit[:, None])
+        return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+    def spread(self, weights: Array, centre_weights: Array) -> Array:
+        between = np.empty(self.size)
+        for some in blocks(self.size, self.count):
+            means = self.means[:, some]
+            offsets = means - means[np.argmax(centre_weights)]  # A constant's are exactly 0.
+            between[some] = weights @ np.square(offsets - centre_weights @ offsets)
+        return weights @ self.variances + between
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return self._gathered(self._marginals(), self.size)
+
+    def _gathered(self, parts: Iterator[tuple[Array, Array]], width: int) -> tuple[Array, Array]:
+        means, variances = np.empty((2, self.count, width))
+        for rows, part in self._beside(self.count, parts):
+            means[rows], variances[rows] = part
+        return means, variances
+
+    def _beside[P: tuple](self, rows: int, pieces: Iterator[P]) -> Iterator[tuple[slice, P]]:
+        """Each piece, with the rows that it belongs to. A single Gaussian takes them all."""
+        start = 0
+        for piece in pieces:
+            stop = rows if self.count == 1 else start + len(piece[0])
+            yield slice(start, start := stop), piece
+
+    @staticmethod
+    def _weighted_products(offsets: Array, roots: Array, weights: Array) -> Array:
+        both = np.concatenate([roots, offsets[..., None]], axis=2)
+        wide = np.hstack(list(both * np.sqrt(weights)[:, None, None]))
+        return wide @ wide.T
+
+
+@dataclass(frozen=True, eq=False)
+class DenseGaussians(StreamedGaussians):
+    """Gaussians with any covariances."""
+
     source: Callable[[np.ndarray], Iterator[tuple[Array, Array]]]
 
     @classmethod
@@ -160,24 +267,13 @@ class DenseGaussians:
         return self.source(chosen)
 
     @property
-    def means(self) -> Array:
-        return self._moments[0]
-
-    def project(self, matrix: Array) -> tuple[Array, Array]:
-        if (np.count_nonzero(matrix, axis=1) <= 1).all():  # No covariance is needed.
-            return self.means @ matrix.T, self._moments[1] @ np.square(matrix).T
-        means, variances = [], []
-        for centres, roots in self._all():
-            means.append(centres @ matrix.T)
-            for part in blocks(len(roots), len(matrix) * roots.shape[2]):
-                loadings = matrix @ roots[part]
-                variances.append(np.einsum("kpm,kpm->kp", loadings, loadings))
-        return np.concatenate(means), np.concatenate(variances)
+    def normals(self) -> int:
+        return self.size
 
     def whiten(self, values: Array) -> Array:
-        keep = _independent_rows(next(self.pieces(np.arange(1)))[1][0])
+        keep = independent_rows(next(self.pieces(np.arange(1)))[1][0])
         white, solve = np.empty((len(values), len(keep))), lapack.dtrtrs  # type: ignore[attr-defined]
-        for rows, means, roots in self._beside(len(values)) if len(keep) else ():
+        for rows, (means, roots) in self._beside(len(values), self._all()) if len(keep) else ():
             # A triangular root with a positive diagonal is unique, so it varies smoothly with k.
             triangles = np.linalg.qr(roots[:, keep].mT, mode="r")
             triangles *= np.where(np.diagonal(triangles, 0, 1, 2) < 0, -1.0, 1.0)[..., None]
@@ -188,46 +284,30 @@ class DenseGaussians:
 
     def colour(self, white: Array) -> Array:
         values = np.empty_like(white)
-        for rows, means, roots in self._beside(len(white)):
+        for rows, (means, roots) in self._beside(len(white), self._all()):
             if roots.shape[2] > self.size:
                 roots = np.linalg.qr(roots.mT, mode="r").mT
             values[rows] = means + (roots @ white[rows, : roots.shape[2], None])[..., 0]
         return values
 
-    def root(self, weights: Array, centre_weights: Array) -> Array:
-        chosen, centre = np.flatnonzero(weights), centre_weights @ self.means
-        if self.count == 1:
-            return np.sqrt(weights[0]) * next(self._all())[1][0]
-        total, start = np.zeros((self.size, self.size)), 0
-        for means, roots in self.pieces(chosen):
-            share = np.sqrt(weights[chosen[start : (start := start + len(means))]])
-            both = np.concatenate([roots, (means - centre)[..., None]], axis=2)
-            wide = np.hstack(list(both * share[:, None, None]))
-            total += wide @ wide.T
-        sd = np.sqrt(np.diag(total))
-        unit = np.where(sd > 0, sd, 1)
-        values, vectors = np.linalg.eigh(total / unit / unit[:, None])
-        return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    def _marginals(self) -> Iterator[tuple[Array, Array]]:
+        return ((means, np.square(roots).sum(axis=2)) for means, roots in self._all())
 
-    def spread(self, weights: Array, centre_weights: Array) -> Array:
-        means, variances = self._moments
-        offsets = means - means[np.argmax(centre_weights)]  # A constant's are exactly 0.
-        return weights @ (variances + np.square(offsets - centre_weights @ offsets))
+    def _projected(self, matrix: Any) -> Iterator[tuple[Array, Array]]:
+        matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+        for means, roots in self._all():
+            for part in blocks(len(roots), len(matrix) * roots.shape[2]):
+                loadings = matrix @ roots[part]
+                yield means[part] @ matrix.T, np.einsum("kpm,kpm->kp", loadings, loadings)
 
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        parts = [(means, np.square(roots).sum(axis=2)) for means, roots in self._all()]
-        return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+    def _products(self, chosen: np.ndarray, weights: Array, centre: Array) -> Array:
+        total = np.zeros((self.size, self.size))
+        for rows, (means, roots) in self._beside(len(chosen), self.pieces(chosen)):
+            total += self._weighted_products(means - centre, roots, weights[rows])
+        return total
 
     def _all(self) -> Iterator[tuple[Array, Array]]:
         return self.pieces(np.arange(self.count))
-
-    def _beside(self, rows: int) -> Iterator[tuple[slice, Array, Array]]:
-        """Each piece, with the rows that it belongs to. A single Gaussian takes them all."""
-        start = 0
-        for means, roots in self._all():
-            stop = rows if self.count == 1 else start + len(means)
-            yield slice(start, start := stop), means, roots
 
 
 def upper_root(roots: Array) -> Array:
@@ -248,7 +328,7 @@ def _pieces_of_part(
     return ((mean[:, values], root[:, values]) for mean, root in whole.pieces(chosen))
 
 
-def _independent_rows(matrix: Array) -> np.ndarray:
+def independent_rows(matrix: Array) -> np.ndarray:
     """The rows that are not combinations of those before them, by Gram and Schmidt."""
     basis, kept = np.zeros((matrix.shape[1],) * 2), []
     for i, row in enumerate(matrix):

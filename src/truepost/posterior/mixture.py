@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from truepost.arrays import EPSILON, Array
+from truepost.arrays import EPSILON, Array, blocks
 
 _MOST_STEPS = 200
 
@@ -38,11 +38,14 @@ class Mixture:
 
     def central_moment(self, order: int) -> Array:
         """E[(x − mean)^order], from each component's moments about the common mean."""
-        offset = self.means - self.weights @ self.means
-        previous, moment = np.zeros_like(offset), np.ones_like(offset)
-        for n in range(order):
-            previous, moment = moment, offset * moment + n * self.variances * previous
-        return self.weights @ moment
+        result = np.empty(self.means.shape[1])
+        for some in blocks(len(result), len(self.weights)):
+            offset = self.means[:, some] - self.weights @ self.means[:, some]
+            previous, moment = np.zeros_like(offset), np.ones_like(offset)
+            for n in range(order):
+                previous, moment = moment, offset * moment + n * self.variances[:, some] * previous
+            result[some] = self.weights @ moment
+        return result
 
     def quantile(self, probability: float) -> Array:
         """Newton's method on the normal score of the CDF, which is nearly a straight line."""

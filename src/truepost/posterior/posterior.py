@@ -5,17 +5,25 @@ With no θ to learn it is one Gaussian. Otherwise it is a mixture, with a Gaussi
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from itertools import product
+from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from truepost.arrays import Array
+from truepost.arrays import Array, blocks
 from truepost.notebook import as_html
 from truepost.posterior.gaussians import DenseGaussians, Gaussians
+from truepost.posterior.levels import LevelGaussians
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE, Conditional, Method, Nodes
+from truepost.posterior.trace import as_trace, shape_of_trace
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # Nodes lighter than this cannot change a probability, though they can change a moment.
 NEGLIGIBLE = 1e-15
@@ -41,6 +49,13 @@ class Variable:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(labels) for labels in self.coords)
+
+    @property
+    def axes(self) -> list[tuple[str, Sequence[object]]]:
+        """The name and the labels of each dimension, as they are in a trace."""
+        dims = self.dims or [None] * len(self.coords)
+        names = [dim or f"{self.name}_dim_{axis}" for axis, dim in enumerate(dims)]
+        return list(zip(names, self.typed_coords or self.coords, strict=True))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -149,13 +164,11 @@ class Posterior:
 
         It does not for a constant, a function of the scales alone, or what is very nearly one.
         """
-        return self.is_smooth(np.eye(len(self._mean)))
+        return self._are_smooth(*self._moments)
 
     def is_smooth(self, matrix: Array) -> np.ndarray:
         """The same for the P combinations in a (P, M) matrix."""
-        means, variances = self.at_nodes.project(matrix)
-        errors = self.scales.graininess(means, variances)
-        return (errors < GRAINY).all(axis=0) & (variances > 0).all(axis=0)
+        return self._are_smooth(*self.at_nodes.project(matrix))
 
     def select(self, labels: Sequence[str]) -> "Posterior":
         """The marginal posterior of some values, each as a variable of its own, and the scales."""
@@ -175,9 +188,7 @@ class Posterior:
 
     def marginals(self, matrix: Array) -> Mixture:
         """The distributions of those combinations."""
-        means, variances = self.at_nodes.project(matrix)
-        keep = self.scales.weights > NEGLIGIBLE
-        return Mixture(self.scales.weights[keep], means[keep], variances[keep])
+        return self._mixture(*self.at_nodes.project(matrix))
 
     def draws(
         self, size: int | tuple[int, ...], seed: int | np.random.Generator | None = None
@@ -188,7 +199,7 @@ class Posterior:
         count = int(np.prod(shape))
         scales = self.scales.from_uniform(rng.uniform(size=(count, len(self.scales.names))))
         gaussians = self.given(scales) if self.scales.names else self.at_nodes
-        values = gaussians.colour(rng.standard_normal((count, len(self._mean))))
+        values = gaussians.colour(rng.standard_normal((count, gaussians.normals)))
         values, draws, start = np.hstack([values, scales]), {}, 0
         for variable in self.variables + self.scale_variables:
             stop = start + len(variable.labels)
@@ -196,20 +207,31 @@ class Posterior:
             start = stop
         return draws
 
-    def summary(self) -> pd.DataFrame:
-        """The mean, sd and 5%, 50% and 95% quantiles of every value and scale.
+    def to_arviz(
+        self, draws: int = 1000, chains: int = 4, seed: int | np.random.Generator | None = None
+    ) -> "xr.DataTree":
+        """Independent draws, from no sampler, as the `posterior` group of an ArviZ trace."""
+        found = self.draws(shape_of_trace(chains, draws), seed)
+        return as_trace(
+            found, {each.name: each.axes for each in self.variables + self.scale_variables}
+        )
 
+    def summary(self, interval: float = 0.9) -> pd.DataFrame:
+        """The mean, sd, median and central interval of every value and scale.
+
+        The interval's ends are named by their percentages: q5 and q95, or q2.5 and q97.5 for 0.95.
         A moment that is infinite is inf, and a mean that does not exist is NaN. So are the
         quantiles of a value that is not `smooth`, unless it is constant or follows one scale.
         """
-        levels = {"q5": 0.05, "median": 0.5, "q95": 0.95}
-        identity = np.eye(len(self._mean))
-        marginals = self.marginals(identity[self.smooth])
+        levels, (means, variances) = _levels(interval), self._moments
         quantiles = self._quantiles_of_functions(np.array(list(levels.values())))
-        quantiles[self.smooth] = np.column_stack([*map(marginals.quantile, levels.values())])
+        smooth = np.flatnonzero(self.smooth)
+        for some in (smooth[part] for part in blocks(len(smooth), len(means))):
+            marginals = self._mixture(means[:, some], variances[:, some])
+            quantiles[some] = np.column_stack([*map(marginals.quantile, levels.values())])
         mean = self.mean
         if (heavy := np.isinf(self._sd)).any():
-            means, variances = self.at_nodes.project(identity[heavy])
+            means, variances = means[:, heavy], variances[:, heavy]
             exists = np.isfinite(self.scales.expect(np.sqrt(variances)))
             mean[heavy] = np.where(exists, self.scales.expect(means), np.nan)
         rows = np.column_stack([mean, self._sd, quantiles])
@@ -239,8 +261,10 @@ class Posterior:
         quantiles = np.full((len(self._mean), len(levels)), np.nan)
         if self.smooth.all():
             return quantiles
-        means, variances = self.at_nodes.project(np.eye(len(self._mean)))
+        means, variances = self._moments
         certain = (variances == 0).all(axis=0)
+        if not certain.any():
+            return quantiles
         constant = certain & (np.ptp(means, axis=0) == 0)
         quantiles[constant] = means[0, constant, None]
         for i, name in enumerate(self.scales.names):
@@ -253,6 +277,19 @@ class Posterior:
                     points[:, i] = self.scales.quantile(name, at)
                     quantiles[chosen] = self.given(points).means.T[chosen]
         return quantiles
+
+    def _are_smooth(self, means: Array, variances: Array) -> np.ndarray:
+        parts = blocks(means.shape[1], len(means))
+        errors = [self.scales.graininess(means[:, some], variances[:, some]) for some in parts]
+        return (np.hstack(errors) < GRAINY).all(axis=0) & (variances > 0).all(axis=0)
+
+    def _mixture(self, means: Array, variances: Array) -> Mixture:
+        keep = self.scales.weights > NEGLIGIBLE
+        return Mixture(self.scales.weights[keep], means[keep], variances[keep])
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return self.at_nodes.means, self.at_nodes.variances
 
     @cached_property
     def _sd(self) -> Array:
@@ -273,6 +310,17 @@ class Posterior:
         return root, self.at_nodes.root(far, weights) if far.any() else root[:, :0]
 
 
+def _levels(interval: float) -> dict[str, float]:
+    if not isinstance(interval, Real) or not 0 < float(interval) < 1:
+        raise ValueError(
+            f"An interval's probability lies between 0 and 1, such as 0.9, not {interval!r}."
+        )
+    # In decimals, so that 0.9 leaves exactly 5% on each side.
+    tail = (1 - Decimal(str(float(interval)))) / 2
+    lower, upper = (f"q{(100 * level).normalize():f}" for level in (tail, 1 - tail))
+    return {lower: float(tail), "median": 0.5, upper: float(1 - tail)}
+
+
 def _beyond_rounding(matrix: Array, root: Array) -> Array:
     """Each row's sum of squares in `matrix @ root`, without the elements that cancel."""
     loadings, terms = matrix @ root, np.abs(matrix) @ np.abs(root)
@@ -290,7 +338,10 @@ class _Part:
         return self.whole.log_density(theta)
 
     def given(self, theta: Array) -> Gaussians:
-        return DenseGaussians.part_of(self.whole.given(theta), len(theta), self.chosen)
+        whole = self.whole.given(theta)
+        if isinstance(whole, LevelGaussians):
+            return whole.part(self.chosen)
+        return DenseGaussians.part_of(whole, len(theta), self.chosen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -336,6 +387,14 @@ class Posteriors:
         each = [part.draws(size, rng) for part in self.outputs.values()]
         return {name: np.stack([draws[name] for draws in each], axis=-1) for name in each[0]}
 
-    def summary(self) -> pd.DataFrame:
-        tables = {output: part.summary() for output, part in self.outputs.items()}
+    def to_arviz(
+        self, draws: int = 1000, chains: int = 4, seed: int | np.random.Generator | None = None
+    ) -> "xr.DataTree":
+        found, last = self.draws(shape_of_trace(chains, draws), seed), ("output", [*self.outputs])
+        first = next(iter(self.outputs.values()))
+        variables = first.variables + first.scale_variables
+        return as_trace(found, {each.name: [*each.axes, last] for each in variables})
+
+    def summary(self, interval: float = 0.9) -> pd.DataFrame:
+        tables = {output: part.summary(interval) for output, part in self.outputs.items()}
         return pd.concat(tables, names=["output", None])

@@ -1,6 +1,6 @@
 """Is this model the one that I meant? Compare two posteriors, with no sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,6 +11,7 @@ from truepost.arrays import Array
 from truepost.labels import align, order_of_dims, spelling
 from truepost.posterior import Posterior, Variable
 from truepost.verdict.draws import dims_of
+from truepost.verdict.matching import few_enough_to_pair
 
 _MOST_SHOWN = 5
 # A quantile's error, in sds, can be this many times that of a mean: by quadrature, and by sampling.
@@ -65,6 +66,7 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
     """Compare the means, sds, quantiles and correlations of the quantities that share a name.
 
     They are the same if no gap exceeds `tolerance` by more than the posteriors' own errors allow.
+    Of more than 2,000 quantities, the correlations are those among a sample of 500.
     """
     for each in (a, b):
         if not isinstance(each, Posterior):
@@ -79,7 +81,6 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
     for variable in b.variables + b.scale_variables:
         names |= _as_named_in(ours.get(variable.name, variable), variable)
     first, second = _summary(a), _summary(b).rename(index=names)
-    correlations = _correlation(a), _correlation(b).rename(index=names, columns=names)
     shared = [label for label in first.index if label in second.index]
     if not shared:
         raise ValueError(
@@ -87,8 +88,10 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
             f"{second.index[0]}. Give the variables the same names and coordinates."
         )
     unshared = tuple(first.index.symmetric_difference(second.index, sort=False))
+    paired = [shared[i] for i in few_enough_to_pair(shared)]
+    correlations = _correlation(a, {}, paired), _correlation(b, names, paired)
     table = pd.concat(
-        [_marginals(first.loc[shared], second.loc[shared]), _correlations(correlations, shared)]
+        [_marginals(first.loc[shared], second.loc[shared]), _correlations(correlations, paired)]
     )
     evidences = a.log_evidence, b.log_evidence
     return Difference(
@@ -175,8 +178,12 @@ def _correlations(both: Sequence[pd.DataFrame], shared: list[str]) -> pd.DataFra
     return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:], float))
 
 
-def _correlation(posterior: Posterior) -> pd.DataFrame:
-    """Among the values and the scales. It is NaN for one whose variance is 0 or infinite."""
+def _correlation(posterior: Posterior, names: Mapping[str, str], wanted: list[str]) -> pd.DataFrame:
+    """Among the scales and the values wanted, renamed. NaN where a variance is 0 or infinite."""
+    among = set(wanted)
+    kept = [label for label in posterior.labels if names.get(label, label) in among]
+    if len(kept) < len(posterior.labels):
+        posterior = posterior.select(kept)
     scales, size = posterior.scales, len(posterior.labels)
     means = np.hstack([posterior.at_nodes.means, scales.nodes])
     centred = means - scales.weights @ means
@@ -184,5 +191,5 @@ def _correlation(posterior: Posterior) -> pd.DataFrame:
     covariance[:size, :size] = posterior.covariance
     sd = np.append(posterior.sd, [posterior.scale_moments(name)[1] for name in scales.names])
     sd = np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
-    labels = [*posterior.labels, *scales.names]
+    labels = [names.get(label, label) for label in (*posterior.labels, *scales.names)]
     return pd.DataFrame(covariance / np.outer(sd, sd), index=labels, columns=labels)

@@ -1,11 +1,12 @@
 """Find a posterior's values in a trace, whatever convention named them and whichever it holds."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import special
 
@@ -18,6 +19,8 @@ _BY_LABEL, _FROM_0, _FROM_1 = "by label", "counted from 0", "counted from 1"
 _BY_POSITION = "by position, since its labels are not the formula's"
 _MOST_LISTED = 10
 _ROUNDING = 1e-12
+# What takes every pair of values takes all of up to so many, and otherwise a sample of so many.
+_MOST_PAIRED, _SAMPLE_PAIRED = 2000, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +121,15 @@ def find(
         raise ValueError("Every variable must have the same numbers of chains and draws.")
     ignored = dict.fromkeys(re.split(r"\[|\.\d", n)[0] for n in draws.variables if n not in used)
     return elements, found, tuple(ignored)
+
+
+def few_enough_to_pair(labels: Sequence[str]) -> np.ndarray:
+    """The positions of all the labels or, of thousands, of a fixed sample from each variable."""
+    if len(labels) <= _MOST_PAIRED:
+        return np.arange(len(labels))
+    shuffled = pd.Series(labels).sample(frac=1, random_state=0)
+    turns = shuffled.groupby(shuffled.str.partition("[")[0]).cumcount()
+    return np.sort(turns.sort_values(kind="stable").index.to_numpy()[:_SAMPLE_PAIRED])
 
 
 def _is_continuous(posterior: Posterior, name: str) -> bool:
