@@ -5,6 +5,7 @@ Words on the command line choose cases. With --check it also times 4 x 1000 draw
 
 import sys
 import time
+from typing import Any
 
 import bambi
 import numpy as np
@@ -28,7 +29,7 @@ def grouped_rows(groups: int, spread: float) -> tuple[np.ndarray, np.ndarray, np
 def by_bambi(groups: int) -> pm.Model:
     group, x, y = grouped_rows(groups, 1)
     frame = pd.DataFrame({"y": y, "a": x[:, 0], "b": x[:, 1], "c": x[:, 2], "g": group})
-    model = bambi.Model("y ~ a + b + c + (1|g)", frame)
+    model: Any = bambi.Model("y ~ a + b + c + (1|g)", frame)
     model.build()
     return model.backend.model
 

@@ -30,7 +30,7 @@ def as_trace(
     for name, own in axes.items():
         chains, length = draws[name].shape[:2]
         coords = [("chain", np.arange(chains)), ("draw", np.arange(length))]
-        coords += [(dim, pd.Index(labels, tupleize_cols=False).to_numpy()) for dim, labels in own]
+        coords += [(dim, pd.Series(list(labels)).to_numpy()) for dim, labels in own]
         arrays[name] = xr.DataArray(draws[name], coords)
     posterior = xr.Dataset(arrays, attrs={"inference_library": "truepost"})
     return xr.DataTree.from_dict({"posterior": posterior})
