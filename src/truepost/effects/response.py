@@ -14,7 +14,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.effects.frozen import states_of
 from truepost.effects.transforms import Transform, canonical
 from truepost.features import Features
 from truepost.features.columns import Table, first_not_finite
@@ -101,7 +100,7 @@ def log_jacobians(features: Features, table: pd.DataFrame) -> Array:
     rows, total = Table(table, features.formula.response_columns), np.zeros(len(table))
     for each in _responses(features):
         if canonical(each.transform.source) in quantities(features):
-            y = Evaluator(rows, states_of(features)).numbers(each.transform.source)
+            y = Evaluator(rows, features.states).numbers(each.transform.source)
             total += each.transform.log_jacobian(y)
         if (position := first_not_finite(total)) is not None:
             raise ValueError(
@@ -118,7 +117,7 @@ def canonical_responses(features: Features) -> frozenset[str]:
 
 def _responses(features: Features) -> list[Response]:
     pairs = zip(features.responses, features.formula.responses, strict=True)
-    return [Response(name, Transform.of(node, states_of(features))) for name, node in pairs]
+    return [Response(name, Transform.of(node, features.states)) for name, node in pairs]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

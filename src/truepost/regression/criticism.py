@@ -66,7 +66,8 @@ def warnings_of(
 
 def codes_in(state: State, table: pd.DataFrame) -> Iterator[str]:
     labels = [*state.levels, *state.dates, *state.features.formula.id_columns]
-    return likely_codes(table.drop(columns=labels, errors="ignore"))
+    ranges = state.ranges if len(table) == state.summary.rows else None
+    return likely_codes(table.drop(columns=labels, errors="ignore"), ranges)
 
 
 def judge_fit(

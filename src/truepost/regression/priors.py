@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from truepost.effects.frozen import states_of
 from truepost.features import Features
 from truepost.features.layout import lay_out, name_of
 from truepost.spec import NamedPrior, choose_named
@@ -65,6 +64,6 @@ def _spelling(name: object) -> tuple[str, ...]:
 
 def _coefficients(features: Features, term: int) -> tuple[str, ...]:
     """The columns that a term adds to those before it."""
-    terms, states = features.formula.terms, states_of(features)
+    terms, states = features.formula.terms, features.states
     start, stop = (sum(b.width for b in lay_out(terms[:k], states)) for k in (term, term + 1))
     return features.names[start:stop]
