@@ -38,7 +38,7 @@ def command_line(mcycle, tmp_path_factory):
 def test_on_mcycle_nuts_agrees_with_importance_sampling(command_line):
     status, result, _ = command_line
     assert (status, result["verdict"], result["method"]) == (0, "agrees", "importance sampling")
-    assert "against an importance sample" in result["check"]["notes"][0]
+    assert "The reference is an importance sample" in result["check"]["notes"][0]
 
 
 def test_on_mcycle_it_fits_better_than_constant_noise(command_line, mcycle):
@@ -56,7 +56,7 @@ def test_the_json_has_the_usual_keys_and_the_files_are_written(command_line):
     assert truepost.load(folder).posterior.mean == pytest.approx(means)
     assert (folder / "trace.nc").exists()
     page = (folder / "report.html").read_text()
-    assert "against an importance sample" in page
+    assert "The reference is an importance sample" in page
     assert "The noise sd by times" in page
 
 

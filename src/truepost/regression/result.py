@@ -86,8 +86,6 @@ class Fit:
         if state.components:
             return cls(state, (VaryingNoise(state.spec, state.components),), **fields)
         if state.groups:
-            if state.named:
-                raise ValueError("Priors by name cannot go with group terms.")
             if fields.get("rows") is not None:
                 fields["rows"] = state.located(fields["rows"])
             return cls(state, (solve_groups(state.summary, state.groups, state.spec),), **fields)

@@ -4,6 +4,7 @@ import numpy as np
 
 from truepost.report import gp
 from truepost.report.page import Line, subscript
+from truepost.report.priors import with_named
 from truepost.report.subject import Model
 from truepost.spec import (
     NOISE_PRIOR_SD,
@@ -24,7 +25,7 @@ def equation(model: Model) -> tuple[Line, ...]:
     return (
         _mean(model.spec),
         *_noise(model),
-        *_prior(model.spec),
+        *with_named(model.spec, _prior(model.spec)),
         *_groups(model.spec),
         *gp.processes(model),
     )
@@ -102,11 +103,12 @@ def _prior(spec: Spec) -> list[Line]:
         case GaussianPrior():
             return [Line(("w ~ N(m₀, S₀)",), "a prior with a given mean and covariance")]
         case LearnedPrior() if PRIOR_SD not in spec.learned_scales:
-            return [Line(("w₀ flat",), "")]
+            return [Line(("w₀ flat",), "")] * spec.has_default_intercept
         case LearnedPrior():
             scaled = not (spec.latent and spec.is_latent[spec.has_intercept :].all())
             weight = "vⱼ" if spec.factors else "wⱼ"
-            parts = ["w₀ flat"] * spec.has_intercept + [f"{weight} ~ N(0, τ² / sⱼ²)"] * scaled
+            parts = ["w₀ flat"] * spec.has_default_intercept
+            parts += [f"{weight} ~ N(0, τ² / sⱼ²)"] * scaled
             symbols = ",\N{EM SPACE}".join([*parts, "τ ~ sd(y) × half‑Cauchy(1)"])
             gloss = "sⱼ is column j’s scale; " * scaled + "τ (prior_sd) is learned"
             return [Line((symbols,), f"v is w {_RECODED}; " * bool(spec.factors) + gloss)]

@@ -11,6 +11,7 @@ from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
 from truepost.report.panels import new_axes, panel, size_for
 from truepost.report.plot import draw_fit, inside, predict_along, typical_weight
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, bars, place_levels, place_numbers
+from truepost.report.priors import prior_plates
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
 from truepost.report.subject import Model, Output, some_rows
 from truepost.spec import PRIOR_SD
@@ -63,7 +64,8 @@ def fit_section(model: Model) -> Section:
     )
     noise = [plate for plate in [noise_plate(model, slicer)] if plate.panels]
     tables = (table for table in (_coefficients(model), gp.length_scales(model)) if table.rows)
-    return Section("fit", "The fit", (), (fit, split, *noise, *effect_plates(model), *tables))
+    plates = (fit, split, *noise, *effect_plates(model), *prior_plates(model))
+    return Section("fit", "The fit", (), (*plates, *tables))
 
 
 def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: LinearPrediction) -> Panel:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from truepost.arrays import Array
 from truepost.posterior import Posterior, Posteriors, Variable
@@ -44,7 +45,7 @@ def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
 
 
 def _of_values(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
-    marginals = posterior.marginals(np.eye(len(posterior.labels)))
+    marginals = posterior.marginals(sparse.eye_array(len(posterior.labels), format="csr"))
 
     def density(i: int, x: Array) -> Array:
         return np.exp(marginals[[i]].log_density(x[:, None]))[:, 0]

@@ -107,9 +107,7 @@ class Draws:
 
 
 def dims_of(variable: Variable) -> list[Hashable]:
-    """As ArviZ names them."""
-    dims = variable.dims or [None] * len(variable.shape)
-    return [dim or f"{variable.name}_dim_{axis}" for axis, dim in enumerate(dims)]
+    return [dim for dim, _ in variable.axes]
 
 
 def _as_labels(coords: tuple[str, ...]) -> pd.Index:

@@ -2,7 +2,7 @@
 
 Write the effects as b = Λe, and the weights in the coordinates u of the `Spectrum`. Then both solve
 
-    minimise  ‖y − ZΛe − Xu‖² + ‖e‖² + (σ/τ)² Σⱼ penalisedⱼ · uⱼ²
+    minimise  ‖y − ZΛe − Xu‖² + ‖e‖² + (σ/τ)² Σⱼ penalisedⱼ · uⱼ² + σ²‖any prior rows' misfit‖²
 
 whose minimum and determinant give the likelihood (Bates, Mächler, Bolker and Walker, 2015). No two
 levels of one grouping share a row, so the largest grouping is eliminated level by level. That
@@ -184,6 +184,9 @@ class Equations:
         spectrum, u = self.spectrum, np.arange(-len(self.anchor) - 1, -1)
         ridge = np.square(points.noise_sd / points.prior_sd)
         penalties = ridge[:, None] * spectrum.penalised
+        if rows := spectrum.prior_rows:
+            root = np.column_stack([rows.matrix, rows.targets - rows.matrix @ self.anchor])
+            matrix[:, u[0] :, u[0] :] += points.noise_sd[:, None, None] ** 2 * (root.T @ root)
         # A weight that a tiny τ holds at 0 is measured from there, or its penalty would cancel.
         moved = self.anchor * (penalties > _OVERWHELMING * spectrum.singular_values**2)
         if any_moved := moved.any():
@@ -214,7 +217,7 @@ class Equations:
         spectrum, squares = self.spectrum, np.square(factors[:, -1, -1] / points.noise_sd)
         freedom = spectrum.rows - np.count_nonzero(spectrum.penalised == 0)
         constant = spectrum.log_weight_sum - freedom * np.log(2 * np.pi * points.noise_sd**2)
-        return (constant - log_dets - squares) / 2
+        return (constant - log_dets - squares) / 2 + spectrum.prior_rows.log_constant
 
     def weights(self, points: Points, by: Reduction) -> Iterator[tuple[Array, Array]]:
         """By pieces, the means of u and square roots of its covariances."""

@@ -18,7 +18,7 @@ from truepost.analytic.groups.summary import GroupSummary
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import EPSILON, Array
 from truepost.posterior.scale import Scale
-from truepost.spec import LKJ_SHAPE, NOISE_SD, PRIOR_SD, Grouping, LearnedPrior, Spec
+from truepost.spec import LKJ_SHAPE, NOISE_SD, PRIOR_SD, Grouping, Spec
 
 # In sds of a slope's column. Further from 0, the intercept and the slope have a correlation so near
 # ±1 that a float cannot hold it.
@@ -195,7 +195,7 @@ class GroupScales:
             total -= np.log(self.spectrum.noise_unit) + noise_sd / self.spectrum.noise_unit
         if PRIOR_SD in spec.learned_scales:
             total -= np.log(np.pi / 2 * unit) + np.log1p((prior_sd / unit) ** 2)
-        if spec.has_intercept and isinstance(spec.prior, LearnedPrior):
+        if spec.has_default_intercept:
             total -= np.log(unit)  # as without groups, so that the evidences can be compared
         for block in self.blocks:
             density, jacobian = block.log_prior(free, noise_sd)

@@ -19,7 +19,7 @@ from truepost.integrate.importance import MOST_VALUES, ImportanceError
 from truepost.integrate.quadrature import QuadratureError
 from truepost.posterior import LinearPrediction, Nodes, Posterior
 from truepost.posterior.linear import Product
-from truepost.spec import WEIGHTS, FlatPrior, Rows, Spec
+from truepost.spec import WEIGHTS, Rows, Spec
 
 # Every value of θ factorises a matrix of all the effects outside the largest grouping, and these.
 MOST_CROSSED, MOST_COLUMNS = 5000, 300
@@ -42,7 +42,7 @@ class Grouped(Solution):
 
     @cached_property
     def posterior(self) -> Posterior:
-        evidence = None if isinstance(self.spec.prior, FlatPrior) else self.log_evidence
+        evidence = self.log_evidence if self.spec.has_evidence else None
         return Posterior((weight_variable(self.spec),), self.conditional, self.nodes, evidence)
 
     def noise_variances(self, rows: Rows) -> Product:
@@ -117,6 +117,7 @@ def solve_groups(summary: Summary, groups: GroupSummary, spec: Spec) -> Grouped:
         )
     if pooled.noise_is_rounding:
         raise _no_noise()
+    pooled.require_mild_priors()
     scales = GroupScales.of(spec, spectrum, groups)
     equations = Equations.of(groups, scales, pooled.given(pooled.starts[:1]).centres[0])
     exact = GivenScales(equations, scales, equations)
