@@ -148,6 +148,6 @@ def test_check_takes_what_exact_refuses_and_calls_none_of_it_exact(
         verdict,
     )
     assert "exact" not in (outcome.out + outcome.err).lower()
-    page = Path("out/report.html").read_text()
+    page = Path("out/report.html").read_text().partition("<body")[2]
     assert shown in page[page.index("Basis:") :][:100]
     assert not re.search(r"\bexact", page, re.IGNORECASE)

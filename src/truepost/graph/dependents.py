@@ -14,65 +14,57 @@ from truepost.graph.reading import variable_of
 from truepost.graph.result import ModelPosterior
 from truepost.graph.space import OnPoints, Space
 from truepost.integrate.sampled import FINE_SCORES, ImportanceSample, quantile_table
-from truepost.posterior import Variable
+from truepost.posterior import Posterior, Variable
 from truepost.posterior.scale import Scale
 
 
 def with_dependents(
     posterior: ModelPosterior, space: Space, rng: np.random.Generator
 ) -> ModelPosterior:
-    """One that is not affine in the Gaussian block takes a draw of the block at each point."""
-    sample, model = posterior.scales, space.model
+    """With those Deterministics among its scales, and a fine table of every scale's quantiles."""
+    sample, done = posterior.scales, {variable.name for variable in posterior.variables}
     assert isinstance(sample, ImportanceSample)
-    done = {variable.name for variable in posterior.variables}
-    wanted, omitted = _choose(
-        space, done, min(MOST_REPORTED_VALUES, MOST_MOMENTS // len(sample.points))
-    )
+    room = min(MOST_REPORTED_VALUES, MOST_MOMENTS // len(sample.points))
+    wanted, omitted = _choose(space, done, room)
     nodes, points, dependents = sample.nodes, sample.points, None
     if wanted:
-        outputs = [model[each.name] for each in wanted]
-        needs_block = any(
-            x.name in done for x in ancestors(outputs, model.basic_RVs) if x in model.free_RVs
-        )
-        inputs = [*space.variables, *(posterior.variables if needs_block else ())]
-        function = space.function(outputs, {x.name: x.shape for x in inputs})
-
-        def extended(theta: Array) -> Array:
-            parts = [np.empty((len(theta), 0))]
-            if needs_block:
-                parts = [
-                    posterior.given(theta[some]).colour(
-                        rng.standard_normal((len(theta[some]), len(posterior.labels)))
-                    )
-                    for some in blocks(len(theta), len(posterior.labels))
-                ]
-            return np.hstack([theta, function(np.hstack([theta, np.vstack(parts)]))])
-
-        points, nodes = extended(points), extended(nodes)
-        constant = np.ptp(points, axis=0) < 1e-14 * np.abs(
-            points[0]
-        )  # As a correlation's diagonal is.
+        outputs = [space.model[each.name] for each in wanted]
+        used = {each.name for each in ancestors(outputs, space.model.basic_RVs)}
+        block = posterior if used & done else None
+        inputs = [*space.variables, *(block.variables if block else ())]
+        function = space.function(outputs, {each.name: each.shape for each in inputs})
+        points, nodes = (_extended(each, function, block, rng) for each in (points, nodes))
+        # A correlation's diagonal is constant but for rounding.
+        constant = np.ptp(points, axis=0) < 1e-14 * np.abs(points[0])
         points[:, constant] = nodes[:, constant] = np.median(points[:, constant], axis=0)
         dependents = partial(_from_draws, function, inputs, wanted)
 
-    scalars = [Scale(label, -np.inf, dependent=True) for each in wanted for label in each.labels]
+    added = [Scale(label, -np.inf, dependent=True) for each in wanted for label in each.labels]
     with np.errstate(invalid="ignore"):
         knots = quantile_table(points, sample.point_weights, FINE_SCORES)
-    scales = replace(
-        sample,
-        scalars=(*sample.scalars, *scalars),
-        nodes=nodes,
-        points=points,
-        knots=knots,
-        scores=FINE_SCORES,
-    )
+    sample = replace(sample, scalars=(*sample.scalars, *added), nodes=nodes, points=points)
     return replace(
         posterior,
-        scales=scales,
+        scales=replace(sample, knots=knots, scores=FINE_SCORES),
         scalars=(*space.variables, *wanted),
         omitted=omitted,
         dependents=dependents,
     )
+
+
+def _extended(
+    theta: Array, function: OnPoints, block: Posterior | None, rng: np.random.Generator
+) -> Array:
+    """θ and the function's values. One that is not affine in the block takes a draw of it."""
+    parts = []
+    for some in blocks(len(theta), len(block.labels) if block else 1):
+        inputs = theta[some]
+        if block:
+            gaussians = block.given(inputs)
+            white = rng.standard_normal((len(inputs), gaussians.normals))
+            inputs = np.hstack([inputs, gaussians.colour(white)])
+        parts.append(function(inputs))
+    return np.hstack([theta, np.vstack(parts)])
 
 
 def _choose(space: Space, done: set[str], room: int) -> tuple[list[Variable], dict[str, str]]:

@@ -100,36 +100,36 @@ class FamilyPrediction(Prediction):
     @cached_property
     @np.errstate(all="ignore")
     def _moments(self) -> Array:
-        """Sums by blocks of nodes, about the mean at the mode so that no digits cancel."""
-        family, scales = self.family, self.scales
-        origin, sums = family.mean(*self.given(scales.mode[None]).parameters)[0], 0.0
+        """The three, from sums about the mean at the mode, so that no digits cancel."""
+        family, sums = self.family, {}
+        origin = family.mean(*self.given(self.scales.mode[None]).parameters)[0]
         for weights, given in self._by_blocks():
             offset = family.mean(*given.parameters) - origin
             noise = family.variance(*given.parameters)
-            squares, infinite = offset**2 + given.added_variance, np.isinf(noise)
-            without_mean = np.logical_not(family.has_mean(*given.parameters)) + 0 * offset
-            terms = [
-                offset,
-                abs(offset),
-                squares,
-                np.where(infinite, 0, noise),
-                infinite,
-                without_mean,
-            ]
-            sums = sums + np.einsum("wk,tkr->twr", weights, np.array(terms))
-        (shift, _), size, squares, noise, (infinite, _), (without_mean, _) = np.asarray(sums)
-        size, squares, noise = (
-            np.where(far > DIVERGENT_SHARE * total, np.inf, total)
-            for total, far in (size, squares, noise)
-        )
-        mean = np.where(np.isinf(size), np.inf if family.discrete else np.nan, origin + shift)
-        moments = np.array(
-            [mean, np.maximum(squares - shift**2, 0), np.where(infinite > 0, np.inf, noise)]
-        )
-        moments[:2, without_mean > DIVERGENT_SHARE] = np.nan
-        return moments.reshape(3, *self.shape)
+            terms = {
+                "shift": offset,
+                "size": abs(offset),
+                "squares": offset**2 + given.added_variance,
+                "noise": np.where(np.isinf(noise), 0, noise),
+                "infinite noise": np.isinf(noise),
+                "no mean": ~np.broadcast_to(family.has_mean(*given.parameters), offset.shape),
+            }
+            sums = {name: sums.get(name, 0) + weights @ each for name, each in terms.items()}
+
+        def expected(name: str) -> Array:
+            total, far = sums[name]
+            return np.where(far > DIVERGENT_SHARE * total, np.inf, total)
+
+        shift, undefined = sums["shift"][0], sums["no mean"][0] > DIVERGENT_SHARE
+        diverging = np.inf if family.discrete else np.nan  # Counts have only one tail.
+        mean = np.where(np.isinf(expected("size")), diverging, origin + shift)
+        epistemic = np.maximum(expected("squares") - shift**2, 0)
+        aleatoric = np.where(sums["infinite noise"][0] > 0, np.inf, expected("noise"))
+        mean[undefined] = epistemic[undefined] = np.nan
+        return np.reshape([mean, epistemic, aleatoric], (3, *self.shape))
 
     def _by_blocks(self) -> Iterator[tuple[Array, Given]]:
+        """A few nodes at a time: their weights and their far weights, and their parameters."""
         weights = np.array([self.scales.weights, self.scales.far_weights])
         used = np.flatnonzero(weights[0] > 0)
         for part in blocks(len(used), int(np.prod(self.shape))):

@@ -67,19 +67,12 @@ def importance_sample(
         raise ImportanceError(f"it takes at most {MOST_VALUES} values, not {len(steps)}")
     rng, origin, steps = np.random.default_rng(seed), free_starts[0], along_the_axes(steps)
     log_density = partial(along, of_free, origin, steps)
-    first = _around_modes(log_density, np.linalg.solve(steps, (free_starts - origin).T).T)
-    most = _PILOT // (4 if len(steps) <= 4 else 1)
-    pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, most)))
-    blend = [adapt(first, log_density, pilot, budget // 2, rng)]
-    if _efficiency(first, log_density, pilot, rng) < _NEARLY_GAUSSIAN:
-        rough = origin + blend[0].draw(pilot, rng) @ steps.T
-        for ridge in ridge_proposals(of_free, rough, budget // 2, rng):
-            blend.append(_in_steps(ridge, origin, steps))
-            if _efficiency(blend[-1], log_density, pilot, rng) > _NEARLY_GAUSSIAN:
-                break
-    if blend[1:]:
-        blend = best_blend(blend, log_density, pilot // 2, rng)
-    z, log_weights, size = _sample(log_density, blend, budget, rng)
+    try:
+        first = _around_modes(log_density, np.linalg.solve(steps, (free_starts - origin).T).T)
+        blend = _fitted(first, of_free, origin, steps, budget, rng)
+        z, log_weights, size = _sample(log_density, blend, budget, rng)
+    except np.linalg.LinAlgError as error:
+        raise ImportanceError("it is too narrow in some direction for double precision") from error
     log_mean = np.logaddexp.reduce(log_weights) - np.log(len(z))
 
     weights = special.softmax(log_weights)
@@ -132,17 +125,33 @@ def _around_modes(log_density: LogDensity, starts: Array) -> Proposal:
     )
 
 
-def _efficiency(
-    proposal: Proposal, log_density: LogDensity, pilot: int, rng: np.random.Generator
-) -> float:
-    points, log_weights = weighted([proposal], log_density, pilot // 2, rng)
-    return effective_size(points, special.softmax(log_weights)) / len(points)
+def _fitted(
+    first: Proposal,
+    of_free: LogDensity,
+    origin: Array,
+    steps: Array,
+    budget: int,
+    rng: np.random.Generator,
+) -> list[Proposal]:
+    """Proposals for z in origin + steps @ z: the first one refitted, and any along ridges."""
+    log_density, inverse = partial(along, of_free, origin, steps), np.linalg.inv(steps)
+    pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, _PILOT // (4 if len(steps) <= 4 else 1))))
 
+    def will_do(proposal: Proposal) -> bool:
+        points, log_weights = weighted([proposal], log_density, pilot // 2, rng)
+        return effective_size(points, special.softmax(log_weights)) > _NEARLY_GAUSSIAN * len(points)
 
-def _in_steps(proposal: Proposal, origin: Array, steps: Array) -> Proposal:
-    """The same proposal, for z in origin + steps @ z."""
-    inverse = np.linalg.inv(steps)
-    return replace(proposal, warp=replace(proposal.warp, origin=-inverse @ origin, root=inverse))
+    found = [adapt(first, log_density, pilot, budget // 2, rng)]
+    if will_do(first):
+        return found
+    rough = origin + found[0].draw(pilot, rng) @ steps.T
+    for ridge in ridge_proposals(of_free, rough, budget // 2, rng):
+        found.append(
+            replace(ridge, warp=replace(ridge.warp, origin=-inverse @ origin, root=inverse))
+        )
+        if will_do(found[-1]):
+            break
+    return best_blend(found, log_density, pilot // 2, rng) if found[1:] else found
 
 
 def _nearest_mode(modes: Proposal, origin: Array, steps: Array, free: Array) -> np.ndarray:
