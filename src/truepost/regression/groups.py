@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from truepost.analytic.groups.pooling import Pooling
 from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.solution import Solution
 from truepost.spec import Spec
@@ -18,10 +19,9 @@ def effects_table(solution: Solution, name: str, interval: float) -> pd.DataFram
     names = [grouping.name for grouping in solution.spec.groupings]
     if name not in names:
         raise ValueError(f"There are no groups of {name!r}; the formula has {', '.join(names)}.")
-    grouping, found = (
-        solution.spec.groupings[names.index(name)],
-        solution.effects_of(names.index(name)),
-    )
+    grouping = solution.spec.groupings[f := names.index(name)]
+    pooling = Pooling(solution.posterior, solution.groups)
+    found = pooling.effects({f: np.arange(len(grouping.levels))})
     (labels, _), (lower, upper) = grouping.coords.values(), found.interval(interval, noise=False)
     levels = labels if len(grouping.levels[0]) > 1 else [level for (level,) in grouping.levels]
     return pd.DataFrame(

@@ -9,6 +9,7 @@ from truepost.report import gp, sampler
 from truepost.report.criticism import adequacy_answer, criticism_section, with_predictive_groups
 from truepost.report.equation import equation
 from truepost.report.fitted import fit_section
+from truepost.report.groups import groups_section
 from truepost.report.page import Answer, Page, counted
 from truepost.report.panels import own_style
 from truepost.report.sampler import Sampled, sampler_answer, sampler_section
@@ -21,6 +22,8 @@ _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", 
 @own_style()
 def fit_page(model: Model, trace: xr.DataTree | None, verdict: Verdict | None) -> Page:
     sections, sampled = [fit_section(model)], None
+    if model.state.groups:
+        sections.append(groups_section(model))
     if trace is not None:
         verdict = verdict or check(trace, model.posterior)
         sampled = Sampled(trace, model.posterior, verdict, gp.short_names(model))
@@ -83,6 +86,19 @@ def _what_was_sampled(model: Model, sampled: Sampled) -> str:
                 "NUTS sampled the fast model, which has a likelihood term for each row, in "
                 "whitened coordinates. At a few draws its log density is the plain model’s, up to "
                 f"a constant, to within {gap:.1g}."
+            )
+        case "fast", gap if model.state.groups:
+            rest = (
+                "Without every row at hand, that density could not be checked."
+                if gap is None
+                else "To check that density, it was compared with the plain, row-by-row model’s "
+                f"at a few draws: up to a constant, they differ by {gap:.1g}."
+            )
+            return (
+                "NUTS sampled any learned sds and correlations from the fit’s own density, and "
+                "each draw’s coefficients and effects then came from their exact Gaussian. If the "
+                f"draws agree, the sampler and the fit’s integral are right, given that density. "
+                f"{rest}"
             )
         case "fast", gap:
             rest = (

@@ -176,7 +176,8 @@ def _replicated_panel(
 ) -> Panel:
     assert model.rows is not None
     rows = model.rows[chosen]
-    y, at = rows.response[:, output.index], output.predict(rows)
+    y, usual = rows.response[:, output.index], np.array_equal(chosen, model.drawn_rows)
+    at = model.drawn_predictions[output.index] if usual else output.predict(rows)
     reach = 2.5 * np.sqrt(np.median(at.aleatoric_variance))
     low, high = min(y.min(), at.mean.min() - reach), max(y.max(), at.mean.max() + reach)
     edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(y)), 6, _BINS)) + 1)

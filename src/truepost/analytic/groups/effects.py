@@ -55,9 +55,13 @@ class Effects:
             equations, points, np.broadcast_to(factors, (len(points), *factors.shape[1:])), log_dets
         )
 
+    def means(self) -> tuple[Array, list[Array]]:
+        """Of u, and of each grouping's (K, q, levels) effects."""
+        return self._unpacked(self._solved(self.factors[:, -1, :-1]), 0.0)
+
     def moments(self, of: Loadings) -> tuple[Array, Array]:
         """Their means and variances, each (K, N)."""
-        weights, effects = self._unpacked(self._solved(self.factors[:, -1, :-1]), 0.0)
+        weights, effects = self.means()
         means = weights @ of.weights.T
         for values, codes, loadings in zip(effects, of.codes, of.effects, strict=True):
             means += np.einsum("kqn,nq->kn", values[..., codes], loadings)

@@ -15,10 +15,10 @@ from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from truepost.analytic.groups.scales import GroupScales, Points
-from truepost.analytic.groups.summary import GroupSummary, Sparse, shift
+from truepost.analytic.groups.summary import GroupSummary, Sparse, by_level
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import Array, blocks
 
@@ -67,13 +67,7 @@ class Equations:
     @classmethod
     def of(cls, summary: GroupSummary, scales: GroupScales, anchor: Array) -> Self:
         spectrum, groupings = scales.spectrum, scales.spec.groupings
-        codings = [
-            shift(origin, 0 * origin)[:, int(not grouping.has_intercept) :] @ to_user
-            for grouping, origin, to_user in zip(
-                groupings, summary.origins, scales.to_user, strict=True
-            )
-        ]
-        zz, ordinary = summary.recoded(codings)
+        zz, ordinary = scales.centred(summary)
         d, basis = spectrum.singular_values, spectrum.basis
         to_u = np.column_stack([basis.matrix * (d > 0), -basis.values(anchor)])
         to_u = np.vstack([to_u, np.eye(len(d) + 1)[-1]])
@@ -88,8 +82,7 @@ class Equations:
         order = tuple(np.argsort(-sizes, kind="stable").tolist())
         first = places[order[0]]
         others = np.concatenate([first[:0], *(places[f] for f in order[1:])])
-        by_effect = first.reshape(-1, levels[order[0]])
-        own = np.array([[zz[i][:, j].diagonal() for j in by_effect] for i in by_effect])
+        own = by_level(zz, first.reshape(-1, levels[order[0]]))
         own, kinds = np.unique(own, axis=2, return_inverse=True)
         diagonal = zz.diagonal()
         return cls(
@@ -230,8 +223,8 @@ class Equations:
 
     @cached_property
     def _products(self) -> float:
-        by_level = np.diff(self.links.indptr).reshape(len(self.own), -1).sum(axis=0)
-        return float(np.square(by_level, dtype=float).sum())
+        counts = np.diff(self.links.indptr).reshape(len(self.own), -1).sum(axis=0)
+        return float(np.square(counts, dtype=float).sum())
 
     @cached_property
     def _pooled(self) -> Sparse | None:
@@ -242,10 +235,10 @@ class Equations:
         links, size, count = self.links.tocoo(), len(self.rest), len(self.kinds)
         effect, level = np.divmod(links.row.astype(np.int64), count)
         column, width = effect * size + links.col, q * size
-        by_level: Sparse = sparse.csr_array((links.data, (column, level)), shape=(width, count))
+        linked: Sparse = sparse.csr_array((links.data, (column, level)), shape=(width, count))
         apart = (level, self.kinds[level] * width + column)
         sums: Sparse = (
-            by_level @ sparse.csr_array((links.data, apart), shape=(count, kinds * width))
+            linked @ sparse.csr_array((links.data, apart), shape=(count, kinds * width))
         ).tocoo()
         i, r = np.divmod(sums.row.astype(np.int64), size)
         kind, j, s = np.unravel_index(sums.col, (kinds, q, size))
@@ -271,6 +264,8 @@ def dense_work(size: int) -> float:
 def cholesky(matrices: Array) -> Array:
     """NaN for each one that rounding has left without a factor."""
     try:
+        if len(matrices) == 1:  # As large ones come. NumPy would spend as long again on copies.
+            return linalg.cholesky(matrices[0].T, check_finite=False).T[None]
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         if len(matrices) == 1:

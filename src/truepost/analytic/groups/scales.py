@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from truepost.analytic.groups.summary import GroupSummary
+from truepost.analytic.groups.summary import GroupSummary, Sparse, shift
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import EPSILON, Array
 from truepost.posterior.scale import Scale
@@ -164,6 +164,16 @@ class GroupScales:
         if PRIOR_SD in scalars:
             scalars[PRIOR_SD] = Scale(PRIOR_SD, tail_index=self.spectrum.tail_index)
         return tuple(scalars.values())
+
+    def centred(self, summary: GroupSummary) -> tuple[Sparse, Array]:
+        """Its cross-products, for the columns of the centred effects."""
+        each = zip(self.spec.groupings, summary.origins, self.to_user, strict=True)
+        return summary.recoded(
+            [
+                shift(origin, 0 * origin)[:, int(not grouping.has_intercept) :] @ to_user
+                for grouping, origin, to_user in each
+            ]
+        )
 
     def points(self, free: Array) -> Points:
         noise_sd, prior_sd = self._noise_and_prior_sd(np.exp(free[:, : self._ordinary]))

@@ -54,18 +54,16 @@ class Grouped(Solution):
             return super().predict(rows)
         pairs = zip(self.spec.groupings, rows.groups, strict=True)
         effects = tuple(grouping.design(own) for grouping, own in pairs)
-        return self._combinations(rows, tuple(own.codes for own in rows.groups), effects)
-
-    def effects_of(self, grouping: int) -> LinearPrediction:
-        """Its effects, level by level, as the means of rows that have nothing else."""
-        own = self.spec.groupings[grouping]
-        level, effect = np.divmod(np.arange(len(own.levels) * len(own.effects)), len(own.effects))
-        codes = [0 * level for _ in self.spec.groupings]
-        effects = [np.zeros((len(level), len(each.effects))) for each in self.spec.groupings]
-        codes[grouping], effects[grouping] = level, np.eye(len(own.effects))[effect]
-        rows = Rows.to_predict(np.zeros((len(level), len(self.spec.features))))
-        nothing = Product(np.zeros(len(self.nodes.weights)), np.zeros(len(level)))
-        return replace(self._combinations(rows, tuple(codes), tuple(effects)), unexpressed=nothing)
+        return GroupPrediction(
+            self.posterior,
+            rows.design,
+            self.noise_variances(rows),
+            self.unexpressed_variances(rows),
+            equations=self.conditional.equations,
+            scales=self.conditional.scales,
+            codes=tuple(own.codes for own in rows.groups),
+            effects=effects,
+        )
 
     def complete(
         self, free: Array, leading: Array, rng: np.random.Generator
@@ -89,20 +87,6 @@ class Grouped(Solution):
         for grouping, coding, own in zip(spec.groupings, scales.to_user, each, strict=True):
             draws[grouping.variable] = (coding @ own).mT
         return draws, density + scales.log_prior(free, of_values=True)
-
-    def _combinations(
-        self, rows: Rows, codes: tuple[np.ndarray, ...], effects: tuple[Array, ...]
-    ) -> GroupPrediction:
-        return GroupPrediction(
-            self.posterior,
-            rows.design,
-            self.noise_variances(rows),
-            self.unexpressed_variances(rows),
-            equations=self.conditional.equations,
-            scales=self.conditional.scales,
-            codes=codes,
-            effects=effects,
-        )
 
 
 def solve_groups(summary: Summary, groups: GroupSummary, spec: Spec) -> Grouped:

@@ -63,10 +63,14 @@ class GroupSummary:
         pairs = zip(self.levels, self.origins, strict=True)
         return [0, *accumulate(len(levels) * (1 + len(origin)) for levels, origin in pairs)]
 
+    def is_nested(self, inner: int, outer: int) -> bool:
+        """Whether each level of one grouping lies within a single level of the other."""
+        a, b = (slice(self.starts[f], self.starts[f] + len(self.levels[f])) for f in (inner, outer))
+        return self.own[a, b].nnz == len(self.levels[inner])
+
     def coincide(self, one: int, other: int) -> bool:
         """Whether two groupings divide the rows alike."""
-        a, b = (slice(self.starts[f], self.starts[f] + len(self.levels[f])) for f in (one, other))
-        return self.own[a, b].nnz == len(self.levels[one]) == len(self.levels[other])
+        return self.is_nested(one, other) and self.is_nested(other, one)
 
     def spreads(self, grouping: int) -> tuple[Array, Array]:
         """The weighted means and sds of a grouping's slopes."""
@@ -96,6 +100,11 @@ class GroupSummary:
         pairs = zip(self.origins, other.origins, strict=True)
         own, ordinary = self.recoded([shift(*pair) for pair in pairs], moves)
         return own, ordinary @ shift(self.origin, other.origin)
+
+
+def by_level(products: Sparse, places: np.ndarray) -> Array:
+    """Each level's own (q, q, levels) cross-products, from the (q, levels) places of its effects."""
+    return np.array([[products[i][:, j].diagonal() for j in places] for i in places])
 
 
 def shift(old: Array, new: Array) -> Array:

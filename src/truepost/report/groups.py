@@ -1,0 +1,245 @@
+"""With groups: their effects, how far pooling moved each one, and the variance by source."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from truepost.analytic.groups.pooling import Pooling
+from truepost.arrays import Array, spread_out
+from truepost.report import style
+from truepost.report.page import Key, Panel, Plate, Row, Section, Table, counted, number
+from truepost.report.panels import HALF, new_axes, panel, size_for
+from truepost.report.predictor_axis import MOST_NAMED_LEVELS, bars, label_levels
+from truepost.report.subject import Model
+from truepost.spec import Grouping
+
+_MOST_PANELS = 9
+_MOST_LEVELS = 150
+_MOST_DOTS = 500
+# A line through two close rows can be any steep, and would squeeze the other levels together. So
+# an axis reaches at most this many times as far as nine levels in ten.
+_MOST_REACH = 4
+
+
+@dataclass(frozen=True, eq=False)
+class _Effect:
+    """One effect of one grouping. `bounds` are the (2, any) intervals of the `drawn` levels."""
+
+    grouping: Grouping
+    term: str
+    means: Array
+    unpooled: Array
+    weights: Array
+    drawn: np.ndarray
+    bounds: Array
+
+    @property
+    def is_intercept(self) -> bool:
+        return self.grouping.has_intercept and self.term == self.grouping.effects[0]
+
+    @property
+    def title(self) -> str:
+        kind = "intercept" if self.is_intercept else f"slope of {self.term}"
+        return f"{kind}, by {self.grouping.name}"
+
+
+def groups_section(model: Model) -> Section:
+    assert model.state.groups
+    pooling, groupings = (
+        Pooling(model.outputs[0].posterior, model.state.groups),
+        model.spec.groupings,
+    )
+    free = [(f, j) for f, each in enumerate(groupings) for block in each.blocks for j in block]
+    effects = list(_effects(pooling, groupings, free[:_MOST_PANELS]))
+    left_out = [f"The first {_MOST_PANELS} of {len(free)} effects are drawn."] * (
+        len(free) > _MOST_PANELS
+    )
+    plates = (_effects_plate(effects, left_out), _shrinkage_plate(effects, left_out, model))
+    sizes = ", ".join(f"{counted(len(each.levels), 'level')} of {each.name}" for each in groupings)
+    opening = (
+        f"There are {sizes}. An effect is a level’s departure from the ordinary coefficients, in "
+        "the same units."
+    )
+    blocks = (*(plates if effects else ()), *_variance_blocks(model, pooling))
+    return Section("groups", "The groups", (opening,), blocks)
+
+
+def _effects(
+    pooling: Pooling, groupings: Sequence[Grouping], wanted: Sequence[tuple[int, int]]
+) -> Iterator[_Effect]:
+    """Every panel's intervals come from one prediction, which is costly with crossed groupings."""
+    drawn = {(f, j): _evenly_by_rank(pooling.means(f)[:, j]) for f, j in wanted}
+    levels = {f: np.unique(np.hstack([v for k, v in drawn.items() if k[0] == f])) for f, _ in drawn}
+    bounds, start = np.array(pooling.effects(levels).interval(noise=False)), 0
+    for f, own in levels.items():
+        grouping, unpooled = groupings[f], pooling.unpooled(f)
+        part = bounds[:, start : (start := start + len(own) * len(grouping.effects))]
+        part = part.reshape(2, len(own), -1)
+        for j in (j for owner, j in wanted if owner == f):
+            yield _Effect(
+                grouping,
+                grouping.effects[j],
+                pooling.means(f)[:, j],
+                unpooled[:, j],
+                pooling.weights(f),
+                drawn[f, j],
+                part[:, np.searchsorted(own, drawn[f, j]), j],
+            )
+
+
+def _evenly_by_rank(means: Array) -> np.ndarray:
+    ranks = np.linspace(0, len(means) - 1, min(len(means), _MOST_LEVELS)).round().astype(int)
+    return np.argsort(means, kind="stable")[ranks]
+
+
+def _effects_plate(effects: Sequence[_Effect], left_out: list[str]) -> Plate:
+    notes = list(left_out)
+    if any(each.is_intercept and len(each.grouping.effects) > 1 for each in effects):
+        notes.append("Beside a slope, an intercept is the effect where that slope’s column is 0.")
+    if any(len(each.drawn) < len(each.means) for each in effects):
+        notes.append(
+            f"Of more than {_MOST_LEVELS} levels, that many are drawn, evenly by rank from the "
+            "lowest to the highest. group_effects gives them all."
+        )
+    return Plate(
+        "Effects",
+        "Each level’s effect with its 90% interval, in order. The intervals count the doubt about "
+        "the sds and about the ordinary coefficients, which the levels share: two that overlap can "
+        "still clearly differ.",
+        tuple(_effects_panel(new_axes(size_for(len(effects))), each) for each in effects),
+        (Key("mean", style.EXACT, "dot"), Key("90%", style.EPISTEMIC_FILL)),
+        tuple(notes),
+    )
+
+
+def _effects_panel(axes: Axes, effect: _Effect) -> Panel:
+    (labels, _), places = effect.grouping.coords.values(), np.arange(len(effect.drawn))
+    names, means = [labels[level] for level in effect.drawn], effect.means[effect.drawn]
+    label_levels(axes, list(names), effect.grouping.name)
+    if len(names) < len(labels):
+        axes.set_xlabel(f"{len(labels):,} levels of {style.literal(effect.grouping.name, 22)}")
+    bars(axes, places.astype(float), *effect.bounds, style.EPISTEMIC_FILL)
+    axes.axhline(0, color=style.GUIDE, lw=0.8)
+    size = 3.5 if len(names) <= MOST_NAMED_LEVELS else 2
+    axes.plot(places, means, "o", color=style.EXACT, ms=size, mew=0)
+    axes.set_ylabel("effect")
+    alt = (
+        f"The {effect.title}, with 90% intervals. It runs from {number(means[0])} at {names[0]} "
+        f"to {number(means[-1])} at {names[-1]}."
+    )
+    return panel(axes, effect.title, alt)
+
+
+def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], model: Model) -> Plate:
+    notes, panels = list(left_out), []
+    if len(model.spec.groupings) > 1:
+        notes.append(
+            "The other groupings’ effects are taken out of a level’s rows first, but for those "
+            "nested in it."
+        )
+    if any(len(each.grouping.effects) > 1 for each in effects):
+        notes.append(
+            "With slopes, a level’s own answer is its least-squares fit. Its effects are pooled "
+            "together, so one of them can move away from 0."
+        )
+    for effect in effects:
+        name, known = effect.grouping.name, np.flatnonzero(~np.isnan(effect.unpooled))
+        if missing := len(effect.means) - len(known):
+            notes.append(f"For {counted(missing, 'level')} of {name}, the rows give no own answer.")
+        if len(known) > _MOST_DOTS:
+            notes.append(f"A random {_MOST_DOTS} levels of {name} are drawn.")
+        if len(known := known[spread_out(len(known), _MOST_DOTS)]):
+            sizes = np.abs(effect.unpooled[known])
+            reach = max(_MOST_REACH * np.quantile(sizes, 0.9), 2 * np.abs(effect.means).max())
+            if far := np.count_nonzero(sizes > reach):
+                notes.append(f"The {effect.title} leaves out {counted(far, 'far-off level')}.")
+            axes = new_axes(size_for(len(effects)))
+            panels.append(_shrinkage_panel(axes, effect, known[sizes <= reach]))
+    return Plate(
+        "Shrinkage",
+        "Each level’s effect, against what its own rows say: their mean, less the ordinary terms. "
+        "Pooling moves a level from the diagonal toward 0, and further the less its rows tell.",
+        tuple(panels),
+        (
+            Key("a level, larger with more data", style.EPISTEMIC, "dot"),
+            Key("no pooling", style.EXACT, "line"),
+            Key("complete pooling", style.GUIDE, "line"),
+        ),
+        tuple(dict.fromkeys(notes)),
+    )
+
+
+def _shrinkage_panel(axes: Axes, effect: _Effect, levels: np.ndarray) -> Panel:
+    own, means, weights = effect.unpooled[levels], effect.means[levels], effect.weights[levels]
+    ends, few = [min(own.min(), 0), max(own.max(), 0)], len(levels) <= 2 * MOST_NAMED_LEVELS
+    axes.axhline(0, color=style.GUIDE, lw=0.8)
+    axes.plot(ends, ends, color=style.EXACT, lw=0.8)
+    if few:
+        axes.vlines(own, own, means, color=style.EPISTEMIC_FILL, lw=0.8)
+    areas = (24 if few else 14) * (0.15 + 0.85 * weights / weights.max())
+    axes.scatter(
+        own,
+        means,
+        areas,
+        style.EPISTEMIC,
+        lw=0,
+        alpha=1 if few else 0.6,
+        zorder=3,
+        rasterized=not few,
+    )
+    axes.set(xlabel="from its own rows alone", ylabel="effect")
+    alt = (
+        f"Shrinkage of the {effect.title}. The levels’ own answers run from {number(own.min())} to "
+        f"{number(own.max())}, and their effects from {number(means.min())} to "
+        f"{number(means.max())}."
+    )
+    return panel(axes, effect.title, alt)
+
+
+def _variance_blocks(model: Model, pooling: Pooling) -> tuple[Plate, Table]:
+    state, variances = model.state, pooling.variances(model.state.summary)
+    names = ["ordinary terms", *(each.name for each in model.spec.groupings)]
+    names.append("standard errors" if state.se else "noise")
+    if model.spec.has_intercept and len(model.spec.features) == 1:
+        names, variances = names[1:], variances[:, 1:]
+    shares = variances / variances.sum(axis=1, keepdims=True)
+    means, (low, high) = shares.mean(axis=0), np.quantile(shares, [0.05, 0.95], axis=0)
+
+    axes, places = new_axes((HALF[0], min(0.9 + 0.35 * len(names), 6))), np.arange(len(names))
+    colours = [style.EPISTEMIC_FILL] * (len(names) - 1) + [style.ALEATORIC_FILL]
+    axes.barh(places, 100 * means, 0.6, color=colours)
+    axes.hlines(places, 100 * low, 100 * high, color=style.EXACT, lw=1.2)
+    axes.set_yticks(places, [style.literal(name, 22) for name in names])
+    axes.set(xlabel="% of the variance", xlim=(0, 100), ylim=(len(names) - 0.4, -0.6))
+    listed = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, means, strict=True))
+    notes = ["A grouping’s variance counts its slopes, averaged over the rows."] * any(
+        len(each.effects) > each.has_intercept for each in model.spec.groupings
+    )
+    if state.weighted:
+        notes.append(f"Each row counts by its {'1 / se²' if state.se else 'weight'}.")
+    plate = Plate(
+        "Variance by source",
+        "What makes rows differ, if each comes from new groups. A grouping’s part is epistemic for "
+        "a new level, since that level’s own rows would remove it. The noise would stay.",
+        (panel(axes, model.outputs[0].name, f"Shares of the variance: {listed}."),),
+        (
+            Key("mean share", style.EPISTEMIC_FILL),
+            Key("aleatoric", style.ALEATORIC_FILL),
+            Key("90%", style.EXACT, "line"),
+        ),
+        tuple(notes),
+    )
+    columns = zip(names, np.sqrt(np.median(variances, axis=0)), means, low, high, strict=True)
+    table = Table(
+        "Shares of the variance",
+        f"From {len(shares):,} draws of the posterior. An sd is in the units of the response.",
+        ("", "median sd", "mean share", "5%", "95%"),
+        tuple(
+            Row((name, number(sd, sd / 10), *(f"{x:.0%}" for x in rest)), interest=rest[0])
+            for name, sd, *rest in columns
+        ),
+        ranking="largest",
+    )
+    return plate, table
