@@ -34,7 +34,7 @@ def routes(name: str, draws: int) -> dict[str, object]:
     with fit.to_pymc() as model:
         plain = pm.sample(
             draws,
-            tune=2000,
+            tune=1000,
             chains=4,
             nuts_sampler="nutpie",
             target_accept=0.98,
@@ -95,7 +95,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["routes", "coverage"])
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=[*TABLES])
-    parser.add_argument("--draws", type=int, default=10_000, help="in each of 4 plain chains")
+    parser.add_argument("--draws", type=int, default=5000, help="in each of 4 plain chains")
     parser.add_argument("--scale", type=float, default=1, help="times the number of data sets")
     given = parser.parse_args()
     warnings.simplefilter("ignore", truepost.FitWarning)

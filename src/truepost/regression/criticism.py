@@ -32,6 +32,7 @@ MOST_JUDGED_ROWS = 100_000
 _LEVERAGE_ROWS = 5000
 # The posterior sd of a row's log σ beyond which the user is told.
 _VAGUE = 1.0
+_UNRELIABLE = f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})"
 
 
 def warnings_of(
@@ -72,7 +73,7 @@ def codes_in(state: State, table: pd.DataFrame) -> Iterator[str]:
 def judge_fit(
     state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut, output: int
 ) -> Adequacy:
-    from truepost.report.subject import some_rows
+    from truepost.report.subject import fitted_name, some_rows
     from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
 
     if solution.noise_is_rounding:
@@ -87,7 +88,7 @@ def judge_fit(
         ),
         *(Covariate(name, table[name].to_numpy(), categorical=True) for name in levels),
         *([Covariate("the row weight", rows.weights)] if state.weighted else []),
-        Covariate("the fitted value", rows.design @ solution.posterior.mean, from_response=True),
+        Covariate(fitted_name(state), rows.design @ solution.posterior.mean, from_response=True),
     ]
     if (leverages := loo.leverages) is None:
         some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
@@ -102,6 +103,8 @@ def judge_fit(
         row_name=partial(row_name, table),
         response=rows.response[:, output],
     )
+    if state.groups and (doubtful := np.asarray(loo.pareto_k)[chosen] > LARGEST_K).any():
+        judged = replace(judged, message=f"{judged.message} {_at(_UNRELIABLE, doubtful, table)}")
     if len(rows) == state.summary.rows:
         return judged
     basis = some_rows(len(rows), state.summary.rows)
@@ -134,11 +137,11 @@ def _doubtful_rows(solution: VaryingNoise, table: pd.DataFrame, loo: LeaveOneOut
         "The data say little about the noise, which is then mostly the prior's,": (
             np.linalg.norm(psi @ root.T, axis=1) > _VAGUE
         ),
-        f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})": (
-            ~(np.asarray(loo.pareto_k) <= LARGEST_K)
-        ),
+        _UNRELIABLE: ~(np.asarray(loo.pareto_k) <= LARGEST_K),
     }
-    for trouble, rows in troubles.items():
-        if rows.any():
-            first = row_name(table, int(rows.argmax()))
-            yield f"{trouble} at {rows.sum()} of {len(table)} rows (the first is {first})."
+    yield from (_at(trouble, rows, table) for trouble, rows in troubles.items() if rows.any())
+
+
+def _at(trouble: str, rows: np.ndarray, table: pd.DataFrame) -> str:
+    first = row_name(table, int(rows.argmax()))
+    return f"{trouble} at {rows.sum()} of {len(table)} rows (the first is {first})."

@@ -10,6 +10,8 @@ from truepost.spec import Spec
 
 # A trace of the usual length holds 32 kB for each.
 MOST_DRAWN_EFFECTS = 20_000
+# Every draw factorises a matrix of these, so that many more would take hours.
+MOST_DRAWN_CROSSED = 1500
 
 
 def effects_table(solution: Solution, name: str, interval: float) -> pd.DataFrame:
@@ -37,10 +39,15 @@ def effects_table(solution: Solution, name: str, interval: float) -> pd.DataFram
 
 
 def why_not_to_draw_effects(spec: Spec) -> str | None:
-    count = sum(len(each.levels) * len(each.effects) for each in spec.groupings)
-    if count <= MOST_DRAWN_EFFECTS:
-        return None
-    return (
-        f"A trace can hold at most {MOST_DRAWN_EFFECTS:,} effects of groups, and this fit has "
-        f"{count:,}, so NUTS is not run. group_effects and a prediction's draws need no trace."
-    )
+    sizes = [len(each.levels) * len(each.effects) for each in spec.groupings]
+    counts = {
+        "effects of groups": (sum(sizes), MOST_DRAWN_EFFECTS),
+        "effects outside the largest grouping": (sum(sizes) - max(sizes), MOST_DRAWN_CROSSED),
+    }
+    for what, (count, most) in counts.items():
+        if count > most:
+            return (
+                f"A trace can take at most {most:,} {what}, and this fit has {count:,}, so NUTS "
+                "is not run. group_effects and a prediction's draws need no trace."
+            )
+    return None

@@ -38,6 +38,8 @@ def fit_page(model: Model, trace: xr.DataTree | None, verdict: Verdict | None) -
     sizes = [counted(len(model.spec.features) - latent, "coefficient")]
     sizes += [counted(latent, gp.WEIGHT)] * bool(latent)
     sizes += [f"the noise {model.state.noise.formula}"] if model.state.noise else []
+    effects = sum(len(each.levels) * len(each.effects) for each in model.spec.groupings)
+    sizes += [counted(effects, "group effect")] * bool(effects)
     return Page(
         title=model.state.features.formula.text,
         subtitle=f"Bayesian linear regression on {counted(model.row_count, 'row')}, with "
@@ -97,7 +99,7 @@ def _what_was_sampled(model: Model, sampled: Sampled) -> str:
             return (
                 "NUTS sampled any learned sds and correlations from the fit’s own density, and "
                 "each draw’s coefficients and effects then came from their exact Gaussian. If the "
-                f"draws agree, the sampler and the fit’s integral are right, given that density. "
+                "draws agree, the sampler and the fit’s integral are right, given that density. "
                 f"{rest}"
             )
         case "fast", gap:

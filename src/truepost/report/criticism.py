@@ -14,7 +14,7 @@ from truepost.report import style
 from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number
 from truepost.report.panels import HALF, new_axes, panel, size_for
 from truepost.report.predictor_axis import jittered, label_levels
-from truepost.report.subject import Model, Output, some_rows
+from truepost.report.subject import Model, Output, fitted_name, some_rows
 from truepost.spec import OBSERVED
 from truepost.verdict.adequacy import Covariate, residuals
 from truepost.verdict.draws import Draws
@@ -139,7 +139,7 @@ def _residual_plate(model: Model) -> Plate:
     for output in model.drawn_outputs:
         findings = output.adequacy.findings if output.adequacy else ()
         named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
-        fitted = Covariate("the fitted value", model.rows.design @ output.posterior.mean)
+        fitted = Covariate(fitted_name(model.state), model.rows.design @ output.posterior.mean)
         wanted += [(output, covariate) for covariate in (*named, fitted)]
     size = HALF if len(wanted) == 1 else size_for(len(wanted))
     return Plate(

@@ -96,7 +96,9 @@ def _contrasts_panel(axes: Axes, model: Model, output: Output, name: str) -> Pan
 def _slopes_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
     """One interval for each level that has its own slope, or else a band along the number."""
     state, posteriors = model.state, {output.name: output.posterior}
-    features, unit = state.features, style.literal(f"{output.name} per {name}", 30)
+    features, parts = state.features, (output.name, f"per {name}")
+    gap = " " if len("".join(parts)) < 30 else "\n"
+    unit = gap.join(style.literal(part, 30) for part in parts)
     if is_straight(features, name):
         shared, levels = partners(features, name), features.levels
         by = [other for other in levels if other in shared and len(levels[other]) <= 10][:1]

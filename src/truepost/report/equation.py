@@ -33,7 +33,8 @@ def equation(model: Model) -> tuple[Line, ...]:
 def _groups(spec: Spec) -> list[Line]:
     lines = []
     for k, grouping in enumerate(spec.groupings, start=1):
-        learned = "each sd in D is Exponential, and Ω is LKJ(2)"
+        correlated = any(len(block) > 1 for block in grouping.blocks)
+        learned = "each sd in D is Exponential" + ", and Ω is LKJ(2)" * correlated
         held = [
             f"{name} = {value:g}"
             for name, value in grouping.held.items()
@@ -41,7 +42,8 @@ def _groups(spec: Spec) -> list[Line]:
         ]
         priors = [learned] * bool(grouping.learned) + held
         pieces = (
-            f"b{subscript(k)} ~ N(0, DΩD) for each of {len(grouping.levels):,} levels of ",
+            f"b{subscript(k)} ~ N(0, {'DΩD' if correlated else 'D²'}) for each of "
+            f"{len(grouping.levels):,} levels of ",
             grouping.name,
             "",
         )

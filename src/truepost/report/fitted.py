@@ -19,6 +19,10 @@ from truepost.verdict.adequacy import date_of
 _MOST_PANELS = 12
 _MOST_LISTED_PREDICTORS = 6
 _MOST_VARIANCE_RATIO = 6
+_TYPICAL_GROUP = (
+    "The panels are for a group whose effects are known to be 0. A real group adds the doubt about "
+    "its effects, and a new one their whole variance."
+)
 
 
 def fit_section(model: Model) -> Section:
@@ -57,6 +61,7 @@ def fit_section(model: Model) -> Section:
         tuple(splits),
         (Key("epistemic", style.EPISTEMIC_FILL), Key("aleatoric", style.ALEATORIC_FILL), *shade),
         (
+            *([_TYPICAL_GROUP] if model.state.groups else []),
             *(_average_split(model, out) for out in model.drawn_outputs if model.rows is not None),
             *([infinite] if any(np.isinf(out.posterior.sd).any() for out in model.outputs) else []),
         ),

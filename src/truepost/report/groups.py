@@ -42,7 +42,7 @@ class _Effect:
     @property
     def title(self) -> str:
         kind = "intercept" if self.is_intercept else f"slope of {self.term}"
-        return f"{kind}, by {self.grouping.name}"
+        return f"{kind} by {self.grouping.name}"
 
 
 def groups_section(model: Model) -> Section:
@@ -57,7 +57,9 @@ def groups_section(model: Model) -> Section:
         len(free) > _MOST_PANELS
     )
     plates = (_effects_plate(effects, left_out), _shrinkage_plate(effects, left_out, model))
-    sizes = ", ".join(f"{counted(len(each.levels), 'level')} of {each.name}" for each in groupings)
+    sizes = " and ".join(
+        f"{counted(len(each.levels), 'level')} of {each.name}" for each in groupings
+    )
     opening = (
         f"There are {sizes}. An effect is a level’s departure from the ordinary coefficients, in "
         "the same units."
@@ -89,6 +91,10 @@ def _effects(
             )
 
 
+def _size(effects: Sequence[_Effect]) -> tuple[float, float]:
+    return size_for(max(len(effects), 2))
+
+
 def _evenly_by_rank(means: Array) -> np.ndarray:
     ranks = np.linspace(0, len(means) - 1, min(len(means), _MOST_LEVELS)).round().astype(int)
     return np.argsort(means, kind="stable")[ranks]
@@ -108,7 +114,7 @@ def _effects_plate(effects: Sequence[_Effect], left_out: list[str]) -> Plate:
         "Each level’s effect with its 90% interval, in order. The intervals count the doubt about "
         "the sds and about the ordinary coefficients, which the levels share: two that overlap can "
         "still clearly differ.",
-        tuple(_effects_panel(new_axes(size_for(len(effects))), each) for each in effects),
+        tuple(_effects_panel(new_axes(_size(effects)), each) for each in effects),
         (Key("mean", style.EXACT, "dot"), Key("90%", style.EPISTEMIC_FILL)),
         tuple(notes),
     )
@@ -154,8 +160,10 @@ def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], model: Mod
             sizes = np.abs(effect.unpooled[known])
             reach = max(_MOST_REACH * np.quantile(sizes, 0.9), 2 * np.abs(effect.means).max())
             if far := np.count_nonzero(sizes > reach):
-                notes.append(f"The {effect.title} leaves out {counted(far, 'far-off level')}.")
-            axes = new_axes(size_for(len(effects)))
+                notes.append(
+                    f"For the {effect.title}, {counted(far, 'level')} would lie off the axis."
+                )
+            axes = new_axes(_size(effects))
             panels.append(_shrinkage_panel(axes, effect, known[sizes <= reach]))
     return Plate(
         "Shrinkage",
@@ -202,13 +210,13 @@ def _variance_blocks(model: Model, pooling: Pooling) -> tuple[Plate, Table]:
     state, variances = model.state, pooling.variances(model.state.summary)
     names = ["ordinary terms", *(each.name for each in model.spec.groupings)]
     names.append("standard errors" if state.se else "noise")
+    colours = [style.GUIDE, *[style.EPISTEMIC_FILL] * (len(names) - 2), style.ALEATORIC_FILL]
     if model.spec.has_intercept and len(model.spec.features) == 1:
-        names, variances = names[1:], variances[:, 1:]
+        names, colours, variances = names[1:], colours[1:], variances[:, 1:]
     shares = variances / variances.sum(axis=1, keepdims=True)
     means, (low, high) = shares.mean(axis=0), np.quantile(shares, [0.05, 0.95], axis=0)
 
     axes, places = new_axes((HALF[0], min(0.9 + 0.35 * len(names), 6))), np.arange(len(names))
-    colours = [style.EPISTEMIC_FILL] * (len(names) - 1) + [style.ALEATORIC_FILL]
     axes.barh(places, 100 * means, 0.6, color=colours)
     axes.hlines(places, 100 * low, 100 * high, color=style.EXACT, lw=1.2)
     axes.set_yticks(places, [style.literal(name, 22) for name in names])
@@ -225,7 +233,7 @@ def _variance_blocks(model: Model, pooling: Pooling) -> tuple[Plate, Table]:
         "a new level, since that level’s own rows would remove it. The noise would stay.",
         (panel(axes, model.outputs[0].name, f"Shares of the variance: {listed}."),),
         (
-            Key("mean share", style.EPISTEMIC_FILL),
+            Key("epistemic for a new level", style.EPISTEMIC_FILL),
             Key("aleatoric", style.ALEATORIC_FILL),
             Key("90%", style.EXACT, "line"),
         ),

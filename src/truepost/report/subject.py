@@ -103,5 +103,10 @@ class Model:
         return f"{output.name}: {text}" if len(self.outputs) > 1 else text
 
 
+def fitted_name(state: State) -> str:
+    """Of Φw. A small group's effects follow its own residuals, and would bend any test along it."""
+    return "a typical group’s fitted value" if state.groups else "the fitted value"
+
+
 def some_rows(used: int, count: int) -> str:
     return f"a random {used:,} of the {count:,} rows" if used < count else "the rows"

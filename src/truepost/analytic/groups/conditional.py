@@ -8,6 +8,7 @@ from scipy import optimize, special
 from truepost.analytic.groups.equations import Equations, Reduction
 from truepost.analytic.groups.interpolation import Interpolation, LargeGroupings
 from truepost.analytic.groups.scales import GroupScales, Points
+from truepost.analytic.groups.tails import ShortTailed, keeping_variances
 from truepost.arrays import Array
 from truepost.integrate.importance import ImportanceError, importance_sample
 from truepost.integrate.modes import Mode, covariance_at
@@ -21,7 +22,7 @@ from truepost.posterior.gaussians import DenseGaussians, InBasis
 # takes more cannot be importance-sampled in minutes.
 _CHEAP, _PROHIBITIVE = 50_000, 20_000_000
 # A prediction solves for every effect at every node, so many effects get few nodes.
-_MANY_EFFECTS, _NODES, _FEW_NODES = 1000, 500, 100
+_MANY_EFFECTS, _NODES, _FEW_NODES, _FEWEST_NODES = 1000, 500, 100, 50
 # A polynomial is fitted to points this much wider than the posterior, and tested on fresh ones.
 _WIDENING, _DEGREES, _MOST_FITTED, _TESTED = 1.6, (3, 4, 5, 6), 2500, 24
 # Of a mean, in posterior sds.
@@ -71,19 +72,27 @@ def integrate_scales(exact: GivenScales, starts: Array) -> tuple[GivenScales, No
         scalars = [replace(each, tail_index=np.inf) for each in scales.scalars]
         effort = Effort(acceptable=1e-4)
         return exact, *integrate(exact.log_density, scalars, scales.values(starts), effort=effort)
-    count = _NODES if small else _FEW_NODES
+    count = _NODES if small else _FEW_NODES if equations.work < _PROHIBITIVE else _FEWEST_NODES
     if costly and (found := _interpolated(replace(exact, by=large), large, starts, count)):
         return found
     if equations.work > _PROHIBITIVE:
         raise ImportanceError("the table is too large for so many scales, or so loosely known ones")
-    return exact, *_sampled(exact, starts, np.diag(scales.steps), count)
+    mode, steps = _peak(exact, starts)
+    sample, log_evidence = _sampled(exact, np.vstack([mode, starts]), steps, count)
+    return exact, keeping_variances(sample) if small else sample, log_evidence
 
 
 def _sampled(
     conditional: GivenScales, starts: Array, steps: Array, count: int
 ) -> tuple[ImportanceSample, float]:
-    chart = conditional.scales
-    return importance_sample(conditional.of_free, chart, conditional, starts, steps, count, seed=0)
+    """The first start is the mode, and `steps` is a root of the covariance there."""
+    chart = ShortTailed.around(conditional.scales, starts[0], steps)
+
+    def of_free(z: Array) -> Array:
+        return conditional.of_free(chart.stretched(z)) + chart.log_jacobian(z)
+
+    starts = chart.drawn_in(starts)
+    return importance_sample(of_free, chart, conditional, starts, steps, count, seed=0)
 
 
 def _interpolated(

@@ -166,12 +166,12 @@ def _require_separable(spec: Spec, rows: int) -> None:
 
 
 def _require_noise(exact: GivenScales, start: Array, pooled_sd: float) -> None:
-    """Refuse where the likelihood still rises as σ falls to the least that can be resolved."""
+    """Refuse where the density is high, and still rising, at the least σ that can be resolved."""
     scales = exact.scales
-    theta = np.repeat(scales.values(start[None]), 2, axis=0)
-    theta[:, 0] = pooled_sd * _LEAST_NOISE * np.array([3.0, 6.0])
-    quiet, louder = exact.log_density(theta)
-    if quiet > louder + 0.5:
+    theta = np.repeat(scales.values(start[None]), 3, axis=0)
+    theta[:2, 0] = pooled_sd * _LEAST_NOISE * np.array([3.0, 6.0])
+    quiet, louder, usual = exact.log_density(theta)
+    if quiet > max(louder + 0.5, usual):
         raise _no_noise()
 
 

@@ -103,7 +103,7 @@ class GroupSummary:
 
 
 def by_level(products: Sparse, places: np.ndarray) -> Array:
-    """Each level's own (q, q, levels) cross-products, from the (q, levels) places of its effects."""
+    """Each level's own, (q, q, levels), from the (q, levels) places of the effects."""
     return np.array([[products[i][:, j].diagonal() for j in places] for i in places])
 
 
