@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import truepost
-from models import coin_toss, line, multi_output, polynomial, rbf, unknown_noise
+from models import coin_toss, groups, line, multi_output, polynomial, rbf, unknown_noise
 from truepost.studies import (
     GAP,
     LINE,
@@ -160,3 +160,12 @@ def test_the_gallery_shows_every_study(script):
     assert f"(../analysis/{script.name})" in gallery
     assert f"(images/{script.stem}.png)" in gallery
     assert (ROOT / "docs" / "images" / f"{script.stem}.png").exists()
+
+
+def test_the_script_of_groups_has_the_density_of_the_formulas_plain_model():
+    plain = truepost.fit("y ~ x + (1 | g)", groups.DATA, prior_precision=groups.ALPHA).to_pymc()
+    rng = np.random.default_rng(0)
+    point = {"w": rng.normal(size=2), "noise_sd_log__": 0.3, "sd(1|g)_log__": -0.4}
+    z = rng.normal(size=12)
+    expected = log_density(plain)(point | {"standard_b(g)": z[:, None]})
+    assert log_density(groups.build())(point | {"z": z}) == pytest.approx(expected)
