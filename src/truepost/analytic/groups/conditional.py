@@ -79,7 +79,7 @@ def integrate_scales(exact: GivenScales, starts: Array) -> tuple[GivenScales, No
         raise ImportanceError("the table is too large for so many scales, or so loosely known ones")
     mode, steps = _peak(exact, starts)
     sample, log_evidence = _sampled(exact, np.vstack([mode, starts]), steps, count)
-    return exact, keeping_variances(sample) if small else sample, log_evidence
+    return exact, keeping_variances(sample, scales) if small else sample, log_evidence
 
 
 def _sampled(

@@ -52,16 +52,19 @@ class ShortTailed:
         return (np.logaddexp(z / self.reach, -z / self.reach) - np.log(2)).sum(axis=1)
 
 
-def keeping_variances(sample: ImportanceSample) -> ImportanceSample:
+def keeping_variances(sample: ImportanceSample, scales: GroupScales) -> ImportanceSample:
     """With as many other nodes, which keep each sd's mean square too: a new group's variance.
 
     Nodes that keep only the moments of its log can miss that by a tenth.
     """
-    points, weights = sample.points, sample.point_weights
-    sds = [each.light_tailed and each.lower == 0 for each in sample.scalars]
-    values = np.hstack([sample.chart.free(points), points[:, sds]])
-    if not np.isfinite(values).all():
+    points, weights, free = sample.points, sample.point_weights, scales.free(sample.points)
+    if not np.isfinite(free).all():
         return sample
+    # Of the centred effects, which no offset changes.
+    at = scales.points(free)
+    ratios = np.hstack([np.ones((len(at), 1)), *(np.linalg.norm(r, axis=2) for r in at.roots)])
+    sds = at.noise_sd[:, None] * ratios
+    values = np.hstack([free, sds[:, np.ptp(sds, axis=0) > 1e-9 * sds.max(axis=0)]])
     values /= values.std(axis=0)
     thinned = thin(values, values, weights, len(sample.nodes), np.random.default_rng(0))
     if thinned is None:
