@@ -46,7 +46,7 @@ def routes(name: str, draws: int) -> dict[str, object]:
         verdict = truepost.check(trace, fit.posterior)
         print(f"{name}, {route}: {verdict}")
         found[route] = verdict.status
-        found[f"{route}: divergences"] = int(trace["sample_stats"]["diverging"].sum())
+        found[f"{route}: divergences"] = trace["sample_stats"]["diverging"].to_numpy().sum()
     difference = truepost.compare_posteriors(
         fit.posteriors[fit.features.responses[0]], truepost.reference(model, seed=0)
     )
@@ -85,7 +85,7 @@ def coverage(scale: float) -> pd.DataFrame:
         for groups, count in DATA_SETS.items():
             each = pd.DataFrame([covered(formula, groups, rng) for _ in range(int(scale * count))])
             lines[formula, groups] = {
-                name: f"{100 * values.mean():.1f} ± {100 * values.sem():.1f}"
+                name: f"{100 * values.mean():.1f} ± {100 * values.std() / len(values) ** 0.5:.1f}"
                 for name, values in each.items()
             }
     return pd.DataFrame(lines).T

@@ -126,7 +126,7 @@ def _effects_panel(axes: Axes, effect: _Effect) -> Panel:
     label_levels(axes, list(names), effect.grouping.name)
     if len(names) < len(labels):
         axes.set_xlabel(f"{len(labels):,} levels of {style.literal(effect.grouping.name, 22)}")
-    bars(axes, places.astype(float), *effect.bounds, style.EPISTEMIC_FILL)
+    bars(axes, places.astype(float), effect.bounds[0], effect.bounds[1], style.EPISTEMIC_FILL)
     axes.axhline(0, color=style.GUIDE, lw=0.8)
     size = 3.5 if len(names) <= MOST_NAMED_LEVELS else 2
     axes.plot(places, means, "o", color=style.EXACT, ms=size, mew=0)
@@ -159,7 +159,7 @@ def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], model: Mod
         if len(known := known[spread_out(len(known), _MOST_DOTS)]):
             sizes = np.abs(effect.unpooled[known])
             reach = max(_MOST_REACH * np.quantile(sizes, 0.9), 2 * np.abs(effect.means).max())
-            if far := np.count_nonzero(sizes > reach):
+            if far := int(np.sum(sizes > reach)):
                 notes.append(
                     f"For the {effect.title}, {counted(far, 'level')} would lie off the axis."
                 )
