@@ -3,12 +3,15 @@
 import numpy as np
 import pandas as pd
 
+from truepost.analytic.groups.pooling import Pooling
 from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.solution import Solution
 from truepost.spec import Spec
 
 # A trace of the usual length holds 32 kB for each.
 MOST_DRAWN_EFFECTS = 20_000
+# Every draw factorises a matrix of these, so that many more would take hours.
+MOST_DRAWN_CROSSED = 1500
 
 
 def effects_table(solution: Solution, name: str, interval: float) -> pd.DataFrame:
@@ -18,10 +21,9 @@ def effects_table(solution: Solution, name: str, interval: float) -> pd.DataFram
     names = [grouping.name for grouping in solution.spec.groupings]
     if name not in names:
         raise ValueError(f"There are no groups of {name!r}; the formula has {', '.join(names)}.")
-    grouping, found = (
-        solution.spec.groupings[names.index(name)],
-        solution.effects_of(names.index(name)),
-    )
+    grouping = solution.spec.groupings[f := names.index(name)]
+    pooling = Pooling(solution.posterior, solution.groups)
+    found = pooling.effects({f: np.arange(len(grouping.levels))})
     (labels, _), (lower, upper) = grouping.coords.values(), found.interval(interval, noise=False)
     levels = labels if len(grouping.levels[0]) > 1 else [level for (level,) in grouping.levels]
     return pd.DataFrame(
@@ -37,10 +39,15 @@ def effects_table(solution: Solution, name: str, interval: float) -> pd.DataFram
 
 
 def why_not_to_draw_effects(spec: Spec) -> str | None:
-    count = sum(len(each.levels) * len(each.effects) for each in spec.groupings)
-    if count <= MOST_DRAWN_EFFECTS:
-        return None
-    return (
-        f"A trace can hold at most {MOST_DRAWN_EFFECTS:,} effects of groups, and this fit has "
-        f"{count:,}, so NUTS is not run. group_effects and a prediction's draws need no trace."
-    )
+    sizes = [len(each.levels) * len(each.effects) for each in spec.groupings]
+    counts = {
+        "effects of groups": (sum(sizes), MOST_DRAWN_EFFECTS),
+        "effects outside the largest grouping": (sum(sizes) - max(sizes), MOST_DRAWN_CROSSED),
+    }
+    for what, (count, most) in counts.items():
+        if count > most:
+            return (
+                f"A trace can take at most {most:,} {what}, and this fit has {count:,}, so NUTS "
+                "is not run. group_effects and a prediction's draws need no trace."
+            )
+    return None
