@@ -11,7 +11,7 @@ import typer
 
 import truepost
 from truepost.cli.folder import MODEL, REPORT, TRACE, interruptible, staged
-from truepost.cli.terminal import progress_bar, show_json, warn
+from truepost.cli.terminal import note, progress_bar, show_json, warn
 from truepost.io.files import replacing
 
 if TYPE_CHECKING:
@@ -48,6 +48,8 @@ def deliver(
             doing = f"Compiling and sampling the {'plain' if plain else 'fast'} model"
             with interruptible(), progress_bar(doing) as bar:
                 trace = result.sample(seed=seed, plain=plain, progress=bar)
+        elif mcmc and (why := result.why_not_to_sample) and why not in result.warnings:
+            note(why)
         if trace is not None:
             write_trace(trace, folder / TRACE)
             with progress_bar("Checking the draws"):

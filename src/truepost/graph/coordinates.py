@@ -1,4 +1,4 @@
-"""The transform that takes each free variable to the real line: PyMC's, with three exceptions."""
+"""The transform that takes each free variable to the real line: PyMC's, with four exceptions."""
 
 from typing import Any
 
@@ -16,7 +16,24 @@ def transform_of(rv: Any, given: Any, shape: tuple[int, ...], keep_edges: bool) 
         return transforms.Interval(-np.pi, np.pi)
     if type(given) is transforms.CholeskyCovPacked:
         return _ScaledRows(shape[-1])
+    if type(given) is transforms.CholeskyCorrTransform:
+        return _ShortTailedCorrelations(shape[-1])
     return given
+
+
+class _ShortTailedCorrelations(transforms.CholeskyCorrTransform):
+    """The asinh of PyMC's coordinates, in which LKJ(2) has no fourth moment."""
+
+    def forward(self, chol_corr_matrix: Any, *inputs: Any) -> Any:
+        return pt.arcsinh(super().forward(chol_corr_matrix, *inputs))
+
+    def backward(self, unconstrained_vector: Any, *inputs: Any) -> Any:
+        return super().backward(pt.sinh(unconstrained_vector), *inputs)
+
+    def log_jac_det(self, unconstrained_vector: Any, *inputs: Any) -> Any:
+        stretch = pt.sum(pt.log(pt.cosh(unconstrained_vector)), axis=-1)
+        # PyMC's part reads only `self.backward`, which has taken the sinh.
+        return super().log_jac_det(unconstrained_vector, *inputs) + stretch
 
 
 class _ScaledRows(Transform):
