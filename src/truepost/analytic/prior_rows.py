@@ -107,6 +107,14 @@ class Narrowed:
     def means(self) -> Array:
         return self.basis.values(self.centres)
 
+    @property
+    def variances(self) -> Array:
+        return self.project(np.eye(self.normals))[1]
+
+    @property
+    def normals(self) -> int:
+        return self.sds.shape[1]
+
     def project(self, matrix: Array) -> tuple[Array, Array]:
         means, wide = SharedBasisGaussians(self.basis, self.centres, self.sds).project(matrix)
         loadings, variances = (matrix @ self.basis.matrix).T, wide.copy()
@@ -138,7 +146,7 @@ class Narrowed:
 
     def spread(self, weights: Array, centre_weights: Array) -> Array:
         between = (self.centres - centre_weights @ self.centres) @ self.basis.matrix.T
-        return weights @ (self.project(np.eye(self.sds.shape[1]))[1] + between**2)
+        return weights @ (self.variances + between**2)
 
     def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
         for part in blocks(len(chosen), self.basis.matrix.size):
