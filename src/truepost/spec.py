@@ -210,6 +210,7 @@ class Spec:
     noise_factors: tuple[Factor, ...] = ()
     groupings: tuple[Grouping, ...] = ()
     named: tuple[NamedPrior, ...] = ()
+    se: bool = False  # whether the rows' weights came from known standard errors
 
     def __post_init__(self) -> None:
         if self.latent and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
@@ -278,7 +279,7 @@ class Spec:
         """The variables that make up θ, in order."""
         noise = NOISE_WEIGHTS if self.noise_features else NOISE_SD
         # Where τ scales nothing, only the plainest model keeps it, as released fits have it.
-        idle = (self.groupings or self.named) and not self.is_shrunk.any()
+        idle = (self.groupings or self.named or self.se) and not self.is_shrunk.any()
         tau = isinstance(self.prior, LearnedPrior) and not idle
         own = [noise] * (self.noise_sd is None) + [PRIOR_SD] * tau
         return (*own, *(name for grouping in self.groupings for name in grouping.learned))

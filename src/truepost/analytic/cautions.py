@@ -22,6 +22,8 @@ _CONFLICT_PROBABILITY = 0.005
 _MOST_LEFT_OUT = 0.5
 # Of a weight's posterior sd.
 _NOTABLE_SHRINKAGE = 0.5
+# Of a typical standard error.
+_LEAST_SPREAD = 0.5
 # Most nodes weigh less than this: they would take time, and change no printed digit.
 _FAINT = 1e-9
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
@@ -60,9 +62,27 @@ def group_cautions(solution: Grouped) -> list[str]:
     found = (
         _undetermined(solution.pooled),
         _pull_of_the_prior(solution),
+        _closer_than_their_errors(solution),
         *_alike_groupings(solution),
     )
     return [message for message in found if message]
+
+
+def _closer_than_their_errors(solution: Grouped) -> str | None:
+    """A group's sd has its prior in units of sd(y), which chance or one precise row makes tiny."""
+    spec, spectrum = solution.spec, solution.pooled.spectrum
+    learned = [name for grouping in spec.groupings for name in grouping.learned]
+    if not spec.se or not learned:
+        return None
+    typical = np.exp(-spectrum.log_weight_sum / spectrum.rows / 2)  # the errors' geometric mean
+    if spectrum.response_sd >= _LEAST_SPREAD * typical:
+        return None
+    return (
+        f"{spec.responses[0]} has a weighted sd of {spectrum.response_sd:.3g}, well below its "
+        f"typical standard error of {typical:.3g}. That sd is the unit of the prior on "
+        f"{learned[0]}, so the intervals may be too narrow. Compare them with those at a value "
+        f"that you think possible: in Python, group_sds={{{learned[0]!r}: {typical:.3g}}}."
+    )
 
 
 def _alike_groupings(solution: Grouped) -> list[str]:

@@ -113,6 +113,7 @@ class State:
             noise_factors=noise_factors,
             groupings=tuple(groupings),
             named=self.named,
+            se=self.se,
         )
 
     def _coding(
