@@ -203,3 +203,10 @@ def test_the_report_draws_the_priors_that_the_trace_draws_from(table):
     titles = ["g[T.b]: N(1, 2²)", "g[T.c]: N(−3, 0.5²)", "Intercept: flat", "x: not named"]
     assert [panel.title for panel in plate.panels] == titles
     assert [line.pieces[1] for line in with_named(fit.state.spec, [])] == ["g[T.b]", "g[T.c]"]
+
+
+def test_the_summary_has_the_quantiles_of_the_narrowed_gaussian(table):
+    fit = truepost.fit("y ~ x + z + g", table, priors=PRIORS, prior_sd=3, noise_sd=1)
+    posterior = fit.posterior
+    expected = stats.norm(posterior.mean, np.sqrt(np.diag(posterior.covariance))).ppf(0.75)
+    assert_allclose(posterior.summary(interval=0.5)["q75"], expected)

@@ -5,7 +5,6 @@ Gaussians, from which the interval and the probability of its sign are read.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +22,7 @@ from truepost.posterior import Posterior
 from truepost.posterior.linear import Product
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.posterior import NEGLIGIBLE
+from truepost.posterior.prediction import tail_of
 from truepost.spec import PRIOR_SD
 
 type By = str | Sequence[str] | None
@@ -117,11 +117,7 @@ class _Question:
     def answer(
         self, posteriors: Mapping[str, Posterior], interval: Any, scale: str
     ) -> pd.DataFrame:
-        if not isinstance(interval, Real) or not 0 < float(interval) < 1:
-            raise ValueError(
-                f"An interval's probability lies between 0 and 1, such as 0.9, not {interval!r}."
-            )
-        features, tables = self.support.state.features, []
+        tail, features, tables = tail_of(interval), self.support.state.features, []
         responses, notes = responses_on(features, scale), self.support.grid.notes()
         flags, reasons = self.support.judge(self.combinations, self.steps)
         for name, posterior in posteriors.items():
@@ -129,7 +125,7 @@ class _Question:
             first = {"response": name} if len(features.responses) > 1 else {}
             if self.kind == "contrasts":
                 first["contrast"] = self._pairs("/" if response and response.has_ratios else "-")
-            numbers = self._numbers(posterior, (1 - float(interval)) / 2, response)
+            numbers = self._numbers(posterior, tail, response)
             sign = {key: numbers.pop(key) for key in ["p_positive"] if key in numbers}
             table = beside(self.labels, first | numbers | {"extrapolating": flags} | sign)
             tables.append(table[[*first, *(column for column in table if column not in first)]])

@@ -153,7 +153,16 @@ def predictor_named(features: Features, name: object) -> str:
         for factor in (factor for term in features.formula.terms for factor in term):
             if factor.label == name and (crossed := crossed_by((factor,), levels)):
                 return crossed[0]
-    advice = f"name one of the columns {listing(predictors)}" if predictors else "it has none"
+        if match_columns([name], features.formula.id_columns)[name]:
+            raise ValueError(
+                f"{name!r} names groups, and is not a predictor: these results are for a typical "
+                "group. For each group's own, use predict, or group_effects in Python."
+            )
+    advice = f"name one of the columns {listing(predictors)}"
+    if not predictors:
+        advice = "it has none, so the mean is the intercept in the fit's summary"
+    elif pd.api.types.is_list_like(name) or {":", "*"} & set(str(name)):
+        advice += ". For an interaction, make one the term and give the others in `by`"
     raise ValueError(f"{name!r:.80} is not a predictor of the mean; {advice}.")
 
 

@@ -7,12 +7,23 @@ More data would remove the first part, but not the second.
 """
 
 from abc import ABC, abstractmethod
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
 from truepost.notebook import predictions_html
+
+
+def tail_of(probability: Any) -> float:
+    """The probability on each side of a central interval."""
+    if not isinstance(probability, Real) or not 0 < float(probability) < 1:
+        raise ValueError(
+            f"An interval's probability lies between 0 and 1, such as 0.9, not {probability!r}."
+        )
+    return (1 - float(probability)) / 2
 
 
 class Prediction(ABC):
@@ -39,11 +50,7 @@ class Prediction(ABC):
 
         The bounds are quantiles of the true mixture, not of a Gaussian with the same variance.
         """
-        if not 0 < probability < 1:
-            raise ValueError(
-                f"An interval's probability lies between 0 and 1, such as 0.9, not {probability}."
-            )
-        return self._bounds((1 - probability) / 2, noise)
+        return self._bounds(tail_of(probability), noise)
 
     def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
         """The mean, the sd and its two parts, and the central interval of a new observation."""

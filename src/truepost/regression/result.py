@@ -287,9 +287,18 @@ class Fit:
         """The posterior `mean` and `sd` of the share of the variance that the fit explains."""
         return effects.r_squared(self.state, self.posteriors)
 
-    def plan(self, candidates: Table, n: int, **options: Any) -> pd.DataFrame:
+    def plan(
+        self,
+        candidates: Table,
+        n: int,
+        *,
+        weights: Weights = None,
+        se: Weights = None,
+        new_group: bool = False,
+    ) -> pd.DataFrame:
         """The `n` rows to measure next, and what each removes. The options are `predict`'s."""
-        return effects.plan(self.state, partial(self.predict, **options), candidates, n)
+        predict = partial(self.predict, weights=weights, se=se, new_group=new_group)
+        return effects.plan(self.state, predict, candidates, n)
 
     def plot(
         self,

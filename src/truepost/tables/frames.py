@@ -1,6 +1,7 @@
 """From the user's table to arrays: the one place where rows are checked and dropped."""
 
 from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from truepost.arrays import Array
 from truepost.labels import align, labels_along, leading_labels
 from truepost.spec import LARGEST_VALUE
-from truepost.tables.names import find_columns, match_columns
+from truepost.tables.names import find_columns, match_columns, no_such_column
 from truepost.tables.typed import from_arrow, with_categoricals
 
 
@@ -52,8 +53,10 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return from_arrow(data).rename(columns=str)
     if not isinstance(data, Mapping):
+        is_path = isinstance(data, str | PathLike)
         raise ValueError(
             f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
+            + " Give the formula first, and read a file with pandas.read_csv or the like." * is_path
         )
     rows = row_labels(data)
     columns = {
@@ -113,6 +116,9 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()
     """These columns, spelt as in `names`. One that is spelt as in `others` is never taken."""
     spoken_for = set(others) - set(names)
     free = [i for i, column in enumerate(frame.columns) if column not in spoken_for]
+    for name in names if spoken_for else ():  # A misspelling is told of all the table's columns.
+        if not match_columns([name], list(frame.columns))[name]:
+            raise no_such_column(name, list(frame.columns))
     positions = find_columns(names, frame.columns[free])
     return frame.iloc[:, [free[i] for i in positions.values()]].set_axis(list(positions), axis=1)
 
@@ -193,5 +199,6 @@ def _as_column(name: object, values: Any) -> pd.Series:
     if len(shape) == 2 and shape[1] == 1:
         return pd.Series((values if np.ma.isMaskedArray(values) else np.asarray(values))[:, 0])
     if len(shape) != 1:
-        raise ValueError(f"{name} must hold one value for each row, but has shape {shape}.")
+        found = f"has shape {shape}" if shape else f"is {values!r:.80} alone: put it in a list"
+        raise ValueError(f"{name} must hold one value for each row, but {found}.")
     return pd.Series(values).reset_index(drop=True)

@@ -185,6 +185,8 @@ class _Reader:
                 if len(tree.args) != 1 or tree.keywords:
                     raise ValueError(f"In {label}, {name} takes exactly one argument.")
                 return self._operation(label, _FUNCTIONS[name], tree.args[0])
+            case ast.Call(func=ast.Name(id="factor"), args=[column]):
+                raise ValueError(f"In place of {label}, write C({ast.unparse(column)}).")
             case ast.Call(func=ast.Name(id="offset"), args=[known]):
                 shown = ast.unparse(ast.BinOp(ast.Name("y"), ast.Sub(), known))
                 raise ValueError(
