@@ -1,7 +1,7 @@
 """Choose among models: formulas by leave-one-out and evidence, and scales by evidence."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,9 @@ import pandas as pd
 from truepost.analytic.empirical_bayes import most_likely_precisions
 from truepost.effects import canonical_responses, log_jacobians, quantities
 from truepost.features import Formula, parse_noise
+from truepost.integrate.importance import LARGEST_K
 from truepost.regression import Fit, FitWarning, fit
+from truepost.regression.criticism import UNRELIABLE
 from truepost.regression.priors import UnknownNames
 from truepost.regression.result import announced
 from truepost.spec import IsotropicPrior, LearnedPrior
@@ -76,6 +78,7 @@ def compare(
     if dropped := len(frame) - len(common):
         notes.insert(0, f"Dropped {dropped} of {len(frame)} rows that some formula cannot use.")
     notes += [f"{text}: {message}" for text, each in fits.items() for message in each.warnings]
+    notes += [f"{text}: {doubt}" for text, each in fits.items() for doubt in _doubts(each)]
     notes += [
         f"{text} chose its gp term from these rows, which flatters its scores."
         for text, each in fits.items()
@@ -151,6 +154,13 @@ def _log_jacobians(
         )
     each = {text: log_jacobians(found, table) for text, found in features.items()}
     return pd.DataFrame(each), {"note": "Every density is that of the untransformed response."}
+
+
+def _doubts(fit: Fit) -> Iterator[str]:
+    """With groups, leave-one-out is too costly for a fit's own warnings to include it."""
+    for loo in (fit.leave_one_out or {}).values() if fit.state.groups else ():
+        if count := np.count_nonzero(np.asarray(loo.pareto_k) > LARGEST_K):
+            yield f"{UNRELIABLE} at {count} of {fit.state.summary.rows} rows."
 
 
 def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:

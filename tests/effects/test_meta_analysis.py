@@ -22,7 +22,7 @@ def test_the_manuals_lines_give_the_pooled_effect_each_studys_and_a_new_ones():
     exec(first, names)
     summary, each, new, reported = (eval(line, names) for line in lines)
 
-    tau, unit = np.arange(0.005, 200, 0.01), np.sqrt(np.cov(Y, aweights=SE**-2, ddof=0))
+    tau, unit = np.arange(0.005, 200, 0.01), Y.std()
     precisions = 1 / (SE**2 + tau[:, None] ** 2)
     variance = 1 / precisions.sum(axis=1)
     mean = variance * (precisions @ Y)
@@ -42,8 +42,17 @@ def test_a_common_effect_is_the_weighted_mean_and_has_no_scale_to_mistake_for_he
     assert_allclose(summary[["mean", "sd"]], [expected])
 
 
-@pytest.mark.parametrize("change", [{"effect": Y / 100}, {"se": [0.1, *SE[1:]]}])
-def test_a_prior_that_the_rows_make_narrow_is_warned_of(change):
+def test_one_precise_study_does_not_narrow_the_prior_in_the_fit_its_update_or_its_plain_model():
+    studies = STUDIES.assign(se=[0.1, *SE[1:]])
+    fit = truepost.fit(FORMULA, studies, se="se")
+    assert not fit.warnings
+    later = truepost.fit(FORMULA, studies[:3], se="se").update(studies[3:])
+    for other in (later.posterior, truepost.derive(fit.to_pymc())):
+        assert truepost.compare_posteriors(fit.posterior, other).same
+
+
+def test_a_prior_that_the_rows_make_narrow_is_warned_of():
+    change = {"effect": Y / 100}
     (warning,) = truepost.fit(FORMULA, STUDIES.assign(**change), se="se").warnings
     assert "may be too narrow" in warning
     held = {"sd(1|study)": 10}

@@ -34,7 +34,7 @@ def test_eight_schools_is_a_one_dimensional_integral():
         likelihood = stats.norm.pdf(y, mean, precisions**-0.5).prod()
         likelihood *= np.sqrt(2 * np.pi / precisions.sum())
         first = sd**2 * precisions[0] * (y[0] - mean)
-        prior = stats.expon.pdf(sd, scale=unit) / unit
+        prior = stats.expon.pdf(sd, scale=y.std(ddof=0)) / unit
         return 1e12 * likelihood * prior * np.array([1, mean, sd, first])
 
     total, *sums = integrate.quad_vec(terms, 0, 400)[0]

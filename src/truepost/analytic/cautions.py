@@ -69,16 +69,16 @@ def group_cautions(solution: Grouped) -> list[str]:
 
 
 def _closer_than_their_errors(solution: Grouped) -> str | None:
-    """A group's sd has its prior in units of sd(y), which chance or one precise row makes tiny."""
+    """A group's sd has its prior in units of sd(y), which chance can make tiny."""
     spec, spectrum = solution.spec, solution.pooled.spectrum
     learned = [name for grouping in spec.groupings for name in grouping.learned]
     if not spec.se or not learned:
         return None
     typical = np.exp(-spectrum.log_weight_sum / spectrum.rows / 2)  # the errors' geometric mean
-    if spectrum.response_sd >= _LEAST_SPREAD * typical:
+    if (spread := solution.groups.unweighted[2] ** 0.5) >= _LEAST_SPREAD * typical:
         return None
     return (
-        f"{spec.responses[0]} has a weighted sd of {spectrum.response_sd:.3g}, well below its "
+        f"{spec.responses[0]} has an sd of {spread:.3g}, well below its "
         f"typical standard error of {typical:.3g}. That sd is the unit of the prior on "
         f"{learned[0]}, so the intervals may be too narrow. Compare them with those at a value "
         f"that you think possible: in Python, group_sds={{{learned[0]!r}: {typical:.3g}}}."

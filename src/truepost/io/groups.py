@@ -22,6 +22,7 @@ class SavedGroups(Struct):
     columns: list[int]
     values: list[Finite]
     ordinary: list[Finite]
+    unweighted: tuple[Finite, Finite, Finite]
 
     @classmethod
     def of(cls, summary: GroupSummary) -> Self:
@@ -34,6 +35,7 @@ class SavedGroups(Struct):
             columns=upper.indices.tolist(),
             values=upper.data.tolist(),
             ordinary=summary.ordinary.ravel().tolist(),
+            unweighted=summary.unweighted,
         )
 
     def summary(self, features: Features) -> GroupSummary:
@@ -46,6 +48,7 @@ class SavedGroups(Struct):
         _require(len(self.counts) == size and len(self.ordinary) == size * (len(self.origin) + 1))
         _require(sum(self.counts) == len(self.columns) == len(self.values))
         _require(_within(self.counts, size + 1) and _within(self.columns, size))
+        _require(self.unweighted[0] > 0 and self.unweighted[2] >= 0)
         at = np.repeat(np.arange(size), self.counts), np.array(self.columns, dtype=np.intp)
         return GroupSummary(
             levels=tuple(map(tuple, self.levels)),
@@ -53,6 +56,7 @@ class SavedGroups(Struct):
             origin=np.array(self.origin, dtype=float),
             own=symmetric(sparse.csr_array((np.array(self.values, float), at), shape=(size, size))),
             ordinary=np.array(self.ordinary, dtype=float).reshape(size, -1),
+            unweighted=self.unweighted,
         )
 
 

@@ -52,7 +52,7 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
         noise_sd = _noise_sd(model, spec, rows, outputs)
         mean: Any = pt.dot(design, w)
         for grouping, own in zip(spec.groupings, rows.groups, strict=True):
-            mean += group_effects(model, grouping, own, rows)
+            mean += group_effects(model, grouping, own, rows, spec.se)
         sd = noise_sd / pt.sqrt(row_weights[:, None] if outputs else row_weights)
         pm.Normal(OBSERVED, mu=mean, sigma=sd, observed=response, dims=("row", *outputs))
     return model

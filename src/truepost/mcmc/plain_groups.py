@@ -12,13 +12,13 @@ from truepost.arrays import Array
 from truepost.spec import LKJ_SHAPE, Grouping, GroupRows, Rows
 
 
-def group_effects(model: pm.Model, grouping: Grouping, own: GroupRows, rows: Rows) -> Any:
+def group_effects(model: pm.Model, grouping: Grouping, own: GroupRows, rows: Rows, se: bool) -> Any:
     """Add a grouping's variables to the model, and give its part in each row's mean."""
     level, term = grouping.coords
     model.add_coords({**grouping.coords})
     columns = grouping.design(own)
     centres, spreads = _moments(grouping, columns, rows.weights)
-    unit = _sd(rows.response, rows.weights)[0]
+    unit = rows.response.std() if se else _sd(rows.response, rows.weights)[0]
 
     root = pt.zeros((len(grouping.effects),) * 2)
     for block in map(list, grouping.blocks):

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import product
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +19,7 @@ from truepost.posterior.gaussians import DenseGaussians, Gaussians
 from truepost.posterior.levels import LevelGaussians
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE, Conditional, Method, Nodes
+from truepost.posterior.prediction import tail_of
 from truepost.posterior.trace import as_trace, shape_of_trace
 
 if TYPE_CHECKING:
@@ -311,10 +311,7 @@ class Posterior:
 
 
 def _levels(interval: float) -> dict[str, float]:
-    if not isinstance(interval, Real) or not 0 < float(interval) < 1:
-        raise ValueError(
-            f"An interval's probability lies between 0 and 1, such as 0.9, not {interval!r}."
-        )
+    tail_of(interval)
     # In decimals, so that 0.9 leaves exactly 5% on each side.
     tail = (1 - Decimal(str(float(interval)))) / 2
     lower, upper = (f"q{(100 * level).normalize():f}" for level in (tail, 1 - tail))

@@ -32,7 +32,7 @@ MOST_JUDGED_ROWS = 100_000
 _LEVERAGE_ROWS = 5000
 # The posterior sd of a row's log σ beyond which the user is told.
 _VAGUE = 1.0
-_UNRELIABLE = f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})"
+UNRELIABLE = f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})"
 
 
 def warnings_of(
@@ -105,7 +105,7 @@ def judge_fit(
         response=rows.response[:, output],
     )
     if state.groups and (doubtful := np.asarray(loo.pareto_k)[chosen] > LARGEST_K).any():
-        judged = replace(judged, message=f"{judged.message} {_at(_UNRELIABLE, doubtful, table)}")
+        judged = replace(judged, message=f"{judged.message} {_at(UNRELIABLE, doubtful, table)}")
     if len(rows) == state.summary.rows:
         return judged
     basis = some_rows(len(rows), state.summary.rows)
@@ -138,7 +138,7 @@ def _doubtful_rows(solution: VaryingNoise, table: pd.DataFrame, loo: LeaveOneOut
         "The data say little about the noise, which is then mostly the prior's,": (
             np.linalg.norm(psi @ root.T, axis=1) > _VAGUE
         ),
-        _UNRELIABLE: ~(np.asarray(loo.pareto_k) <= LARGEST_K),
+        UNRELIABLE: ~(np.asarray(loo.pareto_k) <= LARGEST_K),
     }
     yield from (_at(trouble, rows, table) for trouble, rows in troubles.items() if rows.any())
 

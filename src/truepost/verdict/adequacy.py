@@ -234,7 +234,11 @@ def _group_tests(
         )
         wide, narrow = large[np.argmax(spreads[large])], large[np.argmin(spreads[large])]
         ratio = spreads[wide] / max(spreads[narrow], EPSILON)
-        times = f"{ratio:.{int(ratio < 10)}f} times as" if ratio < 1000 else "over 1000 times as"
+        times = (
+            f"{ratio:.{int(ratio < 10) + int(ratio < 1.2)}f} times as"
+            if ratio < 1000
+            else "over 1000 times as"
+        )
         yield Finding(
             "spread",
             _groups_differ(size, groups, large, inflation),

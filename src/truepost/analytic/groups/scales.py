@@ -133,6 +133,8 @@ class GroupScales:
     def of(cls, spec: Spec, spectrum: Spectrum, summary: GroupSummary) -> Self:
         place = {name: i for i, name in enumerate(spec.learned_scales)}
         codings, blocks = [], []
+        # Under known errors, one precise row would take the weighted sd down to nearly 0.
+        unit = summary.unweighted[2] ** 0.5 if spec.se else spectrum.response_sd
         for f, grouping in enumerate(spec.groupings):
             means, sds = _spreads(grouping, *summary.spreads(f))
             codings.append(to_user := np.eye(len(means)))
@@ -145,7 +147,7 @@ class GroupScales:
                     _Block(
                         grouping=f,
                         effects=np.array(block),
-                        means=spectrum.response_sd / sds[block],
+                        means=unit / sds[block],
                         held_sds=np.array([grouping.held.get(name, np.nan) for name in names]),
                         held_root=None if omega is None else np.linalg.cholesky(omega),
                         to_user=to_user[np.ix_(block, block)],
@@ -205,7 +207,7 @@ class GroupScales:
             total -= np.log(self.spectrum.noise_unit) + noise_sd / self.spectrum.noise_unit
         if PRIOR_SD in spec.learned_scales:
             total -= np.log(np.pi / 2 * unit) + np.log1p((prior_sd / unit) ** 2)
-        if spec.has_default_intercept:
+        if spec.has_default_intercept and unit:
             total -= np.log(unit)  # as without groups, so that the evidences can be compared
         for block in self.blocks:
             density, jacobian = block.log_prior(free, noise_sd)

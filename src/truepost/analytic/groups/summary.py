@@ -24,7 +24,8 @@ class GroupSummary:
     """`own` is ZᵀWZ, and `ordinary` is ZᵀW[1 | Φ − origin | y − origin]. Summaries add.
 
     As in `Summary`, each grouping's slopes are measured from `origins` among the data, and it has a
-    constant column whether or not the formula gives it an intercept.
+    constant column whether or not the formula gives it an intercept. `unweighted` is the count,
+    the mean and the variance of y.
     """
 
     levels: tuple[tuple[Id, ...], ...]
@@ -32,6 +33,7 @@ class GroupSummary:
     origin: Array
     own: Sparse
     ordinary: Array
+    unweighted: tuple[float, float, float]
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -46,7 +48,9 @@ class GroupSummary:
         z: Sparse = sparse.hstack(parts, format="csr")
         values, origin = _from_origin(np.hstack([rows.design, rows.response]), rows.weights)
         levels = tuple(group.levels for group in rows.groups)
-        return cls(levels, tuple(origins), origin, symmetric(z.T @ z), z.T @ values)
+        y = rows.response if len(rows) else np.zeros(1)
+        unweighted = len(rows), float(y.mean()), float((y - y[0]).var())
+        return cls(levels, tuple(origins), origin, symmetric(z.T @ z), z.T @ values, unweighted)
 
     def __add__(self, later: Self) -> "GroupSummary":
         if not len(self.ordinary):
@@ -55,7 +59,11 @@ class GroupSummary:
         levels = tuple(in_order(positions_among(*pair)[1]) for pair in pairs)
         (own, ordinary), more = (each._as_in(self, levels) for each in (self, later))
         own, ordinary = symmetric(own + more[0]), ordinary + more[1]
-        return GroupSummary(levels, self.origins, self.origin, own, ordinary)
+        counts, means, variances = np.transpose([self.unweighted, later.unweighted])
+        shares = counts / counts.sum()
+        variance = shares @ variances + shares.prod() * (means[1] - means[0]) ** 2
+        unweighted = float(counts.sum()), float(shares @ means), float(variance)
+        return GroupSummary(levels, self.origins, self.origin, own, ordinary, unweighted)
 
     @property
     def starts(self) -> list[int]:
