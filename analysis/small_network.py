@@ -6,6 +6,7 @@ epistemic bits.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -28,7 +29,7 @@ def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
     x, y = span(ROWS, rng)
     model = tanh_network(x, y, 1 if small else HIDDEN, ALPHA)
     with model, in_numpy():
-        options = effort.nuts | {"draws": 10 if small else 4000}
+        options: dict[str, Any] = effort.nuts | {"draws": 10 if small else 4000}
         trace = pm.sample(chains=4, random_seed=rng, quiet=True, **options)
     beliefs = beside_nuts(model, trace, GRID[:, None], effort, rng).beliefs
 

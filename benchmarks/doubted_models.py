@@ -1,5 +1,7 @@
 """Models that `derive` refuses, of the kinds whose draws people most doubt."""
 
+from typing import Any, cast
+
 import numpy as np
 import pymc as pm
 
@@ -31,7 +33,7 @@ def varying_slopes(groups: int = 12, each: int = 6) -> pm.Model:
     y = effects[g, 0] + effects[g, 1] * x + rng.normal(0, 0.7, len(x))
     with pm.Model() as model:
         sd = pm.Exponential.dist(1, shape=2)
-        root, _, _ = pm.LKJCholeskyCov("root", n=2, eta=2, sd_dist=sd)  # type: ignore[misc]
+        root, _, _ = cast(Any, pm.LKJCholeskyCov("root", n=2, eta=2, sd_dist=sd))
         b = pm.Normal("mu", 0, 5, shape=2) + pm.Normal("z", shape=(groups, 2)) @ root.T
         pm.Normal("y", b[g, 0] + b[g, 1] * x, pm.HalfNormal("sigma"), observed=y)
     return model
@@ -43,7 +45,7 @@ def horseshoe(size: int = 15, rows: int = 60) -> pm.Model:
     y = x[:, :3] @ [2, -1, 0.5] + rng.normal(size=rows)
     with pm.Model() as model:
         scales = pm.HalfCauchy("tau", 1) * pm.HalfCauchy("lam", 1, shape=size)
-        w = pm.Deterministic("w", scales * pm.Normal("z", shape=size))
+        w: Any = pm.Deterministic("w", scales * pm.Normal("z", shape=size))
         pm.Normal("y", x @ w, pm.HalfNormal("sigma", 2), observed=y)
     return model
 

@@ -74,7 +74,7 @@ def main(right_runs: int, faulty_runs: int, only: list[str]) -> None:
                 draws = [trace["posterior"][each].to_numpy() for each in space.shapes]
                 theta = np.hstack([each.reshape(4000, -1) for each in draws])
                 free = space.free(theta).reshape(4, 1000, -1)
-                right[status(free, int(trace["sample_stats"]["diverging"].sum()))] += 1
+                right[status(free, int(trace["sample_stats"]["diverging"].to_numpy().sum()))] += 1
                 for fault, wrong in faults(free, seed).items() if seed < faulty_runs else ():
                     caught[fault] += status(wrong, 0) == "disagrees"
         found = (f"{count}/{faulty_runs}" for count in caught.values())

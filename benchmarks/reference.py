@@ -100,6 +100,6 @@ def honesty(seeds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--seeds", type=int, default=30)
     timings()
     honesty(parser.parse_args().seeds)

@@ -22,7 +22,7 @@ def as_html(table: pd.DataFrame, title: str = "", notes: Iterable[str] = ()) -> 
 def predictions_html(outputs: Mapping[str, Any]) -> str:
     """Predictions by their responses' names, or one under "". Intervals would take too long."""
     columns = {
-        f"{name}_{key}" if name else key: values
+        f"{name}_{key}" if name else key: values.ravel()
         for name, part in outputs.items()
         for key, values in (
             ("mean", part.mean),

@@ -11,11 +11,12 @@ from truepost.analytic.constant_noise import UndeterminedError, solve
 from truepost.analytic.precision.refinement import anchored, lost_digits, refine
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
+from truepost.choices import choose_noise_sd, choose_prior
 from truepost.features.limits import require_width
 from truepost.labels import align, is_counting, is_default, labels_along
 from truepost.posterior import LinearPrediction, Predictions
 from truepost.regression import FitWarning
-from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows, choose_noise_sd, choose_prior
+from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin

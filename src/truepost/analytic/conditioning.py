@@ -12,9 +12,10 @@ from scipy import linalg
 
 from truepost.analytic.constant_noise import solve
 from truepost.analytic.summary import Summary
+from truepost.choices import choose_prior
 from truepost.labels import align, align_covariance, labels_along, labels_of, leading_labels
 from truepost.posterior import Posterior
-from truepost.spec import Rows, Spec, choose_prior
+from truepost.spec import Rows, Spec
 
 
 def condition(

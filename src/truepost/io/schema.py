@@ -17,24 +17,14 @@ from truepost.analytic.state import NoiseState, State
 from truepost.analytic.summary import Summary
 from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
+from truepost.choices import choose_held, choose_named, choose_noise_sd, choose_prior
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
 from truepost.io.groups import SavedGroups
 from truepost.posterior.gaussians import Basis
 from truepost.posterior.scale import Intervals
-from truepost.spec import (
-    FlatPrior,
-    GaussianPrior,
-    IsotropicPrior,
-    LearnedPrior,
-    Prior,
-    Spec,
-    choose_held,
-    choose_named,
-    choose_noise_sd,
-    choose_prior,
-)
+from truepost.spec import FlatPrior, GaussianPrior, IsotropicPrior, LearnedPrior, Prior, Spec
 from truepost.tables.frames import StandardErrors
 from truepost.tables.kinds import Convention
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from truepost.analytic.state import NoiseState, State
 from truepost.analytic.varying_noise import VaryingNoise
+from truepost.choices import choose_held, choose_noise_sd, choose_prior
 from truepost.features import Features, Formula, parse_noise
 from truepost.io.saved import read_fit
 from truepost.labels import align, align_covariance
@@ -24,7 +25,7 @@ from truepost.regression.noise import (
 from truepost.regression.priors import Priors, named_priors
 from truepost.regression.result import Fit, announced
 from truepost.regression.summarised import Summarised, summarise, summarise_more
-from truepost.spec import IsotropicPrior, choose_held, choose_noise_sd, choose_prior
+from truepost.spec import IsotropicPrior
 from truepost.tables.frames import (
     Table,
     Weights,

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from truepost.choices import choose_named
 from truepost.features import Features
 from truepost.features.layout import lay_out, name_of
-from truepost.spec import NamedPrior, choose_named
+from truepost.spec import NamedPrior
 
 type Priors = Mapping[str, Sequence[float] | str] | None
 

@@ -45,7 +45,8 @@ def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
 
 
 def _of_values(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
-    marginals = posterior.marginals(sparse.eye_array(len(posterior.labels), format="csr"))
+    identity: Any = sparse.eye_array(len(posterior.labels), format="csr")
+    marginals = posterior.marginals(identity)
 
     def density(i: int, x: Array) -> Array:
         return np.exp(marginals[[i]].log_density(x[:, None]))[:, 0]
