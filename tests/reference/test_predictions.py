@@ -149,3 +149,47 @@ def test_other_likelihoods_and_rows_left_behind_are_refused():
     for new in ([1.0], [1.0, 2.0]):
         with pytest.raises(ValueError, match=r"must be a pm\.Data, and be given"):
             found.predict("y", {"x": new})
+
+
+@pytest.fixture(scope="module")
+def grouped():
+    """The rate is Gamma(12, 6), times a known size for each group."""
+    with pm.Model(coords={"group": ["a", "b"]}) as model:
+        pm.Normal("unused", dims="group")
+        sizes = pm.Data("size", [1.0, 2.0], dims="group")[pm.Data("index", [0, 1, 0])]
+        exposure = pm.Data("exposure", [1.0, 1.0, 3.0]) * sizes
+        pm.Poisson("y", pt.exp(pm.Flat("log rate")) * exposure, observed=[2, 3, 7])
+    return truepost.reference(model)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pd.DataFrame({"exposure": [1, 10], "index": [0, 1]}),
+        {"exposure": pd.Series({"u": 1, "v": 10}), "index": pd.Series({"v": 1, "u": 0})},
+        {"exposure": [1, 5], "index": [0, 1], "size": pd.Series({"b": 4, "a": 1})},
+    ],
+    ids=["frame", "rows", "groups"],
+)
+def test_new_rows_and_groups_are_paired_by_label(grouped, data):
+    assert_allclose(grouped.predict("y", data).mean, [2, 40], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("exposure", "index", "message"),
+    [
+        ([1, 1], [0, -1], "index is an index, and some of its new values are negative"),
+        ([1, -1], [0, 1], "Poisson parameters of y out of range, in 1 of 2 rows"),
+        (pd.Series({"u": 1}), pd.Series({"v": 0}), "labels of index do not match"),
+    ],
+)
+def test_rows_with_no_prediction_are_refused(grouped, exposure, index, message):
+    with pytest.raises(ValueError, match=message):
+        grouped.predict("y", {"exposure": exposure, "index": index})
+
+
+def test_a_variable_with_missing_values_is_refused_for_that_reason():
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        pm.Normal("y", pm.Normal("mu"), 1, observed=np.array([1, np.nan, 2]))
+    with pytest.raises(truepost.UnsupportedModel, match="y has missing values"):
+        truepost.reference(model).predict("y")

@@ -21,6 +21,7 @@ from truepost.posterior.posterior import NEGLIGIBLE
 
 # Of the nodes times the rows, for an interval.
 _MOST_TERMS, _FEWEST_NODES, _MOST_NODES = 2_000_000, 1024, 65_536
+_TRIALS = 256
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,13 @@ class Family:
     mean: Callable[..., Any]
     variance: Callable[..., Any]
     cdf: Callable[..., Any]
+    is_possible: Callable[..., Any]
     discrete: bool = True
     has_mean: Callable[..., Any] = lambda *_: True
+
+
+def _is_chance(p: Array) -> np.ndarray:
+    return (p >= 0) & (p <= 1)
 
 
 NORMAL = Family(
@@ -40,6 +46,7 @@ NORMAL = Family(
     lambda mu, sd: mu,
     lambda mu, sd: sd**2,
     lambda y, mu, sd: special.ndtr((y - mu) / sd),
+    lambda mu, sd: ~np.isnan(mu) & (sd >= 0),
     False,
 )
 FAMILIES: dict[Any, Family] = {
@@ -49,21 +56,29 @@ FAMILIES: dict[Any, Family] = {
         lambda nu, mu, scale: mu,
         lambda nu, mu, scale: np.where(nu > 2, scale**2 * nu / (nu - 2), np.inf),
         lambda y, nu, mu, scale: special.stdtr(nu, (y - mu) / scale),
+        lambda nu, mu, scale: (nu > 0) & ~np.isnan(mu) & (scale >= 0),
         discrete=False,
         has_mean=lambda nu, mu, scale: nu > 1,
     ),
     pm.Bernoulli.rv_type: Family(
-        "Bernoulli", lambda p: p, lambda p: p * (1 - p), stats.bernoulli.cdf
+        "Bernoulli", lambda p: p, lambda p: p * (1 - p), stats.bernoulli.cdf, _is_chance
     ),
     pm.Binomial.rv_type: Family(
-        "Binomial", lambda n, p: n * p, lambda n, p: n * p * (1 - p), stats.binom.cdf
+        "Binomial",
+        lambda n, p: n * p,
+        lambda n, p: n * p * (1 - p),
+        stats.binom.cdf,
+        lambda n, p: (n >= 0) & _is_chance(p),
     ),
-    pm.Poisson.rv_type: Family("Poisson", lambda mu: mu, lambda mu: mu, stats.poisson.cdf),
+    pm.Poisson.rv_type: Family(
+        "Poisson", lambda mu: mu, lambda mu: mu, stats.poisson.cdf, lambda mu: mu >= 0
+    ),
     pm.NegativeBinomial.rv_type: Family(
         "NegativeBinomial",
         lambda n, p: n * (1 - p) / p,
         lambda n, p: n * (1 - p) / p**2,
         stats.nbinom.cdf,
+        lambda n, p: (n >= 0) & _is_chance(p),
     ),
 }
 
@@ -96,6 +111,13 @@ class FamilyPrediction(Prediction):
     @property
     def aleatoric_variance(self) -> Array:
         return self._moments[2].copy()
+
+    @np.errstate(all="ignore")
+    def impossible_rows(self) -> np.ndarray:
+        """Those whose parameters are out of range somewhere in the bulk of the posterior."""
+        uniform = np.random.default_rng(0).uniform(size=(_TRIALS, len(self.scales.names)))
+        theta = self.scales.from_uniform(uniform) if self.scales.names else self.scales.mode[None]
+        return np.flatnonzero(~self.family.is_possible(*self.given(theta).parameters).all(axis=0))
 
     @cached_property
     @np.errstate(all="ignore")

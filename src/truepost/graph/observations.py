@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from numpy.typing import ArrayLike
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from truepost.arrays import Array
 from truepost.graph.distributions import name_of
@@ -19,7 +21,7 @@ from truepost.graph.reading import Reading, data_of
 from truepost.graph.reported import Reported
 from truepost.graph.rules import listing, obstacle_to_affine
 from truepost.graph.system import System
-from truepost.labels import align
+from truepost.labels import Labels, align, labels_along, leading_labels
 from truepost.posterior import Posterior, Prediction
 
 MOST_ROWS = 20_000
@@ -46,6 +48,11 @@ class Observations:
 
     def predict(self, name: str, data: Mapping[str, ArrayLike], posterior: Posterior) -> Prediction:
         observed = {rv.name: rv for rv in self.model.observed_RVs}
+        if name not in observed and f"{name}_observed" in observed:
+            raise UnsupportedModel(
+                f"{name} has missing values, so PyMC has split it in two and it cannot be "
+                "predicted. Build the model without those rows."
+            )
         if name not in observed:
             held = listing(observed) if observed else "none"
             raise ValueError(f"{name} is not one of the model's observed variables: {held}.")
@@ -78,22 +85,35 @@ class Observations:
             means, variances = flat(found.means, mean.shape), flat(found.variances, mean.shape)
             return Given([means, *values], variances)
 
-        return FamilyPrediction(
-            family, shape, posterior.scales if mean else posterior.finest_scales, given
-        )
+        scales = posterior.scales if mean else posterior.finest_scales
+        prediction = FamilyPrediction(family, shape, scales, given)
+        if len(impossible := prediction.impossible_rows()):
+            raise ValueError(
+                f"These data can put the {family.name} parameters of {name} out of range, in "
+                f"{len(impossible):,} of {rows:,} rows, first at position {impossible[0]}. Check "
+                "the data, or use a link that keeps the parameters in range."
+            )
+        return prediction
 
     def _parameters(
         self, rv: Any, data: Mapping[str, ArrayLike]
     ) -> tuple[list[Expression], tuple[int, ...]]:
         """The distribution's parameters at the new data, and the shape that they make together."""
         model, own = self.model, rv.owner.op.dist_params(rv.owner)
-        if not isinstance(data, Mapping):
+        if not isinstance(data, Mapping | pd.DataFrame):
             raise ValueError("Give the new data as a dict, from each pm.Data's name to its values.")
-        new = {self._variable(name): self._values(name, values) for name, values in data.items()}
+        given = {self._variable(name): data[name] for name in data}
+        new = {each: self._values(each, given) for each in given}
         translate = Translator({**self.known, **new})
         for each in model.observed_RVs:
             translate.known[each] = translate(model.rvs_to_values[each], each.name)
         inputs = set(ancestors(own, model.basic_RVs))
+        for each in new.keys() & _indices(inputs):
+            if (new[each].sample < 0).any() and (self.known[each].sample >= 0).all():
+                raise ValueError(
+                    f"{each.name} is an index, and some of its new values are negative, as pandas "
+                    "codes an unknown group. Only the model's own groups can be predicted."
+                )
         needed = [each.name for each in model.data_vars if each in inputs]
         misfit = ValueError(
             f"The new data do not fit together in {rv.name}, or an index is out of range. Whatever "
@@ -122,11 +142,26 @@ class Observations:
             raise ValueError(f"{name} is not one of the model's pm.Data: {held}.")
         return settable[name]
 
-    def _values(self, name: str, values: ArrayLike) -> Expression:
-        old = self.known[self.model[name]].sample
-        dims = self.model.named_vars_to_dims.get(name) or (None,)
-        expected = [None, *(self.model.coords.get(dim) for dim in dims[1:])]  # The rows are new.
-        values = align(values, expected, name, "the model's coords")
+    def _dims(self, variable: Any) -> tuple[Any, ...]:
+        return tuple(self.model.named_vars_to_dims.get(variable.name) or (None,))
+
+    def _rows(self, variable: Any, given: Mapping[Any, Any]) -> Labels:
+        """The labels of its first axis: a free variable's, or else those of the other new data."""
+        dim, length = self._dims(variable)[0], self.known[variable].shape[:1]
+        if dim and any(dim in self._dims(rv) for rv in self.model.free_RVs):
+            return self.model.coords.get(dim)
+        return leading_labels(
+            labels_along(values)
+            for each, values in given.items()
+            if self.known[each].shape[:1] == length
+            and (not dim or self._dims(each)[0] in (dim, None))
+        )
+
+    def _values(self, variable: Any, given: Mapping[Any, Any]) -> Expression:
+        name, old = variable.name, self.known[variable].sample
+        columns = map(self.model.coords.get, self._dims(variable)[1:])
+        expected = [self._rows(variable, given), *columns]
+        values = align(given[variable], expected, name, "the model's coords or the other new data")
         try:
             array = np.asarray(values, dtype=float)
         except (TypeError, ValueError) as error:
@@ -140,6 +175,11 @@ class Observations:
                 f"{name} holds whole numbers in the model, but its new values are not."
             )
         return Expression(array if old.dtype.kind == "f" else array.astype(np.int64))
+
+
+def _indices(graph: set[Any]) -> set[Any]:
+    nodes = (each.owner for each in graph if each.owner)
+    return {x for node in nodes if isinstance(node.op, AdvancedSubtensor) for x in node.inputs[1:]}
 
 
 def _data(model: pm.Model) -> dict[Any, Expression]:

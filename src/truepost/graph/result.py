@@ -26,7 +26,7 @@ class ModelPosterior(Posterior):
 
     def predict(self, name: str, data: Mapping[str, ArrayLike] | None = None) -> Prediction:
         """Predict an observed variable, at new values of some of the model's `pm.Data`."""
-        return self.observations.predict(name, data or {}, self)
+        return self.observations.predict(name, {} if data is None else data, self)
 
     def draws(
         self, size: int | tuple[int, ...], seed: int | np.random.Generator | None = None

@@ -44,6 +44,7 @@ _BAMBI = (
     "Bambi shifts the Intercept after sampling, so it is not the one in the PyMC model: check the "
     "draws against the Bambi model itself."
 )
+_NOTHING = "Nothing in these draws can be tested: include the free variables."
 _BLIND = (
     "The score identities cannot see a mode that no chain found, and may miss a funnel's neck, so "
     "they never give agrees. They test the sampler alone."
@@ -77,6 +78,8 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
             notes.append(_WEIGHTS_ONLY)
     worst = max(sampled, key=lambda each: each.standard_error, default=None)
     scored = score(draws, posterior)
+    if isinstance(posterior, Posterior) and sampled:
+        scored = _without_constants(scored, posterior)
     tests, level = _flagged(_run_tests(scored), false_alarm_rate)
 
     least = tests[tests["family"] == "marginal"].groupby("statistic")[["ess", "power_ess"]].min()
@@ -140,7 +143,7 @@ def check_scores(
 def _flagged(tests: pd.DataFrame, false_alarm_rate: float) -> tuple[pd.DataFrame, float]:
     """The tests, marked where they fail, and the level of each."""
     if not (count := int(tests["p"].count())):
-        raise ValueError("Nothing in these draws can be tested: include the free variables.")
+        raise ValueError(_NOTHING)
     level = false_alarm_rate / count  # Bonferroni's bound holds however the tests are related.
     return tests.assign(flagged=tests["p"] < level), level
 
@@ -183,6 +186,23 @@ def _without_divergences(mixing: Mixing) -> Mixing:
     if mixing.problem or not mixing.divergences:
         return mixing
     return replace(mixing, problem=f"the sampler diverged in {mixing.divergences} of its draws")
+
+
+def _without_constants(scored: Scored, posterior: Posterior) -> Scored:
+    """Such as the zeros of an LKJCorr's factor, which θ needs but which have no CDF or R-hat."""
+    scales, table = posterior.scales, scored.comparisons
+    constant = np.array(scales.names)[np.ptp(scales.nodes, axis=0) == 0].tolist()
+    kept = np.flatnonzero(~pd.Index(scored.labels).isin(constant))
+    if not len(kept):
+        raise ValueError(_NOTHING)
+    return replace(
+        scored,
+        labels=tuple(scored.labels[i] for i in kept),
+        roles=tuple(scored.roles[i] for i in kept),
+        values=scored.values[..., kept],
+        scores=scored.scores[..., kept],
+        comparisons=table[~table["quantity"].isin(constant)],
+    )
 
 
 def _run_tests(scored: Scored) -> pd.DataFrame:
