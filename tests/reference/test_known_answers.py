@@ -135,3 +135,18 @@ def test_the_standard_error_is_honest_against_derive():
         errors = (found.summary()["mean"][summary.index] - summary["mean"]) / summary["sd"]
         assert 0 < abs(errors).max() < LIMIT * found.standard_error
         assert abs(found.log_evidence - 2 * exact.log_evidence) < LIMIT * found.log_evidence_error
+
+
+def test_a_deterministic_with_a_pole_or_a_gap_is_given_no_false_numbers():
+    with pm.Model() as model:
+        x = pm.Logistic("x", shape=4)
+        pm.Deterministic("log", pt.log(x[0]))
+        pm.Deterministic("inverse", 1 / (x[0] - 0.3))
+        pm.Deterministic("square", x[0] ** 2)
+    found = truepost.reference(model)
+    assert found.omitted == {"log": "it is NaN in part of the posterior"}
+    inverse = found.summary().loc["inverse"]
+    assert inverse[["mean", "sd"]].isna().all()
+    level = stats.logistic.cdf(0.3 + 1 / inverse["q95"]) - stats.logistic.cdf(0.3)
+    assert level == pytest.approx(0.05, abs=LIMIT * found.standard_error / 4)
+    assert_moments(found, {"square": (np.pi**2 / 3, np.pi**2 * (16 / 45) ** 0.5)})

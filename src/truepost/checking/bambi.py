@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from truepost.arrays import Array
 from truepost.graph.reading import shapes_of, variable_of
@@ -68,10 +69,14 @@ def as_sampled(draws: Draws, spec: Any) -> tuple[Draws, tuple[str, ...]]:
         changed[name] = intercept + np.tensordot(joined, design.mean(axis=0), (2, 0))
         shifted.append(name)
 
-    for name in (rv.name for rv in model.free_RVs if rv.name.endswith("_offset")):
-        effect, sd = name.removesuffix("_offset"), name.replace("_offset", "_sigma")
-        if name in draws or sd not in shapes:
+    for effect in (str(each.name) for each in model.deterministics):
+        if (name := f"{effect}_offset") in draws or name not in shapes:
             continue
+        # The sd is found in the graph, since an alias can give it any name.
+        parents = ancestors([model[effect]], model.free_RVs)
+        if len(others := [x.name for x in parents if x in model.free_RVs and x.name != name]) != 1:
+            continue
+        sd = str(others[0])
         effects, sds = held(effect, shapes[name]), held(sd, shapes[sd])
         if effects is not None and sds is not None:
             changed[name] = effects / np.expand_dims(

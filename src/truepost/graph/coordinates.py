@@ -28,7 +28,8 @@ class _ShortTailedCorrelations(transforms.CholeskyCorrTransform):
         return pt.arcsinh(super().forward(chol_corr_matrix, *inputs))
 
     def backward(self, unconstrained_vector: Any, *inputs: Any) -> Any:
-        return super().backward(pt.sinh(unconstrained_vector), *inputs)
+        stretched: Any = pt.sinh(unconstrained_vector)
+        return super().backward(stretched, *inputs)
 
     def log_jac_det(self, unconstrained_vector: Any, *inputs: Any) -> Any:
         stretch = pt.sum(pt.log(pt.cosh(unconstrained_vector)), axis=-1)

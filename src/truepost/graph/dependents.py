@@ -17,15 +17,22 @@ from truepost.integrate.sampled import FINE_SCORES, ImportanceSample, quantile_t
 from truepost.posterior import Posterior, Variable
 from truepost.posterior.scale import Scale
 
+# A Deterministic that is NaN in more of the posterior than this has no quantiles.
+_MOST_UNDEFINED = 1e-4
+
 
 def with_dependents(
-    posterior: ModelPosterior, space: Space, rng: np.random.Generator
+    posterior: ModelPosterior,
+    space: Space,
+    rng: np.random.Generator,
+    undefined: tuple[str, ...] = (),
 ) -> ModelPosterior:
     """With those Deterministics among its scales, and a fine table of every scale's quantiles."""
     sample, done = posterior.scales, {variable.name for variable in posterior.variables}
     assert isinstance(sample, ImportanceSample)
     room = min(MOST_REPORTED_VALUES, MOST_MOMENTS // len(sample.points))
-    wanted, omitted = _choose(space, done, room)
+    wanted, omitted = _choose(space, done | {*undefined}, room)
+    omitted |= dict.fromkeys(undefined, "it is NaN in part of the posterior")
     nodes, points, dependents = sample.nodes, sample.points, None
     if wanted:
         outputs = [space.model[each.name] for each in wanted]
@@ -34,6 +41,10 @@ def with_dependents(
         inputs = [*space.variables, *(block.variables if block else ())]
         function = space.function(outputs, {each.name: each.shape for each in inputs})
         points, nodes = (_extended(each, function, block, rng) for each in (points, nodes))
+        shares = sample.point_weights @ np.isnan(points[:, len(sample.scalars) :])
+        each_share = split({each.name: each.shape for each in wanted}, shares)
+        if found := [name for name, x in each_share.items() if (x > _MOST_UNDEFINED).any()]:
+            return with_dependents(posterior, space, rng, (*undefined, *found))
         # A correlation's diagonal is constant but for rounding.
         constant = np.ptp(points, axis=0) < 1e-14 * np.abs(points[0])
         points[:, constant] = nodes[:, constant] = np.median(points[:, constant], axis=0)

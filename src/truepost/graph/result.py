@@ -11,6 +11,9 @@ from truepost.graph.observations import Observations
 from truepost.integrate.sampled import ImportanceSample
 from truepost.posterior import Nodes, Posterior, Prediction
 
+# Of a variance, relative to itself.
+_LARGEST_ERROR = 0.25
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelPosterior(Posterior):
@@ -23,6 +26,16 @@ class ModelPosterior(Posterior):
     @property
     def finest_scales(self) -> Nodes:
         return self.scales.unthinned if isinstance(self.scales, ImportanceSample) else self.scales
+
+    def scale_moments(self, name: str) -> tuple[float, float]:
+        """NaN for a Deterministic whose variance rests on a few points, as near a pole."""
+        (mean, sd), sample = super().scale_moments(name), self.scales
+        i = sample.names.index(name)
+        if isinstance(sample, ImportanceSample) and sample.scalars[i].dependent and 0 < sd < np.inf:
+            shares = sample.point_weights * ((sample.points[:, i] - mean) / sd) ** 2
+            if np.linalg.norm(shares) > _LARGEST_ERROR:
+                return np.nan, np.nan
+        return mean, sd
 
     def predict(self, name: str, data: Mapping[str, ArrayLike] | None = None) -> Prediction:
         """Predict an observed variable, at new values of some of the model's `pm.Data`."""
