@@ -13,6 +13,7 @@ import numpy as np
 
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.precision.extended import gradient_and_squares
+from truepost.analytic.prior_rows import Narrowed
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
 from truepost.posterior.gaussians import SharedBasisGaussians
@@ -100,7 +101,7 @@ def _anchored(solution: ConstantNoise, refined: Refined) -> ConstantNoise:
     return replace(solution, spectrum=spectrum)
 
 
-def _typical(solution: ConstantNoise) -> tuple[float, float, SharedBasisGaussians]:
+def _typical(solution: ConstantNoise) -> tuple[float, float, SharedBasisGaussians | Narrowed]:
     scales = solution.starts[:1]
     noise_sd, prior_sd = solution.noise_and_prior_sd(scales)
     return float(noise_sd[0]), float(prior_sd[0]), solution.given(scales)
