@@ -164,6 +164,9 @@ IMPROPER = {
     "1/sd on a hierarchy": jeffreys,
     "flat component means": flat_component_means,
     "unused": unused,
+    "a flat log sd whose plateau is the top": lambda: pm.Normal(
+        "y", pm.Normal("w", 0, pt.exp(pm.Flat("log sd"))), 1, observed=0.5
+    ),
 }
 
 

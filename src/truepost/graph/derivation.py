@@ -12,7 +12,7 @@ import pymc as pm
 from truepost.arrays import Array
 from truepost.graph.distributions import support
 from truepost.graph.guard import confirm
-from truepost.graph.limits import MOST_HELD_MOMENTS, UnsupportedModel
+from truepost.graph.limits import MOST_HELD_MOMENTS, NoPosterior, UnsupportedModel
 from truepost.graph.observations import Observations
 from truepost.graph.propriety import (
     require_determined_block,
@@ -25,7 +25,7 @@ from truepost.graph.result import ModelPosterior
 from truepost.graph.rules import listing
 from truepost.graph.system import System
 from truepost.integrate.lattice import Lattice
-from truepost.integrate.quadrature import Effort, QuadratureError, integrate
+from truepost.integrate.quadrature import Effort, EndlessTail, QuadratureError, integrate
 from truepost.integrate.scan import find_starts
 from truepost.posterior import Variable
 from truepost.posterior.scale import Scale, on_free_values
@@ -85,7 +85,8 @@ def derive(model: pm.Model) -> ModelPosterior:
     try:
         lattice, log_total = integrate(system.log_density, scales, starts, tolerance, effort)
     except QuadratureError as error:
-        raise UnsupportedModel(str(error)) from error
+        improper = isinstance(error, EndlessTail) and not reading.normalised
+        raise (NoPosterior if improper else UnsupportedModel)(str(error)) from error
     if not np.isfinite(log_total):
         raise UnsupportedModel("The model's density is zero or undefined: check its data.")
     require_noise_above_rounding(system, lattice)

@@ -18,6 +18,8 @@ from truepost.posterior.scale import LogDensity
 # Two distances from the mode, in logs, between which every tail must still be falling.
 _FAR = np.array([30.0, 60.0])
 _TAIL = 1e-4
+# Values whose exponentials are 1, two that are huge, and one that is past the range of a float.
+_LOGS = np.array([0.0, 100, 300, 1500])
 # Two distances, in sds, at which a ridge is sought.
 _JUMPS = np.array([1e2, 1e4])
 # A direction that is this many times as wide as every axis is flat.
@@ -59,6 +61,14 @@ def require_falling_tails(
         near, far = density(points)
         return near - far if np.isfinite(far) else np.inf
 
+    def levels_off_until_overflow(axis: int, side: int) -> bool:
+        """The log of an sd does so if the plateau is the top, where the search then ends."""
+        points = np.tile(centre, (len(_LOGS), 1))
+        points[:, axis] = side * _LOGS
+        start, near, far, beyond = density(points)
+        known = np.isfinite([start, near, far]).all()
+        return bool(known and abs(near - far) < 1e-9 < abs(start - near) and np.isinf(beyond))
+
     for i, (width, name) in enumerate(zip(widths, names, strict=True)):
         for side in (-1, 1):
             first = fall(i, side * _FAR * max(width, 1))
@@ -66,7 +76,7 @@ def require_falling_tails(
                 flat = first < 1e-3
             else:  # It may be the log of an sd, or have a tail like 1/x. A rise may be a mode.
                 tail = fall(i, side * width * np.exp(_FAR / 2)) - np.diff(_FAR / 2)[0]
-                flat = abs(first) < 1e-9 or tail < 1e-3
+                flat = abs(first) < 1e-9 or tail < 1e-3 or levels_off_until_overflow(i, side)
             if flat:
                 raise NoPosterior(
                     f"The posterior of {name} does not die away, so it is improper: give it a "

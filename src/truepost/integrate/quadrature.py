@@ -32,6 +32,10 @@ class QuadratureError(ValueError):
     """The density could not be integrated."""
 
 
+class EndlessTail(QuadratureError):
+    """It has no integral, or none that floating point can reach."""
+
+
 @dataclass(frozen=True)
 class Effort:
     """For a density that may be costly, kinked or blurred by rounding.
@@ -108,7 +112,7 @@ def _require_tails_in_range(mass: Array, axes: list[Axis]) -> None:
             gaps = [np.abs(value - end) for end in (scale.lower, scale.upper)]
             lost = (np.minimum(*gaps) < 1e-100 + 1e-14 * np.abs(value)) | (np.abs(value) > 1e100)
         if np.moveaxis(mass, i, 0)[lost].sum() > 1e-6:
-            raise QuadratureError(
+            raise EndlessTail(
                 f"The posterior of {scale.name} does not die away within the range of floating "
                 "point, so it is improper or nearly so: give it a firmer prior."
             )
@@ -164,7 +168,7 @@ class _Growing:
         pairs = [(a, c + float(a.first)) for a, c in zip(self.axes, cells, strict=True)]
         for axis, index in pairs:
             if np.abs(index).max() * axis.step > _LONGEST * axis.reach:
-                raise QuadratureError(
+                raise EndlessTail(
                     f"The posterior of {axis.scale.name} does not die away, so it is improper."
                 )
         free = np.column_stack([axis.free(index) for axis, index in pairs])
