@@ -105,3 +105,15 @@ def test_names_that_would_collide_are_told_apart_by_backticks(freeze):
     features = freeze("log(y) + `log(y)` ~ Intercept + `a:b` + a:b", frame)
     assert features.names == ("Intercept", "`Intercept`", "`a:b`", "a:b")
     assert features.responses == ("log(y)", "`log(y)`")
+
+
+def test_each_gp_or_rbf_term_is_a_smooth_with_all_its_columns(freeze):
+    gp = "gp(z, centres=[0, 1], kernel='gaussian', length_scale=1)"
+    columns = {"x": range(8), "z": range(8), "a": [*"pq"] * 4, "b": [*"uuvv"] * 2}
+    features = freeze(f"y ~ bs(x, df=3) + rbf(x, 3) + {gp} + a:b:rbf(x, 3)", **columns)
+    assert features.smooths == {
+        "rbf(x, 3)": range(4, 7),
+        gp: range(7, 9),
+        "a:b:rbf(x, 3)": range(9, 18),
+    }
+    assert len(features.names) == 18

@@ -140,6 +140,20 @@ class Features:
             if any(part.factor in calls for part in block.parts)
         )
 
+    @cached_property
+    def smooths(self) -> dict[str, range]:
+        """The label and the design columns of each term that has a gp or an rbf among its factors.
+
+        An interaction such as `g:rbf(x, 5)` is one term, with the columns of all its levels.
+        """
+        found: dict[str, range] = {}
+        for block, columns in self.layout():
+            term = block.scale_group or ()
+            if any(call.function in ("gp", "rbf") for call in placed_in(term)):
+                label = ":".join(factor.label for factor in term)
+                found[label] = range(found.get(label, columns).start, columns.stop)
+        return found
+
     @property
     def length_scales(self) -> Mapping[str, Mapping[str, float]]:
         """For each kernel term, the length scale of each input, in that input's units."""
