@@ -1,6 +1,6 @@
 """Pair labelled input (an index, columns, dims, coords) with what is expected. Start with `align`.
 
-It imports nothing of ours.
+`spelling` alone says when two labels are the same, whether they name rows, levels or groups.
 """
 
 import re
@@ -12,12 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from truepost.wording import listed
+
 # Those along one axis, or None if it has none.
 type Labels = pd.Index | Sequence[Any] | None
 
 _MOST_SHOWN = 5
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
-_WHOLE = re.compile(r"-?\d+\.0")
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+# The ' that is written before a cell so that a spreadsheet does not run it as a formula.
+GUARDED = r"^'(\s*[-+=@])"
 
 
 def align(
@@ -103,7 +107,14 @@ def is_counting(labels: pd.Index) -> bool:
 
 
 def spelling(label: Any) -> str:
-    """One text for a label in whatever type a library or a file has left it, with times in UTC."""
+    """Give one text for a label, in whatever type or form a library or a file has left it.
+
+    A whole number loses the .0 that pandas adds beside a gap, a time is in UTC, and text loses
+    the ' that guards it in a spreadsheet.
+
+    >>> spelling(1.0), spelling("1.0"), spelling("'@ann"), spelling("2025-01-31T00:00")
+    ('1', '1', '@ann', '2025-01-31')
+    """
     if isinstance(label, tuple):
         parts = (repr(str(part)) if isinstance(part, str) else spelling(part) for part in label)
         return f"({', '.join(parts)})"
@@ -114,7 +125,28 @@ def spelling(label: Any) -> str:
         with suppress(ValueError):
             moment = pd.Timestamp(text)
             return str(moment.tz_convert(None) if moment.tz else moment).removesuffix(" 00:00:00")
-    return text.removesuffix(".0") if _WHOLE.fullmatch(text) else text
+    if text.startswith("'"):
+        text = re.sub(GUARDED, r"\1", text)
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def respelt[T](found: Sequence[T], known: Iterable[T] = ()) -> list[T]:
+    """Write each text among the `found` labels as the `known` one of the same `spelling`.
+
+    Texts that are alike and not known all become the shortest of them. Other values stay.
+
+    >>> respelt(["1.0", "2.0", "2", 3], known=["1"])
+    ['1', '2', '2', 3]
+    """
+    old = dict.fromkeys(label for label in known if isinstance(label, str))
+    new = sorted(
+        {v for v in found if isinstance(v, str) and v not in old}, key=lambda v: (len(v), v)
+    )
+    chosen: dict[str, Any] = {}
+    for label in old if new else ():
+        chosen.setdefault(spelling(label), label)
+    changes: dict[Any, Any] = {label: chosen.setdefault(spelling(label), label) for label in new}
+    return [changes.get(label, label) for label in found]
 
 
 def _order(
@@ -174,6 +206,4 @@ def _as_whole(labels: pd.Index) -> pd.Index:
 
 
 def _listing(labels: pd.Index) -> str:
-    hidden = len(labels) - _MOST_SHOWN
-    shown = ", ".join(f"{spelling(label):.80}" for label in labels[:_MOST_SHOWN])
-    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
+    return listed(map(spelling, labels), _MOST_SHOWN)

@@ -1,12 +1,9 @@
-"""Comments, rules and rows of units, and numbers that may mean missing."""
+"""Comments, rules and rows of units."""
 
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-
-from truepost.tables.codes import likely_codes
 
 ROWS = "0,1 / 1,3 / 2,5"
 SPACED = ROWS.replace(",", " ")
@@ -49,28 +46,3 @@ def test_a_comment_with_too_few_names_is_refused(shell):
     outcome = shell.fit(f"# notes / # date level spread / {rows}", "level ~ date")
     assert outcome.status == 2
     assert "comment at line 2 gives 3 names for 4 columns" in outcome.err
-
-
-@pytest.mark.parametrize("code", [-9.99, -200, -999, 9999])
-def test_a_likely_code_is_fitted_as_given_with_a_warning(shell, code):
-    y = np.round(320 + np.random.default_rng(0).normal(size=24), 2)
-    y[[3, 10, 17]] = code
-    table = " / ".join(["y", *map(str, y)])
-    assert f"--missing {code}" in shell.fit(table, "y ~ 1").err
-    assert shell.saved.posterior.mean == pytest.approx([y.mean()])
-    assert f"--missing {code}" in shell.update(table).err
-    assert "exactly" not in shell.fit(table, "y ~ 1", "--missing", code).err
-
-
-def test_honest_columns_are_seldom_taken_for_codes():
-    rng, columns = np.random.default_rng(0), []
-    for rows in [8, 30, 300] * 40:
-        columns += [
-            rng.normal(0, 30, rows).round(),
-            rng.lognormal(3, 1, rows).round(),
-            rng.standard_t(2, rows).round(),
-            rng.poisson(5, rows) - 1,
-            rng.choice([0, 1, 3, 10, 30, 100, 1000], rows),
-            rng.choice([0.99, 1.99, 2.99, 4.99, 7.99, 9.99], rows),
-        ]
-    assert sum(any(likely_codes(pd.DataFrame({"x": x}))) for x in columns) <= 0.01 * len(columns)

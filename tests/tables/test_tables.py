@@ -104,9 +104,23 @@ def test_options_override_what_is_detected(load):
     assert [load(book, "y ~ 1", sheet=s)["y"].item() for s in (None, "b", "2")] == [1, 2, 2]
 
 
-def test_a_last_row_called_total_stays_unless_it_adds_up(load, capsys):
-    assert len(load(CLEAN + "Total,9,9\n")) == 4
-    assert "kept line 5" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "end",
+    [
+        "Total,9,9",
+        "Köln Total,4.5,17",
+        "Subtotal,2.25,1217.5\nBonn,1,1\nSubtotal,1,1",
+        "Subtotal,2.25,1217.5\nBonn,1,1\nGrand Total,3.25,1218.5",
+        "Bonn,3,1\n,5.25,1218.5",
+    ],
+)
+def test_a_last_row_that_may_be_totals_is_refused(load, end):
+    with pytest.raises(ValueError, match="looks like totals"):
+        load(CLEAN + end)
+
+
+def test_total_may_be_a_level(load):
+    assert len(load(CLEAN.replace("Köln", "Total"))) == 3
 
 
 def test_words_in_a_first_row_of_data_are_not_taken_for_units(load):

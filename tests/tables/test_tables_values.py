@@ -135,11 +135,6 @@ def test_a_declared_category_keeps_its_levels_apart(cells, values):
     assert read(cells, "category") == values
 
 
-def test_levels_that_are_one_number_are_reported():
-    read(["1.1", "1.10", "2", "NA"], "category", said=(said := []))
-    assert "'x': '1.1', '1.10' count as one level" in said
-
-
 def test_among_words_none_is_a_level_and_na_is_missing():
     assert read(["None", "Mild", "-", "NA", ""]) == ["None", "Mild", "-", None, None]
 

@@ -123,8 +123,8 @@ def test_judging_needs_neither_plots_nor_pymc():
 
 
 @pytest.mark.parametrize("rows", [40, 200])
-def test_a_missing_value_code_is_named_before_the_trend_that_it_causes(rows):
+def test_a_wild_value_is_named_before_the_trend_that_it_causes(rows):
     x, y = np.random.default_rng(0).normal(size=(2, rows))
-    y = np.where(np.arange(rows) == 3, -999, 5 + 2 * x + y)
+    y = np.where(np.arange(rows) == 3, -995, 5 + 2 * x + y)
     message = truepost.fit("y ~ x", {"x": x, "y": y}).adequacy["y"].message
     assert "There is an outlier: row 3 lies" in message

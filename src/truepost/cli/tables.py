@@ -39,6 +39,7 @@ _OPTIONS = {
     "decimal": (str, "MARK", "The decimal mark: . or ,"),
     "date_order": (str, "ORDER", "How to read 03/04/25: dmy, mdy or ymd."),
     "missing": (list[str], "TEXT", "What means missing, in place of NA and the like. Repeatable."),
+    "real": (list[float], "NUMBER", "A true value that looks like a code, as -999. Repeatable."),
 }
 
 
@@ -48,7 +49,7 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _OPTIONS}
-        given["missing"] = tuple(given["missing"] or ())
+        given |= {name: tuple(given[name] or ()) for name in ("missing", "real")}
         with interruptible():
             command(**arguments, table_options=TableOptions(**given))
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from truepost.features.interface import Basis, Finite, Placing
 from truepost.features.nodes import Node
 from truepost.features.sketches import Distinct
+from truepost.labels import respelt
 from truepost.tables.kinds import MAX_LEVELS, Level
 from truepost.tables.names import composed, listing
 
@@ -47,6 +48,7 @@ class Levels(Basis, frozen=True):
     def positions(self, found: Sequence[Level]) -> NDArray[np.intp]:
         """Where each of `found` stands among the levels, or -1."""
         position = {value: index for index, value in enumerate(self.values)}
+        found = respelt(found, self.values)
         # The kind is compared as well, because True == 1 in Python.
         return np.array(
             [position.get(value, -1) if kind_of(value) == self.kind else -1 for value in found],
@@ -96,7 +98,7 @@ def occurring(distinct: Distinct) -> tuple[Level, ...]:
     _require_few(len(found))
     if pd.api.types.infer_dtype(found) == "string":
         found = found.map(composed)  # the form of an accent would change the order
-    return tuple(dict.fromkeys(map(as_level, found.sort_values().tolist())))
+    return tuple(dict.fromkeys(respelt([*map(as_level, found.sort_values().tolist())])))
 
 
 def _require_few(count: int) -> None:

@@ -1,7 +1,8 @@
 """The ids of groups. They are labels, whatever they look like: 1.1 and 1.10 are two groups.
 
 A table in memory may hold them as numbers, and a file as text. So a typed number matches the one
-label that spells it.
+label that spells it. What programs do to a label on its way through a file changes nothing: 1.0
+is 1, and '@ann is @ann (see `labels.spelling`).
 """
 
 import re
@@ -14,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.features.categories import as_level
+from truepost.labels import respelt
 from truepost.spec import GroupRows, Id
 from truepost.tables.names import listing
 
@@ -23,20 +25,20 @@ _NUMBER = re.compile(r"[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2}
 
 
 def read_ids(columns: Sequence[pd.Series]) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
-    """Each row's position among the distinct combinations of these columns, and those, sorted."""
+    """Give each row's position among the combinations of these columns, and those, sorted."""
     each = [pd.factorize(column) for column in columns]
     codes = np.zeros(len(columns[0]), dtype=np.intp)
     for own, distinct in each:
         codes, _ = pd.factorize(codes * len(distinct) + own)
     _, first = np.unique(codes, return_index=True)
-    labels = [map(_as_label, distinct.take(own[first]).tolist()) for own, distinct in each]
-    found = list(zip(*labels, strict=True))
+    labels = [[*map(_as_label, distinct.take(own[first]).tolist())] for own, distinct in each]
+    found = list(zip(*map(respelt, labels), strict=True))
     levels = in_order(found)
     return positions_among(levels, found)[0][codes], levels
 
 
 def in_order(levels: Sequence[Id]) -> tuple[Id, ...]:
-    """Without repeats, and with 9 before 10 however they are typed."""
+    """Sort the ids and drop repeats. 9 comes before 10, whether they are numbers or text."""
 
     def place(label: _Label) -> tuple[bool, _Label, str]:
         number = _number(label)
@@ -48,19 +50,43 @@ def in_order(levels: Sequence[Id]) -> tuple[Id, ...]:
 def positions_among(
     known: Sequence[Id], found: Sequence[Id]
 ) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
-    """The position of each of `found` in a list that goes on from `known`, and that list."""
+    """Extend the `known` ids by any new ones. Give the positions of the `found`, and the list."""
     position = {level: i for i, level in enumerate(known)}
     if known and not all(level in position for level in found):
         columns = zip(zip(*known, strict=True), zip(*found, strict=True), strict=True)
-        found = list(zip(*(_respelt(*pair) for pair in columns), strict=True))
+        found = list(
+            zip(*(_across_types(old, respelt(new, old)) for old, new in columns), strict=True)
+        )
     at = [position.setdefault(level, len(position)) for level in found]
     return np.array(at, dtype=np.intp), tuple(position)
 
 
 def located(rows: GroupRows, known: Sequence[Id]) -> GroupRows:
-    """With codes that count the `known` levels first, and then any new ones."""
+    """Number the rows' groups anew: the `known` ids first, and then any new ones."""
+    require_plainly_new(known, rows.levels)
     positions, levels = positions_among(known, rows.levels)
     return replace(rows, codes=positions[rows.codes], levels=levels)
+
+
+def require_plainly_new(known: Sequence[Id], found: Sequence[Id]) -> None:
+    """Refuse a new id that may be a known one rewritten, as a spreadsheet writes 7 for 007.
+
+    Where the `known` ids differ among themselves in just that way, the difference is meant.
+    """
+    new = positions_among(known, found)[1][len(known) :]
+    for old, labels in zip(zip(*known, strict=True), zip(*new, strict=True), strict=False):
+        old = set(old)
+        alike = {_likeness(label): label for label in old}
+        for label in labels if len(alike) == len(old) else ():
+            if (earlier := alike.get(_likeness(label), label)) != label:
+                raise ValueError(
+                    f"The id {label!r} is new, but may be the fit's {earlier!r}. If it is, write "
+                    "it so. If it is another group, rename it, or fit all the rows together."
+                )
+
+
+def _likeness(label: _Label) -> _Label:
+    return str(label).casefold() if (number := _number(label)) is None else number
 
 
 def _as_label(value: object) -> _Label:
@@ -76,8 +102,8 @@ def _number(label: _Label) -> int | float | None:
     return int(label) if label.lstrip("+-").isdigit() else float(label)
 
 
-def _respelt(known: Sequence[_Label], found: Sequence[_Label]) -> Sequence[_Label]:
-    """`found`, with a number as the known label that spells it, and a label as the known number."""
+def _across_types(known: Sequence[_Label], found: Sequence[_Label]) -> Sequence[_Label]:
+    """Write a number as the known label that spells it, and a label as the known number."""
     if len({isinstance(label, str) for label in (*known, *found)}) == 1:
         return found
     old, new, matches = dict.fromkeys(known), dict.fromkeys(found), {}

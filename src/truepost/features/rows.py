@@ -12,6 +12,7 @@ from truepost.features.columns import Table
 from truepost.features.feature_map import Features
 from truepost.features.sketches import Span
 from truepost.spec import LARGEST_VALUE, GroupRows, Rows
+from truepost.tables.codes import Tails, is_code, require_no_codes
 from truepost.tables.frames import Weights, require_some_row, select, without_gaps
 from truepost.tables.names import listing, match_columns
 
@@ -51,6 +52,14 @@ def spans(
     return ranges
 
 
+def tails_of(features: Features, table: Table) -> dict[str, Tails]:
+    """The ends of each column of numbers, among which any code for "missing" is found."""
+    names = [name for name, need in features.needs.items() if need == "numbers" and table.rows]
+    levels = features.levels
+    extents = {name: table.extent(name) for name in names if name not in levels}
+    return {name: Tails.of(table.columns[name], e.low, e.high) for name, e in extents.items()}
+
+
 def rows_to_predict(
     features: Features,
     frame: pd.DataFrame,
@@ -67,11 +76,23 @@ def rows_to_predict(
     outside = np.zeros(len(frame), dtype=bool)
     if known.any():
         table = features.with_days(table.loc[known])
+        _require_no_codes(features, table, ranges)
         design[known] = (design_of or features.design)(table)
         for name, (low, high) in ranges.items():
             values = table[name].to_numpy(dtype=float)
             outside[known] |= (values < low) | (values > high)
     return design, outside
+
+
+def _require_no_codes(
+    features: Features, table: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]
+) -> None:
+    """One may well ask for a prediction at -10 or 99, so only the plainest codes are refused."""
+    for name in ranges:
+        if name not in features.dates and table[name].dtype.kind in "fiu":
+            values = table[name].to_numpy(dtype=float)
+            for end in filter(is_code, {values.min(), values.max()}):
+                require_no_codes({name: Tails.of(table[name][values == end], end, end)}, ranges)
 
 
 def groups_to_predict(

@@ -21,7 +21,6 @@ from truepost.analytic.varying_noise import VaryingNoise
 from truepost.arrays import spread_out
 from truepost.integrate.importance import LARGEST_K
 from truepost.spec import Rows
-from truepost.tables.codes import likely_codes
 from truepost.tables.frames import row_name
 
 if TYPE_CHECKING:
@@ -45,8 +44,6 @@ def warnings_of(
     if dropped := state.dropped_rows:
         cause = "missing values or weights of 0" if state.weighted else "missing values"
         yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of {cause}."
-    if table is not None:
-        yield from codes_in(state, table)
     if (column := state.weights_column) in state.features.formula.predictor_columns:
         what = "standard errors" if state.se else "row weights"
         yield f"{column} gives the {what}, and is a predictor too."
@@ -65,10 +62,13 @@ def warnings_of(
             yield from _doubtful_rows(solution, table, loo[response])
 
 
-def codes_in(state: State, table: pd.DataFrame) -> Iterator[str]:
-    labels = [*state.levels, *state.dates, *state.features.formula.id_columns]
-    ranges = state.ranges if len(table) == state.summary.rows else None
-    return likely_codes(table.drop(columns=labels, errors="ignore"), ranges)
+def usual_responses(state: State) -> dict[str, tuple[float, float]]:
+    """Each response's mean, less and plus two sds. A fit does not keep its range."""
+    summary, responses, usual = state.summary, state.features.responses, {}
+    for i, response in enumerate(responses if summary.rows > 1 else (), -len(responses)):
+        sd = np.linalg.norm(summary.centred[:, i]) / np.sqrt(summary.total_weight)
+        usual[response] = (summary.means[i] - 2 * sd, summary.means[i] + 2 * sd)
+    return usual
 
 
 def judge_fit(

@@ -23,12 +23,13 @@ from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.analytic.varying_noise import VaryingNoise
 from truepost.features import Features
+from truepost.features.ids import require_plainly_new
 from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
 from truepost.notebook import as_html
 from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predictions
-from truepost.regression.criticism import codes_in, judge_fit, warnings_of
+from truepost.regression.criticism import judge_fit, usual_responses, warnings_of
 from truepost.regression.groups import effects_table, why_not_to_draw_effects
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows, SumOverRows
@@ -328,7 +329,10 @@ class Fit:
         if state.weighted and weights is None:
             name = "se" if state.se else "weights"
             raise ValueError(f"The earlier rows had {name}, so give {name} for these too.")
-        found = summarise_more(self.features, data, weights, state.ranges)
+        found = summarise_more(self.features, data, weights, state.ranges, usual_responses(state))
+        if state.groups and found.groups:
+            for known, levels in zip(state.groups.levels, found.groups.levels, strict=True):
+                require_plainly_new(known, levels)
         later = replace(
             state,
             summary=state.summary + found.summary,
@@ -342,7 +346,7 @@ class Fit:
         )
         if isinstance(data, Parts) and state.conventions:
             later = replace(later, conventions=completed(state.conventions, data.conventions))
-        return announced(Fit.of(later, remarks=tuple(codes_in(later, found.table))))
+        return announced(Fit.of(later))
 
     def require_updatable(self) -> None:
         if self.state.noise:

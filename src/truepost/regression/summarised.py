@@ -18,11 +18,12 @@ from truepost.features import Features, Formula, needs_of
 from truepost.features.census import Census
 from truepost.features.columns import Table as Columns
 from truepost.features.placement import needs_sample, place
-from truepost.features.rows import as_rows, complete_table, detached, spans
+from truepost.features.rows import as_rows, complete_table, detached, spans, tails_of
 from truepost.features.sketches import Span
 from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.cluster import dask_parts, require_meant_as_text
+from truepost.tables.codes import require_no_codes
 from truepost.tables.frames import Table, Weights, as_frame, is_dask
 from truepost.tables.parts import Parts, Tally, plus
 
@@ -76,13 +77,18 @@ def summarise(
     return _held(features, table, precisions, len(frame), {})
 
 
-def summarise_more(features: Features, data: Table, weights: Weights, ranges: Ranges) -> Summarised:
-    """Under features that are already frozen. The result's ranges include these `ranges`."""
+def summarise_more(
+    features: Features, data: Table, weights: Weights, ranges: Ranges, usual: Ranges | None = None
+) -> Summarised:
+    """Under features that are already frozen. The result's ranges include these `ranges`.
+
+    `usual` says where the earlier responses mostly lie, which helps to tell a code for "missing".
+    """
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     if (frame := _in_memory(source)) is None or _too_wide(source, features, frame):
-        return _streamed(features, _passes(source, features.formula, weights), ranges)
+        return _streamed(features, _passes(source, features.formula, weights), ranges, usual)
     table, precisions = complete_table(frame, features.formula.columns, weights)
-    return _held(features, table, precisions, len(frame), ranges)
+    return _held(features, table, precisions, len(frame), ranges, usual)
 
 
 def _in_memory(source: Any) -> pd.DataFrame | None:
@@ -113,11 +119,17 @@ def _frozen_in_passes(formula: Formula, passes: Passes, freeze: partial[Features
 
 
 def _held(
-    features: Features, table: Columns, precisions: Array, offered: int, ranges: Ranges
+    features: Features,
+    table: Columns,
+    precisions: Array,
+    offered: int,
+    ranges: Ranges,
+    usual: Ranges | None = None,
 ) -> Summarised:
     if (frame := features.with_days(table.frame)) is not table.frame:
         table = Columns(frame, features.formula.columns)
     rows = as_rows(features, table, precisions)
+    require_no_codes(tails_of(features, table), {**(usual or {}), **ranges})
     return Summarised(
         features=features,
         summary=Summary.of(rows),
@@ -131,8 +143,11 @@ def _held(
     )
 
 
-def _streamed(features: Features, passes: Passes, ranges: Ranges) -> Summarised:
+def _streamed(
+    features: Features, passes: Passes, ranges: Ranges, usual: Ranges | None = None
+) -> Summarised:
     found = passes.add_up(partial(_summary_and_spans, features), "Summarising the rows")
+    require_no_codes(found["tails"], {**(usual or {}), **ranges})
     merged = Tally({name: Span(*ends) for name, ends in ranges.items()}) + found["spans"]
     table, precisions = passes.sample(len(features.names))
     table = features.with_days(table)
@@ -153,7 +168,8 @@ def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Arra
     found = _over_design(features, _summaries, table, precisions)
     columns = Columns(features.with_days(table), features.formula.columns)
     ranges = Tally({name: Span(*ends) for name, ends in spans(features, columns, {}).items()})
-    return Tally(found, spans=ranges, census=Census.of(features, columns))
+    tails = Tally(tails_of(features, columns))
+    return Tally(found, spans=ranges, tails=tails, census=Census.of(features, columns))
 
 
 def _summaries(rows: Rows) -> Tally:

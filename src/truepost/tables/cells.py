@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute
 from numpy.typing import NDArray
 
+from truepost.labels import GUARDED
+
 # Arrow creates its compute functions on import, so a type checker cannot see them.
 pc: Any = pyarrow.compute
 
@@ -87,6 +89,13 @@ def is_text(column: Text) -> bool:
 
 def trimmed(text: Text) -> Text:
     return pc.utf8_trim(text, PADDING)
+
+
+def unguarded(text: Text) -> Text:
+    """Remove the ' that keeps a spreadsheet from running a cell such as @ann as a formula."""
+    if not flags(pc.starts_with(text, "'")).any():
+        return text
+    return pc.replace_substring_regex(text, GUARDED, r"\1")
 
 
 def flags(mask: Text) -> NDArray[np.bool_]:

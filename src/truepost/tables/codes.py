@@ -1,49 +1,112 @@
-"""Numbers such as -999, which a table may use for "missing" without saying so."""
+"""Numbers such as -999, which a table may use for "missing" without saying so.
 
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+Such a code would wreck a fit, and only the user knows whether it is one. So a number is refused if
+it is spelt like a code and stands apart from the rest of its column, unless the frame lists it in
+`attrs["real"]`, as the option --real does.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
+from truepost.wording import counted, listed
 
-_FEWEST_OTHERS = 5  # different values, since fewer may be the settings of an experiment
-_FAR_ALONE = 5  # times the range of the others, for a value that occurs only once
+_SPELLINGS = [
+    *("9" * whole + "." + "9" * decimals for whole in range(1, 11) for decimals in range(4)),
+    *("9" * nines + last for nines in range(1, 6) for last in "78"),
+    *(digit * count for digit in "78" for count in range(3, 9)),
+    *("999.25", "32767", "32768", "65535", "1e20", "1e30"),
+]
+_EXACT = {sign * float(text) for text in _SPELLINGS for sign in (1, -1)} - {9}
+# Single precision holds -9.99 as another number. It cannot tell 99999.999 from a round one.
+_CODES = {float(np.float32(code)): code for code in _EXACT if float(str(np.float32(code))) == code}
+_CODES |= {code: code for code in _EXACT}
+# These are codes far less often, so only a column's least value is suspected of being one.
+_ROUND = {-digit * 10.0**power for digit in range(1, 10) for power in range(7)}
+
+_KEPT = 12  # different values at each end of a column: room for its codes and a few others
+_FEWEST_OTHERS = 5
+_FAR = 5  # times the range of the other values
 
 
-def likely_codes(
-    table: pd.DataFrame, ranges: Mapping[Any, tuple[float, float]] | None = None
-) -> Iterator[str]:
-    """A warning wherever a column's least or greatest value looks like a code and stands apart.
+@dataclass(frozen=True)
+class Tails:
+    """A column's least and greatest values, with their counts. Those of its blocks add up."""
 
-    `ranges` gives those two values, for any column in which they are already known.
-    """
-    for name, column in table.items():
-        if column.dtype.kind not in "fiu" or column.empty:
-            continue
+    rows: int
+    counts: Counter[float]
+    real: frozenset[float]
+
+    @classmethod
+    def of(cls, column: pd.Series, low: float, high: float) -> Self:
+        """`low` and `high` are the ends of the `column`, which has no missing value."""
         values = column.to_numpy(dtype=float)
-        for value in (ranges or {}).get(name) or (values.min(), values.max()):
-            if _looks_like_code(value) and _stands_apart(value, values):
-                yield (
-                    f"{name} is exactly {value:g} in {(values == value).sum():,} of "
-                    f"{len(values):,} rows, far from its other values, and was fitted as given. If "
-                    f"that means missing, give --missing {value:g}, or use NaN in Python."
-                )
+        if low not in _CODES and low not in _ROUND and high not in _CODES:
+            # Most columns need no sorting: with ordinary ends, a few values between them will do.
+            values = np.append(values[: 2 * _KEPT], [low, high])
+        real = np.ravel(column.attrs.get("real", [])).astype(float).tolist()
+        return cls(len(column), _ends(*np.unique(values, return_counts=True)), frozenset(real))
+
+    def __add__(self, later: Self) -> "Tails":
+        values, counts = np.transpose(sorted((self.counts + later.counts).items()))
+        return Tails(self.rows + later.rows, _ends(values, counts), self.real | later.real)
+
+    def codes(self, usual: tuple[float, ...] = ()) -> list[float]:
+        """Find the values that look like codes and stand apart from the others.
+
+        `usual` is the range of the rows that were fitted before, if there are any.
+        """
+        others, suspects = sorted({*self.counts, *usual}), []
+        for end in (0, -1):
+            while others and others[end] in _CODES and others[end] not in usual:
+                suspects.append(others.pop(end))
+        if not usual and self.rows - sum(self.counts[v] for v in suspects) < _FEWEST_OTHERS:
+            return []
+        # A few different values may be the settings of an experiment, however they are spaced.
+        is_varied = bool(usual) or len(others) >= _FEWEST_OTHERS
+        found = [value for value in suspects if self._stands_apart(value, others, is_varied)]
+        if len(others) > _FEWEST_OTHERS and others[0] in _ROUND and others[0] not in usual:
+            found += [others[0]] * self._stands_apart(others[0], others[1:], is_varied=True)
+        return [value for value in found if _CODES.get(value, value) not in self.real]
+
+    def _stands_apart(self, value: float, others: list[float], is_varied: bool) -> bool:
+        if len(others) < 2:
+            return False
+        gap, reach = max(others[0] - value, value - others[-1]), others[-1] - others[0]
+        is_repeated = self.counts[value] > 1
+        if is_varied and value in _CODES and value < 0 <= others[0] and (is_repeated or value < -9):
+            return True  # Nothing else in the column is negative.
+        return gap > reach * (1 if is_repeated and is_varied else _FAR)
 
 
-def _looks_like_code(value: float) -> bool:
-    """All nines, as 99 and -9.99 are; a run such as 7777; or a round negative, as -1 and -200."""
-    spelt = re.fullmatch(r"-?9[9.]*9|-?([78])\1{2,}|-[1-9]0*", f"{value:g}")
-    return bool(spelt) and np.float32(f"{value:g}") == np.float32(value)
+def _ends(values: Array, counts: Array) -> Counter[float]:
+    kept = np.r_[: min(_KEPT, len(values)), max(len(values) - _KEPT, 0) : len(values)]
+    return Counter(dict(zip(values[kept].tolist(), counts[kept].astype(int).tolist(), strict=True)))
 
 
-def _stands_apart(value: float, values: Array) -> bool:
-    others, is_repeated = np.unique(values[values != value]), (values == value).sum() > 1
-    if len(others) < _FEWEST_OTHERS:
-        return False
-    gap, reach = np.abs(others - value).min(), others[-1] - others[0]
-    if is_repeated and value < 0 <= others[0]:  # Being the only negative value is a sign too.
-        reach = np.subtract(*np.quantile(others, [0.75, 0.25]))
-    return gap > reach * (1 if is_repeated else _FAR_ALONE)
+def is_code(value: float) -> bool:
+    """Tell whether a number is spelt as only codes usually are, such as -99 or 9999."""
+    return value in _CODES and not -9.5 < value < 999
+
+
+def require_no_codes(tails: Mapping[str, Tails], usual: Mapping[str, tuple[float, float]]) -> None:
+    """Refuse the likely codes in these columns. `usual` has their ranges in the earlier rows."""
+    found = [(name, code) for name in tails for code in tails[name].codes(usual.get(name, ()))]
+    if not found:
+        return
+    spelt = {code: f"{_CODES.get(code, code):.15g}" for _, code in found}
+    places = (
+        f"{name!r} is exactly {spelt[code]} in {counted(tails[name].counts[code], 'row')}"
+        for name, code in found
+    )
+    missing, real = (" ".join(f"--{o} {v}" for v in spelt.values()) for o in ("missing", "real"))
+    raise ValueError(
+        f"Column {listed(places)}, far from the other values. If that means missing, give "
+        f"{missing}, or use NaN in Python. If it is real, give {real}, or set "
+        f"attrs['real'] = [{', '.join(spelt.values())}] on the pandas DataFrame."
+    )

@@ -200,7 +200,7 @@ class Contents:
         _, template = next(to_frames([filled.empty], columns))
         return Parts(
             template.reindex(columns=[*template, *unread]),
-            [_TypedFile(file.name, file, columns) for file in files.each],
+            [_TypedFile(file.name, file, columns, files.options.real) for file in files.each],
             files.run,
             files=[file.name for file in files.each if file.name],
             is_short=self.rows * len(columns) <= SHORT // 2 or files.is_short,
@@ -221,7 +221,7 @@ class Contents:
         def write(_: int, file: File, advance: Advance) -> None:
             nonlocal started
             blocks = file.blocks(None, advance) if self.rows else [file.empty]
-            for cells, frame in to_frames(blocks, columns):
+            for cells, frame in to_frames(blocks, columns, files.options.real):
                 results = results_of(frame, file.name)
                 if not started:
                     writing.write_header(stream, files.names, list(results.columns), files.note)
@@ -243,10 +243,11 @@ class _TypedFile:
     name: str | None
     file: File
     columns: Mapping[str, Column]
+    real: Sequence[float]
 
     def frames(self, advance: Advance) -> Iterator[pd.DataFrame]:
         blocks = self.file.blocks([column.position for column in self.columns.values()], advance)
-        return (frame for _, frame in to_frames(blocks, self.columns))
+        return (frame for _, frame in to_frames(blocks, self.columns, self.real))
 
 
 def _open(

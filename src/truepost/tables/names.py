@@ -1,9 +1,13 @@
 """Finding a column by a name that may be typed in another letter case or Unicode form."""
 
 import difflib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+
+from truepost.labels import GUARDED
+from truepost.wording import listed
 
 _NAMES_SHOWN = 8
 
@@ -18,7 +22,7 @@ def composed(text: str) -> str:
 
 def folded(name: str) -> str:
     """What two spellings of one name have in common."""
-    return " ".join(composed(name).casefold().split())
+    return " ".join(re.sub(GUARDED, r"\1", composed(name)).casefold().split())
 
 
 def match_columns(wanted: Iterable[str], available: Sequence[str]) -> dict[str, list[int]]:
@@ -63,6 +67,4 @@ def no_such_column(name: str, available: Sequence[str]) -> ValueError:
 
 def listing(values: Sequence[object]) -> str:
     """The first few values, for a message."""
-    shown = ", ".join(f"{value!r:.80}" for value in values[:_NAMES_SHOWN])
-    hidden = len(values) - _NAMES_SHOWN
-    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
+    return listed(map(repr, values), _NAMES_SHOWN)

@@ -7,7 +7,10 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 @dataclass(frozen=True)
 class TableOptions:
-    """Each one overrides a detection. `missing` replaces the usual spellings of no value."""
+    """Each one overrides a detection. `missing` replaces the usual spellings of no value.
+
+    `real` lists numbers that are values, though they look like codes for a missing one.
+    """
 
     sheet: str | None = None
     encoding: str | None = None
@@ -16,6 +19,7 @@ class TableOptions:
     decimal: str | None = None
     date_order: str | None = None
     missing: tuple[str, ...] = ()
+    real: tuple[float, ...] = ()
 
     @property
     def separator(self) -> str | None:

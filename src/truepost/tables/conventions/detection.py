@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from truepost.arrays import Array
 from truepost.tables.cells import is_among, matches, pc
 from truepost.tables.conventions.dates import detect_order, is_date, is_time, read_dates
 from truepost.tables.conventions.examples import Examples
@@ -22,7 +23,7 @@ from truepost.tables.conventions.numbers import (
 from truepost.tables.conventions.reading import BOOLEANS
 from truepost.tables.kinds import Convention, Kind, Level, Need
 from truepost.tables.options import TableOptions
-from truepost.tables.typed import UNCALCULATED
+from truepost.tables.typed import UNCALCULATED, as_seen
 
 # So many of a table's first columns may settle the decimal mark of another.
 NEIGHBOURS = 100
@@ -66,7 +67,10 @@ class TextColumns:
         if kind == "numbers":
             unit = detect_unit(present.text, present.counts)
             decimal = self.options.decimal or self._decimal(present, unit, fitted.decimal)
-            if need != "category" or not read_numbers(present.text, decimal or ".", unit)[1].any():
+            values, unreadable = read_numbers(present.text, decimal or ".", unit)
+            if need == "category" and not unreadable.any():
+                _require_one_spelling(present, values)
+            if need != "category" or not unreadable.any():
                 return Convention(kind, missing, decimal, unit)
         elif kind == "dates":
             order = self.options.date_order or _order(present, fitted.date_order)
@@ -173,6 +177,19 @@ def _order(column: Examples, fitted: str | None) -> str | None:
             "give --date-order dmy or --date-order mdy."
         )
     return order
+
+
+def _require_one_spelling(column: Examples, values: Array) -> None:
+    """As levels, 1.1 and 1.10 may be one dose or two versions. 2 and 2.0 are one level."""
+    first: dict[float, str] = {}
+    for cell, value in zip(map(as_seen, column.text.to_pylist()), values.tolist(), strict=True):
+        other = first.setdefault(value, cell)
+        if other != cell and other.rstrip("0") == cell.rstrip("0") and not value.is_integer():
+            raise ValueError(
+                f"Column {column.name!r} has both {other!r} and {cell!r}. If they are one level, "
+                "write them alike; if they are two, list the levels in quotes, as in "
+                f"C({column.name}, levels=[{other!r}, {cell!r}])."
+            )
 
 
 def _require_plain_na(column: Examples) -> None:

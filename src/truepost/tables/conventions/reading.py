@@ -1,7 +1,7 @@
 """Read any block of a column by its convention, or name the line at fault."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from truepost.tables.cells import Cells, Text, flags, is_among, is_text, pc, trimmed
+from truepost.tables.cells import Cells, Text, flags, is_among, is_text, pc, trimmed, unguarded
 from truepost.tables.conventions.dates import ORDERS, read_dates
 from truepost.tables.conventions.numbers import is_number, plain_numbers, read_numbers
 from truepost.tables.kinds import Convention, Need
@@ -46,7 +46,7 @@ def read(column: Text, how: Convention) -> tuple[Any, NDArray[np.bool_]]:
 
 def present(column: Text, how: Convention) -> Text:
     """The cells trimmed, with null for each missing value."""
-    text = trimmed(column)
+    text = unguarded(trimmed(column))
     absent = is_among(pc.ascii_lower(text), how.missing)
     if how.levels:
         absent &= ~is_among(text, how.levels)
@@ -84,7 +84,7 @@ class Column(NamedTuple):
 
 
 def to_frames(
-    blocks: Iterable[Cells], columns: Mapping[str, Column]
+    blocks: Iterable[Cells], columns: Mapping[str, Column], real: Sequence[float] = ()
 ) -> Iterator[tuple[Cells, pd.DataFrame]]:
     """Each block, with these columns in a frame that is indexed by line."""
     blocks, rows = iter(blocks), 0
@@ -98,6 +98,7 @@ def to_frames(
                     count, rows = count + int(column.read(later)[1].sum()), rows + len(later)
                 raise _unreadable(column, cells[bad], count, rows)
         frame = pd.DataFrame(values, index=pd.RangeIndex(len(cells)), copy=False)
+        frame.attrs = {"real": real} if real else {}
         yield cells, frame.set_axis(pd.Index(cells.lines, name=cells.unit))
 
 

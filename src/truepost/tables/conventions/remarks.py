@@ -5,10 +5,11 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
+from truepost.labels import respelt
 from truepost.tables.cells import Text, counted, has, matches, pc
 from truepost.tables.conventions.dates import ORDERS
 from truepost.tables.conventions.numbers import MISSING
-from truepost.tables.conventions.reading import present, read
+from truepost.tables.conventions.reading import present
 from truepost.tables.kinds import MAX_LEVELS, Convention, Need
 from truepost.tables.names import composed, folded, listing
 
@@ -23,7 +24,9 @@ def remarks_on(name: str, examples: Text, need: Need, how: Convention) -> Iterat
     if spellings := sorted(filter(None, examples.filter(pc.is_null(text)).to_pylist())):
         yield f"{listing(spellings)} read as missing (--missing)"
     if how.kind in ("text", "categories") and need != "text":
-        yield from _on_levels(sorted(set(map(composed, text.drop_null().to_pylist()))), need)
+        yield from _on_levels(
+            sorted(set(respelt([*map(composed, text.drop_null().to_pylist())]))), need
+        )
 
 
 def _on_numbers(name: str, text: Text, need: Need, how: Convention) -> Iterator[str]:
@@ -40,9 +43,6 @@ def _on_numbers(name: str, text: Text, need: Need, how: Convention) -> Iterator[
         yield "thousands separators"
     if has(text, r"^\(|-$").any():
         yield "(1) or 1- read as negative"
-    # 1.1 and 1.10 are one number, though they may be two versions or sections.
-    if need == "category" and (alike := _alike(text.to_pylist(), read(text, how)[0])):
-        yield f"{listing(alike)} count as one level"
 
 
 def _on_levels(levels: list[str], need: Need) -> Iterator[str]:

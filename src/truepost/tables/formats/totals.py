@@ -22,14 +22,16 @@ _MOST_ROWS = 4
 
 
 def without_totals(cells: Cells, say: Say, earlier: Again | None) -> Cells:
-    """A last row goes if its label and its numbers both say totals. One sign alone is reported.
+    """Drop the last rows if both their labels and their numbers say totals. One sign is an error.
 
     `earlier` reads the rows above `cells`, if these are only the end of a table.
     """
     last_rows = range(-1, -min(len(cells) - 2, _MOST_ROWS) - 1, -1)
     labelled = list(takewhile(lambda row: _is_labelled(cells, row), last_rows))
-    # With no label, only a row that stands out is worth reading a long file again.
-    if not labelled and (len(cells) < 5 or (earlier and not _stands_out(cells))):
+    # With no label, only a row that stands out is worth reading a long file again. In a short
+    # one, a single number may well be the sum by chance.
+    is_suspect = not earlier and len(list(_numbers(cells, -1))) > 1 if len(cells) > 4 else False
+    if not (labelled or is_suspect or (len(cells) > 4 and _stands_out(cells))):
         return cells
     numbers = [each for row in labelled or [-1] for each in _numbers(cells, row)]
     above = {(position, mark): np.zeros(2) for position, marks in numbers for mark in marks}
@@ -52,21 +54,32 @@ def without_totals(cells: Cells, say: Say, earlier: Again | None) -> Cells:
         if all(any(agreements(row, end, means=True)) for row in range(end, 0)):
             say(f"skipped the totals from {cells.place(end)} on")
             return cells[:end]
-    sums = agreements(-1, -1, means=False)
-    if labelled or (next(sums, False) and all(sums)):
-        say(f"kept {cells.place(-1)} as data, though it looks like totals; remove it if it is")
+    if labelled or all(agreements(-1, -1, means=False)):
+        doubt = "does not add up the rows above" if labelled else "has no such label"
+        raise ValueError(
+            f"The last row, at {cells.place(-1)}, looks like totals but {doubt}. Remove it and "
+            "any subtotals or, if it is data, move it up."
+        )
     return cells
 
 
 def _is_labelled(cells: Cells, row: int) -> bool:
-    pairs = zip(cells.row(row), cells.columns, strict=True)
-    return any(_TOTAL.fullmatch(cell) and occurs_once(cell, column) for cell, column in pairs)
+    """Total may also be a level of a category, if it is used again. Subtotal is never one."""
+    return any(
+        (_TOTAL.fullmatch(cell) and occurs_once(cell, column))
+        or cell.lower() in ("subtotal", "sub-total", "sub total", f"{above.lower()} total")
+        for cell, above, column in zip(
+            cells.row(row), cells.row(row - 1), cells.columns, strict=True
+        )
+    )
 
 
 def _stands_out(cells: Cells) -> bool:
     """Whether some number in the last row dwarfs those above it, as a sum of many would."""
     columns = (_read(cells, i, mark) for i, marks in _numbers(cells, -1) for mark in marks)
-    return any(size[-1] / 2 > size[:-1].max() for size in map(np.nan_to_num, map(np.abs, columns)))
+    return any(
+        size[-1] / 1.5 > size[:-1].max() for size in map(np.nan_to_num, map(np.abs, columns))
+    )
 
 
 def _numbers(cells: Cells, row: int) -> Iterator[tuple[int, str]]:
