@@ -23,6 +23,12 @@ ROWS = pd.DataFrame(
         "w": [1.0, 0.5, 2.0, 1.5, 1.0],
         "y": [4.6, 4.4, 4.5, 8.0, 5.0],
         "y2": [0.9, -1.0, 0.5, 3.0, 0.0],
+        # The fourth row's groups are new.
+        "site": ["s0", "s3", "s3", "new", "s1"],
+        "plot": [0, 1, 2, 0, 1],
+        "rater": ["r1", "r0", "r4", "new", "r2"],
+        "study": ["t0", "t5", "t7", "new", "t1"],
+        "error": [0.5, 0.8, 0.4, 1.0, 0.6],
     }
 )
 _RESPONSES = {"y": ROWS["y"], "y2": ROWS["y2"], "log(y)": np.log(ROWS["y"])}
@@ -53,6 +59,16 @@ def answers(fit, responses):
         "log_density": prediction.log_density(observed),
         "cdf": prediction.cdf(observed),
         "extrapolating": prediction.extrapolating,
+    }
+
+
+def effects_of_groups(fit, groupings):
+    """The columns of each grouping's table of effects, by name."""
+    tables = {name: fit.group_effects(name) for name in groupings}
+    return {
+        f"{key} of the effects of {name}": table[columns].to_numpy()
+        for name, table in tables.items()
+        for key, columns in {"mean": "mean", "sd": "sd", "interval": ["lower", "upper"]}.items()
     }
 
 

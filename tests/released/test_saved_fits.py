@@ -1,7 +1,7 @@
 """Every model.json that a release wrote opens with the answers that the release gave.
 
 `write_fits.py` wrote the files under fits/. They must never change. bf6c6f1 wrote the same files
-as 91b2522, but never with the key `refined`, so one of its fits is enough.
+as 91b2522, but never with the key `refined`, so one of its fits is enough. 9961eef wrote format 3.
 """
 
 import json
@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import truepost
-from tests.released.answers import ROWS, answers, answers_after_update
+from tests.released.answers import ROWS, answers, answers_after_update, effects_of_groups
 from truepost.varying import VaryingFit
 
 FOLDER = Path(__file__).with_name("fits")
@@ -21,9 +21,15 @@ FITS = sorted(
     for path in FOLDER.glob("*/*.answers.json")
 )
 FORMAT_2 = [name for name in FITS if "/varying_" in name]
-FORMAT_1 = [name for name in FITS if name not in FORMAT_2]
+FORMAT_3 = [name for name in FITS if name.startswith("9961eef/")]
+FORMAT_1 = [name for name in FITS if name not in FORMAT_2 + FORMAT_3]
+UPDATABLE = FORMAT_1 + [name for name in FORMAT_3 if "/noise_" not in name]
 # The axis along which an answer goes from its lower quantile to its upper.
 ACROSS_QUANTILES = {"summary quantiles": 1, "interval": 0, "interval of the mean": 0}
+# Where an importance sample gave an answer, another sample may differ by this many of the two
+# samples' standard errors. The errors of a variance and of a tail's quantile are larger than a
+# mean's, by these factors for a skewed posterior.
+STANDARD_ERRORS, OF_A_VARIANCE, OF_A_QUANTILE = 4, 3, 3
 
 
 def load(name):
@@ -47,17 +53,65 @@ def assert_same(found, expected):
     for key, values in expected.items():
         actual, values = np.asarray(found[key]), np.asarray(values)
         assert actual.shape == values.shape, key
-        if key in ACROSS_QUANTILES:
-            width = np.ptp(values, axis=ACROSS_QUANTILES[key], keepdims=True)
+        if key in ACROSS_QUANTILES or key.startswith("interval of the effects"):
+            width = np.ptp(values, axis=ACROSS_QUANTILES.get(key, 1), keepdims=True)
             assert_array_equal(np.isnan(actual), np.isnan(values), err_msg=key)
-            assert np.nanmax(abs(actual - values) / width) < 1e-5, key
+            assert not (abs(actual - values) > 1e-5 * width).any(), key
         elif values.dtype == float:
             assert_allclose(actual, values, rtol=1e-6, atol=1e-9, err_msg=key)
         else:
             assert actual.tolist() == values.tolist(), key
 
 
-def test_both_formats_are_there():
+def assert_same_within(error, found, expected):
+    """Compare two importance samples' answers. `error` is that of a mean, in posterior sds."""
+    limit = STANDARD_ERRORS * np.sqrt(2) * error
+    for key, values in expected.items():
+        actual, values = np.asarray(found[key]), np.asarray(values)
+        assert actual.shape == values.shape, key
+        if values.dtype == float:
+            assert_array_equal(np.isnan(actual), np.isnan(values), err_msg=key)
+            assert not (abs(actual - values) > limit * unit_of_error(key, expected)).any(), key
+        else:
+            assert actual.tolist() == values.tolist(), key
+
+
+def unit_of_error(key, expected):
+    """How far an answer moves, for each posterior sd by which a mean does."""
+    values = np.asarray(expected[key])
+    if key.startswith("mean"):
+        return np.asarray(expected[key.replace("mean", "sd")])
+    if key == "predicted mean":
+        return np.sqrt(expected["epistemic_variance"])
+    if key == "summary moments":
+        return values[:, 1:] * [1, OF_A_VARIANCE / 2]
+    if key.startswith("covariance"):
+        return OF_A_VARIANCE * expected["sd"][0] * np.asarray(expected["sd"])
+    if key.startswith("sd"):
+        return OF_A_VARIANCE / 2 * values
+    if key.endswith("variance"):
+        return OF_A_VARIANCE * values
+    if key.startswith("interval") or key == "summary quantiles":
+        # A 90% interval is 3.3 sds wide.
+        width = np.ptp(values, axis=ACROSS_QUANTILES.get(key, 1), keepdims=True)
+        return OF_A_QUANTILE * width / 3.3
+    return {"log_evidence": 1.0, "log_density": 1.0, "cdf": 0.4}[key]
+
+
+def assert_as_recorded(found, expected, record):
+    """The groups' scales are integrated again on loading, and the nodes of a noise are saved."""
+    if record.get("method") == "importance sampling":
+        assert_same_within(record["standard_error"], found, expected)
+    else:
+        assert_same(found, expected)
+
+
+def all_answers(fit, record):
+    return answers(fit, record["responses"]) | effects_of_groups(fit, record.get("groupings", ()))
+
+
+def test_every_format_is_there():
+    assert {saved(name)["version"] for name in FORMAT_3} == {3}
     assert {saved(name)["version"] for name in FORMAT_1} == {1}
     assert {saved(name)["version"] for name in FORMAT_2} == {2}
 
@@ -68,17 +122,28 @@ def test_a_saved_fit_gives_the_same_answers_and_keeps_them_when_saved_again(name
     expected = record["loaded"]
     if name in FORMAT_2:  # The release could not compute it, which is no promise.
         del expected["log_evidence"]
-    assert_same(answers(fit, record["responses"]), expected)
+    if name in FORMAT_3:  # Its warnings included one of shrinkage, which the output now states.
+        del expected["warnings"]
+    assert_as_recorded(all_answers(fit, record), expected, record)
     assert fit.leave_one_out is None
 
     fit.save(tmp_path)
-    assert_same(answers(truepost.load(tmp_path), record["responses"]), expected)
+    assert_as_recorded(all_answers(truepost.load(tmp_path), record), expected, record)
 
 
-@pytest.mark.parametrize("name", FORMAT_1)
+@pytest.mark.parametrize("name", UPDATABLE)
 def test_a_saved_fit_updates_to_the_same_answers(name):
     by_array = saved(name)["weighted"] and saved(name)["weights_column"] is None
-    assert_same(answers_after_update(load(name), by_array), recorded(name)["updated"])
+    record = recorded(name)
+    assert_as_recorded(answers_after_update(load(name), by_array), record["updated"], record)
+
+
+def test_the_errors_of_importance_sampling_do_not_hide_another_prior():
+    record = recorded("9961eef/groups_slopes")
+    flat = recorded("9961eef/groups_slopes_flat_prior")["loaded"]
+    keys = ("mean", "sd")
+    with pytest.raises(AssertionError):
+        assert_as_recorded(flat, {key: record["loaded"][key] for key in keys}, record)
 
 
 def test_a_refined_fit_keeps_the_digits_that_its_summary_lost(tmp_path):

@@ -5,8 +5,9 @@ From the repository's root:
     mkdir RELEASE && git archive COMMIT | tar -x -C RELEASE
     PYTHONPATH=RELEASE/src ./run python -m tests.released.write_fits COMMIT [NAME ...]
 
-This writes NAME.json and NAME.answers.json into tests/released/fits/COMMIT/, for every fit or for
-those named. A new release adds a folder. Files that are there already are never written again.
+This writes NAME.json and NAME.answers.json into tests/released/fits/COMMIT/, for every fit of that
+release or for those named. A new release adds a folder. Files that are there already are never
+written again.
 """
 
 import json
@@ -20,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 import truepost
-from tests.released.answers import answers, answers_after_update
+from tests.released.answers import answers, answers_after_update, effects_of_groups
 
 
 def simulate(rows, seed):
@@ -49,7 +50,28 @@ def simulate(rows, seed):
     )
 
 
+def with_groups(rows, seed):
+    """Plots within sites, raters across them, and a study for each row."""
+    table, rng, row = simulate(rows, seed), np.random.default_rng([seed, 1]), np.arange(rows)
+    site, plot, rater = row % 8, row // 8 % 3, rng.integers(0, 5, rows)
+    effects = (
+        rng.normal(0, 0.8, 8)[site]
+        + rng.normal(0, 0.3, 8)[site] * table["x"]
+        + rng.normal(0, 0.5, (8, 3))[site, plot]
+        + rng.normal(0, 0.5, 5)[rater]
+    )
+    return table.assign(
+        site=[f"s{k}" for k in site],
+        plot=plot,
+        rater=[f"r{k}" for k in rater],
+        study=[f"t{k}" for k in row],
+        error=rng.uniform(0.3, 1.2, rows),
+        y=table["y"] + effects,
+    )
+
+
 TABLE = simulate(40, seed=0)
+GROUPED = with_groups(72, seed=3)
 GAPPY = TABLE.assign(x=TABLE["x"].mask(TABLE.index < 2))
 GAUSSIAN = {"prior_mean": [3, 0.5], "prior_covariance": [[1, -0.2], [-0.2, 0.25]]}
 GIVEN = {"prior_sd": 3, "noise_sd": 0.6}
@@ -69,17 +91,33 @@ def varying(formula, noise, table=TABLE, **options):
     return make
 
 
+def given_draws(formula, noise):
+    def make():
+        from truepost.varying import fit_varying
+
+        trace = truepost.fit(formula, TABLE, noise=noise).sample(seed=1, draws=20, chains=2)
+        return fit_varying(formula, TABLE, noise, trace=trace)
+
+    return make
+
+
 def updated():
     return truepost.fit("y ~ bs(x, df=4) + g", GAPPY, weights="w").update(simulate(15, seed=1))
 
 
 def streamed():
-    """A file too long to hold, through the command line."""
+    """A file too long to hold."""
+    table = simulate(600_000, seed=2)[["x", "z", "g", "day", "y"]]
+    return from_a_file("y ~ bs(x, df=4) + scale(z) + g + day", table)
+
+
+def from_a_file(formula, table, **style):
+    """Through the command line. `style` holds options of `to_csv`."""
     from truepost.cli import main
 
     with tempfile.TemporaryDirectory() as folder:
-        path, formula = f"{folder}/long.csv", "y ~ bs(x, df=4) + scale(z) + g + day"
-        simulate(600_000, seed=2)[["x", "z", "g", "day", "y"]].to_csv(path, index=False)
+        path = f"{folder}/table.csv"
+        table.to_csv(path, index=False, **style)
         try:
             main(["fit", path, formula, "--no-mcmc", "--no-report", "--out", f"{folder}/out"])
         except SystemExit as stopped:
@@ -88,7 +126,7 @@ def streamed():
         return truepost.load(f"{folder}/out")
 
 
-FITS = {
+FORMATS_1_AND_2 = {
     "default_prior": fitted("y ~ x + z"),
     "default_prior_given_noise": fitted("y ~ x + z", noise_sd=0.6),
     "isotropic_prior": fitted("y ~ x + z", prior_precision=0.1),
@@ -151,16 +189,72 @@ FITS = {
     "varying_gp": varying("y ~ gp(x, centres=4)", "~ x"),
 }
 
+NAMED = {"x": (0.4, 0.1), "z": "flat"}
+HELD = {"sd(1|site)": 0.8, "sd(x|site)": 0.3, "corr(1,x|site)": 0.2}
+grouped = partial(fitted, table=GROUPED)
+FORMAT_3 = {
+    "contrasts": fitted("y ~ x*g + x:z + flag:size"),
+    "contrasts_without_intercept": fitted("y ~ 0 + g + size + x"),
+    "contrasts_given_noise": fitted("y ~ g + x", noise_sd=0.6),
+    "empty_cell": fitted("y ~ g * flag", TABLE[(TABLE["g"] != "b") | TABLE["flag"]]),
+    "named_normal": fitted("y ~ x + z + g", priors={"x": (0.4, 0.1), "Intercept": (3, 2)}),
+    "named_flat": fitted("y ~ x + z + g", priors=NAMED),
+    "named_all": fitted("y ~ x + g", priors={"x": (0.4, 0.1), "g": (0, 1)}),
+    "named_with_given_prior": fitted("y ~ x + z + g", priors=NAMED, prior_sd=3),
+    "gp": fitted("y ~ gp(x, centres=6) + g"),
+    "two_gps": fitted("y ~ gp(x, centres=5) + gp(z, centres=4) + g"),
+    "rbf": fitted("y ~ rbf(x, 4) + g"),
+    "several_outputs": fitted("log(y) + y2 ~ x * g + z"),
+    "weights_column": fitted("y ~ x + g", weights="w"),
+    "weights_array": fitted("y ~ x + g", weights=TABLE["w"].to_numpy()),
+    "updated": lambda: truepost.fit("y ~ x * g", GAPPY).update(simulate(15, seed=1)),
+    "from_a_file": lambda: from_a_file("y ~ x + g + day", GAPPY, sep=";", decimal=","),
+    "noise_sampled": fitted("y ~ x + g", noise="~ x"),
+    "noise_sampled_categories": fitted("y ~ x", noise="~ g", weights="w", prior_sd=3),
+    "noise_sampled_named": fitted("y ~ x + z", noise="~ x", priors=NAMED),
+    "noise_given_draws": given_draws("y ~ x + g", "~ size"),
+    "se": grouped("y ~ x + g", se="error"),
+    "se_intercept_alone": grouped("y ~ 1", se="error"),
+    "groups_intercept_alone": grouped("y ~ 1 + (1 | site)"),
+    "groups_intercepts": grouped("y ~ x + g + (1 | site)"),
+    "groups_slopes": grouped("y ~ x + (x | site)"),
+    "groups_uncorrelated": grouped("y ~ x + (x || site)"),
+    "groups_nested": grouped("y ~ x + (1 | site/plot)"),
+    "groups_crossed": grouped("y ~ x + (1 | site) + (1 | rater)"),
+    "groups_held": grouped("y ~ x + g + (x | site)", group_sds=HELD),
+    "groups_held_at_0": grouped("y ~ x + (x | site)", group_sds={"sd(x|site)": 0}, noise_sd=0.8),
+    "groups_weights": grouped("y ~ x + (1 | site)", weights="w", prior_sd=3),
+    "groups_se": fitted("y ~ 1 + (1 | study)", GROUPED[:10], se="error"),
+    "groups_se_slope": fitted("y ~ x + (1 | study)", GROUPED[:10], se="error"),
+    "groups_named": grouped("y ~ x + z + g + (1 | site)", priors=NAMED),
+    "groups_named_all": grouped("y ~ x + z + (1 | site)", priors=NAMED),
+    "groups_gaussian_prior": grouped("y ~ x + (1 | site)", **GAUSSIAN),
+    "groups_flat_prior": grouped("y ~ x + g + (1 | site)", prior_precision=0),
+    "groups_slopes_flat_prior": grouped("y ~ x + (x | site)", prior_precision=0),
+    "groups_gp": grouped("y ~ gp(x, length_scale=1.5, centres=5) + (1 | site)"),
+    "groups_from_a_file": lambda: from_a_file("y ~ 1 + (1 | site)", GROUPED),
+    "groups_updated": lambda: truepost.fit("y ~ x + (1 | site)", GROUPED, prior_sd=3).update(
+        with_groups(16, seed=4)
+    ),
+}
+FITS = {"91b2522": FORMATS_1_AND_2, "bf6c6f1": FORMATS_1_AND_2, "9961eef": FORMAT_3}
 
-def record(name, path):
-    FITS[name]().save(path)
+
+def record(make, path):
+    make().save(path)
     fit, saved = truepost.load(path), json.loads(path.read_text())
     responses = list(fit.features.responses)
     weights_array = saved["weighted"] and saved["weights_column"] is None
     found = {"loaded": answers(fit, responses)}
-    if saved["version"] == 1:
+    groupings = [each.grouping.name for each in getattr(fit.features, "groups", ())]
+    found["loaded"] |= effects_of_groups(fit, groupings)
+    if "noise" not in saved:
         found["updated"] = answers_after_update(fit, weights_array)
-    lines = [f'"responses": {json.dumps(responses)}']
+    about = {"responses": responses}
+    if groupings:
+        error = {"method": fit.posterior.method, "standard_error": fit.posterior.standard_error}
+        about |= {"groupings": groupings, **error}
+    lines = [f'"{key}": {json.dumps(value)}' for key, value in about.items()]
     for part, values in found.items():
         each = (f'  "{key}": {json.dumps(np.asarray(v).tolist())}' for key, v in values.items())
         lines.append(f'"{part}": {{\n' + ",\n".join(each) + "\n}")
@@ -171,9 +265,9 @@ def main(commit, *names):
     warnings.simplefilter("ignore", truepost.FitWarning)
     folder = Path(__file__).with_name("fits") / commit
     folder.mkdir(parents=True, exist_ok=True)
-    for name in names or FITS:
+    for name in names or FITS[commit]:
         if not (path := folder / f"{name}.json").exists():
-            record(name, path)
+            record(FITS[commit][name], path)
             print(f"Wrote {path} with {Path(truepost.__file__).parent}")
 
 
