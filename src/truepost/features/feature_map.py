@@ -57,11 +57,15 @@ class Features:
         noise_sd: float | None = None,
         prior_sd: float | None = None,
         placed: Mapping[str, Basis] | None = None,
+        noise_features: "Features | None" = None,
+        se: bool = False,
     ) -> Self:
         """Place the formula's bases and levels from `frame`, which has no missing values.
 
-        The row weights, and σ and τ where they are given, matter only to a term that is placed by
-        the evidence. If `frame` is a sample, `placed` is what `place` took from the whole table.
+        If `frame` is a sample, `placed` is what `place` took from the whole table. The other
+        arguments matter only to a term that is placed by the evidence of the whole model: the row
+        weights, σ and τ where they are given, the features of a noise formula, and whether the
+        weights are 1/se² for known standard errors, to whose squares a noise formula then adds.
         """
         table = Table(frame, formula.columns)
         for response in formula.responses:
@@ -80,7 +84,7 @@ class Features:
         for function, kind in KINDS.items():
             if kind.place_last and (calls := [c for c in last if c.function == function]):
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
-                others = cls._assemble(replace(formula, terms=terms, groups=()), states, dates)
+                others = cls._assemble(replace(formula, terms=terms), states, dates)
                 rest = Rest(
                     frame=frame,
                     part=Evaluator(table, states),
@@ -89,6 +93,11 @@ class Features:
                     response=others.response,
                     contrasts=others.contrasts,
                     has_intercept=others.has_intercept,
+                    smooths=tuple(others.smooths.values()),
+                    groupings=tuple(each.grouping for each in others.groups),
+                    group_rows=others.group_rows,
+                    noise_design=noise_features.design if noise_features else None,
+                    se=se,
                     noise_sd=noise_sd,
                     prior_sd=prior_sd,
                 )

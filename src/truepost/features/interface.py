@@ -11,7 +11,7 @@ import pandas as pd
 from truepost.arrays import Array
 from truepost.features.columns import Table
 from truepost.features.nodes import Node, Placed
-from truepost.spec import Factor
+from truepost.spec import Factor, Grouping, GroupRows
 
 type Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 
@@ -96,6 +96,11 @@ class Rest:
     response: Callable[[pd.DataFrame], Array]
     contrasts: tuple[tuple[Factor, ...], tuple[int, ...]]  # of that design, as in `Features`
     has_intercept: bool
+    smooths: tuple[range, ...]  # the columns of each of that design's terms with an sd of its own
+    groupings: tuple[Grouping, ...]
+    group_rows: Callable[[pd.DataFrame], tuple[GroupRows, ...]]  # one for each grouping
+    noise_design: Callable[[pd.DataFrame], Array] | None  # of the noise formula, if there is one
+    se: bool  # whether the weights are 1/se², for known standard errors
     noise_sd: float | None
     prior_sd: float | None
 
