@@ -86,7 +86,7 @@ def test_the_refusal_names_its_cause(reason):
 
 
 def test_something_that_is_no_model_is_an_error():
-    with pytest.raises(ValueError, match=r"takes a pm\.Model, not a dict"):
+    with pytest.raises(ValueError, match=r"PyMC or a Bambi model, not a dict"):
         derive({})
 
 

@@ -176,6 +176,7 @@ def test_a_default_bambi_fit_agrees(family, formula, basis):
     verdict = truepost.check(trace, model)
     assert (verdict.status, verdict.basis) == ("agrees", basis), str(verdict)
     if family == "gaussian":
-        verdict = truepost.check(trace, model.backend.model)
-        assert verdict.status == "disagrees"
-        assert "against the Bambi model itself" in str(verdict)
+        with pytest.raises(ValueError, match="against the Bambi model itself"):
+            truepost.check(trace, model.backend.model)
+        model.predict(trace, data=frame.assign(x=frame["x"] + 3))
+        assert truepost.check(trace, model).status == "agrees"

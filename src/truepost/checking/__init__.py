@@ -24,7 +24,8 @@ def check(trace: Any, posterior: Any, *, false_alarm_rate: float = 0.01) -> Verd
     the score identities. If those do not apply either, `UnsupportedModel` says why.
     """
     judge.require_rate(false_alarm_rate)
-    if isinstance(posterior, Posterior | Posteriors | Mapping):
+    of_a_model = isinstance(posterior, Posterior) and posterior.derived
+    if isinstance(posterior, Posterior | Posteriors | Mapping) and not of_a_model:
         return judge.check(trace, posterior, false_alarm_rate=false_alarm_rate)
     from truepost.checking.models import ModelCheck
 

@@ -1,15 +1,17 @@
-"""The check of draws against a PyMC or Bambi model."""
+"""The check of draws against a PyMC or Bambi model, or against a posterior that came from one."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
 
-from truepost.checking import bambi
+from truepost.checking.bambi import as_sampled
+from truepost.checking.free_draws import FreeDraws
 from truepost.graph import UnsupportedModel, reference
+from truepost.graph.bambi import as_pymc, is_model, row_by_row
 from truepost.graph.identities import scores_at
 from truepost.graph.limits import NoPosterior
+from truepost.graph.result import ModelPosterior
 from truepost.graph.rules import listing
 from truepost.graph.space import Space
 from truepost.verdict import Verdict, judge
@@ -17,22 +19,20 @@ from truepost.verdict.draws import Draws
 from truepost.verdict.matching import Match, match, match_variables
 
 
-def is_model(value: Any) -> bool:
-    return isinstance(value, pm.Model) or bambi.is_model(value)
-
-
 class ModelCheck:
     """The basis is settled before any draws are seen. `posterior` is None if it is the score."""
 
     def __init__(self, model: Any) -> None:
+        self.posterior, self._refusal = None, ""
+        if isinstance(model, ModelPosterior):
+            self.model, self.posterior = model.observations.model, model
+            return
         if not is_model(model):
             raise ValueError(
                 "Check draws against a Posterior, such as fit.posterior, a PyMC or Bambi model, or "
                 f"a dict of SciPy's frozen distributions, not a {type(model).__name__}."
             )
-        self._bambi = model if bambi.is_model(model) else None
-        self.model = bambi.built(model) if self._bambi else model
-        self.posterior, self._refusal = None, ""
+        self.model = as_pymc(model)
         try:
             self.posterior = reference(self.model)
         except NoPosterior:
@@ -41,27 +41,31 @@ class ModelCheck:
             self._refusal = f"There is no reference posterior. {refusal}"
 
     def run(self, trace: Any, false_alarm_rate: float) -> tuple[Verdict, Match]:
-        draws, notes = Draws.of(trace), ()
-        if self._bambi:
-            draws, notes = bambi.as_sampled(draws, self._bambi)
+        """The verdict, and the draws under the model's names."""
+        draws = as_sampled(Draws.of(trace), self.model)
+        FreeDraws(draws, self.model).require_support()
         if self.posterior:
-            verdict = judge.check(draws, self.posterior, false_alarm_rate=false_alarm_rate)
             matched = match(draws, self.posterior)
+            verdict = judge.check(matched, self.posterior, false_alarm_rate=false_alarm_rate)
         else:
             verdict, matched = self._by_score(draws, false_alarm_rate)
-        return replace(verdict, notes=(*verdict.notes, *notes)), matched
+        if verdict.status == "disagrees" and draws.made_by == "bambi" and row_by_row(self.model):
+            raise ValueError(
+                "Bambi changes its draws after sampling, so its backend.model cannot judge them: "
+                "check them against the Bambi model itself."
+            )
+        return verdict, matched
 
     def _by_score(self, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Match]:
         space = Space(self.model, keep_edges=True)
         matched = match_variables(draws, space.variables)
-        if lacking := [
-            x.name for x in space.variables if not all(map(matched.draws.__contains__, x.labels))
-        ]:
+        found = matched.draws.variables
+        if lacking := [x.name for x in space.variables if not found.keys() >= set(x.labels)]:
             raise UnsupportedModel(
                 f"No verdict can be given. {self._refusal} The score identities need draws of all "
                 f"the free variables, and these lack {listing(lacking)}."
             )
-        theta = np.stack([*matched.draws.variables.values()], axis=-1)
+        theta = np.stack([*found.values()], axis=-1)
         try:
             free, slopes = (
                 x.reshape(*theta.shape[:2], -1) for x in scores_at(space, np.concatenate(theta))

@@ -40,16 +40,10 @@ Script = Annotated[
 
 
 def exact(script: Script, as_json: Json = False) -> None:
-    """Print the exact posterior of your own PyMC model, without sampling."""
+    """Print the exact posterior of your own PyMC or Bambi model, without sampling."""
     model = _load_model(script)
-    from truepost.checking import bambi
     from truepost.graph.limits import NoPosterior
 
-    if bambi.is_model(model):
-        raise ValueError(
-            "exact takes a pm.Model: call the Bambi model's build() and give its backend.model, "
-            "whose Intercept is at the predictors' means. `truepost check` takes either."
-        )
     try:
         with progress_bar("Deriving the exact posterior"):
             posterior = truepost.derive(model)
@@ -70,7 +64,7 @@ def exact(script: Script, as_json: Json = False) -> None:
     show()
     evidence = posterior.log_evidence
     if evidence is None:
-        show("Log evidence: none, since a prior is flat or is not known to be normalised.")
+        show("Log evidence: none, since a prior is flat or a density may not be normalised.")
     else:
         show(f"Log evidence: {evidence:.4f}")
     if names := ", ".join(posterior.scales.names):
@@ -162,7 +156,7 @@ def _load_model(script: Path) -> Any:
         raise ValueError(f"There is no file {script}.")
     if script.suffix not in ("", ".py"):
         raise ValueError(f"SCRIPT comes first and must be a Python file, not {script}.")
-    from truepost.checking.models import is_model
+    from truepost.graph.bambi import is_model
 
     folder = str(script.resolve().parent)
     sys.path.insert(0, folder)  # As Python does, so that it can import its neighbours.
@@ -187,7 +181,7 @@ def _load_model(script: Path) -> Any:
             found = f": rename {others[0]}"
         raise ValueError(
             f"{script} needs a build() that returns a pm.Model, or a pm.Model named model{found}."
-            " For check, a Bambi model will do."
+            " A Bambi model will do too."
         )
     return model
 

@@ -7,8 +7,8 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from truepost.arrays import Array, blocks
-from truepost.graph.distributions import is_distribution
 from truepost.graph.evaluation import split
+from truepost.graph.expressions import is_random
 from truepost.graph.limits import MOST_MOMENTS, MOST_REPORTED_VALUES
 from truepost.graph.reading import variable_of
 from truepost.graph.result import ModelPosterior
@@ -82,10 +82,7 @@ def _choose(space: Space, done: set[str], room: int) -> tuple[list[Variable], di
     """The smallest first, as far as there is room, and why each other one is left out."""
     model, omitted, fixed = space.model, {}, []
     for each in (each for each in model.deterministics if each.name not in done):
-        if any(
-            is_distribution(x) and x not in model.basic_RVs
-            for x in ancestors([each], model.basic_RVs)
-        ):
+        if is_random([each], model.basic_RVs):
             omitted[each.name] = "it depends on random numbers that are not the model's variables"
         else:
             fixed.append(each)

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 
 from truepost.arrays import Array
+from truepost.graph.bambi import as_pymc
 from truepost.graph.distributions import support
 from truepost.graph.guard import confirm
 from truepost.graph.limits import MOST_HELD_MOMENTS, NoPosterior, UnsupportedModel
@@ -43,14 +44,14 @@ _MOST_REFINED_NODES = 300_000
 _FEWEST_ALONG_AN_AXIS = 30
 
 
-def derive(model: pm.Model) -> ModelPosterior:
+def derive(model: Any) -> ModelPosterior:
     """The exact posterior of a model that is Gaussian given at most three continuous scalars.
 
     Its values are the Gaussian variables and the Deterministics that are affine in them, and its
     scales are the other variables. Anything else raises `UnsupportedModel`, and so does a
     posterior that is improper or cannot be integrated.
     """
-    reading = read(model)
+    reading = read(model := as_pymc(model))
     supports = {
         name: support(each.rv, model.rvs_to_transforms[each.rv], reading.translate)[:2]
         for name, each in reading.unknowns.items()

@@ -9,12 +9,18 @@ import pytensor.tensor as pt
 from pymc.distributions import continuous, multivariate, timeseries, transforms
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.logprob.transforms import IntervalTransform
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 from pytensor.tensor.random.op import RandomVariable
 
 from truepost.graph.expressions import Translator
 from truepost.graph.limits import UnsupportedModel
 
+_LIBRARIES = ("pymc.", "pytensor.")
+_UNNORMALISED = (
+    *(continuous.FlatRV, continuous.HalfFlatRV, CustomDistRV, CustomSymbolicDistRV),
+    *(multivariate.CARRV, multivariate.ICARRV),
+)
 _FIXED_RANGES = {
     type(None): (-np.inf, np.inf),
     type(transforms.log): (0.0, np.inf),
@@ -96,13 +102,22 @@ def is_cut(rv: Any, transform: Any, translate: Translator) -> bool:
         return transform is not None and type(transform) is not type(own)
 
 
+def has_evidence(model: pm.Model, translate: Translator) -> bool:
+    """Whether the model's density is known to integrate to 1, over its data and its unknowns."""
+    cut = (is_cut(rv, model.rvs_to_transforms[rv], translate) for rv in model.free_RVs)
+    return not model.potentials and all(map(is_normalised, model.basic_RVs)) and not any(cut)
+
+
 def is_normalised(rv: Any) -> bool:
     """A flat prior is not, and a density that the user wrote need not be."""
-    unknown = (continuous.FlatRV, continuous.HalfFlatRV, CustomDistRV, CustomSymbolicDistRV)
-    without_constant = (multivariate.CARRV, multivariate.ICARRV)
-    if isinstance(rv.owner.op, unknown + without_constant):
+    op = rv.owner.op
+    parts = [each for each in rv.owner.inputs if each.name is None]
+    if isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:  # PyMC derives its density.
+        parts += ancestors(op.inner_outputs[:1])
+    elif isinstance(op, _UNNORMALISED) or not type(op).__module__.startswith(_LIBRARIES):
         return False
-    parts = [each for each in rv.owner.inputs if each.owner and each.name is None]
+    elif type(op) is pm.Truncated.rv_type:
+        parts.append(truncated_base(rv))
     return all(is_normalised(part) for part in parts if is_distribution(part))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.tensor import math
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.blockwise import Blockwise
@@ -20,6 +21,8 @@ from truepost.graph.rules import Kind, origins, rule_of
 # Inputs that depend on a variable have a leading axis of K, and so has the result.
 type Step = Callable[[list[Any]], np.ndarray]
 
+# BLAS does about this many of a matrix's operations for the price of any other one.
+_MATRIX_SPEEDUP = 20
 _REDUCTIONS: dict[type, Any] = {math.Sum: np.sum, math.All: np.all, math.Any: np.any}
 
 
@@ -30,6 +33,11 @@ class Program:
         self.roots, self._order = tuple(roots), in_order(roots)
         self._steps = {each: _step(each) for each in self._order if each.node}
         self.width = sum(each.size for each in self._order if each.depends)
+
+    @property
+    def work(self) -> float:
+        """Roughly how many arithmetic operations one value of the free variables takes."""
+        return sum(map(_work, self._steps))
 
     def __call__(self, variables: Mapping[str, np.ndarray], count: int) -> list[np.ndarray]:
         values: dict[Expression, Any] = {}
@@ -49,6 +57,19 @@ def split(shapes: Mapping[str, tuple[int, ...]], table: Any) -> dict[str, Any]:
         part = table[..., start : (start := start + int(np.prod(shape)))]
         named[name] = part.reshape((*[part.shape[i] for i in range(part.ndim - 1)], *shape))
     return named
+
+
+def _work(expression: Expression) -> float:
+    op, inputs = expression.op, expression.inputs
+    core = op.core_op if isinstance(op, Blockwise) else op
+    size = max(each.size for each in (expression, *inputs))
+    if isinstance(op, Scan):  # Its first input is the number of steps.
+        return len(op.fgraph.apply_nodes) * max(size, 10 * int(inputs[0].sample))
+    if type(core) is math.Dot:
+        return expression.size * inputs[0].shape[-1] / _MATRIX_SPEEDUP + size
+    if type(core).__module__.startswith("pytensor.tensor.linalg") and expression.shape:
+        return size * (1 + expression.shape[-1] / _MATRIX_SPEEDUP)
+    return size
 
 
 def _step(expression: Expression) -> Step:

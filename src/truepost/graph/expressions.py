@@ -13,9 +13,10 @@ import pytensor
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import Cast, Clip, Second
 from pytensor.scalar.math import Log1mexp, Softplus
@@ -23,11 +24,11 @@ from pytensor.tensor import extra_ops, math
 from pytensor.tensor.basic import AllocEmpty, ARange, Join, MakeVector, Nonzero
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from scipy import special
 
-from truepost.graph.limits import UnsupportedModel
+from truepost.graph.limits import UnreadableOperation, UnsupportedModel
 
 # PyTensor would call Python once for each element of these.
 _ARRAY_FUNCTIONS: dict[type, Any] = {
@@ -76,6 +77,11 @@ def describe(op: Any) -> str:
     return type(op.core_op if isinstance(op, Blockwise) else op).__name__
 
 
+def is_random(tensors: Iterable[Any], given: Iterable[Any] = ()) -> bool:
+    """Whether the tensors use random numbers, other than through the `given` variables."""
+    return any(isinstance(each.type, RandomType) for each in ancestors(tensors, list(given)))
+
+
 def free_variable(name: str, shape: tuple[int, ...]) -> Expression:
     return Expression(np.random.default_rng(0).uniform(0.3, 0.7, shape), frozenset([name]))
 
@@ -107,9 +113,7 @@ class Translator:
 
 def _apply(node: Apply, inputs: tuple[Expression, ...], owner: str) -> list[Expression]:
     op: Any = node.op
-    if any(isinstance(each.sample, np.random.Generator) for each in inputs) or isinstance(
-        op, RandomVariable
-    ):
+    if any(isinstance(each.type, RandomType) for each in node.inputs):
         raise UnsupportedModel(
             f"{owner} depends on random numbers ({describe(op)}) that are not a variable of the "
             "model, as from a minibatch, a simulator or a .dist(), so it has no fixed density."
@@ -149,23 +153,32 @@ def perform(node: Apply, values: Sequence[Any], *, often: bool = False) -> list[
 
     A loop that is performed `often` is worth compiling.
     """
+    try:
+        with np.errstate(all="ignore"):
+            return _outputs(node, values, often)
+    except Exception as error:  # An operation may be anyone's code, and raise anything.
+        raise UnreadableOperation(
+            f"The model's {describe(node.op)} could not be worked out with NumPy: {error}."
+        ) from error
+
+
+def _outputs(node: Apply, values: Sequence[Any], often: bool) -> list[Any]:
     op: Any = node.op
-    with np.errstate(all="ignore"):
-        if isinstance(op, Elemwise) and len(node.outputs) == 1:
-            return [_elementwise(node, values)]
-        if isinstance(op, CheckAndRaise):
-            return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), np.nan)]
-        if isinstance(op, AllocEmpty):
-            return [np.zeros([int(size) for size in values], op.dtype)]
-        if isinstance(op, HasInnerGraph):
-            return _as_function(node, None if often else "FAST_COMPILE")(*values)
-        storage: list[list[Any]] = [[None] for _ in node.outputs]
-        op.perform(node, list(values), storage)
+    if isinstance(op, Elemwise) and len(node.outputs) == 1:
+        return [_elementwise(node, values)]
+    if isinstance(op, CheckAndRaise):
+        return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), np.nan)]
+    if isinstance(op, AllocEmpty):
+        return [np.zeros([int(size) for size in values], op.dtype)]
+    if isinstance(op, HasInnerGraph | IfElse):
+        return _as_function(node, None if often else "FAST_COMPILE")(*values)
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    op.perform(node, list(values), storage)
     return [cell[0] for cell in storage]
 
 
 def _as_function(node: Apply, mode: str | None) -> Any:
-    """A loop, as a function of its own inputs."""
+    """A loop or a branch, which PyTensor must run itself, as a function of its own inputs."""
     if mode not in (functions := vars(node.tag).setdefault("truepost_functions", {})):
         inputs = [each.type() for each in node.inputs]
         outputs = node.op.make_node(*inputs).outputs

@@ -22,6 +22,10 @@ class NoPosterior(UnsupportedModel):
     """The posterior is improper or has no density, so that no other method would do better."""
 
 
+class UnreadableOperation(UnsupportedModel):
+    """One of the graph's operations failed when it was worked out with NumPy."""
+
+
 def too_dense(cause: str) -> UnsupportedModel:
     return UnsupportedModel(
         f"{cause}, and the limit is {MOST_SHARED_VALUES:,} Gaussian values besides levels, of "

@@ -106,7 +106,7 @@ def read(model: pm.Model) -> Reading:
                 "move that into its mean."
             )
 
-    unknowns, normalised = {}, not model.potentials
+    unknowns = {}
     for rv in model.free_RVs:
         cut = False
         if rv not in symbolic:
@@ -114,7 +114,6 @@ def read(model: pm.Model) -> Reading:
             require_density(rv, model, translate)
             symbolic[rv] = _gaussian_factors(rv)
         gaussian = symbolic[rv] is not None and not cut
-        normalised &= distributions.is_normalised(rv) and not cut
         unknowns[rv.name] = Unknown(rv, coordinates[rv], translate.known[rv], gaussian)
     symbolic |= {rv: _gaussian_factors(rv) for rv in model.observed_RVs}
 
@@ -124,6 +123,7 @@ def read(model: pm.Model) -> Reading:
         for f in parts or ()
     )
     others = _other_densities(model, [rv for rv in symbolic if symbolic[rv] is None], translate)
+    normalised = distributions.has_evidence(model, translate)
     return Reading(model, unknowns, factors, tuple(others), normalised, translate)
 
 
@@ -160,11 +160,6 @@ def _obstacles(reading: Reading, block: frozenset[str]) -> Iterator[Obstacle | N
 
 
 def _require_a_density(model: pm.Model) -> None:
-    if not isinstance(model, pm.Model):
-        raise ValueError(
-            f"This takes a pm.Model, not a {type(model).__name__}. "
-            "From Bambi, call build() and pass backend.model."
-        )
     if not model.free_RVs:
         raise NoPosterior("The model has no free variables, so it has no posterior.")
     for rv in model.basic_RVs:

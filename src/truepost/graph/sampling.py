@@ -4,14 +4,15 @@ Whatever is proved Gaussian is integrated out, and the rest is sampled in PyMC's
 coordinates. It never sees the draws that it will judge.
 """
 
-import time
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from truepost.arrays import Array
+from truepost.graph.bambi import as_pymc
 from truepost.graph.dependents import with_dependents
 from truepost.graph.derivation import derive
 from truepost.graph.guard import confirm
@@ -46,7 +47,7 @@ _FEWEST_POINTS, _MOST_POINTS = 16_384, 300_000
 _FEWEST_NODES, _MOST_NODES = 2000, 20_000
 
 
-def reference(model: pm.Model, seed: int = 0) -> ModelPosterior:
+def reference(model: Any, seed: int = 0) -> ModelPosterior:
     """The posterior of a continuous model, without a Markov chain, or `UnsupportedModel`.
 
     It is that of `derive` where there is one. Otherwise it is importance-sampled, in up to 50
@@ -54,6 +55,7 @@ def reference(model: pm.Model, seed: int = 0) -> ModelPosterior:
     """
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
+    model = as_pymc(model)
     try:
         return derive(model)
     except NoPosterior:
@@ -101,20 +103,12 @@ def _without_block(model: pm.Model) -> _Target:
     space = Space(model)
     observed = (model.rvs_to_values[rv].size for rv in model.observed_RVs)
     rows = sum(int(size.eval(mode="FAST_COMPILE")) for size in observed)
-    return _Target(space, space.log_density, 10_000 + rows * (30 + space.size / 2))
+    return _Target(space, space.log_density, 10_000 + max(rows * (30 + space.size / 2), space.work))
 
 
-def _affordable(target: _Target, points: Array) -> dict[str, int]:
-    """The evaluations for each task. The clock overrules the guess only if that is far too low.
-
-    A loop or a solver can hide any cost, but a seed should give the same answer on any machine.
-    """
-    target.log_density(points[:1])  # This compiles it.
-    start = time.thread_time_ns()
-    target.log_density(points)
-    measured = (time.thread_time_ns() - start) / len(points)
-    cost = 4 ** round(np.log2(measured) / 2) if measured > 1e6 + 10 * target.cost else target.cost
-    affordable = {task: int(allowed / cost) for task, allowed in _NANOSECONDS.items()}
+def _affordable(target: _Target) -> dict[str, int]:
+    """The evaluations for each task, from a count of their work, so alike on every machine."""
+    affordable = {task: int(allowed / target.cost) for task, allowed in _NANOSECONDS.items()}
     if affordable["all"] < _FEWEST_POINTS + 1000 * target.space.size:
         raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
     return affordable
@@ -128,7 +122,7 @@ def _sampled(target: _Target, seed: int) -> ModelPosterior:
             f"{MOST_VALUES} can be importance-sampled."
         )
     trials = space.starts(16, rng)
-    affordable = _affordable(target, trials)
+    affordable = _affordable(target)
     if target.block and not space.normalised:
         require_determined_block(target.block[1], space.values(trials[:3]))
     draw_starts = partial(space.starts, rng=rng)

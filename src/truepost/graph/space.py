@@ -19,15 +19,14 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.compile import Mode
 from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
 from pytensor.graph.utils import MethodNotDefined
 
 from truepost.arrays import Array
 from truepost.graph import distributions
 from truepost.graph.continuity import require_density
 from truepost.graph.coordinates import transform_of
-from truepost.graph.evaluation import split
-from truepost.graph.expressions import Translator, free_variable
+from truepost.graph.evaluation import Program, split
+from truepost.graph.expressions import Translator, free_variable, is_random
 from truepost.graph.limits import NoPosterior, UnsupportedModel
 from truepost.graph.reading import data_of, shapes_of, variable_of
 from truepost.posterior.scale import Scale
@@ -70,11 +69,7 @@ class Space:
         translate.known |= {rv: free_variable(rv.name, ()) for rv in model.observed_RVs}
         for rv in self.rvs:
             require_density(rv, model, translate)
-        self.normalised = not model.potentials and all(
-            distributions.is_normalised(rv)
-            and not distributions.is_cut(rv, model.rvs_to_transforms[rv], translate)
-            for rv in model.free_RVs
-        )
+        self.normalised = distributions.has_evidence(model, translate)
         each = [rv for rv in self.rvs for _ in range(int(np.prod(self._free_shapes[rv.name])))]
         self.size, self.names = len(each), [rv.name for rv in each]
         self.bounded = np.array([self._transforms[rv] is not None for rv in each])
@@ -117,6 +112,18 @@ class Space:
     def with_gradient(self, free: Array) -> tuple[Array, Array]:
         both = self._with_gradient(free)
         return _or_impossible(both[:, 0]), both[:, 1:]
+
+    @cached_property
+    def work(self) -> float:
+        """Roughly how many arithmetic operations the model's own density takes at one point."""
+        values = {self.model.rvs_to_values[rv]: self._free_shapes[rv.name] for rv in self.rvs}
+        translate = Translator({x: free_variable(x.name, shape) for x, shape in values.items()})
+        try:
+            return Program([translate(self._logp, "the density")]).work
+        except NoPosterior:
+            raise
+        except UnsupportedModel:  # What cannot be read cannot be counted.
+            return 0
 
     def function(self, outputs: Sequence[Any], shapes: dict[str, tuple[int, ...]]) -> OnPoints:
         """Some of the model's tensors, side by side, from the elements of these variables."""
@@ -222,7 +229,7 @@ class Space:
     def _compiled(self, point: Any, outputs: Sequence[Any]) -> OnPoints:
         """At the values that the model's data had at first."""
         joined = graph_replace(_joined(outputs), self._data, strict=False)
-        if any(map(distributions.is_distribution, ancestors([joined]))):
+        if is_random([joined]):
             raise NoPosterior(
                 "The model depends on random numbers that are not its variables, as from a "
                 "minibatch, a simulator or a .dist(), so it has no fixed density."

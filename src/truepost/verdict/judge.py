@@ -18,7 +18,7 @@ from truepost.verdict import batteries
 from truepost.verdict.draws import Draws
 from truepost.verdict.explain import explain, explain_scores
 from truepost.verdict.identities import score_tests
-from truepost.verdict.matching import match
+from truepost.verdict.matching import Match, match
 from truepost.verdict.result import Mixing, Verdict
 from truepost.verdict.scored import Reference, Scored, score
 from truepost.verdict.statistics import by_rank, effective_size, smallest_errors, with_p_values
@@ -40,10 +40,6 @@ _WEIGHTS_ONLY = (
     "The verdict covers the weights only, given each draw's noise. The noise parameters and any "
     "prior sd are known only by draws: they are only required to mix and never to diverge."
 )
-_BAMBI = (
-    "Bambi shifts the Intercept after sampling, so it is not the one in the PyMC model: check the "
-    "draws against the Bambi model itself."
-)
 _NOTHING = "Nothing in these draws can be tested: include the free variables."
 _BLIND = (
     "The score identities cannot see a mode that no chain found, and may miss a funnel's neck, so "
@@ -59,15 +55,15 @@ def require_rate(false_alarm_rate: float) -> None:
 def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -> Verdict:
     """The check of draws against a posterior, or against known marginals."""
     require_rate(false_alarm_rate)
-    draws, notes, weights_only = Draws.of(trace), [], False
-    made_by = draws.made_by
+    matched = trace if isinstance(trace, Match) else None
+    draws, notes, weights_only = Draws.of(matched.draws if matched else trace), [], False
     parts = [posterior] if isinstance(posterior, Posterior) else []
     parts += posterior.outputs.values() if isinstance(posterior, Posteriors) else []
     sampled = [each for each in parts if not each.is_exact and each.scales.effective_size]
     basis = "reference" if sampled else "exact"
     subject, target = "The draws", f"the {basis} posterior"
     if isinstance(posterior, Posterior):
-        matched = match(draws, posterior)
+        matched = matched or match(draws, posterior)
         draws, posterior, subject = matched.draws, matched.posterior, matched.subject
         if matched.may_be_misnamed:
             warnings.warn(f"Is a variable misnamed? {matched}", skip_file_prefixes=_PACKAGE)
@@ -108,10 +104,7 @@ def check(trace: Any, posterior: Reference, *, false_alarm_rate: float = 0.01) -
         reference_error=worst and worst.standard_error,
     )
     failure = f"{subject if weights_only else 'The draws'} disagree with {target}"
-    verdict = _concluded(verdict, tests, failure, partial(explain, scored, tests, mixing))
-    if made_by == "bambi" and any("Intercept" in finding for finding in verdict.findings):
-        return replace(verdict, notes=(*verdict.notes, _BAMBI))
-    return verdict
+    return _concluded(verdict, tests, failure, partial(explain, scored, tests, mixing))
 
 
 def check_scores(

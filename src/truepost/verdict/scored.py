@@ -42,6 +42,9 @@ def _of_posterior(draws: Draws, posterior: Posterior) -> Scored:
     arrays = [draws.values(variable) for variable in posterior.variables]
     found = {name: draws.values(Variable(name)) for name in nodes.names if name in draws}
     values = np.concatenate(arrays or [next(iter(found.values()))[..., :0]], axis=-1)
+    for scale in nodes.scalars:
+        if scale.name in found and not np.isfinite(scale.free(found[scale.name])).all():
+            raise _outside(scale.name, scale.lower, scale.upper)
     theta = _theta(posterior, found, values)
     if not nodes.effective_size and (theta is None or not arrays):
         wanted = ", ".join(each.name for each in posterior.scale_variables)
@@ -75,14 +78,14 @@ def _theta(posterior: Posterior, found: Mapping[str, Array], values: Array) -> A
     if not all(scale.name in found or scale.dependent for scale in nodes.scalars):
         return None
     absent = np.zeros((*values.shape[:2], 1))
-    theta = np.dstack([values[..., :0], *(found.get(name, absent) for name in nodes.names)])
-    for scale, column in zip(nodes.scalars, np.moveaxis(theta, -1, 0), strict=True):
-        if not np.isfinite(scale.free(column)).all():
-            raise ValueError(
-                f"Some draws of {scale.name} lie outside its support, {scale.lower:g} to "
-                f"{scale.upper:g}. Are they on a transformed scale?"
-            )
-    return theta
+    return np.dstack([values[..., :0], *(found.get(name, absent) for name in nodes.names)])
+
+
+def _outside(name: str, lower: float, upper: float) -> ValueError:
+    return ValueError(
+        f"Some draws of {name} lie outside its support, {lower:g} to {upper:g}. Are they on a "
+        "transformed scale?"
+    )
 
 
 def _ranked(name: str, values: Array) -> Scored:
@@ -127,11 +130,16 @@ def _of_scales(posterior: Posterior, found: Mapping[str, Array]) -> Scored:
 
 def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
     """A frozen SciPy distribution, which may have array parameters, says nothing of the joint."""
-    if not all(hasattr(known, method) for method in ("cdf", "pdf", "ppf", "mean", "std")):
+    if not all(
+        hasattr(known, method) for method in ("cdf", "pdf", "ppf", "mean", "std", "support")
+    ):
         raise ValueError(f"The reference for {name} is not a frozen, continuous distribution.")
     shape = np.shape(known.ppf(0.5))
     variable = Variable(name, tuple(tuple(map(str, range(size))) for size in shape))
     values = draws.values(variable)
+    lowers, uppers = (np.broadcast_to(end, shape).ravel() for end in known.support())
+    for i in np.flatnonzero(((values < lowers) | (values > uppers)).any(axis=(0, 1))):
+        raise _outside(variable.labels[i], lowers[i], uppers[i])
     uniform = known.cdf(values.reshape(values.shape[:2] + shape)).reshape(values.shape)
     mean, sd = np.ravel(known.mean()), np.ravel(known.std())
     # Moments by quadrature over the normal score, out to where the quantiles lose their digits.

@@ -1,0 +1,206 @@
+"""An observed variable's parameters at new values of a model's `pm.Data`.
+
+New values stand for new cases, and must leave the meaning of the fitted parameters alone. So each
+prediction may use only its own row of them. `x - x.mean()` does not, nor does a Gaussian process.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import ArrayLike
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from truepost.arrays import Array
+from truepost.graph.expressions import Expression, Translator
+from truepost.graph.limits import UnreadableOperation, UnsupportedModel
+from truepost.graph.rules import listing
+from truepost.labels import Labels, align, labels_along, leading_labels
+
+# From the model's shared variables to their values.
+type Data = Mapping[Any, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class NewData:
+    """Reads new data for the observed variable `rv`.
+
+    `fitted` has the data as they were, and `point` one plausible value of each free variable.
+    """
+
+    model: pm.Model
+    rv: Any
+    fitted: Data
+    point: Mapping[str, Array]
+
+    def read(self, data: Mapping[str, ArrayLike]) -> Data:
+        """The values by variable, in the model's order and type, or an error."""
+        if not isinstance(data, Mapping | pd.DataFrame):
+            raise ValueError("Give the new data as a dict, from each pm.Data's name to its values.")
+        given = {self._variable(name): data[name] for name in data}
+        new = {each: self._values(each, given) for each in given}
+        used = self._used(self._own)
+        changed = [each for each in new if not np.array_equal(new[each], self.fitted[each])]
+        # PyMC's users give the observations a placeholder, to set their shape.
+        placeholder = self.model.rvs_to_values[self.rv] if used & new.keys() else None
+        if unused := [each.name for each in set(changed) - used - {placeholder}]:
+            raise ValueError(
+                f"New values of {listing(unused)} would change nothing: {self.rv.name} does not "
+                "use them, or does so only through another variable that is already fitted, such "
+                "as a Gaussian process or an observed one. Leave them out."
+            )
+        new = {each: new[each] for each in new if each in used}
+        for each in new.keys() & _indices(used):
+            if (new[each] < 0).any() and (self.fitted[each] >= 0).all():
+                raise ValueError(
+                    f"{each.name} is an index, and some of its new values are negative, as pandas "
+                    "codes an unknown group. Only the model's own groups can be predicted."
+                )
+        if changed:
+            self._require_separate_cases(new)
+        return new
+
+    def parameters(self, new: Data, free: Mapping[Any, Expression]) -> list[Expression]:
+        """The distribution's parameters, in terms of these expressions for the free variables."""
+        data = {each: Expression(values) for each, values in {**self.fitted, **new}.items()}
+        translate = Translator({**free, **data})
+        try:
+            for each in self._used(self._own) & set(self.model.observed_RVs):
+                translate.known[each] = translate(self.model.rvs_to_values[each], each.name)
+            return [translate(each, self.rv.name) for each in self._own]
+        except UnreadableOperation as error:
+            raise self._misfit() from error
+
+    @property
+    def _own(self) -> list[Any]:
+        return self.rv.owner.op.dist_params(self.rv.owner)
+
+    def _used(self, tensors: list[Any]) -> set[Any]:
+        """What they are made of, where another observed variable stands for its observed values."""
+        used = set(ancestors(tensors, self.model.basic_RVs))
+        observed = [self.model.rvs_to_values[rv] for rv in used & set(self.model.observed_RVs)]
+        return used | set(ancestors(observed))
+
+    def _at_point(self, new: Data) -> Array:
+        """The parameters' values, stacked along the last axis."""
+        free = {rv: Expression(self.point[rv.name]) for rv in self.model.free_RVs}
+        values = [np.atleast_1d(each.sample) for each in self.parameters(new, free)]
+        try:
+            return np.stack(np.broadcast_arrays(*values), axis=-1)
+        except ValueError as error:
+            raise self._misfit() from error
+
+    def _require_separate_cases(self, new: Data) -> None:
+        """Mix the new values with the fitted ones. No case may notice what stands beside it."""
+        before, after = self._at_point({}), self._at_point(new)
+        axis = _first_change(before.shape, after.shape)
+        counts = before.shape[axis], after.shape[axis]
+        rows, tables = {}, []
+        for each, values in new.items():
+            lengths = list(zip(self.fitted[each].shape, values.shape, strict=True))
+            if along := [i for i, pair in enumerate(lengths) if pair in (counts, (counts[0], 1))]:
+                rows[each] = along[0]
+            elif values.ndim and not np.array_equal(values, self.fitted[each]):
+                tables.append(each)
+
+        if rows:
+            old = {each: self.fitted[each] for each in rows}
+            both = {each: np.concatenate([new[each], old[each]], i) for each, i in rows.items()}
+            together = self._at_point({**new, **both})
+            apart = np.concatenate([after, self._at_point({**new, **old})], axis)
+            if together.shape != apart.shape:
+                raise self._misfit()
+            if not _close(together, apart).all():
+                raise self._not_separate([*rows])
+
+        # A table, such as a value for each group, is looked up by the rows and keeps its length.
+        priors = set(ancestors(x for rv in self._variables_used() for x in rv.owner.inputs))
+        for each in tables:
+            old = np.resize(self.fitted[each], new[each].shape)
+            half = np.arange(old.size).reshape(old.shape) < old.size / 2
+            unchanged = self._at_point({**new, each: old})
+            mixed = self._at_point({**new, each: np.where(half, old, new[each])})
+            if each in priors or not (_close(mixed, after) | _close(mixed, unchanged)).all():
+                raise self._not_separate([each])
+
+    def _variables_used(self) -> set[Any]:
+        return self._used(self._own) & set(self.model.basic_RVs)
+
+    def _not_separate(self, data: list[Any]) -> UnsupportedModel:
+        return UnsupportedModel(
+            f"New values of {listing(each.name for each in data)} would change what the fitted "
+            f"parameters mean: {self.rv.name} uses several rows together, as in x - x.mean(), or "
+            "a prior uses them too. Work such things out from the fitted data with NumPy, so "
+            "that the model holds them as constants."
+        )
+
+    def _misfit(self) -> ValueError:
+        used = self._used(self._own)
+        needed = [each.name for each in self.model.data_vars if each in used]
+        return ValueError(
+            f"The new data do not fit together in {self.rv.name}, or an index is out of range. "
+            "Whatever has a value for each row must be a pm.Data, and be given: it uses "
+            f"{listing(needed) if needed else 'none'}. A variable with a value for each fitted "
+            "row, such as a Gaussian process, has none for new rows."
+        )
+
+    def _variable(self, name: str) -> Any:
+        settable = {each.name: each for each in self.model.data_vars if each in self.fitted}
+        if name not in settable:
+            held = listing(settable) if settable else "none"
+            raise ValueError(f"{name} is not one of the model's pm.Data: {held}.")
+        return settable[name]
+
+    def _dims(self, variable: Any) -> tuple[Any, ...]:
+        return tuple(self.model.named_vars_to_dims.get(variable.name) or (None,))
+
+    def _rows(self, variable: Any, given: Mapping[Any, Any]) -> Labels:
+        """The labels of its first axis: a free variable's, or else those of the other new data."""
+        dim, length = self._dims(variable)[0], self.fitted[variable].shape[:1]
+        if dim and any(dim in self._dims(rv) for rv in self.model.free_RVs):
+            return self.model.coords.get(dim)
+        return leading_labels(
+            labels_along(values)
+            for each, values in given.items()
+            if self.fitted[each].shape[:1] == length
+            and (not dim or self._dims(each)[0] in (dim, None))
+        )
+
+    def _values(self, variable: Any, given: Mapping[Any, Any]) -> np.ndarray:
+        name, old = variable.name, self.fitted[variable]
+        columns = map(self.model.coords.get, self._dims(variable)[1:])
+        expected = [self._rows(variable, given), *columns]
+        values = align(given[variable], expected, name, "the model's coords or the other new data")
+        try:
+            array = np.asarray(values, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The new values of {name} are not numbers.") from error
+        if array.ndim != old.ndim or not array.size:
+            raise ValueError(f"{name} had shape {old.shape}, so it cannot have {array.shape}.")
+        if not np.isfinite(array).all():
+            raise ValueError(f"The new values of {name} include NaN or infinite ones.")
+        if old.dtype.kind != "f" and (array != array.round()).any():
+            raise ValueError(
+                f"{name} holds whole numbers in the model, but its new values are not."
+            )
+        return array if old.dtype.kind == "f" else array.astype(np.int64)
+
+
+def _first_change(before: tuple[int, ...], after: tuple[int, ...]) -> int:
+    """The first axis whose length differs, or else the first axis."""
+    return int(np.argmax(np.not_equal(before, after)))
+
+
+def _close(one: Array, other: Array) -> np.ndarray:
+    """Equal but for rounding, which is judged by each parameter's largest value."""
+    sizes = np.abs(np.nan_to_num(other, posinf=0, neginf=0)).reshape(-1, other.shape[-1])
+    return np.isclose(one, other, rtol=0, atol=1e-11 * sizes.max(axis=0), equal_nan=True)
+
+
+def _indices(graph: set[Any]) -> set[Any]:
+    nodes = (each.owner for each in graph if each.owner)
+    return {x for node in nodes if isinstance(node.op, AdvancedSubtensor) for x in node.inputs[1:]}
