@@ -10,11 +10,12 @@ import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import signal, stats
 
 import truepost
 from truepost.arrays import Array
@@ -25,7 +26,10 @@ type Response = Callable[[pd.DataFrame, np.random.Generator], Any]
 
 @dataclass(frozen=True)
 class Case:
-    """The table has `columns` Gaussian predictors x0, x1, … and a category g of four levels."""
+    """The table has `columns` Gaussian predictors x0, x1, … and a category g of four levels.
+
+    Its column `id` takes twelve values in turn, as when twelve series are sorted by time.
+    """
 
     name: str
     rows: int
@@ -52,6 +56,17 @@ def many(table: pd.DataFrame, rng: np.random.Generator) -> Array:
     return x @ rng.normal(0, 0.3, x.shape[1]) + noise(table, rng)
 
 
+def series(table: pd.DataFrame, rng: np.random.Generator, memory: float = 0.0) -> Any:
+    """Each id has an effect of its own, and noise that is AR(1) with this correlation."""
+    steps = noise(table, rng).reshape(-1, 12)
+    own = signal.lfilter([1], [1, -memory], steps, axis=0) + rng.standard_normal(12)
+    return table["x0"] + own.ravel()
+
+
+def bad_batch(table: pd.DataFrame, rng: np.random.Generator) -> Any:
+    return line(table, rng) + 15 * (table["x0"].rank(pct=True) > 0.8)
+
+
 GIVEN = {"prior_sd": 0.3, "noise_sd": 1.0}
 RIGHT = [
     Case("a line", 12, "y ~ x0", line),
@@ -59,9 +74,11 @@ RIGHT = [
     Case("a line and a category", 300, "y ~ x0 + g", groups),
     Case("a line and a category", 3000, "y ~ x0 + g", groups),
     Case("a spline", 133, "y ~ bs(x0, df=12)", lambda t, rng: np.sin(2 * t.x0) + noise(t, rng)),
-    Case("30 predictors", 60, "y ~ . - g", many, 30),
-    Case("30 predictors, scales given", 40, "y ~ . - g", many, 30, GIVEN),
-    Case("60 predictors", 30, "y ~ . - g", many, 60),
+    Case("30 predictors", 60, "y ~ . - g - id", many, 30),
+    Case("30 predictors, scales given", 40, "y ~ . - g - id", many, 30, GIVEN),
+    Case("60 predictors", 30, "y ~ . - g - id", many, 60),
+    Case("interleaved groups", 120, "y ~ x0 + (1 | id)", series),
+    Case("interleaved levels", 120, "y ~ x0 + C(id)", series),
 ]
 WRONG = [
     Case("a missed curve", 100, "y ~ x0", lambda t, rng: line(t, rng) + 0.7 * t.x0**2),
@@ -70,6 +87,8 @@ WRONG = [
     Case("Student-t(3) noise", 300, "y ~ x0", lambda t, rng: rng.standard_t(3, len(t))),
     Case("skewed noise", 100, "y ~ x0", lambda t, rng: rng.exponential(size=len(t))),
     Case("a noise sd given 30% low", 100, "y ~ x0", line, options={"noise_sd": 0.7}),
+    Case("AR(1) of 0.6 within groups", 240, "y ~ x0 + (1 | id)", partial(series, memory=0.6)),
+    Case("a fifth of the rows 15 sd off", 25, "y ~ x0", bad_batch),
 ]
 
 
@@ -77,6 +96,7 @@ def objects(case: Case, rng: np.random.Generator) -> bool | None:
     """Whether one simulated fit is judged not to fit, or None if it is not judged."""
     table = pd.DataFrame(rng.standard_normal((case.rows, case.columns))).add_prefix("x")
     table["g"] = rng.choice(list("abcd"), case.rows)
+    table["id"] = np.arange(case.rows) % 12
     table["y"] = case.response(table, rng)
     options: Any = case.options
     judged = adequacy_of(truepost.fit(case.formula, table, **options))

@@ -130,3 +130,20 @@ def test_two_spellings_of_one_response_are_compared_on_its_own_scale(trial):
         truepost.compare(["log(y) ~ x", "y2 ~ x"], trial)
     with pytest.raises(ValueError, match="infinite density at row 0"):
         truepost.compare(["sqrt(y) ~ g", "y ~ g"], FOUR.assign(y=FOUR.y - 1))
+
+
+@pytest.mark.parametrize(
+    "response",
+    ["I(log(y) - log(e))", "log(y / e)", "I(log10(2 * y) - log10(e))", "I(-log(e) + log(y))"],
+)
+def test_a_difference_of_logs_is_the_log_of_a_ratio(response):
+    fit = truepost.fit(f"{response} ~ 1", {"y": [20, 40, 60], "e": [1, 2, 3]}, **FLAT)
+    assert_allclose(fit.predict(pd.DataFrame(index=[0]), scale="response").median, 20)
+
+
+@pytest.mark.parametrize(
+    "response", ["I(log(y) - z)", "I(sqrt(y) / z)", "I(log2(y) - log(z))", "exp(y / z)"]
+)
+def test_a_curve_that_is_left_among_several_columns_is_refused(trial, response):
+    with pytest.raises(ValueError, match="cannot be undone"):
+        truepost.fit(f"{response} ~ a", trial, **FLAT).means("a", scale="response")

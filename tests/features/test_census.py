@@ -42,6 +42,7 @@ def test_one_table_its_parts_an_update_and_a_saved_fit_have_one_census(frame, tm
             "rows": 6,
             "means": {"x": 1e12 + 3, "day": 3.5},
             "cells": [{"columns": columns, "filled": filled} for columns, filled in cells],
+            "few_values": {},
         }
 
 

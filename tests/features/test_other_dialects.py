@@ -12,6 +12,10 @@ COLUMNS = ["y", "x", "z", "g"]
     [
         ("offset(x)", r"I\(y - x\) ~"),
         ("offset(x + z)", r"I\(y - \(x \+ z\)\) ~"),
+        (
+            "offset(log(z))",
+            r"^In place of offset\(log\(z\)\), model the rate, as in I\(y / z\)[^-]*$",
+        ),
         ("C(g, contr.sum)", r"Leave out contr\.sum: .*reference="),
         ("C(g, contr.poly(3))", r"Leave out contr\.poly"),
         ("C(g, Sum)", "Leave out Sum"),

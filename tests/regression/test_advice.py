@@ -10,7 +10,6 @@ from scipy import signal
 
 import truepost
 from truepost.mcmc.predictive import labelled
-from truepost.regression import criticism
 from truepost.report.criticism import _sampled_pit, with_predictive_groups
 
 X, Y = np.arange(4.0), np.array([1.0, 2, 4, 9])
@@ -46,11 +45,6 @@ def test_sorting_independent_rows_is_no_serial_correlation(by, ascending):
     table = trend(2000).assign(**{"small group": np.arange(2000) % 400})
     adequacy = judged(table.sort_values(by, ascending=ascending), "y ~ x + g")
     assert all(finding.aspect != "order" for finding in adequacy.findings)
-
-
-def test_a_sample_of_the_rows_is_said_to_understate_it(monkeypatch):
-    monkeypatch.setattr(criticism, "MOST_JUDGED_ROWS", 500)
-    assert "1,000 rows, which understates a serial" in judged(trend(1000, 0.9)).message
 
 
 @pytest.mark.parametrize(

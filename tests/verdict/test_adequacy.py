@@ -128,3 +128,37 @@ def test_a_wild_value_is_named_before_the_trend_that_it_causes(rows):
     y = np.where(np.arange(rows) == 3, -995, 5 + 2 * x + y)
     message = truepost.fit("y ~ x", {"x": x, "y": y}).adequacy["y"].message
     assert "There is an outlier: row 3 lies" in message
+
+
+@pytest.mark.parametrize(
+    ("mare", "order"), [("(1 | Mare)", "Time"), ("C(Mare)", "Time"), ("(1 | Mare)", "chance")]
+)
+def test_serial_correlation_is_found_within_interleaved_series(reference_data, mare, order):
+    table = pd.read_csv(reference_data / "series" / "Ovary.csv")
+    table = table.assign(chance=np.random.default_rng(0).random(len(table))).sort_values(order)
+    formula = f"follicles ~ sin(2*pi*Time) + cos(2*pi*Time) + {mare}"
+    adequacy = truepost.fit(formula, table, prior_sd=100).adequacy["follicles"]
+    assert adequacy.fits is False
+    assert "within each Mare, as from a time series" in adequacy.message
+
+
+def test_serial_correlation_is_found_in_more_rows_than_are_judged():
+    noise = np.random.default_rng(0).standard_normal(200_001)
+    fit = truepost.fit("y ~ 1", {"y": noise[1:] + noise[:-1]}, prior_precision=0, noise_sd=2**0.5)
+    assert "serial correlation of 0.50" in fit.adequacy["y"].message
+
+
+def test_a_noisy_group_is_named():
+    groups = np.arange(300) % 10
+    table = {"g": groups, "y": groups + NOISE * np.where(groups == 7, 4, 1)}
+    findings = truepost.fit("y ~ (1 | g)", table, prior_sd=100).adequacy["y"].findings
+    assert any("large where it is 7" in finding.sentence for finding in findings)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_outliers_that_hide_one_another_are_found(reference_data, shuffled):
+    table = pd.read_csv(reference_data / "families" / "phones.csv")
+    table = table.sample(frac=1, random_state=0) if shuffled else table
+    adequacy = truepost.fit("calls ~ year", table, prior_precision=0).adequacy["calls"]
+    assert adequacy.fits is False
+    assert "rows lie far from the fit to the others" in adequacy.message

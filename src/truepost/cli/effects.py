@@ -45,16 +45,18 @@ def effects(
     else:
         tables["means"] = found = means(fit.state, fit.posteriors, name, **asked)
         responses = responses_on(fit.features, scale) or {}
-        rows = len(found) // len(fit.posteriors)
-        others = found.iloc[:, int(len(fit.posteriors) > 1)].nunique() - 1
+        first = int(len(fit.posteriors) > 1)
+        keys = [*found.columns[:first], *found.columns[first + 1 : -4 - (scale == "model")]]
+        counts = found.groupby(keys).size() if keys else [len(found)]
+        pairs = sum(n * (n - 1) // 2 for n in counts) // len(fit.posteriors)
         if not all(each.has_differences for each in responses.values()):
             asked["scale"] = "model"
             remarks.append(
                 "Only a log's contrasts can be undone, so these are on the model's scale."
             )
-        if rows * others // 2 > MAX_RESULTS:
+        if pairs > MAX_RESULTS:
             remarks.append("The contrasts are too many to give: choose some levels with --at.")
-        elif others:
+        elif pairs:
             tables["contrasts"] = contrasts(fit.state, fit.posteriors, name, **asked)
 
     notes = [*dict.fromkeys(text for each in tables.values() for text in each.attrs["notes"])]

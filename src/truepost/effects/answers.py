@@ -12,7 +12,8 @@ import pandas as pd
 
 from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
-from truepost.effects.combinations import Combinations, combine, is_straight, partners
+from truepost.effects.combinations import Combinations, combine, partners
+from truepost.effects.factors import Nesting, is_straight
 from truepost.effects.flags import Support
 from truepost.effects.grid import Grid, predictor_named, require_few_results, spelt
 from truepost.effects.response import Response, ResponseScale, responses_on
@@ -45,10 +46,10 @@ def means(
     features = state.features
     *by, term = _kept(features, term, by)
     needed = features.formula.predictor_columns
-    support = Support(state, grid := Grid.of(state, [*by, term], at, needed), needed)
+    support = Support(state, grid := Grid.of(state, term, [*by, term], at, needed), needed)
     found = combine(features, grid, needed)
     steps = found.matrix - state.summary.means[: len(features.names)]
-    question = _Question("means", support, found, steps, grid.labels()[[term, *by]])
+    question = _Question("means", support, found, steps, grid.labels()[[term, *grid.kept[:-1]]])
     return question.answer(posteriors, interval, scale)
 
 
@@ -64,18 +65,12 @@ def contrasts(
     """The difference of every pair of those means, the earlier less the later."""
     features = state.features
     *by, term = _kept(features, term, by)
-    needed = partners(features, term)
-    support = Support(state, grid := Grid.of(state, [*by, term], at, needed), needed, term)
-    if (count := grid.shape[-1]) < 2:
-        raise ValueError(
-            f"A contrast needs two values of {term!r}: give them in `at`, as in "
-            f"at={{{term!r}: [1, 2]}}, or ask for the slopes of a number."
-        )
-    require_few_results(len(grid) * (count - 1) // 2)
-    starts = np.arange(0, len(grid), count)
-    pairs = np.concatenate(starts[:, None, None] + list(combinations(range(count), 2)))
+    moved = Nesting.of(features, state.census).within(term)
+    needed = {other for name in moved for other in partners(features, name)}
+    support = Support(state, grid := Grid.of(state, term, [*by, term], at, needed), needed, term)
+    pairs = _pairs_of(grid)
     found = combine(features, grid, needed, pairs)
-    labels = grid.labels()[by].iloc[pairs[:, 0]].reset_index(drop=True)
+    labels = grid.labels()[list(grid.kept[:-1])].iloc[pairs[:, 0]].reset_index(drop=True)
     question = _Question("contrasts", support, found, found.matrix, labels)
     return question.answer(posteriors, interval, scale)
 
@@ -96,7 +91,7 @@ def slopes(
         raise ValueError(f"{term!r} is a category, so it has no slope: ask for its contrasts.")
     within = partners(features, term)
     needed = within - {term} if is_straight(features, term) else within
-    support = Support(state, grid := Grid.of(state, by, at, needed), needed, term)
+    support = Support(state, grid := Grid.of(state, term, by, at, needed), needed, term)
     found = combine(features, grid, within, along=term)
     low, high = state.ranges.get(term, (0.0, 0.0))
     steps = found.matrix * (high - low or abs(high) or 1)
@@ -159,9 +154,9 @@ class _Question:
 
     def _pairs(self, sign: str) -> Any:
         grid = self.support.grid
-        names = [spelt(value) for value in grid.shown(grid.kept[-1])]
+        names = [spelt(value) for value in grid.labels()[grid.kept[-1]].tolist()]
         names = [f"({name})" if " - " in name or " / " in name else name for name in names]
-        return [f"{names[i]} {sign} {names[j]}" for i, j in self.combinations.sides % len(names)]
+        return [f"{names[i]} {sign} {names[j]}" for i, j in self.combinations.sides]
 
     def _units(self, name: str, response: Response | None) -> list[str]:
         features, term = self.support.state.features, self.support.term
@@ -180,6 +175,25 @@ class _Question:
             f"The {self.kind} are {what} the median of {response.ratios_of}, and p_positive is the "
             "probability of a value above 1."
         ]
+
+
+def _pairs_of(grid: Grid) -> np.ndarray:
+    """List the (any, 2) pairs of results that differ only in the last kept predictor."""
+    *by, term = grid.kept
+    if len(grid.values[term]) < 2:
+        raise ValueError(
+            f"A contrast needs two values of {term!r}: give them in `at`, as in "
+            f"at={{{term!r}: [1, 2]}}, or ask for the slopes of a number."
+        )
+    counts = np.bincount(grid.cells(by))
+    require_few_results(int(counts @ (counts - 1)) // 2)
+    if counts.max() < 2:
+        raise ValueError(
+            f"No two levels of {term!r} occur with the same {' and '.join(by)}, since one category "
+            "is nested in another: ask for the means, or leave the inner one out of `by`."
+        )
+    runs = np.split(np.arange(len(grid)), np.cumsum(counts)[:-1])
+    return np.array([pair for run in runs for pair in combinations(run, 2)])
 
 
 def _marginals(posterior: Posterior, matrix: Array, unexpressed: Product, tail: float) -> Array:

@@ -6,18 +6,19 @@ terms, where the whole grid would be a product over the predictors.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.effects.derivatives import derivative, directions
-from truepost.effects.grid import Grid, Points, require_few_values
+from truepost.effects.grid import Grid, Subgrid, require_few_values
 from truepost.features import Features
 from truepost.features.evaluator import Evaluator
 from truepost.features.interface import KernelFeatures
 from truepost.features.layout import Block
-from truepost.features.nodes import Column, Node, columns_of
+from truepost.features.nodes import Node, columns_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +50,21 @@ def combine(
     within, moves = set(within), along is None
     for block, place in features.layout():
         own = slice(place.start, place.stop)
-        names = columns_of(part.factor for part in block.parts)
-        if not within.issuperset(names):
+        factors = [part.factor for part in block.parts]
+        if not within.issuperset(columns_of(factors)):
             continue
-        points = grid.points(names, block.width)
-        evaluator = features.evaluator(points.frame, names)
+        names = columns_of(factor for factor in factors if factor not in grid.derived)
+        derived = [factor.label for factor in factors if factor in grid.derived]
+        subgrid = grid.subgrid([*names, *derived], block.width)
+        evaluator = features.evaluator(subgrid.frame, names)
         if (columns := _columns(block, evaluator, grid, along)) is None:
             continue
-        averages, cells, moves = points.by_cell(columns).mean(axis=1), points.cell_of[sides], True
+        averages, cells, moves = subgrid.weights @ columns, subgrid.cell_of[sides], True
         for sign, side in zip(signs, cells.T, strict=True):
             matrix[:, own] += sign * averages[side]
-        for call in (part.factor for part in block.parts):
+        for call in factors:
             if isinstance(basis := features.states.get(call.label), KernelFeatures):
-                whole = _prior_variances(basis, call, evaluator, points, cells, signs, along)
+                whole = _prior_variances(basis, call, evaluator, subgrid, cells, signs, along)
                 unexpressed += np.maximum(whole - np.square(matrix[:, own]).sum(axis=1), 0)
     if not moves:
         raise ValueError(
@@ -76,18 +79,6 @@ def partners(features: Features, name: str) -> set[str]:
     return {other for source in set(features.sources) if name in source for other in source}
 
 
-def is_straight(features: Features, name: str) -> bool:
-    """Whether the mean's slope along this number is plainly the same at all its values."""
-
-    def is_line(factor: Node) -> bool:
-        state = features.states.get(factor.label)
-        affine = state is not None and state.is_line
-        return isinstance(factor, Column) or (affine and is_line(factor.arguments[0]))
-
-    each = [[f for f in term if name in f.columns] for term in features.formula.terms]
-    return all(len(factors) < 2 and all(map(is_line, factors)) for factors in each)
-
-
 def _columns(block: Block, evaluator: Evaluator, grid: Grid, along: str | None) -> Array | None:
     """The block's columns at the evaluator's rows, or their slopes if they have any."""
     factors, rows = [part.factor for part in block.parts], evaluator.table.rows
@@ -95,11 +86,18 @@ def _columns(block: Block, evaluator: Evaluator, grid: Grid, along: str | None) 
     def undefined(what: str) -> ValueError:
         return ValueError(
             f"{':'.join(factor.label for factor in factors)} has no {what} somewhere among "
-            f"{grid.describe(columns_of(factors))}: give other values in `at`."
+            f"{grid.describe(n for n in columns_of(factors) if n in grid.values)}: give other "
+            "values in `at`."
         )
 
+    def value_of(factor: Node) -> NDArray[Any]:
+        if factor not in grid.derived:
+            return evaluator.factor(factor)
+        own = evaluator.table.frame[[factor.label]].to_numpy()
+        return own == grid.values[factor.label] if factor.label in evaluator.states else own
+
     try:
-        values = {factor: evaluator.factor(factor) for factor in factors}
+        values = {factor: value_of(factor) for factor in factors}
     except ValueError:
         raise undefined("value") from None
     products = [values]
@@ -121,19 +119,22 @@ def _prior_variances(
     basis: KernelFeatures,
     call: Node,
     evaluator: Evaluator,
-    points: Points,
+    subgrid: Subgrid,
     cells: NDArray[np.intp],
     signs: Array,
     along: str | None,
 ) -> Array:
-    """Of a gp term's part in each answer, over τ². A part that two sides share cancels."""
+    """Find the prior variance of a gp term's part in each answer, over that of its curve."""
     distinct, which = np.unique(cells, axis=0, return_inverse=True)
-    weights = np.repeat(signs, points.size) / points.size
-    require_few_values(len(distinct) * len(weights) ** 2 * len(call.arguments), call.columns)
-    x = points.by_cell(np.column_stack([evaluator.numbers(node) for node in call.arguments]))
-    u = None if along is None else points.by_cell(directions(evaluator, call, along))
-    each = (
-        basis.prior_covariance(np.concatenate(x[at]), None if u is None else np.concatenate(u[at]))
-        for at in distinct
-    )
-    return np.array([weights @ covariance @ weights for covariance in each])[which.ravel()]
+    size = len(signs) * int(np.diff(subgrid.weights.indptr).max())
+    require_few_values(len(distinct) * size**2 * len(call.arguments), call.columns)
+    x = np.column_stack([evaluator.numbers(node) for node in call.arguments])
+    u = None if along is None else directions(evaluator, call, along)
+    ends, variances = subgrid.weights.indptr, []
+    for at in distinct:
+        runs = [np.arange(ends[cell], ends[cell + 1]) for cell in at]
+        rows = np.concatenate(runs)
+        weights = np.repeat(signs, list(map(len, runs))) * subgrid.weights.data[rows]
+        covariance = basis.prior_covariance(x[rows], None if u is None else u[rows])
+        variances.append(weights @ covariance @ weights)
+    return np.array(variances)[which.ravel()]

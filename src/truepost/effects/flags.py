@@ -57,9 +57,8 @@ class Support:
     def _beyond_ranges(self) -> Iterator[tuple[Flags, str]]:
         for name, (low, high) in self.state.ranges.items():
             if not all(low <= value <= high for value in self.grid.values.get(name, ())):
-                points = self.grid.points([name])
-                x = points.by_cell(points.frame[name].to_numpy())
-                flags = ((x < low) | (x > high)).any(axis=(1, 2))[points.cell_of]
+                subgrid = self.grid.subgrid([name])
+                flags = subgrid.touches(~subgrid.frame[name].between(low, high))
                 yield flags, f"{name} lies outside its fitted range"
 
     def _on_empty_cells(self) -> Iterator[tuple[Flags, str]]:
@@ -70,17 +69,18 @@ class Support:
         levels = features.levels
         for names in dict.fromkeys(crossed_by(term, levels) for term in terms):
             if names and not census.filled[names].all():
-                points = self.grid.points(names)
-                codes = ([*map(levels[name].index, points.frame[name])] for name in names)
+                subgrid = self.grid.subgrid(names)
+                codes = ([*map(levels[name].index, subgrid.frame[name])] for name in names)
                 empty = ~census.filled[names][*codes]
-                first = points.frame.iloc[[int(empty.argmax())]]
+                first = subgrid.frame.iloc[[int(empty.argmax())]]
                 cell = " and ".join(f"{name} = {spelt(first[name].item())}" for name in names)
-                flags = points.by_cell(empty).any(axis=(1, 2))[points.cell_of]
+                flags = subgrid.touches(empty)
                 yield flags, f"a result rests on an empty cell, such as {cell}"
 
     def _unusual(self, at: Combinations) -> Flags:
         """By the rule for predictions, except that a cell with any row in it is not unusual."""
-        needed, categories = set(self.needed), set(self.state.features.levels)
+        needed, census = set(self.needed), self.state.census
+        categories = {*self.state.features.levels, *((census and census.few_values) or ())}
         sources = {s for s in self.state.features.sources if s <= needed}
         hull = self._hull({s for s in sources if len(s) == 1 or not s <= categories})
         return hull.excludes(at.matrix) | (at.unexpressed > _MOST_UNEXPRESSED)

@@ -36,12 +36,35 @@ class Transform:
         if isinstance(state := states.get(node.label), Standardised):
             return cls.of(node.arguments[0], states)._line(1, -state.origin)._line(1 / state.unit)
         variables = [each for each in node.arguments if not isinstance(each, Number)]
-        if not isinstance(node, Operation) or len(variables) != 1:
+        if not isinstance(node, Operation):
             return cls(node)
+        if len(variables) == 2:
+            first, second = (cls.of(each, states) for each in variables)
+            return first._joined(node.function, second) or cls(node)
         inner = cls.of(variables[0], states)
         constants = [each.value if isinstance(each, Number) else None for each in node.arguments]
         found = inner._through(node.function, constants)
         return found if found and found.outer[0] else cls(node)
+
+    def _joined(self, function: np.ufunc, other: "Transform") -> "Transform | None":
+        """Read log(y) - log(e) as log(y / e), and log(y) + log(e) as log(y * e)."""
+        if function not in (np.add, np.subtract):
+            return None
+        other = other._line(1 if function is np.add else -1)
+        if self.outer[0] < 0 < other.outer[0]:
+            return other._joined(np.add, self)
+        power = other.outer[0] / self.outer[0]
+        if abs(power) != 1 or any(each.curve != "log" or each.inner[1] for each in (self, other)):
+            return None
+        sources = (self.source, other.source)
+        labels = (x.label if isinstance(x, Column) else f"({x.label})" for x in sources)
+        sign, joined = (" * ", np.multiply) if power > 0 else (" / ", np.divide)
+        return Transform(
+            Operation(sign.join(labels), sources, joined),
+            "log",
+            (self.inner[0] * other.inner[0] ** power, 0.0),
+            (self.outer[0], self.outer[1] + other.outer[1]),
+        )
 
     def _through(self, function: np.ufunc, constants: list[float | None]) -> "Transform | None":
         """This, as the one argument of `function` that is None in `constants`."""
@@ -82,8 +105,14 @@ class Transform:
 
     @property
     def reaches_the_data(self) -> bool:
-        """Whether y is a column, or is made of several as y / n is, and not a curve of one."""
-        return isinstance(self.source, Column) or len(self.source.columns) > 1
+        """Whether y is a column, or is made of several as y / n is, with no curve left to undo."""
+        source = self.source
+        if isinstance(source, Column):
+            return True
+        if len(source.columns) < 2 or sum(bool(each.columns) for each in source.arguments) < 2:
+            return False
+        inside = (Transform.of(node, {}).curve for node in source.walk())
+        return self.curve != "none" or set(inside) == {"none"}
 
     def inverse(self, t: Array) -> Array:
         (a, d), (b, c) = self.outer, self.inner

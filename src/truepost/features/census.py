@@ -1,9 +1,10 @@
-"""Where the fitted rows lay: each number's mean, and which cells of each term had a row.
+"""Where the fitted rows lay, as far as a mean or a contrast needs to know.
 
-A term has at most as many cells as the limit on design columns, so the size does not grow with
-the rows.
+The census holds each number's mean, the numbers that took only two values, the cells of each term
+that had a row, and the categories that are nested in others. Its size does not grow with the rows.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from truepost.arrays import spread_out
 from truepost.features.categories import Levels, as_level
 from truepost.features.columns import Table
 from truepost.features.feature_map import Features
@@ -21,78 +23,111 @@ from truepost.features.interface import Finite
 from truepost.features.nodes import Column, Match, Node, Placed, Term, columns_of
 from truepost.tables.kinds import Level
 
+# For some columns of categories, an array with an axis for each, true where a row had those levels.
+type Cells = Mapping[tuple[str, ...], NDArray[np.bool_]]
 
-class _Cells(msgspec.Struct, forbid_unknown_fields=True):
+# A look at this many rows rules out most columns, which saves reading the others.
+_GLANCE = 200
+
+
+class _SavedCells(msgspec.Struct, forbid_unknown_fields=True):
     columns: tuple[str, ...]
     filled: str  # 1 or 0 for each cell, with the last column's levels changing fastest
 
 
-class _Saved(msgspec.Struct, forbid_unknown_fields=True):
+class _SavedCensus(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     rows: Annotated[int, msgspec.Meta(ge=0)]
     means: dict[str, Finite]
-    cells: list[_Cells]
+    cells: list[_SavedCells]
+    few_values: dict[str, Annotated[tuple[Finite, ...], msgspec.Meta(max_length=2)]] | None = None
+    nested: list[_SavedCells] = []
 
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """Censuses add. The means ignore row weights, as emmeans' do, and need a row to exist.
+    """The census of two tables is the sum of theirs. Row weights are ignored, as in emmeans.
 
-    `filled` has an array for each set of categories that a term crosses, with an axis for each.
+    `few_values` has the values of each number that took at most two, and is None for a fit that was
+    saved without them. `filled` has the cells of each set of categories that a term crosses.
+    `nested` has those of each pair (outer, inner) in which no inner level met two outer ones.
     """
 
     rows: int
     means: Mapping[str, float]
-    filled: Mapping[tuple[str, ...], NDArray[np.bool_]]
+    few_values: Mapping[str, tuple[float, ...]] | None
+    filled: Cells
+    nested: Cells
 
     @classmethod
     def of(cls, features: Features, table: Table) -> Self:
-        """Of complete rows, with days for dates, that the features accept."""
-        numbers = features.numeric_columns if table.rows else ()
-        means = {name: table.extent(name).total / table.rows for name in numbers}
-        shapes, levels, filled = _shapes(features), features.levels, {}
-        crossed = {name for names in shapes for name in names}
-        codes = {name: _codes(table.columns[name], levels[name]) for name in crossed}
-        for names, shape in shapes.items():
-            filled[names] = np.zeros(shape, dtype=bool)
-            filled[names][*(codes[name] for name in names)] = True
-        return cls(table.rows, means, filled)
+        """Count complete rows that the features accept, in which dates are already days."""
+        levels, glance = features.levels, spread_out(table.rows, _GLANCE)
+        means, few_values = {}, {}
+        for name in features.numeric_columns if table.rows else ():
+            x, extent = table.numbers(name), table.extent(name)
+            means[name], ends = extent.total / table.rows, sorted({extent.low, extent.high})
+            if all(((some == ends[0]) | (some == ends[-1])).all() for some in (x[glance], x)):
+                few_values[name] = tuple(ends)
+        crossings = _crossings(features)
+        codes = {name: _codes(table.columns[name], levels[name]) for name in _categories(features)}
+
+        def cells(names: tuple[str, ...], rows: Any = slice(None)) -> NDArray[np.bool_]:
+            found = np.zeros([len(levels[name]) for name in names], dtype=bool)
+            found[*(codes[name][rows] for name in names)] = True
+            return found
+
+        likely = (pair for pair in _pairs(features) if _is_nested(cells(pair, glance)))
+        nested = {pair: found for pair in likely if _is_nested(found := cells(pair))}
+        return cls(table.rows, means, few_values, {k: cells(k) for k in crossings}, nested)
 
     def __add__(self, other: "Census") -> "Census":
         if not (self.rows and other.rows):
             return self if self.rows else other
-        rows = self.rows + other.rows
-        return Census(
-            rows,
-            {
-                name: x + (other.means[name] - x) * other.rows / rows
-                for name, x in self.means.items()
-            },
-            {names: cells | other.filled[names] for names, cells in self.filled.items()},
-        )
+        rows, few_values = self.rows + other.rows, None
+        means = {k: x + (other.means[k] - x) * other.rows / rows for k, x in self.means.items()}
+        if (mine := self.few_values) is not None and (theirs := other.few_values) is not None:
+            both = {name: {*mine[name], *theirs[name]} for name in mine if name in theirs}
+            few_values = {name: tuple(sorted(x)) for name, x in both.items() if len(x) <= 2}
+        nested = {k: x for k, x in _joined(self.nested, other.nested).items() if _is_nested(x)}
+        return Census(rows, means, few_values, _joined(self.filled, other.filled), nested)
 
     def to_json(self) -> dict[str, Any]:
-        cells = [
-            {"columns": list(names), "filled": "".join(np.where(cells.ravel(), "1", "0"))}
-            for names, cells in self.filled.items()
-        ]
-        return {"rows": self.rows, "means": dict(self.means), "cells": cells}
+        def written(cells: Cells) -> list[_SavedCells]:
+            return [
+                _SavedCells(k, "".join(np.where(x.ravel(), "1", "0"))) for k, x in cells.items()
+            ]
+
+        few_values = None if self.few_values is None else dict(self.few_values)
+        saved = _SavedCensus(
+            self.rows, dict(self.means), written(self.filled), few_values, written(self.nested)
+        )
+        return msgspec.json.decode(msgspec.json.encode(saved))
 
     @classmethod
     def from_json(cls, saved: Any, features: Features) -> Self:
-        """The inverse of `to_json`. An error is a clause, to follow "The file is damaged: "."""
-        found, shapes = msgspec.convert(saved, _Saved), _shapes(features)
-        flags = {cells.columns: cells.filled for cells in found.cells}
-        sizes = {names: len(text) for names, text in flags.items() if set(text) <= {"0", "1"}}
-        if sizes != {names: math.prod(shape) for names, shape in shapes.items()}:
+        """Read what `to_json` wrote. An error is a clause, to follow "The file is damaged: "."""
+        found, levels = msgspec.convert(saved, _SavedCensus), features.levels
+
+        def read(cells: _SavedCells) -> NDArray[np.bool_]:
+            shape = [len(levels.get(name, ())) for name in cells.columns]
+            if len(cells.filled) != math.prod(shape) or not set(cells.filled) <= {"0", "1"}:
+                raise ValueError("its filled cells do not belong to its formula.")
+            return np.reshape(list(cells.filled), shape) == "1"
+
+        filled, nested = ({c.columns: read(c) for c in x} for x in (found.cells, found.nested))
+        if set(filled) != set(_crossings(features)) or not set(nested) <= set(_pairs(features)):
             raise ValueError("its filled cells do not belong to its formula.")
+        for outer, inner in _pairs(features):  # An early release saved only the terms' cells.
+            if (cells := filled.get(tuple(sorted([outer, inner])))) is not None:
+                cells = cells if outer < inner else cells.T
+                nested |= {(outer, inner): cells} if _is_nested(cells) else {}
         if set(found.means) != set(features.numeric_columns if found.rows else ()):
             raise ValueError("its means do not belong to its formula.")
-        filled = {k: np.reshape(list(flags[k]), shape) == "1" for k, shape in shapes.items()}
-        return cls(found.rows, found.means, filled)
+        return cls(found.rows, found.means, found.few_values, filled, nested)
 
 
 def crossed_by(term: Term, levels: Mapping[str, tuple[Level, ...]]) -> tuple[str, ...]:
-    """The columns whose every level the term tells apart. `g == "a"` does not."""
+    """Name the columns whose every level the term tells apart, which `g == "a"` does not."""
     return tuple(sorted(name for name in columns_of(filter(_is_whole, term)) if name in levels))
 
 
@@ -102,10 +137,29 @@ def _is_whole(factor: Node) -> bool:
     return isinstance(factor, Column)
 
 
-def _shapes(features: Features) -> dict[tuple[str, ...], tuple[int, ...]]:
+def _crossings(features: Features) -> list[tuple[str, ...]]:
     levels = features.levels
     each = (crossed_by(term, levels) for term in features.formula.terms)
-    return {names: tuple(len(levels[name]) for name in names) for names in each if names}
+    return [names for names in dict.fromkeys(each) if names]
+
+
+def _categories(features: Features) -> list[str]:
+    return sorted({name for names in _crossings(features) for name in names})
+
+
+def _pairs(features: Features) -> list[tuple[str, ...]]:
+    """List the (outer, inner) pairs that could be nested, where the inner has more levels."""
+    levels = features.levels
+    pairs = itertools.permutations(_categories(features), 2)
+    return [(outer, inner) for outer, inner in pairs if len(levels[outer]) < len(levels[inner])]
+
+
+def _is_nested(cells: NDArray[np.bool_]) -> bool:
+    return bool((cells.sum(axis=0) <= 1).all())
+
+
+def _joined(first: Cells, second: Cells) -> Cells:
+    return {names: cells | second[names] for names, cells in first.items() if names in second}
 
 
 def _codes(column: pd.Series, levels: tuple[Level, ...]) -> NDArray[np.intp]:

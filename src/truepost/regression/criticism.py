@@ -18,9 +18,9 @@ from truepost.analytic.precision.refinement import lost_digits
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.analytic.varying_noise import VaryingNoise
-from truepost.arrays import spread_out
+from truepost.arrays import Array, spread_out
 from truepost.integrate.importance import LARGEST_K
-from truepost.spec import Rows
+from truepost.spec import GroupRows, Rows
 from truepost.tables.frames import row_name
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # This many rows show any misfit that matters, and the time to judge them grows with their number.
 MOST_JUDGED_ROWS = 100_000
+_RUNS = 20
 _LEVERAGE_ROWS = 5000
 # The posterior sd of a row's log σ beyond which the user is told.
 _VAGUE = 1.0
@@ -79,7 +80,8 @@ def judge_fit(
 
     if solution.noise_is_rounding:
         return Adequacy(None, "The fit is perfect, so it leaves no noise to judge.")
-    chosen, levels = spread_out(len(rows), MOST_JUDGED_ROWS), state.levels
+    chosen, levels = _runs(len(rows)), state.levels
+    is_sample = len(rows) < state.summary.rows
     table, rows = table.iloc[chosen], rows[chosen]
     covariates = [
         *(
@@ -88,6 +90,11 @@ def judge_fit(
             if name not in levels
         ),
         *(Covariate(name, table[name].to_numpy(), categorical=True) for name in levels),
+        *(
+            Covariate(each.grouping.name, _id_labels(own), categorical=True, ids=True)
+            for each, own in zip(state.features.groups, rows.groups, strict=True)
+            if each.grouping.name not in levels
+        ),
         *([Covariate("the row weight", rows.weights)] if state.weighted else []),
         Covariate(fitted_name(state), rows.design @ solution.posterior.mean, from_response=True),
     ]
@@ -103,15 +110,33 @@ def judge_fit(
         parameters,
         row_name=partial(row_name, table),
         response=rows.response[:, output],
+        regression=None if state.groups or state.noise else _whitened(rows, output),
     )
     if state.groups and (doubtful := np.asarray(loo.pareto_k)[chosen] > LARGEST_K).any():
         judged = replace(judged, message=f"{judged.message} {_at(UNRELIABLE, doubtful, table)}")
     if len(rows) == state.summary.rows:
         return judged
-    basis = some_rows(len(rows), state.summary.rows)
-    if any(finding.aspect == "order" for finding in judged.findings):
-        basis += ", which understates a serial correlation"
+    basis = f"{len(rows):,} of the {state.summary.rows:,} rows, in evenly spaced runs"
+    if is_sample:
+        basis = f"{some_rows(len(rows), state.summary.rows)}, which can hide a serial correlation"
     return replace(judged, message=f"{judged.message} This was judged on {basis}.")
+
+
+def _runs(rows: int) -> np.ndarray:
+    """Choose the rows to judge: all, or evenly spaced runs, which keep neighbours together."""
+    if rows <= MOST_JUDGED_ROWS:
+        return np.arange(rows)
+    length = MOST_JUDGED_ROWS // _RUNS
+    return (np.linspace(0, rows - length, _RUNS).astype(int)[:, None] + np.arange(length)).ravel()
+
+
+def _id_labels(groups: GroupRows) -> np.ndarray:
+    return np.array([":".join(map(str, each)) for each in groups.levels], object)[groups.codes]
+
+
+def _whitened(rows: Rows, output: int) -> tuple[Array, Array]:
+    root = np.sqrt(rows.weights)
+    return rows.design * root[:, None], rows.response[:, output] * root
 
 
 def _binary_responses(state: State) -> Iterator[str]:

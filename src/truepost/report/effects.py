@@ -8,8 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from truepost.effects import contrasts, slopes
-from truepost.effects.combinations import is_straight, partners
-from truepost.effects.grid import Grid
+from truepost.effects.combinations import partners
+from truepost.effects.factors import is_straight
+from truepost.effects.grid import with_dates
 from truepost.report import style
 from truepost.report.page import Key, Panel, Plate, number
 from truepost.report.panels import new_axes, panel, size_for
@@ -71,7 +72,9 @@ def _plate(
         except ValueError as reason:  # As for a curve that has no slope.
             notes.append(f"{name} is not drawn. {reason}")
     if len(model.state.features.formula.predictor_columns) > 1:
-        held = "Other factors are averaged with equal weights, and numbers are held at their means."
+        held = (
+            "Other factors and two-valued numbers are averaged; other numbers are at their means."
+        )
         notes.insert(0, held)
     if model.state.groups:
         notes.append("These are for a typical group.")
@@ -88,7 +91,8 @@ def _plate(
 def _contrasts_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
     at = {name: model.state.features.levels[name][:_MOST_LEVELS]}
     table = contrasts(model.state, {output.name: output.posterior}, name, at=at)
-    _draw_intervals(axes, table, list(table["contrast"]))
+    outer = table.loc[:, "contrast":"mean"].iloc[:, :-1]  # with any categories that it is nested in
+    _draw_intervals(axes, table, [", ".join(map(str, row)) for row in outer.to_numpy()])
     axes.set_xlabel(style.literal(f"difference in {output.name}", 34))
     return _finished(axes, model.about(output, f"of {name}"), "Contrasts", table)
 
@@ -103,12 +107,12 @@ def _slopes_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
         shared, levels = partners(features, name), features.levels
         by = [other for other in levels if other in shared and len(levels[other]) <= 10][:1]
         table = slopes(state, posteriors, name, by)
-        labels = [f"{other} = {level}" for other in by for level in levels[other]]
+        labels = [f"{other} = {level}" for other in by for level in table[other]]
         _draw_intervals(axes, table, labels or [name])
         axes.set_xlabel(unit)
     else:
         x = np.unique(np.linspace(*state.ranges[name], _POINTS))
-        at = {name: Grid({name: tuple(x.tolist())}, (), features.dates).shown(name)}
+        at = {name: with_dates(x.tolist()) if name in features.dates else x.tolist()}
         table = slopes(state, posteriors, name, name, at)
         axes.fill_between(x, table["lower"], table["upper"], color=style.EPISTEMIC_FILL, lw=0)
         beyond: Any = table["extrapolating"].to_numpy()

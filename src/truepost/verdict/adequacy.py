@@ -10,12 +10,12 @@ can multiply a statistic's variance by about N / (N − p), so every test allows
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 from truepost.arrays import EPSILON, Array
 
@@ -29,6 +29,9 @@ _SMALLEST_GROUP = 5
 _GROSS_OUTLIER = 1e-8
 # Of the steps from row to row. Sorting within groups of four rows turns 3/4 of them one way.
 _SORTED_SHARE = 0.7
+# Among more rows, outliers cannot hide from the tests of skew and of tails.
+_MOST_ROWS_TO_TRIM = 500
+_TRIMMING_STEPS = 10
 # Coarse groups find a gentle change, and fine ones a ripple that a flexible model has left.
 _GROUP_COUNTS = (3, 8, 24)
 
@@ -38,7 +41,8 @@ class Covariate:
     """Something known about each row, along which its residual should not change.
 
     `from_response` marks the fitted value. A prior's shrinkage tilts the residuals along it even
-    under the right model, so a straight-line trend there does not count.
+    under the right model, so a straight-line trend there does not count. `ids` marks a category
+    that holds the ids of a grouping.
     """
 
     name: str
@@ -46,6 +50,19 @@ class Covariate:
     categorical: bool = False
     from_response: bool = False
     dates: bool = False  # The values are days since 1970.
+    ids: bool = False
+
+    def __getitem__(self, rows: np.ndarray) -> "Covariate":
+        return replace(self, values=self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class _Order:
+    """Pairs of neighbouring rows, `before[i]` and `after[i]`, and the words for their order."""
+
+    words: str
+    before: np.ndarray
+    after: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -81,11 +98,14 @@ def judge_adequacy(
     false_alarm_rate: float = 0.01,
     row_name: Callable[[int], str] = "row {}".format,
     response: Array | None = None,
+    regression: tuple[Array, Array] | None = None,
 ) -> Adequacy:
     """Judge N leave-one-out PIT values, leaving out any that are NaN.
 
     `parameters` is the effective number that were fitted: the sum of the rows' leverages.
     With the `response`, the rows are taken to be in the table's order, which is tested too.
+    `regression` is a design and a response whose noise is independent and of one size, if the
+    model has such a form. It lets outliers be found that have dragged the fit towards themselves.
     """
     known = ~np.isnan(pit)
     z = residuals(pit[known])
@@ -102,8 +122,13 @@ def judge_adequacy(
     tests = [outlier, *_shape_tests(z, inflation)]
     for covariate in covariates:
         tests += _group_tests(z, covariate, covariate.values[known], inflation)
-    if response is not None and not _sorted_by_response(response, covariates):
-        tests.append(_order_test(z, inflation))
+    if regression is not None:
+        tests += _hidden_outliers_test(*regression, row_name)
+    if response is not None:
+        scores, known_covariates = _normal_scores(z), [each[known] for each in covariates]
+        for order in _orders(len(z), known_covariates):
+            if not _sorted_by_response(response[known], known_covariates, order):
+                tests.append(_order_test(scores, order, inflation))
 
     findings = []
     for aspect, share in _SHARES.items():
@@ -170,38 +195,106 @@ def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
     )
 
 
-def _order_test(z: Array, inflation: float) -> Finding:
-    """Whether the lag-1 correlation r of the residuals' normal scores is positive.
+def _hidden_outliers_test(
+    design: Array, y: Array, row_name: Callable[[int], str]
+) -> Iterator[Finding]:
+    """Test whether a few rows, taken together, hold too much of the residual sum of squares.
+
+    Leaving out one row at a time misses outliers that back one another up. Without k given rows,
+    the share of that sum which remains is Beta((N − p − k) / 2, k / 2). Bonferroni's bound over
+    every set of up to a third of the free rows then holds however the set was found.
+    """
+    rows = len(y)
+    if rows > _MOST_ROWS_TO_TRIM or design.shape[1] > rows / 2:
+        return
+    basis = linalg.orth(design / np.maximum(np.abs(design).max(axis=0), np.finfo(float).tiny))
+    free, left = rows - basis.shape[1], y - basis @ (basis.T @ y)
+    most = free // 3
+
+    def without(dropped: np.ndarray) -> Array:
+        fitted = np.linalg.lstsq(np.delete(basis, dropped, 0), np.delete(left, dropped))[0]
+        return left - basis @ fitted
+
+    def concentrated(sizes: Array) -> Array:
+        """Take the steps of least trimmed squares (Rousseeuw and Van Driessen, 2006)."""
+        for _ in range(_TRIMMING_STEPS):
+            sizes = without(np.argsort(sizes)[-most:]) ** 2
+        return sizes
+
+    starts = (np.abs(left), np.abs(y - np.median(y)), np.square(basis).sum(axis=1))
+    best = min(map(concentrated, starts), key=lambda sizes: np.sort(sizes)[:-most].sum())
+    suspects, counts = np.argsort(-best), np.arange(1, most + 1)
+    sums = [np.square(np.delete(without(suspects[:k]), suspects[:k])).sum() for k in counts]
+    shares = np.clip(np.array(sums) / max(left @ left, np.finfo(float).tiny), EPSILON, 1)
+    log_p = stats.beta.logcdf(shares, (free - counts) / 2, counts / 2)
+    log_p += np.log(most * special.comb(rows, counts))
+    k = int(counts[log_p.argmin()])
+    shrinks = np.sqrt(shares[k - 1] * free / (free - k))
+    yield Finding(
+        "shape",
+        float(np.exp(min(log_p.min(), 0))) if k > 1 else 1.0,  # A lone one has its own test.
+        f"{k} rows lie far from the fit to the others, and the furthest is "
+        f"{row_name(int(suspects[0]))}. Without them, the noise is {shrinks:.0%} of its size.",
+    )
+
+
+def _orders(rows: int, covariates: Sequence[Covariate]) -> Iterator[_Order]:
+    """List the orders in which the rows might form time series.
+
+    They are the table's own, the table's within each category whose levels are interleaved, and
+    within each grouping, that of any number which no group repeats.
+    """
+    place = np.arange(rows)
+    yield _Order("in row order", place[:-1], place[1:])
+    numbers = [each for each in covariates if not (each.categorical or each.from_response)]
+    for series in (each for each in covariates if each.categorical):
+        codes, seen = pd.factorize(series.values)[0], []
+        times = {"row order": place} | {
+            f"order of {x.name}": x.values for x in numbers * series.ids
+        }
+        for words, time in times.items():
+            order = np.lexsort([time, codes])
+            same = np.diff(codes[order]) == 0
+            before, after = order[:-1][same], order[1:][same]
+            is_new = (after - before != 1).any() and not any((order == x).all() for x in seen)
+            if is_new and len(before) >= _FEWEST_FREE_ROWS and (time[before] < time[after]).all():
+                seen.append(order)
+                yield _Order(f"in {words} within each {series.name}", before, after)
+
+
+def _order_test(scores: Array, order: _Order, inflation: float) -> Finding:
+    """Test whether the correlation r of neighbouring rows' normal `scores` is positive.
 
     The fit alone can raise it by p / (N − p), as in Durbin and Watson's bound, and a flexible fit
     lowers it. Under AR(1) noise, the variance of a long mean grows by (1 + r) / (1 − r).
     """
-    scores = _normal_scores(z)
-    r = float(scores[1:] @ scores[:-1] / max(scores @ scores, EPSILON))
+    before, after = scores[order.before], scores[order.after]
+    r = float(2 * before @ after / max(before @ before + after @ after, EPSILON))
     return Finding(
         "order",
-        float(special.ndtr((inflation - 1 - r) * np.sqrt(len(z) / inflation))),
-        f"The residuals have a serial correlation of {r:.2f} in row order, as from a time series, "
+        float(special.ndtr((inflation - 1 - r) * np.sqrt(len(before) / inflation))),
+        f"The residuals have a serial correlation of {r:.2f} {order.words}, as from a time series, "
         "or a curve or group that is left out. The model takes the rows as independent, so the "
         "sds of the intercept and of slowly changing terms are too small, by a factor of about "
-        f"{np.sqrt((1 + r) / (1 - r)):.1f}.",
+        f"{np.sqrt((1 + r) / max(1 - r, EPSILON)):.1f}.",
     )
 
 
-def _sorted_by_response(response: Array, covariates: Sequence[Covariate]) -> bool:
-    """Even within groups, that makes neighbours alike under the right model.
+def _sorted_by_response(response: Array, covariates: Sequence[Covariate], order: _Order) -> bool:
+    """Say whether the rows were sorted by the response, which makes neighbours alike by itself.
 
-    A response that only follows a sorted predictor, such as time, does not count.
+    Sorting within groups counts. A response that only follows a sorted predictor does not.
     """
 
     def steps_one_way(values: np.ndarray) -> int:
-        return int(max((np.diff(values) > 0).sum(), (np.diff(values) < 0).sum()))
+        steps = values[order.after] - values[order.before]
+        return int(max((steps > 0).sum(), (steps < 0).sum()))
 
-    steps = max(np.count_nonzero(np.diff(response)), 1)
+    steps = max(np.count_nonzero(response[order.after] != response[order.before]), 1)
     share = steps_one_way(response) / steps
     by_chance = min(0.5 + 1.5 / np.sqrt(steps), _SORTED_SHARE)
     return share > by_chance and all(
-        steps_one_way(each.values) / (len(response) - 1) < share
+        steps_one_way(each.values) / len(order.before) < share
         for each in covariates
         if not each.categorical
     )

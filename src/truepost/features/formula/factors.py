@@ -188,11 +188,7 @@ class _Reader:
             case ast.Call(func=ast.Name(id="factor"), args=[column]):
                 raise ValueError(f"In place of {label}, write C({ast.unparse(column)}).")
             case ast.Call(func=ast.Name(id="offset"), args=[known]):
-                shown = ast.unparse(ast.BinOp(ast.Name("y"), ast.Sub(), known))
-                raise ValueError(
-                    f"In place of {label}, subtract it from the response, as in I({shown}) ~ ..., "
-                    "and add it back to the predictions."
-                )
+                raise ValueError(_offset_advice(label, known))
             case ast.Call(func=ast.Name(id=name)) if name in KINDS:
                 if not outermost:
                     KINDS[name].require_allowed("function", label)
@@ -250,6 +246,21 @@ class _Reader:
                 f"In {call}, a setting cannot read a column, so {node.label} must be a constant."
             )
         return node.value
+
+
+def _offset_advice(label: str, known: ast.expr) -> str:
+    """The log of an exposure belongs on the log of a rate, and cannot be taken from a count."""
+    match known:
+        case ast.Call(func=ast.Name(id="log" | "np.log"), args=[exposure]):
+            rate = ast.unparse(ast.BinOp(ast.Name("y"), ast.Div(), exposure))
+            return (
+                f"In place of {label}, model the rate, as in I({rate}) ~ ... or log({rate}) ~ ..."
+            )
+    difference = ast.unparse(ast.BinOp(ast.Name("y"), ast.Sub(), known))
+    return (
+        f"If {label} is in the response's own units, write I({difference}) ~ ... and add it back "
+        "to the predictions. If it is the log of an exposure, model the rate: I(y / exposure) ~ ..."
+    )
 
 
 def _number(label: str, value: float) -> Number:
