@@ -117,10 +117,10 @@ class _Predictor:
         return found.to_frame(self.interval).reset_index(drop=True)
 
     def _explain(self, *, has_weights: bool) -> None:
-        from truepost.features.nodes import Column
+        from truepost.features.nodes import ColumnNode
 
         for node in self.fit.features.formula.responses:
-            if not isinstance(node, Column) and self.scale == "model":
+            if not isinstance(node, ColumnNode) and self.scale == "model":
                 columns = " or ".join(node.columns)
                 note(f"The results are on the scale of {node.label}, not of {columns}.")
         if self.fit.state.se and not has_weights:

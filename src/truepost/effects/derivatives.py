@@ -10,7 +10,7 @@ import numpy as np
 
 from truepost.arrays import Array
 from truepost.features.evaluator import Evaluator
-from truepost.features.nodes import Column, Node, Operation
+from truepost.features.nodes import ColumnNode, Node, Operation
 
 # The partial derivatives of each function, by argument. A step, such as a comparison, has none.
 PARTIALS: dict[np.ufunc, Callable[..., tuple[Array | float, ...]]] = {
@@ -43,7 +43,7 @@ def derivative(evaluator: Evaluator, node: Node, name: str) -> Array | None:
     """Shaped as `evaluator.numbers(node)`. None if the node is constant, or moves only in steps."""
     if name not in node.columns:
         return None
-    if isinstance(node, Column):
+    if isinstance(node, ColumnNode):
         return np.ones(evaluator.table.rows)
     if isinstance(node, Operation) and node.function in STEPS:
         return None

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from truepost.arrays import EPSILON
 from truepost.features import Features
 from truepost.features.categories import Levels
-from truepost.features.census import Cells, Census, crossed_by
-from truepost.features.nodes import Column, Node, Operation, columns_of
+from truepost.features.census import Census, FilledCells, crossed_by
+from truepost.features.nodes import ColumnNode, Node, Operation, columns_of
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
@@ -26,7 +26,7 @@ class Nesting:
     """For each nested category, the cells that it fills with the categories around it."""
 
     levels: Mapping[str, tuple[Any, ...]]
-    cells: dict[str, Cells]
+    cells: dict[str, FilledCells]
 
     @classmethod
     def of(cls, features: Features, census: Census | None) -> Self:
@@ -99,7 +99,7 @@ def is_straight(features: Features, name: str) -> bool:
     def is_line(factor: Node) -> bool:
         state = features.states.get(factor.label)
         affine = state is not None and state.is_line
-        return isinstance(factor, Column) or (affine and is_line(factor.arguments[0]))
+        return isinstance(factor, ColumnNode) or (affine and is_line(factor.arguments[0]))
 
     each = [[f for f in term if name in f.columns] for term in features.formula.terms]
     return all(len(factors) < 2 and all(map(is_line, factors)) for factors in each)
@@ -121,7 +121,7 @@ def derived_factors(features: Features, numbers: Collection[str]) -> dict[Node, 
     return {
         factor: levels
         for factor, levels in found.items()
-        if not isinstance(factor, Column) and all(name in numbers for name in factor.columns)
+        if not isinstance(factor, ColumnNode) and all(name in numbers for name in factor.columns)
     }
 
 

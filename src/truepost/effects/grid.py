@@ -25,7 +25,7 @@ from truepost.effects.factors import Nesting, derived_factors, usual_values
 from truepost.features import Features
 from truepost.features.categories import as_level, kind_of
 from truepost.features.census import crossed_by
-from truepost.features.columns import Table
+from truepost.features.columns import ColumnReader
 from truepost.features.nodes import Node, columns_of
 from truepost.spec import LARGEST_VALUE
 from truepost.tables.kinds import Level
@@ -282,7 +282,7 @@ def _days(name: str, value: Any) -> float:
         moment = datetime.fromisoformat(value) if isinstance(value, str) else value
         if isinstance(moment, date | np.datetime64):
             frame = pd.DataFrame({name: [pd.Timestamp(moment)]})
-            return float(Table(frame, [name]).numbers(name)[0])
+            return float(ColumnReader(frame, [name]).numbers(name)[0])
     raise ValueError(f"`at` must give {name!r} a date, such as 2025-01-31, not {value!r:.80}.")
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.effects.transforms import Transform, canonical
 from truepost.features import Features
-from truepost.features.columns import Table, first_not_finite
+from truepost.features.columns import ColumnReader, first_not_finite
 from truepost.features.evaluator import Evaluator
 from truepost.notebook import as_html
 from truepost.posterior import LinearPrediction, Predictions
@@ -97,7 +97,7 @@ def quantities(features: Features) -> frozenset[str]:
 
 def log_jacobians(features: Features, table: pd.DataFrame) -> Array:
     """What turns each row's log density of the responses into that of their `quantities`."""
-    rows, total = Table(table, features.formula.response_columns), np.zeros(len(table))
+    rows, total = ColumnReader(table, features.formula.response_columns), np.zeros(len(table))
     for each in _responses(features):
         if canonical(each.transform.source) in quantities(features):
             y = Evaluator(rows, features.states).numbers(each.transform.source)

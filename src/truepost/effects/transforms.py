@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.features.bases import Standardised
-from truepost.features.interface import Basis
-from truepost.features.nodes import Column, Node, Number, Operation
+from truepost.features.bases import Rescaled
+from truepost.features.interface import TermBasis
+from truepost.features.nodes import ColumnNode, Node, Number, Operation
 
 type Curve = Literal["none", "log", "sqrt", "reciprocal"]
 
@@ -32,8 +32,8 @@ class Transform:
     outer: tuple[float, float] = (1.0, 0.0)  # a and d
 
     @classmethod
-    def of(cls, node: Node, states: Mapping[str, Basis]) -> "Transform":
-        if isinstance(state := states.get(node.label), Standardised):
+    def of(cls, node: Node, states: Mapping[str, TermBasis]) -> "Transform":
+        if isinstance(state := states.get(node.label), Rescaled):
             return cls.of(node.arguments[0], states)._line(1, -state.origin)._line(1 / state.unit)
         variables = [each for each in node.arguments if not isinstance(each, Number)]
         if not isinstance(node, Operation):
@@ -57,7 +57,7 @@ class Transform:
         if abs(power) != 1 or any(each.curve != "log" or each.inner[1] for each in (self, other)):
             return None
         sources = (self.source, other.source)
-        labels = (x.label if isinstance(x, Column) else f"({x.label})" for x in sources)
+        labels = (x.label if isinstance(x, ColumnNode) else f"({x.label})" for x in sources)
         sign, joined = (" * ", np.multiply) if power > 0 else (" / ", np.divide)
         return Transform(
             Operation(sign.join(labels), sources, joined),
@@ -107,7 +107,7 @@ class Transform:
     def reaches_the_data(self) -> bool:
         """Whether y is a column, or is made of several as y / n is, with no curve left to undo."""
         source = self.source
-        if isinstance(source, Column):
+        if isinstance(source, ColumnNode):
             return True
         if len(source.columns) < 2 or sum(bool(each.columns) for each in source.arguments) < 2:
             return False

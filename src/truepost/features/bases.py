@@ -11,12 +11,12 @@ from typing import ClassVar
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.interface import Basis, Finite
+from truepost.features.interface import Finite, TermBasis
 from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE
 from truepost.features.settings import as_whole, is_increasing, require_positive
 
 
-class Standardised(Basis, frozen=True):
+class Rescaled(TermBasis, frozen=True):
     """(x - origin) / unit."""
 
     origin: Finite
@@ -36,7 +36,7 @@ class Standardised(Basis, frozen=True):
         return directions[:, 0] / self.unit
 
 
-class Powers(Basis, frozen=True):
+class Powers(TermBasis, frozen=True):
     """x, x², …, numbered from 0 as formulaic numbers them."""
 
     degree: int
@@ -60,7 +60,7 @@ class Powers(Basis, frozen=True):
         return powers * x ** (powers - 1) * directions
 
 
-class OrthogonalPolynomials(Basis, frozen=True):
+class OrthogonalPolynomials(TermBasis, frozen=True):
     """p₁, p₂, …, orthonormal over the fitted rows and orthogonal to a constant, as in R.
 
     With z = (x - origin) / unit and p₀ = 1 / norms[0], the three-term recurrence is
@@ -104,7 +104,7 @@ class OrthogonalPolynomials(Basis, frozen=True):
         return np.column_stack(each[2:]) / self.unit * directions
 
 
-class Splines(Basis, frozen=True):
+class Splines(TermBasis, frozen=True):
     """B-splines, continued as straight lines beyond the bounds.
 
     `knots` are measured from `origin`; the first and last are the bounds.
@@ -160,7 +160,7 @@ class Splines(Basis, frozen=True):
         return np.pad(self.knots, self.degree, "edge")
 
 
-class Gaussians(Basis, frozen=True):
+class Bumps(TermBasis, frozen=True):
     """exp(-(x - c)² / (2 width²)) for each centre c. `centres` are measured from `origin`."""
 
     origin: Finite

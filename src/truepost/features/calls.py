@@ -1,6 +1,6 @@
 """The calls center, scale, poly, bs and rbf. Each places one of the `bases` from the data.
 
-`interface.Kind` describes how.
+`interface.TermKind` describes how.
 """
 
 import math
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.bases import Gaussians, OrthogonalPolynomials, Powers, Splines, Standardised
-from truepost.features.interface import Part, Placing
+from truepost.features.bases import Bumps, OrthogonalPolynomials, Powers, Rescaled, Splines
+from truepost.features.evaluator import Evaluator
+from truepost.features.interface import Placing
 from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE, MAX_TIED_VALUES
 from truepost.features.nodes import Node
 from truepost.features.settings import as_flag, as_number, as_numbers, as_whole, is_increasing
@@ -20,20 +21,20 @@ from truepost.tables.parts import Tally
 _BINS = 1 << 16
 
 
-def center(x: Node) -> Placing[Standardised]:
+def center(x: Node) -> Placing[Rescaled]:
     moments: Moments = yield lambda part: Moments.of(part.numbers(x), 1)
     if not moments.count:
         raise ValueError("there are no rows to take a mean from; give it, as in I(x - 10)")
-    return Standardised(moments.mean, 1.0)
+    return Rescaled(moments.mean, 1.0)
 
 
-def scale(x: Node) -> Placing[Standardised]:
+def scale(x: Node) -> Placing[Rescaled]:
     moments: Moments = yield lambda part: Moments.of(part.numbers(x), 2)
     if not moments.count or not np.ptp(moments.offsets):
         raise ValueError(
             "a standard deviation needs two different values; give it, as in I((x - 10) / 2)"
         )
-    return Standardised(moments.mean, moments.sd)
+    return Rescaled(moments.mean, moments.sd)
 
 
 def poly(x: Node, degree: Any = 1, raw: Any = False) -> Placing[Powers | OrthogonalPolynomials]:
@@ -89,7 +90,7 @@ def rbf(
     width: Any = None,
     lower_bound: Any = None,
     upper_bound: Any = None,
-) -> Placing[Gaussians]:
+) -> Placing[Bumps]:
     """n centres evenly spaced from bound to bound, with width (upper - lower) / n."""
     if centres is None:
         if n is None:
@@ -109,7 +110,7 @@ def rbf(
         origin = min(given)
         span, offsets = max(given) - origin, [centre - origin for centre in given]
     width = span / len(offsets) if width is None else as_number("width", width)
-    return Gaussians(origin, tuple(offsets), width)
+    return Bumps(origin, tuple(offsets), width)
 
 
 def _bounds(x: Node, lower: Any, upper: Any) -> Placing[tuple[float, float]]:
@@ -151,7 +152,7 @@ def _quantile_knots(
         inside = (values >= low) & (values <= high)
         return values if inside.all() else values[inside]
 
-    def first_look(part: Part) -> Tally:
+    def first_look(part: Evaluator) -> Tally:
         values = part.numbers(x)
         return Tally(span=Span.of(values), histogram=Histogram.of(within(values), _BINS))
 

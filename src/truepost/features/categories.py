@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truepost.features.interface import Basis, Finite, Placing
+from truepost.features.interface import Finite, Placing, TermBasis
 from truepost.features.nodes import Node
 from truepost.features.sketches import Distinct
 from truepost.labels import respelt
@@ -19,7 +19,7 @@ from truepost.tables.names import composed, listing
 _LIMIT = f"the limit of {MAX_LEVELS:,}; leave out a column of IDs, or merge rare levels"
 
 
-class Levels(Basis, frozen=True):
+class Levels(TermBasis, frozen=True):
     """Treatment coding: one indicator per level, less `reference` where the rank demands it."""
 
     values: tuple[str | bool | int | Finite, ...]

@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 
 from truepost.arrays import spread_out
 from truepost.features.categories import Levels, as_level
-from truepost.features.columns import Table
+from truepost.features.columns import ColumnReader
 from truepost.features.feature_map import Features
 from truepost.features.interface import Finite
-from truepost.features.nodes import Column, Match, Node, Placed, Term, columns_of
+from truepost.features.nodes import ColumnNode, LevelMatch, Node, Placed, Term, columns_of
 from truepost.tables.kinds import Level
 
 # For some columns of categories, an array with an axis for each, true where a row had those levels.
-type Cells = Mapping[tuple[str, ...], NDArray[np.bool_]]
+type FilledCells = Mapping[tuple[str, ...], NDArray[np.bool_]]
 
 # A look at this many rows rules out most columns, which saves reading the others.
 _GLANCE = 200
@@ -55,11 +55,11 @@ class Census:
     rows: int
     means: Mapping[str, float]
     few_values: Mapping[str, tuple[float, ...]] | None
-    filled: Cells
-    nested: Cells
+    filled: FilledCells
+    nested: FilledCells
 
     @classmethod
-    def of(cls, features: Features, table: Table) -> Self:
+    def of(cls, features: Features, table: ColumnReader) -> Self:
         """Count complete rows that the features accept, in which dates are already days."""
         levels, glance = features.levels, spread_out(table.rows, _GLANCE)
         means, few_values = {}, {}
@@ -92,7 +92,7 @@ class Census:
         return Census(rows, means, few_values, _joined(self.filled, other.filled), nested)
 
     def to_json(self) -> dict[str, Any]:
-        def written(cells: Cells) -> list[_SavedCells]:
+        def written(cells: FilledCells) -> list[_SavedCells]:
             return [
                 _SavedCells(k, "".join(np.where(x.ravel(), "1", "0"))) for k, x in cells.items()
             ]
@@ -132,9 +132,9 @@ def crossed_by(term: Term, levels: Mapping[str, tuple[Level, ...]]) -> tuple[str
 
 
 def _is_whole(factor: Node) -> bool:
-    if isinstance(factor, Placed) and not isinstance(factor, Match) and factor.function == "C":
+    if isinstance(factor, Placed) and not isinstance(factor, LevelMatch) and factor.function == "C":
         factor = factor.arguments[0]
-    return isinstance(factor, Column)
+    return isinstance(factor, ColumnNode)
 
 
 def _crossings(features: Features) -> list[tuple[str, ...]]:
@@ -158,7 +158,7 @@ def _is_nested(cells: NDArray[np.bool_]) -> bool:
     return bool((cells.sum(axis=0) <= 1).all())
 
 
-def _joined(first: Cells, second: Cells) -> Cells:
+def _joined(first: FilledCells, second: FilledCells) -> FilledCells:
     return {names: cells | second[names] for names, cells in first.items() if names in second}
 
 

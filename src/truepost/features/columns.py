@@ -42,11 +42,11 @@ class Extent:
         return max(self.high, -self.low, 0.0)
 
 
-class Table:
+class ColumnReader:
     """The wanted columns of a frame, by name.
 
     It measures a column of numbers once. That shows whether a value is missing, infinite or too
-    large, and gives the range and the mean, so steps that share a Table share that one pass.
+    large, and gives the range and the mean, so steps that share a reader share that one pass.
     """
 
     def __init__(self, frame: pd.DataFrame, wanted: Sequence[str]) -> None:
@@ -59,8 +59,8 @@ class Table:
         self._extents: dict[str, Extent] = {}
 
     @classmethod
-    def of(cls, rows: "pd.DataFrame | Table", wanted: Sequence[str]) -> "Table":
-        return rows if isinstance(rows, Table) else cls(rows, wanted)
+    def of(cls, rows: "pd.DataFrame | ColumnReader", wanted: Sequence[str]) -> "ColumnReader":
+        return rows if isinstance(rows, ColumnReader) else cls(rows, wanted)
 
     def kind(self, name: str) -> Kind:
         column = self.columns[name]

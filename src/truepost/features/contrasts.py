@@ -13,7 +13,7 @@ import numpy as np
 
 from truepost.arrays import Array
 from truepost.features.categories import Levels
-from truepost.features.interface import Basis
+from truepost.features.interface import TermBasis
 from truepost.features.layout import Block
 from truepost.spec import Factor
 
@@ -23,7 +23,7 @@ type _Product = frozenset[tuple[str, int]]
 
 
 def describe(
-    blocks: Sequence[Block], states: Mapping[str, Basis]
+    blocks: Sequence[Block], states: Mapping[str, TermBasis]
 ) -> tuple[tuple[Factor, ...], tuple[int, ...]] | None:
     """The factors to recode, and the new columns' scale groups. None if the design's will do."""
     has_intercept = any(not block.parts for block in blocks)
@@ -86,7 +86,7 @@ def recoding(factors: Sequence[Factor], means: Array) -> Array:
     return matrix
 
 
-def _products(block: Block, states: Mapping[str, Basis]) -> list[_Product]:
+def _products(block: Block, states: Mapping[str, TermBasis]) -> list[_Product]:
     choices = []
     for part in reversed(block.parts):
         label = part.factor.label

@@ -10,9 +10,17 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.categories import Levels, as_level, kind_of
-from truepost.features.columns import Table, first_not_finite
-from truepost.features.interface import Basis
-from truepost.features.nodes import Column, Match, Node, Number, Operation, about, columns_of
+from truepost.features.columns import ColumnReader, first_not_finite
+from truepost.features.interface import TermBasis
+from truepost.features.nodes import (
+    ColumnNode,
+    LevelMatch,
+    Node,
+    Number,
+    Operation,
+    about,
+    columns_of,
+)
 from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.names import listing
 
@@ -21,8 +29,8 @@ from truepost.tables.names import listing
 class Evaluator:
     """Evaluates nodes on one table. `states` maps a node's label to what was frozen for it."""
 
-    table: Table
-    states: Mapping[str, Basis]
+    table: ColumnReader
+    states: Mapping[str, TermBasis]
 
     def factor(self, node: Node) -> NDArray[Any]:
         """Shape (rows, width), with an indicator for every level of a category."""
@@ -34,11 +42,11 @@ class Evaluator:
         return values[:, None] if values.ndim == 1 else values
 
     def numbers(self, node: Node) -> Array:
-        if isinstance(node, Column):
+        if isinstance(node, ColumnNode):
             return self.table.numbers(node.name)
         if isinstance(node, Number):
             return np.broadcast_to(node.value, self.table.rows)
-        if isinstance(node, Match):
+        if isinstance(node, LevelMatch):
             levels = self.states[node.label]
             assert isinstance(levels, Levels)
             matches = self._codes(node.arguments[0], levels) == levels.reference
@@ -53,7 +61,7 @@ class Evaluator:
 
     def series(self, node: Node) -> pd.Series:
         """The values that a category is made from."""
-        if not isinstance(node, Column):
+        if not isinstance(node, ColumnNode):
             return pd.Series(self.numbers(node))
         if self.table.kind(node.name) == "numbers":
             self.table.numbers(node.name)  # refuses an infinity, naming its row
@@ -87,7 +95,7 @@ class Evaluator:
             return positions[codes]
         unseen = int(positions.argmin())
         level, place = found[unseen], self.table.place(int((codes == unseen).argmax()))
-        subject = f"Column {source.name!r}" if isinstance(source, Column) else source.label
+        subject = f"Column {source.name!r}" if isinstance(source, ColumnNode) else source.label
         if kind_of(level) != levels.kind:
             raise ValueError(
                 f"{subject} holds {kind_of(level)}, such as {level!r} at {place}, but its levels "

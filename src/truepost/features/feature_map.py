@@ -12,15 +12,15 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features.categories import Levels, kind_of
-from truepost.features.columns import Table
+from truepost.features.columns import ColumnReader
 from truepost.features.contrasts import describe
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula, needs_of
 from truepost.features.groups import GroupFeatures, by_grouping
-from truepost.features.interface import Basis, KernelFeatures, Rest
+from truepost.features.interface import KernelFeatures, Rest, TermBasis
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import Column, Node, Placed, about, placed_in
+from truepost.features.nodes import ColumnNode, Node, Placed, about, placed_in
 from truepost.features.placement import place
 from truepost.spec import Factor, GroupRows
 from truepost.tables.kinds import Level, Need
@@ -42,7 +42,7 @@ class Features:
     """
 
     formula: Formula
-    states: Mapping[str, Basis] = field(repr=False, hash=False)  # of each category and call
+    states: Mapping[str, TermBasis] = field(repr=False, hash=False)  # of each category and call
     _blocks: tuple[Block, ...] = field(repr=False, compare=False)
     names: tuple[str, ...]  # of the design's columns; the intercept, if any, is the first
     dates: tuple[str, ...]  # the columns that held dates, which count as days since 1970-01-01
@@ -56,7 +56,7 @@ class Features:
         weights: Array | None = None,
         noise_sd: float | None = None,
         prior_sd: float | None = None,
-        placed: Mapping[str, Basis] | None = None,
+        placed: Mapping[str, TermBasis] | None = None,
         noise_features: "Features | None" = None,
         se: bool = False,
     ) -> Self:
@@ -67,9 +67,9 @@ class Features:
         weights, σ and τ where they are given, the features of a noise formula, and whether the
         weights are 1/se² for known standard errors, to whose squares a noise formula then adds.
         """
-        table = Table(frame, formula.columns)
+        table = ColumnReader(frame, formula.columns)
         for response in formula.responses:
-            if isinstance(response, Column) and table.kind(response.name) != "numbers":
+            if isinstance(response, ColumnNode) and table.kind(response.name) != "numbers":
                 raise ValueError(
                     f"The response {response.name!r} holds {table.describe(response.name)}; "
                     "regression needs a column of numbers."
@@ -106,7 +106,7 @@ class Features:
 
     @classmethod
     def _assemble(
-        cls, formula: Formula, states: Mapping[str, Basis], dates: tuple[str, ...]
+        cls, formula: Formula, states: Mapping[str, TermBasis], dates: tuple[str, ...]
     ) -> Self:
         blocks = lay_out(formula.terms, states)
         return cls(formula, states, blocks, column_names(blocks), dates)
@@ -198,7 +198,7 @@ class Features:
             own.start: factor.name
             for block, own in self.layout()
             if len(block.parts) == 1
-            and isinstance(factor := block.parts[0].factor, Column)
+            and isinstance(factor := block.parts[0].factor, ColumnNode)
             and factor.label not in self.states
         }
 
@@ -231,7 +231,7 @@ class Features:
             for node in factor.walk():
                 state = self.states.get(node.label)
                 source = node.arguments[0] if node.arguments else node
-                if isinstance(state, Levels) and isinstance(source, Column):
+                if isinstance(state, Levels) and isinstance(source, ColumnNode):
                     so_far = levels.get(source.name, state.values)
                     accepted = set(state.values)
                     levels[source.name] = tuple(value for value in so_far if value in accepted)
@@ -244,7 +244,7 @@ class Features:
 
     def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`frame` with days for dates, once it is seen to have dates just where the fit had."""
-        table = Table(
+        table = ColumnReader(
             frame, [name for name, need in self.needs.items() if name in frame and need != "id"]
         )
         days, categories = {}, self.levels
@@ -263,11 +263,11 @@ class Features:
                 frame[name] = values
         return frame
 
-    def evaluator(self, frame: pd.DataFrame | Table, columns: Sequence[str]) -> Evaluator:
+    def evaluator(self, frame: pd.DataFrame | ColumnReader, columns: Sequence[str]) -> Evaluator:
         """For the parts of the formula that read only these columns."""
-        return Evaluator(Table.of(frame, columns), self.states)
+        return Evaluator(ColumnReader.of(frame, columns), self.states)
 
-    def design(self, frame: pd.DataFrame | Table) -> Array:
+    def design(self, frame: pd.DataFrame | ColumnReader) -> Array:
         """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
         evaluator = self.evaluator(frame, self.formula.predictor_columns)
         factors = dict.fromkeys(factor for term in self.formula.terms for factor in term)
@@ -281,13 +281,13 @@ class Features:
                 evaluator.require_finite(columns, tuple(part.factor for part in block.parts))
         return design
 
-    def group_rows(self, frame: pd.DataFrame | Table) -> tuple[GroupRows, ...]:
+    def group_rows(self, frame: pd.DataFrame | ColumnReader) -> tuple[GroupRows, ...]:
         if not self.groups:
             return ()
         evaluator = self.evaluator(frame, self.formula.input_columns)
         return tuple(each.rows(evaluator) for each in self.groups)
 
-    def response(self, frame: pd.DataFrame | Table) -> Array:
+    def response(self, frame: pd.DataFrame | ColumnReader) -> Array:
         """y, of shape (rows, len(responses)) and finite."""
         evaluator = self.evaluator(frame, self.formula.response_columns)
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
@@ -314,8 +314,10 @@ class Features:
         return features
 
 
-def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, Basis]:
-    nodes: list[Node] = [n for n in formula.factors if isinstance(n, Column) and n.label in saved]
+def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBasis]:
+    nodes: list[Node] = [
+        n for n in formula.factors if isinstance(n, ColumnNode) and n.label in saved
+    ]
     nodes += placed_in([*formula.responses, *formula.factors])
     if unmatched := saved.keys() ^ {node.label for node in nodes}:
         raise ValueError(f"the state of {unmatched.pop()} is missing or unexpected")

@@ -8,9 +8,9 @@ import numpy as np
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula.groups import GroupTerm
 from truepost.features.ids import read_ids
-from truepost.features.interface import Basis
+from truepost.features.interface import TermBasis
 from truepost.features.layout import Block, column_names, lay_out
-from truepost.features.nodes import Column, about
+from truepost.features.nodes import ColumnNode, about
 from truepost.spec import Grouping, GroupRows
 
 
@@ -30,13 +30,13 @@ class GroupFeatures:
             evaluator.require_finite(columns, factors)
         for name in self.by:
             evaluator.table.require_present(name)
-        with about(Column(f"the ids of {self.grouping.name}", (), "")):
+        with about(ColumnNode(f"the ids of {self.grouping.name}", (), "")):
             codes, levels = read_ids([evaluator.table.columns[name] for name in self.by])
         return GroupRows(codes, levels, np.hstack([np.empty((len(codes), 0)), *slopes]))
 
 
 def by_grouping(
-    terms: Sequence[GroupTerm], states: Mapping[str, Basis]
+    terms: Sequence[GroupTerm], states: Mapping[str, TermBasis]
 ) -> tuple[GroupFeatures, ...]:
     """a:b and b:a are one grouping."""
     together: dict[frozenset[str], list[GroupTerm]] = {}
@@ -45,7 +45,7 @@ def by_grouping(
     return tuple(_joined(own, states) for own in together.values())
 
 
-def _joined(terms: Sequence[GroupTerm], states: Mapping[str, Basis]) -> GroupFeatures:
+def _joined(terms: Sequence[GroupTerm], states: Mapping[str, TermBasis]) -> GroupFeatures:
     by, name = terms[0].by, ":".join(terms[0].by)
     slopes, effects, correlated = [], [], []
     # Any intercept comes first.

@@ -3,20 +3,22 @@
 import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, runtime_checkable
 
 import msgspec
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.features.columns import Table
-from truepost.features.nodes import Node, Placed
+from truepost.features.nodes import Placed
 from truepost.spec import Factor, Grouping, GroupRows
+
+if TYPE_CHECKING:
+    from truepost.features.evaluator import Evaluator
 
 type Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 
 
-class Basis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class TermBasis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """All that a call took from the data. Its fields are what is saved, and it checks them itself.
 
     A basis of numbers is called with its inputs, and gives its columns.
@@ -67,21 +69,10 @@ class KernelFeatures(Protocol):
     def prior_covariance(self, x: Array, directions: Array | None) -> Array: ...
 
 
-class Part(Protocol):
-    """Some rows of the table, on which whatever is already placed can be evaluated."""
-
-    @property
-    def table(self) -> Table: ...
-
-    def numbers(self, node: Node) -> Array: ...
-
-    def series(self, node: Node) -> pd.Series: ...
-
-
 # A placing learns about the rows by yielding a question: a function from a part to a sketch. It is
 # sent the sum of the answers over all the parts. So the same code serves a table in memory, which
 # is one part, and a long one, which is read once for each round of all the terms' questions.
-type Question = Callable[[Part], Any]
+type Question = Callable[[Evaluator], Any]
 type Placing[T] = Generator[Question, Any, T]
 
 
@@ -90,7 +81,7 @@ class Rest:
     """The rest of the model, and the rows from which to place the terms that depend on it."""
 
     frame: pd.DataFrame
-    part: Part  # of `frame`
+    part: "Evaluator"  # of `frame`
     weights: Array
     design: Callable[[pd.DataFrame], Array]  # of the other terms
     response: Callable[[pd.DataFrame], Array]
@@ -106,7 +97,7 @@ class Rest:
 
 
 @dataclass(frozen=True)
-class Kind:
+class TermKind:
     """A function of the formula language that takes something from the data.
 
     A formula may give the arguments of `place`: the input, or *inputs, and then the settings. It
@@ -116,19 +107,19 @@ class Kind:
     """
 
     place: Callable[..., Any]
-    basis: type[Basis]
+    basis: type[TermBasis]
     # Where it cannot stand ("function", "interaction", "response", "noise"), with {} for the call.
     refusals: Mapping[str, str] = field(default_factory=dict)
-    variants: Mapping[str, type[Basis]] = field(default_factory=dict)  # where this setting is true
+    variants: Mapping[str, type[TermBasis]] = field(default_factory=dict)  # if a setting is true
     synonyms: Mapping[str, str] = field(default_factory=dict)  # for the names of settings
     words: Mapping[str, str] = field(default_factory=dict)  # that need quotes, with their setting
     usage: str | None = None  # what it takes, if that is not one column and then its settings
-    place_last: Callable[[Sequence[Placed], Rest], dict[str, Basis]] | None = None
+    place_last: Callable[[Sequence[Placed], Rest], dict[str, TermBasis]] | None = None
 
     def require_allowed(self, position: str, label: str) -> None:
         if position in self.refusals:
             raise ValueError(self.refusals[position].format(label))
 
-    def basis_of(self, call: Placed) -> type[Basis]:
+    def basis_of(self, call: Placed) -> type[TermBasis]:
         chosen = (basis for setting, basis in self.variants.items() if call.options.get(setting))
         return next(chosen, self.basis)

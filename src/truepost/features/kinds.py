@@ -2,7 +2,7 @@
 
 from truepost.features import bases, calls, categories
 from truepost.features.gp import term as gp
-from truepost.features.interface import Kind
+from truepost.features.interface import TermKind
 
 _SEVERAL_COLUMNS = {
     "function": (
@@ -12,19 +12,19 @@ _SEVERAL_COLUMNS = {
     "response": "{} cannot be a response; regression needs a column of numbers.",
 }
 
-KINDS: dict[str, Kind] = {
-    "C": Kind(
+KINDS: dict[str, TermKind] = {
+    "C": TermKind(
         categories.category,
         categories.Levels,
         _SEVERAL_COLUMNS,
         synonyms={"ref": "reference", "base": "reference"},
     ),
-    "center": Kind(calls.center, bases.Standardised),
-    "scale": Kind(calls.scale, bases.Standardised),
-    "poly": Kind(
+    "center": TermKind(calls.center, bases.Rescaled),
+    "scale": TermKind(calls.scale, bases.Rescaled),
+    "poly": TermKind(
         calls.poly, bases.OrthogonalPolynomials, _SEVERAL_COLUMNS, variants={"raw": bases.Powers}
     ),
-    "bs": Kind(calls.bs, bases.Splines, _SEVERAL_COLUMNS),
-    "rbf": Kind(calls.rbf, bases.Gaussians, _SEVERAL_COLUMNS, synonyms={"centers": "centres"}),
+    "bs": TermKind(calls.bs, bases.Splines, _SEVERAL_COLUMNS),
+    "rbf": TermKind(calls.rbf, bases.Bumps, _SEVERAL_COLUMNS, synonyms={"centers": "centres"}),
     "gp": gp.KIND,
 }

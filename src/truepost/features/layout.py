@@ -16,19 +16,19 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.categories import Levels
-from truepost.features.interface import Basis
+from truepost.features.interface import TermBasis
 from truepost.features.limits import require_width
-from truepost.features.nodes import Column, Node, Term
+from truepost.features.nodes import ColumnNode, Node, Term
 from truepost.tables.names import listing
 
 INTERCEPT = "Intercept"
-_PLAIN = Basis()  # for a factor that takes nothing from the data
+_PLAIN = TermBasis()  # for a factor that takes nothing from the data
 
 type _Coding = dict[Node, bool]  # the factors of a block, and whether each loses a column
 
 
 @dataclass(frozen=True)
-class Part:
+class CodedFactor:
     """One factor in a block: the suffixes of the columns kept, and the column left out."""
 
     factor: Node
@@ -40,7 +40,7 @@ class Part:
 class Block:
     """Adjacent design columns: all products of one column from each part, the first fastest."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[CodedFactor, ...]
     scale_group: Term | None  # the term, if its columns are to be scaled together
 
     @property
@@ -76,7 +76,7 @@ class Block:
 
 def name_of(factor: Node, *, quoted: bool) -> str:
     """A column goes by its bare name, unless `quoted` asks for one that cannot be mistaken."""
-    if not isinstance(factor, Column):
+    if not isinstance(factor, ColumnNode):
         return factor.label
     if not quoted:
         return factor.name
@@ -91,7 +91,7 @@ def column_names(blocks: Sequence[Block]) -> tuple[str, ...]:
     raise ValueError("Two design columns would have the same name; rename a column or a level.")
 
 
-def lay_out(terms: Sequence[Term], states: Mapping[str, Basis]) -> tuple[Block, ...]:
+def lay_out(terms: Sequence[Term], states: Mapping[str, TermBasis]) -> tuple[Block, ...]:
     blocks: list[Block] = []
     spanned: set[frozenset[Node]] = set()
     width = 0
@@ -112,7 +112,7 @@ def lay_out(terms: Sequence[Term], states: Mapping[str, Basis]) -> tuple[Block, 
     return tuple(blocks)
 
 
-def _codings(term: Mapping[Node, Basis], spanned: set[frozenset[Node]]) -> list[_Coding]:
+def _codings(term: Mapping[Node, TermBasis], spanned: set[frozenset[Node]]) -> list[_Coding]:
     """The blocks that add what `term` spans and earlier terms do not. Extends `spanned`.
 
     A full category is a constant plus a reduced one, so a term splits into one piece for each
@@ -139,7 +139,7 @@ def _codings(term: Mapping[Node, Basis], spanned: set[frozenset[Node]]) -> list[
     return list(joined.values())
 
 
-def _part(factor: Node, state: Basis, *, reduced: bool) -> Part:
+def _part(factor: Node, state: TermBasis, *, reduced: bool) -> CodedFactor:
     if isinstance(state, Levels) and len(state.values) < 2:
         raise ValueError(
             f"{factor.label} has the one level {listing(state.values)}, and a category "
@@ -147,4 +147,4 @@ def _part(factor: Node, state: Basis, *, reduced: bool) -> Part:
         )
     omitted = state.redundant if reduced else None
     suffixes = (each for k, each in enumerate(state.suffixes(reduced=reduced)) if k != omitted)
-    return Part(factor, tuple(suffixes), omitted)
+    return CodedFactor(factor, tuple(suffixes), omitted)

@@ -23,11 +23,13 @@ class Node:
     @property
     def columns(self) -> tuple[str, ...]:
         """The table columns that this reads, in order of appearance."""
-        return tuple(dict.fromkeys(node.name for node in self.walk() if isinstance(node, Column)))
+        return tuple(
+            dict.fromkeys(node.name for node in self.walk() if isinstance(node, ColumnNode))
+        )
 
 
 @dataclass(frozen=True)
-class Column(Node):
+class ColumnNode(Node):
     name: str
 
 
@@ -52,7 +54,7 @@ class Placed(Node):
 
 
 @dataclass(frozen=True)
-class Match(Placed):
+class LevelMatch(Placed):
     """`g == "a"` or `g != "a"`, as 0 or 1. It is placed as C(g, reference="a")."""
 
     negated: bool

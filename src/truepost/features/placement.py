@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from truepost.features.categories import Levels, occurring
-from truepost.features.columns import Table
+from truepost.features.columns import ColumnReader
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula
-from truepost.features.interface import Basis, Part, Placing, Question
+from truepost.features.interface import Placing, Question, TermBasis
 from truepost.features.kinds import KINDS
-from truepost.features.nodes import Column, Node, Placed, about, columns_of, placed_in
+from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, placed_in
 from truepost.features.sketches import Distinct
 from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.names import find_columns
@@ -26,24 +26,24 @@ from truepost.tables.parts import Tally
 type AddUp = Callable[[Callable[[pd.DataFrame], Tally]], Tally]  # over the parts' complete rows
 
 
-def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, Basis]:
+def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, TermBasis]:
     """The basis of each category and call, by label, but for the calls that are placed last.
 
     `template` gives the columns' types, and need have no rows.
     """
     dtypes = template.dtypes.tolist()
     positions = find_columns(formula.input_columns, template.columns)
-    placings: dict[Node, Placing[Basis | None]] = {
+    placings: dict[Node, Placing[TermBasis | None]] = {
         factor: _bare_category(factor)
         for factor in formula.factors
-        if isinstance(factor, Column) and not _is_quantity(dtypes[positions[factor.name]])
+        if isinstance(factor, ColumnNode) and not _is_quantity(dtypes[positions[factor.name]])
     }
     for call in placed_in([*formula.responses, *formula.factors]):
         if not KINDS[call.function].place_last:
             placings[call] = _call(call)
 
     labels = [node.label for node in placings]
-    states: dict[str, Basis] = {}
+    states: dict[str, TermBasis] = {}
     answers: Mapping[Node, Any] = {}
     while placings:
         questions: dict[Node, Question] = {}
@@ -74,29 +74,29 @@ def _is_quantity(dtype: Any) -> bool:
 
 
 def _ask(
-    questions: Mapping[Node, Question], states: Mapping[str, Basis], frame: pd.DataFrame
+    questions: Mapping[Node, Question], states: Mapping[str, TermBasis], frame: pd.DataFrame
 ) -> Tally:
-    part = Evaluator(Table(frame, columns_of(questions)), states)
+    part = Evaluator(ColumnReader(frame, columns_of(questions)), states)
     answers = {node: question(part) for node, question in questions.items()}
     return Tally({node: answer for node, answer in answers.items() if answer is not None})
 
 
-def _call(call: Placed) -> Placing[Basis]:
+def _call(call: Placed) -> Placing[TermBasis]:
     with about(call):
         return (yield from KINDS[call.function].place(*call.arguments, **call.options))
 
 
-def _bare_category(column: Column) -> Placing[Levels | None]:
+def _bare_category(column: ColumnNode) -> Placing[Levels | None]:
     """A column outside any call is a category, unless it turns out to hold numbers or dates."""
 
-    def question(part: Part) -> Distinct | None:
+    def question(part: Evaluator) -> Distinct | None:
         if part.table.kind(column.name) in ("numbers", "dates"):
             return None
         return Distinct.of(part.series(column), MAX_LEVELS)
 
     if (distinct := (yield question)) is None:
         return None
-    table = Table(distinct.values.to_frame(column.name), [column.name])
+    table = ColumnReader(distinct.values.to_frame(column.name), [column.name])
     if table.kind(column.name) == "text":
         table.require_words(column.name)
     with about(column):

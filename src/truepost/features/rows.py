@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.features.columns import Table
+from truepost.features.columns import ColumnReader
 from truepost.features.feature_map import Features
 from truepost.features.sketches import Span
 from truepost.spec import LARGEST_VALUE, GroupRows, Rows
@@ -21,17 +21,17 @@ _NEW = "\0new"  # an id that no table has
 
 def complete_table(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights
-) -> tuple[Table, Array]:
+) -> tuple[ColumnReader, Array]:
     """As `complete_rows`, but it may share the frame's memory: see `detached`."""
-    table = Table(select(frame, columns), columns)
+    table = ColumnReader(select(frame, columns), columns)
     kept, precisions, gaps = without_gaps(
         frame, columns, weights, {*filter(table.is_finite, columns)}
     )
     require_some_row(len(frame), len(kept), gaps)
-    return table if len(kept) == len(frame) else Table(kept, columns), precisions
+    return table if len(kept) == len(frame) else ColumnReader(kept, columns), precisions
 
 
-def detached(features: Features, table: Table, design: Array) -> pd.DataFrame:
+def detached(features: Features, table: ColumnReader, design: Array) -> pd.DataFrame:
     """A frame that no edit of the table's can reach. What the design has copied, it shares."""
     copied = {j: n for j, n in features.verbatim.items() if table.columns[n].dtype == np.float64}
     shared = pd.DataFrame(design, table.frame.index, copy=False).iloc[:, list(copied)]
@@ -41,7 +41,7 @@ def detached(features: Features, table: Table, design: Array) -> pd.DataFrame:
 
 
 def spans(
-    features: Features, table: Table, earlier: Mapping[str, tuple[float, float]]
+    features: Features, table: ColumnReader, earlier: Mapping[str, tuple[float, float]]
 ) -> dict[str, tuple[float, float]]:
     """The range of each numeric predictor, over these rows and the earlier ones."""
     ranges = dict(earlier)
@@ -52,7 +52,7 @@ def spans(
     return ranges
 
 
-def tails_of(features: Features, table: Table) -> dict[str, Tails]:
+def tails_of(features: Features, table: ColumnReader) -> dict[str, Tails]:
     """The ends of each column of numbers, among which any code for "missing" is found."""
     names = [name for name, need in features.needs.items() if need == "numbers" and table.rows]
     levels = features.levels
@@ -121,8 +121,8 @@ def groups_to_predict(
     return tuple(groups), known
 
 
-def as_rows(features: Features, table: pd.DataFrame | Table, weights: Array) -> Rows:
-    table = Table.of(table, features.formula.columns)
+def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
+    table = ColumnReader.of(table, features.formula.columns)
     groups = features.group_rows(table)
     rows = Rows(features.design(table), features.response(table), weights, groups=groups)
     known = {j: table.extent(name).size for j, name in features.verbatim.items()}

@@ -16,7 +16,7 @@ from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula, needs_of
 from truepost.features.census import Census
-from truepost.features.columns import Table as Columns
+from truepost.features.columns import ColumnReader
 from truepost.features.placement import needs_sample, place
 from truepost.features.rows import as_rows, complete_table, detached, spans, tails_of
 from truepost.features.sketches import Span
@@ -120,14 +120,14 @@ def _frozen_in_passes(formula: Formula, passes: Passes, freeze: partial[Features
 
 def _held(
     features: Features,
-    table: Columns,
+    table: ColumnReader,
     precisions: Array,
     offered: int,
     ranges: Ranges,
     usual: Ranges | None = None,
 ) -> Summarised:
     if (frame := features.with_days(table.frame)) is not table.frame:
-        table = Columns(frame, features.formula.columns)
+        table = ColumnReader(frame, features.formula.columns)
     rows = as_rows(features, table, precisions)
     require_no_codes(tails_of(features, table), {**(usual or {}), **ranges})
     return Summarised(
@@ -166,7 +166,7 @@ def _streamed(
 
 def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Array) -> Tally:
     found = _over_design(features, _summaries, table, precisions)
-    columns = Columns(features.with_days(table), features.formula.columns)
+    columns = ColumnReader(features.with_days(table), features.formula.columns)
     ranges = Tally({name: Span(*ends) for name, ends in spans(features, columns, {}).items()})
     tails = Tally(tails_of(features, columns))
     return Tally(found, spans=ranges, tails=tails, census=Census.of(features, columns))

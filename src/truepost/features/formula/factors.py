@@ -16,7 +16,7 @@ import numpy as np
 from truepost.features.formula.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
 from truepost.features.kinds import KINDS
 from truepost.features.limits import MAX_NESTING
-from truepost.features.nodes import Column, Match, Node, Number, Operation, Placed
+from truepost.features.nodes import ColumnNode, LevelMatch, Node, Number, Operation, Placed
 from truepost.tables.names import no_such_column
 
 _ROW_WISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
@@ -56,9 +56,9 @@ def not_allowed(what: str) -> ValueError:
     )
 
 
-def column_node(name: str) -> Column:
+def column_node(name: str) -> ColumnNode:
     plain = PLAIN_NAME.fullmatch(name) and name not in _BOOLEANS
-    return Column(name if plain else f"`{name}`", (), name)
+    return ColumnNode(name if plain else f"`{name}`", (), name)
 
 
 def names_among(tokens: Sequence[Token]) -> list[str]:
@@ -84,7 +84,7 @@ def parse_factor(tokens: Sequence[Token], columns: Collection[str]) -> Node:
 class _Reader:
     def __init__(self, available: Collection[str]) -> None:
         self._available = available
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, ColumnNode] = {}
 
     def tree(self, tokens: Sequence[Token]) -> ast.expr:
         """Python's tree for `tokens`, with each name spelt as it will be shown.
@@ -168,7 +168,9 @@ class _Reader:
                 comparators=[ast.Constant(value=str() | bool() as level)],
             ):
                 negated = isinstance(op, ast.NotEq)
-                return Match(label, (self.node(tree.left),), "C", {"reference": level}, negated)
+                return LevelMatch(
+                    label, (self.node(tree.left),), "C", {"reference": level}, negated
+                )
             case ast.Compare(ops=[op], comparators=[right]) if type(op) in _OPERATORS:
                 return self._operation(label, _OPERATORS[type(op)], tree.left, right)
             case ast.BinOp(op=op) if type(op) in _OPERATORS:

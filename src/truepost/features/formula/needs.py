@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from truepost.features.formula.formula import Formula
-from truepost.features.nodes import Column, Node, Placed
+from truepost.features.nodes import ColumnNode, Node, Placed
 from truepost.tables.kinds import Need
 
 _STRICTNESS: tuple[Need, ...] = (
@@ -22,7 +22,7 @@ def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
     needs: dict[str, Need] = {}
 
     def visit(node: Node, need: Need) -> None:
-        if isinstance(node, Column):
+        if isinstance(node, ColumnNode):
             uses = (need, needs.get(node.name, need))
             needs[node.name] = _STRICTNESS[max(map(_STRICTNESS.index, uses))]
         for argument in node.arguments:

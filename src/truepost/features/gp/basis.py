@@ -12,7 +12,7 @@ from truepost.arrays import Array
 from truepost.features.gp.nystrom import cholesky_factor, nystrom_features, nystrom_slopes
 from truepost.features.gp.placement import Wish
 from truepost.features.gp.stationary import ORDERS, Kernel
-from truepost.features.interface import Basis, Finite
+from truepost.features.interface import Finite, TermBasis
 from truepost.features.limits import MAX_COLUMNS
 from truepost.features.nodes import Node, Placed
 from truepost.tables.names import listing
@@ -21,7 +21,7 @@ MAX_INPUTS = 100
 MAX_LENGTH_SCALES_APART = 1e15  # beyond that, a float cannot tell neighbours apart
 
 
-class KernelBasis(Basis, frozen=True, dict=True):
+class KernelBasis(TermBasis, frozen=True, dict=True):
     """φ(x) = L⁻¹k(centres, x). Each centre has a value for each input, measured from `origins`."""
 
     kernel: str

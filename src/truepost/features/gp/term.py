@@ -7,17 +7,18 @@ import numpy as np
 
 from truepost.arrays import Array
 from truepost.features.contrasts import recoding
+from truepost.features.evaluator import Evaluator
 from truepost.features.gp.basis import KernelBasis, gp, require_within_reach
 from truepost.features.gp.evidence import Sample
 from truepost.features.gp.placement import Wish, candidate_rows, place, standardised
 from truepost.features.gp.stationary import ORDERS
-from truepost.features.interface import Basis, Kind, Part, Rest
+from truepost.features.interface import Rest, TermBasis, TermKind
 from truepost.features.limits import MAX_COLUMNS, require_width
-from truepost.features.nodes import Column, Placed, about
+from truepost.features.nodes import ColumnNode, Placed, about
 from truepost.spec import LARGEST_VALUE
 
 
-def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, Basis]:
+def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, TermBasis]:
     factors, groups = rest.contrasts
     weights, prior_sd, width = rest.weights, rest.prior_sd, len(groups)
     inputs, origins, wishes = zip(*(_read(term, rest.part) for term in terms), strict=True)
@@ -41,7 +42,7 @@ def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, Basis]:
         noise_sd=rest.noise_sd,
         room=MAX_COLUMNS - width,
     )
-    states: dict[str, Basis] = {}
+    states: dict[str, TermBasis] = {}
     for term, (kernel, centres), origin in zip(terms, placements, origins, strict=True):
         with about(term):
             states[term.label] = KernelBasis(
@@ -53,13 +54,13 @@ def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, Basis]:
     return states
 
 
-def _read(term: Placed, part: Part) -> tuple[Array, Array, Wish]:
+def _read(term: Placed, part: Evaluator) -> tuple[Array, Array, Wish]:
     """The term's inputs less their origins, those origins, and what its options fix."""
     table = part.table
     with about(term):
         wish = gp(*term.arguments, **term.options)
         for node in term.arguments:
-            if isinstance(node, Column) and table.kind(node.name) not in ("numbers", "dates"):
+            if isinstance(node, ColumnNode) and table.kind(node.name) not in ("numbers", "dates"):
                 raise ValueError(
                     f"{node.label} holds {table.describe(node.name)}, but a distance needs numbers "
                     f"or dates; if it is a category, add it as a term of its own: + {node.label}"
@@ -89,7 +90,7 @@ def _columns_to_reserve(wish: Wish, rows: int) -> int:
     return min(wish.centres or 1, rows)
 
 
-KIND = Kind(
+KIND = TermKind(
     gp,
     KernelBasis,
     refusals={
