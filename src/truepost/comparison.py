@@ -17,12 +17,12 @@ from truepost.regression.criticism import UNRELIABLE
 from truepost.regression.priors import UnknownNames
 from truepost.regression.result import announced
 from truepost.spec import IsotropicPrior, LearnedPrior
-from truepost.tables.frames import Table, Weights, as_frame, chosen_weights, complete_rows
+from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, complete_rows
 
 
 def compare(
     formulas: Sequence[str],
-    data: Table,
+    data: TableLike,
     *,
     weights: Weights = None,
     se: Weights = None,
@@ -99,7 +99,7 @@ def compare(
     return table
 
 
-def maximise_evidence(formula: str, data: Table, *, weights: Weights = None) -> Fit:
+def maximise_evidence(formula: str, data: TableLike, *, weights: Weights = None) -> Fit:
     """Fit w ~ N(0, α⁻¹I) at the α and σ that make the data most probable (Bishop 3.5).
 
     The result treats them as known, so its intervals are too narrow when rows are few. They are

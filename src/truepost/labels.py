@@ -14,7 +14,7 @@ import pandas as pd
 
 from truepost.wording import listed
 
-# Those along one axis, or None if it has none.
+# The labels along one axis, or None if it has none.
 type Labels = pd.Index | Sequence[Any] | None
 
 _MOST_SHOWN = 5
@@ -33,7 +33,7 @@ def align(
     labels: Sequence[Labels] | None = None,
     is_trace: bool = False,
 ) -> Any:
-    """`values`, with each leading axis in the order of its `expected` labels.
+    """Put each leading axis of `values` in the order of its `expected` labels.
 
     Labels that match in another order are reordered, and any others are an error, in which `what`
     and `against` name the two sides. Identical labels may repeat. An axis with no labels on either
@@ -43,6 +43,9 @@ def align(
     them. Then they align, except in a trace, where ArviZ may have made them up.
 
     `labels` stand in for those that `values` carries.
+
+    >>> align(pd.Series({"b": 2, "a": 1}), [["a", "b"]], "the prior", "the weights").tolist()
+    [1, 2]
     """
     carried = labels_of(values) if labels is None else labels
     for axis, (given, wanted) in enumerate(zip(carried, expected, strict=False)):
@@ -56,7 +59,7 @@ def align(
 
 
 def align_covariance(values: Any, expected: Labels, what: str, against: str) -> Any:
-    """Its rows and columns are the same things, so labels on one side serve for both."""
+    """Align a covariance. Labels on either its rows or its columns serve for both."""
     labels = labels_of(values)
     if len(labels) == 2 and any(each is None or is_default(each) for each in labels):
         labels = (leading_labels(labels),) * 2
@@ -64,7 +67,7 @@ def align_covariance(values: Any, expected: Labels, what: str, against: str) -> 
 
 
 def labels_of(values: Any) -> tuple[pd.Index | None, ...]:
-    """For each axis of a pandas, xarray, Polars or Arrow value. A plain array gives ()."""
+    """Give the labels along each axis of a pandas, xarray, Polars or Arrow value, or else ()."""
     if isinstance(values, pd.Series | pd.DataFrame):
         return tuple(values.axes)
     if hasattr(values, "dims") and hasattr(values, "indexes"):
@@ -80,7 +83,7 @@ def labels_along(values: Any, axis: int = 0) -> pd.Index | None:
 
 
 def leading_labels(candidates: Iterable[pd.Index | None]) -> pd.Index | None:
-    """Those that peers, such as a dict's columns, all follow: the first that count as labels."""
+    """Choose the labels that peers, such as a dict's columns, all follow: the first real ones."""
     present = [each for each in candidates if each is not None]
     if present and is_default(present[0]):
         named = (each for each in present if not is_counting(each))
@@ -89,7 +92,7 @@ def leading_labels(candidates: Iterable[pd.Index | None]) -> pd.Index | None:
 
 
 def order_of_dims(dims: Sequence[Hashable], expected: Sequence[Hashable]) -> list[int]:
-    """The transposition that puts each dim of a known name in its place, and the rest in order."""
+    """Give the transposition that puts each known dim in its place, and the rest in order."""
     if not len(set(dims)) == len(dims) == len(expected) == len(set(expected)):
         return list(range(len(dims)))
     others = (axis for axis, dim in enumerate(dims) if dim not in expected)
@@ -101,7 +104,7 @@ def is_default(labels: pd.Index) -> bool:
 
 
 def is_counting(labels: pd.Index) -> bool:
-    """Whether they are 0 to n − 1, in any order."""
+    """Tell whether the labels are 0 to n − 1, in any order."""
     whole = _as_whole(labels)
     return whole.dtype.kind in "iu" and is_default(whole.sort_values())
 
@@ -152,7 +155,7 @@ def respelt[T](found: Sequence[T], known: Iterable[T] = ()) -> list[T]:
 def _order(
     given: pd.Index, wanted: pd.Index, what: str, against: str, is_trace: bool
 ) -> np.ndarray | None:
-    """Where in `given` each wanted label is, or None to leave the values as they are."""
+    """Find each `wanted` label in `given`. None means that the values stay as they are."""
     if isinstance(given, pd.MultiIndex):
         given = given.reorder_levels(order_of_dims(given.names, wanted.names))
     # Across types pandas guesses, and would find the number 1 in the interval (0, 2].
@@ -198,7 +201,7 @@ def _spelt(labels: pd.Index) -> pd.Index:
 
 
 def _as_whole(labels: pd.Index) -> pd.Index:
-    """As integers, if they are such in another type and might be 0 to n − 1."""
+    """Convert labels to integers, if they are such in another type and might be 0 to n − 1."""
     if labels.dtype.kind in "iu" or not len(labels) or not spelling(labels[0]).isdecimal():
         return labels
     text = _spelt(labels)

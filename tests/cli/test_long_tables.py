@@ -25,7 +25,7 @@ QUICK = ("--no-mcmc", "--no-report", "--json")
 def in_small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "SHORT", 0)
-        patch.setattr(delimited, "_PIECE", 1500)
+        patch.setattr(delimited, "_LONGEST_BLOCK", 1500)
         patch.setattr(cells, "_BLOCK_CELLS", 0)
         patch.setattr(cells, "_BLOCK_ROWS", 250)
         patch.setattr(margins, "_HELD_BACK", 100)
@@ -302,7 +302,7 @@ def test_one_file_settles_the_date_order_of_another(command):
 @pytest.mark.parametrize(
     ("second", "formula", "message"),
     [
-        ("x,y\n1,2\n2o,3\n", "y ~ x", "b.csv: Column 'x' has '2o' at line 3"),
+        ("x,y\n1,2\n2o,3\n", "y ~ x", "Column 'x' has '2o' at line 3 of b.csv"),
         ("x,y\n1,2\n0,3\n", "y ~ log(x)", "line 3 of b.csv"),
         ("x,z\n1,2\n", "y ~ x", "b.csv: The table has no column 'y'"),
         ("x,y,z\n1,2,3\n", "y ~ .", "b.csv: The . would take 'z'"),

@@ -74,8 +74,7 @@ def test_every_container_order_and_split_gives_one_fit(container, seed, tmp_path
     monkeypatch.chdir(tmp_path)
     if seed:  # As a long table, in blocks of a few rows.
         monkeypatch.setattr(files, "SHORT", 0)
-        monkeypatch.setattr(delimited, "_PIECE", 900)
-        monkeypatch.setattr(delimited, "_MOST_PIECES", 1)
+        monkeypatch.setattr(delimited, "_LONGEST_BLOCK", 900)
     rng = np.random.default_rng([seed, *container.encode()])
     frame = table(rng)
     expected = truepost.fit(FORMULA, frame, prior_precision=0, noise_sd=1)

@@ -220,4 +220,4 @@ def test_fast_blocks_of_any_size_split_as_the_csv_module_does(rows, block):
                 return str(error)
         return [(cells.lines[i], cells.row(i)) for cells in blocks for i in range(len(cells))]
 
-    assert outcome(_PIECE=block) == outcome(_split_plain=lambda *_: None)
+    assert outcome(_LONGEST_BLOCK=block) == outcome(_split_plain=lambda *_: None)

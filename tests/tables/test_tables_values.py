@@ -90,6 +90,16 @@ def test_the_kind_goes_by_every_cell_in_any_order():
         assert read(cells) == cells
 
 
+def test_levels_that_come_after_many_numbers_are_all_counted():
+    read([*map(str, range(60)), *(f"w{i}" for i in range(300))], said=(said := []))
+    assert "'x': a category with 360 levels" in said
+
+
+def test_a_hundred_different_numbers_are_not_taken_for_levels():
+    with pytest.raises(ValueError, match=r"'w0' at line 2.*nor are 299 more.*C\(\)"):
+        read([*(f"w{i}" for i in range(300)), *map(str, range(100))])
+
+
 def test_seasons_are_levels_though_the_first_could_be_a_month():
     seasons = [f"20{year}-{year + 1}" for year in range(11, 24)]
     assert read(seasons) == seasons

@@ -115,7 +115,7 @@ def _require_no_other_fit(out: Path, names: Sequence[str]) -> None:
 
 
 def _new_stage(out: Path) -> Path:
-    """Inside `out`, since only a move within one file system happens at once. It is private."""
+    """Make a private folder inside `out`, since only a move within one file system is atomic."""
     try:
         return Path(tempfile.mkdtemp(prefix=".truepost-", dir=out))
     except OSError as error:
@@ -128,8 +128,9 @@ def _remove(stage: Path) -> None:
 
 
 def _move_in(stage: Path, out: Path, names: Sequence[str], verb: str) -> None:
-    """The first file replaces its forerunner in one step, while no other file is beside it.
+    """Move the staged files into `out`, in place of all earlier files of these `names`.
 
+    The first file replaces its forerunner in one step, while no other file is beside it.
     So a crash leaves the earlier fit or the new one, and cannot mix the two.
     """
     out.mkdir(exist_ok=True)
@@ -153,7 +154,7 @@ def _move_in(stage: Path, out: Path, names: Sequence[str], verb: str) -> None:
 
 
 def _put(file: Path, place: Path, target: Path) -> None:
-    """`target` is where `place` led: through a link, that may be on another file system."""
+    """Move `file` to `place`. If that is a link, its `target` may be on another file system."""
     try:
         if target == place.parent.resolve() / place.name:
             file.replace(place)
@@ -168,6 +169,7 @@ def _put(file: Path, place: Path, target: Path) -> None:
 
 @contextmanager
 def _holding_signals() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM until the block has ended."""
     held: list[int] = []
     try:
         with _on_signals(held.append):
@@ -179,7 +181,7 @@ def _holding_signals() -> Iterator[None]:
 
 @contextmanager
 def _on_signals(handle: Callable[[int], None]) -> Iterator[None]:
-    """A signal that is being ignored stays so, and only the main thread ever gets one."""
+    """Let `handle` take Ctrl-C and SIGTERM, unless they are ignored or this is another thread."""
     earlier = {}
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):

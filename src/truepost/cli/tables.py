@@ -81,7 +81,10 @@ def open_for_formulas(
     scheduler: str | None = None,
     held_for: str | None = None,
 ) -> Iterator[Parts]:
-    """The columns that these formulas mention, and the weights. `held_for` needs every row."""
+    """Open the columns that the `formulas`, the `noise` formula and the `weights` mention.
+
+    `held_for` names an option that needs every row in memory, and so limits their number.
+    """
     from truepost.features import Formula
     from truepost.tables.files import open_files
 
@@ -110,7 +113,7 @@ def load_for_formulas(
     weights: str | None = None,
     held_for: str = "This",
 ) -> pd.DataFrame:
-    """The whole of `open_for_formulas`, indexed by line."""
+    """Read all that `open_for_formulas` opens into one frame, which is indexed by line."""
     paths = [paths] if isinstance(paths, Path) else paths
     with open_for_formulas(paths, formulas, table_options, weights, held_for=held_for) as parts:
         return parts.held()
@@ -119,7 +122,7 @@ def load_for_formulas(
 def _needs_of_formulas(
     files: Files, formulas: Sequence[str], noise: str | None, weights: str | None
 ) -> tuple[dict[str, Need], list[str]]:
-    """Also the columns that a formula only removes, as in `y ~ . - id`."""
+    """Say what each needed column must hold, and list those only removed, as in `y ~ . - id`."""
     from truepost.features import Formula, needs_of
     from truepost.tables.names import folded, listing
 
@@ -159,7 +162,7 @@ def _needs_of_formulas(
 def open_for_fit(
     paths: Sequence[Path], fit: Fit, table_options: TableOptions, scheduler: str | None = None
 ) -> Iterator[Parts]:
-    """The fit's columns, as the kinds that it froze. Responses and weights may be absent."""
+    """Open a fit's columns, as the kinds that it froze. Responses and weights may be absent."""
     from truepost.tables.files import open_files
 
     expected = fit.features.formula.known_columns
@@ -172,7 +175,10 @@ def open_for_fit(
 def needs_of_fit(
     features: Sequence[Features], weights: str | None, files: Files, *, responses: bool
 ) -> dict[str, Need]:
-    """The predictors and, where the table has them, the weights, ids and perhaps the responses."""
+    """Say what each of a fit's columns must hold in a later table.
+
+    The predictors must be there. The weights, the ids and any `responses` are read if they are.
+    """
     from truepost.tables.names import find_columns
 
     formulas = [each.formula for each in features]

@@ -25,7 +25,7 @@ from truepost.arrays import Array, blocks
 from truepost.effects.response import outputs_of
 from truepost.effects.results import beside, with_notes
 from truepost.posterior import LinearPrediction, Predictions
-from truepost.tables.frames import Table, as_frame, row_name
+from truepost.tables.frames import TableLike, as_frame, row_name
 
 MAX_ROWS = 10_000
 MAX_VALUES = 50_000_000  # candidates × design columns × responses
@@ -38,8 +38,8 @@ _NOTABLE_SHARE = 0.01
 
 def plan(
     state: State,
-    predict: Callable[[Table], LinearPrediction | Predictions],
-    candidates: Table,
+    predict: Callable[[TableLike], LinearPrediction | Predictions],
+    candidates: TableLike,
     n: Any,
 ) -> pd.DataFrame:
     """`n` rows of `candidates`, in the order chosen, with the mean variance that each removes."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.tables.frames import row_name
-from truepost.tables.kinds import Kind
+from truepost.tables.kinds import ColumnKind
 from truepost.tables.names import find_columns
 from truepost.tables.series import kind_held, kind_spelt
 
@@ -62,7 +62,7 @@ class ColumnReader:
     def of(cls, rows: "pd.DataFrame | ColumnReader", wanted: Sequence[str]) -> "ColumnReader":
         return rows if isinstance(rows, ColumnReader) else cls(rows, wanted)
 
-    def kind(self, name: str) -> Kind:
+    def kind(self, name: str) -> ColumnKind:
         column = self.columns[name]
         if kind := kind_held(name, column):
             return kind

@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def replaceable(path: Path) -> Path:
-    """Where `path` leads, which must be an ordinary file or nothing yet."""
+    """Give the place that `path` leads to, which must be an ordinary file or nothing yet."""
     target = Path(os.path.realpath(path))
     if os.path.lexists(target) and not target.is_file():
         raise OSError(errno.EEXIST, "Is not an ordinary file, so it is not replaced", str(path))
@@ -40,7 +40,10 @@ def replaceable(path: Path) -> Path:
 
 
 def copy_permissions(earlier: Path, later: Path) -> None:
-    """Where the group cannot be kept, another group does not get its rights."""
+    """Give the `later` file the owner, group and mode of the `earlier` one, if there is one.
+
+    Where the group cannot be kept, another group does not get its rights.
+    """
     if not earlier.is_file():
         return
     was, now = earlier.stat(), later.stat()

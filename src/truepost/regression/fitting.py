@@ -27,7 +27,7 @@ from truepost.regression.result import Fit, announced
 from truepost.regression.summarised import Summarised, summarise, summarise_more
 from truepost.spec import IsotropicPrior
 from truepost.tables.frames import (
-    Table,
+    TableLike,
     Weights,
     aligned_weights,
     as_frame,
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 def fit(
     formula: str,
-    data: Table,
+    data: TableLike,
     *,
     prior_precision: float | None = None,
     prior_sd: float | None = None,
@@ -100,7 +100,7 @@ def fit(
 
 def fit_varying(
     formula: str,
-    data: Table,
+    data: TableLike,
     noise: str,
     *,
     prior_precision: float | None = None,
@@ -177,7 +177,7 @@ class _Options:
 
 def _with_noise(
     formula: str,
-    data: Table,
+    data: TableLike,
     noise: str,
     options: _Options,
     run: Run,

@@ -9,8 +9,8 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.tables.frames import Weights, require_some_row, without_gaps
-from truepost.tables.parts import Part, Parts, Tally, stacked
-from truepost.tables.sample import Sample, sample_size
+from truepost.tables.parts import Parts, TablePart, Tally, stacked
+from truepost.tables.sample import RowSample, sample_size
 
 _WEIGHT = "\0weight"  # a name that no formula can spell
 
@@ -76,12 +76,12 @@ def _visit(
     weights: Weights,
     size: int,
     of: Callable[[pd.DataFrame, Array], Any],
-    part: Part,
+    part: TablePart,
 ) -> Tally:
     table, gaps = _complete(part.frame, columns, weights)
     found = Tally(offered=len(part.frame), complete=len(table), gaps=gaps)
     if len(table):
         found["result"] = of(*_split(table))
         if size:
-            found["sample"] = Sample.of(table, part.source, part.start, size)
+            found["sample"] = RowSample.of(table, part.source, part.start, size)
     return found

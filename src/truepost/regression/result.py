@@ -34,7 +34,7 @@ from truepost.regression.groups import effects_table, why_not_to_draw_effects
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.frames import (
-    Table,
+    TableLike,
     Weights,
     as_frame,
     chosen_weights,
@@ -196,7 +196,7 @@ class Fit:
     @overload
     def predict(
         self,
-        data: Table | None = None,
+        data: TableLike | None = None,
         *,
         weights: Weights = None,
         se: Weights = None,
@@ -207,7 +207,7 @@ class Fit:
     @overload
     def predict(
         self,
-        data: Table | None = None,
+        data: TableLike | None = None,
         *,
         weights: Weights = None,
         se: Weights = None,
@@ -217,7 +217,7 @@ class Fit:
 
     def predict(
         self,
-        data: Table | None = None,
+        data: TableLike | None = None,
         *,
         weights: Weights = None,
         se: Weights = None,
@@ -290,7 +290,7 @@ class Fit:
 
     def plan(
         self,
-        candidates: Table,
+        candidates: TableLike,
         n: int,
         *,
         weights: Weights = None,
@@ -318,7 +318,7 @@ class Fit:
         """Each level's departures from the ordinary weights, with their central intervals."""
         return effects_table(self.solutions[0], grouping, interval)
 
-    def update(self, data: Table, *, weights: Weights = None, se: Weights = None) -> Fit:
+    def update(self, data: TableLike, *, weights: Weights = None, se: Weights = None) -> Fit:
         """A new fit on the earlier rows and these, with the same centres, knots and categories.
 
         The rows may belong to new groups.
@@ -374,7 +374,7 @@ class Fit:
         return maximum_likelihood(self.state.summary, replace(self.state.spec, groupings=()), again)
 
     def to_pymc(
-        self, data: Table | None = None, *, weights: Weights = None, se: Weights = None
+        self, data: TableLike | None = None, *, weights: Weights = None, se: Weights = None
     ) -> pm.Model:
         """The plain PyMC model. A loaded or updated fit needs all its rows again as `data`."""
         from truepost.mcmc.plain import plain_model
@@ -442,7 +442,7 @@ class Fit:
         return [each for each in self.solutions if isinstance(each, ConstantNoise)]
 
     def _weights(
-        self, data: Table, weights: Weights, se: Weights, default: Weights = None
+        self, data: TableLike, weights: Weights, se: Weights, default: Weights = None
     ) -> Weights:
         if (weights if self.state.se else se) is not None:
             had, given = ("se", "weights") if self.state.se else ("no se", "se")

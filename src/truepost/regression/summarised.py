@@ -24,7 +24,7 @@ from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
 from truepost.tables.cluster import dask_parts, require_meant_as_text
 from truepost.tables.codes import require_no_codes
-from truepost.tables.frames import Table, Weights, as_frame, is_dask
+from truepost.tables.frames import TableLike, Weights, as_frame, is_dask
 from truepost.tables.parts import Parts, Tally, plus
 
 type Ranges = Mapping[str, tuple[float, float]]
@@ -53,7 +53,7 @@ class Summarised:
 
 def summarise(
     formula: str,
-    data: Table,
+    data: TableLike,
     weights: Weights,
     *,
     noise_sd: float | None = None,
@@ -78,7 +78,11 @@ def summarise(
 
 
 def summarise_more(
-    features: Features, data: Table, weights: Weights, ranges: Ranges, usual: Ranges | None = None
+    features: Features,
+    data: TableLike,
+    weights: Weights,
+    ranges: Ranges,
+    usual: Ranges | None = None,
 ) -> Summarised:
     """Under features that are already frozen. The result's ranges include these `ranges`.
 

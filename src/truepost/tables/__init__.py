@@ -1,4 +1,4 @@
-"""From any file or frame to typed blocks of rows. It imports only `arrays`, `labels` and `spec`.
+"""From any file or frame to typed blocks of rows. It imports only the lowest layers.
 
 These modules are the door:
 
@@ -7,7 +7,7 @@ These modules are the door:
 - `parts.Parts` is a table as blocks of rows, each a DataFrame, to map over and add up. `cluster`
   does that with Dask, and `sample` draws rows on the way.
 - `frames` takes a table that is already in memory, and `series` tells what its columns hold.
-  `codes` finds the numbers in it that may mean missing.
+  `codes` refuses the numbers in it that may mean missing.
 - `names` finds a column by its name, `kinds` says what one can hold and how it is written, and
   `streams` turns a path into bytes and bytes into text.
 

@@ -1,8 +1,8 @@
 """A table whose cells have been told apart, but not yet read as numbers or dates."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,8 @@ from truepost.labels import GUARDED
 # Arrow creates its compute functions on import, so a type checker cannot see them.
 pc: Any = pyarrow.compute
 
-type Text = pa.Array | pa.ChunkedArray
-type Say = Callable[[str], None]
-type Advance = Callable[[float], None]  # takes the share of a file that has been read
+type ArrowColumn = pa.Array | pa.ChunkedArray
+type Say = Callable[[str], None]  # tells the user of something that was detected
 
 MAX_TABLE_COLUMNS = 20_000
 _BLOCK_CELLS, _BLOCK_ROWS = 400_000, 4000
@@ -26,110 +25,114 @@ PADDING = " \t\n\r\0\xa0\u2007\u2009\u202f\u200b\u3000\ufeff"
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """`columns` hold text, except those that Parquet has typed. `lines` number the rows.
+    """Some rows of a file. The `table` holds text, except in columns that Parquet has typed.
 
-    `delimiter` is None unless the file is text. `unit` is "line", or "row" where there are none.
+    `lines` gives each row's number in the file, and `unit` says what those numbers count.
     """
 
-    names: tuple[str, ...]
-    columns: tuple[Text, ...]
+    table: pa.Table
     lines: NDArray[np.int64]
-    delimiter: str | None = None
     unit: str = "line"
+
+    @classmethod
+    def of(cls, names: Sequence[str], rows: Sequence[Sequence[str]], lines: Sequence[int]) -> Self:
+        """Make cells of `rows` of text, each as long as `names`."""
+        columns = zip(*rows, strict=True) if rows else [()] * len(names)
+        table = pa.table([pa.array(column, pa.string()) for column in columns], list(names))
+        return cls(table, np.array(lines, dtype=np.int64))
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_]) -> Self:
-        columns = (c[rows] if isinstance(rows, slice) else c.filter(rows) for c in self.columns)
-        return replace(self, columns=tuple(columns), lines=self.lines[rows])
+        table = self.table[rows] if isinstance(rows, slice) else self.table.filter(rows)
+        return replace(self, table=table, lines=self.lines[rows])
 
     def only(self, positions: Sequence[int]) -> Self:
-        names = tuple(self.names[i] for i in positions)
-        return replace(self, names=names, columns=tuple(self.columns[i] for i in positions))
+        return replace(self, table=self.table.select(positions))
 
     def within(self, lines: range) -> Self:
         return self[slice(*np.searchsorted(self.lines, [lines.start, lines.stop]))]
 
     def is_empty(self) -> NDArray[np.bool_]:
-        """For each row, whether all its cells are blank."""
+        """Tell, for each row, whether all its cells are blank."""
         empty = np.ones(len(self), dtype=bool)
-        for column in self.columns:
-            if empty.any():
-                empty &= is_blank(column)
+        for column in self.table.itercolumns():
+            if not (empty := empty & (pc.binary_length(trimmed(column)).to_numpy() == 0)).any():
+                break
         return empty
 
     def row(self, position: int) -> list[str]:
-        return [column[position].as_py().strip(PADDING) for column in self.columns]
+        return [column[position].as_py().strip(PADDING) for column in self.table.columns]
 
     def place(self, position: int) -> str:
         return f"{self.unit} {self.lines[position]}"
 
 
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """What the start of a file shows, in any format, and the way to read the rest.
+
+    `empty` has the columns and no rows, and `size` is roughly the number of cells.
+    `blocks(stream, wanted, say)` gives the rows. It may leave null any column whose position is
+    not among the `wanted`, unless that is None. Parquet has no `header_line`.
+    """
+
+    empty: Cells
+    size: int
+    blocks: Callable[[IO[bytes], Collection[int] | None, Say], Iterator[Cells]]
+    header_line: int | None = None
+    delimiter: str | None = None
+
+
 def joined(blocks: Sequence[Cells]) -> Cells:
-    """One below the other, without copying a cell."""
-    columns = tuple(
-        pa.chunked_array([chunk for piece in pieces for chunk in _chunks(piece)], pieces[0].type)
-        for pieces in zip(*(block.columns for block in blocks), strict=True)
-    )
-    return replace(blocks[0], columns=columns, lines=np.concatenate([b.lines for b in blocks]))
-
-
-def _chunks(column: Text) -> list[pa.Array]:
-    return column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    """Put the blocks one below the other, without copying a cell."""
+    table = pa.concat_tables(block.table for block in blocks)
+    return replace(blocks[0], table=table, lines=np.concatenate([b.lines for b in blocks]))
 
 
 def ignore(_: object) -> None:
-    """A `Say` or an `Advance` that nobody listens to."""
+    """Stand in for a listener to remarks or to progress."""
 
 
-def is_text(column: Text) -> bool:
-    return column.type in (pa.string(), pa.large_string())
+def is_text(column: ArrowColumn) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def trimmed(text: Text) -> Text:
+def trimmed(text: ArrowColumn) -> ArrowColumn:
     return pc.utf8_trim(text, PADDING)
 
 
-def unguarded(text: Text) -> Text:
+def unguarded(text: ArrowColumn) -> ArrowColumn:
     """Remove the ' that keeps a spreadsheet from running a cell such as @ann as a formula."""
     if not flags(pc.starts_with(text, "'")).any():
         return text
     return pc.replace_substring_regex(text, GUARDED, r"\1")
 
 
-def flags(mask: Text) -> NDArray[np.bool_]:
-    """An Arrow mask in NumPy, with False for null."""
+def flags(mask: ArrowColumn) -> NDArray[np.bool_]:
+    """Convert an Arrow mask to NumPy, with False for null."""
     return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
 
 
-def matches(text: Text, pattern: str) -> NDArray[np.bool_]:
-    return has(text, f"^(?:{pattern})$")
-
-
-def is_among(text: Text, values: Collection[str]) -> NDArray[np.bool_]:
-    return flags(pc.is_in(text, value_set=pa.array(list(values), text.type)))
-
-
-def has(text: Text, pattern: str) -> NDArray[np.bool_]:
+def has(text: ArrowColumn, pattern: str) -> NDArray[np.bool_]:
     return flags(pc.match_substring_regex(text, pattern))
 
 
-def is_blank(column: Text) -> NDArray[np.bool_]:
-    return pc.binary_length(trimmed(column)).to_numpy() == 0
+def matches(text: ArrowColumn, pattern: str) -> NDArray[np.bool_]:
+    return has(text, f"^(?:{pattern})$")
 
 
-def occurs_once(cell: str, column: Text) -> bool:
+def is_among(text: ArrowColumn, values: Collection[str]) -> NDArray[np.bool_]:
+    return flags(pc.is_in(text, value_set=pa.array(list(values), text.type)))
+
+
+def occurs_once(cell: str, column: ArrowColumn) -> bool:
     return is_among(trimmed(column), [cell]).sum() == 1
 
 
-def spread(rows: int, most: int) -> NDArray[np.int64]:
-    """The positions of up to `most` rows, evenly spaced."""
-    return np.linspace(0, rows - 1, min(rows, most)).astype(np.int64)
-
-
 def block_rows(columns: int) -> int:
-    """Each block costs some time for each column, so a wide table gets larger ones."""
+    """Choose a block's length. Each column costs some time a block, so wide ones hold more."""
     return max(_BLOCK_ROWS, _BLOCK_CELLS // columns)
 
 
@@ -139,7 +142,3 @@ def require_few_columns(count: int) -> None:
             f"The table has {count:,} columns, more than the limit of {MAX_TABLE_COLUMNS:,}; "
             "keep only those that the formula reads."
         )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

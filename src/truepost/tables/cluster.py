@@ -5,7 +5,6 @@ A task depends on nothing but its source, so Dask can repeat what a lost worker 
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial, reduce
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
@@ -14,11 +13,11 @@ from typing import Any, cast
 import pandas as pd
 
 from truepost.arrays import blocks
-from truepost.tables.cells import Advance, ignore
+from truepost.tables.cells import ignore
 from truepost.tables.frames import Weights, as_frame, is_dask
 from truepost.tables.kinds import Level
 from truepost.tables.names import find_columns, listing
-from truepost.tables.parts import Parts, ProgressBar, Run, Task, naming, plus
+from truepost.tables.parts import Parts, ProgressBar, RowSource, Runner, Task, naming, no_bar, plus
 
 _BRANCHES = 4
 _SECONDS_TO_CONNECT = 10
@@ -26,7 +25,10 @@ _WEIGHTS, _PAIRED = "the weights", "the weights were found"
 
 
 def dask_parts(data: Any, columns: Sequence[str], weights: Any) -> tuple[Parts, Weights]:
-    """Only these columns are computed. The weights become the name of one, if they are not."""
+    """Make parts of these `columns` of a Dask DataFrame. No other column is computed.
+
+    The weights come back as the name of a column, even if they were given as a Series.
+    """
     dask = _extra("dask")
     names = list(map(str, data.columns))
     wanted = [*columns, *([weights] if isinstance(weights, str) else [])]
@@ -38,10 +40,10 @@ def dask_parts(data: Any, columns: Sequence[str], weights: Any) -> tuple[Parts, 
     elif not isinstance(weights, str | None):
         raise ValueError("With a Dask DataFrame, weights must be a column's name or a Dask Series.")
     sources = [
-        dask.delayed(_Partition)(f"Partition {number}", frame)
+        dask.delayed(_partition)(f"Partition {number}", frame)
         for number, frame in enumerate(data.to_delayed())
     ]
-    return Parts(as_frame(data._meta), sources, _on_default_scheduler), weights
+    return Parts(as_frame(data._meta), sources, _run), weights
 
 
 def require_meant_as_text(data: Any, levels: Mapping[str, Sequence[Level]]) -> None:
@@ -56,7 +58,8 @@ def require_meant_as_text(data: Any, levels: Mapping[str, Sequence[Level]]) -> N
 
 
 @contextmanager
-def connected(address: str, bar: ProgressBar) -> Iterator[Run]:
+def connected(address: str, bar: ProgressBar) -> Iterator[Runner]:
+    """Connect to the Dask scheduler at `address`, and give a runner that uses its workers."""
     distributed = _extra("distributed")
     try:
         client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
@@ -68,7 +71,7 @@ def connected(address: str, bar: ProgressBar) -> Iterator[Run]:
     with client:
         try:
             _require_workers(client)
-            yield partial(_on_client, client, bar)
+            yield partial(_run, client=client, bar=bar)
         except distributed.KilledWorker:
             raise ValueError(
                 "Several workers ended while reading the same file; see their logs, and give "
@@ -99,13 +102,9 @@ def _require_workers(client: Any) -> None:
         raise ValueError(f"Every worker needs truepost {version('truepost')}; install it there.")
 
 
-@dataclass(frozen=True, eq=False)
-class _Partition:
-    name: str
-    frame: pd.DataFrame
-
-    def frames(self, advance: Advance) -> Iterator[pd.DataFrame]:
-        frame = as_frame(self.frame)
+def _partition(name: str, data: pd.DataFrame) -> RowSource:
+    def frames(_: object) -> Iterator[pd.DataFrame]:
+        frame = as_frame(data)
         if _PAIRED in frame and len(missing := frame.index[frame[_PAIRED].isna()]):
             raise ValueError(
                 "The labels of the weights do not match those of the table's rows: missing "
@@ -113,57 +112,43 @@ class _Partition:
             )
         return (frame.iloc[rows] for rows in blocks(len(frame), frame.shape[1]))
 
-
-@dataclass(frozen=True)
-class _Refusal:
-    """An error as a result, so that the one raised is the first in the table, not in time."""
-
-    message: str
+    return RowSource(name, frames)
 
 
-def _on_default_scheduler(task: Task, sources: Sequence[Any], doing: str) -> Any:
-    return _raised(_tree(_leaves(task, sources)).compute())
-
-
-def _on_client(
-    client: Any, bar: ProgressBar, task: Task, sources: Sequence[Any], doing: str
+def _run(
+    task: Task, sources: Sequence[Any], doing: str, client: Any = None, bar: ProgressBar = no_bar
 ) -> Any:
-    dask, distributed = _extra("dask"), _extra("distributed")
-    leaves = _leaves(task, [dask.delayed(source, traverse=False) for source in sources])
-    # These marks, unlike the leaves, may be kept until the end at no cost in memory.
-    total, *marks = client.compute([_tree(leaves), *map(dask.delayed(ignore), leaves)])
-    with bar(doing) as show:
-        for done, _ in enumerate(distributed.as_completed(marks, loop=client.loop), 1):
-            show(done, len(marks))
-        return _raised(total.result())
-
-
-def _leaves(task: Task, sources: Sequence[Any]) -> list[Any]:
-    attempt = _extra("dask").delayed(partial(_attempt, task), name="truepost-read", pure=False)
-    return [attempt(number, source) for number, source in enumerate(sources)]
-
-
-def _tree(level: list[Any]) -> Any:
-    add = _extra("dask").delayed(_add, pure=False)
+    """Do the task on each source, on the `client` or else on Dask's current scheduler."""
+    delayed = _extra("dask").delayed
+    attempt = delayed(partial(_attempt, task), name="truepost-read", pure=False)
+    level = leaves = [attempt(i, delayed(each, traverse=False)) for i, each in enumerate(sources)]
     while len(level) > 1:
-        level = [add(*level[i : i + _BRANCHES]) for i in range(0, len(level), _BRANCHES)]
-    return level[0]
+        level = [delayed(_add)(*level[i : i + _BRANCHES]) for i in range(0, len(level), _BRANCHES)]
+    if client is None:
+        result = level[0].compute()
+    else:
+        # These marks, unlike the leaves, may be kept until the end at no cost in memory.
+        total, *marks = client.compute([level[0], *map(delayed(ignore), leaves)])
+        with bar(doing) as show:
+            for done, _ in enumerate(
+                _extra("distributed").as_completed(marks, loop=client.loop), 1
+            ):
+                show(done, len(marks))
+            result = total.result()
+    if isinstance(result, ValueError):
+        raise result
+    return result
 
 
 def _attempt(task: Task, number: int, source: Any) -> Any:
+    """Return an error as a result, so that the one raised is the table's first, not the soonest."""
     try:
         with naming(source.name):
             return task(number, source, ignore)
     except ValueError as error:
-        return _Refusal(str(error))
+        return ValueError(str(error))
 
 
 def _add(*results: Any) -> Any:
-    refusals = [result for result in results if isinstance(result, _Refusal)]
-    return refusals[0] if refusals else reduce(plus, results)
-
-
-def _raised(result: Any) -> Any:
-    if isinstance(result, _Refusal):
-        raise ValueError(result.message)
-    return result
+    errors = [result for result in results if isinstance(result, ValueError)]
+    return errors[0] if errors else reduce(plus, results)

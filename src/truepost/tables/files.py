@@ -20,23 +20,25 @@ from typing import IO
 import pandas as pd
 import pyarrow as pa
 
-from truepost.tables.cells import Advance, Say, ignore, is_text
+from truepost.tables import parts
+from truepost.tables.cells import Say, is_text
 from truepost.tables.cluster import connected
 from truepost.tables.conventions.detection import NEIGHBOURS, TextColumns, require_same_unit
-from truepost.tables.conventions.examples import Forms
+from truepost.tables.conventions.examples import Survey
 from truepost.tables.conventions.numbers import MISSING
-from truepost.tables.conventions.reading import Column, read, to_frames
+from truepost.tables.conventions.reading import NeededColumn, read, to_frame
 from truepost.tables.conventions.remarks import remarks_on
 from truepost.tables.conventions.restyling import number_styles, plainly
 from truepost.tables.formats import writing
-from truepost.tables.formats.file import File, Source
+from truepost.tables.formats.file import File, Location
 from truepost.tables.formats.paths import files_at
 from truepost.tables.kinds import Conventions, Level, Need
 from truepost.tables.names import find_columns, folded, listing
 from truepost.tables.options import TableOptions
-from truepost.tables.parts import Parts, ProgressBar, Run, Tally, in_turn, naming, no_bar
+from truepost.tables.parts import Advance, Parts, ProgressBar, Runner, Tally, in_turn, no_bar
 from truepost.tables.streams import open_bytes
 from truepost.tables.typed import all_as_seen, as_text, is_labels
+from truepost.wording import listed
 
 # About 32 MB of text. A table with no more cells than this is better held than read many times.
 SHORT = 4_000_000
@@ -51,10 +53,21 @@ def open_files(
     bar: ProgressBar = no_bar,
     scheduler: str | None = None,
 ) -> Iterator["Files"]:
-    """`expected` are column names that help to find each file's sheet, delimiter and header."""
+    """Open the files, folders or patterns at `paths`, and read their headers.
+
+    `expected` are column names that help to find each file's sheet, delimiter and header. `note`
+    is told what was detected, and `bar` shows progress. Given the address of a Dask `scheduler`,
+    its workers do all the reading.
+    """
+
+    def open_one(number: int, location: Location, _: Advance) -> Tally:
+        said: list[str] = []
+        file = File.open(location, options, expected, said.append)
+        return Tally(files=[file], remarks=[(number, remark) for remark in said])
+
     paths = files_at(paths, note)
     with ExitStack() as stack:
-        sources = []
+        locations = []
         for path in paths:
             name, stream = str(path) if len(paths) > 1 else None, None
             piped = str(path) == "-" or (path.exists() and not path.is_file())
@@ -62,12 +75,12 @@ def open_files(
                 raise ValueError("A cluster cannot read a pipe; save it where its workers can.")
             if piped or not (name or scheduler):
                 stream = stack.enter_context(open_bytes(path))
-            sources.append(Source(path.absolute() if scheduler else path, name, stream))
+            locations.append(Location(path.absolute() if scheduler else path, name, stream))
         if scheduler:
             run = stack.enter_context(connected(scheduler, bar))
         else:
-            run = in_turn(bar if sum(each.stamp()[0] for each in sources) > 8 * SHORT else no_bar)
-        found = run(partial(_open, options, expected), sources, "Opening the table")
+            run = in_turn(bar if sum(each.stamp()[0] for each in locations) > 8 * SHORT else no_bar)
+        found = run(open_one, locations, "Opening the table")
         files = Files(found["files"], options, run, note)
         files.tell(found["remarks"])
         yield files if scheduler else replace(files, run=in_turn(no_bar if files.is_short else bar))
@@ -75,11 +88,11 @@ def open_files(
 
 @dataclass(frozen=True, eq=False)
 class Files:
-    """Opened, so that the columns' `names` are known: they are those of the first file."""
+    """Files whose headers have been read. The table's column `names` are those of the first."""
 
     each: Sequence[File]
     options: TableOptions
-    run: Run
+    run: Runner
     note: Say
 
     @property
@@ -88,23 +101,26 @@ class Files:
 
     @property
     def is_short(self) -> bool:
-        return sum(file.format.size for file in self.each) <= SHORT
+        return sum(file.opened.size for file in self.each) <= SHORT
 
     def say(self, remark: str) -> None:
         self.tell((number, remark) for number in range(len(self.each)))
 
     def tell(self, remarks: Iterable[tuple[int, str]]) -> None:
-        """Each comes with its file's number. What holds for several files is said once."""
+        """Pass on remarks, each given with its file's number. One on several files is said once."""
         about = defaultdict(list)
         for number, remark in remarks:
-            about[remark].append(self.each[number].source)
-        for remark, (first, *others) in about.items():
-            name = first.name or ("Input" if str(first.path) == "-" else first.path.name)
-            self.note(f"{name}{f' and {len(others):,} more' if others else ''}: {remark}")
+            file = self.each[number]
+            about[remark].append(
+                file.name or ("Input" if str(file.path) == "-" else file.path.name)
+            )
+        for remark, names in about.items():
+            self.note(f"{listed(names, 1)}: {remark}")
 
     def require_of_each(self, check: Callable[[tuple[str, ...]], object]) -> None:
+        """Run `check` on the column names of each later file, and name the file in any error."""
         for file in self.each[1:]:
-            with naming(file.name):
+            with parts.naming(file.name):
                 check(file.names)
 
     def scan(
@@ -115,38 +131,35 @@ class Files:
         to_copy: bool = False,
         most_rows: float = math.inf,
     ) -> "Contents":
-        """It stops early past `most_rows`. `to_copy` prepares for `Contents.copy`.
+        """Read every row once, to find where the data are and how the columns are written.
 
-        `fitted` says how a fit's own table was written.
+        `needs` says what each needed column must hold, and `fitted` how a fit's own table was
+        written. `to_copy` prepares for `Contents.copy`. The scan stops early past `most_rows`.
         """
-        fitted = fitted or {}
-        at = find_columns(needs, self.names)
+        fitted, names = fitted or {}, self.names
+        at = find_columns(needs, names)
         self.require_of_each(partial(find_columns, needs))
         if to_copy:
-            self.require_of_each(partial(_require_same, self.names))
+            self.require_of_each(partial(_require_same, names))
         delimiter = self._delimiter()
         wanted: dict[int, Need] = {}
         if to_copy and delimiter not in (",", None):  # Any column may then have decimal commas.
-            wanted = dict.fromkeys(range(len(self.names)), "numbers")
+            wanted = dict.fromkeys(range(len(names)), "numbers")
         wanted |= {at[name]: need for name, need in needs.items()}
-        files = [file.ordered_as(self.names, needs) for file in self.each]
+        files = [file.ordered_as(names, needs) for file in self.each]
         codes = {code for how in fitted.values() for code in how.missing} - MISSING
-        scan, doing = partial(_scan, [*self.options.missing, *codes], most_rows), "Looking through"
-        found = self.run(partial(scan, wanted), files, f"{doing} the table")
-        open_ended = [i for i in found["forms"] if wanted.get(i) == "anything"]
-        if late := [i for i in open_ended if found["forms"][i].lacks_levels()]:
-            wanted |= dict.fromkeys(late, "text")
-            found = self.run(partial(scan, wanted), files, f"{doing} its levels")
+        scan = partial(_scan, [*self.options.missing, *codes], most_rows, wanted)
+        found = self.run(scan, files, "Looking through the table")
         self.tell(found["remarks"])
         places = [(f"{f.empty.unit} ", f" of {f.name}" if f.name else "") for f in files]
-        examples = {i: forms.examples(self.names[i], places) for i, forms in found["forms"].items()}
-        labelled = {i for f in files for i, each in enumerate(f.empty.columns) if is_labels(each)}
-        text = TextColumns(examples, labelled, len(self.names), delimiter, self.options)
+        examples = {i: each.examples(names[i], places) for i, each in found["surveys"].items()}
+        labelled = {i for f in files for i, c in enumerate(f.empty.table.columns) if is_labels(c)}
+        text = TextColumns(examples, labelled, len(names), delimiter, self.options)
         return Contents(replace(self, each=found["files"]), needs, at, text, fitted)
 
     def _delimiter(self) -> str | None:
-        """Files that differ in it may well differ in what 1.234 means."""
-        each = {f.empty.delimiter: f.name for f in reversed(self.each) if f.empty.delimiter}
+        """Give the files' one delimiter. Where it differs, so may the meaning of 1.234."""
+        each = {f.opened.delimiter: f.name for f in reversed(self.each) if f.opened.delimiter}
         if len(each) > 1:
             (one, file), (other, other_file), *_ = each.items()
             raise ValueError(
@@ -172,35 +185,41 @@ class Contents:
 
     def conventions(self, levels: Mapping[str, Collection[Level]] | None = None) -> Conventions:
         """Decide how to read each needed column, and say so. `levels` are those of a fit."""
-        found, remarks = {}, defaultdict(list)
+        found, remarks, names = {}, defaultdict(list), self.files.names
         for name, position in sorted(self.positions.items(), key=lambda pair: pair[1]):
-            if self.files.names[position] != name:
-                self.files.say(f"took the column {self.files.names[position]!r} for {name!r}")
+            if names[position] != name:
+                self.files.say(f"took the column {names[position]!r} for {name!r}")
             need, known = self.needs[name], None if levels is None else levels.get(name, ())
             fitted, examples = self.fitted.get(name), self.text.examples.get(position)
-            found[name] = convention = self.text.convention(position, need, known, fitted)
-            if fitted and (not examples or len(examples.without(convention.missing).text)):
-                require_same_unit(name, convention.unit, fitted.unit)
-                if fitted.unit and not convention.unit:
+            found[name] = how = self.text.convention(position, need, known, fitted)
+            if fitted and (not examples or len(examples.without(how.missing).text)):
+                require_same_unit(name, how.unit, fitted.unit)
+                if fitted.unit and not how.unit:
                     remarks[f"taken to be in {fitted.unit!r}, as in the fit"].append(name)
             if examples:
-                if read(examples.text, convention)[1].any():  # Reading it raises, with their count.
-                    column = self.parts({name: convention})
-                    column.add_up(ignore, "Counting the cells that cannot be read")
-                for remark in remarks_on(name, examples.text, need, convention):
+                if (bad := read(examples.text, how)[1]).any():
+                    cell, count = examples.text.filter(bad)[0].as_py(), int(examples.counts @ bad)
+                    column = NeededColumn(position, need, how)
+                    raise column.refusal(name, cell, examples.places[cell], count)
+                for remark in remarks_on(name, examples.text, need, how):
                     remarks[remark].append(name)
-        for remark, names in remarks.items():
-            self.files.say(f"{listing(names)}: {remark}")
+        for remark, columns in remarks.items():
+            self.files.say(f"{listing(columns)}: {remark}")
         return found
 
     def parts(self, conventions: Conventions, unread: Sequence[str] = ()) -> Parts:
-        """The template also has the `unread` columns, so that a formula may mention them."""
+        """Give the needed columns in typed blocks. A formula may also mention `unread` ones."""
         files, columns = self.files, self._columns(conventions)
+        typed = partial(to_frame, columns=columns, real=files.options.real)
+        wanted = [column.position for column in columns.values()]
+
+        def frames(file: File, advance: Advance) -> Iterator[pd.DataFrame]:
+            return map(typed, file.blocks(wanted, advance))
+
         filled = max(files.each, key=lambda file: file.rows > 0)
-        _, template = next(to_frames([filled.empty], columns))
         return Parts(
-            template.reindex(columns=[*template, *unread]),
-            [_TypedFile(file.name, file, columns, files.options.real) for file in files.each],
+            typed(filled.empty).reindex(columns=[*columns, *unread]),
+            [parts.RowSource(file.name, partial(frames, file)) for file in files.each],
             files.run,
             files=[file.name for file in files.each if file.name],
             is_short=self.rows * len(columns) <= SHORT // 2 or files.is_short,
@@ -220,44 +239,22 @@ class Contents:
 
         def write(_: int, file: File, advance: Advance) -> None:
             nonlocal started
-            blocks = file.blocks(None, advance) if self.rows else [file.empty]
-            for cells, frame in to_frames(blocks, columns, files.options.real):
-                results = results_of(frame, file.name)
+            for cells in file.blocks(None, advance) if self.rows else [file.empty]:
+                results = results_of(to_frame(cells, columns, files.options.real), file.name)
                 if not started:
                     writing.write_header(stream, files.names, list(results.columns), files.note)
                     started = True
-                own = [plainly(column, styles.get(i)) for i, column in enumerate(cells.columns)]
-                if cells.delimiter is None:
+                own = [plainly(c, styles.get(i)) for i, c in enumerate(cells.table.columns)]
+                if file.opened.delimiter is None:
                     own = list(map(all_as_seen, own))
                 more = [pa.array(results[name], from_pandas=True) for name in results]
                 writing.write_rows(stream, [*own, *more])
 
         files.run(write, files.each if self.rows else files.each[:1], doing)
 
-    def _columns(self, conventions: Conventions) -> dict[str, Column]:
-        return {n: Column(self.positions[n], self.needs[n], how) for n, how in conventions.items()}
-
-
-@dataclass(frozen=True, eq=False)
-class _TypedFile:
-    name: str | None
-    file: File
-    columns: Mapping[str, Column]
-    real: Sequence[float]
-
-    def frames(self, advance: Advance) -> Iterator[pd.DataFrame]:
-        blocks = self.file.blocks([column.position for column in self.columns.values()], advance)
-        return (frame for _, frame in to_frames(blocks, self.columns, self.real))
-
-
-def _open(
-    options: TableOptions, expected: Collection[str], number: int, source: Source, _: Advance
-) -> Tally:
-    said: list[str] = []
-    file = File.open(source, options, expected, said.append)
-    if source.stream and file.format.size <= SHORT:
-        file = file.held(said.append)
-    return Tally(files=[file], remarks=[(number, remark) for remark in said])
+    def _columns(self, conventions: Conventions) -> dict[str, NeededColumn]:
+        at, needs = self.positions, self.needs
+        return {name: NeededColumn(at[name], needs[name], how) for name, how in conventions.items()}
 
 
 def _scan(
@@ -268,19 +265,20 @@ def _scan(
     file: File,
     advance: Advance,
 ) -> Tally:
-    texts = [i for i, column in enumerate(file.empty.columns) if is_text(as_text(column))]
+    """Survey the text of one file: its needed columns, and those that may show a decimal mark."""
+    texts = [i for i, column in enumerate(file.empty.table.columns) if is_text(as_text(column))]
     neighbours = NEIGHBOURS if any(i in needs for i in texts) else 0
-    forms = {i: Forms() for i in texts if i in needs or i < neighbours}
+    surveys = Tally({i: Survey() for i in texts if i in needs or i < neighbours})
     said: list[str] = []
     rows = first = last = 0
-    for cells in file.find_rows(forms, said.append, advance):
+    for cells in file.find_rows(surveys, said.append, advance):
         first, last, rows = first or cells.lines[0], cells.lines[-1], rows + len(cells)
         if rows > most_rows:
             break
-        for position, column in forms.items():
-            column.include(cells, position, number, needs.get(position), missing)
+        for position, survey in surveys.items():
+            survey.include(cells.only([position]), number, needs.get(position), missing)
     file = replace(file, rows=rows, lines=range(first, last + 1))
-    return Tally(files=[file], forms=Tally(forms), remarks=[(number, remark) for remark in said])
+    return Tally(files=[file], surveys=surveys, remarks=[(number, remark) for remark in said])
 
 
 def _require_same(names: tuple[str, ...], own: tuple[str, ...]) -> None:

@@ -28,7 +28,7 @@ class Partitioned(Protocol):
     def npartitions(self) -> int: ...
 
 
-type Table = pd.DataFrame | ArrowTable | Partitioned | Mapping[str, ArrayLike]
+type TableLike = pd.DataFrame | ArrowTable | Partitioned | Mapping[str, ArrayLike]
 type Weights = str | ArrayLike | None
 
 
@@ -43,6 +43,11 @@ def is_dask(data: object) -> bool:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
+    """Convert a pandas, Polars or Arrow table, or a dict of columns, to a DataFrame.
+
+    >>> as_frame({"x": [1, 2], "y": [3, 5]}).shape
+    (2, 2)
+    """
     if isinstance(data, pd.DataFrame):
         return with_categoricals(data).rename(columns=str)
     if is_dask(data):
@@ -71,21 +76,21 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def row_labels(data: Any) -> pd.Index | None:
-    """None for a table that has none of its own, such as a Polars table or a dict of arrays."""
+    """Give the labels of a table's rows. A Polars table or a dict of arrays has None."""
     if isinstance(data, Mapping):
         return leading_labels(map(labels_along, data.values()))
     return labels_along(data)
 
 
-def aligned_weights(data: Table, weights: Any) -> Weights:
-    """In the order of the table's rows, before any is dropped. From here on they go by position."""
+def aligned_weights(data: TableLike, weights: Any) -> Weights:
+    """Put labelled weights in the order of the table's rows. After this, they go by position."""
     if is_dask(weights) and not is_dask(data):
         weights = weights.compute()
     return align(weights, [row_labels(data)], "the weights", "the table's rows")
 
 
-def chosen_weights(data: Table, weights: Any, se: Any) -> Weights:
-    """The `aligned_weights`, from either way to give them."""
+def chosen_weights(data: TableLike, weights: Any, se: Any) -> Weights:
+    """Give the aligned weights, which the user gave either as `weights` or as standard errors."""
     if se is None:
         return aligned_weights(data, weights)
     if weights is not None:
@@ -99,21 +104,23 @@ def chosen_weights(data: Table, weights: Any, se: Any) -> Weights:
 
 
 def _from_standard_errors(frame: pd.DataFrame, column: pd.Series) -> Array:
+    rule = "A standard error must be a positive, finite number"
+    return _positive(frame, column, "standard errors", rule, LARGEST_VALUE**0.5) ** -2
+
+
+def _positive(frame: pd.DataFrame, column: pd.Series, what: str, rule: str, most: float) -> Array:
+    """Check that each row has a number from 1/`most` to `most`, or else none."""
     if len(column) != len(frame):
-        raise ValueError(f"There are {len(frame)} rows, but {len(column)} standard errors.")
+        raise ValueError(f"There are {len(frame)} rows, but {len(column)} {what}.")
     values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    usable = (values >= LARGEST_VALUE**-0.5) & (values <= LARGEST_VALUE**0.5)
-    if (bad := column.notna().to_numpy() & ~usable).any():
+    if (bad := column.notna().to_numpy() & ~((values >= 1 / most) & (values <= most))).any():
         first = int(np.argmax(bad))
-        raise ValueError(
-            "A standard error must be a positive, finite number, but "
-            f"{row_name(frame, first)} has {column.iloc[first]}."
-        )
-    return values**-2
+        raise ValueError(f"{rule}, but {row_name(frame, first)} has {column.iloc[first]}.")
+    return values
 
 
 def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()) -> pd.DataFrame:
-    """These columns, spelt as in `names`. One that is spelt as in `others` is never taken."""
+    """Take the columns `names`, and spell them so. A column named in `others` never stands in."""
     spoken_for = set(others) - set(names)
     free = [i for i, column in enumerate(frame.columns) if column not in spoken_for]
     for name in names if spoken_for else ():  # A misspelling is told of all the table's columns.
@@ -124,7 +131,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()
 
 
 def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = ()) -> Array:
-    """One precision for each row. It is NaN where missing, or 0: such a row says nothing."""
+    """Give each row's precision, or NaN if its weight is missing or 0: that row says nothing."""
     if weights is None:
         return np.ones(len(frame))
     if isinstance(weights, str):
@@ -133,24 +140,16 @@ def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = (
             return _from_standard_errors(frame, column)
     else:
         column = _as_column("weights", weights)
-    if len(column) != len(frame):
-        raise ValueError(f"There are {len(frame)} rows, but {len(column)} weights.")
-    values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    usable = (values >= 1 / LARGEST_VALUE) & (values <= LARGEST_VALUE)
-    bad = column.notna().to_numpy() & ~usable & (values != 0)
-    if bad.any():
-        first = int(np.argmax(bad))
-        raise ValueError(
-            "Weights are precisions, so each must be 0 or a positive, finite number, but "
-            f"{row_name(frame, first)} has {column.iloc[first]}."
-        )
-    return np.where(usable, values, np.nan)
+    rule = "Weights are precisions, so each must be 0 or a positive, finite number"
+    is_zero = pd.to_numeric(column, errors="coerce").eq(0).fillna(False)
+    column = column.mask(is_zero) if is_zero.any() else column
+    return _positive(frame, column, "weights", rule, LARGEST_VALUE)
 
 
 def weights_to_predict(
     frame: pd.DataFrame, given: Weights, column: str | None, others: Sequence[str]
 ) -> Weights:
-    """Those given, or else a fit's weights `column` if the table has it."""
+    """Choose the weights that were `given`, or else the fit's `column` if the table has it."""
     if given is None and column and match_columns([column, *others], list(frame.columns))[column]:
         return column
     return given
@@ -159,7 +158,7 @@ def weights_to_predict(
 def complete_rows(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights
 ) -> tuple[pd.DataFrame, Array]:
-    """The columns that a fit reads, and the weights, without the rows that miss any of them."""
+    """Give the `columns` and the weights, without the rows that miss any of them."""
     table, precisions, gaps = without_gaps(frame, columns, weights)
     require_some_row(len(frame), len(table), gaps)
     return table.copy(), precisions
@@ -168,7 +167,7 @@ def complete_rows(
 def without_gaps(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights, whole: Collection[str] = ()
 ) -> tuple[pd.DataFrame, Array, pd.Series]:
-    """As `complete_rows`, for a part of a table, and with no copy unless a row is dropped.
+    """Drop the incomplete rows of a part of a table, and copy nothing if there are none.
 
     It also counts each column's missing values. The `whole` columns are known to have none.
     """
@@ -190,7 +189,7 @@ def require_some_row(offered: int, complete: int, gaps: pd.Series) -> None:
 
 
 def row_name(frame: pd.DataFrame, position: int) -> str:
-    """A table that was read from a file is indexed by its lines."""
+    """Name a row for a message. A table that was read from a file is indexed by its lines."""
     return f"{'line' if frame.index.name == 'line' else 'row'} {frame.index[position]}"
 
 

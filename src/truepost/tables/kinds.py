@@ -7,7 +7,7 @@ from typing import Literal
 from truepost.tables.options import TableOptions
 
 # Categories are labels by their type, as in a pandas categorical, whatever they look like.
-type Kind = Literal["numbers", "dates", "booleans", "text", "categories"]
+type ColumnKind = Literal["numbers", "dates", "booleans", "text", "categories"]
 # A quantity is a number or a date. A category is text, numbers or booleans, whichever fits.
 # An id is a label, however much it looks like a number.
 type Need = Literal[
@@ -26,7 +26,7 @@ class Convention:
     `missing` is in lower case. `levels` are those of a fit, which are never missing.
     """
 
-    kind: Kind | None = None
+    kind: ColumnKind | None = None
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     unit: str = ""
@@ -41,7 +41,7 @@ type Conventions = Mapping[str, Convention]
 
 
 def completed(earlier: Conventions, later: Conventions) -> Conventions:
-    """What was decided stays, and a later table adds what was left open."""
+    """Keep the `earlier` conventions, and fill in from a `later` table what they left open."""
     return {
         name: replace(
             how,

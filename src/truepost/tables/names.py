@@ -13,7 +13,7 @@ _NAMES_SHOWN = 8
 
 
 def composed(text: str) -> str:
-    """One form for each accented letter. An ASCII locale hands UTF-8 over as surrogates."""
+    """Give each accented letter one form. An ASCII locale hands UTF-8 over as surrogates."""
     if text.isascii():
         return text
     text = text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
@@ -21,12 +21,16 @@ def composed(text: str) -> str:
 
 
 def folded(name: str) -> str:
-    """What two spellings of one name have in common."""
+    """Reduce a name to what all its spellings have in common."""
     return " ".join(re.sub(GUARDED, r"\1", composed(name)).casefold().split())
 
 
 def match_columns(wanted: Iterable[str], available: Sequence[str]) -> dict[str, list[int]]:
-    """The positions that each name could mean. An exact spelling wins, and takes its column."""
+    """List the positions that each name could mean. An exact spelling wins, and takes its column.
+
+    >>> match_columns(["y", "dose"], ["Y", "y", "Dose"])
+    {'y': [1], 'dose': [2]}
+    """
     names = dict.fromkeys(wanted)
     exact, loose = defaultdict(list), defaultdict(list)
     for position, column in enumerate(available):
@@ -37,7 +41,7 @@ def match_columns(wanted: Iterable[str], available: Sequence[str]) -> dict[str, 
 def find_columns(
     wanted: Iterable[str], available: Iterable[object], optional: Iterable[str] = ()
 ) -> dict[str, int]:
-    """Each name's position, or a ValueError. An `optional` name is left out if no column has it."""
+    """Give each name's one position, or raise. An `optional` name may have no column."""
     required, columns = dict.fromkeys(wanted), list(map(str, available))
     found = {}
     for name, positions in match_columns([*required, *optional], columns).items():
@@ -66,5 +70,5 @@ def no_such_column(name: str, available: Sequence[str]) -> ValueError:
 
 
 def listing(values: Sequence[object]) -> str:
-    """The first few values, for a message."""
+    """List the first few values for a message, with text in quotes."""
     return listed(map(repr, values), _NAMES_SHOWN)

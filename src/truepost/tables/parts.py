@@ -1,37 +1,38 @@
 """A table that comes in parts, and the one thing that is done with it: map and add.
 
-A source, such as a file or a Dask partition, gives frames one after another. A `Run` works through
-the sources, here or on a cluster, and adds up the results in the sources' order.
+A source, such as a file or a Dask partition, gives frames one after another. A `Runner` works
+through the sources, here or on a cluster, and adds up the results in the sources' order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial, reduce
-from typing import Any, Protocol, Self
+from functools import partial
+from typing import Any, Self
 
 import pandas as pd
 
-from truepost.tables.cells import Advance
 from truepost.tables.kinds import Conventions
 
-type Task = Callable[[int, Any, Advance], Any]  # of a source's number, and the source
-type Run = Callable[[Task, Sequence[Any], str], Any]  # the text says what is being done
+type Advance = Callable[[float], None]  # takes the share of a source that has been read
+type Task = Callable[[int, Any, Advance], Any]  # takes a source's number, and the source
+type Runner = Callable[[Task, Sequence[Any], str], Any]  # the text says what is being done
 type ProgressBar = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 _STEPS = 1000
 
 
-class Source(Protocol):
-    @property
-    def name(self) -> str | None: ...
+@dataclass(frozen=True, eq=False)
+class RowSource:
+    """A file or a Dask partition. Each call of `frames` reads it anew. `name` is for messages."""
 
-    def frames(self, advance: Advance) -> Iterator[pd.DataFrame]: ...
+    name: str | None
+    frames: Callable[[Advance], Iterator[pd.DataFrame]]
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """Rows of the source with this number, from its row `start` on."""
+class TablePart:
+    """Some rows of a table: those of the source with this number, from its row `start` on."""
 
     frame: pd.DataFrame
     source: int
@@ -40,7 +41,7 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """`template` has the columns and their types, and no rows.
+    """A table that can be read again and again. `template` has its typed columns, and no rows.
 
     `files` names the sources if they are several files, whose lines would otherwise be confused.
     A table that `is_short` is better held than read again and again.
@@ -48,7 +49,7 @@ class Parts:
 
     template: pd.DataFrame
     sources: Sequence[Any]
-    run: Run
+    run: Runner
     files: Sequence[str] = ()
     is_short: bool = False
     conventions: Conventions = field(default_factory=dict)  # by which any files are read
@@ -61,18 +62,19 @@ class Parts:
     def npartitions(self) -> int:
         return len(self.sources)
 
-    def add_up(self, of: Callable[[Part], Any], doing: str) -> Any:
-        """The sum of `of` over the parts that have rows, or None if none has."""
+    def add_up(self, of: Callable[[TablePart], Any], doing: str) -> Any:
+        """Add up `of` over the parts that have rows. The sum is None if none has."""
         return self.run(partial(_over_source, of), self.sources, doing)
 
     def held(self) -> pd.DataFrame:
-        parts: list[Part] = self.add_up(_listed, "Reading") or []
+        """Read the whole table into one frame."""
+        parts: list[TablePart] = self.add_up(lambda part: [part], "Reading") or []
         frame = stacked([self.labelled(p.frame, p.source) for p in parts] or [self.template])
         # Parsing `y ~ . - id` again takes the name id, but not its values.
         return frame.reindex(columns=self.columns)
 
     def labelled(self, frame: pd.DataFrame, source: int) -> pd.DataFrame:
-        """With an index that reads as in "line 17 of b.csv", if there are several files."""
+        """Index the frame as in "line 17 of b.csv", if there are several files."""
         if not self.files:
             return frame
         return frame.set_axis(frame.index.astype(str) + f" of {self.files[source]}")
@@ -86,7 +88,7 @@ class Tally(dict[Any, Any]):
 
 
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One below the other. Unlike pd.concat, this keeps the order of differing categoricals."""
+    """Concatenate frames. Unlike pd.concat, this keeps the order of differing categoricals."""
     frames = [frame for frame in frames if len(frame)] or frames[:1]
     for name in frames[0].select_dtypes("category"):
         columns = [frame[name] for frame in frames]
@@ -106,12 +108,14 @@ def no_bar(_: str) -> AbstractContextManager[Callable[[int, int], None]]:
     return nullcontext(lambda done, total: None)
 
 
-def in_turn(bar: ProgressBar = no_bar) -> Run:
+def in_turn(bar: ProgressBar = no_bar) -> Runner:
+    """Make a runner that works through the sources in this process."""
+
     def run(task: Task, sources: Sequence[Any], doing: str) -> Any:
         total = None
         with bar(doing) as show:
             for number, source in enumerate(sources):
-                advance = partial(show_share, show, number, len(sources))
+                advance = partial(_show_share, show, number, len(sources))
                 with naming(source.name):
                     total = plus(total, task(number, source, advance))
                 advance(1.0)
@@ -120,12 +124,12 @@ def in_turn(bar: ProgressBar = no_bar) -> Run:
     return run
 
 
-def show_share(show: Callable[[int, int], None], number: int, sources: int, share: float) -> None:
+def _show_share(show: Callable[[int, int], None], number: int, sources: int, share: float) -> None:
     show(round(_STEPS * (number + share)), _STEPS * sources)
 
 
 def plus(earlier: Any, later: Any) -> Any:
-    """None is the sum of nothing."""
+    """Add two results, of which either may be None, the sum of nothing."""
     return later if earlier is None else earlier if later is None else earlier + later
 
 
@@ -140,16 +144,10 @@ def naming(source: str | None) -> Iterator[None]:
         raise ValueError(f"{source}: {error}") from error
 
 
-def _over_source(of: Callable[[Part], Any], number: int, source: Source, advance: Advance) -> Any:
-    return reduce(plus, map(of, _parts(number, source, advance)), None)
-
-
-def _parts(number: int, source: Source, advance: Advance) -> Iterator[Part]:
-    start = 0
+def _over_source(
+    of: Callable[[TablePart], Any], number: int, source: RowSource, advance: Advance
+) -> Any:
+    total, start = None, 0
     for frame in filter(len, source.frames(advance)):
-        yield Part(frame, number, start)
-        start += len(frame)
-
-
-def _listed(part: Part) -> list[Part]:
-    return [part]
+        total, start = plus(total, of(TablePart(frame, number, start))), start + len(frame)
+    return total

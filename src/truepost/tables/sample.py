@@ -22,15 +22,18 @@ def sample_size(width: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """In the table's order. A row's place is its source's number and then its own, in one word."""
+class RowSample:
+    """Up to `size` rows, in the table's order.
+
+    A row's place packs its source's number, and then its own within that source, into 64 bits.
+    """
 
     size: int
     frame: pd.DataFrame
     places: NDArray[np.uint64]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, source: int, start: int, size: int) -> "Sample":
+    def of(cls, frame: pd.DataFrame, source: int, start: int, size: int) -> "RowSample":
         places = np.arange(start, start + len(frame), dtype=np.uint64)
         return cls(size, frame, places + (np.uint64(source) << _SOURCE_SHIFT)).thinned(size)
 
@@ -55,8 +58,6 @@ class Sample:
 
 
 def _lots(places: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64 (Steele, Lea and Flood, 2014), which gives no two places the same lot."""
-    lots = (places + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        lots = (lots ^ (lots >> np.uint64(shift))) * np.uint64(factor)
-    return lots ^ (lots >> np.uint64(31))
+    """Draw by SplitMix64 (Steele, Lea and Flood, 2014), which never gives two places one lot."""
+    # pandas hashes an integer with that generator's mixing step.
+    return pd.util.hash_array((places + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15))

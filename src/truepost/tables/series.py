@@ -6,9 +6,9 @@ import pyarrow as pa
 from truepost.tables.cells import matches, trimmed
 from truepost.tables.conventions.dates import is_iso_date
 from truepost.tables.conventions.numbers import read_numbers
-from truepost.tables.kinds import Kind
+from truepost.tables.kinds import ColumnKind
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, ColumnKind] = {
     "string": "text",
     "boolean": "booleans",
     "categorical": "categories",
@@ -18,8 +18,8 @@ _KINDS: dict[str, Kind] = {
 _TIMES = ("time", "timedelta", "timedelta64", "period")
 
 
-def kind_held(name: str, column: pd.Series) -> Kind | None:
-    """None for values of several kinds, or of no known one."""
+def kind_held(name: str, column: pd.Series) -> ColumnKind | None:
+    """Tell what a column holds. It is None for values of several kinds, or of no known one."""
     if column.dtype.kind in "fiu":
         return "numbers"
     if (inferred := pd.api.types.infer_dtype(column, skipna=True)) in _TIMES:
@@ -30,8 +30,8 @@ def kind_held(name: str, column: pd.Series) -> Kind | None:
     return _KINDS.get(inferred)
 
 
-def kind_spelt(column: pd.Series) -> Kind:
-    """What most of the different values in a column of text look like.
+def kind_spelt(column: pd.Series) -> ColumnKind:
+    """Tell what most of the different values in a column of text look like.
 
     Whole numbers, months and amounts with a unit are often text on purpose, and so count as that.
     """

@@ -29,7 +29,7 @@ _ENCODINGS = (
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The contents, unpacked if gzipped. `-` is standard input."""
+    """Open a file's contents, unpacked if they are gzipped. `-` is standard input."""
     with ExitStack() as stack:
         if str(path) == "-":
             stream = sys.stdin.buffer
@@ -89,7 +89,7 @@ def encoding_of(stream: IO[bytes]) -> str:
 
 @contextmanager
 def decoded(stream: IO[bytes], encoding: str) -> Iterator[IO[str]]:
-    """The text from its start. Bytes that do not fit the encoding are an error."""
+    """Read the stream as text, from its start. Bytes that do not fit the encoding are an error."""
     stream.seek(0)
     try:
         name = codecs.lookup(encoding).name

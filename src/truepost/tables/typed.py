@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from truepost.tables.cells import Text, flags, is_text, matches, pc
+from truepost.tables.cells import ArrowColumn, flags, is_text, matches, pc
 
 UNCALCULATED = "#UNCALCULATED!"  # stands in a sheet for a formula that was saved without its value
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
@@ -15,7 +15,7 @@ _EXACT = re.compile(r"-?\d+e[-+]0\d{3}")
 
 
 def exactly(number: float) -> str:
-    """With no mark, as 1125e-0003, so that it is the same number however its column is written."""
+    """Write 1.125 as 1125e-0003, which is the same number whatever its column's decimal mark."""
     if "." not in (text := repr(number).removesuffix(".0")):
         return text
     sign, digits, exponent = Decimal(text).as_tuple()
@@ -23,28 +23,28 @@ def exactly(number: float) -> str:
 
 
 def as_seen(cell: str) -> str:
-    """The inverse of `exactly`. Other text stays as it is."""
+    """Undo `exactly`. Other text stays as it is."""
     return repr(float(cell)) if _EXACT.fullmatch(cell) else cell
 
 
-def all_as_seen(column: Text) -> Text:
+def all_as_seen(column: ArrowColumn) -> ArrowColumn:
     if not is_text(column) or not matches(column, f"{_EXACT.pattern}|{UNCALCULATED}").any():
         return column
     cells = ("" if cell == UNCALCULATED else as_seen(cell) for cell in column.to_pylist())
     return pa.array(cells, column.type, size=len(column))
 
 
-def is_labels(column: Text) -> bool:
-    """Whether it is a dictionary of text, as a categorical is stored."""
+def is_labels(column: ArrowColumn) -> bool:
+    """Tell whether a column is a dictionary of text, as a categorical is stored."""
     return pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS
 
 
-def as_text(column: Text) -> Text:
+def as_text(column: ArrowColumn) -> ArrowColumn:
     return column.cast(pa.string()).fill_null("") if is_labels(column) else column
 
 
 def with_sorted_levels(column: pa.Array) -> pa.Array:
-    """An unordered dictionary lists its values as they were met, which nobody chose."""
+    """Sort the levels of an unordered dictionary, which lists them only as they were met."""
     if not is_labels(column) or column.type.ordered:
         return column
     met = column.dictionary.cast(pa.string())
@@ -52,8 +52,8 @@ def with_sorted_levels(column: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes, levels)
 
 
-def to_series(column: Text) -> Any:
-    """Arrow's own way rounds integers if one is null, and can miss a decimal's nearest float."""
+def to_series(column: ArrowColumn) -> Any:
+    """Convert to pandas. Arrow would round integers beside a null, and misround some decimals."""
     if pa.types.is_integer(column.type) and column.null_count:
         values = column.fill_null(0).to_numpy()
         return pd.Series(pd.arrays.IntegerArray(values, flags(pc.is_null(column)), copy=True))
@@ -63,7 +63,7 @@ def to_series(column: Text) -> Any:
 
 
 def from_arrow(data: Any) -> pd.DataFrame:
-    """A pyarrow or Polars table, or any other that Arrow can read."""
+    """Convert a pyarrow or Polars table, or any other that Arrow can read."""
     try:
         table = pa.table(data)
     except pa.ArrowInvalid:  # Polars has types that Arrow lacks, such as Int128.
@@ -87,7 +87,7 @@ def _of_polars(series: Any) -> pd.Series:
 
 
 def with_categoricals(frame: pd.DataFrame) -> pd.DataFrame:
-    """In place of the Arrow dictionaries that pandas may hold, but can do little with."""
+    """Put categoricals in place of Arrow dictionaries, with which pandas can do little."""
     frame = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
         if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truepost.tables.cells import Text
+from truepost.tables.cells import ArrowColumn
 
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -37,7 +37,7 @@ def is_date(cell: str) -> bool:
 
 
 def is_time(cell: str) -> bool:
-    """As a spreadsheet's times come. Without the seconds, 1:10 may be a ratio or a shift's name."""
+    """Tell a time as a spreadsheet gives it. With no seconds, 1:10 may be a ratio or a name."""
     return re.fullmatch(r"(-?\d+ days?, )?\d+:\d\d:\d\d(\.\d+)?( [AP]M)?", cell) is not None
 
 
@@ -45,8 +45,8 @@ def is_iso_date(cell: str) -> bool:
     return is_date(cell) and cell[4:8:3] == "--"
 
 
-def read_dates(text: Text, order: str) -> tuple[NDArray[np.datetime64], NDArray[np.bool_]]:
-    """The moments, in UTC if a cell has a zone, and where a cell is neither null nor a date."""
+def read_dates(text: ArrowColumn, order: str) -> tuple[NDArray[np.datetime64], NDArray[np.bool_]]:
+    """Give the moments, in UTC if a cell has a zone, and flag any other cells that are not null."""
     codes, distinct = pd.factorize(text.to_pandas())
     cells = pd.Series(distinct, dtype="str")
     # pandas would take a bare 2024 for a date as well.
@@ -61,8 +61,8 @@ def read_dates(text: Text, order: str) -> tuple[NDArray[np.datetime64], NDArray[
     return values, np.isnat(values) & (codes >= 0)
 
 
-def detect_order(text: Text) -> tuple[str | None, str | None]:
-    """The order that more cells fit. If both fit alike and differ, a cell that shows it."""
+def detect_order(text: ArrowColumn) -> tuple[str | None, str | None]:
+    """Give the order that more cells fit, or else a cell that the two orders read differently."""
     (day_first, not_day), (month_first, not_month) = (read_dates(text, o) for o in ("dmy", "mdy"))
     if not_day.sum() != not_month.sum():
         return "dmy" if not_day.sum() < not_month.sum() else "mdy", None

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from truepost.arrays import Array
 from truepost.tables.cells import is_among, matches, pc
 from truepost.tables.conventions.dates import detect_order, is_date, is_time, read_dates
-from truepost.tables.conventions.examples import Examples
+from truepost.tables.conventions.examples import MANY_VALUES, Examples
 from truepost.tables.conventions.numbers import (
     MISSING,
     MISSING_WORDS,
@@ -21,7 +20,7 @@ from truepost.tables.conventions.numbers import (
     read_numbers,
 )
 from truepost.tables.conventions.reading import BOOLEANS
-from truepost.tables.kinds import Convention, Kind, Level, Need
+from truepost.tables.kinds import ColumnKind, Convention, Level, Need
 from truepost.tables.options import TableOptions
 from truepost.tables.typed import UNCALCULATED, as_seen
 
@@ -47,9 +46,10 @@ class TextColumns:
         levels: Collection[Level] | None = None,
         fitted: Convention | None = None,
     ) -> Convention:
-        """It refuses to guess between two. `levels` and `fitted` are those of a fit, if any.
+        """Decide how the column at `position` is written, and refuse to guess between two ways.
 
-        What the table itself shows comes first, so that it may be written in another style.
+        `levels` and `fitted` come from a fit, if there is one. What the table itself shows comes
+        first, so that it may be written in another style than the fit's table was.
         """
         fitted = fitted or Convention()
         if position not in self.examples:
@@ -67,10 +67,7 @@ class TextColumns:
         if kind == "numbers":
             unit = detect_unit(present.text, present.counts)
             decimal = self.options.decimal or self._decimal(present, unit, fitted.decimal)
-            values, unreadable = read_numbers(present.text, decimal or ".", unit)
-            if need == "category" and not unreadable.any():
-                _require_one_spelling(present, values)
-            if need != "category" or not unreadable.any():
+            if need != "category" or _are_numbered(present, decimal or ".", unit):
                 return Convention(kind, missing, decimal, unit)
         elif kind == "dates":
             order = self.options.date_order or _order(present, fitted.date_order)
@@ -88,7 +85,7 @@ class TextColumns:
         return tuple(sorted({"", *(given or usual), *kept}))
 
     def _decimal(self, column: Examples, unit: str, fitted: str | None) -> str | None:
-        """If the column does not tell, the rest of the table may, and then the fit."""
+        """Find the decimal mark from the column, or else the other columns, or else the fit."""
         mark, doubtful = detect_decimal(column.text, column.counts, unit)
         if mark:
             return mark
@@ -115,7 +112,7 @@ class TextColumns:
 
     @cached_property
     def _marks(self) -> set[str]:
-        """The decimal marks of the columns that are all numbers and leave no doubt."""
+        """Collect the decimal marks of the columns that are all numbers and leave no doubt."""
         marks = set()
         for position in self.examples.keys() & range(NEIGHBOURS):
             column = self.examples[position].without(MISSING)
@@ -126,7 +123,7 @@ class TextColumns:
         return marks
 
 
-def _kind(column: Examples, need: Need) -> Kind:
+def _kind(column: Examples, need: Need) -> ColumnKind:
     if need in ("numbers", "dates", "booleans", "text"):
         return need
     booleans = len(column.text) and is_among(pc.ascii_lower(column.text), BOOLEANS).all()
@@ -151,9 +148,10 @@ def _kind(column: Examples, need: Need) -> Kind:
 
 
 def _mostly(column: Examples, test: Callable[[str], bool]) -> bool:
-    """Half of the cells pass, or half of the different values do."""
+    """Tell whether half of the cells pass the test, or half or many of the different values do."""
     passing = np.array([test(cell) for cell in column.text.to_pylist()])
-    return bool(2 * (column.counts @ passing) >= column.counts.sum() or passing.mean() >= 0.5)
+    by_values = passing.sum() >= min(len(passing) / 2, MANY_VALUES)
+    return bool(by_values or 2 * (column.counts @ passing) >= column.counts.sum())
 
 
 def require_same_unit(name: str, unit: str, fitted: str) -> None:
@@ -179,8 +177,11 @@ def _order(column: Examples, fitted: str | None) -> str | None:
     return order
 
 
-def _require_one_spelling(column: Examples, values: Array) -> None:
-    """As levels, 1.1 and 1.10 may be one dose or two versions. 2 and 2.0 are one level."""
+def _are_numbered(column: Examples, decimal: str, unit: str) -> bool:
+    """Tell whether a category's levels are all numbers. 1.1 and 1.10 may be one level or two."""
+    values, unreadable = read_numbers(column.text, decimal, unit)
+    if unreadable.any():
+        return False
     first: dict[float, str] = {}
     for cell, value in zip(map(as_seen, column.text.to_pylist()), values.tolist(), strict=True):
         other = first.setdefault(value, cell)
@@ -190,6 +191,7 @@ def _require_one_spelling(column: Examples, values: Array) -> None:
                 "write them alike; if they are two, list the levels in quotes, as in "
                 f"C({column.name}, levels=[{other!r}, {cell!r}])."
             )
+    return True
 
 
 def _require_plain_na(column: Examples) -> None:

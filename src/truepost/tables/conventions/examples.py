@@ -3,8 +3,8 @@
 A convention, a remark or a refusal depends on which forms the cells have, and how often. So the
 first cell of each form is kept as its example, with a count. Forms are told apart by:
 
-- the value, which gives the levels of a category;
 - the shape, with 9 for each digit but a leading zero: 1,234 and 0,5 differ, 1.25 and 7.50 do not;
+- the value, which gives the levels of a category;
 - the first two numbers of a date, which give the order of day and month.
 """
 
@@ -19,23 +19,29 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from truepost.tables.cells import PADDING, Cells, Text, is_among, pc, spread, trimmed
-from truepost.tables.conventions.numbers import MISSING, is_number
+from truepost.arrays import spread_out
+from truepost.tables.cells import PADDING, ArrowColumn, Cells, is_among, pc, trimmed
+from truepost.tables.conventions.numbers import is_number
 from truepost.tables.kinds import MAX_LEVELS, Need
 from truepost.tables.typed import as_text
 
+# So many different numbers, or dates, are no levels of a category, whatever stands beside them.
+MANY_VALUES = 100
 _MOST_FORMS = MAX_LEVELS + 100  # with room for the spellings of a missing value
-_FEW = 100  # enough of the values of a column that is no category
+_FEW_FORMS = MANY_VALUES + 20
 _WITH_LEVELS = ("id", "category", "text", "booleans")
 _DATE_SHAPE = re.compile(r"\W*\d\d?[-/.]\d\d?[-/.]")
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Of one column: distinct and trimmed, in the table's order. Each stands for `counts` cells."""
+    """One column's examples: distinct, trimmed, and in the table's order.
+
+    A word `counts` its own cells. Of numbers, the first of each shape counts all of that shape.
+    """
 
     name: str
-    text: Text
+    text: ArrowColumn
     counts: NDArray[np.int64]
     places: dict[str, str]
 
@@ -54,23 +60,24 @@ class _First(NamedTuple):
 
 
 @dataclass(eq=False)
-class Forms:
-    """Those met so far in one column: by way of telling them apart, and then by form."""
+class Survey:
+    """What has been met so far in one column. Those of several files add up.
+
+    Under each way of telling forms apart, it holds each form's first cell and its count.
+    """
 
     firsts: defaultdict[str, dict[str, _First]] = field(default_factory=lambda: defaultdict(dict))
     counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
-    def include(
-        self, cells: Cells, position: int, file: int, need: Need | None, missing: Sequence[str]
-    ) -> None:
-        """A column with no `need` can only settle another's decimal mark, so a few cells do."""
-        text, lines = as_text(cells.columns[position]), cells.lines
+    def include(self, cells: Cells, file: int, need: Need | None, missing: Sequence[str]) -> None:
+        """Take in one column's `cells`. With no `need`, it only shows its decimal mark."""
+        text, lines = as_text(cells.table[0]).combine_chunks(), cells.lines
         if need is None:
-            rows = spread(len(cells), 3 * _FEW)
+            rows = spread_out(len(cells), 3 * _FEW_FORMS)
             text, lines = text.take(rows), lines[rows]
-        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
-        def count(way: str, forms: pa.Array, most: int = _MOST_FORMS) -> None:
+        def meet(way: str, forms: pa.Array, most: int) -> None:
+            """Count the forms, and keep the first cell of each new one, while there is room."""
             firsts = self.firsts[way]
             if len(firsts) >= most:
                 return
@@ -81,32 +88,31 @@ class Forms:
             self.counts[way].update(found)
             if new := [form for form in found if form not in firsts]:
                 rows = pc.index_in(pa.array(new, forms.type), forms).to_numpy()
-                met = zip(new, lines[rows].tolist(), text.take(rows).to_pylist(), strict=True)
+                met = zip(
+                    new, lines[rows].tolist(), trimmed(text.take(rows)).to_pylist(), strict=True
+                )
                 firsts |= {form: _First(file, line, cell) for form, line, cell in met}
 
         shapes = _shapes(text)
         if missing:  # -999 has the shape of an ordinary number, and must not stand for it
-            coded = is_among(trimmed(text), missing)
-            count("code", pc.if_else(coded, text, None))
-            shapes = pc.if_else(coded, None, shapes)
-        count("shape", shapes, _MOST_FORMS if need else _FEW)
-        has_levels = self._is_wordy() if need == "anything" else need in _WITH_LEVELS
-        count("value", text, _MOST_FORMS if has_levels else _FEW)
+            codes = pc.binary_join_element_wise("\0", text, "")
+            shapes = pc.if_else(is_among(trimmed(text), missing), codes, shapes)
+        meet("shape", shapes, _MOST_FORMS if need else _FEW_FORMS)
+        # Numbers and words each have their own room, so that neither crowds the other out.
+        numeric, numbers = self._numeric_shapes(), text
+        if len(numeric) < len(self.firsts["shape"]):
+            is_numeric = is_among(shapes, numeric)
+            meet("word", pc.if_else(is_numeric, None, text), _MOST_FORMS if need else _FEW_FORMS)
+            numbers = pc.if_else(is_numeric, text, None)
+        meet("number", numbers, _MOST_FORMS if need in _WITH_LEVELS else _FEW_FORMS)
         if need and any(map(_DATE_SHAPE.match, self.firsts["shape"])):
-            count("date", pc.utf8_slice_codeunits(trimmed(text), 0, 5))
+            meet("date", pc.utf8_slice_codeunits(trimmed(text), 0, 5), _MOST_FORMS)
 
-    def lacks_levels(self) -> bool:
-        """Whether words came so late that the values were passed over, as those of numbers are."""
-        values, shapes = self.counts["value"], self.counts["shape"]
-        return values.total() < shapes.total() and len(values) < _MOST_FORMS and self._is_wordy()
+    def _numeric_shapes(self) -> list[str]:
+        return [shape for shape in self.firsts["shape"] if is_number(shape.strip(PADDING))]
 
-    def _is_wordy(self) -> bool:
-        shapes = ((shape.strip(PADDING), n) for shape, n in self.counts["shape"].items())
-        present = ((shape, n) for shape, n in shapes if shape.lower() not in MISSING)
-        return sum(-n if is_number(shape) else n for shape, n in present) > 0
-
-    def __add__(self, later: Self) -> "Forms":
-        both = Forms()
+    def __add__(self, later: Self) -> "Survey":
+        both = Survey()
         for way in {*self.firsts, *later.firsts}:
             firsts = self.firsts[way] | later.firsts[way] | self.firsts[way]
             both.firsts[way] = dict(islice(firsts.items(), _MOST_FORMS))
@@ -118,18 +124,17 @@ class Forms:
         """`places` gives, for each file, the words before and after a line's number."""
         found: dict[str, str] = {}
         for file, line, cell in sorted(f for way in self.firsts.values() for f in way.values()):
-            found.setdefault(cell.strip(PADDING), str(line).join(places[file]))
-        # Values give the exact counts, unless there were too many to count them all.
-        way = max(("value", "shape"), key=lambda way: self.counts[way].total())
-        counts: Counter[str] = Counter()
-        for form, first in self.firsts[way].items():
-            counts[first.text.strip(PADDING)] += self.counts[way][form]
-        weights = np.array([counts[cell] for cell in found], dtype=np.int64)
-        return Examples(name, pa.array(list(found), pa.string()), weights, found)
+            found.setdefault(cell, str(line).join(places[file]))
+        counts = dict.fromkeys(found, 0)
+        for way, forms in (("shape", self._numeric_shapes()), ("word", self.firsts["word"])):
+            for form in forms:
+                counts[self.firsts[way][form].text] += self.counts[way][form]
+        text = pa.array(list(found), pa.string())
+        return Examples(name, text, np.fromiter(counts.values(), np.int64), found)
 
 
 def _shapes(text: pa.Array) -> pa.Array:
-    """Works on the bytes of all the cells at once, which is ten times as fast as a pattern."""
+    """Give each cell's shape. This works on the bytes of all cells at once, for speed."""
     _, offsets, data = text.buffers()
     starts = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
     codes = np.frombuffer(data, np.uint8)[starts[0] : starts[-1]]

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.tables.cells import Text, flags, has, matches, pc
+from truepost.tables.cells import ArrowColumn, flags, has, matches, pc
 
 # In lower case. Among words only the first set means missing, since "None" or "-" can be a level.
 MISSING_WORDS = frozenset(
@@ -36,7 +36,7 @@ _NUMBER = re.compile(f"{_ANY_NUMBER}|{_FULL_WIDTH}")
 
 
 def is_number(cell: str) -> bool:
-    """Whether it looks like a number in any style, with or without a unit."""
+    """Tell whether a cell looks like a number in any style, with or without a unit."""
     return _NUMBER.fullmatch(cell) is not None
 
 
@@ -49,8 +49,10 @@ def _grammar(decimal: str) -> str:
     return rf"(?:(?:{whole})(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
-def read_numbers(text: Text, decimal: str, unit: str = "") -> tuple[Array, NDArray[np.bool_]]:
-    """The values, with NaN for null and for what is not a number, and where the latter are.
+def read_numbers(
+    text: ArrowColumn, decimal: str, unit: str = ""
+) -> tuple[Array, NDArray[np.bool_]]:
+    """Give the values, with NaN for null and for what is not a number, and flag the latter.
 
     A cell may leave the unit out, unless that is a percentage: beside 30%, 0.1 may well be 10%.
     """
@@ -68,8 +70,8 @@ def read_numbers(text: Text, decimal: str, unit: str = "") -> tuple[Array, NDArr
     return values.to_numpy(zero_copy_only=False), ~good & flags(pc.is_valid(text))
 
 
-def plain_numbers(text: Text, decimal: str = ".") -> Array | None:
-    """The quick way: the values if every cell is null or a number as a program writes it."""
+def plain_numbers(text: ArrowColumn, decimal: str = ".") -> Array | None:
+    """Give the values quickly, if every cell is null or a number as a program writes it."""
     if decimal == ",":
         if flags(pc.match_substring(text, ".")).any():
             return None
@@ -81,14 +83,14 @@ def plain_numbers(text: Text, decimal: str = ".") -> Array | None:
         return None
 
 
-def _without_unit(text: Text, unit: str) -> Text:
+def _without_unit(text: ArrowColumn, unit: str) -> ArrowColumn:
     quoted = rf"\Q{unit}\E"
     before = rf"^([-+−–(]?){quoted}{_GAP}?|" if re.fullmatch(_CURRENCY, unit) else "()"
     pattern = rf"{before}{_GAP}?{quoted}([-)]?)$"
     return pc.replace_substring_regex(text, pattern, r"\1\2", max_replacements=1)
 
 
-def _with_leading_sign(text: Text) -> Text:
+def _with_leading_sign(text: ArrowColumn) -> ArrowColumn:
     """Rewrite a typographic minus, and the (3.5) and 3.5- of accountants."""
     if not has(text, "[−–(]|-$").any():
         return text
@@ -96,8 +98,8 @@ def _with_leading_sign(text: Text) -> Text:
     return pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
 
 
-def detect_unit(text: Text, counts: NDArray[np.int64]) -> str:
-    """The unit that most cells carry, if there is one. Each of `text` stands for `counts` cells."""
+def detect_unit(text: ArrowColumn, counts: NDArray[np.int64]) -> str:
+    """Find the unit that most cells carry, if any. Each of `text` stands for `counts` cells."""
     units: Counter[str] = Counter()
     for cell, count in zip(text.to_pylist(), counts.tolist(), strict=True):
         if match := _NUMBER.fullmatch(cell):
@@ -106,9 +108,9 @@ def detect_unit(text: Text, counts: NDArray[np.int64]) -> str:
 
 
 def detect_decimal(
-    text: Text, counts: NDArray[np.int64], unit: str
+    text: ArrowColumn, counts: NDArray[np.int64], unit: str
 ) -> tuple[str | None, str | None]:
-    """The mark that most cells call for. If none tells, then a cell that could be either way."""
+    """Give the mark that most cells call for, or else a cell that the two read differently."""
     (point, not_point), (comma, not_comma) = (read_numbers(text, mark, unit) for mark in ".,")
     for_point, for_comma = counts @ (not_comma & ~not_point), counts @ (not_point & ~not_comma)
     if for_point or for_comma:

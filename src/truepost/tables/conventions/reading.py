@@ -1,7 +1,7 @@
 """Read any block of a column by its convention, or name the line at fault."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,16 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from truepost.tables.cells import Cells, Text, flags, is_among, is_text, pc, trimmed, unguarded
+from truepost.tables.cells import (
+    ArrowColumn,
+    Cells,
+    flags,
+    is_among,
+    is_text,
+    pc,
+    trimmed,
+    unguarded,
+)
 from truepost.tables.conventions.dates import ORDERS, read_dates
 from truepost.tables.conventions.numbers import is_number, plain_numbers, read_numbers
 from truepost.tables.kinds import Convention, Need
@@ -19,8 +28,8 @@ from truepost.tables.typed import as_seen, as_text, is_labels, to_series
 BOOLEANS = ("false", "true")
 
 
-def read(column: Text, how: Convention) -> tuple[Any, NDArray[np.bool_]]:
-    """The values, and which cells do not fit."""
+def read(column: ArrowColumn, how: Convention) -> tuple[Any, NDArray[np.bool_]]:
+    """Give a column's values, and flag the cells that do not fit its convention."""
     bad = np.zeros(len(column), dtype=bool)
     if how.kind == "categories" and is_labels(column):
         return _categorical(column, how), bad
@@ -44,8 +53,8 @@ def read(column: Text, how: Convention) -> tuple[Any, NDArray[np.bool_]]:
     return levels.take(pc.index_in(text, distinct)).to_pandas(), bad
 
 
-def present(column: Text, how: Convention) -> Text:
-    """The cells trimmed, with null for each missing value."""
+def present(column: ArrowColumn, how: Convention) -> ArrowColumn:
+    """Trim the cells, and put null for each missing value."""
     text = unguarded(trimmed(column))
     absent = is_among(pc.ascii_lower(text), how.missing)
     if how.levels:
@@ -53,8 +62,8 @@ def present(column: Text, how: Convention) -> Text:
     return pc.if_else(absent, None, text) if absent.any() else text
 
 
-def _categorical(column: Text, how: Convention) -> pd.Series:
-    """The levels are read as any text is, and keep their order."""
+def _categorical(column: ArrowColumn, how: Convention) -> pd.Series:
+    """Read a stored categorical. Its levels are read as any text is, and keep their order."""
     stored = column.to_pandas().cat
     levels, _ = read(pa.array(stored.categories.tolist(), pa.string()), how)
     codes, distinct = pd.factorize(levels)
@@ -63,7 +72,7 @@ def _categorical(column: Text, how: Convention) -> pd.Series:
 
 
 def _without_codes(values: Any, how: Convention) -> Any:
-    """`--missing -999` holds for -999.0 as well."""
+    """Blank the numbers that mean missing. `--missing -999` holds for -999.0 as well."""
     if not (codes := [float(c) for c in how.missing if re.fullmatch(r"-?\d+(\.\d*)?", c)]):
         return values
     if values.dtype.kind in "iu":  # NaN would make floats of them, which cannot hold a long id.
@@ -72,59 +81,46 @@ def _without_codes(values: Any, how: Convention) -> Any:
     return np.where(np.isin(values, np.array(codes, values.dtype)), np.nan, values)
 
 
-class Column(NamedTuple):
+class NeededColumn(NamedTuple):
     """Where a table has a needed column, and how to read it."""
 
     position: int
     need: Need
     convention: Convention
 
-    def read(self, cells: Cells) -> tuple[Any, NDArray[np.bool_]]:
-        return read(cells.columns[self.position], self.convention)
-
-
-def to_frames(
-    blocks: Iterable[Cells], columns: Mapping[str, Column], real: Sequence[float] = ()
-) -> Iterator[tuple[Cells, pd.DataFrame]]:
-    """Each block, with these columns in a frame that is indexed by line."""
-    blocks, rows = iter(blocks), 0
-    for cells in blocks:
-        values, rows = {}, rows + len(cells)
-        for name, column in columns.items():
-            values[name], bad = column.read(cells)
-            if bad.any():
-                count = int(bad.sum())
-                for later in blocks:
-                    count, rows = count + int(column.read(later)[1].sum()), rows + len(later)
-                raise _unreadable(column, cells[bad], count, rows)
-        frame = pd.DataFrame(values, index=pd.RangeIndex(len(cells)), copy=False)
-        frame.attrs = {"real": real} if real else {}
-        yield cells, frame.set_axis(pd.Index(cells.lines, name=cells.unit))
-
-
-def _unreadable(column: Column, bad: Cells, count: int, rows: int) -> ValueError:
-    """`bad` starts with the first of `count` rows that cannot be read, among `rows` in all."""
-    how, cell = column.convention, bad.only([column.position])
-    (name,), value = cell.names, as_seen(cell.row(0)[0])
-    if how.kind == "booleans":
-        expected = "true or false"
-    elif how.kind == "dates":
-        order = how.date_order
-        expected = f"a date with the {ORDERS[order]}" if order else "a date, such as 2025-01-31"
-    elif is_number(value):
-        unit = f"the unit {how.unit!r}" if how.unit else "no unit"
-        expected = f"a number with the decimal mark {how.decimal or '.'!r} and {unit}"
-    elif count == rows > 2:
+    def refusal(self, name: str, cell: str, place: str, count: int = 1) -> ValueError:
+        """Say why this `cell` cannot be read. It is the first of `count` such cells."""
+        how, cell = self.convention, as_seen(cell)
+        if how.kind == "booleans":
+            expected = "true or false"
+        elif how.kind == "dates":
+            order = how.date_order
+            expected = f"a date with the {ORDERS[order]}" if order else "a date, such as 2025-01-31"
+        elif is_number(cell):
+            unit = f"the unit {how.unit!r}" if how.unit else "no unit"
+            expected = f"a number with the decimal mark {how.decimal or '.'!r} and {unit}"
+        else:
+            expected = "a number" + f" (nor are {count - 1:,} more)" * (count > 2)
+        if self.need == "anything":
+            category = ", or write the column in C() if it is a category"
+        else:
+            category = ". A category can only be a predictor" * (cell.isalpha() and count > 2)
         return ValueError(
-            f"Column {name!r} must hold numbers where it is used, but has none: "
-            f"{bad.place(0)} has {value!r:.60}, which is not a number. A category "
-            "can only be a predictor of its own, or part of an interaction."
+            f"Column {name!r} has {cell!r:.60} at {place}, which is not {expected}; correct it, "
+            f"or declare it with --missing{category}."
         )
-    else:
-        expected = "a number"
-    more = f" (nor are {count - 1:,} more)" if count > 2 else ""
-    category = ", or write the column in C() if it is a category" * (column.need == "anything")
-    return ValueError(
-        f"Column {name!r} has {value!r:.60} at {bad.place(0)}, which is not "
-        f"{expected}{more}; correct it, or declare it with --missing{category}."
-    )
+
+
+def to_frame(
+    cells: Cells, columns: Mapping[str, NeededColumn], real: Sequence[float]
+) -> pd.DataFrame:
+    """Read these columns into a frame that is indexed by line. `codes` explains what is `real`."""
+    values = {}
+    for name, column in columns.items():
+        values[name], bad = read(cells.table[column.position], column.convention)
+        if bad.any():
+            cell = cells[bad].only([column.position])
+            raise column.refusal(name, cell.row(0)[0], cell.place(0))
+    frame = pd.DataFrame(values, index=pd.RangeIndex(len(cells)), copy=False)
+    frame.attrs = {"real": real} if real else {}
+    return frame.set_axis(pd.Index(cells.lines, name=cells.unit))

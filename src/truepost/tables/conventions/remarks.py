@@ -3,18 +3,20 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterator
 
 from truepost.labels import respelt
-from truepost.tables.cells import Text, counted, has, matches, pc
+from truepost.tables.cells import ArrowColumn, has, matches, pc
 from truepost.tables.conventions.dates import ORDERS
 from truepost.tables.conventions.numbers import MISSING
 from truepost.tables.conventions.reading import present
 from truepost.tables.kinds import MAX_LEVELS, Convention, Need
 from truepost.tables.names import composed, folded, listing
+from truepost.wording import counted
 
 
-def remarks_on(name: str, examples: Text, need: Need, how: Convention) -> Iterator[str]:
+def remarks_on(name: str, examples: ArrowColumn, need: Need, how: Convention) -> Iterator[str]:
+    """Give the remarks on the column `name`, going by the `examples` of its cells."""
     text = present(examples, how)
     if how.kind == "dates":
         detail = f", {ORDERS[how.date_order]} (--date-order)" if how.date_order else ""
@@ -29,7 +31,7 @@ def remarks_on(name: str, examples: Text, need: Need, how: Convention) -> Iterat
         )
 
 
-def _on_numbers(name: str, text: Text, need: Need, how: Convention) -> Iterator[str]:
+def _on_numbers(name: str, text: ArrowColumn, need: Need, how: Convention) -> Iterator[str]:
     if how.decimal == "," and has(text, "[.,]").any():
         yield "decimal commas (--decimal)"
     if how.unit:
@@ -50,19 +52,14 @@ def _on_levels(levels: list[str], need: Need) -> Iterator[str]:
         yield f"a category with {counted(len(levels), 'level')}"
     if doubtful := [level for level in levels if level.lower() in MISSING]:
         yield f"{listing(doubtful)} read as a level, not as missing (--missing)"
-    if alike := _alike(levels, map(_bare, levels)):
+    groups = defaultdict(list)
+    for level in levels:
+        groups[_bare(level)].append(level)
+    if alike := next((group for group in groups.values() if len(group) > 1), None):
         yield f"{listing(alike)} count as different levels"
 
 
 def _bare(level: str) -> str:
-    """Without case, width, stops at the ends and joins between words. A+ and A- stay apart."""
+    """Remove case, width, stops at the ends and joins between words. A+ and A- stay apart."""
     plain = folded(unicodedata.normalize("NFKC", level)).strip(" .,;:!?*'\"")
     return re.sub(r"(?<=[^\W\d])[-_ ]+(?=[^\W\d])", "", plain)
-
-
-def _alike(cells: Iterable[str], keys: Iterable[Hashable]) -> list[str] | None:
-    """The first cells that share a key."""
-    groups = defaultdict(list)
-    for cell, key in zip(cells, keys, strict=True):
-        groups[key].append(cell)
-    return next((group for group in groups.values() if len(group) > 1), None)

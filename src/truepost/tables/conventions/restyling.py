@@ -6,15 +6,15 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from truepost.tables.cells import Text, has, is_text, pc, trimmed
+from truepost.tables.cells import ArrowColumn, has, is_text, pc, trimmed
 from truepost.tables.conventions.detection import TextColumns
 from truepost.tables.conventions.numbers import plain_numbers
-from truepost.tables.conventions.reading import Column, read
+from truepost.tables.conventions.reading import NeededColumn, read
 from truepost.tables.kinds import Convention
 
 
-def number_styles(table: TextColumns, needed: Iterable[Column]) -> dict[int, Convention]:
-    """The columns of numbers that a program would not take as they stand.
+def number_styles(table: TextColumns, needed: Iterable[NeededColumn]) -> dict[int, Convention]:
+    """Find the columns of numbers that a program would not take as they stand.
 
     One that is not needed counts only if it is all numbers with decimal commas, in a file
     where commas do not separate fields.
@@ -35,8 +35,8 @@ def number_styles(table: TextColumns, needed: Iterable[Column]) -> dict[int, Con
     return styles
 
 
-def plainly(column: Text, style: Convention | None) -> Text:
-    """The cells as they were, unless they are numbers in a `style` of their own."""
+def plainly(column: ArrowColumn, style: Convention | None) -> ArrowColumn:
+    """Leave the cells as they were, unless they are numbers in a `style` of their own."""
     if not is_text(column):
         return column
     text = trimmed(column)

@@ -1,45 +1,35 @@
-"""Delimited text: detect its dialect from the first lines, then split it block by block.
+"""Delimited text: find its delimiter and header in the first lines, then split it block by block.
 
-Python's csv module defines the result. Arrow splits a block many times faster, and is used
-wherever each line of the block is one full row.
+Python's csv module defines the result. It can tell comments, notes and stray quotes from rows,
+which Arrow cannot. Arrow is many times faster, so it takes the blocks that are one full row a line.
 """
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from truepost.tables.cells import (
-    PADDING,
-    Advance,
-    Cells,
-    Say,
-    block_rows,
-    counted,
-    ignore,
-    joined,
-    require_few_columns,
-)
+from truepost.tables.cells import PADDING, Cells, Opened, Say, block_rows, require_few_columns
 from truepost.tables.conventions.numbers import is_number
 from truepost.tables.formats import margins
 from truepost.tables.options import TableOptions
 from truepost.tables.streams import decoded, encoding_of
+from truepost.wording import counted
 
 _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
-_PIECE, _SAMPLE = 1 << 21, 1 << 18  # characters
-_MOST_PIECES, _BYTES_PER_CELL = 16, 8
+_LONGEST_BLOCK, _SAMPLE = 1 << 25, 1 << 18  # characters
+_BYTES_PER_CELL = 8
 _SEP_LINE = re.compile(r'\ufeff?"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     """`header_line` and `data_line` are where the names and the rows start, counting from 1."""
 
     delimiter: str
@@ -54,51 +44,30 @@ class _Record(NamedTuple):
     fields: list[str]
 
 
-@dataclass(frozen=True, eq=False)
-class Delimited:
-    """`kept` are the positions of the columns that are in use."""
-
-    empty: Cells
-    size: int
-    encoding: str
-    dialect: Dialect
-    kept: tuple[int, ...]
-
-    def blocks(
-        self, stream: IO[bytes], wanted: object, say: Say, advance: Advance
-    ) -> Iterator[Cells]:
-        length, pieces = stream.seek(0, io.SEEK_END), []
-        with decoded(stream, self.encoding) as text:
-            for piece in split(text, self.dialect, say):
-                pieces.append(piece.only(self.kept))
-                enough = sum(map(len, pieces)) >= block_rows(len(self.dialect.names))
-                if enough or len(pieces) == _MOST_PIECES:
-                    advance(stream.tell() / length)
-                    yield joined(pieces)
-                    pieces = []
-        yield joined([self.empty, *pieces])
-
-
 def open_delimited(
     stream: IO[bytes], options: TableOptions, expected: Collection[str], say: Say
-) -> Delimited:
+) -> Opened:
+    """Read the start of a text file. The `expected` names of columns help to find its header."""
     encoding = options.encoding or encoding_of(stream)
     if not encoding.startswith("utf-8") and not options.encoding:
         say(f"the encoding is {'taken to be ' * (encoding == 'cp1252')}{encoding} (--encoding)")
-    size = stream.seek(0, io.SEEK_END) // _BYTES_PER_CELL
     with decoded(stream, encoding) as text:
-        dialect = _detect_dialect(text, options, expected)
-        require_few_columns(len(dialect.names))
-        if dialect.delimiter != "," and len(dialect.names) > 1 and not options.delimiter:
-            name = _DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))
-            say(f"fields are separated by a {name} (--delimiter)")
-        margins.check_header(dialect.names, dialect.header_line, expected, say)
-        kept = margins.columns_in_use(dialect.names, split(text, dialect, ignore))
-    return Delimited(_as_cells([], dialect).only(kept), size, encoding, dialect, kept)
+        delimiter, names, header_line, _ = dialect = _detect_dialect(text, options, expected)
+    require_few_columns(len(names))
+    if delimiter != "," and len(names) > 1 and not options.delimiter:
+        name = _DELIMITERS.get(delimiter, repr(delimiter))
+        say(f"fields are separated by a {name} (--delimiter)")
+
+    def blocks(stream: IO[bytes], _: object, say: Say) -> Iterator[Cells]:
+        with decoded(stream, encoding) as text:
+            yield from split(text, dialect, say)
+
+    size = stream.seek(0, io.SEEK_END) // _BYTES_PER_CELL
+    return Opened(Cells.of(names, [], []), size, blocks, header_line, delimiter)
 
 
 def _detect_dialect(text: IO[str], options: TableOptions, expected: Collection[str]) -> Dialect:
-    """Try each delimiter. The best finds the expected names, and rows as wide as their header."""
+    """Choose the delimiter that shows the expected names above rows that are as wide as they."""
     lines = list(itertools.islice(text, (options.header_line or 1) - 1))
     start = len(lines) + 1
     sample = (text.readlines(_SAMPLE) + text.readlines(1))[: margins.HEADER_SEARCH_ROWS]
@@ -111,48 +80,46 @@ def _detect_dialect(text: IO[str], options: TableOptions, expected: Collection[s
     stated = _SEP_LINE.fullmatch([*lines, *sample][0])
     if stated and start == 1 and len(sample) > 1:
         sample, start = sample[1:], 2
-    given = options.separator or (stated and stated[1])
-    ranked, errors = [], []
-    for delimiter in [given] if given else _DELIMITERS:
-        records = []
+
+    def read_with(delimiter: str) -> tuple[Dialect, list[list[str]]]:
+        """Give the dialect that this delimiter leads to, and the rows below its header."""
+        found = _records(sample, delimiter, start)
+        records = [next(found)]
+        with suppress(ValueError):  # The sample may end inside a quoted cell.
+            records.extend(found)
+        rows = [_uncommented(record.fields, delimiter, expected) for record in records]
+        at = 0 if options.header_line else margins.find_header(rows, expected)
+        (line, next_line, _), names = records[at], margins.column_names(rows[at])
+        below = [row for *_, row in records[at + 1 :] if _reach(row) and not _is_aside(row)]
+        # R's write.table starts each row with a quoted name, and gives that column no header.
+        is_quoted = all(each.startswith('"') for each in sample[line - start :][:2])
+        if is_quoted and {*map(_reach, below)} == {len(names) + 1}:
+            names = ("", *names)
+        elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
+            names = names[1:]
+        return Dialect(delimiter, names, line, next_line), below
+
+    def merit(delimiter: str) -> tuple[float, ...]:
         try:
-            for record in _records(sample, delimiter, start):
-                records.append(record)
-        except ValueError as error:  # The sample may end inside a quoted cell.
-            errors.append(error)
-        if records:
-            ranked.append(_candidate(records, sample, delimiter, options, expected))
-    if not ranked:
-        raise errors[0]
-    _, dialect, fault = max(ranked, key=lambda candidate: candidate[0])
-    if fault:
-        raise ValueError(fault)
-    return dialect
+            dialect, below = read_with(delimiter)
+        except ValueError:
+            return ()
+        named = margins.count_named(dialect.names, expected)
+        fitting = sum(_fits(row, dialect) for row in below) / max(len(below), 1)
+        # Any text fits as one column, and words are often separated by spaces.
+        splits = len(dialect.names) > 1 and fitting > (0.99 if delimiter == " " else 0.5)
+        return named > 0, splits, named, fitting, -sum(map(is_number, dialect.names))
 
-
-def _candidate(
-    records: list[_Record],
-    sample: list[str],
-    delimiter: str,
-    options: TableOptions,
-    expected: Collection[str],
-) -> tuple[tuple[float, ...], Dialect, str | None]:
-    """The merit of a delimiter, the dialect that it gives, and what is wrong with that."""
-    rows = [_uncommented(record.fields, delimiter, expected) for record in records]
-    at = 0 if options.header_line else margins.find_header(rows, expected)
-    header, names, fault = records[at], margins.column_names(rows[at]), None
-    below = [r.fields for r in records[at + 1 :] if _reach(r.fields) and not _is_aside(r.fields)]
-    if _has_row_names(sample[header.line - records[0].line :], len(names), below):
-        names = ("", *names)
-    elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
-        names = names[1:]
-    dialect = Dialect(delimiter, names, header.line, header.next_line)
-    if rows[at] != header.fields and below and not any(_fits(row, dialect) for row in below):
-        fault = (
-            f"The comment at line {header.line} gives {counted(len(names), 'name')} for "
-            f"{counted(len(below[-1]), 'column')}; put one name for each column above the data."
+    given = options.separator or (stated and stated[1])
+    dialect, below = read_with(given or max(_DELIMITERS, key=merit))
+    is_comment = sample[dialect.header_line - start].startswith("#")
+    if is_comment and below and not any(_fits(row, dialect) for row in below):
+        raise ValueError(
+            f"The comment at line {dialect.header_line} gives "
+            f"{counted(len(dialect.names), 'name')} for {counted(len(below[-1]), 'column')}; "
+            "put one name for each column above the data."
         )
-    return _merit(dialect, below, expected), dialect, fault
+    return dialect
 
 
 def _uncommented(fields: list[str], delimiter: str, expected: Collection[str]) -> list[str]:
@@ -161,75 +128,57 @@ def _uncommented(fields: list[str], delimiter: str, expected: Collection[str]) -
         return fields
     if not (name := fields[0].lstrip("# ")):
         return fields[1:] if delimiter == " " else fields
-    return (
-        [name, *fields[1:]] if " " not in name or margins.count_named([name], expected) else fields
-    )
+    is_name = " " not in name or margins.count_named([name], expected)
+    return [name, *fields[1:]] if is_name else fields
 
 
 def _is_aside(fields: list[str]) -> bool:
-    """A comment or a rule. #1 and #N/A are values."""
+    """Tell a comment or a rule from a row. #1 and #N/A are values."""
     return bool(fields and re.match(r"#+(\s|$)", fields[0])) or margins.is_rule(fields)
 
 
-def _merit(dialect: Dialect, rows: list[list[str]], expected: Collection[str]) -> tuple[float, ...]:
-    width, named = len(dialect.names), margins.count_named(dialect.names, expected)
-    fitting = sum(_fits(row, dialect) for row in rows) / len(rows) if rows else 0.0
-    splits = width > 1 and (dialect.delimiter != " " or fitting == 1)
-    # Any text fits as one column, so splitting counts for more than fitting.
-    plausible = (named > 0, splits and fitting > 0.5, named, splits or named > 0)
-    words = not any(map(is_number, dialect.names))
-    return (*plausible, fitting, words, dialect.delimiter != " ", width)
-
-
-def _has_row_names(lines: list[str], width: int, rows: list[list[str]]) -> bool:
-    """R's write.table starts each row with a quoted name, and gives that column no header."""
-    quoted = all(line.startswith('"') for line in lines[:2])
-    return quoted and bool(rows) and all(_reach(row) == width + 1 for row in rows)
-
-
 def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
-    """The rows below the header, in blocks. Comments may stand anywhere, and remarks at the end."""
-    text.seek(0)
-    line = dialect.data_line
+    """Give the rows below the header in blocks. Comments may stand anywhere, and notes last."""
+    delimiter, names, _, line = dialect
     for _ in range(line - 1):
         text.readline()
-    remark: _Record | None = None
-    asides = 0
-    while block := text.read(_PIECE) + text.readline():
-        count = block.count("\n") + (not block.endswith("\n"))
-        if not remark and (cells := _split_plain(block, count, line, dialect)):
+    width, asides, note = len(names), 0, None
+    length = min(block_rows(width) * width * _BYTES_PER_CELL, _LONGEST_BLOCK)
+    while block := text.read(length) + text.readline():
+        end = line + block.count("\n") + (not block.endswith("\n"))
+        if not note and (cells := _split_plain(block, range(line, end), dialect)):
             yield cells
-            line += count
+            line = end
             continue
-        rows, end = [], line + count
+        rows = {}
         # A quoted cell may run on past the block.
         lines = itertools.chain(io.StringIO(block), iter(text.readline, ""))
-        for record in _records(lines, dialect.delimiter, line):
-            fields, line = record.fields, record.next_line
-            is_comment = dialect.delimiter == " " and fields[:1] == ["#"]  # however many its words
+        for record in _records(lines, delimiter, line):
+            first, line, fields = record
+            is_comment = delimiter == " " and fields[:1] == ["#"]  # however many its words
             if _fits(fields, dialect) and _reach(fields) and not is_comment:
-                if remark:
-                    raise _ragged(remark, dialect)
-                rows.append(record)
+                if note:
+                    raise _ragged(note, dialect)
+                rows[first] = (fields + [""] * (width - len(fields)))[:width]
             elif _is_aside(fields):
                 asides += 1
             elif _reach(fields) == 1 and not is_number(fields[0].strip(PADDING)):
-                remark = remark or record
+                note = note or record
             elif _reach(fields):
                 raise _ragged(record, dialect)
-            elif len(dialect.names) == 1 or len(fields) > 1:
-                rows.append(record)
+            elif width == 1 or len(fields) > 1:
+                rows[first] = [""] * width
             if line >= end:
                 break
-        yield _as_cells(rows, dialect)
+        yield Cells.of(names, list(rows.values()), list(rows))
     if asides:
         say(f"skipped {counted(asides, 'line')} of comments or rules")
-    if remark:
-        say(f"skipped the notes from line {remark.line} on: {remark.fields[0]!r:.60}")
+    if note:
+        say(f"skipped the notes from line {note.line} on: {note.fields[0]!r:.60}")
 
 
 def _records(lines: Iterable[str], delimiter: str, line: int) -> Iterator[_Record]:
-    """Rows with the lines that they span. A stray quote is never left to swallow later rows."""
+    """Give each row with the lines that it spans. A stray quote never swallows later rows."""
     spanned: list[str] = []
 
     def recorded() -> Iterator[str]:
@@ -254,16 +203,17 @@ def _records(lines: Iterable[str], delimiter: str, line: int) -> Iterator[_Recor
         ) from None
 
 
-def _split_plain(block: str, count: int, line: int, dialect: Dialect) -> Cells | None:
-    delimiter, names = dialect.delimiter, dialect.names
+def _split_plain(block: str, lines: range, dialect: Dialect) -> Cells | None:
+    """Split a block with Arrow, unless the csv module might split it otherwise."""
+    delimiter, labels = dialect.delimiter, [str(i) for i in range(len(dialect.names))]
     if delimiter == " " or not delimiter.isascii() or block.startswith("\ufeff"):
         return None
     # Arrow does not take a quote that follows a space for the start of a cell.
     if ' "' in block and re.search(rf'(?m)(^|{re.escape(delimiter)}) +"', block):
         return None
-    labels = [str(i) for i in range(len(names))]
     try:
-        next(_records([block[block.rfind("\n", 0, -1) + 1 :]], delimiter, line))
+        # Nor does it mind a quote that the last line leaves open.
+        next(_records([block[block.rfind("\n", 0, -1) + 1 :]], delimiter, lines[-1]))
         table = arrow_csv.read_csv(
             pa.BufferReader(data := block.encode()),
             arrow_csv.ReadOptions(column_names=labels, block_size=len(data) + 1, use_threads=False),
@@ -274,27 +224,12 @@ def _split_plain(block: str, count: int, line: int, dialect: Dialect) -> Cells |
         )
     except ValueError:
         return None
-    if len(table) != count:
-        return None
-    return Cells(names, tuple(table.columns), np.arange(line, line + count), delimiter)
+    cells = Cells(table.rename_columns(dialect.names), np.arange(lines.start, lines.stop))
+    return cells if len(table) == len(lines) else None
 
 
-def _as_cells(rows: list[_Record], dialect: Dialect) -> Cells:
-    width = len(dialect.names)
-    padded = (
-        r.fields if len(r.fields) == width else (r.fields + [""] * width)[:width] for r in rows
-    )
-    columns = zip(*padded, strict=True) if rows else [()] * width
-    return Cells(
-        dialect.names,
-        tuple(pa.chunked_array([column], pa.string()) for column in columns),
-        np.array([row.line for row in rows], dtype=np.int64),
-        dialect.delimiter,
-    )
-
-
-def _reach(fields: list[str] | tuple[str, ...]) -> int:
-    """The number of fields up to the last that holds anything."""
+def _reach(fields: Sequence[str]) -> int:
+    """Count the fields up to the last that holds anything."""
     count = len(fields)
     while count and not fields[count - 1].strip(PADDING):
         count -= 1
@@ -308,12 +243,9 @@ def _fits(fields: list[str], dialect: Dialect) -> bool:
 
 def _ragged(record: _Record, dialect: Dialect) -> ValueError:
     count, width = len(record.fields), len(dialect.names)
-    advice = (
-        f"put quotes around a value that holds {dialect.delimiter!r}"
-        if count > width
-        else "complete or remove the line"
-    )
+    advice = f"put quotes around a value that holds {dialect.delimiter!r}"
     return ValueError(
         f"Line {record.line} has {counted(count, 'field')}, but the header at line "
-        f"{dialect.header_line} has {width}; {advice}, or check --delimiter and --header-line."
+        f"{dialect.header_line} has {width}; {advice if count > width else 'complete or remove it'}"
+        ", or check --delimiter and --header-line."
     )

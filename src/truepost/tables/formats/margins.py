@@ -7,10 +7,12 @@ from itertools import takewhile
 
 import numpy as np
 
-from truepost.tables.cells import PADDING, Cells, Say, Text, counted, joined, occurs_once, spread
+from truepost.arrays import spread_out
+from truepost.tables.cells import PADDING, ArrowColumn, Cells, Say, joined, occurs_once, trimmed
 from truepost.tables.conventions.numbers import MISSING, is_number
-from truepost.tables.formats.totals import Again, without_totals
+from truepost.tables.formats.totals import without_totals
 from truepost.tables.names import composed, folded, listing
+from truepost.wording import counted
 
 HEADER_SEARCH_ROWS = 200
 
@@ -28,13 +30,13 @@ def count_named(row: Sequence[str], expected: Collection[str]) -> int:
 
 
 def is_rule(row: Sequence[str]) -> bool:
-    """A line that is drawn across the table, as in -----,-----."""
+    """Tell whether a row is a line drawn across the table, as in -----,-----."""
     cells = [cell for cell in column_names(row) if cell]
     return any(len(cell) > 2 for cell in cells) and not "".join(cells).strip("-=_+:| ")
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int:
-    """The row with the most expected names or, if none has any, the first that is well filled."""
+    """Find the row with the most expected names or, if none has any, the first well-filled one."""
     names = set(map(folded, expected))
     filled = [[cell for cell in column_names(row) if cell] for row in rows]
     named = [len(names.intersection(map(folded, cells))) for cells in filled]
@@ -61,15 +63,15 @@ def check_header(names: Sequence[str], line: int, expected: Collection[str], say
         say(f"the column names are at line {line} (--header-line)")
 
 
-def columns_in_use(names: Sequence[str], blocks: Iterator[Cells]) -> tuple[int, ...]:
-    """Those that have a name or hold anything. No more blocks are read than it takes to tell."""
+def columns_in_use(names: Sequence[str], blocks: Iterator[Cells]) -> list[int]:
+    """List the columns that have a name or hold anything, reading no more blocks than it takes."""
     unused = {i for i, name in enumerate(names) if not name}
     while unused and (block := next(blocks, None)) is not None:
         unused = {i for i in unused if block.only([i]).is_empty().all()}
-    return tuple(i for i in range(len(names)) if i not in unused)
+    return [i for i in range(len(names)) if i not in unused]
 
 
-def data_rows(blocks: Iterable[Cells], say: Say, again: Again) -> Iterator[Cells]:
+def data_rows(blocks: Iterable[Cells], say: Say, again: Iterable[Cells]) -> Iterator[Cells]:
     """Leave out the rows that are no part of the data, and say which.
 
     `again` gives the same blocks once more, should a last row look like the totals of them all.
@@ -94,7 +96,7 @@ def data_rows(blocks: Iterable[Cells], say: Say, again: Again) -> Iterator[Cells
         say(f"skipped {held.place(-1)}, which is a rule")
         held = held[:-1]
     above = range(first, held.lines[0])
-    yield without_totals(held, say, (lambda: (b.within(above) for b in again())) if above else None)
+    yield without_totals(held, say, (block.within(above) for block in again) if above else ())
 
 
 def _without_empty_rows(blocks: Iterable[Cells], say: Say) -> Iterator[Cells]:
@@ -102,7 +104,7 @@ def _without_empty_rows(blocks: Iterable[Cells], say: Say) -> Iterator[Cells]:
     skipped, gap = 0, []
     for block in blocks:
         empty = block.is_empty()
-        if len(block.columns) > 1:
+        if block.table.num_columns > 1:
             skipped += int(empty.sum())
             yield block[~empty] if empty.any() else block
             continue
@@ -114,14 +116,14 @@ def _without_empty_rows(blocks: Iterable[Cells], say: Say) -> Iterator[Cells]:
         say(f"skipped {counted(skipped, 'empty row')}")
 
 
-def _holds_numbers(column: Text) -> bool:
-    values = [cell.strip(PADDING) for cell in column.take(spread(len(column), 20)).to_pylist()]
+def _holds_numbers(column: ArrowColumn) -> bool:
+    values = trimmed(column.take(spread_out(len(column), 20))).to_pylist()
     present = [value for value in values if value.lower() not in MISSING]
     return sum(map(is_number, present)) > len(present) / 2
 
 
 def _count_headings(cells: Cells) -> int:
-    """The rules and rows of units that stand above the first row with a number."""
+    """Count the rules and rows of units that stand above the first row with a number."""
     most = range(min(_MOST_HEADINGS, len(cells) - 1))
     wordy = len(list(takewhile(lambda i: not any(map(is_number, cells.row(i))), most)))
     rows = takewhile(lambda i: is_rule(cells.row(i)) or _holds_units(cells, i, wordy), range(wordy))
@@ -129,11 +131,14 @@ def _count_headings(cells: Cells) -> int:
 
 
 def _holds_units(cells: Cells, position: int, start: int) -> bool:
-    """Words above the numbers that `start` below. One such word could be a slip, but not [m]."""
+    """Tell whether a row has words, used nowhere else, above columns of numbers.
+
+    The numbers begin at the row `start`. A single such word could be a slip, unless it is like [m].
+    """
     row = cells.row(position)
     words = [
         (cell, column)
-        for cell, column in zip(row, cells.columns, strict=True)
+        for cell, column in zip(row, cells.table.columns, strict=True)
         if cell.lower() not in MISSING
     ]
     units = [cell for cell, column in words if _holds_numbers(column[start:])]
@@ -145,8 +150,8 @@ def _holds_units(cells: Cells, position: int, start: int) -> bool:
 
 
 def _count_footnotes(cells: Cells) -> int:
-    """Last rows with words in the first cell only, set off by a gap or standing under numbers."""
-    if len(cells.columns) < 2:
+    """Count the last rows that have only words in their first cell, after a gap or numbers."""
+    if cells.table.num_columns < 2:
         return 0
     count = 0
     for back in range(1, min(len(cells), HEADER_SEARCH_ROWS)):
@@ -155,8 +160,8 @@ def _count_footnotes(cells: Cells) -> int:
             break
         if first.lower() in MISSING:
             break
-        above = cells.columns[0][:-back]
+        above = cells.table[0][:-back]
         set_off = cells.lines[-back] > cells.lines[-back - 1] + 1
-        if _holds_numbers(above) or (set_off and occurs_once(first, cells.columns[0])):
+        if _holds_numbers(above) or (set_off and occurs_once(first, cells.table[0])):
             count = back
     return count

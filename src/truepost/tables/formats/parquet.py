@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
@@ -11,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from truepost.tables.cells import Advance, Cells, Say, block_rows, is_text, require_few_columns
+from truepost.tables.cells import Cells, Opened, Say, block_rows, is_text, require_few_columns
 from truepost.tables.formats.margins import column_names
 from truepost.tables.typed import with_sorted_levels
 
@@ -19,64 +18,51 @@ _INDEXES = ("__index_level_", "__null_dask_index__")  # as pandas and Dask store
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-@dataclass(frozen=True, eq=False)
-class Parquet:
-    empty: Cells
-    size: int
-    stored: tuple[str, ...]  # the columns' names as the file spells them
-    constants: tuple[str, ...]  # the values of further columns, which it does not store
-    counters: tuple[range, ...]  # and of a named index, of which pandas stores only the range
-    from_pandas: bool  # whose dictionaries alone are in an order that somebody chose
+def open_parquet(stream: IO[bytes], folder: Path) -> Opened:
+    """Read a file's schema, and add the columns that it implies but does not store.
 
-    def blocks(
-        self, stream: IO[bytes], wanted: Collection[int] | None, say: Say, advance: Advance
-    ) -> Iterator[Cells]:
-        positions = [i for i in range(len(self.stored)) if wanted is None or i in wanted]
-        names = list(dict.fromkeys(self.stored[i] for i in positions))
-        done, rows = 0, block_rows(max(len(names), 4))
-        with _reader(stream) as file:
-            for batch in file.iter_batches(rows, columns=names, use_threads=False):
-                columns = [pa.nulls(len(batch))] * len(self.stored)
-                for i in positions:  # Several columns may have one name.
-                    alike = batch.schema.get_all_field_indices(self.stored[i])
-                    nth = self.stored[:i].count(self.stored[i]) if len(alike) > 1 else 0
-                    column = _without_null_text(batch.column(alike[nth]))
-                    columns[i] = column if self.from_pandas else with_sorted_levels(column)
-                columns += [pa.repeat(value, len(batch)) for value in self.constants]
-                columns += [
-                    pa.array(r[done : done + len(batch)], pa.int64()) for r in self.counters
-                ]
-                lines, done = np.arange(done, done + len(batch)) + 1, done + len(batch)
-                advance(done / file.metadata.num_rows)
-                yield replace(self.empty, columns=tuple(columns), lines=lines)
-
-
-def open_parquet(stream: IO[bytes], folder: Path) -> Parquet:
-    """Spark and Dask keep columns in the names of a file's `folder`, as in year=2025/site=a."""
+    Spark and Dask keep columns in the names of the file's `folder`, as in year=2025/site=a. Of a
+    named index that counts the rows, pandas stores only the range.
+    """
     with _reader(stream) as file:
-        require_few_columns(len(file.schema_arrow))
-        fields = [each for each in file.schema_arrow if not each.name.startswith(_INDEXES)]
-        rows, of_pandas = file.metadata.num_rows, file.schema_arrow.pandas_metadata or {}
-    stored = tuple(field.name for field in fields)
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+    require_few_columns(len(schema))
+    schema, of_pandas = (
+        [f for f in schema if not f.name.startswith(_INDEXES)],
+        schema.pandas_metadata,
+    )
+    stored = [field.name for field in schema]
     folders = list(takewhile(lambda name: "=" in name[1:], reversed(folder.parts)))
-    pairs = (name.split("=", 1) for name in reversed(folders))
-    more = {unquote(key): unquote(value) for key, value in pairs if key not in stored}
-    types = [*(field.type for field in fields), *[pa.string()] * len(more)]
-    counters = {
-        name: r for name, r in _named_ranges(of_pandas) if len(r) == rows and name not in stored
-    }
-    types += [pa.int64()] * len(counters)
-    columns = tuple(_without_null_text(pa.nulls(0, each)) for each in types)
-    empty = Cells(column_names([*stored, *more, *counters]), columns, np.arange(0), unit="row")
-    constants = tuple("" if value == _NO_VALUE else value for value in more.values())
-    size = rows * len(fields)
-    return Parquet(empty, size, stored, constants, tuple(counters.values()), bool(of_pandas))
-
-
-def _named_ranges(of_pandas: Any) -> Iterator[tuple[str, range]]:
-    match of_pandas.get("index_columns"):
+    pairs = (map(unquote, name.split("=", 1)) for name in reversed(folders))
+    constants = {key: value.replace(_NO_VALUE, "") for key, value in pairs if key not in stored}
+    counters = {}
+    match (of_pandas or {}).get("index_columns"):
         case [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]:
-            yield name, range(start, stop, step)
+            if len(range(start, stop, step)) == rows and name not in stored:
+                counters[name] = start, step
+
+    def cells_of(columns: list[pa.Array], positions: np.ndarray) -> Cells:
+        columns = [c.cast(pa.string()).fill_null("") if is_text(c) else c for c in columns]
+        if not of_pandas:  # whose dictionaries alone are in an order that somebody chose
+            columns = list(map(with_sorted_levels, columns))
+        columns += [pa.repeat(value, len(positions)) for value in constants.values()]
+        columns += [pa.array(start + step * positions) for start, step in counters.values()]
+        names = column_names([*stored, *constants, *counters])
+        return Cells(pa.table(columns, list(names)), positions + 1, "row")
+
+    def blocks(stream: IO[bytes], wanted: Collection[int] | None, _: Say) -> Iterator[Cells]:
+        names = {name for i, name in enumerate(stored) if wanted is None or i in wanted}
+        done, length = 0, block_rows(max(len(names), 4))
+        with _reader(stream) as file:
+            for batch in file.iter_batches(length, columns=list(names), use_threads=False):
+                # Several columns may have one name.
+                found = {name: iter(batch.schema.get_all_field_indices(name)) for name in names}
+                unread = pa.nulls(len(batch))
+                columns = [batch[next(found[name])] if name in names else unread for name in stored]
+                yield cells_of(columns, np.arange(done, done := done + len(batch)))
+
+    empty = cells_of([pa.nulls(0, field.type) for field in schema], np.arange(0))
+    return Opened(empty, rows * len(stored), blocks)
 
 
 @contextmanager
@@ -88,9 +74,3 @@ def _reader(stream: IO[bytes]) -> Iterator[Any]:
         yield parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
     except (pa.ArrowException, OSError):
         raise ValueError("The Parquet file is cut short or damaged; write it again.") from None
-
-
-def _without_null_text(column: pa.Array) -> pa.Array:
-    if is_text(column) or column.type == pa.string_view():
-        return column.cast(pa.string()).fill_null("")
-    return column

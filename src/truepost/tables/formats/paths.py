@@ -16,7 +16,7 @@ _LOGS = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metada
 
 
 def files_at(paths: Sequence[Path], say: Say) -> list[Path]:
-    """In the order given. Those of a folder or pattern are sorted, with part.2 before part.10."""
+    """List the files in the order given. A folder or pattern gives part.2 before part.10."""
     files = [file for path in paths for each in _matches(path) for file in _inside(each, say)]
     if len(files) > 1 or files != list(paths):
         _require_no_log(files)

@@ -3,78 +3,77 @@
 import datetime
 import io
 import posixpath
-import re
 import zipfile
 import zlib
 from collections.abc import Collection
 from typing import IO
-from xml.etree.ElementTree import ParseError, fromstring
+from xml.etree.ElementTree import ParseError, fromstring, iterparse
 
-import numpy as np
-import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from truepost.tables.cells import Cells, Say, counted
+from truepost.tables.cells import Cells, Opened, Say
 from truepost.tables.formats import margins
 from truepost.tables.names import folded, listing
 from truepost.tables.options import TableOptions
-from truepost.tables.streams import BLOCK, require_modest_expansion
+from truepost.tables.streams import require_modest_expansion
 from truepost.tables.typed import UNCALCULATED, as_seen, exactly
+from truepost.wording import counted
 
 # A sheet is held as a full rectangle, however few of its cells are filled.
 _MAX_EMPTY_CELLS = 20_000_000
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
-# A formula, and then no value. With t="str", its value is the empty text.
-_BARE_FORMULA = re.compile(
-    rb'<c (?![^>]*t="str")[^>]*?\br="([A-Z]+)(\d+)"[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)'
-    rb"(?:<v ?/>|<v></v>)?</c>"
+_DAMAGE = (
+    CalamineError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+    ParseError,
+    KeyError,
 )
 
 
-def read_sheet(
+def open_sheet(
     stream: IO[bytes], options: TableOptions, expected: Collection[str], say: Say
-) -> Cells:
+) -> Opened:
+    """Read a whole sheet. The `expected` names of columns help to choose it and find its header."""
     try:
-        _require_modest(stream)
+        uncalculated = _inspect(stream)
         stream.seek(0)
         with CalamineWorkbook.from_filelike(stream) as book:
             sheet = book.get_sheet_by_name(_choose(book, options.sheet, expected, say))
-            rows, first = sheet.to_python(), (sheet.start or (0, 0))[0] + 1
-            left, merged = (sheet.start or (0, 0))[1], sheet.merged_cell_ranges or []
-        uncalculated = _uncalculated(stream, sheet.name)
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ParseError):
+            rows = [[*map(_as_text, row)] for row in sheet.to_python(skip_empty_area=False)]
+    except _DAMAGE:
         raise ValueError(
             "The file is a damaged or protected workbook, or another kind of archive; "
             "unpack it, or save the table again as xlsx or CSV."
         ) from None
-    if not rows:
+    if not sheet.start:
         raise ValueError(f"The sheet {sheet.name!r} is empty; choose another with --sheet.")
-    text = [[_as_text(value) for value in row] for row in rows]
-    for line, column in uncalculated:
-        if line >= first and column - left in range(width := len(text[0])):
-            text += [[""] * width for _ in range(line - first + 1 - len(text))]
-            text[line - first][column - left] = UNCALCULATED
-    if options.header_line is None:
-        at = margins.find_header(text[: margins.HEADER_SEARCH_ROWS], expected)
-    elif (at := options.header_line - first) not in range(len(text)):
-        raise ValueError(f"The sheet has nothing at line {at + first}; check --header-line.")
+    first, width = sheet.start[0], len(rows[0])
+    for row, column in uncalculated.get(sheet.name, ()):
+        if column < width:
+            rows += [[""] * width for _ in range(row + 1 - len(rows))]
+            rows[row][column] = UNCALCULATED
+    line = options.header_line or (
+        first + 1 + margins.find_header(rows[first:][: margins.HEADER_SEARCH_ROWS], expected)
+    )
+    if line > len(rows):
+        raise ValueError(f"The sheet has nothing at line {line}; check --header-line.")
     # A value that is merged down the rows belongs to each of them, but a note fills no empty row.
-    spread = 0
-    for (top, column), (bottom, _) in merged:
-        if at < (top := top + 1 - first) < len(text) and column - left in range(len(text[0])):
-            for row in filter(any, text[top + 1 : bottom + 2 - first]):
-                row[column - left], spread = text[top][column - left], spread + 1
-    if spread:
-        say(f"repeated the values of merged cells in {counted(spread, 'cell')} below them")
-    columns = (pa.array(column[at + 1 :], pa.string()) for column in zip(*text, strict=True))
-    lines = np.arange(at + 1, len(text)) + first
-    cells = Cells(margins.column_names([*map(as_seen, text[at])]), tuple(columns), lines)
-    margins.check_header(cells.names, at + first, expected, say)
-    return cells.only(margins.columns_in_use(cells.names, iter([cells])))
+    repeated = 0
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
+        if line <= top < len(rows) and column < width:
+            for row in filter(any, rows[top + 1 : bottom + 1]):
+                row[column], repeated = rows[top][column], repeated + 1
+    if repeated:
+        say(f"repeated the values of merged cells in {counted(repeated, 'cell')} below them")
+    names = margins.column_names([*map(as_seen, rows[line - 1])])
+    cells = Cells.of(names, rows[line:], range(line + 1, len(rows) + 1))
+    return Opened(cells[:0], len(cells) * width, lambda *_: iter([cells]), line)
 
 
 def _choose(book: CalamineWorkbook, given: str | None, expected: Collection[str], say: Say) -> str:
-    """The sheet asked for, or else the first visible one with the most expected names."""
+    """Name the sheet asked for, or else the first visible one with the most expected names."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if given is not None:
@@ -107,47 +106,59 @@ def _as_text(value: object) -> str:
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
 
 
-def _uncalculated(stream: IO[bytes], sheet: str) -> list[tuple[int, int]]:
-    """Each such formula's line, and its column from 0. Calamine gives them as empty cells."""
-    if not zipfile.is_zipfile(stream):
-        return []
-    with zipfile.ZipFile(stream) as archive:
-        try:
-            sheets = fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-            links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-            own = next(each.attrib for each in sheets if each.get("name") == sheet)
-            link = next(value for key, value in own.items() if key.endswith("}id"))
-            target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
-            cells = archive.read(posixpath.join("xl", target).lstrip("/"))
-        except (KeyError, StopIteration):  # another kind of workbook, such as ods
-            return []
-    found = _BARE_FORMULA.findall(cells)
-    return [(int(line), _column_number(letters) - 1) for letters, line in found]
+def _inspect(stream: IO[bytes]) -> dict[str, list[tuple[int, int]]]:
+    """Do what Calamine does not: bound the size, and find each sheet's formulas with no value.
 
-
-def _require_modest(stream: IO[bytes]) -> None:
-    """Calamine unpacks without a limit, and ends the process when it runs out of memory."""
+    Calamine unpacks without a limit, and ends the process when it runs out of memory. It gives
+    such a formula as an empty cell, which would pass for a missing value.
+    """
     if not zipfile.is_zipfile(stream):
-        return
+        return {}
     size = stream.seek(0, io.SEEK_END)
     with zipfile.ZipFile(stream) as archive:
         require_modest_expansion(sum(part.file_size for part in archive.infolist()), size)
-        for part in archive.infolist():
-            filled, last_row, last_column, rest = 0, 0, b"", b""
-            # Reading a part through also checks the size that it declares.
-            with archive.open(part) as contents:
-                while block := contents.read(BLOCK):
-                    if found := _FILLED_CELL.findall(rest + block):
-                        columns, rows = zip(*found, strict=True)
-                        filled, last_row = filled + len(rows), max(last_row, *map(int, rows))
-                        last_column = max(last_column, *set(columns), key=_column_number)
-                    rest = block[-200:]
-            if last_row * _column_number(last_column) > _MAX_EMPTY_CELLS + 10 * filled:
-                raise ValueError(
-                    f"A sheet reaches column {last_column.decode()} and row {last_row}, but is "
-                    "nearly empty; delete the stray cells, or save the table as CSV."
-                )
+        if archive.testzip():  # This also checks the size that each part declares.
+            raise zipfile.BadZipFile
+        if "xl/workbook.xml" not in archive.namelist():  # another kind of workbook, such as ods
+            return {}
+        links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        targets = {link.get("Id"): link.attrib["Target"] for link in links}
+        return {
+            sheet.attrib["name"]: _uncalculated(
+                archive.open(posixpath.join("xl", path).lstrip("/"))
+            )
+            for sheet in fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+            for key, link in sheet.items()
+            if key.endswith("}id") and (path := targets.get(link))
+        }
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
+def _uncalculated(sheet: IO[bytes]) -> list[tuple[int, int]]:
+    """List the row and column, from 0, of each formula with no value. Refuse too sparse a sheet."""
+    found, filled, height, width = [], 0, 0, 0
+    for _, row in iterparse(sheet):
+        if row.tag.endswith("row"):
+            space = row.tag.removesuffix("row")
+            # An empty cell has no children. One with no address follows the last, and costs little.
+            for cell in (cell for cell in row if len(cell) and "r" in cell.attrib):
+                line, column = _address(cell.attrib["r"])
+                filled, height, width = filled + 1, max(height, line), max(width, column)
+                # With t="str", a formula's value is the empty text.
+                is_formula = cell.find(f"{space}f") is not None and cell.get("t") != "str"
+                if is_formula and not cell.findtext(f"{space}v"):
+                    found.append((line - 1, column - 1))
+            row.clear()
+    if height * width > _MAX_EMPTY_CELLS + 10 * filled:
+        raise ValueError(
+            f"A sheet reaches column {width:,} and row {height:,}, but is nearly empty; delete the "
+            "stray cells, or save the table as CSV."
+        )
+    return found
+
+
+def _address(cell: str) -> tuple[int, int]:
+    """Give the row and the column, from 1, of a cell such as AB12."""
+    letters, column = cell.rstrip("0123456789"), 0
+    for letter in letters.upper():
+        column = 26 * column + ord(letter) - ord("A") + 1
+    return int(cell[len(letters) :]), column

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from truepost.arrays import blocks
-from truepost.tables.cells import Say, Text, has, matches, pc
+from truepost.tables.cells import ArrowColumn, Say, has, matches, pc
 from truepost.tables.conventions.numbers import plain_numbers
 
 # These start with a sign, and yet a spreadsheet can only take them for a number or leave them be.
@@ -18,7 +18,7 @@ _HARMLESS = r"[-+]+|[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?%?|(?i:inf))"
 def write_header(
     stream: IO[bytes], names: Sequence[str], results: Sequence[str], note: Say
 ) -> None:
-    """The results keep their names, so that a script can rely on them."""
+    """Write the column names. The `results` keep theirs, so that a script can rely on them."""
     renamed = list(names)
     for position, name in enumerate(names):
         if name in results:
@@ -30,13 +30,13 @@ def write_header(
     _write_rows(stream, [pa.array([name], pa.string()) for name in (*renamed, *results)])
 
 
-def write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
-    """A float gets the fewest digits that read back as itself, and null an empty cell."""
+def write_rows(stream: IO[bytes], columns: Sequence[ArrowColumn]) -> None:
+    """Write the rows. A float gets the fewest digits that read back as itself, and null none."""
     for rows in blocks(len(columns[0]), 4 * len(columns)):
         _write_rows(stream, [column[rows] for column in columns])
 
 
-def _write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
+def _write_rows(stream: IO[bytes], columns: Sequence[ArrowColumn]) -> None:
     lines = pc.binary_join_element_wise(*map(_fields, columns), ",", null_handling="replace")
     lines = lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
     if len(lines):
@@ -44,7 +44,7 @@ def _write_rows(stream: IO[bytes], columns: Sequence[Text]) -> None:
         stream.write(whole[0].as_buffer().to_pybytes() + b"\n")
 
 
-def _fields(column: Text) -> Text:
+def _fields(column: ArrowColumn) -> ArrowColumn:
     types = pa.types
     if any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean)):
         return column.cast(pa.string())
