@@ -84,7 +84,7 @@ class Tails:
         return gap > reach * (1 if is_repeated and is_varied else _FAR)
 
 
-def _ends(values: Array, counts: Array) -> Counter[float]:
+def _ends(values: Array, counts: np.ndarray) -> Counter[float]:
     kept = np.r_[: min(_KEPT, len(values)), max(len(values) - _KEPT, 0) : len(values)]
     return Counter(dict(zip(values[kept].tolist(), counts[kept].astype(int).tolist(), strict=True)))
 

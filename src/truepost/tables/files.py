@@ -20,7 +20,6 @@ from typing import IO
 import pandas as pd
 import pyarrow as pa
 
-from truepost.tables import parts
 from truepost.tables.cells import Say, is_text
 from truepost.tables.cluster import connected
 from truepost.tables.conventions.detection import NEIGHBOURS, TextColumns, require_same_unit
@@ -35,7 +34,17 @@ from truepost.tables.formats.paths import files_at
 from truepost.tables.kinds import Conventions, Level, Need
 from truepost.tables.names import find_columns, folded, listing
 from truepost.tables.options import TableOptions
-from truepost.tables.parts import Advance, Parts, ProgressBar, Runner, Tally, in_turn, no_bar
+from truepost.tables.parts import (
+    Advance,
+    Parts,
+    ProgressBar,
+    RowSource,
+    Runner,
+    Tally,
+    in_turn,
+    naming,
+    no_bar,
+)
 from truepost.tables.streams import open_bytes
 from truepost.tables.typed import all_as_seen, as_text, is_labels
 from truepost.wording import listed
@@ -120,7 +129,7 @@ class Files:
     def require_of_each(self, check: Callable[[tuple[str, ...]], object]) -> None:
         """Run `check` on the column names of each later file, and name the file in any error."""
         for file in self.each[1:]:
-            with parts.naming(file.name):
+            with naming(file.name):
                 check(file.names)
 
     def scan(
@@ -219,7 +228,7 @@ class Contents:
         filled = max(files.each, key=lambda file: file.rows > 0)
         return Parts(
             typed(filled.empty).reindex(columns=[*columns, *unread]),
-            [parts.RowSource(file.name, partial(frames, file)) for file in files.each],
+            [RowSource(file.name, partial(frames, file)) for file in files.each],
             files.run,
             files=[file.name for file in files.each if file.name],
             is_short=self.rows * len(columns) <= SHORT // 2 or files.is_short,

@@ -10,6 +10,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -81,6 +82,7 @@ def _detect_dialect(text: IO[str], options: TableOptions, expected: Collection[s
     if stated and start == 1 and len(sample) > 1:
         sample, start = sample[1:], 2
 
+    @cache
     def read_with(delimiter: str) -> tuple[Dialect, list[list[str]]]:
         """Give the dialect that this delimiter leads to, and the rows below its header."""
         found = _records(sample, delimiter, start)

@@ -4,6 +4,7 @@ import io
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Self
 
@@ -78,7 +79,7 @@ class File(Location):
                 kept = margins.columns_in_use(names, opened.blocks(stream, None, ignore))
         return cls(at.path, at.name, at.stream, stamp, opened, kept, [*range(len(kept))])
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self.opened.empty.only(self.kept).table.column_names)
 
