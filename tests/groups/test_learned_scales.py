@@ -126,7 +126,7 @@ def test_interpolating_large_groupings_changes_nothing(sd, monkeypatch):
     exact = conditional.GivenScales(rough.equations, rough.scales, rough.equations)
     theta = quick.posterior.scales.points[:300]
     weights = special.softmax(np.log(quick.posterior.scales.point_weights[:300] + 1e-300))
-    gaps = exact.log_density(theta) - rough.log_density(theta)
+    gaps = exact.of_theta(theta) - rough.of_theta(theta)
     assert np.sqrt(weights @ gaps**2) < quick.posterior.standard_error < 0.02
 
     # A polynomial that is too crude is found out.

@@ -1,16 +1,15 @@
 """Importance sampling knows nothing of these densities, whose answers are in SciPy."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from truepost.integrate.importance import ImportanceError, importance_sample
+from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.integrate.sampled import GivenDraws
 from truepost.posterior.gaussians import DenseGaussians
-from truepost.posterior.scale import Intervals, Scale, on_free_values
+from truepost.posterior.parts import Assembled
+from truepost.posterior.scale import Scale
 
 # In standard errors. Chance passes it less than once in a million.
 LIMIT = 5
@@ -25,10 +24,8 @@ def sample(log_density, starts, lower=-np.inf, mean=lambda theta: theta[:, :1], 
 
     starts = np.array(starts, dtype=float)
     scales = [Scale(str(i), lower=lower) for i in range(starts.shape[1])]
-    conditional = SimpleNamespace(log_density=log_density, given=given)
-    chart, density = Intervals(tuple(scales)), on_free_values(log_density, scales)
-    steps = np.eye(len(scales))
-    return importance_sample(density, chart, conditional, chart.free(starts), steps, nodes, seed=0)
+    conditional = Assembled.on_intervals(scales, log_density, starts, given)
+    return integrate(conditional, effort=Effort(points=300_000, nodes=nodes))
 
 
 def test_skewed_marginals_and_their_integral_are_right():
@@ -48,7 +45,7 @@ def test_skewed_marginals_and_their_integral_are_right():
 def test_the_nodes_keep_the_mean_and_covariance_of_all_the_points():
     found, _ = sample(lambda x: stats.gamma(2).logpdf(np.exp(x)).sum(1) + x.sum(1), [[0, 0, 0]])
     pairs = (found.nodes, found.weights), (found.points, found.point_weights)
-    assert len(found.nodes) <= 501 < len(found.points)
+    assert len(found.nodes) <= 501 + found.far_count < len(found.points)
     assert_allclose(*(weights @ x for x, weights in pairs), atol=1e-10)
     assert_allclose(*(np.cov(x.T, aweights=weights, ddof=0) for x, weights in pairs), atol=1e-10)
 
@@ -74,12 +71,12 @@ def test_a_deep_funnel_is_refused():
             x[:, 1:], 0, np.exp(x[:, :1])
         ).sum(axis=1)
 
-    with pytest.raises(ImportanceError):
+    with pytest.raises(IntegrationError):
         sample(log_density, [[0.1] * 10])
 
 
 def test_too_many_values_are_refused_before_any_work():
-    with pytest.raises(ImportanceError, match="at most 50 values, not 51"):
+    with pytest.raises(IntegrationError, match="at most 50 values, not 51"):
         sample(None, [[0] * 51])
 
 

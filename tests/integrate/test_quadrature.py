@@ -1,7 +1,5 @@
 """The quadrature knows nothing of these densities, whose answers are in SciPy."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,12 +8,19 @@ from scipy import special, stats
 from tests import textbook
 from truepost.analytic.constant_noise import solve
 from truepost.analytic.summary import Summary
-from truepost.integrate.quadrature import QuadratureError, integrate
+from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.posterior import Posterior, Variable
+from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Scale
 from truepost.spec import IsotropicPrior, Rows, Spec
 
 LEVELS = np.array([0.001, 0.05, 0.5, 0.9, 0.999])
+
+
+def quadrature(log_density, scales, starts, effort=None):
+    found = integrate(Assembled.on_intervals(scales, log_density, starts), effort=effort)
+    assert found[0].method == "quadrature"
+    return found
 
 
 @pytest.mark.parametrize("rows", [3, 12, 5000])
@@ -30,12 +35,11 @@ def test_normal_inverse_gamma_gives_its_student_t(rows):
         sd = np.sqrt(variance[:, 0])
         return spectrum.log_likelihood(sd, sd) + stats.invgamma.logpdf(variance[:, 0], a, scale=b)
 
-    scales, log_evidence = integrate(log_density, [Scale("variance")], np.array([[1.0]]))
-
     def given(variance):
         return spectrum.given(np.sqrt(variance[:, 0]), np.sqrt(variance[:, 0]))
 
-    conditional = SimpleNamespace(log_density=log_density, given=given)
+    conditional = Assembled.on_intervals([Scale("variance")], log_density, [[1.0]], given)
+    scales, log_evidence = integrate(conditional)
     posterior = Posterior((Variable("w", (spec.features,)),), conditional, scales, log_evidence)
 
     shape = np.linalg.inv(np.eye(3) + x.T @ x)
@@ -65,7 +69,7 @@ def test_normal_inverse_gamma_gives_its_student_t(rows):
 )
 def test_cdf_density_and_quantiles_hold_between_the_nodes(known):
     start = np.array([[known.ppf(0.999)]])
-    scales, log_total = integrate(
+    scales, log_total = quadrature(
         lambda s: 7 + known.logpdf(s[:, 0]), [Scale("s", *known.support())], start
     )
     at = known.ppf(LEVELS)
@@ -78,7 +82,7 @@ def test_cdf_density_and_quantiles_hold_between_the_nodes(known):
 @pytest.mark.parametrize(("freedom", "finite"), [(1.5, False), (2, False), (3, True)])
 def test_a_moment_that_does_not_exist_is_infinite(freedom, finite):
     known = stats.t(freedom)
-    scales, _ = integrate(lambda s: known.logpdf(s[:, 0]), [Scale("s", -np.inf)], np.ones((1, 1)))
+    scales, _ = quadrature(lambda s: known.logpdf(s[:, 0]), [Scale("s", -np.inf)], np.ones((1, 1)))
     assert_allclose(scales.expect(scales.nodes**2), known.var() if finite else np.inf, rtol=1e-5)
 
 
@@ -86,7 +90,12 @@ def test_successive_cdfs_undo_a_correlation_and_can_be_inverted():
     root = np.linalg.cholesky([[1, 0.9, -0.3], [0.9, 1, 0], [-0.3, 0, 2]])
     known = stats.multivariate_normal(np.zeros(3), root @ root.T)
     real = [Scale(name, -np.inf) for name in "abc"]
-    scales, _ = integrate(lambda s: np.atleast_1d(known.logpdf(s)), real, np.ones((1, 3)), 1e-6)
+    scales, _ = quadrature(
+        lambda s: np.atleast_1d(known.logpdf(s)),
+        real,
+        np.ones((1, 3)),
+        Effort(1e-6, 0.6, 10**6, 10**6),
+    )
     white = np.random.default_rng(0).standard_normal((20, 3))
     assert_allclose(scales.to_uniform(white @ root.T), special.ndtr(white), atol=1e-5)
     assert_allclose(scales.from_uniform(special.ndtr(white)), white @ root.T, atol=1e-3)
@@ -96,11 +105,11 @@ def test_two_separate_modes_are_both_counted():
     def log_density(s):
         return np.logaddexp(stats.norm.logpdf(s[:, 0], 0, 0.2), stats.norm.logpdf(s[:, 0], 9, 0.01))
 
-    scales, log_total = integrate(log_density, [Scale("s", -np.inf)], np.array([[1.0], [9.02]]))
+    scales, log_total = quadrature(log_density, [Scale("s", -np.inf)], np.array([[1.0], [9.02]]))
     assert_allclose(log_total, np.log(2))
     assert_allclose(scales.expect(scales.nodes), 4.5)
 
 
 def test_an_improper_density_is_an_error():
-    with pytest.raises(QuadratureError, match="improper"):
-        integrate(lambda s: -np.log1p(s[:, 0]), [Scale("s")], np.ones((1, 1)))
+    with pytest.raises(IntegrationError, match="improper"):
+        quadrature(lambda s: -np.log1p(s[:, 0]), [Scale("s")], np.ones((1, 1)))

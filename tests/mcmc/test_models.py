@@ -48,7 +48,7 @@ def test_so_it_is_with_a_noise_formula(formula, options):
     theta = np.column_stack([draws[name] for name in fit.state.spec.learned_scales])
     given = posterior.given(theta)
     _, roots = next(given.pieces(np.arange(4)))
-    joint = posterior.conditional.log_density(theta) - np.linalg.slogdet(roots)[1]
+    joint = fit.solutions[0].log_density(theta) - np.linalg.slogdet(roots)[1]
     joint += stats.norm.logpdf(given.whiten(draws["w"])).sum(axis=1)
     joint -= draws["noise_weights"] @ [1, FRAME["x2"].mean()]  # PyMC's density is that of σ̄.
     assert np.ptp(plain.log_densities(fit.state.spec, fit.rows, draws) - joint) < 1e-8

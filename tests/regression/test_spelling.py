@@ -197,8 +197,8 @@ def test_the_prior_of_a_noise_formula_does_not_depend_on_spelling():
     log_sds = second.rows.noise_design @ draws["noise_weights"].T
     gamma = np.linalg.lstsq(first.rows.noise_design, log_sds)[0].T
     theta = np.column_stack([draws["noise_weights"], draws["prior_sd"]])
-    joint = second.posterior.conditional.log_density(theta)
-    assert_allclose(first.posterior.conditional.log_density(np.c_[gamma, theta[:, -1]]), joint)
+    joint = second.solutions[0].log_density(theta)
+    assert_allclose(first.solutions[0].log_density(np.c_[gamma, theta[:, -1]]), joint)
 
     given = second.posterior.given(theta)
     joint -= np.linalg.slogdet(next(given.pieces(np.arange(4)))[1])[1] + log_sds.mean(axis=0)

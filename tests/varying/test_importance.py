@@ -191,7 +191,7 @@ def test_a_group_of_equal_values_gets_a_warning_or_is_refused(data, tied, words)
 
 
 def test_the_map_is_at_the_most_probable_noise_also_once_saved(data, fit, tmp_path):
-    found = optimize.minimize(lambda x: -fit.posterior.conditional.log_density(x[None])[0], [-2, 1])
+    found = optimize.minimize(lambda x: -fit.solutions[0].log_density(x[None])[0], [-2, 1])
     fit.save(tmp_path)
     for each in (fit, truepost.load(tmp_path), pickle.loads(pickle.dumps(fit))):
         assert_allclose(each.posterior.map, given(data, found.x)[0], rtol=1e-4)

@@ -11,11 +11,12 @@ from truepost.analytic.solution import Solution, weight_variable
 from truepost.analytic.spectrum import Spectrum, Units, decompose, unsettled
 from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array, blocks
+from truepost.integrate import Effort, integrate
 from truepost.integrate.lattice import Lattice
-from truepost.integrate.quadrature import Effort, integrate
 from truepost.posterior import Posterior
 from truepost.posterior.gaussians import SharedBasisGaussians
 from truepost.posterior.linear import Product
+from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_SD, PRIOR_SD, FlatPrior, GaussianPrior, IsotropicPrior, Rows, Spec
 
@@ -42,7 +43,7 @@ class ConstantNoise(Solution):
         undefined = not self.spec.has_evidence or self.noise_is_rounding
         return Posterior(
             variables=(weight_variable(self.spec),),
-            conditional=self,
+            conditional=self._conditional,
             scales=scales,
             log_evidence=None if undefined else log_evidence + self._log_constant,
         )
@@ -112,8 +113,15 @@ class ConstantNoise(Solution):
     @cached_property
     def integral(self) -> tuple[Lattice, float]:
         """The scales' posterior, and the log of the integral of `log_density`."""
+        lattice, log_total = integrate(self._conditional)
+        assert isinstance(lattice, Lattice)
+        assert log_total is not None
+        return lattice, log_total
+
+    @cached_property
+    def _conditional(self) -> Assembled:
         learned = [Scale(name, light_tailed=name == NOISE_SD) for name in self.spec.learned_scales]
-        return integrate(self.log_density, learned, self.starts)
+        return Assembled.on_intervals(learned, self.log_density, self.starts, self.given)
 
     def _outlier_log_density(self, rows: Rows) -> Callable[[int, float], float] | None:
         # After a perfect fit, there is only rounding to integrate over.
@@ -137,7 +145,10 @@ class ConstantNoise(Solution):
         # Either scale may be the one that grows to explain it.
         growth = np.abs(normal(scales.mode[None])[0]) * np.eye(len(scales.axes))
         learned, starts = scales.scalars, scales.mode * (1 + growth)
-        return integrate(with_row, learned, starts, 1e-6, Effort(acceptable=1e-3))[1] - without_row
+        effort = Effort(1e-6, ample_cells=500_000, most_cells=2_000_000)
+        _, log_total = integrate(Assembled.on_intervals(learned, with_row, starts), effort=effort)
+        assert log_total is not None
+        return log_total - without_row
 
     @cached_property
     def starts(self) -> Array:

@@ -10,7 +10,7 @@ is only as ill-conditioned as the noise is uneven, however bad Φ is.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -21,7 +21,7 @@ from truepost.arrays import Array, blocks
 from truepost.features.contrasts import recoding
 from truepost.integrate.importance import MOST_VALUES
 from truepost.integrate.least_squares import Solved, solve
-from truepost.integrate.modes import separate_peaks
+from truepost.integrate.modes import along, climb, distinct_peaks
 from truepost.posterior.gaussians import DenseGaussians, InBasis, upper_root
 from truepost.posterior.scale import Scale, constrained, on_free_values
 from truepost.spec import NOISE_PRIOR_SD, PRIOR_SD, Rows, Spec
@@ -142,13 +142,10 @@ class NoiseFormula:
             tilts = np.vstack([-np.eye(size)[1:], 1 - np.eye(size)[:1]]) @ self._to_gamma.T
             tilts = np.pad(_TILT * tilts, ((0, 0), (0, tau.shape[1])))
             starts = np.vstack([starts, starts[0] + tilts])
-        density = on_free_values(self.log_density, scalars)
-        found = separate_peaks(
-            lambda z: density(starts[0] + z @ self.steps.T),
-            linalg.solve_triangular(self.steps, (starts - starts[0]).T).T,
-            np.ones_like(starts),
-            tolerance=0.5,
-        )
+        density = partial(along, on_free_values(self.log_density, scalars), starts[0], self.steps)
+        z = linalg.solve_triangular(self.steps, (starts - starts[0]).T).T
+        tops, heights, _ = climb(density, z[np.isfinite(density(z))], np.ones(len(scalars)), 0.1)
+        found = tops[distinct_peaks(density, tops, heights)[0]]
         return constrained(scalars, starts[0] + found @ self.steps.T)
 
     def noise_weights(self, c: Array) -> Array:

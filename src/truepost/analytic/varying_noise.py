@@ -9,10 +9,11 @@ import numpy as np
 from truepost.analytic.noise_formula import NoiseFormula, scalars_of
 from truepost.analytic.solution import Solution, scale_variables, weight_variable
 from truepost.arrays import Array, blocks
-from truepost.integrate.importance import importance_sample
+from truepost.integrate import Effort, integrate
 from truepost.integrate.sampled import GivenDraws, ImportanceSample
 from truepost.posterior import Nodes, Posterior
 from truepost.posterior.gaussians import Basis, DenseGaussians, InBasis, upper_root
+from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Intervals, on_free_values
 from truepost.spec import Rows
 
@@ -40,12 +41,11 @@ class Components:
 
     @classmethod
     def by_importance(cls, formula: NoiseFormula, seed: int) -> Self:
-        chart = Intervals(scalars_of(formula.spec, formula.constant.spectrum.tail_index))
-        density = on_free_values(formula.log_density, chart.scalars)
-        starts, count = chart.free(formula.peaks), _node_count(formula)
-        scales, log_evidence = importance_sample(
-            density, chart, formula, starts, formula.steps, count, seed
-        )
+        scalars = scalars_of(formula.spec, formula.constant.spectrum.tail_index)
+        model = Assembled.on_intervals(scalars, formula.log_density, formula.peaks, formula.given)
+        effort = Effort(points=300_000, nodes=_node_count(formula))
+        scales, log_evidence = integrate(model, seed, effort=effort)
+        assert isinstance(scales, ImportanceSample)
         return cls._at(scales, formula, log_evidence if formula.spec.has_evidence else None)
 
     @classmethod
@@ -85,13 +85,18 @@ class VaryingNoise(Solution):
 
     @cached_property
     def posterior(self) -> Posterior:
+        chart = Intervals(self.components.scales.scalars)
+        density = on_free_values(self.log_density, chart.scalars)
         return Posterior(
             variables=(weight_variable(self.spec),),
-            conditional=self,
+            conditional=Assembled(chart, density, self._starts, self.given),
             scales=self.components.scales,
             log_evidence=self.components.log_evidence,
             scalars=scale_variables(self.spec),
         )
+
+    def _starts(self) -> Array:
+        return Intervals(self.components.scales.scalars).free(self.with_rows().peaks)
 
     def log_density(self, theta: Array) -> Array:
         return self.with_rows().log_density(theta)

@@ -1,13 +1,11 @@
 """From a PyMC model to its exact posterior: prove the structure, then integrate the scalars."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pymc as pm
 
 from truepost.arrays import Array
 from truepost.graph.bambi import as_pymc
@@ -16,6 +14,7 @@ from truepost.graph.guard import confirm
 from truepost.graph.limits import MOST_HELD_MOMENTS, NoPosterior, UnsupportedModel
 from truepost.graph.observations import Observations
 from truepost.graph.propriety import (
+    require_above_rounding,
     require_determined_block,
     require_falling_tails,
     require_noise_above_rounding,
@@ -24,20 +23,21 @@ from truepost.graph.reading import Reading, choose_block, read, variable_of
 from truepost.graph.reported import Reported, choose_reported
 from truepost.graph.result import ModelPosterior
 from truepost.graph.rules import listing
+from truepost.graph.starts import hints
 from truepost.graph.system import System
+from truepost.integrate import Effort, IntegrationError, integrate
+from truepost.integrate.errors import EndlessTail
 from truepost.integrate.lattice import Lattice
-from truepost.integrate.quadrature import Effort, EndlessTail, QuadratureError, integrate
-from truepost.integrate.scan import find_starts
+from truepost.integrate.search import Region, search
 from truepost.posterior import Variable
-from truepost.posterior.scale import Scale, on_free_values
+from truepost.posterior.parts import Assembled
+from truepost.posterior.scale import Intervals, LogDensity, Scale, on_free_values
 
 # By the number of scalars. It is the error of a lattice with twice the step, so it is cautious.
 _TOLERANCES = (0.0, 1e-9, 1e-7, 1e-4)
 _TOLERANCE_IF_COSTLY = 2e-5
 # In sds. A nearly Gaussian peak then meets those looser tolerances with no halving.
 _STEP = 0.45
-# A kink or a jump converges slowly. Past this error, the answer is refused.
-_ACCEPTABLE_ERROR = 1e-3
 _NANOSECONDS = {"search": 3e9, "refinement": 10e9, "ample": 60e9, "all": 600e9}
 _MOST_REFINED_NODES = 300_000
 # No lattice has fewer nodes than this along each axis.
@@ -61,13 +61,21 @@ def derive(model: Any) -> ModelPosterior:
     scalars = tuple(variable_of(model, name, shape) for name, shape in system.scalars.items())
     scales = [scale for variable in scalars for scale in _scales(variable, supports)]
     affordable = _affordable(system, len(scales))
-    starts, observations = _starts(reading, system, scales), Observations.of(reading, system)
+    chart, density = Intervals(tuple(scales)), on_free_values(system.log_density, scales)
+    bounded = [bool(np.isfinite([scale.lower, scale.upper]).any()) for scale in scales]
+    starts = _starts(reading, system, chart, density, bounded)
+    if not reading.normalised:
+        plain = np.full((1, len(scales)), 0.3)
+        require_determined_block(system, chart.values(np.vstack([plain, starts[:1]])))
+    observations = Observations.of(reading, system)
+    of_scales = Assembled(chart, density, starts.copy, work=system.cost)
 
     @lru_cache(maxsize=1)  # The last lattice's moments are the answer's.
     def posterior_on(lattice: Lattice) -> ModelPosterior:
         reported, omitted = choose_reported(reading, system, len(lattice.weights))
         variables = tuple(variable_of(model, name, each.shape) for name, each in reported.items())
-        conditional = Reported(system, list(reported.values()), lattice.nodes)
+        gaussians = Reported(system, list(reported.values()), lattice.nodes)
+        conditional = replace(of_scales, given=gaussians.given)
         known = {"scalars": scalars, "omitted": omitted, "observations": observations}
         return ModelPosterior(variables, conditional, lattice, None, **known)
 
@@ -80,21 +88,21 @@ def derive(model: Any) -> ModelPosterior:
         nodes = min(affordable["refinement"], MOST_HELD_MOMENTS // (1 + len(posterior.labels)))
         return lattice.axes_to_refine(posterior, min(nodes, _MOST_REFINED_NODES))
 
-    effort = Effort(
-        _ACCEPTABLE_ERROR, _STEP, affordable["ample"], affordable["all"], axes_to_refine
-    )
+    effort = Effort(tolerance, _STEP, affordable["ample"], affordable["all"], axes_to_refine)
     try:
-        lattice, log_total = integrate(system.log_density, scales, starts, tolerance, effort)
-    except QuadratureError as error:
+        lattice, log_total = integrate(of_scales, effort=effort)
+    except IntegrationError as error:
+        if len(starts) and not isinstance(error, EndlessTail):
+            require_above_rounding(system, chart.values(starts[:1]))
         improper = isinstance(error, EndlessTail) and not reading.normalised
-        raise (NoPosterior if improper else UnsupportedModel)(str(error)) from error
-    if not np.isfinite(log_total):
+        refusal = NoPosterior if improper else UnsupportedModel
+        raise refusal(f"The model cannot be integrated: {error}.") from error
+    assert isinstance(lattice, Lattice)
+    if log_total is None or not np.isfinite(log_total):
         raise UnsupportedModel("The model's density is zero or undefined: check its data.")
     require_noise_above_rounding(system, lattice)
     if not reading.normalised:
-        density = on_free_values(system.log_density, scales)
         centre, widths = np.reshape([(a.centre, a.width) for a in lattice.axes], (-1, 2)).T
-        bounded = [bool(np.isfinite([scale.lower, scale.upper]).any()) for scale in scales]
         require_falling_tails(density, centre, widths, lattice.names, bounded)
     evidence = log_total if reading.normalised else None
     posterior = replace(posterior_on(lattice), log_evidence=evidence)
@@ -123,25 +131,14 @@ def _scales(variable: Variable, supports: Mapping[str, tuple[Any, Any]]) -> Iter
         yield Scale(label, float(lower), float(upper))
 
 
-def _starts(reading: Reading, system: System, scales: list[Scale]) -> Array:
-    """Where the modes are. On the way, refuse a block that the model leaves undetermined."""
-    starts = np.empty((1, 0))
-    if scales:
-        draws = [column for name in system.scalars for column in _prior_draws(reading, name).T]
-        budget = int(_NANOSECONDS["search"] / system.cost)
-        starts = find_starts(system.log_density, scales, draws, budget)
-    if not reading.normalised:
-        plain = np.array([scale.constrain(np.array(0.3)) for scale in scales])
-        require_determined_block(system, [plain, *starts[:1]])
-    return starts
-
-
-def _prior_draws(reading: Reading, name: str) -> Array:
-    """They only guide the search, so a prior that cannot be drawn from gives none."""
-    unknown = reading.unknowns[name]
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            draws = pm.draw(unknown.rv, 200, random_seed=0, mode="FAST_COMPILE")
-    except (NotImplementedError, RuntimeError, ValueError, TypeError):
-        return np.empty((0, unknown.value.size))
-    return np.reshape(draws, (200, -1))
+def _starts(
+    reading: Reading, system: System, chart: Intervals, density: LogDensity, bounded: list[bool]
+) -> Array:
+    """The free values of the scalars at each mode that a search finds."""
+    if not chart.scalars:
+        return np.empty((1, 0))
+    sizes = {name: int(np.prod(shape)) for name, shape in system.scalars.items()}
+    _, draws = hints(reading.model, sizes, dict.fromkeys(reading.model.free_RVs), seed=0)
+    region = Region(np.zeros(len(bounded)), chart.free(draws), np.array(bounded))
+    budget = int(_NANOSECONDS["search"] / system.cost)
+    return search(density, region, budget, np.random.default_rng(0))[0]

@@ -10,8 +10,7 @@ from truepost.graph.limits import NoPosterior
 from truepost.graph.rules import listing
 from truepost.graph.space import Space
 from truepost.graph.system import System
-from truepost.integrate.modes import along, laplace_root
-from truepost.integrate.search import climb
+from truepost.integrate.modes import along, climb, laplace_root
 from truepost.posterior import Nodes
 from truepost.posterior.scale import LogDensity
 

@@ -66,7 +66,7 @@ def _has_too_many_terms(value: Expression, system: System) -> bool:
 
 
 class Reported:
-    """The `Conditional` of a graph: the reported values T(s)·x + t(s), given the scalars s."""
+    """The Gaussians of the reported values T(s)·x + t(s), given the scalars s."""
 
     def __init__(
         self, system: System, values: list[Expression], nodes: Array | None = None
@@ -92,9 +92,6 @@ class Reported:
         self._size, self._width = len(form), width + (2 * len(form) + len(pairs)) * layout.width
         # The moments at the nodes are costly, so every user shares them.
         self._nodes, self._at_nodes = nodes, None if nodes is None else self._given(nodes)
-
-    def log_density(self, scalars: Array) -> Array:
-        return self._system.log_density(scalars)
 
     def given(self, scalars: Array) -> LevelGaussians:
         return (scalars is self._nodes and self._at_nodes) or self._given(scalars)

@@ -4,8 +4,8 @@ Whatever is proved Gaussian is integrated out, and the rest is sampled in PyMC's
 coordinates. It never sees the draws that it will judge.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,22 +28,17 @@ from truepost.graph.reported import Reported, choose_reported
 from truepost.graph.result import ModelPosterior
 from truepost.graph.space import Space
 from truepost.graph.system import System
-from truepost.integrate.importance import (
-    LARGEST_ERROR,
-    MOST_VALUES,
-    ImportanceError,
-    importance_sample,
-)
-from truepost.integrate.modes import laplace_root
+from truepost.integrate import Effort, IntegrationError, integrate
+from truepost.integrate.effort import FEWEST_POINTS, MOST_POINTS
+from truepost.integrate.importance import LARGEST_ERROR, MOST_VALUES
+from truepost.integrate.sampled import ImportanceSample
 from truepost.integrate.search import search
-from truepost.integrate.tails import with_far_nodes
-from truepost.posterior import Conditional, Variable
-from truepost.posterior.gaussians import DenseGaussians
+from truepost.posterior import Variable
+from truepost.posterior.gaussians import Gaussians
+from truepost.posterior.parts import Assembled, no_gaussians
 from truepost.posterior.scale import LogDensity
 
 _NANOSECONDS = {"search": 8e9, "sample": 40e9, "nodes": 5e9, "all": 300e9}
-# No model is worth fewer evaluations of its density than these, or more.
-_FEWEST_POINTS, _MOST_POINTS = 16_384, 300_000
 _FEWEST_NODES, _MOST_NODES = 2000, 20_000
 
 
@@ -68,7 +63,7 @@ def reference(model: Any, seed: int = 0) -> ModelPosterior:
 def importance_sampled(model: pm.Model, seed: int) -> ModelPosterior:
     try:
         return _sampled(_with_block(model) or _without_block(model), seed)
-    except ImportanceError as reason:
+    except IntegrationError as reason:
         raise UnsupportedModel(f"Importance sampling cannot be trusted here: {reason}.") from reason
 
 
@@ -109,7 +104,7 @@ def _without_block(model: pm.Model) -> _Target:
 def _affordable(target: _Target) -> dict[str, int]:
     """The evaluations for each task, from a count of their work, so alike on every machine."""
     affordable = {task: int(allowed / target.cost) for task, allowed in _NANOSECONDS.items()}
-    if affordable["all"] < _FEWEST_POINTS + 1000 * target.space.size:
+    if affordable["all"] < FEWEST_POINTS + 1000 * target.space.size:
         raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
     return affordable
 
@@ -121,12 +116,10 @@ def _sampled(target: _Target, seed: int) -> ModelPosterior:
             f"The model has {space.size:,} values that could not be integrated out, and at most "
             f"{MOST_VALUES} can be importance-sampled."
         )
-    trials = space.starts(16, rng)
-    affordable = _affordable(target)
+    affordable, region = _affordable(target), space.region(seed)
     if target.block and not space.normalised:
-        require_determined_block(target.block[1], space.values(trials[:3]))
-    draw_starts = partial(space.starts, rng=rng)
-    peaks, widths, starts = search(density, draw_starts, space.size, affordable["search"])
+        require_determined_block(target.block[1], space.values(region.scattered(3, rng)))
+    peaks, widths, starts = search(density, region, affordable["search"], rng)
     if not len(peaks):
         raise NoPosterior(
             "The model's density is zero or undefined wherever it was tried: check its data."
@@ -135,15 +128,13 @@ def _sampled(target: _Target, seed: int) -> ModelPosterior:
     if target.block:
         require_above_rounding(target.block[1], space.values(peaks[:1]))
 
-    conditional, variables, count = _gaussian_part(target, affordable["nodes"])
-    budget = int(np.clip(affordable["sample"], _FEWEST_POINTS, _MOST_POINTS))
-    steps = laplace_root(density, peaks[0], widths)
-    sample, log_total = importance_sample(
-        density, space, conditional, peaks, steps, count, seed, budget
-    )
+    given, variables, count = _gaussian_part(target, affordable["nodes"])
+    conditional = Assembled(space, density, peaks.copy, given, target.cost)
+    points = int(np.clip(affordable["sample"], FEWEST_POINTS, MOST_POINTS))
+    sample, log_total = integrate(conditional, seed, effort=Effort(points=points, nodes=count))
+    assert isinstance(sample, ImportanceSample)
     if sample.error > LARGEST_ERROR:
-        raise ImportanceError(f"its error stayed at {sample.error:.2g} sd, above {LARGEST_ERROR}")
-    sample = with_far_nodes(sample, density, peaks[0], widths)
+        raise IntegrationError(f"its error stayed at {sample.error:.2g} sd, above {LARGEST_ERROR}")
     posterior = ModelPosterior(
         variables,
         conditional,
@@ -159,30 +150,15 @@ def _sampled(target: _Target, seed: int) -> ModelPosterior:
     return with_dependents(posterior, space, rng)
 
 
-def _gaussian_part(target: _Target, nodes: int) -> tuple[Conditional, tuple[Variable, ...], int]:
+def _gaussian_part(
+    target: _Target, nodes: int
+) -> tuple[Callable[[Array], Gaussians], tuple[Variable, ...], int]:
     """The values that are Gaussian given the rest, and how many nodes there is room for."""
     if not target.block:
-        return _Nothing(target.space), (), _MOST_POINTS
+        return no_gaussians, (), MOST_POINTS
     reading, system = target.block
     count = int(np.clip(min(nodes, MOST_MOMENTS / 10 / system.size), _FEWEST_NODES, _MOST_NODES))
     affine = choose_reported(reading, system, count)[0]
     values = {name: each for name, each in affine.items() if each.depends & set(system.block)}
     variables = tuple(variable_of(reading.model, name, x.shape) for name, x in values.items())
-    return Reported(system, list(values.values())), variables, count
-
-
-@dataclass(frozen=True)
-class _Nothing:
-    """The `Conditional` of a model in which nothing is Gaussian."""
-
-    space: Space
-
-    def log_density(self, theta: Array) -> Array:
-        free = self.space.free(theta)
-        return self.space.log_density(free) - self.space.log_jacobian(free)
-
-    def given(self, theta: Array) -> DenseGaussians:
-        count = len(theta)
-        return DenseGaussians.holding(
-            np.empty((count, 0)), np.empty((count, 0, 0)), np.arange(count)
-        )
+    return Reported(system, list(values.values())).given, variables, count

@@ -4,8 +4,8 @@ Unlike the rest of this package, this reads nothing of the graph, so it takes an
 """
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.compile import Mode
@@ -29,6 +28,8 @@ from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Translator, free_variable, is_random
 from truepost.graph.limits import NoPosterior, UnsupportedModel
 from truepost.graph.reading import data_of, shapes_of, variable_of
+from truepost.graph.starts import hints
+from truepost.integrate.search import Region
 from truepost.posterior.scale import Scale
 
 _SHAPES_ONLY = Mode("py", "fast_compile").including(
@@ -142,34 +143,10 @@ class Space:
             found: Any = pytensor.function([], outputs, mode=_SHAPES_ONLY)()
         return {x.name: tuple(map(int, shape)) for x, shape in zip(tensors, found, strict=True)}
 
-    def starts(self, count: int, rng: np.random.Generator) -> Array:
-        """PyMC's own first point, then in turn draws from the prior and points far and near it."""
-        (centre,) = np.nan_to_num(self._initial_points("support_point", 1, rng), posinf=0, neginf=0)
-        reach = np.where(self.bounded, 5.0, 1000.0) ** rng.uniform(-0.2, 1, (count, 1))
-        points = centre + reach * rng.standard_normal((count, self.size))
-        drawn = self._initial_points("prior", count // 2, rng)
-        points[1::2] = np.where(np.isfinite(drawn) & ~self.flat, drawn, points[1::2])
-        return np.vstack([centre, points[1:]])
-
-    def _initial_points(self, strategy: str, count: int, rng: np.random.Generator) -> Array:
-        """They only guide the search, so where PyMC cannot make them they are NaN."""
-        model, seed = self.model, int(rng.integers(2**30))
-        strategies = {
-            rv: strategy if strategy == "prior" and distributions.is_normalised(rv) else given
-            for rv, given in model.rvs_to_initial_values.items()
-        }
-        errors = NotImplementedError, RuntimeError, ValueError, TypeError
-        with suppress(*errors), warnings.catch_warnings(action="ignore"):
-            points = make_initial_point_expression(
-                free_rvs=model.free_RVs,
-                rvs_to_transforms=self._transforms,
-                initval_strategies=strategies,
-                return_transformed=True,
-            )
-            wanted = [x for rv, x in zip(model.free_RVs, points, strict=True) if rv in self.rvs]
-            draw: Any = pm.compile([], _joined(wanted), random_seed=seed, mode="FAST_COMPILE")
-            return np.reshape([draw() for _ in range(count)], (count, self.size))
-        return np.full((count, self.size), np.nan)
+    def region(self, seed: int) -> Region:
+        """Where to search for modes."""
+        first, draws = hints(self.model, Counter(self.names), self._transforms, seed)
+        return Region(np.nan_to_num(first[0], posinf=0, neginf=0), draws, self.bounded)
 
     @cached_property
     def _backward(self) -> OnPoints:

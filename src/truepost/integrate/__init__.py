@@ -1,6 +1,13 @@
-"""Integrals: over θ, by the kinds of `Nodes`, and over a dense Gaussian block, by `least_squares`.
+"""The integral over θ. The algebra and the graph share this package and nothing else.
 
-`quadrature` makes a `Lattice`, which with no θ is one point. `importance` makes an
-`ImportanceSample`, and `GivenDraws` come from a sampler. The algebra and the graph share this
-package and nothing else. It may import `posterior`.
+`integrate` finds the modes of a `Conditional` (`modes`), and chooses by size and cost (`effort`)
+between a `Lattice` (`quadrature`) and an `ImportanceSample` (`importance`). `search` finds starts
+for a density that gives no hint of its own. The package may import `posterior`.
 """
+
+from truepost.integrate.effort import Effort
+from truepost.integrate.errors import IntegrationError
+from truepost.integrate.integral import integrate
+from truepost.integrate.modes import find_peak
+
+__all__ = ["Effort", "IntegrationError", "find_peak", "integrate"]

@@ -5,32 +5,27 @@ over the proposal's. The errors are those of independent points, which the even 
 only improves on. The sample is refused unless its weights and its replicates bear them out.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.integrate.modes import along, covariance_at, find_modes
-from truepost.integrate.proposal import (
-    Proposal,
-    adapt,
-    along_the_axes,
-    best_blend,
-    effective_size,
-    weighted,
-)
+from truepost.integrate.effort import Effort
+from truepost.integrate.errors import IntegrationError
+from truepost.integrate.modes import Mode, root_at
+from truepost.integrate.proposal import Proposal, adapt, best_blend, effective_size, weighted
 from truepost.integrate.ridges import ridge_proposals
 from truepost.integrate.sampled import ImportanceSample, Modes, quantile_table
+from truepost.integrate.tails import far_nodes
 from truepost.integrate.thinning import Thinned, thin
 from truepost.posterior import Conditional
 from truepost.posterior.posterior import NEGLIGIBLE
-from truepost.posterior.scale import Chart, LogDensity, unconstrained
+from truepost.posterior.scale import LogDensity, unconstrained
 
 MOST_VALUES, MOST_MODES = 50, 24
-# Of a mean of θ, in posterior sds.
+# These are errors of a mean of θ, in posterior sds.
 AIMED_ERROR, LARGEST_ERROR = 0.01, 0.02
 # Above this Pareto k, a few weights dominate and the error cannot be estimated.
 LARGEST_K = 0.7
@@ -43,52 +38,38 @@ _NEARLY_GAUSSIAN = 0.35
 _IRRELEVANT = 15.0
 
 
-class ImportanceError(ValueError):
-    """The importance sample cannot be trusted. The message is a clause that says why."""
-
-
 def importance_sample(
-    of_free: LogDensity,
-    chart: Chart,
     conditional: Conditional,
-    free_starts: Array,
-    steps: Array,
-    node_count: int,
-    seed: int,
-    budget: int = 300_000,
+    modes: list[Mode],
+    effort: Effort,
+    rng: np.random.Generator,
+    keep: Callable[[Array], Array] | None,
 ) -> tuple[ImportanceSample, float]:
-    """Normalise the density of θ, and return it with the log of its integral.
-
-    `of_free` is its log in the chart's coordinates, which is worked out about `budget` times at
-    most. The search for modes begins at each of the (K, S) `free_starts`. `steps` is a rough square
-    root of their covariance, so that the work is done in units of about an sd.
-    """
-    if len(steps) > MOST_VALUES:
-        raise ImportanceError(f"it takes at most {MOST_VALUES} values, not {len(steps)}")
-    rng, origin, steps = np.random.default_rng(seed), free_starts[0], along_the_axes(steps)
-    log_density = partial(along, of_free, origin, steps)
+    """Normalise the density of θ, and give the log of its integral. `integrate` explains `keep`."""
+    chart, log_density = conditional.chart, conditional.log_density
+    far, far_weights = far_nodes(conditional, modes[0])
     try:
-        first = _around_modes(log_density, np.linalg.solve(steps, (free_starts - origin).T).T)
-        blend = _fitted(first, of_free, origin, steps, budget, rng)
-        z, log_weights, size = _sample(log_density, blend, budget, rng)
+        first = _around_modes(log_density, modes)
+        blend = _fitted(first, log_density, effort.points, rng)
+        free, log_weights, size = _sample(log_density, blend, effort.points, rng)
     except np.linalg.LinAlgError as error:
-        raise ImportanceError("it is too narrow in some direction for double precision") from error
-    log_mean = np.logaddexp.reduce(log_weights) - np.log(len(z))
+        raise IntegrationError("it is too narrow in some direction for double precision") from error
 
     weights = special.softmax(log_weights)
-    z, weights = z[weights > NEGLIGIBLE], weights[weights > NEGLIGIBLE]
-    free = origin + z @ steps.T
-    if (thinned := thin(z, free, weights, node_count, rng)) is None:
-        raise ImportanceError(f"{node_count} nodes cannot stand for so irregular a posterior")
+    free, weights = free[weights > NEGLIGIBLE], weights[weights > NEGLIGIBLE]
     points = chart.values(free)
-    nearest_mode = partial(_nearest_mode, first, origin, steps)
+    sds = [each.light_tailed and (each.lower, each.upper) == (0, np.inf) for each in chart.scalars]
+    others = keep(free) if keep else points[:, sds] ** 2
+    if (thinned := thin(free, others, weights, effort.nodes, rng)) is None:
+        raise IntegrationError(f"{effort.nodes} nodes cannot stand for so irregular a posterior")
+    nearest_mode = partial(_nearest_mode, first)
     sample = ImportanceSample(
         scalars=chart.scalars,
         chart=chart,
-        nodes=np.vstack(
-            [chart.values(origin + first.centres[:1] @ steps.T), points[thinned.chosen]]
-        ),
-        weights=np.append(NEGLIGIBLE, thinned.weights),  # The mode is there only to be asked for.
+        nodes=np.vstack([chart.values(first.warp.origin[None]), points[thinned.chosen], far]),
+        # The first node is the mode, which is there only to be asked for.
+        weights=np.concatenate([[NEGLIGIBLE], thinned.weights, far_weights]),
+        far_count=len(far),
         knots=quantile_table(unconstrained(chart.scalars, points), weights),
         points=points,
         point_weights=weights,
@@ -96,7 +77,7 @@ def importance_sample(
         error=_largest_error(conditional, points, thinned, size),
         modes=Modes(np.bincount(nearest_mode(free), weights, len(first.shares)), nearest_mode),
     )
-    return sample, float(log_mean + np.linalg.slogdet(steps)[1])
+    return sample, float(np.logaddexp.reduce(log_weights) - np.log(len(log_weights)))
 
 
 def pareto_smoothed(log_weights: Array) -> tuple[Array, float]:
@@ -111,31 +92,22 @@ def pareto_smoothed(log_weights: Array) -> tuple[Array, float]:
     return smoothed, float(k)
 
 
-def _around_modes(log_density: LogDensity, starts: Array) -> Proposal:
-    """The Laplace approximation at every mode that holds any mass."""
-    if not (modes := find_modes(log_density, starts)):
-        raise ImportanceError("the density is zero or undefined wherever it was tried")
-    shapes = np.array([covariance_at(log_density, mode) for mode in modes])
-    masses = np.array([mode.height for mode in modes]) + np.linalg.slogdet(shapes)[1] / 2
+def _around_modes(log_density: LogDensity, modes: list[Mode]) -> Proposal:
+    """A t at every mode that holds any mass."""
+    roots = np.array([root_at(log_density, mode) for mode in modes])
+    masses = np.array([mode.height for mode in modes]) + np.linalg.slogdet(roots)[1]
     kept = np.argsort(-masses)[: np.sum(masses > masses.max() - _IRRELEVANT)]
     if len(kept) > MOST_MODES:
-        raise ImportanceError(f"it has more than {MOST_MODES} modes, or a long curved ridge")
-    return Proposal.around(
-        masses[kept], np.array([modes[i].at for i in kept]), np.linalg.cholesky(shapes[kept])
-    )
+        raise IntegrationError(f"it has more than {MOST_MODES} modes, or a long curved ridge")
+    return Proposal.around(masses[kept], np.array([modes[i].at for i in kept]), roots[kept])
 
 
 def _fitted(
-    first: Proposal,
-    of_free: LogDensity,
-    origin: Array,
-    steps: Array,
-    budget: int,
-    rng: np.random.Generator,
+    first: Proposal, log_density: LogDensity, budget: int, rng: np.random.Generator
 ) -> list[Proposal]:
-    """Proposals for z in origin + steps @ z: the first one refitted, and any along ridges."""
-    log_density, inverse = partial(along, of_free, origin, steps), np.linalg.inv(steps)
-    pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, _PILOT // (4 if len(steps) <= 4 else 1))))
+    """The proposals to draw from: the first one refitted, and any that follow ridges."""
+    most = _PILOT // (4 if first.centres.shape[1] <= 4 else 1)
+    pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, most)))
 
     def will_do(proposal: Proposal) -> bool:
         points, log_weights = weighted([proposal], log_density, pilot // 2, rng)
@@ -144,18 +116,17 @@ def _fitted(
     found = [adapt(first, log_density, pilot, budget // 2, rng)]
     if will_do(first):
         return found
-    rough = origin + found[0].draw(pilot, rng) @ steps.T
-    for ridge in ridge_proposals(of_free, rough, budget // 2, rng):
-        found.append(
-            replace(ridge, warp=replace(ridge.warp, origin=-inverse @ origin, root=inverse))
-        )
-        if will_do(found[-1]):
+    rough = found[0].draw(pilot, rng)
+    rough = rough[np.argsort(found[0].log_density(rough))[pilot // 20 :]]  # without the far tails
+    for ridge in ridge_proposals(log_density, rough, budget // 2, rng):
+        found.append(ridge)
+        if will_do(ridge):
             break
     return best_blend(found, log_density, pilot // 2, rng) if found[1:] else found
 
 
-def _nearest_mode(modes: Proposal, origin: Array, steps: Array, free: Array) -> np.ndarray:
-    return modes.log_terms(np.linalg.solve(steps, (free - origin).T).T).argmax(axis=0)
+def _nearest_mode(modes: Proposal, free: Array) -> np.ndarray:
+    return modes.log_terms(free).argmax(axis=0)
 
 
 def _sample(
@@ -173,10 +144,10 @@ def _sample(
         if (size >= AIMED_ERROR**-2 and count >= _FEWEST_REPLICATES) or hopeless:
             break
     if not size >= LARGEST_ERROR**-2:
-        raise ImportanceError(f"its error stayed at {size**-0.5:.2g} sd, above {LARGEST_ERROR}")
+        raise IntegrationError(f"its error stayed at {size**-0.5:.2g} sd, above {LARGEST_ERROR}")
     # Weights that are nearly even have no tail for a Pareto distribution to fit.
     if size < len(points) / 4 and not (k := pareto_smoothed(log_weights)[1]) <= LARGEST_K:
-        raise ImportanceError(f"its weights have a Pareto k of {k:.2g}, above {LARGEST_K}")
+        raise IntegrationError(f"its weights have a Pareto k of {k:.2g}, above {LARGEST_K}")
     _require_alike(points, special.softmax(log_weights), len(points) // batch, size)
     return points, log_weights, size
 
@@ -188,11 +159,11 @@ def _require_alike(points: Array, weights: Array, replicates: int, size: float) 
     totals = parts.reshape(replicates, -1, points.shape[1]).sum(axis=1)
     scatter = np.square(totals).sum(axis=0).max() * replicates * size
     if scatter > special.chdtri(replicates - 1, 1 / (_RARITY * points.shape[1])):
-        raise ImportanceError("its independent replicates differ by more than its error allows")
+        raise IntegrationError("its independent replicates differ by more than its error allows")
 
 
 def _largest_error(conditional: Conditional, points: Array, thinned: Thinned, size: float) -> float:
-    """The means of θ lose nothing by thinning, but those of the Gaussian values can."""
+    """The largest error of a mean. Thinning adds none to θ's, but can to the Gaussian values'."""
     gaussians, weights = conditional.given(points[thinned.chosen]), thinned.weights
     means = gaussians.means - weights @ gaussians.means
     variances = weights @ means**2 / size + thinned.added_variance(means)

@@ -1,31 +1,29 @@
-"""The peaks of a density and their widths: where an integral should look.
+"""The peaks of a density and their shapes, which say where an integral should look.
 
-Newton's method finds a smooth peak in a few calls. Where it cannot, as from far away or at a kink,
-a compass search, which needs no smoothness, goes first.
+There is one maximiser, `climb`. It is BFGS on differences, so it needs no gradient, and all its
+starts climb at once, so it calls the density seldom and with many points.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from truepost.arrays import Array
+from truepost.integrate.errors import IntegrationError
 from truepost.posterior.scale import LogDensity
 
-SWEEPS = 40
-_MOST_PEAKS, _MOST_COMPARED = 24, 60
-# A peak that lies this far below the highest, in log density, holds no mass.
-_IRRELEVANT = 60.0
-# Finite differences over this share of a peak's width find its top to about 1e-6 of that width.
+_MOST_STEPS, _MOST_COMPARED = 150, 60
+# A step is too long where the density falls steeply, and too short in a long tail.
+_MULTIPLES = 4.0 ** np.array([2, 1, 0.5, -0.5, -1, -2, -4, -7])
+# Differences over this share of a peak's width find its top to about 1e-6 of that width.
 _FINE_STEP = 0.003
-_MOST_NEWTON_STEPS = 30
-# Of Newton's step, which is too long where the density falls steeply and too short in a long tail.
-_MULTIPLES = 2.0 ** np.array([0, 1, 2, -1, -2, -4, -6, -9, -12])
+# A change in the log density that is smaller than this may be rounding.
+_SLIGHT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """`widths` are sds along each axis, with the other values held."""
+    """A peak and its log density. `widths` are sds along each axis, with the other values held."""
 
     at: Array
     height: float
@@ -36,35 +34,38 @@ class Mode:
         return self.height + float(np.log(self.widths).sum())
 
 
+def find_peak(
+    log_density: LogDensity, starts: Array, widths: Array | None = None
+) -> tuple[Array, Array]:
+    """The highest mode, to about 0.01 sd, and an (S, S) square root of the covariance there.
+
+    Args:
+        log_density: A map from (K, S) points to (K,) values, which are -inf where undefined.
+        starts: The (K, S) points to climb from. Each costs about 2S + 1 evaluations a step.
+        widths: A guess at the (S,) sds, which can save a few evaluations.
+
+    >>> mode, root = find_peak(lambda x: -(((x - 3) / 2) ** 2).sum(axis=1) / 2, np.zeros((1, 1)))
+    >>> mode.round(3).item(), (root @ root.T).round(3).item()
+    (3.0, 4.0)
+    """
+    tops, heights, found = _climb_from_possible(log_density, starts, widths, tolerance=0.03)
+    best = heights.argmax()
+    mode = _measured(log_density, tops[best], heights[best], found[best])
+    return mode.at, root_at(log_density, mode)
+
+
 def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
     """The distinct modes that the (K, S) starts lead to, the heaviest first."""
-    modes: list[Mode] = []
-    for start in starts[np.isfinite(log_density(starts))]:
-        top, reached = _by_newton(log_density, start)
-        if not reached:
-            (near,), _ = _climb(log_density, top.at[None], np.full((1, len(start)), 0.3), 1e-6)
-            top, _ = _by_newton(log_density, near)
-        if not any((np.abs(top.at - mode.at) < mode.widths).all() for mode in modes):
-            widths = axis_widths(log_density, top.at, top.height, top.widths)
-            modes.append(Mode(top.at, top.height, widths))
+    tops, heights, widths = _climb_from_possible(log_density, starts, None, tolerance=1e-7)
+    peaks, _ = distinct_peaks(log_density, tops, heights)
+    modes = [_measured(log_density, tops[i], heights[i], widths[i]) for i in peaks]
     return sorted(modes, key=lambda mode: -mode.log_mass)
-
-
-def separate_peaks(
-    log_density: LogDensity, starts: Array, steps: Array, tolerance: float = 0.01
-) -> Array:
-    """Climb from many starts at once, and keep the tops that valleys part, the highest first."""
-    at, height = _climb(log_density, starts, steps, tolerance)
-    peaks, _ = distinct_peaks(log_density, at, height)
-    # A climb along a ridge stops short, so a few low ones are kept for Newton's method.
-    kept = (np.arange(len(peaks)) < 3) | (height[peaks] >= height.max() - _IRRELEVANT)
-    return at[peaks[kept][:_MOST_PEAKS]]
 
 
 def distinct_peaks(
     log_density: LogDensity, at: Array, height: Array
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which tops valleys part, the highest first, and how many tops belong to each."""
+    """Which tops have valleys between them, the highest first, and how many tops belong to each."""
     first, *others = np.argsort(-height, kind="stable")
     distinct, arrivals = [first], [1]
     for i in others:
@@ -78,52 +79,62 @@ def distinct_peaks(
     return np.array(distinct), np.array(arrivals)
 
 
-def _climb(
-    log_density: LogDensity, starts: Array, steps: Array, tolerance: float
-) -> tuple[Array, Array]:
-    """A compass search from every start at once: the points that it reaches, and their heights.
+@np.errstate(all="ignore")
+def climb(
+    log_density: LogDensity, starts: Array, widths: Array | None = None, tolerance: float = 1e-5
+) -> tuple[Array, Array, Array]:
+    """Where each of the (K, S) starts stops, its height there, and the widths along each axis.
 
-    Each axis's step doubles or shrinks, until none changes the height by more than `tolerance`.
+    A climb ends after three steps that gain less than `tolerance`, as at a kink, or after one that
+    promised a thousandth of that, as at a smooth top. `widths` is a first guess.
     """
-    at, steps, height = starts.copy(), steps.copy(), log_density(starts)
-    active = np.arange(len(at))
-    for _ in range(SWEEPS):
-        change = np.zeros(len(active))
-        for i, direction in enumerate(np.eye(at.shape[1])):
-            tried = at[active] + np.multiply.outer([-1, 1], steps[active, i, None] * direction)
-            heights = log_density(tried.reshape(-1, at.shape[1])).reshape(2, -1)
-            change = np.maximum(change, np.abs(heights - height[active]).max(axis=0))
-            better = heights.max(axis=0) > height[active]
-            best = tried[heights.argmax(axis=0), np.arange(len(active))]
-            at[active[better]], height[active[better]] = best[better], heights.max(axis=0)[better]
-            steps[active, i] *= np.where(better, 2, 1 / 3)
-        active = active[change > tolerance]
+    at, height, size = starts.copy(), log_density(starts), starts.shape[1]
+    slope, widths = _first_slopes(log_density, at, height, 0.1 if widths is None else widths)
+    inverse = np.eye(size) * widths[:, None] ** 2
+    active, stalls = np.arange(len(at)), np.zeros(len(at), dtype=int)
+    for _ in range(_MOST_STEPS):
+        move = np.vecdot(inverse[active], slope[active, None])
+        promised = np.vecdot(slope[active], move) / 2
+        # Far from a peak its curvature is no guide to how long a step may be.
+        move /= np.maximum(1, np.abs(move / (3 + np.abs(at[active]))).max(axis=1, keepdims=True))
+        step, reached = _line_search(log_density, at[active], height[active], move, promised)
+        stalls[active] = np.where(reached - height[active] < tolerance, stalls[active] + 1, 0)
+        at[active], height[active] = at[active] + step, reached
+        going = (stalls[active] < 3) & (promised > tolerance / 1000)
+        active, step = active[going], step[going]
         if not len(active):
             break
-    return at, height
+        before = slope[active]
+        slope[active], found = _slopes(log_density, at[active], height[active], widths[active])
+        widths[active] = np.where(found > 0, found, widths[active])
+        updated = _bfgs(inverse[active], step, before - slope[active])
+        afresh = ~np.isfinite(updated).all(axis=(1, 2))
+        updated[afresh] = np.eye(size) * widths[active[afresh], None] ** 2
+        inverse[active] = updated
+    return at, height, widths
 
 
-def covariance_at(log_density: LogDensity, mode: Mode) -> Array:
-    """That of the Gaussian which fits the peak, or the widths' own where none does."""
-    found = _differences(log_density, mode.at, mode.widths)
-    if found is None or np.linalg.eigvalsh(found[1])[0] <= 0:
-        return np.diag(mode.widths**2)
-    unit = mode.widths * np.sqrt(np.diag(found[1]))
-    return np.linalg.inv(found[1]) * np.outer(unit, unit)
+def root_at(log_density: LogDensity, mode: Mode) -> Array:
+    """An (S, S) square root of the covariance of a Gaussian that is as wide as the peak.
+
+    The curvature gives its directions. Their lengths are measured, since the curvature is infinite
+    at a kink and 0 on a plateau.
+    """
+    root = laplace_root(log_density, mode.at, mode.widths)
+    return root * _lengths(log_density, mode.at, mode.height, root.T)
 
 
 def laplace_root(log_density: LogDensity, at: Array, widths: Array) -> Array:
-    """An (S, S) square root of the covariance of the Gaussian that fits the density at a point.
+    """An (S, S) square root of the inverse of the density's curvature at a point.
 
     Differences along the axes lose a long ridge in rounding, so they are taken again along the
     directions found. One that is flat grows in every round.
     """
     root = np.diag(widths)
     for _ in range(4):
-        whitened = partial(along, log_density, at, root)
-        if (found := _differences(whitened, np.zeros(len(at)), np.full(len(at), 0.1))) is None:
+        if (found := curvature(log_density, at, 0.1 * root)) is None:
             break
-        values, vectors = np.linalg.eigh(found[1] / 0.1**2)
+        values, vectors = np.linalg.eigh(found / 0.1**2)
         stretch = np.clip(np.abs(values), 1e-6, None) ** -0.5
         root = root @ vectors * stretch
         if stretch.max() < 100:
@@ -131,60 +142,97 @@ def laplace_root(log_density: LogDensity, at: Array, widths: Array) -> Array:
     return root
 
 
-def along(log_density: LogDensity, origin: Array, root: Array, z: Array) -> Array:
-    """The density in the coordinates z."""
-    return log_density(origin + z @ root.T)
-
-
-def _by_newton(log_density: LogDensity, at: Array) -> tuple[Mode, bool]:
-    """The highest point on the way, and whether it is the top of a smooth peak."""
-    height, widths = float(log_density(at[None])[0]), np.ones(len(at))
-    for _ in range(_MOST_NEWTON_STEPS):
-        steps = _FINE_STEP * np.minimum(widths, 1)
-        if (found := _differences(log_density, at, steps)) is None:
-            break
-        slope, curvature = found
-        values, vectors = np.linalg.eigh(curvature)
-        if not values.all():
-            break
-        # Where the density curves upward, Newton's own step would go downhill.
-        move = steps * (vectors @ (slope @ vectors / np.abs(values)))
-        if values[0] > 0:
-            widths = steps / np.sqrt(np.diag(curvature))
-            if (np.abs(move) < 1e-4 * widths).all() and (steps < 2 * _FINE_STEP * widths).all():
-                return Mode(at + move, height, widths), True
-        tried = at + np.outer(_MULTIPLES, move / max(1, np.abs(move).max() / 4))
-        heights = log_density(tried)
-        if heights.max() < height - 1e-6:
-            break
-        # Near the top, rounding must not choose among the multiples.
-        best = int(np.argmax(heights > heights.max() - 1e-6))
-        at, height = tried[best], float(heights[best])
-    return Mode(at, height, widths), False
-
-
-def _differences(log_density: LogDensity, at: Array, steps: Array) -> tuple[Array, Array] | None:
-    """The slope and the negative Hessian, per step, or None beside an edge of the support."""
+def curvature(log_density: LogDensity, at: Array, steps: Array) -> Array | None:
+    """The negative Hessian in units of the columns of `steps`, or None beside an edge."""
     size = len(at)
     first, second = np.triu_indices(size)
-    # Half a step each way along each pair of axes, which is a whole step where the two are one.
-    one, other = (np.diag(steps / 2)[axes] for axes in (first, second))
+    # Half a step each way along each pair of columns, which is a whole step where the two are one.
+    one, other = steps.T[first] / 2, steps.T[second] / 2
     points = at + np.concatenate([one + other, one - other, other - one, -one - other])
     heights = np.empty((4, size, size))
     heights[:, first, second] = heights[:, second, first] = log_density(points).reshape(4, -1)
     if not np.isfinite(heights).all():
         return None
-    return np.diag(heights[0] - heights[3]) / 2, heights[1] + heights[2] - heights[0] - heights[3]
+    return heights[1] + heights[2] - heights[0] - heights[3]
 
 
-def axis_widths(log_density: LogDensity, at: Array, height: float, guess: Array) -> Array:
-    """On each axis, about how far the steeper side takes to fall by 1/2: a Gaussian's sd."""
-    widths = guess.copy()
-    for i, direction in enumerate(np.eye(len(at))):
-        for _ in range(60):
-            fall = height - log_density(at + np.outer([-widths[i], widths[i]], direction)).min()
-            if 0.4 < fall < 0.6:
-                break
-            # A damped step towards the answer for a parabola.
-            widths[i] *= np.clip(0.5 / max(fall, 1e-300), 1e-2, 1e2) ** 0.3
-    return widths
+def along(log_density: LogDensity, origin: Array, root: Array, z: Array) -> Array:
+    """The log density at origin + root @ z, for each row of z."""
+    return log_density(origin + z @ root.T)
+
+
+def _climb_from_possible(
+    log_density: LogDensity, starts: Array, widths: Array | None, tolerance: float
+) -> tuple[Array, Array, Array]:
+    starts = starts[np.isfinite(log_density(starts))]
+    if not len(starts):
+        raise IntegrationError("the density is zero or undefined wherever it was tried")
+    return climb(log_density, starts, widths, tolerance)
+
+
+def _measured(log_density: LogDensity, at: Array, height: float, guess: Array) -> Mode:
+    return Mode(at, float(height), guess * _lengths(log_density, at, height, np.diag(guess)))
+
+
+def _lengths(log_density: LogDensity, at: Array, height: float, rays: Array) -> Array:
+    """The multiple of each ray at which the steeper side has fallen by 1/2: a Gaussian's sd."""
+    lengths, going = np.ones(len(rays)), np.arange(len(rays))
+    for _ in range(60):
+        offsets = lengths[going, None] * rays[going]
+        falls = height - log_density(at + np.vstack([-offsets, offsets])).reshape(2, -1).min(axis=0)
+        missed = ~((falls > 0.4) & (falls < 0.6))
+        if not len(going := going[missed]):
+            break
+        # This is a damped step towards the answer for a parabola.
+        lengths[going] *= (0.5 / np.clip(falls[missed], 5e-3, 50)) ** 0.3
+    return lengths
+
+
+def _line_search(
+    log_density: LogDensity, at: Array, height: Array, move: Array, promised: Array
+) -> tuple[Array, Array]:
+    """The steps to take and the heights that they reach. Most moves gain what they promised."""
+    reached, multiple = log_density(at + move), np.ones(len(at))
+    poor = ~(np.abs(reached - height - promised) < promised / 2 + _SLIGHT)
+    if poor.any():
+        tried = at[poor] + _MULTIPLES[:, None, None] * move[poor]
+        heights = log_density(tried.reshape(-1, at.shape[1])).reshape(len(_MULTIPLES), -1)
+        heights = np.vstack([height[poor], reached[poor], heights])
+        multiple[poor] = np.append([0, 1], _MULTIPLES)[heights.argmax(axis=0)]
+        reached[poor] = heights.max(axis=0)
+    return np.where(multiple[:, None] > 0, multiple[:, None] * move, 0), reached
+
+
+def _first_slopes(
+    log_density: LogDensity, at: Array, height: Array, guess: Array | float
+) -> tuple[Array, Array]:
+    """The gradient and the widths, by shorter and shorter differences if the guess was too wide."""
+    guess = np.broadcast_to(guess, at.shape)
+    slope, widths = _slopes(log_density, at, height, guess)
+    for _ in range(6):
+        if (widths > guess / 30).all():
+            break
+        guess = np.maximum(widths, guess / 1000)
+        slope, widths = _slopes(log_density, at, height, guess)
+    return slope, np.where(widths > 0, widths, 0.1)
+
+
+def _slopes(
+    log_density: LogDensity, at: Array, height: Array, widths: Array
+) -> tuple[Array, Array]:
+    """The gradient, and better widths. Beside an edge of the support, both are given as 0."""
+    size = at.shape[1]
+    steps = _FINE_STEP * np.minimum(widths, 1 + np.abs(at)) + 1e-13 * np.abs(at)
+    offsets = np.multiply.outer([1, -1], np.eye(size) * steps[:, None])
+    up, down = log_density((at[:, None] + offsets).reshape(-1, size)).reshape(2, -1, size)
+    bend = np.abs(up + down - 2 * height[:, None]) + 1e-15 * (1 + np.abs(height[:, None]))
+    known = np.isfinite(bend) & (steps / bend**0.5 > 0)
+    return np.where(known, (up - down) / (2 * steps), 0), np.where(known, steps / bend**0.5, 0)
+
+
+def _bfgs(inverse: Array, step: Array, change: Array) -> Array:
+    """The next inverse curvatures. They are NaN where the density did not curve downward."""
+    bend = np.vecdot(step, change)[:, None, None]
+    bend = np.where(bend > 0, bend, np.nan)
+    mixing = np.eye(step.shape[1]) - step[:, :, None] * change[:, None] / bend
+    return mixing @ inverse @ mixing.mT + step[:, :, None] * step[:, None] / bend

@@ -2,6 +2,7 @@
 
 It starts as a t around each mode. Refits move the t's, and add one where the posterior is bent.
 Around a single mode, a quantile map on each axis takes up the skew that the log of a scale has.
+Each axis is also stretched far out, since the log of an sd that may be 0 has a long, faint tail.
 """
 
 from collections.abc import Sequence
@@ -21,42 +22,55 @@ _MOST_PILOTS = 16
 _WIDE_SHARE = 0.15
 # With more values than this, a pilot has too few points to fit one more t.
 _MOST_TO_GROW = 20
+# Between several centres the map must be straight, so its reach is this many times their spread.
+_STRAIGHT = 1e6
+# The stretch ends at the sinh of this, where no density that is sampled has any mass left.
+_FURTHEST = 25.0
 # The normal scores at which a quantile map has its knots.
 _KNOTS = np.array([-2.6, -1.9, -1.25, -0.6, 0, 0.6, 1.25, 1.9, 2.6])
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """x = origin + root @ g(t), where g joins each axis's (S, knots) `inner` to its `outer`."""
+    """The map x = origin + root @ (reach · sinh(g(t) / reach)), from where the t's are to θ.
+
+    On each axis, g is the broken line that takes the (S, knots) `inner` values to the `outer` ones.
+    The sinh is nearly straight within `reach` of the origin.
+    """
 
     origin: Array
     root: Array
+    reach: float
     inner: Array
     outer: Array
 
     @classmethod
-    def identity(cls, size: int) -> Self:
-        knots = np.tile([-1.0, 1.0], (size, 1))
-        return cls(np.zeros(size), np.eye(size), knots, knots)
+    def unbent(cls, origin: Array, root: Array, reach: float) -> Self:
+        """The map in which g changes nothing."""
+        knots = np.tile([-1.0, 1.0], (len(origin), 1))
+        return cls(origin, root, reach, knots, knots)
 
-    @classmethod
-    def fitted(cls, points: Array, weights: Array, freedom: float) -> Self:
-        """It gives each axis a t's quantiles, as far as the number of points warrants."""
+    def refitted(self, points: Array, weights: Array, freedom: float) -> "Warp":
+        """The map that gives each axis a t's quantiles, as far as the number of points warrants."""
         origin = weights @ points
-        root = along_the_axes(np.linalg.qr(np.sqrt(weights)[:, None] * (points - origin), "r").T)
-        found = quantile_table(np.linalg.solve(root, (points - origin).T).T, weights, _KNOTS)
+        root = _along_the_axes(np.linalg.qr(np.sqrt(weights)[:, None] * (points - origin), "r").T)
+        drawn_in, _ = self.unbent(origin, root, self.reach).inward(points)
+        found = quantile_table(drawn_in, weights, _KNOTS)
         trust = kish_size(weights) / (kish_size(weights) + 200)
         inner = np.tile(special.stdtrit(freedom, special.ndtr(_KNOTS)), (len(root), 1))
-        return cls(origin, root, inner, _KNOTS + trust * (found - _KNOTS))
+        return Warp(origin, root, self.reach, inner, _KNOTS + trust * (found - _KNOTS))
 
     def outward(self, t: Array) -> Array:
-        return self.origin + _joined(t, self.inner, self.outer)[0] @ self.root.T
+        bent = _joined(t, self.inner, self.outer)[0] / self.reach
+        return (
+            self.origin + self.reach * np.sinh(np.clip(bent, -_FURTHEST, _FURTHEST)) @ self.root.T
+        )
 
     def inward(self, x: Array) -> tuple[Array, Array]:
         """t, and log |dt/dx|."""
-        white = np.linalg.solve(self.root, (x - self.origin).T).T
-        t, slopes = _joined(white, self.outer, self.inner)
-        return t, np.log(slopes).sum(axis=1) - np.linalg.slogdet(self.root)[1]
+        far = np.linalg.solve(self.root, (x - self.origin).T).T / self.reach
+        t, slopes = _joined(self.reach * np.arcsinh(far), self.outer, self.inner)
+        return t, np.log(slopes / np.hypot(1, far)).sum(axis=1) - np.linalg.slogdet(self.root)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +86,19 @@ class Proposal:
     def around(cls, log_masses: Array, centres: Array, roots: Array) -> Self:
         """A t for each of C Gaussians, with (C, S, S) square roots of their covariances."""
         shares = _shares(special.softmax(log_masses))
-        return cls(shares, centres, _triangles(roots), Warp.identity(centres.shape[1]))
+        origin, root = centres[log_masses.argmax()], _along_the_axes(roots[log_masses.argmax()])
+        white = np.linalg.solve(root, (centres - origin).T).T
+        # Every stretched axis wastes some points, so with more axes the stretch begins further out.
+        reach = 2 * len(origin) ** 0.25 + _STRAIGHT * np.abs(white).max()
+        roots = _triangles(np.linalg.solve(root, roots))
+        return cls(shares, white, roots, Warp.unbent(origin, root, reach))
 
     @property
     def freedom(self) -> float:
-        """Any t outlasts an exponential tail. In many dimensions a heavy one wastes its points."""
+        """The degrees of freedom grow with the size, since a heavy tail then wastes its points.
+
+        Any t outlasts an exponential tail.
+        """
         return 4 + self.centres.shape[1] / 2
 
     @property
@@ -85,7 +107,7 @@ class Proposal:
         return np.array([[1 - _WIDE_SHARE, self.freedom, 1], [_WIDE_SHARE, 4, 1.5]])
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """From a scrambled Sobol sequence."""
+        """Draw (count, S) points, from a scrambled Sobol sequence."""
         from scipy.stats import qmc
 
         uniform = qmc.Sobol(self.centres.shape[1] + 3, bits=52, rng=rng).random(count)
@@ -114,7 +136,7 @@ class Proposal:
         return np.log(self.shares)[:, None] + terms + log_jacobian
 
     def grown(self, worst: Array) -> Self:
-        """With one more t, at the point where it falls furthest short (Raftery and Bao, 2010)."""
+        """Add a t at the point where the proposal falls furthest short (Raftery and Bao, 2010)."""
         nearest = self.roots[[self.log_terms(worst[None]).argmax()]]
         return replace(
             self,
@@ -126,7 +148,7 @@ class Proposal:
     def refitted(self, points: Array, weights: Array, warped: bool) -> Self:
         """Each t moves to the moments of its own points, as far as their number warrants."""
         owned = weights * special.softmax(self.log_terms(points), axis=0)
-        warp = Warp.fitted(points, weights, self.freedom) if warped else self.warp
+        warp = self.warp.refitted(points, weights, self.freedom) if warped else self.warp
         t, size = warp.inward(points)[0], points.shape[1]
         centres, roots = self.centres.copy(), self.roots.copy()
         if warped:  # The t's that were fitted under another warp say nothing now.
@@ -154,7 +176,10 @@ def weighted(
 def best_blend(
     candidates: Sequence[Proposal], log_density: LogDensity, count: int, rng: np.random.Generator
 ) -> list[Proposal]:
-    """Four of them, with repeats, judged on the points of all: none can see what it misses."""
+    """Choose the four candidates, with repeats, whose mixture wastes the fewest points.
+
+    They are judged on the points of them all, since none can see what it misses.
+    """
     points, log_weights = weighted(candidates, log_density, count * len(candidates), rng)
     weights, each = special.softmax(log_weights), [x.log_density(points) for x in candidates]
     squares = np.square(points - weights @ points)
@@ -171,7 +196,7 @@ def best_blend(
 def adapt(
     proposal: Proposal, log_density: LogDensity, count: int, budget: int, rng: np.random.Generator
 ) -> Proposal:
-    """Of a proposal and its refits to pilots of `count` points, that which wastes the fewest."""
+    """Refit a proposal to pilots of `count` points, and give the refit that wastes the fewest."""
     best, best_share, idle = proposal, 0.0, 0
     modes, size = proposal.centres.shape
     points, weights = np.empty((0, size)), np.empty(0)
@@ -199,14 +224,14 @@ def adapt(
 
 @np.errstate(invalid="ignore", divide="ignore")
 def effective_size(points: Array, weights: Array) -> float:
-    """As many independent draws would give the worst of the means and variances as well."""
+    """How many independent draws would be as good, for the worst of the means and variances."""
     offsets = points - weights @ points
     squares = np.square(np.hstack([offsets, offsets**2 - weights @ offsets**2]))
     return min(kish_size(weights), float(((weights @ squares) / (weights**2 @ squares)).min()))
 
 
-def along_the_axes(root: Array) -> Array:
-    """Of the square roots of one covariance, that which mixes the values least."""
+def _along_the_axes(root: Array) -> Array:
+    """The square root of the same covariance that mixes the values least."""
     sds = np.linalg.norm(root, axis=1, keepdims=True)
     vectors, values, _ = np.linalg.svd(root / sds)
     return sds * (vectors * values) @ vectors.T
@@ -217,12 +242,14 @@ def kish_size(weights: Array) -> float:
 
 
 def _triangles(roots: Array) -> Array:
-    """Square lower roots of the same covariances, which in a funnel would lose all their digits."""
-    return np.linalg.qr(roots.mT, mode="r").mT
+    """Lower triangular roots of the same covariances. Forming those would lose a funnel's neck."""
+    lower = np.linalg.qr(roots.mT, mode="r").mT
+    # Rounding can flip the signs that QR gives, and would then change every point of a sample.
+    return lower * np.sign(np.diagonal(lower, 0, -2, -1))[..., None, :]
 
 
 def _shares(masses: Array) -> Array:
-    """A light mode gets more than its share, since its mass is only a guess."""
+    """Share out the points. A light mode gets extra, since its mass is only a guess."""
     return 0.8 * masses / masses.sum() + 0.2 / len(masses)
 
 

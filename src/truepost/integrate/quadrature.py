@@ -5,18 +5,21 @@ report 0 as converged. It grows from each mode until the density has died away o
 its step is halved until leaving out every second node changes nothing.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage, special
 
 from truepost.arrays import EPSILON, Array
+from truepost.integrate.effort import Effort
+from truepost.integrate.errors import EndlessTail, IntegrationError
 from truepost.integrate.lattice import Axis, Lattice
-from truepost.integrate.modes import Mode, covariance_at, find_modes
-from truepost.posterior.scale import LogDensity, Scale, on_free_values, unconstrained
+from truepost.integrate.modes import Mode, curvature
+from truepost.posterior.scale import LogDensity, Scale
 
-TOLERANCE = 1e-9
+# A costly, kinked or blurred density may leave this error, in sds. A larger one is refused.
+_ACCEPTABLE_ERROR = 1e-3
 # How far the log density must fall. It is deep enough for the moments of a heavy tail.
 _DEPTH = 45.0
 _MOST_CELLS = 20_000_000
@@ -28,53 +31,15 @@ _LONGEST = 70.0
 _LONG_AXIS = 2000
 
 
-class QuadratureError(ValueError):
-    """The density could not be integrated."""
-
-
-class EndlessTail(QuadratureError):
-    """It has no integral, or none that floating point can reach."""
-
-
-@dataclass(frozen=True)
-class Effort:
-    """For a density that may be costly, kinked or blurred by rounding.
-
-    Beyond `ample` evaluations, or once an axis is long, an `acceptable` error will do. Beyond
-    `most` the integral fails. `refine` names axes of a converged lattice to halve, once a mention.
-    `step` is the first one, in sds of the peak.
-    """
-
-    acceptable: float = 0.0
-    step: float = 0.6
-    ample: int = _MOST_EVALUATIONS
-    most: int = _MOST_EVALUATIONS
-    refine: Callable[[Lattice], Sequence[int]] = lambda _: ()
-
-
-def integrate(
-    log_density: LogDensity,
-    scales: Sequence[Scale],
-    starts: Array,
-    tolerance: float = TOLERANCE,
-    effort: Effort | None = None,
+def quadrature(
+    log_density: LogDensity, scales: Sequence[Scale], modes: list[Mode], effort: Effort
 ) -> tuple[Lattice, float]:
-    """Normalise a density, and return it with the log of its integral.
-
-    `log_density` takes (K, S) values of the scales and returns (K,). The search for modes begins
-    at each row of `starts`, and a mode that none of them leads to may be missed.
-    """
-    if not scales:
-        return Lattice((), np.ones(()), 0.0), float(log_density(np.empty((1, 0)))[0])
-    effort, of_free = effort or Effort(), on_free_values(log_density, scales)
-    modes = find_modes(of_free, unconstrained(scales, starts))
-    if not modes:
-        raise QuadratureError("The posterior density is zero or undefined wherever it was tried.")
+    """Normalise the density of the scales' free values, and give the log of its integral."""
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _DEPTH]
     # A log density of 1e8 is itself uncertain in the eighth decimal.
-    tolerance = max(tolerance, 10 * EPSILON * abs(modes[0].height))
-    tolerance = max(tolerance, min(_blur(of_free, modes[0]), effort.acceptable))
-    lattice = _Growing(of_free, scales, modes, effort)
+    tolerance = max(effort.tolerance, 10 * EPSILON * abs(modes[0].height))
+    tolerance = max(tolerance, min(_blur(log_density, modes[0]), _ACCEPTABLE_ERROR))
+    lattice = _Growing(log_density, scales, modes, effort)
     every_axis, refined = list(range(len(scales))), False
     while True:
         lattice.flood()
@@ -87,8 +52,8 @@ def integrate(
         coarse = np.flatnonzero(changes > max(tolerance, changes.max() / 1e3)).tolist()
         coarse = coarse or every_axis
         evaluations = np.count_nonzero(mass) * 2 ** len(coarse)
-        costly = evaluations > min(effort.ample, _AMPLE) or max(mass.shape) > _LONG_AXIS
-        if worst <= tolerance or (costly and worst <= effort.acceptable):
+        costly = evaluations > min(effort.ample_cells, _AMPLE) or max(mass.shape) > _LONG_AXIS
+        if worst <= tolerance or (costly and worst <= _ACCEPTABLE_ERROR):
             result = Lattice(tuple(lattice.axes), mass, error if worst <= tolerance else worst)
             coarse, refined = () if refined else effort.refine(result), True
             if not coarse:
@@ -103,6 +68,15 @@ def _blur(log_density: LogDensity, mode: Mode) -> float:
     return float(np.abs(np.diff(heights, 3)).max()) if np.isfinite(heights).all() else 0.0
 
 
+def _extents(log_density: LogDensity, mode: Mode) -> Array:
+    """The peak's widths, or its marginal sds where strong correlations make those far larger."""
+    found = curvature(log_density, mode.at, np.diag(mode.widths))
+    if found is None or np.linalg.eigvalsh(found)[0] <= 0:
+        return mode.widths
+    ratios = np.sqrt(np.diag(np.linalg.inv(found)) * np.diag(found))
+    return mode.widths * np.where(ratios > 1.5, ratios, 1)
+
+
 def _require_tails_in_range(mass: Array, axes: list[Axis]) -> None:
     """Overflow, or rounding onto a bound, cuts a tail off and would pass for its end."""
     for i, axis in enumerate(axes):
@@ -113,8 +87,8 @@ def _require_tails_in_range(mass: Array, axes: list[Axis]) -> None:
             lost = (np.minimum(*gaps) < 1e-100 + 1e-14 * np.abs(value)) | (np.abs(value) > 1e100)
         if np.moveaxis(mass, i, 0)[lost].sum() > 1e-6:
             raise EndlessTail(
-                f"The posterior of {scale.name} does not die away within the range of floating "
-                "point, so it is improper or nearly so: give it a firmer prior."
+                f"the posterior of {scale.name} does not die away within the range of floating "
+                "point, so it is improper or nearly so, and needs a firmer prior"
             )
 
 
@@ -124,11 +98,10 @@ class _Growing:
     def __init__(
         self, log_density: LogDensity, scales: Sequence[Scale], modes: list[Mode], effort: Effort
     ) -> None:
-        self.log_density, self.most_evaluations = log_density, min(effort.most, _MOST_EVALUATIONS)
+        self.log_density = log_density
+        self.most_evaluations = min(effort.most_cells, _MOST_EVALUATIONS)
         self.axes: list[Axis] = []
-        # The marginal sds exceed the widths where the scales are strongly correlated.
-        seeds, sds = [], np.sqrt(np.diag(covariance_at(log_density, modes[0])))
-        extents = np.where(sds > 1.5 * modes[0].widths, sds, modes[0].widths)
+        seeds, extents = [], _extents(log_density, modes[0])
         for i, scale in enumerate(scales):
             at, widths = np.array([(mode.at[i], mode.widths[i]) for mode in modes]).T
             reach = max(4 * extents[i], np.abs(at - at[0]).max())
@@ -169,7 +142,7 @@ class _Growing:
         for axis, index in pairs:
             if np.abs(index).max() * axis.step > _LONGEST * axis.reach:
                 raise EndlessTail(
-                    f"The posterior of {axis.scale.name} does not die away, so it is improper."
+                    f"the posterior of {axis.scale.name} does not die away, so it is improper"
                 )
         free = np.column_stack([axis.free(index) for axis, index in pairs])
         volume = sum(np.log(axis.spacing(index)) for axis, index in pairs)
@@ -196,11 +169,11 @@ class _Growing:
         if np.prod(shape, dtype=float) > _MOST_CELLS:
             raise self._failure()
 
-    def _failure(self) -> QuadratureError:
+    def _failure(self) -> IntegrationError:
         names = " and ".join(axis.scale.name for axis in self.axes)
-        return QuadratureError(
-            f"The integral over {names} did not converge: the posterior may be improper, or have "
-            "a jump or a narrow ridge, which centring the predictors can remove."
+        return IntegrationError(
+            f"the integral over {names} did not converge, so the posterior may be improper, or "
+            "have a jump or a narrow ridge, which centring the predictors can remove"
         )
 
 

@@ -11,9 +11,8 @@ from functools import partial
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.integrate.modes import along, laplace_root
+from truepost.integrate.modes import along, climb, laplace_root
 from truepost.integrate.proposal import Proposal
-from truepost.integrate.search import climb
 from truepost.posterior.scale import LogDensity
 
 _MOST_AXES, _USUAL_STATIONS, _MOST_STATIONS = 6, 30, 60
@@ -27,7 +26,10 @@ _FALL = 13.0
 
 @dataclass(frozen=True, eq=False)
 class Station:
-    """The others' top `at`, with an (S, S − 1) `root`. `step` leads on to the next, roughly."""
+    """With one value held, the others peak `at` a point, with an (S, S − 1) covariance `root`.
+
+    `step` leads roughly to the next station, and `log_mass` is the others' integral here.
+    """
 
     at: Array
     root: Array
@@ -38,7 +40,7 @@ class Station:
 def ridge_proposals(
     log_density: LogDensity, points: Array, budget: int, rng: np.random.Generator
 ) -> Iterator[Proposal]:
-    """One for each value that may be worth holding, the likeliest first, as far as `budget` goes.
+    """A proposal for each value worth holding, the likeliest first, as far as `budget` goes.
 
     The `points` are roughly where the mass is. A mode may be no guide: it lies in a funnel's neck.
     """
@@ -76,7 +78,7 @@ def _misfit(log_density: LogDensity, at: Array, root: Array, rng: np.random.Gene
 
 
 def _split(centre: Array, root: Array, axis: int) -> Station:
-    """A Gaussian, as the part that moves this axis and the rest."""
+    """Split a Gaussian into the one direction that moves this axis, and those that hold it."""
     rotated = root @ np.linalg.qr(root[axis, :, None], mode="complete")[0]
     rotated[axis, 1:] = 0
     return Station(centre, rotated[:, 1:], rotated[:, 0], -np.inf)

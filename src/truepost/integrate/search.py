@@ -1,38 +1,68 @@
-"""The modes of a density of many values, from many starts that all climb at once.
+"""Starts for a density that gives no hint of where its modes are, as that of a user's model.
 
-The climb is by BFGS, on differences, so that it needs no gradient. A search can miss a mode whose
-slopes no start lies on.
+Up to three values are surveyed on a grid that covers the prior and many orders of magnitude beyond
+it. More values are scattered over the same range. The starts all climb, and lines through each peak
+look for more. No search of a density that is known only at points is sure to find a narrow spike.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from truepost.arrays import Array
-from truepost.integrate.modes import distinct_peaks
+from truepost.integrate.modes import climb, distinct_peaks
 from truepost.posterior.scale import LogDensity
 
+_MOST_GRID_POINTS, _MOST_GRID_PEAKS = {1: 4000, 2: 15_000, 3: 30_000}, 200
 _FEWEST_STARTS, _FIRST_STARTS, _MOST_STARTS = 8, 64, 1024
-_USUAL_STEPS, _MOST_STEPS = 40, 150
-_MULTIPLES = 4.0 ** np.array([2, 1, 0.5, 0, -0.5, -1, -2, -4, -7])
-# Of the density's width along an axis.
-_FINE_STEP = 0.003
-# In widths, and along each line.
+_USUAL_STEPS = 40
+# A line runs for so many of the peak's widths, with at most so many points.
 _LINE_REACH, _LINE_POINTS = 1e5, 400
 _MOST_SCANNED = 6
 # A peak whose rough mass lies this far below the heaviest, in logs, holds none.
-_IRRELEVANT = 40.0
+_IRRELEVANT = 45.0
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Where to look: around an (S,) `centre`, and at (K, S) `draws` from the prior.
+
+    A draw is NaN where there is no prior to draw from. A `bounded` value's coordinate is a log or
+    a logit, so it needs a far smaller range.
+    """
+
+    centre: Array
+    draws: Array
+    bounded: np.ndarray
+
+    def scattered(self, count: int, rng: np.random.Generator) -> Array:
+        """The centre, and then in turn draws from the prior and points far and near the centre."""
+        reach = np.where(self.bounded, 5.0, 1000.0) ** rng.uniform(-0.2, 1, (count, 1))
+        points = self.centre + reach * rng.standard_normal((count, len(self.centre)))
+        drawn = rng.choice(self.draws, count // 2, replace=count // 2 > len(self.draws))
+        points[1::2] = np.where(np.isfinite(drawn), drawn, points[1::2])
+        return np.vstack([self.centre, points[1:]])
+
+    def axis(self, i: int, count: int) -> Array:
+        """Values for a grid: half of them spread over the magnitudes, and half over the prior."""
+        spread, draws = np.linspace(-1, 1, count // 2), self.draws[np.isfinite(self.draws[:, i]), i]
+        wide = 3 * np.sinh(2.7 * spread) if self.bounded[i] else 0.1 * np.sinh(16 * spread)
+        low, high = np.quantile(draws, [0.02, 0.98]) if len(draws) > 1 else (-4, 4)
+        margin = (high - low) / 2
+        return np.union1d(wide, np.linspace(low - margin, high + margin, count - len(spread)))
 
 
 def search(
-    log_density: LogDensity, draw_starts: Callable[[int], Array], size: int, budget: int
+    log_density: LogDensity, region: Region, budget: int, rng: np.random.Generator
 ) -> tuple[Array, Array, int]:
     """The distinct peaks, the heaviest first; that one's widths; and the number of starts.
 
-    A peak that only one start reached suggests others that none did, so the starts are then
-    doubled, as far as a `budget` of evaluations allows.
+    A peak that only one scattered start reached suggests others that none did, so the starts are
+    then doubled, as far as a `budget` of evaluations allows.
     """
-    affordable = budget // (_USUAL_STEPS * (2 * size + len(_MULTIPLES)))
+    size = len(region.centre)
+    affordable, gridded = budget // (_USUAL_STEPS * (2 * size + 9)), size in _MOST_GRID_POINTS
     count = int(np.clip(affordable, _FEWEST_STARTS, _FIRST_STARTS))
     tops, heights, widths = np.empty((0, size)), np.empty(0), np.empty((0, size))
 
@@ -48,8 +78,12 @@ def search(
 
     scanned: list[int] = []
     while True:
-        starts = draw_starts(4 * count)
-        starts = starts[np.isfinite(log_density(starts))][:count]
+        if gridded:
+            most = int(np.clip(4 * affordable, 3, _MOST_GRID_PEAKS))
+            starts = _peaks_on_a_grid(log_density, region, budget // 2)[:most]
+        else:
+            starts = region.scattered(4 * count, rng)
+            starts = starts[np.isfinite(log_density(starts))][:count]
         if not len(starts) + len(tops):
             return tops, np.ones(size), 0
         peaks, arrivals = climb_from(starts)
@@ -58,8 +92,20 @@ def search(
             if len(seen := _peaks_on_lines(log_density, tops[i], widths[i], budget // 16)):
                 peaks, arrivals = climb_from(seen[:_FEWEST_STARTS])
         count = len(tops)
-        if arrivals.min() > 1 or not len(starts) or 2 * count > min(4 * affordable, _MOST_STARTS):
+        spent = 2 * count > min(4 * affordable, _MOST_STARTS)
+        if gridded or spent or arrivals.min() > 1 or not len(starts):
             return tops[peaks], widths[peaks[0]], count
+
+
+def _peaks_on_a_grid(log_density: LogDensity, region: Region, budget: int) -> Array:
+    """The points of a grid that are as high as all their neighbours, the highest first."""
+    size = len(region.centre)
+    count = int(np.clip(budget, 9**size, _MOST_GRID_POINTS[size]) ** (1 / size))
+    axes = [region.axis(i, count) for i in range(size)]
+    grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    heights = log_density(grid.reshape(-1, size)).reshape(grid.shape[:-1])
+    peaks = (heights == ndimage.maximum_filter(heights, 3, mode="nearest")) & np.isfinite(heights)
+    return grid[peaks][np.argsort(-heights[peaks], kind="stable")]
 
 
 def _peaks_on_lines(log_density: LogDensity, at: Array, widths: Array, budget: int) -> Array:
@@ -76,60 +122,3 @@ def _peaks_on_lines(log_density: LogDensity, at: Array, widths: Array, budget: i
         rises = np.diff(heights, axis=0) > 1e-6 * (1 + np.abs(heights[1:]))
     peaks = rises[:-1] & ~rises[1:]
     return points[1:-1][peaks][np.argsort(-heights[1:-1][peaks])]
-
-
-@np.errstate(all="ignore")
-def climb(
-    log_density: LogDensity, starts: Array, tolerance: float = 1e-5
-) -> tuple[Array, Array, Array]:
-    """Where each of the (K, S) starts stops, its height there, and the widths along each axis."""
-    at, height, size = starts.copy(), log_density(starts), starts.shape[1]
-    _, widths = _slopes(log_density, at, height, np.full(at.shape, 1e-3))
-    slope, widths = _slopes(log_density, at, height, widths)
-    inverse = np.eye(size) * widths[:, None] ** 2
-    active, stalls = np.arange(len(at)), np.zeros(len(at), dtype=int)
-    for _ in range(_MOST_STEPS):
-        if not len(active):
-            break
-        move = np.einsum("kij,kj->ki", inverse[active], slope[active])
-        # Far from a peak its curvature is no guide to how long a step may be.
-        move /= np.maximum(1, np.abs(move / (3 + np.abs(at[active]))).max(axis=1, keepdims=True))
-        tried = at[active] + _MULTIPLES[:, None, None] * move
-        heights = log_density(tried.reshape(-1, size)).reshape(len(_MULTIPLES), -1)
-        gain = np.maximum(heights.max(axis=0) - height[active], 0)
-        step = _MULTIPLES[heights.argmax(axis=0), None] * move * (gain > 0)[:, None]
-        at[active] += step
-        height[active] = np.maximum(heights.max(axis=0), height[active])
-
-        before = slope[active]
-        slope[active], widths[active] = _slopes(
-            log_density, at[active], height[active], widths[active]
-        )
-        updated = _bfgs(inverse[active], step, before - slope[active])
-        afresh = ~np.isfinite(updated).all(axis=(1, 2))
-        updated[afresh] = np.eye(size) * widths[active[afresh], None] ** 2
-        inverse[active] = updated
-        stalls[active] = np.where(gain < tolerance, stalls[active] + 1, 0)
-        active = active[stalls[active] < 3]
-    return at, height, widths
-
-
-def _slopes(
-    log_density: LogDensity, at: Array, height: Array, widths: Array
-) -> tuple[Array, Array]:
-    """The gradient, and better widths. Beside an edge of the support, the slope counts as 0."""
-    size = at.shape[1]
-    steps = _FINE_STEP * np.minimum(widths, 1 + np.abs(at)) + 1e-13 * np.abs(at)
-    offsets = np.multiply.outer([1, -1], np.eye(size) * steps[:, None])
-    up, down = log_density((at[:, None] + offsets).reshape(-1, size)).reshape(2, -1, size)
-    bend = np.abs(up + down - 2 * height[:, None]) + 1e-15 * (1 + np.abs(height[:, None]))
-    known = np.isfinite(bend) & (steps / bend**0.5 > 0)
-    return np.where(known, (up - down) / (2 * steps), 0), np.where(known, steps / bend**0.5, widths)
-
-
-def _bfgs(inverse: Array, step: Array, change: Array) -> Array:
-    """The next inverse curvatures. They are NaN where the density did not curve downward."""
-    bend = np.einsum("ki,ki->k", step, change)[:, None, None]
-    bend = np.where(bend > 0, bend, np.nan)
-    mixing = np.eye(step.shape[1]) - step[:, :, None] * change[:, None] / bend
-    return mixing @ inverse @ mixing.mT + step[:, :, None] * step[:, None] / bend

@@ -38,31 +38,37 @@ class Thinned:
 
 
 def thin(
-    white: Array, values: Array, weights: Array, count: int, rng: np.random.Generator
+    points: Array, others: Array, weights: Array, count: int, rng: np.random.Generator
 ) -> Thinned | None:
     """About `count` nodes, or None if no weights on them have the right moments.
 
-    `white` is `values` in coordinates that are well conditioned. Covariances are kept too, if there
-    are nodes enough.
+    They keep the points' means and variances, their covariances if there are nodes enough, and the
+    means of the (K, any) `others` if that can be done.
     """
     if count >= len(weights):
         return Thinned(np.arange(len(weights)), weights)
-    size = white.shape[1]
+    size = points.shape[1]
     count = max(count, 2 * _NODES_A_MOMENT * size)
     # Choosing by the square root of the weight leaves some light nodes in the tails.
     chances = np.sqrt(weights) / np.sqrt(weights).sum()
     picks = np.searchsorted(np.cumsum(chances)[:-1], (np.arange(count) + rng.random()) / count)
     chosen, times = np.unique(picks, return_counts=True)
 
-    white, values = white - weights @ white, values - weights @ values
+    offsets = points - weights @ points
+    white = np.linalg.solve(np.linalg.qr(np.sqrt(weights)[:, None] * offsets, "r").T, offsets.T).T
     if _NODES_A_MOMENT * size * (size + 3) / 2 <= count:
         i, j = np.triu_indices(size)
-        quadratic = white[chosen][:, i] * white[chosen][:, j] - ((white.T * weights) @ white)[i, j]
+        quadratic = white[chosen][:, i] * white[chosen][:, j] - (i == j)
     else:
-        quadratic = values[chosen] ** 2 / (weights @ values**2) - 1
-    kept = linalg.orth(np.hstack([white[chosen], quadratic]), rcond=1e-6)
-    tilted = _tilted(np.log(times * chances[chosen]), kept)
-    return None if tilted is None else Thinned(chosen, tilted, kept)
+        quadratic = offsets[chosen] ** 2 / (weights @ offsets**2) - 1
+    others = others[:, np.ptp(others, axis=0) > 1e-9 * np.abs(others).max(axis=0)]
+    others = others - weights @ others
+    others = others[chosen] / np.sqrt(weights @ others**2)
+    for more in (others, others[:, :0]):
+        kept = linalg.orth(np.hstack([white[chosen], quadratic, more]), rcond=1e-6)
+        if (tilted := _tilted(np.log(times * chances[chosen]), kept)) is not None:
+            return Thinned(chosen, tilted, kept)
+    return None
 
 
 def _tilted(log_weights: Array, functions: Array) -> Array | None:

@@ -5,14 +5,17 @@ x is Gaussian given θ, which may be a noise sd, a prior sd, or the weights of a
 goes with any of the other. Arrays of θ are (K, S): K points of S values.
 """
 
-from typing import Literal, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
-from truepost.posterior.gaussians import Gaussians
-from truepost.posterior.scale import Scale
+from truepost.posterior.gaussians import DenseGaussians, Gaussians
+from truepost.posterior.scale import Chart, Intervals, LogDensity, Scale, on_free_values
 
 type Method = Literal["closed form", "quadrature", "importance sampling", "given draws"]
 
@@ -35,13 +38,67 @@ def expectation(weights: Array, far_weights: Array, values: Array) -> Array:
 
 
 class Conditional(Protocol):
-    def log_density(self, theta: Array, /) -> Array:
-        """log p(θ, data) with x integrated out, (K,), up to a constant."""
+    """A model as `integrate` needs it: the density of θ, and the Gaussian of x given θ."""
+
+    @property
+    def chart(self) -> Chart:
+        """The scalars of θ, and the coordinates in which they are integrated."""
+        ...
+
+    @property
+    def work(self) -> float:
+        """Roughly the nanoseconds that the density takes at one θ: counted, and never timed."""
+        ...
+
+    @property
+    def node_work(self) -> float:
+        """The same count for one node's Gaussian, and for predicting from it."""
+        ...
+
+    def log_density(self, free: Array, /) -> Array:
+        """The (K,) values of log p(data, θ) at points of the chart, with its Jacobian included.
+
+        x is integrated out. The result is -inf wherever it is undefined, however far out that is.
+        """
         ...
 
     def given(self, theta: Array, /) -> Gaussians:
-        """p(x | θ, data)"""
+        """The Gaussians p(x | θ, data) at (K, S) values of θ."""
         ...
+
+    def starts(self) -> Array:
+        """The (K, coordinates) points where the search for modes begins, the likeliest first."""
+        ...
+
+
+def no_gaussians(theta: Array) -> Gaussians:
+    """The `given` of a model in which nothing is Gaussian, so that x is empty."""
+    count = len(theta)
+    return DenseGaussians.holding(np.empty((count, 0)), np.empty((count, 0, 0)), np.arange(count))
+
+
+@dataclass(frozen=True, eq=False)
+class Assembled:
+    """A `Conditional` that is put together from functions."""
+
+    chart: Chart
+    log_density: LogDensity
+    starts: Callable[[], Array]
+    given: Callable[[Array], Gaussians] = no_gaussians
+    work: float = 100.0
+    node_work: float = 100.0
+
+    @classmethod
+    def on_intervals(
+        cls,
+        scalars: Sequence[Scale],
+        log_density: LogDensity,
+        starts: ArrayLike,
+        given: Callable[[Array], Gaussians] = no_gaussians,
+    ) -> Self:
+        """Assemble it from a density and (K, S) starts that are in terms of θ itself."""
+        chart, theta = Intervals(tuple(scalars)), np.asarray(starts, dtype=float)
+        return cls(chart, on_free_values(log_density, scalars), partial(chart.free, theta), given)
 
 
 class Nodes(Protocol):
@@ -58,12 +115,12 @@ class Nodes(Protocol):
 
     @property
     def nodes(self) -> Array:
-        """(K, S)"""
+        """The (K, S) values of θ."""
         ...
 
     @property
     def weights(self) -> Array:
-        """(K,), with a sum of 1."""
+        """The nodes' (K,) weights, which add up to 1."""
         ...
 
     @property
@@ -94,7 +151,7 @@ class Nodes(Protocol):
         ...
 
     def graininess(self, means: Array, variances: Array) -> Array:
-        """(S, P): the error that the nodes' spacing leaves in the CDFs of P Gaussian mixtures."""
+        """The (S, P) errors that the nodes' spacing leaves in the CDFs of P Gaussian mixtures."""
         ...
 
     def cdf(self, name: str, values: ArrayLike) -> Array: ...

@@ -18,7 +18,7 @@ from truepost.notebook import as_html
 from truepost.posterior.gaussians import DenseGaussians, Gaussians
 from truepost.posterior.levels import LevelGaussians
 from truepost.posterior.mixture import Mixture
-from truepost.posterior.parts import DIVERGENT_SHARE, Conditional, Method, Nodes
+from truepost.posterior.parts import DIVERGENT_SHARE, Assembled, Conditional, Method, Nodes
 from truepost.posterior.prediction import tail_of
 from truepost.posterior.trace import as_trace, shape_of_trace
 
@@ -174,7 +174,9 @@ class Posterior:
         """The marginal posterior of some values, each as a variable of its own, and the scales."""
         position = {label: i for i, label in enumerate(self.labels)}
         chosen = np.array([position[label] for label in labels], dtype=int)
-        variables, conditional = tuple(map(Variable, labels)), _Part(self.conditional, chosen)
+        variables, whole = tuple(map(Variable, labels)), self.conditional
+        given = _Part(whole, chosen).given
+        conditional = Assembled(whole.chart, whole.log_density, whole.starts, given)
         return replace(self, variables=variables, conditional=conditional, probes={}, scalars=())
 
     def variance_of(self, matrix: Array) -> Array:
@@ -326,13 +328,10 @@ def _beyond_rounding(matrix: Array, root: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """The `Conditional` of some of the values."""
+    """The Gaussians of some of the values."""
 
     whole: Conditional
     chosen: np.ndarray
-
-    def log_density(self, theta: Array) -> Array:
-        return self.whole.log_density(theta)
 
     def given(self, theta: Array) -> Gaussians:
         whole = self.whole.given(theta)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special
 
 from truepost.arrays import Array
 
-# From (K, S) points to (K,) values.
+# A log density takes (K, S) points and gives (K,) values.
 type LogDensity = Callable[[Array], Array]
 
 
@@ -51,7 +52,7 @@ class Scale:
         return np.asarray(above - below)
 
     def log_jacobian(self, free: Array) -> Array:
-        """log |d constrain / d free|"""
+        """The log of the slope of `constrain`."""
         if np.isfinite(self.lower) and np.isfinite(self.upper):
             width = np.log(self.upper - self.lower)
             return width + special.log_expit(free) + special.log_expit(-free)
@@ -59,23 +60,27 @@ class Scale:
 
 
 def unconstrained(scales: Sequence[Scale], values: Array) -> Array:
-    return np.column_stack([s.free(x) for s, x in zip(scales, values.T, strict=True)])
+    """The free values of (K, S) values of θ."""
+    columns = [s.free(x) for s, x in zip(scales, values.T, strict=True)]
+    return np.column_stack(columns) if columns else values
 
 
 def constrained(scales: Sequence[Scale], free: Array) -> Array:
-    return np.column_stack([s.constrain(x) for s, x in zip(scales, free.T, strict=True)])
+    """The values of θ at (K, S) free values."""
+    columns = [s.constrain(x) for s, x in zip(scales, free.T, strict=True)]
+    return np.column_stack(columns) if columns else free
 
 
 def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensity:
     """The log density of the scales' free values, and −inf wherever it is undefined."""
+    return partial(_of_free, log_density, scales)  # A closure could not be pickled with its fit.
 
-    def of_free(free: Array) -> Array:
-        with np.errstate(all="ignore"):
-            jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
-            result = log_density(constrained(scales, free)) + jacobian
-        return np.where(np.isfinite(result), result, -np.inf)
 
-    return of_free
+@np.errstate(all="ignore")
+def _of_free(log_density: LogDensity, scales: Sequence[Scale], free: Array) -> Array:
+    jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
+    result = log_density(constrained(scales, free)) + jacobian
+    return np.where(np.isfinite(result), result, -np.inf)
 
 
 class Chart(Protocol):
@@ -88,7 +93,7 @@ class Chart(Protocol):
     def scalars(self) -> tuple[Scale, ...]: ...
 
     def values(self, free: Array, /) -> Array:
-        """θ, (K, scalars)."""
+        """The (K, scalars) values of θ at (K, coordinates) points."""
         ...
 
     def free(self, theta: Array, /) -> Array:

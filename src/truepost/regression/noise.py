@@ -14,7 +14,7 @@ from truepost.analytic.solution import scale_variables
 from truepost.analytic.state import State
 from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
-from truepost.integrate.importance import ImportanceError
+from truepost.integrate import IntegrationError
 from truepost.mcmc.run import Run
 from truepost.spec import Rows
 from truepost.tables.frames import row_name
@@ -71,7 +71,7 @@ def integrate_noise(
     if trace is None:
         try:
             return Components.by_importance(formula, seed), None, ()
-        except ImportanceError as reason:
+        except IntegrationError as reason:
             remarks = (
                 f"The noise is known only by NUTS's draws: importance sampling cannot do, since "
                 f"{reason}.",

@@ -85,7 +85,8 @@ def _condition(posterior: Posterior, weights: Array, theta: Array, matrix: Any) 
     """Given each draw's θ: the means and variances of `matrix` @ w, and w whitened."""
     flat, parts = np.concatenate(weights), []
     for some in blocks(len(theta), matrix.size):
-        if not np.isfinite(posterior.conditional.log_density(theta[some])).all():
+        free = posterior.conditional.chart.free(theta[some])
+        if not np.isfinite(posterior.conditional.log_density(free)).all():
             raise ValueError(
                 "Some draws have an sd or another value that is impossible, or too extreme to "
                 "condition on. Are they on another scale, or did the sampler fail?"

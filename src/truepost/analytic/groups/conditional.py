@@ -3,20 +3,18 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from truepost.analytic.groups.equations import Equations, Reduction
 from truepost.analytic.groups.interpolation import Interpolation, LargeGroupings
 from truepost.analytic.groups.scales import GroupScales, Points
-from truepost.analytic.groups.tails import ShortTailed, keeping_variances
 from truepost.arrays import Array
-from truepost.integrate.importance import ImportanceError, importance_sample
-from truepost.integrate.modes import Mode, covariance_at
+from truepost.integrate import Effort, IntegrationError, find_peak, integrate
 from truepost.integrate.polynomial import Polynomial
-from truepost.integrate.quadrature import Effort, integrate
 from truepost.integrate.sampled import ImportanceSample
 from truepost.posterior import Nodes
 from truepost.posterior.gaussians import DenseGaussians, InBasis
+from truepost.posterior.parts import Assembled
 
 # In the units of `Equations.work`. A θ that takes less is not worth interpolating, and one that
 # takes more cannot be importance-sampled in minutes.
@@ -36,11 +34,22 @@ class GivenScales:
     equations: Equations
     scales: GroupScales
     by: Reduction
+    work = node_work = 0.0  # `integrate_scales` sets the effort itself.
+
+    @property
+    def chart(self) -> GroupScales:
+        return self.scales
+
+    def starts(self) -> Array:
+        raise NotImplementedError("`integrate_scales` is given the starts.")
+
+    def log_density(self, free: Array) -> Array:
+        return self.of_free(free)
 
     def points(self, theta: Array) -> Points:
         return self.scales.points(self.scales.free(theta))
 
-    def log_density(self, theta: Array) -> Array:
+    def of_theta(self, theta: Array) -> Array:
         """log p(y, θ)"""
         return self.of_free(self.scales.free(theta), of_values=True)
 
@@ -65,34 +74,37 @@ def integrate_scales(exact: GivenScales, starts: Array) -> tuple[GivenScales, No
     large = LargeGroupings(equations, scales)
     costly = equations.work > max(_CHEAP, 2 * large.work_left)
     small = not costly and equations.size_of(equations.order) <= _MANY_EFFECTS
-    if not scales.scalars:
-        return exact, *integrate(exact.log_density, (), starts)
-    if small and len(scales.scalars) <= 2 and not any(each.correlations for each in scales.blocks):
+    on_lattice = small and len(scales.scalars) <= 2
+    if not scales.scalars or (on_lattice and not any(each.correlations for each in scales.blocks)):
         # On a lattice, the far tail shows which moments are infinite.
         scalars = [replace(each, tail_index=np.inf) for each in scales.scalars]
-        effort = Effort(acceptable=1e-4)
-        return exact, *integrate(exact.log_density, scalars, scales.values(starts), effort=effort)
+        model = Assembled.on_intervals(scalars, exact.of_theta, scales.values(starts))
+        nodes, log_evidence = integrate(model)
+        assert log_evidence is not None
+        return exact, nodes, log_evidence
     count = _NODES if small else _FEW_NODES if equations.work < _PROHIBITIVE else _FEWEST_NODES
     if costly and (found := _interpolated(replace(exact, by=large), large, starts, count)):
         return found
     if equations.work > _PROHIBITIVE:
-        raise ImportanceError("the table is too large for so many scales, or so loosely known ones")
-    mode, steps = _peak(exact, starts)
-    sample, log_evidence = _sampled(exact, np.vstack([mode, starts]), steps, count)
-    return exact, keeping_variances(sample, scales) if small else sample, log_evidence
+        raise IntegrationError(
+            "the table is too large for so many scales, or so loosely known ones"
+        )
+    return exact, *_sampled(exact, starts, count)
 
 
-def _sampled(
-    conditional: GivenScales, starts: Array, steps: Array, count: int
-) -> tuple[ImportanceSample, float]:
-    """The first start is the mode, and `steps` is a root of the covariance there."""
-    chart = ShortTailed.around(conditional.scales, starts[0], steps)
+def _sampled(conditional: GivenScales, starts: Array, count: int) -> tuple[ImportanceSample, float]:
+    def variances(free: Array) -> Array:
+        """Those of the noise and the centred effects, which no offset changes."""
+        at = conditional.scales.points(free)
+        ratios = np.hstack([np.ones((len(at), 1)), *(np.square(r).sum(axis=2) for r in at.roots)])
+        return at.noise_sd[:, None] ** 2 * ratios
 
-    def of_free(z: Array) -> Array:
-        return conditional.of_free(chart.stretched(z)) + chart.log_jacobian(z)
-
-    starts = chart.drawn_in(starts)
-    return importance_sample(of_free, chart, conditional, starts, steps, count, seed=0)
+    model = Assembled(conditional.scales, conditional.of_free, lambda: starts, conditional.given)
+    effort = Effort(points=300_000, nodes=count)
+    sample, log_evidence = integrate(model, effort=effort, keep=variances)
+    assert isinstance(sample, ImportanceSample)
+    assert log_evidence is not None
+    return sample, log_evidence
 
 
 def _interpolated(
@@ -104,7 +116,7 @@ def _interpolated(
     sizes = {degree: Polynomial.points_needed(inputs, degree) for degree in _DEGREES}
     if not (sizes := {degree: size for degree, size in sizes.items() if size <= _MOST_FITTED}):
         return None
-    mode, steps = _peak(exact, starts)
+    mode, steps = find_peak(exact.of_free, starts[[exact.of_free(starts).argmax()]], scales.steps)
     pool = around = mode + _WIDENING * rng.standard_normal((4 * _MOST_FITTED, len(mode))) @ steps.T
     chances = np.full(len(pool), 1 / len(pool))
     for degree, size in sizes.items():
@@ -115,8 +127,8 @@ def _interpolated(
         by = Interpolation.fitted(large, scales.points(chosen), degree)
         rough = replace(exact, by=by)
         try:
-            sample, log_evidence = _sampled(rough, mode[None], steps, count)
-        except ImportanceError:
+            sample, log_evidence = _sampled(rough, mode[None], count)
+        except IntegrationError:
             continue
         error = _interpolation_error(exact, rough, by, sample, rng)
         if error <= _AIMED_INTERPOLATION_ERROR:
@@ -133,28 +145,6 @@ def _interpolated(
     return None
 
 
-def _peak(exact: GivenScales, starts: Array) -> tuple[Array, Array]:
-    """The mode, and a root of the covariance there, in as few evaluations as will do."""
-    start, steps = starts[exact.of_free(starts).argmax()], exact.scales.steps
-    nudges = 1e-3 * np.eye(len(start) + 1, len(start), -1)
-
-    def height(z: Array) -> Array:
-        return exact.of_free(start + z * steps)
-
-    def depth_and_slope(z: Array) -> tuple[float, Array]:
-        depth, *nudged = np.minimum(-height(z + nudges), 1e100)
-        return depth, (np.array(nudged) - depth) / nudges.max()
-
-    options = {"gtol": 0.01, "ftol": 0.0, "maxfun": 200}
-    top = optimize.minimize(
-        depth_and_slope, 0 * start, jac=True, method="L-BFGS-B", options=options
-    )
-    beside = height(top.x + np.vstack([np.eye(len(start)), -np.eye(len(start))]))
-    curvatures = np.maximum(-2 * top.fun - beside.reshape(2, -1).sum(axis=0), steps**2)
-    covariance = covariance_at(height, Mode(top.x, -top.fun, np.minimum(curvatures, 1e6) ** -0.5))
-    return start + top.x * steps, steps[:, None] * np.linalg.cholesky(covariance)
-
-
 def _interpolation_error(
     exact: GivenScales,
     rough: GivenScales,
@@ -168,7 +158,7 @@ def _interpolation_error(
     error of the weights given θ, and the posterior's mass at the edge of the polynomial's reach.
     """
     theta = sample.from_uniform(rng.uniform(size=(_TESTED, len(sample.scalars))))
-    gaps = exact.log_density(theta) - rough.log_density(theta)
+    gaps = exact.of_theta(theta) - rough.of_theta(theta)
     few = theta[: _TESTED // 4]
     shifts = np.mean(np.square(exact.given(few).whiten(rough.given(few).means)).sum(axis=1))
     at_edge = sample.point_weights @ (by.share_of_reach(exact.points(sample.points)) > 0.9)

@@ -15,8 +15,8 @@ from truepost.analytic.groups.summary import GroupSummary
 from truepost.analytic.solution import Solution, weight_variable
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array, blocks
-from truepost.integrate.importance import MOST_VALUES, ImportanceError
-from truepost.integrate.quadrature import QuadratureError
+from truepost.integrate import IntegrationError
+from truepost.integrate.importance import MOST_VALUES
 from truepost.posterior import LinearPrediction, Nodes, Posterior
 from truepost.posterior.linear import Product
 from truepost.spec import WEIGHTS, Rows, Spec
@@ -118,9 +118,9 @@ def solve_groups(summary: Summary, groups: GroupSummary, spec: Spec) -> Grouped:
         _require_noise(exact, starts[0], float(pooled.starts[0, 0]))
     try:
         conditional, nodes, log_evidence = integrate_scales(exact, starts)
-    except (ImportanceError, QuadratureError) as error:
+    except IntegrationError as error:
         raise ValueError(
-            f"The groups' sds could not be integrated ({str(error).rstrip('.')}). Use fewer "
+            f"The groups' sds could not be integrated ({error}). Use fewer "
             "effects, or || for no correlations, or hold some of them with group_sds."
         ) from None
     if not np.isfinite(log_evidence):
@@ -171,7 +171,7 @@ def _require_noise(exact: GivenScales, start: Array, pooled_sd: float) -> None:
     scales = exact.scales
     theta = np.repeat(scales.values(start[None]), 3, axis=0)
     theta[:2, 0] = pooled_sd * _LEAST_NOISE * np.array([3.0, 6.0])
-    quiet, louder, usual = exact.log_density(theta)
+    quiet, louder, usual = exact.of_theta(theta)
     if quiet > max(louder + 0.5, usual):
         raise _no_noise()
 

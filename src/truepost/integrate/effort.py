@@ -1,0 +1,57 @@
+"""How much an integral may cost. It is counted from sizes, so no answer depends on the machine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from truepost.integrate.lattice import Lattice
+from truepost.posterior import Conditional
+from truepost.posterior.scale import Intervals
+
+FEWEST_POINTS, MOST_POINTS = 16_384, 300_000
+_SECOND = 1e9
+_NODE_COUNTS = (1000, 500, 200, 100, 50)
+# By the number of scalars: the error to aim at, and the fewest cells that a lattice usually needs.
+_TOLERANCES = {1: 1e-9, 2: 1e-9, 3: 1e-4}
+_USUAL_CELLS = {1: 50, 2: 2000, 3: 40_000}
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The limits on a lattice and on an importance sample, in evaluations of the density.
+
+    A lattice starts with a `step` of so many sds, and is refined until its error is `tolerance`,
+    or is merely acceptable once it would outgrow `ample_cells`. Past `most_cells` it is given up.
+    `refine` may then name axes of the finished lattice to halve, once for each mention.
+
+    A sample evaluates about `points` at most, and keeps about `nodes` of them. With `most_cells`
+    or `points` at 0, that method is not tried.
+    """
+
+    tolerance: float = 1e-9
+    step: float = 0.6
+    ample_cells: int = 0
+    most_cells: int = 0
+    refine: Callable[[Lattice], Sequence[int]] = lambda _: ()
+    points: int = 0
+    nodes: int = 0
+
+    @classmethod
+    def of(cls, conditional: Conditional) -> Self:
+        """A lattice wherever it costs at most a second more than a sample, and else the sample."""
+        work, node_work = max(conditional.work, 1), max(conditional.node_work, 1)
+        nodes = next((n for n in _NODE_COUNTS if n * node_work <= _SECOND), _NODE_COUNTS[-1])
+        points = int(np.clip(40 * _SECOND / work, 2 * FEWEST_POINTS, MOST_POINTS))
+        size = len(conditional.chart.scalars)
+        if isinstance(conditional.chart, Intervals) and size in _USUAL_CELLS:
+            cell_work = work + node_work / 2**size  # Every second cell on each axis is a node.
+            sample_work = FEWEST_POINTS * work + nodes * node_work
+            ample, most = int(_SECOND / cell_work), int((_SECOND + sample_work) / cell_work)
+            if most >= _USUAL_CELLS[size]:
+                tolerance = _TOLERANCES[size]
+                return cls(
+                    tolerance, ample_cells=ample, most_cells=most, points=points, nodes=nodes
+                )
+        return cls(points=points, nodes=nodes)
