@@ -126,7 +126,10 @@ def _one_by_one(expression: Expression, values: list[Any]) -> np.ndarray:
     for k in range(count):
         pairs = zip(values, expression.inputs, strict=True)
         point = [value[k, ...] if each.depends else value for value, each in pairs]
-        one = perform(node, point, often=True)[expression.output]
+        try:
+            one = perform(node, point, often=True)[expression.output]
+        except np.linalg.LinAlgError:
+            one = np.full(expression.shape, np.nan)
         if np.shape(one) != expression.shape:
             raise UnsupportedModel(f"The shape from {describe(node.op)} depends on a variable.")
         result[k] = one

@@ -157,6 +157,8 @@ def perform(node: Apply, values: Sequence[Any], *, often: bool = False) -> list[
         with np.errstate(all="ignore"):
             return _outputs(node, values, often)
     except Exception as error:  # An operation may be anyone's code, and raise anything.
+        if often and isinstance(error, np.linalg.LinAlgError):
+            raise  # A search tries extreme points, and the matrix may be singular only there.
         raise UnreadableOperation(
             f"The model's {describe(node.op)} could not be worked out with NumPy: {error}."
         ) from error
