@@ -4,21 +4,41 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.gaussian_process.kernels import Matern
 
-from truepost.features.gp.evidence import NUGGET, Sample, Scales, log_evidence
+from truepost.features.gp.evidence import (
+    NUGGET,
+    Hyperparameters,
+    RandomColumns,
+    SearchRows,
+    log_evidence,
+    partial_residuals,
+)
 from truepost.features.gp.stationary import ORDERS, Kernel
 
 
 def problem(name, flat):
-    """Two kernel terms, two other columns, two responses, row weights and a repeated row."""
+    """A model with every part, two responses and a repeated row."""
     rng = np.random.default_rng(0)
     first, second = rng.normal(size=(15, 2)), rng.normal(size=(15, 1))
     first[1] = first[0]
-    linear, responses = rng.normal(size=(2, 15, 2))
-    kernels = Kernel(name, np.array([0.7, 2.0])), Kernel("matern32", np.array([1.3]))
-    return (
-        Sample((first, second), linear, responses, rng.uniform(0.5, 2, 15), flat),
-        Scales(kernels, np.array([0.8, 1.5]), np.array([0.3, 0.6])),
+    linear, responses, bumps, (slope, psi) = (
+        *rng.normal(size=(3, 15, 2)),
+        rng.normal(size=(2, 15, 1)),
     )
+    ones, codes = np.ones((15, 1)), np.arange(15) % 4
+    rows = SearchRows(
+        inputs=(first, second),
+        smooths=(RandomColumns(bumps, 0 * codes),),
+        group_effects=(RandomColumns(ones, codes), RandomColumns(slope, codes)),
+        linear=linear,
+        noise_columns=np.hstack([ones, psi]),
+        known_variances=rng.uniform(0, 0.3, (15, 2)),
+        responses=responses,
+        weights=rng.uniform(0.5, 2, 15),
+        flat_intercept=flat,
+    )
+    kernels = Kernel(name, np.array([0.7, 2.0])), Kernel("matern32", np.array([1.3]))
+    gamma = np.array([[-1.2, 0.4], [-0.5, -0.3]])
+    return rows, Hyperparameters(kernels, rng.normal(0, 0.5, (2, 5)), gamma, np.array([0.8, 1.5]))
 
 
 @pytest.mark.parametrize("name", ORDERS)
@@ -30,28 +50,40 @@ def test_each_kernel_is_scikit_learns(name):
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_the_evidence_is_the_density_of_the_responses(flat):
-    sample, scales = problem("matern52", flat)
-    gram = sum(kernel(x, x) for kernel, x in zip(scales.kernels, sample.inputs, strict=True))
-    gram += sample.linear @ sample.linear.T + NUGGET * np.eye(15)
+    rows, at = problem("matern52", flat)
+    indicators, slope = np.eye(4)[rows.group_effects[0].codes], rows.group_effects[1].columns
+    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.inputs, strict=True)]
+    grams += [z @ z.T for z in (rows.smooths[0].columns, indicators, slope * indicators)]
     wide = 1e7  # a flat intercept is the limit of a wide Gaussian, times that one's normaliser
-    expected = sum(
-        stats.multivariate_normal.logpdf(
-            y, cov=stats.Covariance.from_cholesky(np.linalg.cholesky(covariance + flat * wide))
-        )
-        + flat * np.log(2 * np.pi * wide) / 2
-        for y, tau, sigma in zip(sample.responses.T, scales.prior_sd, scales.noise_sd, strict=True)
-        for covariance in [tau**2 * gram + np.diag(sigma**2 / sample.weights)]
-    )
-    assert log_evidence(sample, scales).value == pytest.approx(expected, abs=1e-5)
+    expected = 0
+    for k, y in enumerate(rows.responses.T):
+        covariance = np.tensordot(np.exp(2 * at.log_sds[k]), grams, 1) * (1 + NUGGET * np.eye(15))
+        covariance += at.linear_sd[k] ** 2 * rows.linear @ rows.linear.T + flat * wide
+        noise = np.exp(2 * rows.noise_columns @ at.gamma[k]) / rows.weights
+        root = np.linalg.cholesky(covariance + np.diag(noise + rows.known_variances[:, k]))
+        expected += stats.multivariate_normal.logpdf(y, cov=stats.Covariance.from_cholesky(root))
+        expected += flat * np.log(2 * np.pi * wide) / 2
+    assert log_evidence(rows, at).value == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("flat", [False, True])
 @pytest.mark.parametrize("name", ORDERS)
 def test_the_gradient_matches_finite_differences(name, flat):
-    sample, scales = problem(name, flat)
+    rows, at = problem(name, flat)
 
     def value(shift):
-        return log_evidence(sample, scales.at(scales.logs + shift)).value
+        return log_evidence(rows, at.moved_to(at.vector + shift)).value
 
-    expected = [(value(h) - value(-h)) / 2e-5 for h in 1e-5 * np.eye(len(scales.logs))]
-    assert_allclose(log_evidence(sample, scales).gradient, expected, atol=1e-6)
+    expected = [(value(h) - value(-h)) / 2e-5 for h in 1e-5 * np.eye(len(at.vector))]
+    assert_allclose(log_evidence(rows, at).gradient, expected, atol=1e-6)
+
+
+def test_partial_residuals_are_the_response_less_the_other_parts_posterior_means():
+    rows, at = problem("matern52", flat=False)
+    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.inputs, strict=True)]
+    grams += [each.covariance() for each in (*rows.smooths, *rows.group_effects)]
+    parts = np.exp(2 * at.log_sds[1])[:, None, None] * grams
+    signal = parts.sum(axis=0) + at.linear_sd[1] ** 2 * rows.linear @ rows.linear.T
+    y = rows.responses[:, 1]
+    a = np.linalg.solve(signal + np.diag(rows.noise_variances(at.gamma)[:, 1]), y)
+    assert_allclose(partial_residuals(rows, at, 1).T, y - (signal - parts) @ a, atol=1e-7)

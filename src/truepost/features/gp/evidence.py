@@ -1,36 +1,63 @@
-"""The evidence of a Gaussian process, with its gradient and curvature in the log scales.
+"""The evidence of the whole model, with its gradient and curvature in the hyperparameters.
 
-With the weights integrated out, one response is y ~ N(0, V), or that plus a flat intercept:
+With all the weights integrated out, one response is y ~ N(0, V), or that plus a flat intercept:
 
-    V = τ² (K₁ + K₂ + … + XXᵀ) + σ² W⁻¹
+    V = s₁²G₁ + s₂²G₂ + … + diag(known variance + exp(2Ψγ) / row weight) + λ²XXᵀ
 
-Each K is a kernel term, X holds the other columns and W the row weights. Write P for V⁻¹ with the
-intercept projected out, a = Py, and Vᵢ for the derivative of V in the i-th log scale. The gradient
-is ½ (aᵀVᵢa − tr PVᵢ). In place of the negative Hessian stands the "average information"
-½ (Vᵢa)ᵀP(Vⱼa) of Gilmour, Thompson and Cullis (1995), which is never indefinite and nearly free.
+Each G is a variance component with its own sd s: a kernel term, an rbf term, or one effect of a
+grouping. Ψ holds the columns that the noise depends on, and X the ordinary columns, whose prior sd
+λ is fixed. Write P for V⁻¹ with the intercept projected out, a = Py, and Vᵢ for the derivative of
+V in the i-th hyperparameter. The gradient is ½ (aᵀVᵢa − tr PVᵢ). In place of the negative Hessian
+stands the "average information" ½ (Vᵢa)ᵀP(Vⱼa) of Gilmour, Thompson and Cullis (1995), which is
+never indefinite and nearly free.
 """
 
-from collections.abc import Sequence
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from truepost.arrays import Array
 from truepost.features.gp.stationary import Kernel
 
-# Added to the kernels' diagonal, so that data without noise can still be factorised.
+# The share that is added to each G's diagonal, so that data without noise can still be factorised.
 NUGGET = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """Rows of each kernel's `inputs`, of X (`linear`), of the responses and of their weights."""
+class RandomColumns:
+    """Columns whose weights share one sd. Rows with different `codes` have independent weights.
 
-    inputs: tuple[Array, ...]
-    linear: Array
+    An effect of a grouping is one column, and an rbf term is many columns with a single code.
+    """
+
+    columns: Array
+    codes: NDArray[np.intp]
+
+    def __getitem__(self, rows: Any) -> "RandomColumns":
+        return RandomColumns(self.columns[rows], self.codes[rows])
+
+    def covariance(self) -> Array:
+        """Form the matrix G, which is the covariance among the rows if the sd is 1."""
+        return (self.columns @ self.columns.T) * (self.codes[:, None] == self.codes)
+
+
+@dataclass(frozen=True, eq=False)
+class SearchRows:
+    """The rows that the evidence is taken of, with what each part of the model reads from them."""
+
+    inputs: tuple[Array, ...]  # of each kernel term
+    smooths: tuple[RandomColumns, ...]  # the other terms with an sd of their own
+    group_effects: tuple[RandomColumns, ...]
+    linear: Array  # X
+    noise_columns: Array  # Ψ, whose first column is 1 by the time of the search
+    known_variances: Array  # a column for each response
     responses: Array
     weights: Array
     flat_intercept: bool
@@ -38,35 +65,48 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weights)
 
-    def __getitem__(self, rows: Any) -> "Sample":
+    def __getitem__(self, rows: Any) -> "SearchRows":
         return replace(
             self,
             inputs=tuple(x[rows] for x in self.inputs),
+            smooths=tuple(each[rows] for each in self.smooths),
+            group_effects=tuple(each[rows] for each in self.group_effects),
             linear=self.linear[rows],
+            noise_columns=self.noise_columns[rows],
+            known_variances=self.known_variances[rows],
             responses=self.responses[rows],
             weights=self.weights[rows],
         )
 
+    def learned_variances(self, gamma: Array) -> Array:
+        """Find the part of the noise variance that γ sets, for each row and each response."""
+        return np.exp(2 * np.clip(self.noise_columns @ gamma.T, -100, 100)) / self.weights[:, None]
+
+    def noise_variances(self, gamma: Array) -> Array:
+        return self.known_variances + self.learned_variances(gamma)
+
 
 @dataclass(frozen=True, eq=False)
-class Scales:
-    """The kernels, and each response's τ and σ."""
+class Hyperparameters:
+    """The kernels, which the responses share, and a row of each array for each response."""
 
     kernels: tuple[Kernel, ...]
-    prior_sd: Array
-    noise_sd: Array
+    log_sds: Array  # log s of each kernel, then each other smooth, then each group effect
+    gamma: Array
+    linear_sd: Array  # λ, which the search leaves alone
 
     @property
-    def logs(self) -> Array:
-        """Every log ℓ, then every log τ, then every log σ."""
-        lengths = [kernel.length_scales for kernel in self.kernels]
-        return np.log(np.concatenate([*lengths, self.prior_sd, self.noise_sd]))
+    def vector(self) -> Array:
+        """List every log length scale, and then log s and γ of one response after another."""
+        lengths = [np.log(kernel.length_scales) for kernel in self.kernels]
+        return np.concatenate([*lengths, *np.hstack([self.log_sds, self.gamma])])
 
-    def at(self, logs: Array) -> "Scales":
-        ends = np.cumsum([len(kernel.length_scales) for kernel in self.kernels])
-        *lengths, rest = np.split(np.exp(logs), ends)
-        kernels = (Kernel(old.name, new) for old, new in zip(self.kernels, lengths, strict=True))
-        return Scales(tuple(kernels), *np.split(rest, 2))
+    def moved_to(self, vector: Array) -> "Hyperparameters":
+        """Make a copy that has this `vector`."""
+        *logs, rest = np.split(vector, np.cumsum([len(k.length_scales) for k in self.kernels]))
+        kernels = (Kernel(k.name, np.exp(new)) for k, new in zip(self.kernels, logs, strict=True))
+        log_sds, gamma = np.hsplit(rest.reshape(len(self.gamma), -1), [self.log_sds.shape[1]])
+        return Hyperparameters(tuple(kernels), log_sds, gamma, self.linear_sd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,93 +118,117 @@ class Quadratic:
     curvature: Array
 
 
-def log_evidence(sample: Sample, scales: Scales) -> Quadratic:
-    """Summed over the responses, with derivatives in the order of `scales.logs`."""
-    pairs = list(zip(scales.kernels, sample.inputs, strict=True))
-    matrices, slopes = zip(*(kernel.with_slopes(x) for kernel, x in pairs), strict=True)
-    scaled = [x / kernel.length_scales for kernel, x in pairs]
-    gram = reduce(np.add, matrices)
-
-    size, outputs = len(scales.logs), sample.responses.shape[1]
-    shared = size - 2 * outputs
+def log_evidence(rows: SearchRows, at: Hyperparameters) -> Quadratic:
+    """Sum the log evidence over the responses, with derivatives in the order of `at.vector`."""
+    pairs = zip(at.kernels, rows.inputs, strict=True)
+    grams, slopes = zip(*(kernel.with_slopes(x) for kernel, x in pairs), strict=True)
+    size, shared = len(at.vector), sum(x.shape[1] for x in rows.inputs)
     value, gradient, curvature = 0.0, np.zeros(size), np.zeros((size, size))
-    for k, y in enumerate(sample.responses.T):
-        one = _one_response(sample, y, gram, slopes, scaled, scales.prior_sd[k], scales.noise_sd[k])
-        own = np.array([*range(shared), shared + k, shared + outputs + k])
+    for response, own in enumerate(np.arange(shared, size).reshape(len(at.gamma), -1)):
+        one = _one_response(rows, at, response, grams, slopes)
+        places = np.append(np.arange(shared), own)
         value += one.value
-        gradient[own] += one.gradient
-        curvature[np.ix_(own, own)] += one.curvature
+        gradient[places] += one.gradient
+        curvature[np.ix_(places, places)] += one.curvature
     return Quadratic(value, gradient, curvature)
 
 
+def partial_residuals(rows: SearchRows, at: Hyperparameters, response: int) -> Array:
+    """Find what the rest of the fitted model leaves of a response, for each variance component.
+
+    Each column is the posterior mean of that component, s²Ga, plus that of the noise.
+    """
+    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.inputs, strict=True)]
+    precision = _Precision(rows, at, response, grams)
+    a = precision.finish(precision.whiten(rows.responses[:, [response]]))
+    fitted = [variance * g @ a for variance, g in _components(rows, at, response, grams)]
+    return np.hstack(fitted) + rows.noise_variances(at.gamma)[:, [response]] * a
+
+
+def _components(
+    rows: SearchRows, at: Hyperparameters, response: int, grams: Sequence[Array]
+) -> Iterator[tuple[float, Array]]:
+    """Make each s² and G. They come one at a time, since a grouping can have many effects."""
+    others = (each.covariance() for each in (*rows.smooths, *rows.group_effects))
+    return zip(np.exp(2 * at.log_sds[response]), itertools.chain(grams, others), strict=True)
+
+
 def _one_response(
-    sample: Sample,
-    y: Array,
-    gram: Array,
+    rows: SearchRows,
+    at: Hyperparameters,
+    response: int,
+    grams: Sequence[Array],
     slopes: Sequence[Array],
-    scaled: Sequence[Array],
-    prior_sd: float,
-    noise_sd: float,
 ) -> Quadratic:
-    noise = noise_sd**2 / sample.weights
-    precision = _Precision(sample, gram, prior_sd, noise)
-    white = precision.whiten(y[:, None])
+    precision = _Precision(rows, at, response, grams)
+    white = precision.whiten(rows.responses[:, [response]])
     a, p = precision.finish(white)[:, 0], precision.dense()
-    freedom = len(sample) - sample.flat_intercept
 
     moved, traces = [], []  # Vᵢa and tr PVᵢ
-    for slope, u in zip(slopes, scaled, strict=True):
-        moved.append(prior_sd**2 * _times_squared_gaps(slope, u, a))
-        traces.append(prior_sd**2 * _times_squared_gaps(p * slope, u, np.ones_like(a)).sum(axis=0))
-    # The derivatives in log τ and log σ add up to 2V, with Va = y and tr PV = `freedom`.
-    noise_trace = np.diag(p) @ noise
-    moved += [2 * (y - noise * a), 2 * noise * a]
-    traces.append(2 * np.array([freedom - noise_trace, noise_trace]))
+    variances = np.exp(2 * at.log_sds[response])
+    for kernel, x, slope, variance in zip(at.kernels, rows.inputs, slopes, variances, strict=False):
+        u = x / kernel.length_scales
+        moved.append(variance * _times_squared_gaps(slope, u, a))
+        traces.append(variance * _times_squared_gaps(p * slope, u, np.ones_like(a)).sum(axis=0))
+    for variance, g in _components(rows, at, response, grams):
+        nugget = NUGGET * np.diag(g)
+        moved.append(2 * variance * (g @ a + nugget * a))
+        traces.append(2 * variance * (np.vdot(p, g) + np.diag(p) @ nugget))
+    learned = rows.learned_variances(at.gamma)[:, response]
+    moved.append(2 * (learned * a)[:, None] * rows.noise_columns)
+    traces.append(2 * (learned * np.diag(p)) @ rows.noise_columns)
 
-    moved = precision.whiten(np.column_stack(moved))
+    moved, freedom = precision.whiten(np.column_stack(moved)), len(rows) - rows.flat_intercept
     return Quadratic(
         -0.5 * float(np.sum(white**2) + precision.log_determinant + freedom * np.log(2 * np.pi)),
-        0.5 * (white[:, 0] @ moved - np.concatenate(traces)),
+        0.5 * (white[:, 0] @ moved - np.hstack(traces)),
         0.5 * moved.T @ moved,
     )
 
 
 def _times_squared_gaps(matrix: Array, u: Array, a: Array) -> Array:
-    """Σₘ matrix[n, m] (u[n, j] − u[m, j])² a[m] for each n and j, by expanding the square."""
-    first, second = np.split(matrix @ (np.hstack([u, u**2]) * a[:, None]), 2, axis=1)
-    return u**2 * (matrix @ a)[:, None] - 2 * u * first + second
+    """Find Σₘ matrix[n, m] (u[n, j] − u[m, j])² a[m] for each n and j, by expanding the square."""
+    powers = np.column_stack([np.ones_like(a), u, u**2])
+    zeroth, first, second = np.hsplit(matrix @ (powers * a[:, None]), [1, 1 + u.shape[1]])
+    return u**2 * zeroth - 2 * u * first + second
 
 
 class _Precision:
-    """P = BᵀB. X is kept out of the Cholesky factor, where a large column would swamp the rest.
+    """The matrix P of one response, held as BᵀB.
 
-    With LLᵀ = V less its X part, Bv is the residual of [L⁻¹v; 0] regressed on [L⁻¹X; I/τ]: a ridge
-    regression, in which a flat intercept is one more column, with no penalty.
+    X is kept out of the Cholesky factor, where a large column would swamp the rest. With LLᵀ = V
+    less its X part, Bv is the residual of [L⁻¹v; 0] regressed on [L⁻¹λX; I]: a ridge regression,
+    in which a flat intercept is one more column, with no penalty.
     """
 
-    def __init__(self, sample: Sample, gram: Array, prior_sd: float, noise: Array) -> None:
-        rows, flat, width = len(sample), int(sample.flat_intercept), sample.linear.shape[1]
-        covariance = prior_sd**2 * gram
-        covariance[np.diag_indices(rows)] += noise + prior_sd**2 * NUGGET
+    def __init__(
+        self, rows: SearchRows, at: Hyperparameters, response: int, grams: Sequence[Array]
+    ) -> None:
+        parts = (variance * g for variance, g in _components(rows, at, response, grams))
+        covariance, noise = reduce(operator.iadd, parts), rows.noise_variances(at.gamma)
+        np.fill_diagonal(covariance, (1 + NUGGET) * np.diag(covariance) + noise[:, response])
+        linear, flat = at.linear_sd[response] * rows.linear, int(rows.flat_intercept)
+        width = linear.shape[1]
         # The transpose is the same matrix, in the order that LAPACK can overwrite.
         self._root = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-        columns = self._solve(np.hstack([np.ones((rows, flat)), prior_sd * sample.linear]))
+        columns = self._solve(np.hstack([np.ones((len(rows), flat)), linear]))
         self._q, r = np.linalg.qr(np.vstack([columns, np.eye(width, flat + width, flat)]))
         diagonal = np.append(np.diag(self._root), np.diag(r))
         self.log_determinant = 2 * np.log(np.abs(diagonal)).sum()
 
     def whiten(self, columns: Array) -> Array:
-        """B times `columns`."""
+        """Multiply `columns` by B."""
         padded = np.pad(self._solve(columns), ((0, len(self._q) - len(columns)), (0, 0)))
         return padded - self._q @ (self._q.T @ padded)
 
     def finish(self, whitened: Array) -> Array:
-        """Pv, from Bv."""
+        """Turn Bv, which `whiten` gives, into Pv."""
         return self._solve(whitened[: len(self._root)], "T")
 
     def dense(self) -> Array:
+        """Form P itself."""
         lower, _ = cast(Any, linalg.lapack).dpotri(self._root, lower=True)
-        inverse = lower.T + lower
+        inverse = np.add(lower.T, lower, order="C")
         np.fill_diagonal(inverse, np.diag(lower))
         explained = self.finish(self._q)
         inverse -= explained @ explained.T

@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy import linalg
 
 from truepost.arrays import Array
-from truepost.features.gp.evidence import Sample
+from truepost.features.gp.evidence import RandomColumns, SearchRows
 from truepost.features.gp.nystrom import choose_centres
-from truepost.features.gp.search import Given, most_likely_scales
+from truepost.features.gp.search import SearchSettings, most_likely_hyperparameters
 from truepost.features.gp.stationary import Kernel
 
 MOST_CANDIDATES = 10_000
+# A sample takes this many rows of a group together, or the whole group if it is smaller.
+_RUN = 10
+# The prior sd of orthogonal ordinary columns, over the response's, as in a fit.
+_WEAK_PRIOR = 2.5
 # However weak the signal seems, the centres express all but this share of the prior variance.
 _LOOSEST_TOLERANCE = 1e-3
 # In columns. Copies then make up at most a fifth of the degrees of freedom that are left for σ.
@@ -32,18 +38,21 @@ class Wish:
     centres: int | Array | None = None
 
 
-def candidate_rows(inputs: Sequence[Array]) -> NDArray[np.intp]:
-    """Every row or, of a long table, a seeded sample and the extremes of each input."""
+def candidate_rows(inputs: Sequence[Array], effects: Sequence[RandomColumns]) -> NDArray[np.intp]:
+    """Take every row or, of a long table, a seeded sample and the extremes of each input."""
     rows = len(inputs[0])
     if rows <= MOST_CANDIDATES:
         return np.arange(rows)
-    drawn = np.random.default_rng(0).choice(rows, MOST_CANDIDATES, replace=False)
+    drawn = np.random.default_rng(0).choice(
+        rows, rows if effects else MOST_CANDIDATES, replace=False
+    )
+    drawn = _with_groups_together(drawn, effects)[:MOST_CANDIDATES]
     extremes = [find(x, axis=0) for x in inputs for find in (np.argmin, np.argmax)]
     return np.unique(np.concatenate([drawn, *extremes]))
 
 
 def place(
-    sample: Sample,
+    sample: SearchRows,
     wishes: Sequence[Wish],
     *,
     total_weight: float,
@@ -51,7 +60,7 @@ def place(
     noise_sd: float | None,
     room: int,
 ) -> list[tuple[Kernel, Array]]:
-    """Each term's kernel and centres, with at most `room` centres in all.
+    """Choose each term's kernel and centres, with at most `room` centres in all.
 
     The inputs are measured from an origin among them. `total_weight` is that of all the rows, of
     which `sample` may be a part.
@@ -59,7 +68,7 @@ def place(
     distinct = _shuffled_without_copies(sample)
     kernels, noise_to_signal = _choose_kernels(distinct, wishes, prior_sd, noise_sd)
     # Then the variance left unexpressed, summed over all the rows, is less than one row's noise.
-    tolerance = min(noise_to_signal**2 / (total_weight or 1), _LOOSEST_TOLERANCE)
+    tolerances = np.minimum(noise_to_signal / (total_weight or 1), _LOOSEST_TOLERANCE)
 
     centres = {k: w.centres for k, w in enumerate(wishes) if isinstance(w.centres, np.ndarray)}
     for k, (wish, x) in enumerate(zip(wishes, distinct.inputs, strict=True)):
@@ -69,18 +78,19 @@ def place(
         # With a column for each distinct row the fit could be perfect, and copies would then pass
         # for proof that there is no noise. So each copy costs columns, down to half of them.
         others = sample.linear.shape[1] + sample.flat_intercept
+        others += sum(each.columns.shape[1] for each in sample.smooths)
         room = min(room, max(len(distinct) - _COST_OF_A_COPY * copies, len(distinct) // 2) - others)
     # Terms with few inputs need few centres, so they go first and leave the rest to the others.
     waiting = [k for k in range(len(wishes)) if k not in centres]
     for k in sorted(waiting, key=lambda k: sample.inputs[k].shape[1]):
         most = (room - sum(map(len, centres.values()))) // (len(wishes) - len(centres))
         x = distinct.inputs[k]
-        centres[k] = x[choose_centres(kernels[k], x, max(most, 1), tolerance)]
+        centres[k] = x[choose_centres(kernels[k], x, max(most, 1), tolerances[k])]
     return [(kernel, centres[k]) for k, kernel in enumerate(kernels)]
 
 
 def standardised(columns: Array, weights: Array, groups: Sequence[int], *, centre: bool) -> Array:
-    """As the default prior sees them: of unit mean square, pooled over the columns of a group."""
+    """Scale the columns to a mean square of 1, which is pooled over those in one of `groups`."""
     if not columns.size:
         return columns
     if centre:
@@ -91,19 +101,40 @@ def standardised(columns: Array, weights: Array, groups: Sequence[int], *, centr
 
 
 def _choose_kernels(
-    sample: Sample, wishes: Sequence[Wish], prior_sd: float | None, noise_sd: float | None
-) -> tuple[list[Kernel], float]:
-    """The kernels, and the least σ/τ among the responses."""
+    sample: SearchRows, wishes: Sequence[Wish], prior_sd: float | None, noise_sd: float | None
+) -> tuple[list[Kernel], Array]:
+    """Find each term's kernel, and the noise variance of a row of weight 1 over the term's own.
+
+    Of several responses, the one with the least noise counts.
+    """
     if all(w.kernel and w.length_scales is not None and w.centres is not None for w in wishes):
-        return [Kernel(str(w.kernel), np.asarray(w.length_scales)) for w in wishes], 0.0
+        kernels = [Kernel(str(w.kernel), np.asarray(w.length_scales)) for w in wishes]
+        return kernels, np.zeros(len(wishes))
     units = [
         _spread(x) if wish.length_scales is None else wish.length_scales
         for x, wish in zip(sample.inputs, wishes, strict=True)
     ]
-    centred = _centred(sample.responses, sample.weights)
-    y_unit = np.sqrt(np.average(centred**2, 0, sample.weights))
+    inputs = tuple(x / unit for x, unit in zip(sample.inputs, units, strict=True))
+    rows, settings = _without_units(replace(sample, inputs=inputs), wishes, prior_sd, noise_sd)
+    best = most_likely_hyperparameters(rows, settings)
+
+    pairs = zip(best.kernels, units, strict=True)
+    kernels = [Kernel(kernel.name, kernel.length_scales * unit) for kernel, unit in pairs]
+    noise = sample.weights.sum() / (1 / rows.noise_variances(best.gamma)).sum(axis=0)
+    return kernels, (noise[:, None] / np.exp(2 * best.log_sds[:, : len(wishes)])).min(axis=0)
+
+
+def _without_units(
+    sample: SearchRows, wishes: Sequence[Wish], prior_sd: float | None, noise_sd: float | None
+) -> tuple[SearchRows, SearchSettings]:
+    """State the model as the search wants it, with each response in units of its own sd."""
+    weights, flat = sample.weights, sample.flat_intercept
+    # A few very precise studies must not set the unit.
+    has_known = sample.known_variances.any()
+    typical = np.minimum(weights, np.median(weights)) if has_known else weights
+    centred = _centred(sample.responses, typical)
+    y_unit = _root_mean_square(centred, typical)
     y_unit = np.where(y_unit > 0, y_unit, prior_sd or noise_sd or 1.0)
-    mean_weight = float(sample.weights.mean())
     if prior_sd and prior_sd > _WIDEST_PRIOR * max(y_unit.min(), noise_sd or 0):
         raise ValueError(
             f"The prior sd is also the sd of a gp term's curve, and {prior_sd:g} is more than the "
@@ -113,41 +144,86 @@ def _choose_kernels(
     def relative(sd: float | None, unit: Array) -> Array | None:
         return None if sd is None else np.clip(sd / unit, 1 / _WIDEST_RATIO, _WIDEST_RATIO)
 
-    scales = most_likely_scales(
-        replace(
-            sample,
-            inputs=tuple(x / unit for x, unit in zip(sample.inputs, units, strict=True)),
-            responses=(centred if sample.flat_intercept else sample.responses) / y_unit,
-            weights=sample.weights / mean_weight,
-        ),
-        Given(
-            kernels=tuple(wish.kernel for wish in wishes),
-            unit_lengths=tuple(wish.length_scales is not None for wish in wishes),
-            prior_sd=relative(prior_sd, y_unit),
-            noise_sd=relative(noise_sd, y_unit * np.sqrt(mean_weight)),
-        ),
+    y = left = (centred if flat else sample.responses) / y_unit
+    linear, smooths = sample.linear, sample.smooths
+    if prior_sd is None:
+        linear = _orthogonal(_centred(linear, typical) if flat else linear, typical)
+        if linear.size and len(y) - flat - linear.shape[1] < 2:
+            # With so few degrees of freedom left, a fit learns one sd for the ordinary columns.
+            smooths += (RandomColumns(sample.linear, np.zeros(len(y), np.intp)),)
+            linear = linear[:, :0]
+        left = y - linear @ (linear.T @ (typical[:, None] * y)) / typical.sum()
+    unexplained, smooth_sd = _root_mean_square(left, typical), relative(prior_sd, y_unit)
+    unexplained = np.where(unexplained > 1 / _WIDEST_RATIO, unexplained, 1.0)
+    weak_sd = _WEAK_PRIOR * _root_mean_square(y, typical)
+    # On top of known variances, the learned part of the noise is not weighted.
+    noise_unit = y_unit * np.sqrt(1 if has_known else weights.mean())
+    ones = np.ones(len(y))
+    noise_columns = _orthogonal(_centred(sample.noise_columns, ones), ones)
+    rows = replace(
+        sample,
+        smooths=smooths,
+        linear=linear,
+        noise_columns=np.column_stack([ones, noise_columns]),
+        known_variances=sample.known_variances / y_unit**2,
+        responses=y,
+        weights=ones if has_known else weights / weights.mean(),
     )
-    pairs = zip(scales.kernels, units, strict=True)
-    kernels = [Kernel(kernel.name, kernel.length_scales * unit) for kernel, unit in pairs]
-    return kernels, float(np.sqrt(mean_weight) * (scales.noise_sd / scales.prior_sd).min())
+    return rows, SearchSettings(
+        kernels=tuple(wish.kernel for wish in wishes),
+        unit_lengths=tuple(wish.length_scales is not None for wish in wishes),
+        linear_sd=weak_sd if smooth_sd is None else smooth_sd,
+        unexplained=unexplained,
+        smooth_units=np.outer(unexplained, np.ones(len(wishes) + len(smooths))),
+        smooth_sd=smooth_sd,
+        noise_sd=relative(noise_sd, noise_unit),
+    )
 
 
-def _shuffled_without_copies(sample: Sample) -> Sample:
-    """The rows in a seeded order that does not depend on the one they came in.
+def _shuffled_without_copies(sample: SearchRows) -> SearchRows:
+    """Put the rows in a seeded order that does not depend on the one they came in.
 
-    Rows with the same predictors count once if their responses are all the same too. If those
-    differ, the rows are replicates, which tell the noise.
+    Rows with the same predictors and groups count once if their responses are all the same too. If
+    those differ, the rows are replicates, which tell the noise.
     """
-    predictors = np.hstack([*sample.inputs, sample.linear])
-    order = np.lexsort([sample.weights, *sample.responses.T, *predictors.T[::-1]])
+    columns = [*sample.inputs, sample.linear, sample.noise_columns]
+    for each in (*sample.smooths, *sample.group_effects):
+        columns += [each.columns, each.codes]
+    _, twin = np.unique(np.column_stack(columns), return_inverse=True, axis=0)
+    # The other predictors only break ties, since they depend on how levels are named.
+    keys = [twin, sample.weights, *sample.responses.T, *np.hstack(sample.inputs).T[::-1]]
+    order = np.lexsort(keys)
+    first = order[np.unique(twin[order], return_index=True)[1]]
+    differs = (sample.responses != sample.responses[first[twin]]).any(axis=1)
+    kept = order[np.isin(order, first) | np.isin(twin[order], twin[differs])]
+    shuffled = np.random.default_rng(0).permutation(kept)
+    return sample[_with_groups_together(shuffled, sample.group_effects)]
 
-    def as_before(columns: Array) -> NDArray[np.bool_]:
-        return (np.diff(columns[order], axis=0, prepend=np.nan) == 0).all(axis=1)
 
-    repeats = as_before(predictors)
-    group = np.cumsum(~repeats)
-    copies = repeats & ~np.isin(group, group[repeats & ~as_before(sample.responses)])
-    return sample[np.random.default_rng(0).permutation(order[~copies])]
+def _with_groups_together(
+    rows: NDArray[np.intp], effects: Sequence[RandomColumns]
+) -> NDArray[np.intp]:
+    """Reorder shuffled rows so that those of one group come in runs.
+
+    The first rows are a sample. Of many small groups, a random one would hold a row each, and
+    could not tell their effects from noise. The runs follow the grouping that has the most groups
+    of two rows or more. A large group is cut into many runs, so that no sample is all one group.
+    """
+    if not effects:
+        return rows
+    codes = max((each.codes[rows] for each in effects), key=lambda c: np.sum(np.bincount(c) > 1))
+    runs = pd.Series(rows).groupby(codes).cumcount() // _RUN
+    return rows[np.argsort(runs.groupby([codes, runs], sort=False).ngroup(), kind="stable")]
+
+
+def _orthogonal(columns: Array, weights: Array) -> Array:
+    """Find orthogonal columns of mean square 1 that span the same as these."""
+    roots = np.sqrt(weights / weights.sum())[:, None]
+    return linalg.orth(roots * columns) / roots
+
+
+def _root_mean_square(columns: Array, weights: Array) -> Array:
+    return np.sqrt(np.average(columns**2, 0, weights))
 
 
 def _centred(columns: Array, weights: Array) -> Array:
@@ -156,5 +232,5 @@ def _centred(columns: Array, weights: Array) -> Array:
 
 
 def _spread(x: Array) -> Array:
-    """About each column's standard deviation, but unmoved by a few wild values."""
+    """Estimate each column's standard deviation in a way that a few wild values do not move."""
     return np.array([np.ptp(np.quantile(np.unique(column), [0.1, 0.9])) / 2.56 for column in x.T])

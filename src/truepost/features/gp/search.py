@@ -1,7 +1,7 @@
-"""Choose kernels and length scales by the evidence of a Gaussian process.
+"""Choose kernels and length scales by the evidence of the whole model.
 
 The evidence costs the cube of the rows, so the search starts on a few rows, and each optimum starts
-the search on twice as many. Kernels that fall behind are dropped on the way. The sample must be in
+the search on twice as many. Kernels that fall behind are dropped on the way. The rows must be in
 random order, with inputs and responses of about unit spread.
 """
 
@@ -12,7 +12,13 @@ import numpy as np
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.features.gp.evidence import Quadratic, Sample, Scales, log_evidence
+from truepost.features.gp.evidence import (
+    Hyperparameters,
+    Quadratic,
+    SearchRows,
+    log_evidence,
+    partial_residuals,
+)
 from truepost.features.gp.stationary import ORDERS, Kernel
 
 # Rows, and the most steps on them: the kernels compete in the first stages, and the last is for
@@ -26,45 +32,70 @@ _SCOUT = "gaussian"
 
 
 @dataclass(frozen=True)
-class Given:
-    """What is not to be chosen: for each term its kernel, and whether its length scales are 1."""
+class SearchSettings:
+    """What the search takes as known. Each array has a value for each response."""
 
-    kernels: tuple[str | None, ...]
-    unit_lengths: tuple[bool, ...]
-    prior_sd: Array | None
+    kernels: tuple[str | None, ...]  # each term's name, or None to choose it
+    unit_lengths: tuple[bool, ...]  # whether each term's length scales are held at 1
+    linear_sd: Array  # the prior sd of the ordinary columns
+    unexplained: Array  # the root mean square of what those leave of the response
+    smooth_units: Array  # the scale of the prior on each gp and rbf term's sd, in a row
+    smooth_sd: Array | None  # the sd of every gp and rbf term, or None to learn each
     noise_sd: Array | None
 
 
 @dataclass(frozen=True)
 class _Contender:
-    """`name` is the kernel of each term that was given none."""
+    """One entry in the race between kernels. `name` is that of each term that was given none."""
 
     name: str
-    scales: Scales
+    at: Hyperparameters
     score: float = -np.inf
 
 
-def most_likely_scales(sample: Sample, given: Given) -> Scales:
+def most_likely_hyperparameters(sample: SearchRows, given: SearchSettings) -> Hyperparameters:
+    """Find the best kernel, and a local maximum of the evidence times the priors under it."""
     names = list(ORDERS) if None in given.kernels else [_SCOUT]
     field = [_start(sample, given, name) for name in names]
     # Each response needs a factorisation of its own, so more responses get fewer rows.
     share, seen = sample.responses.shape[1] ** (-1 / 3), 0
+    given = _with_own_units(sample[: round(share * _HEATS[0][0])], given)
     for stage in (*_HEATS, _FINAL):
         rows, steps = sample[: round(share * stage[0])], stage[1]
         if len(rows) == seen:
             break
         if stage == _FINAL:
-            return _climb(rows, given, field[0], steps).scales
+            return _climb(rows, given, field[0], steps).at
         field = _ranked([_climb(rows, given, contender, steps) for contender in field])
         # From long length scales, fast wiggles look like noise. So try from short ones too.
         short = _start(rows, given, _SCOUT, short=True)
-        if (short.scales.logs < _start(rows, given, _SCOUT).scales.logs - 2).any():
+        if (short.at.vector < _start(rows, given, _SCOUT).at.vector - 2).any():
             scout = _climb(rows, given, short, steps)
             if scout.score > field[0].score + _COST_OF_ROUGHNESS:
                 restarts = [_renamed(scout, given, name) for name in names]
                 field = _ranked([_climb(rows, given, contender, steps) for contender in restarts])
         seen = len(rows)
-    return field[0].scales
+    return field[0].at
+
+
+def _with_own_units(rows: SearchRows, given: SearchSettings) -> SearchSettings:
+    """Set the unit of each smooth's prior to what all the other parts leave, by a trial fit.
+
+    A longer length scale with a larger sd fits almost as well. So in a unit that large group
+    effects or a few noisy rows had swollen, the prior alone would stretch the length scales.
+    """
+    parts = len(rows.inputs) + len(rows.smooths) + len(rows.group_effects)
+    if given.smooth_sd is not None or parts == rows.noise_columns.shape[1] == 1:
+        return given
+    at = _climb(rows, given, _start(rows, given, _SCOUT), _HEATS[0][1]).at
+    units = given.smooth_units.copy()
+    for response, noise in enumerate(rows.noise_variances(at.gamma).T):
+        left = partial_residuals(rows, at, response)[:, : units.shape[1]]
+        weights = 1 / np.maximum(noise, np.median(noise))
+        left -= rows.flat_intercept * np.average(left, 0, weights)
+        size = np.sqrt(np.average(left**2, 0, weights))
+        units[response, size > 0] = size[size > 0]
+    return replace(given, smooth_units=units)
 
 
 def _ranked(field: Sequence[_Contender]) -> list[_Contender]:
@@ -73,33 +104,39 @@ def _ranked(field: Sequence[_Contender]) -> list[_Contender]:
     return sorted(running, key=lambda contender: -contender.score)
 
 
-def _start(sample: Sample, given: Given, name: str, *, short: bool = False) -> _Contender:
-    """With length scales of about the distance between any two rows, or between neighbours."""
+def _start(
+    rows: SearchRows, given: SearchSettings, name: str, *, short: bool = False
+) -> _Contender:
+    """Start length scales at about the distance between any two rows, or between neighbours."""
     kernels = []
-    for x, kernel, is_unit in zip(sample.inputs, given.kernels, given.unit_lengths, strict=True):
-        rows, inputs = x.shape
-        length = min(np.sqrt(inputs), 8 * rows ** (-1 / inputs) if short else np.inf)
+    for x, kernel, is_unit in zip(rows.inputs, given.kernels, given.unit_lengths, strict=True):
+        inputs = x.shape[1]
+        length = min(np.sqrt(inputs), 8 * len(x) ** (-1 / inputs) if short else np.inf)
         kernels.append(Kernel(kernel or name, np.full(inputs, 1.0 if is_unit else length)))
-    ones = np.ones(sample.responses.shape[1])
-    prior_sd = ones if given.prior_sd is None else given.prior_sd
-    noise_sd = 0.3 * ones if given.noise_sd is None else given.noise_sd
-    return _Contender(name, Scales(tuple(kernels), prior_sd, noise_sd))
+    left = np.minimum(given.unexplained, 1)
+    smooth_sd = given.unexplained if given.smooth_sd is None else given.smooth_sd
+    sds = [smooth_sd] * (len(kernels) + len(rows.smooths)) + [left] * len(rows.group_effects)
+    gamma = np.zeros((len(left), rows.noise_columns.shape[1]))
+    gamma[:, 0] = np.log(0.3 * left if given.noise_sd is None else given.noise_sd)
+    return _Contender(name, Hyperparameters(tuple(kernels), np.log(sds).T, gamma, given.linear_sd))
 
 
-def _renamed(contender: _Contender, given: Given, name: str) -> _Contender:
-    pairs = zip(contender.scales.kernels, given.kernels, strict=True)
+def _renamed(contender: _Contender, given: SearchSettings, name: str) -> _Contender:
+    pairs = zip(contender.at.kernels, given.kernels, strict=True)
     kernels = tuple(replace(kernel, name=fixed or name) for kernel, fixed in pairs)
-    return _Contender(name, replace(contender.scales, kernels=kernels))
+    return _Contender(name, replace(contender.at, kernels=kernels))
 
 
-def _climb(sample: Sample, given: Given, start: _Contender, steps: int) -> _Contender:
-    """Newton's method in the scales that are not given, damped after a step that fails."""
-    scales, outputs = start.scales, sample.responses.shape[1]
-    free = np.repeat(
-        [*np.logical_not(given.unit_lengths), given.prior_sd is None, given.noise_sd is None],
-        [*(x.shape[1] for x in sample.inputs), outputs, outputs],
+def _climb(rows: SearchRows, given: SearchSettings, start: _Contender, steps: int) -> _Contender:
+    """Take Newton steps in whatever is not given, and damp them after one that fails."""
+    at = start.at
+    own = np.repeat(
+        [given.smooth_sd is None, True, given.noise_sd is None],
+        [len(at.kernels) + len(rows.smooths), len(rows.group_effects), at.gamma.shape[1]],
     )
-    here, damping = _log_posterior(sample, scales), 0.0
+    lengths = np.repeat(np.logical_not(given.unit_lengths), [x.shape[1] for x in rows.inputs])
+    free = np.append(lengths, np.tile(own, len(at.gamma)))
+    here, damping = _log_posterior(rows, given, at), 0.0
     for _ in range(steps):
         gradient, curvature = here.gradient[free], here.curvature[np.ix_(free, free)]
         step = np.zeros(len(free))
@@ -107,18 +144,18 @@ def _climb(sample: Sample, given: Given, start: _Contender, steps: int) -> _Cont
         if here.gradient @ step / 2 < _WORTH_A_STEP:
             break
         step *= min(1, _LONGEST_STEP / np.abs(step).max())
-        trial = scales.at(scales.logs + step)
-        there = _log_posterior(sample, trial)
+        trial = at.moved_to(at.vector + step)
+        there = _log_posterior(rows, given, trial)
         if there.value > here.value:
-            scales, here, damping = trial, _corrected(there, here, step), damping / 4
+            at, here, damping = trial, _corrected(there, here, step), damping / 4
         else:
             damping = 4 * damping + 2 * (step @ here.curvature @ step) / (step @ step)
     roughness = list(ORDERS).index(start.name)
-    return _Contender(start.name, scales, here.value - _COST_OF_ROUGHNESS * roughness)
+    return _Contender(start.name, at, here.value - _COST_OF_ROUGHNESS * roughness)
 
 
 def _corrected(new: Quadratic, old: Quadratic, step: Array) -> Quadratic:
-    """`new`, with the curvature along `step` that the two gradients show: one BFGS update."""
+    """Give `new` the curvature along `step` that the two gradients show, by one BFGS update."""
     seen, expected = old.gradient - new.gradient, new.curvature @ step
     if seen @ step < 0.1 * expected @ step:
         return new
@@ -126,22 +163,46 @@ def _corrected(new: Quadratic, old: Quadratic, step: Array) -> Quadratic:
     return replace(new, curvature=new.curvature + update)
 
 
-def _log_posterior(sample: Sample, scales: Scales) -> Quadratic:
-    """The evidence times the priors of the log scales.
+def _log_posterior(rows: SearchRows, given: SearchSettings, at: Hyperparameters) -> Quadratic:
+    """Add the log priors of the hyperparameters to the log evidence.
 
-    τ is half-Cauchy and σ exponential, as in a fit. Each ℓ has a wide log-normal prior about the
-    distance between rows, which matters only where the evidence is flat.
+    A smooth's sd is half-Cauchy, a group effect's sd and σ are exponential, and the
+    rest of γ is normal. Each length scale has a wide log-normal prior about the distance between
+    rows, which matters only where the evidence is flat.
     """
-    counts = [len(kernel.length_scales) for kernel in scales.kernels]
-    z = (scales.logs[: sum(counts)] - np.repeat(np.log(counts) / 2, counts)) / _LENGTH_PRIOR_SD
-    log_tau, sigma = np.log(scales.prior_sd), scales.noise_sd
-    share = special.expit(2 * log_tau)  # τ² / (1 + τ²)
-    values = [-(z**2) / 2, log_tau - np.logaddexp(0, 2 * log_tau), np.log(sigma) - sigma]
-    slopes = [-z / _LENGTH_PRIOR_SD, 1 - 2 * share, 1 - sigma]
-    bends = [np.full(len(z), _LENGTH_PRIOR_SD**-2), 4 * share * (1 - share), sigma]
-    evidence = log_evidence(sample, scales)
+    priors = [
+        _normal(np.log(kernel.length_scales), np.log(x.shape[1]) / 2, _LENGTH_PRIOR_SD)
+        for kernel, x in zip(at.kernels, rows.inputs, strict=True)
+    ]
+    smooths = len(at.kernels) + len(rows.smooths)
+    for log_sds, gamma, units in zip(at.log_sds, at.gamma, given.smooth_units, strict=True):
+        priors += [
+            _half_cauchy(log_sds[:smooths] - np.log(units)),
+            _exponential(np.append(log_sds[smooths:], gamma[0])),
+            _normal(gamma[1:], 0.0, 1.0),
+        ]
+    values, slopes, bends = np.hstack(priors)
+    evidence = log_evidence(rows, at)
     return Quadratic(
-        evidence.value + np.concatenate(values).sum(),
-        evidence.gradient + np.concatenate(slopes),
-        evidence.curvature + np.diag(np.concatenate(bends)),
+        evidence.value + values.sum(),
+        evidence.gradient + slopes,
+        evidence.curvature + np.diag(bends),
     )
+
+
+# Each prior gives three rows: its log density, that one's slope, and the slope's rate of fall.
+
+
+def _normal(x: Array, mean: float, sd: float) -> Array:
+    z = (x - mean) / sd
+    return np.array([-(z**2) / 2, -z / sd, np.full(len(z), sd**-2)])
+
+
+def _half_cauchy(log_sd: Array) -> Array:
+    share = special.expit(2 * log_sd)  # sd² / (1 + sd²)
+    return np.array([log_sd - np.logaddexp(0, 2 * log_sd), 1 - 2 * share, 4 * share * (1 - share)])
+
+
+def _exponential(log_sd: Array) -> Array:
+    sd = np.exp(log_sd)
+    return np.array([log_sd - sd, 1 - sd, sd])

@@ -1,15 +1,17 @@
-"""gp as a kind of term. It is placed last, since its evidence involves every other term."""
+"""The kind of term gp. It is placed last, since its evidence involves the whole model."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.contrasts import recoding
 from truepost.features.evaluator import Evaluator
 from truepost.features.gp.basis import KernelBasis, gp, require_within_reach
-from truepost.features.gp.evidence import Sample
+from truepost.features.gp.evidence import RandomColumns, SearchRows
 from truepost.features.gp.placement import Wish, candidate_rows, place, standardised
 from truepost.features.gp.stationary import ORDERS
 from truepost.features.interface import Rest, TermBasis, TermKind
@@ -19,27 +21,18 @@ from truepost.spec import LARGEST_VALUE
 
 
 def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, TermBasis]:
-    factors, groups = rest.contrasts
-    weights, prior_sd, width = rest.weights, rest.prior_sd, len(groups)
     inputs, origins, wishes = zip(*(_read(term, rest.part) for term in terms), strict=True)
-    rows = candidate_rows(inputs)
+    effects = _group_effects(rest)
+    rows, width = candidate_rows(inputs, effects), len(rest.contrasts[1])
     fewest = sum(_columns_to_reserve(wish, len(rows)) for wish in wishes)
     require_width(width + fewest, "The formula")
-
-    frame, flat = rest.frame.iloc[rows], rest.has_intercept and prior_sd is None
-    linear, responses = rest.design(frame), rest.response(frame)
-    if any((np.abs(values) > LARGEST_VALUE).any() for values in (linear, responses, *inputs)):
-        raise ValueError("The data hold a value beyond 1e100 in size; change its units.")
-    if prior_sd is None:
-        if factors and len(rows):
-            linear = linear @ recoding(factors, np.average(linear, 0, weights[rows]))
-        linear = standardised(linear[:, int(flat) :], weights[rows], groups[flat:], centre=flat)
     placements = place(
-        Sample(tuple(x[rows] for x in inputs), linear, responses, weights[rows], flat),
+        _search_rows(rest, rows, inputs, effects),
         wishes,
-        total_weight=float(weights.sum()),
-        prior_sd=prior_sd,
-        noise_sd=rest.noise_sd,
+        total_weight=float(rest.weights.sum()),
+        prior_sd=rest.prior_sd,
+        # Known standard errors are all of the noise, unless a formula adds to them.
+        noise_sd=0.0 if rest.se and not rest.noise_design else rest.noise_sd,
         room=MAX_COLUMNS - width,
     )
     states: dict[str, TermBasis] = {}
@@ -54,8 +47,58 @@ def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, TermBasis]
     return states
 
 
+def _group_effects(rest: Rest) -> list[RandomColumns]:
+    """List each effect of each grouping, as a column of mean square 1.
+
+    The search takes the effects as independent. They are nearest to that if a slope that may be
+    correlated with the intercept is centred.
+    """
+    effects = []
+    for grouping, rows in zip(rest.groupings, rest.group_rows(rest.frame), strict=True):
+        _require_moderate(rows.slopes)
+        columns = np.hstack([np.ones((len(rows.codes), int(grouping.has_intercept))), rows.slopes])
+        centred = grouping.terms[0][1:] if grouping.has_intercept else ()
+        for j in range(columns.shape[1]):
+            column = standardised(columns[:, [j]], rest.weights, [j], centre=j in centred)
+            effects.append(RandomColumns(column, rows.codes))
+    return effects
+
+
+def _search_rows(
+    rest: Rest, rows: NDArray[np.intp], inputs: Sequence[Array], effects: Sequence[RandomColumns]
+) -> SearchRows:
+    """Gather what each part of the model reads from these rows, scaled as its prior sees it."""
+    frame, weights, (factors, groups) = rest.frame.iloc[rows], rest.weights[rows], rest.contrasts
+    design, responses = rest.design(frame), rest.response(frame)
+    noise = rest.noise_design(frame) if rest.noise_design else design[:, :0]
+    _require_moderate(design, responses, noise, *inputs)
+    flat = rest.has_intercept and rest.prior_sd is None
+    if rest.prior_sd is None:
+        if factors and len(rows):
+            design = design @ recoding(factors, np.average(design, 0, weights))
+        design = standardised(design, weights, groups, centre=flat)
+    known = 1 / weights if rest.se else np.zeros(len(rows))
+    one_code = np.zeros(len(rows), np.intp)
+    return SearchRows(
+        inputs=tuple(x[rows] for x in inputs),
+        smooths=tuple(RandomColumns(design[:, own], one_code) for own in rest.smooths),
+        group_effects=tuple(each[rows] for each in effects),
+        linear=np.delete(design, [*range(flat), *itertools.chain(*rest.smooths)], axis=1),
+        noise_columns=standardised(noise, weights, range(noise.shape[1]), centre=True),
+        known_variances=np.outer(known, np.ones(responses.shape[1])),
+        responses=responses,
+        weights=weights,
+        flat_intercept=flat,
+    )
+
+
+def _require_moderate(*arrays: Array) -> None:
+    if any((np.abs(each) > LARGEST_VALUE).any() for each in arrays):
+        raise ValueError("The data hold a value beyond 1e100 in size; change its units.")
+
+
 def _read(term: Placed, part: Evaluator) -> tuple[Array, Array, Wish]:
-    """The term's inputs less their origins, those origins, and what its options fix."""
+    """Read the term's inputs less their origins, those origins, and what its options fix."""
     table = part.table
     with about(term):
         wish = gp(*term.arguments, **term.options)
