@@ -34,7 +34,7 @@ def test_it_equals_the_formula_interface_and_a_weight_of_zero_says_nothing(inter
     frame, formula = textbook.random_table(0, 20, 2)
     x, weights = frame[["x0", "x1"]], np.arange(20.0)
     model = BayesianRegressor(fit_intercept=intercept).fit(x, frame["y"], sample_weight=weights)
-    fit = truepost.fit(f"{formula} + {int(intercept)}", frame[1:], weights=weights[1:])
+    fit = truepost.fit(f"{formula} + {int(intercept)}", frame[1:], weights=weights[1:], shrink=True)
     assert_allclose(model.predict_distribution(x).interval(), fit.predict(frame).interval())
 
 

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 
 from truepost.spec import (
     LARGEST_VALUE,
+    DefaultPrior,
     FlatPrior,
     GaussianPrior,
+    GivenPrior,
     Grouping,
     IsotropicPrior,
-    LearnedPrior,
     NamedPrior,
-    Prior,
     storable,
 )
 
@@ -36,9 +36,12 @@ def choose_prior(
     precision: float | None = None,
     mean: ArrayLike | None = None,
     covariance: ArrayLike | None = None,
-) -> Prior:
+    shrink: bool | None = None,
+) -> DefaultPrior | GivenPrior:
     """The prior on `size` weights that the user's options describe."""
-    _at_most_one(prior_sd=sd, prior_precision=precision, prior_covariance=covariance)
+    if not isinstance(shrink, bool | np.bool_ | None):
+        raise ValueError(f"shrink is True, False or None, not {shrink!r}.")
+    _at_most_one(prior_sd=sd, prior_precision=precision, prior_covariance=covariance, shrink=shrink)
     if covariance is not None:
         return _gaussian_prior(size, np.zeros(size) if mean is None else mean, covariance)
     if mean is not None:
@@ -46,7 +49,7 @@ def choose_prior(
     if sd is not None:
         return IsotropicPrior(_positive("prior sd", sd) ** -2)
     if precision is None:
-        return LearnedPrior()
+        return DefaultPrior(None if shrink is None else bool(shrink))
     if precision == 0:
         return FlatPrior()
     return IsotropicPrior(_positive("prior precision", precision))

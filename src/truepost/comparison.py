@@ -16,7 +16,7 @@ from truepost.regression import Fit, FitWarning, fit
 from truepost.regression.criticism import UNRELIABLE
 from truepost.regression.priors import UnknownNames
 from truepost.regression.result import announced
-from truepost.spec import IsotropicPrior, LearnedPrior
+from truepost.spec import IsotropicPrior
 from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, complete_rows
 
 
@@ -32,9 +32,9 @@ def compare(
 
     `loo_difference` is from the best, and `difference_se` its standard error, from the rows'
     paired differences. `evidence_rank` ranks by `log_evidence`, which is NaN where it cannot be
-    compared. `attrs` holds `rows`, `dropped_rows` and `warnings`. `options` are those of `fit`,
-    so a `noise` formula goes with each, and a prior by name with each that has the name. With
-    groups, it is a row that is left out, not a group.
+    compared. `attrs` holds `rows`, `dropped_rows`, `warnings` and the formulas whose weights are
+    `shrunk`. `options` are those of `fit`, so a `noise` formula goes with each, and a prior by name
+    with each that has the name. With groups, it is a row that is left out, not a group.
     """
     if isinstance(formulas, str) or len(set(formulas)) < 2:
         raise ValueError("Give at least two different formulas to compare.")
@@ -62,6 +62,7 @@ def compare(
     differences = pointwise.sub(pointwise[totals.index[0]], axis=0)
     evidence, notes = _comparable_evidence(fits)
     evidence += jacobians.sum()
+    shrunk = [text for text, each in fits.items() if each.shrinks]
     table = pd.DataFrame(
         {
             "columns": {text: len(each.features.names) for text, each in fits.items()},
@@ -93,7 +94,8 @@ def compare(
             "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
             "in the table, and says little about a new one."
         )
-    table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes, **on_scale}
+    table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes}
+    table.attrs |= {"shrunk": shrunk, **on_scale}
     for message in notes:
         warnings.warn(message, FitWarning, stacklevel=2)
     return table
@@ -152,6 +154,11 @@ def _log_jacobians(
             "The formulas must have the same response, or its log, square root or reciprocal: "
             "densities of different quantities cannot be compared."
         )
+    if any(each.state.se for each in fits.values()):
+        raise ValueError(
+            "Known standard errors hold for one scale of the response, so the formulas must "
+            "have the same response."
+        )
     each = {text: log_jacobians(found, table) for text, found in features.items()}
     return pd.DataFrame(each), {"note": "Every density is that of the untransformed response."}
 
@@ -169,7 +176,7 @@ def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:
     without = [
         text
         for text, each in fits.items()
-        if isinstance(each.state.prior, LearnedPrior) and not each.state.spec.has_default_intercept
+        if each.state.spec.has_default_prior and not each.state.spec.has_default_intercept
     ]
     if len(without) in (0, len(fits)):
         return evidence, []

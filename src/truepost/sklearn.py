@@ -16,7 +16,7 @@ from truepost.features.limits import require_width
 from truepost.labels import align, is_counting, is_default, labels_along
 from truepost.posterior import LinearPrediction, Predictions
 from truepost.regression import FitWarning
-from truepost.spec import LARGEST_VALUE, Rows, Spec, SumOverRows
+from truepost.spec import LARGEST_VALUE, DefaultPrior, LearnedPrior, Rows, Spec, SumOverRows
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -38,7 +38,7 @@ EXPECTED_FAILED_CHECKS = {
 
 
 class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Exact Bayesian linear regression, with the priors and options of `truepost.fit`.
+    """Exact Bayesian linear regression, with the priors of `truepost.fit(..., shrink=True)`.
 
     After fitting, `coef_` and `intercept_` are posterior means. A `sample_weight` is a precision,
     and a row of weight 0 says nothing. `partial_fit` gives the same result as one `fit`.
@@ -157,12 +157,13 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(count)])
         features = ("Intercept",) * bool(self.fit_intercept) + tuple(names)
         outputs = len(self._summary.origin) - len(features)
+        prior = choose_prior(len(features), self.prior_sd, self.prior_precision)
         spec = Spec(
             features=features,
             responses=("y",) if outputs == 1 else tuple(f"y{k}" for k in range(outputs)),
             has_intercept=bool(self.fit_intercept),
             scale_groups=tuple(range(len(features))),
-            prior=choose_prior(len(features), self.prior_sd, self.prior_precision),
+            prior=LearnedPrior() if isinstance(prior, DefaultPrior) else prior,
             noise_sd=choose_noise_sd(self.noise_sd, self.noise_precision),
         )
         try:

@@ -25,6 +25,14 @@ NOISE_WEIGHTS, NOISE_FEATURE = "noise_weights", "noise_feature"  # γ, and its d
 # level's noise be almost anything.
 NOISE_PRIOR_SD = 1.5
 
+# The weak prior's sd, in units of the response. It moves a contrast by about 0.01 sd at most, and
+# leaves room for the slope within groups to be many times the slope across them.
+WEAK_PRIOR_SD = 10.0
+
+# A study with this many times the median standard error is no typical one. A study that lies this
+# many of its standard errors from the rest shows that they differ.
+VAGUE_STUDY, DISTANT_STUDY = 10.0, 3.0
+
 # The correlations among a group's effects are LKJ with this shape.
 LKJ_SHAPE = 2.0
 
@@ -38,6 +46,24 @@ LARGEST_VALUE = 1e100
 @dataclass(frozen=True)
 class LearnedPrior:
     """A flat intercept, and N(0, τ²) on centred, scaled columns with τ ~ half-Cauchy(sd(y))."""
+
+
+@dataclass(frozen=True)
+class WeakPrior:
+    """A flat intercept, and N(0, (10u)²) on orthogonal columns of mean square 1.
+
+    Directions that no row touches have that prior too. u is the largest of sd(y), any known noise's
+    usual sd, and `least_unit`. Without an intercept, nothing is centred, y included.
+    """
+
+    least_unit: float = 0.0
+
+
+@dataclass(frozen=True)
+class DefaultPrior:
+    """The user's choice between the two priors above. With None, the rows decide."""
+
+    shrink: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +86,8 @@ class GaussianPrior:
     covariance: Array
 
 
-type Prior = LearnedPrior | FlatPrior | IsotropicPrior | GaussianPrior
+type GivenPrior = FlatPrior | IsotropicPrior | GaussianPrior
+type Prior = LearnedPrior | WeakPrior | GivenPrior
 
 
 @dataclass(frozen=True)
@@ -210,6 +237,7 @@ class Spec:
     groupings: tuple[Grouping, ...] = ()
     named: tuple[NamedPrior, ...] = ()
     se: bool = False  # whether the rows' weights came from known standard errors
+    unweighted_unit: bool = False  # whether a group's sd is then in units of the plain sd(y)
 
     def __post_init__(self) -> None:
         if self.latent and not isinstance(self.prior, LearnedPrior | IsotropicPrior):
@@ -289,14 +317,18 @@ class Spec:
         return (WEIGHTS, *self.learned_scales, *(each.variable for each in self.groupings))
 
     @property
+    def has_default_prior(self) -> bool:
+        return isinstance(self.prior, LearnedPrior | WeakPrior)
+
+    @property
     def has_flat_intercept(self) -> bool:
         """Under `prior`, and so before any Normal prior by name multiplies it."""
-        return self.has_intercept and isinstance(self.prior, LearnedPrior | FlatPrior)
+        return self.has_intercept and (self.has_default_prior or isinstance(self.prior, FlatPrior))
 
     @property
     def has_default_intercept(self) -> bool:
         """Whether it has the default prior's flat density, which counts as 1/sd(y)."""
-        return self.has_intercept and isinstance(self.prior, LearnedPrior) and bool(self.is_flat[0])
+        return self.has_intercept and self.has_default_prior and bool(self.is_flat[0])
 
     @property
     def has_evidence(self) -> bool:

@@ -13,7 +13,7 @@ from tests import textbook
 @pytest.fixture(scope="module")
 def small():
     frame, formula = textbook.random_table(5, 12, 3, noise=1.5)
-    return truepost.fit(formula, frame), textbook.DefaultModel(frame)
+    return truepost.fit(formula, frame, shrink=True), textbook.DefaultModel(frame)
 
 
 def test_the_default_posterior_matches_a_brute_force_grid(small):
@@ -76,7 +76,9 @@ def test_without_an_intercept_columns_are_scaled_by_root_mean_square():
         stats.halfcauchy(scale=frame["y"].std(ddof=0)).logpdf,
         lambda tau: (np.diag(tau**2 / mean_squares), 0.25 * np.eye(9)),
     )
-    assert_allclose(truepost.fit(f"{formula} - 1", frame, noise_sd=0.5).log_evidence, expected)
+    assert_allclose(
+        truepost.fit(f"{formula} - 1", frame, noise_sd=0.5, shrink=True).log_evidence, expected
+    )
 
 
 def test_a_basis_function_with_no_data_under_it_is_not_blown_up():
@@ -128,7 +130,7 @@ def test_an_update_equals_a_fit_on_all_the_rows(seed, first, second, columns):
 def test_a_noise_sd_that_is_far_too_small_still_gives_the_posterior_of_tau():
     """The weights are then known, so τ's posterior is its prior times their density."""
     frame, formula = textbook.random_table(2, 30, 2)
-    fit = truepost.fit(formula, frame, noise_sd=1e-9)
+    fit = truepost.fit(formula, frame, noise_sd=1e-9, shrink=True)
     known = fit.maximum_likelihood().weights[1:] * frame[["x0", "x1"]].std(ddof=0)
     prior = stats.halfcauchy(scale=frame["y"].std(ddof=0))
 
@@ -183,13 +185,13 @@ def test_an_infinite_variance_is_shown_as_infinite():
     """With one informed direction τ has a tail like τ⁻³, and a − b has the variance E[τ²]."""
     x = np.arange(6.0)
     data = pd.DataFrame({"a": x, "b": x, "c": [1, 0, 0, 1, 0, 1], "y": [0, 2, 1, 4, 3, 6]})
-    fit = truepost.fit("y ~ a + b", data)
+    fit = truepost.fit("y ~ a + b", data, shrink=True)
     assert np.isinf(fit.posterior.sd[1:]).all()
     assert fit.posterior.covariance[1, 2] == -np.inf
     assert "infinite" in fit.warnings[0]
     assert np.isfinite(fit.predict(data).epistemic_variance).all()
     assert np.isfinite(fit.predict({"a": [1], "b": [4]}).interval()).all()
-    assert np.isfinite(truepost.fit("y ~ a + b + c", data).posterior.sd).all()
+    assert np.isfinite(truepost.fit("y ~ a + b + c", data, shrink=True).posterior.sd).all()
 
 
 @pytest.mark.parametrize(

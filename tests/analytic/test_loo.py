@@ -28,7 +28,7 @@ def test_given_scales_match_refitting_without_each_row(rows, columns, alpha):
 def test_learned_scales_match_a_ratio_of_brute_force_evidences(outlier):
     frame, formula = textbook.random_table(1, 25, 2, noise=1)
     frame.loc[0, "y"] += outlier
-    loo = truepost.fit(formula, frame).leave_one_out["y"]
+    loo = truepost.fit(formula, frame, shrink=True).leave_one_out["y"]
     whole = textbook.DefaultModel(frame)
     for i in (0, 7):
         rest = textbook.DefaultModel(frame.drop(i), units=frame)

@@ -20,7 +20,7 @@ def test_an_update_in_place_equals_a_fit_on_all_the_rows_and_removes_what_it_out
     later = command("update", "fit", "rest.csv", "--out", "fit", "--json").json
     for name, expected in whole["coefficients"].items():
         assert later["coefficients"][name] == pytest.approx(expected, rel=1e-8)
-    for key in ("rows", "noise_sd", "prior_sd", "log_evidence"):
+    for key in ("rows", "noise_sd", "log_evidence"):
         assert later[key] == pytest.approx(whole[key], rel=1e-8)
     assert later["loo_log_density"] is None
     assert [path.name for path in Path("fit").iterdir()] == ["model.json"]

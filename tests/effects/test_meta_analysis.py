@@ -22,7 +22,9 @@ def test_the_manuals_lines_give_the_pooled_effect_each_studys_and_a_new_ones():
     exec(first, names)
     summary, each, new, reported = (eval(line, names) for line in lines)
 
-    tau, unit = np.arange(0.005, 200, 0.01), Y.std()
+    # The median error is 11, and no study lies three of its errors from the rest.
+    unit = np.sqrt(11**2 + np.cov(Y, aweights=np.maximum(SE, 11) ** -4))
+    tau = np.arange(0.005, 200, 0.01)
     precisions = 1 / (SE**2 + tau[:, None] ** 2)
     variance = 1 / precisions.sum(axis=1)
     mean = variance * (precisions @ Y)
@@ -49,15 +51,6 @@ def test_one_precise_study_does_not_narrow_the_prior_in_the_fit_its_update_or_it
     later = truepost.fit(FORMULA, studies[:3], se="se").update(studies[3:])
     for other in (later.posterior, truepost.derive(fit.to_pymc())):
         assert truepost.compare_posteriors(fit.posterior, other).same
-
-
-def test_a_prior_that_the_rows_make_narrow_is_warned_of():
-    change = {"effect": Y / 100}
-    (warning,) = truepost.fit(FORMULA, STUDIES.assign(**change), se="se").warnings
-    assert "may be too narrow" in warning
-    held = {"sd(1|study)": 10}
-    assert not truepost.fit(FORMULA, STUDIES.assign(**change), se="se", group_sds=held).warnings
-    assert not truepost.fit(FORMULA, STUDIES, se="se").warnings
 
 
 def test_asking_for_the_means_of_studies_says_where_they_are():

@@ -128,6 +128,8 @@ def test_bad_candidates_are_refused(three_rows, candidates, n, message):
 
 
 def test_an_infinite_variance_is_refused():
-    fit = truepost.fit("y ~ C(g, levels=['a', 'b'])", {"g": [*"aaaa"], "y": [1, 2, 4, 3]})
+    fit = truepost.fit(
+        "y ~ C(g, levels=['a', 'b'])", {"g": [*"aaaa"], "y": [1, 2, 4, 3]}, shrink=True
+    )
     with pytest.raises(ValueError, match="row 1 has an infinite variance"):
         fit.plan({"g": ["a", "b"]}, 1)

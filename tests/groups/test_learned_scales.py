@@ -26,7 +26,8 @@ def in_sds(one, other):
 
 def test_eight_schools_is_a_one_dimensional_integral():
     y, se = SCHOOLS["effect"], SCHOOLS["se"]
-    unit = np.sqrt(np.cov(y, aweights=se**-2, ddof=0))
+    unit = np.mean(se**-2) ** -0.5  # It is larger than the weighted sd(y).
+    spread = np.sqrt(11**2 + np.cov(y, aweights=np.maximum(se, 11) ** -4))  # The median se is 11.
 
     def terms(sd):
         precisions = 1 / (se**2 + sd**2)
@@ -34,7 +35,7 @@ def test_eight_schools_is_a_one_dimensional_integral():
         likelihood = stats.norm.pdf(y, mean, precisions**-0.5).prod()
         likelihood *= np.sqrt(2 * np.pi / precisions.sum())
         first = sd**2 * precisions[0] * (y[0] - mean)
-        prior = stats.expon.pdf(sd, scale=y.std(ddof=0)) / unit
+        prior = stats.expon.pdf(sd, scale=spread) / unit
         return 1e12 * likelihood * prior * np.array([1, mean, sd, first])
 
     total, *sums = integrate.quad_vec(terms, 0, 400)[0]
@@ -71,7 +72,9 @@ def test_a_correlated_term_equals_an_average_over_its_prior():
 
 
 def test_the_chart_of_three_effects_has_an_inverse_and_the_right_jacobian(crossed):
-    scales = truepost.fit("y ~ x + (x + z | a)", crossed).solutions[0].conditional.scales
+    scales = (
+        truepost.fit("y ~ x + (x + z | a)", crossed, shrink=True).solutions[0].conditional.scales
+    )
     free = np.random.default_rng(0).normal(size=(1, 8))
     assert_allclose(scales.free(scales.values(free)), free, atol=1e-9)
     slopes = (

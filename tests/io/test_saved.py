@@ -95,7 +95,10 @@ def test_reformatting_the_file_does_no_harm(file):
         (lambda text: "[" * 100_000, "not valid JSON"),
         (lambda text: '{"layers": 3}', "not a fit that truepost saved"),
         (lambda text: text.replace('"rows": 3', '"rows": 8'), "changed since it was saved"),
-        (lambda text: text.replace('"version": 1', '"version": 4'), "version 4.*upgrade truepost"),
+        (
+            lambda text: text.replace('"version": 1', '"version": 99'),
+            "version 99.*upgrade truepost",
+        ),
     ],
 )
 def test_a_damaged_or_newer_file_gets_a_clear_message(file, damage, cause):

@@ -103,7 +103,7 @@ def test_the_plain_model_has_named_dimensions_and_the_lectures_density(three_row
 
 
 def test_the_compiled_function_is_the_fast_models_density_and_its_gradient():
-    fit = truepost.fit("y ~ x0 + x1", FRAME)
+    fit = truepost.fit("y ~ x0 + x1", FRAME, shrink=True)
     at, data = fast_density(fit), sampling.compress(fit.solutions[0])
     arrays = [np.array([getattr(data, n) for n in names]) for names in (fast.VECTORS, fast.SCALARS)]
     point = np.random.default_rng(0).normal(size=5)

@@ -9,7 +9,7 @@ from tests import textbook
 
 def test_draws_have_the_moments_of_a_brute_force_grid():
     frame, formula = textbook.random_table(5, 12, 3, noise=1.5)
-    draws = truepost.fit(formula, frame).posterior.draws(10_000, seed=0)
+    draws = truepost.fit(formula, frame, shrink=True).posterior.draws(10_000, seed=0)
     dense = textbook.DefaultModel(frame)
     slope_error = (dense.means[:, 1] - dense.mean[1]) ** 2 + dense.covariances[:, 1, 1]
     sampled_error = (draws["w"][:, 1] - dense.mean[1]) ** 2

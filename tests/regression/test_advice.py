@@ -70,7 +70,7 @@ def test_arviz_gives_no_total_for_a_sample_of_the_rows_and_the_report_still_has_
 
 def test_duplicated_columns_leave_a_finite_variance_where_the_data_determine_it():
     a = np.array([1.0, 2, 3])
-    fit = truepost.fit("y ~ 0 + a + b", {"a": a, "b": a, "y": 2 * a})
+    fit = truepost.fit("y ~ 0 + a + b", {"a": a, "b": a, "y": 2 * a}, shrink=True)
     determined, free = fit.predict({"a": [2, 2], "b": [2, 1]}).epistemic_variance
     assert 0 < determined < 1e-24  # The fit is perfect, so only rounding is left.
     assert free == np.inf

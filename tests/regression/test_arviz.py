@@ -61,7 +61,7 @@ def test_every_kind_of_fit_serves_arviz(table, formula, options, tmp_path):
 
 
 def test_the_log_prior_is_that_of_the_manual(table):
-    fit = truepost.fit("y ~ x + y2", table, priors={"y2": (1, 2)})
+    fit = truepost.fit("y ~ x + y2", table, priors={"y2": (1, 2)}, shrink=True)
     trace, unit = fit.sample(**SHORT), table["y"].std(ddof=0)
     draws, found = trace["posterior"], trace["log_prior"]
     sd = draws["prior_sd"] / table["x"].std(ddof=0)
@@ -80,7 +80,7 @@ def test_the_log_prior_of_correlated_effects_is_their_gaussians(table):
 
 
 def test_default_prior_draws_say_how_the_intercept_was_set(table):
-    fit = truepost.fit("y ~ x", table)
+    fit = truepost.fit("y ~ x", table, shrink=True)
     trace = fit.sample(**SHORT)
     w, tau = trace["prior"]["w"].values[0], trace["prior"]["prior_sd"].values[0]
     assert_allclose(w @ fit.rows.design.mean(axis=0), table["y"].mean())

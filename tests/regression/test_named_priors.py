@@ -43,7 +43,7 @@ def test_equal_priors_on_every_weight_are_the_lectures(table, formula):
 @pytest.mark.parametrize("other", ["z", "twice"])
 def test_learned_scales_equal_a_dense_integral(table, other):
     priors = {"Intercept": (4, 3), "x": (-1.5, 0.2)}
-    fit = truepost.fit(f"y ~ x + {other}", table, priors=priors, weights="k")
+    fit = truepost.fit(f"y ~ x + {other}", table, priors=priors, weights="k", shrink=True)
     phi, y, k = fit.rows.design, table["y"].to_numpy(), table["k"].to_numpy()
     unit, spread = (np.sqrt(np.cov(table[c], aweights=k, ddof=0)) for c in ("y", other))
     sigma, tau = (
@@ -83,7 +83,9 @@ def test_the_plain_models_graph_has_the_same_posterior(table, formula, priors, o
 
 def test_the_others_keep_their_marginal_default_prior(table):
     """Levels are exchangeable, so b − a and c − a have a correlation of 1/2 that naming ends."""
-    default, named = (truepost.fit("y ~ g", table, priors=p) for p in (None, {"g[T.b]": (1, 2)}))
+    default, named = (
+        truepost.fit("y ~ g", table, priors=p, shrink=True) for p in (None, {"g[T.b]": (1, 2)})
+    )
     precisions = []
     for fit in (default, named):
         ((_, root),) = fit.posterior.given(np.array([[1.0, 3.0]])).pieces(np.arange(1))

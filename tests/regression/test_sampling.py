@@ -40,7 +40,7 @@ def test_the_fast_model_agrees_where_the_geometry_is_hard(mcycle, name):
 def test_a_mode_that_nuts_never_finds_is_caught_though_the_chains_mix():
     """Some of y lies in the tiny difference of two columns, which only τ near 1e7 can use."""
     frame, formula = textbook.random_table(0, 40, 2)
-    fit = truepost.fit(formula, frame.assign(x1=frame["x0"] + 1e-7 * frame["x1"]))
+    fit = truepost.fit(formula, frame.assign(x1=frame["x0"] + 1e-7 * frame["x1"]), shrink=True)
     assert "two separate modes" in fit.warnings[0]
     verdict = truepost.check(fit.sample(seed=1), fit.posterior)
     assert verdict.status == "disagrees"
@@ -85,8 +85,9 @@ def test_predictive_draws_follow_the_exact_predictive_distribution(weighted):
         assert (abs(inside.mean() - 0.8) < 5 * arviz_stats.mcse(inside)) == should_fit
 
 
-def test_prior_draws_follow_the_prior(weighted):
-    fit, _ = weighted
+def test_prior_draws_follow_the_prior():
+    frame, formula = textbook.random_table(0, 25, 2)
+    fit = truepost.fit(f"{formula} - 1", frame, weights=np.linspace(0.5, 4, 25), shrink=True)
     y, weights = fit.table["y"], fit.rows.weights
     sd = np.sqrt(np.cov(y, aweights=weights, ddof=0))
     traces = (fit.sample(seed=seed, chains=1, draws=20, tune=50) for seed in range(4))

@@ -64,7 +64,9 @@ def answers(fit, frame):
 
 def test_renaming_a_level_changes_no_prediction():
     renamed = G.replace({"lo": "a"})
-    first, second = (truepost.fit("y ~ g", each).predict(each).mean for each in (G, renamed))
+    first, second = (
+        truepost.fit("y ~ g", each, shrink=True).predict(each).mean for each in (G, renamed)
+    )
     assert_allclose(first, second)
     # Equal groups are all shrunk by one factor, towards the grand mean.
     assert np.ptp((first[::2] - 14 / 3) / (np.array([1, 4, 9]) - 14 / 3)) < 1e-12
@@ -90,13 +92,14 @@ def test_an_offset_in_an_interaction_changes_no_prediction():
     assert_allclose(*both, rtol=1e-7)
 
 
+@pytest.mark.parametrize("shrink", [False, True])
 @pytest.mark.parametrize(("seed", "formula"), [*enumerate(WITH_MARGINS + WITHOUT_MARGINS)])
-def test_names_order_and_offsets_change_nothing(seed, formula):
+def test_names_order_and_offsets_change_nothing(seed, formula, shrink):
     frame, new = table(seed), table(seed + 100, rows=8)
     offset = 2000 * (formula in WITH_MARGINS)
-    fit = truepost.fit(formula, frame, weights="w")
+    fit = truepost.fit(formula, frame, weights="w", shrink=shrink)
     other = truepost.fit(
-        formula, respelt(frame, offset).sample(frac=1, random_state=0), weights="w"
+        formula, respelt(frame, offset).sample(frac=1, random_state=0), weights="w", shrink=shrink
     )
     assert_allclose(answers(other, respelt(new, offset)), answers(fit, new), 1e-6, 1e-7)
     assert_allclose(other.leave_one_out["y"].total, fit.leave_one_out["y"].total, 1e-6)
@@ -117,8 +120,12 @@ def test_nor_do_they_move_a_gp_term():
         (EMPTY_LEVEL, "y ~ C(g, levels=['c', 'a', 'none', 'b']) * x"),
     ],
 )
-def test_two_codings_of_one_model_agree(first, second):
-    both = (answers(truepost.fit(formula, table()), table(1)) for formula in (first, second))
+@pytest.mark.parametrize("shrink", [False, True])
+def test_two_codings_of_one_model_agree(first, second, shrink):
+    both = (
+        answers(truepost.fit(formula, table(), shrink=shrink), table(1))
+        for formula in (first, second)
+    )
     assert_allclose(*both, 1e-7, 1e-9)
 
 
@@ -130,7 +137,10 @@ def test_the_prior_is_that_of_columns_made_by_hand():
     by_hand = pd.DataFrame(columns).add_prefix("x").assign(y=frame["y"])
     signs = np.resize([1.0, -1.0], len(frame))
     units = by_hand.assign(**{f"x{j}": signs for j in range(5)})  # Each has an sd of 1.
-    expected, fit = textbook.DefaultModel(by_hand, units), truepost.fit("y ~ g * x", frame)
+    expected, fit = (
+        textbook.DefaultModel(by_hand, units),
+        truepost.fit("y ~ g * x", frame, shrink=True),
+    )
     assert_allclose(fit.log_evidence, expected.log_evidence, 1e-6)
     assert_allclose(fit.predict(frame).mean, textbook.design_of(by_hand) @ expected.mean, 0, 1e-5)
 
@@ -158,10 +168,11 @@ def test_a_streamed_fit_equals_one_in_memory():
 @pytest.mark.parametrize(
     ("formula", "options", "version"),
     [
-        ("y ~ x + flag", {}, 1),
+        ("y ~ x + flag", {}, 4),
+        ("y ~ x + flag", {"shrink": True}, 1),
         ("y ~ g * x", {"prior_sd": 2}, 1),
-        ("y ~ x + g", {}, 3),
-        ("y ~ x * z", {}, 3),
+        ("y ~ x + g", {"shrink": True}, 3),
+        ("y ~ x * z", {"shrink": True}, 3),
     ],
 )
 def test_a_fit_needs_the_new_format_only_for_the_new_prior(formula, options, version, tmp_path):
@@ -190,7 +201,7 @@ def test_the_graph_of_the_plain_model_gives_the_same_posterior():
 def test_the_prior_of_a_noise_formula_does_not_depend_on_spelling():
     """At the same σ in each row, the joint density is the same, in the algebra and in PyMC."""
     first, second = (
-        truepost.fit("y ~ g * x", each, noise="~ g * x")
+        truepost.fit("y ~ g * x", each, noise="~ g * x", shrink=True)
         for each in (table(), respelt(table(), 100))
     )
     draws = second.posterior.draws(4, seed=0)
@@ -210,25 +221,3 @@ def test_the_noise_of_any_two_levels_differs_by_the_same_prior_sd():
     model = truepost.fit("y ~ x", table(), noise="~ g").to_pymc()
     covariance = model["noise_slopes"].owner.inputs[-1].eval()
     assert_allclose(covariance, 1.5**2 * np.array([[1, 0.5], [0.5, 1]]))
-
-
-def shrinkage_warnings(fit):
-    return [message for message in fit.warnings if "--prior-precision 0" in message]
-
-
-@pytest.mark.parametrize("formula", ["y ~ g", "y ~ x", "y ~ g * h", "y ~ poly(x, 6, raw=True)"])
-def test_shrinkage_is_named_just_where_it_passes_half_an_sd(formula, tmp_path):
-    fit = truepost.fit(formula, table(rows=100))
-    flat = truepost.fit(formula, table(rows=100), prior_precision=0)
-    moves = np.abs(fit.posterior.mean - flat.posterior.mean) / fit.posterior.sd
-    found = shrinkage_warnings(fit)
-    assert len(found) == (moves.max() > 0.5) == (formula not in ("y ~ g", "y ~ x"))
-    assert all(f" {fit.features.names[moves.argmax()]} by " in message for message in found)
-    assert not shrinkage_warnings(flat)
-    fit.save(tmp_path)
-    assert truepost.load(tmp_path).warnings == fit.warnings
-
-
-@pytest.mark.parametrize("formula", ["y ~ g * h + x + I(2 * x)", "y ~ g * h + gp(z, centres=4)"])
-def test_nor_is_it_named_where_a_flat_prior_would_be_refused(formula):
-    assert not shrinkage_warnings(truepost.fit(formula, table(rows=100)))

@@ -33,7 +33,7 @@ COVARIANCE = np.array([[2.0, 0.5], [0.5, 1.0]])
             {"prior_mean": [1, -1], "prior_covariance": COVARIANCE},
             {"prior_mean": [1, -1], "precision": np.linalg.inv(COVARIANCE)},
         ),
-        ({}, None),
+        ({"shrink": True}, None),
     ],
     ids=["isotropic", "flat", "gaussian", "learned"],
 )

@@ -71,7 +71,9 @@ def test_the_standard_error_is_no_smaller_than_the_errors_over_many_seeds(data, 
 
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ 0 + rbf(x, 5)", "y ~ gp(x, length_scale=1)"])
 def test_with_only_an_intercept_it_is_the_constant_noise_model(data, formula):
-    fit, exact = (truepost.fit(formula, data, weights="weight", noise=n) for n in ("1", None))
+    fit, exact = (
+        truepost.fit(formula, data, weights="weight", noise=n, shrink=True) for n in ("1", None)
+    )
     limit = LIMIT * fit.posterior.standard_error
     assert (abs(fit.posterior.mean - exact.posterior.mean) < limit * exact.posterior.sd).all()
     assert abs(fit.log_evidence - exact.log_evidence) < limit

@@ -88,7 +88,8 @@ def test_a_version_3_file_opens_whole():
 
 
 def test_a_fit_is_saved_in_the_lowest_version_that_holds_it(data, line_fit, tmp_path):
-    fits = truepost.fit("y ~ x", data), line_fit, truepost.fit("y ~ x", data, noise="x")
+    constant, varying = (truepost.fit("y ~ x", data, noise=n, shrink=True) for n in (None, "x"))
+    fits = constant, line_fit, varying, truepost.fit("y ~ x", data)
     for version, fit in enumerate(fits, start=1):
         fit.save(tmp_path)
         assert json.loads((tmp_path / "model.json").read_text())["version"] == version

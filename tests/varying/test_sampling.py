@@ -86,12 +86,12 @@ def test_a_fit_draws_its_own_trace_once_and_from_its_seed(data):
 
 def test_a_noise_formula_too_large_for_importance_sampling_rests_on_draws(data, monkeypatch):
     monkeypatch.setattr("truepost.integrate.integral.MOST_VALUES", 2)
-    fit = truepost.fit("y ~ x", data, noise="x", seed=1)
+    fit = truepost.fit("y ~ x", data, noise="x", seed=1, shrink=True)
     assert (fit.posterior.method, fit.log_evidence) == ("given draws", None)
     assert "at most 2 values, not 3" in fit.warnings[0]
     assert "covers the weights only" in str(fit.verdict)
     monkeypatch.undo()
-    found, other = fit.posterior, truepost.fit("y ~ x", data, noise="x").posterior
+    found, other = fit.posterior, truepost.fit("y ~ x", data, noise="x", shrink=True).posterior
     error = np.hypot(found.standard_error, other.standard_error)
     assert (abs(found.mean - other.mean) < 5 * error * other.sd).all()
 

@@ -13,19 +13,13 @@ from truepost.analytic.prior_rows import PriorRows
 from truepost.analytic.summary import Summary
 from truepost.arrays import Array
 from truepost.posterior.scale import on_free_values, unconstrained
-from truepost.spec import GaussianPrior, IsotropicPrior, LearnedPrior, Spec
+from truepost.spec import GaussianPrior, IsotropicPrior
 
 # Rounding draws by this many sds would begin to show in a check.
 _COARSEST_RESOLUTION = 0.02
 _CONFLICT_PROBABILITY = 0.005
 # Of the noise variance.
 _MOST_LEFT_OUT = 0.5
-# Of a weight's posterior sd.
-_NOTABLE_SHRINKAGE = 0.5
-# Of a typical standard error.
-_LEAST_SPREAD = 0.5
-# Most nodes weigh less than this: they would take time, and change no printed digit.
-_FAINT = 1e-9
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
 _SEVERAL_NOISES = (
     "The noise has separate modes: the mean can suit some rows or others, and leave the rest to "
@@ -46,8 +40,7 @@ def cautions(solution: ConstantNoise, summary: Summary) -> list[str]:
 
 
 def noise_cautions(formula: NoiseFormula, summary: Summary) -> list[str]:
-    constant = (*cautions(formula.constant, summary), shrinkage(formula.constant))
-    found = [f"With constant noise: {text}" for text in constant if text]
+    found = [f"With constant noise: {text}" for text in cautions(formula.constant, summary)]
     scalars = scalars_of(formula.spec)
     first, *others = unconstrained(scalars, formula.peaks)
     for other in others:
@@ -62,27 +55,9 @@ def group_cautions(solution: Grouped) -> list[str]:
     found = (
         _undetermined(solution.pooled),
         _pull_of_the_prior(solution),
-        _closer_than_their_errors(solution),
         *_alike_groupings(solution),
     )
     return [message for message in found if message]
-
-
-def _closer_than_their_errors(solution: Grouped) -> str | None:
-    """A group's sd has its prior in units of sd(y), which chance can make tiny."""
-    spec, spectrum = solution.spec, solution.pooled.spectrum
-    learned = [name for grouping in spec.groupings for name in grouping.learned]
-    if not spec.se or not learned:
-        return None
-    typical = np.exp(-spectrum.log_weight_sum / spectrum.rows / 2)  # the errors' geometric mean
-    if (spread := solution.groups.unweighted[2] ** 0.5) >= _LEAST_SPREAD * typical:
-        return None
-    return (
-        f"{spec.responses[0]} has an sd of {spread:.3g}, well below its "
-        f"typical standard error of {typical:.3g}. That sd is the unit of the prior on "
-        f"{learned[0]}, so the intervals may be too narrow. Compare them with those at a value "
-        f"that you think possible: in Python, group_sds={{{learned[0]!r}: {typical:.3g}}}."
-    )
 
 
 def _alike_groupings(solution: Grouped) -> list[str]:
@@ -96,16 +71,16 @@ def _alike_groupings(solution: Grouped) -> list[str]:
 
 
 def _pull_of_the_prior(solution: Grouped) -> str | None:
-    """As `shrinkage` and `_prior_conflict`, from a flat prior's answer at the likeliest scales."""
-    spec, conditional, posterior = solution.spec, solution.conditional, solution.posterior
+    """As `_prior_conflict`, from a flat prior's answer at the likeliest scales."""
+    spec, conditional = solution.spec, solution.conditional
+    if spec.has_default_prior:
+        return None
     spectrum, mode = solution.pooled.spectrum, solution.nodes.mode[None]
     if spectrum.rank < len(spec.features) or spec.latent or not spectrum.penalised.any():
         return None
     point = conditional.points(mode)
     vague = replace(point, prior_sd=1e30 * point.prior_sd)
     (flat,), (root,) = next(conditional.equations.weights(vague, conditional.by))
-    if isinstance(spec.prior, LearnedPrior):
-        return _moved(spec, spectrum.basis.values(flat), posterior.mean, posterior.sd)
     (mean,), (narrower,) = next(conditional.equations.weights(point, conditional.by))
     return _dominant(np.linalg.solve(root, flat - mean), np.square(narrower).sum())
 
@@ -122,36 +97,6 @@ def why_not_to_sample(solution: ConstantNoise) -> str | None:
             "the sds mean little. Centre the columns, or use a larger noise sd."
         )
     return None
-
-
-def shrinkage(solution: ConstantNoise) -> str | None:
-    """Whether the default prior has moved a weight far from where a flat prior would put it."""
-    spec, spectrum, scales = solution.spec, solution.spectrum, solution.posterior.scales
-    has_flat_answer = spectrum.rank == len(spec.features) and not spec.latent
-    if not isinstance(spec.prior, LearnedPrior) or not has_flat_answer:
-        return None
-    if solution.noise_is_rounding or not spectrum.penalised.any():
-        return None
-    heavy = scales.weights > _FAINT
-    given, weights = solution.given(scales.nodes[heavy]), scales.weights[heavy]
-    weights = weights / weights.sum()
-    noise_sd, prior_sd = solution.noise_and_prior_sd(scales.nodes[heavy])
-    vague = spectrum.given(noise_sd, np.inf * prior_sd)  # Priors by name stay.
-    flat, mean = (spectrum.basis.values(weights @ each.centres) for each in (vague, given))
-    return _moved(spec, flat, mean, np.sqrt(given.spread(weights, weights)))
-
-
-def _moved(spec: Spec, flat: Array, mean: Array, sd: Array) -> str | None:
-    moves = np.abs(mean - flat) / sd
-    if not (count := int((moves > _NOTABLE_SHRINKAGE).sum())):
-        return None
-    j = int(moves.argmax())
-    others = f", and {count - 1} more by over half an sd" * (count > 1)
-    return (
-        f"The default prior's shrinkage has moved the weight of {spec.features[j]} by "
-        f"{moves[j]:.2f} sds, from {flat[j]:.4g} to {mean[j]:.4g}{others}. For no "
-        "shrinkage, use --prior-precision 0, or prior_precision=0 in Python."
-    )
 
 
 def _undetermined(solution: ConstantNoise) -> str | None:

@@ -79,9 +79,9 @@ class ConstantNoise(Solution):
         if PRIOR_SD in self.spec.learned_scales:
             unit = spectrum.response_sd
             total -= np.log(np.pi / 2 * unit) + np.log1p((prior_sd / unit) ** 2)
-        if self.spec.has_default_intercept and spectrum.response_sd:
+        if self.spec.has_default_intercept and spectrum.intercept_unit:
             # A density of 1/sd(y) on the flat intercept makes the evidence a density of y.
-            total -= np.log(spectrum.response_sd)
+            total -= np.log(spectrum.intercept_unit)
         return total
 
     def require_mild_priors(self) -> None:
@@ -193,6 +193,8 @@ def solve(summary: Summary, spec: Spec) -> tuple[ConstantNoise, ...]:
         for response, sd in zip(spec.responses, units.response_sd, strict=True):
             if sd == 0:
                 raise UndeterminedError(f"{response} is constant, so it sets no scale: {advice}.")
+    if spec.has_default_prior and not summary.rows:
+        raise UndeterminedError("The default prior takes its units from the rows: give a prior sd.")
     _require_squarable_weights(units, spec)
     if spec.named and (names := [spec.features[j] for j in unsettled(summary, spec)]):
         raise UndeterminedError(

@@ -23,7 +23,15 @@ from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
 from truepost.features.contrasts import recoding
 from truepost.posterior.gaussians import Basis, SharedBasisGaussians
-from truepost.spec import FlatPrior, GaussianPrior, IsotropicPrior, LearnedPrior, Spec
+from truepost.spec import (
+    WEAK_PRIOR_SD,
+    FlatPrior,
+    GaussianPrior,
+    IsotropicPrior,
+    LearnedPrior,
+    Spec,
+    WeakPrior,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,7 @@ class Spectrum:
     rank: int
     log_weight_sum: float
     response_sd: float
+    intercept_unit: float
     noise_unit: float
     dependent_columns: tuple[int, ...]
     prior_rows: PriorRows
@@ -96,13 +105,18 @@ class Spectrum:
 class Units:
     """What the default prior reads from the data: each column's scale, and each output's sd(y).
 
-    The columns are those of Φ·`recoding`, or of Φ itself where that is None.
+    The columns are those of Φ·`recoding`, or of Φ itself where that is None. A default intercept
+    has the density 1/`intercept`. Each output's prior has the root that `prior_coordinates` gives,
+    times its `stretch`. Under the weak prior, the columns of Φ·`orthogonal` are orthogonal.
     """
 
     recoding: Array | None
     columns: Array
     response_sd: Array
     noise: Array
+    intercept: Array
+    stretch: Array
+    orthogonal: Array | None = None
 
     @classmethod
     def of(cls, summary: Summary, spec: Spec) -> "Units":
@@ -110,7 +124,7 @@ class Units:
         tables, rounding = (summary.centred, summary.raw), _rounding(summary, summary.centred)
         spread, magnitude = (np.linalg.norm(r, axis=0) for r in tables)
         matrix = None
-        if spec.factors and isinstance(spec.prior, LearnedPrior):
+        if spec.factors and spec.has_default_prior:
             matrix = recoding(spec.factors, summary.means[:size])
             spread[:size], magnitude[:size] = (
                 np.linalg.norm(r[:, :size] @ matrix, axis=0) for r in tables
@@ -126,12 +140,46 @@ class Units:
         # A constant column has no spread to scale by, and one of zeros has no size either.
         columns = pooled(spread if spec.has_intercept else magnitude)
         columns = np.where(columns > 0, columns, pooled(magnitude)) / root_weight
-        return cls(
+        units = cls(
             recoding=matrix,
             columns=np.where((columns > 0) & ~spec.is_latent, columns, 1.0),
             response_sd=spread[size:] / root_weight,
             noise=spread[size:] / np.sqrt(max(summary.rows, 1)),
+            intercept=spread[size:] / root_weight,
+            stretch=np.ones(len(spec.responses)),
         )
+        if not isinstance(spec.prior, WeakPrior):
+            return units
+        known = (spec.noise_sd or 0.0) * np.sqrt(summary.rows) / root_weight
+        about = (spread if spec.has_intercept else magnitude)[size:] / root_weight
+        return replace(
+            units,
+            intercept=np.maximum(units.response_sd, known),
+            stretch=WEAK_PRIOR_SD * np.maximum(about, max(known, spec.prior.least_unit)),
+            orthogonal=units._orthogonalising(summary, spec),
+        )
+
+    def scaled(self, aside: int) -> Array:
+        """The weights that one unit of each recoded, scaled column stands for."""
+        recoding = np.eye(len(self.columns)) if self.recoding is None else self.recoding
+        return recoding[aside:, aside:] / self.columns[aside:]
+
+    def _orthogonalising(self, summary: Summary, spec: Spec) -> Array:
+        root = self.scaled(int(spec.has_intercept))
+        columns = _reduced(summary, len(spec.features), spec.has_intercept).matrix
+        _, values, right = svd(columns @ root / (np.sqrt(summary.total_weight) or 1.0))
+        return root @ right / np.pad(values, (0, len(root) - len(values)), constant_values=1)
+
+
+def rank_of(summary: Summary, size: int, has_intercept: bool) -> int:
+    """The rank of a design with `size` columns."""
+    return min(has_intercept + len(_reduced(summary, size, has_intercept).matrix), summary.rows)
+
+
+def _reduced(summary: Summary, size: int, centred: bool) -> Reduced:
+    table, aside = summary.centred if centred else summary.raw, int(centred)
+    rounding = _rounding(summary, table)[aside:size]
+    return reduce_to_rank(table[:, aside:size], table[:, size:], rounding)
 
 
 def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...]:
@@ -139,9 +187,8 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
     size, root_weight = len(spec.features), np.sqrt(summary.total_weight)
     # A flat intercept is independent of the centred columns, so it is set aside as u₀.
     aside = int(spec.has_flat_intercept)
-    table = summary.centred if aside else summary.raw
-    rounding = _rounding(summary, table)
-    reduced = reduce_to_rank(table[:, aside:size], table[:, size:], rounding[aside:size])
+    rounding = _rounding(summary, summary.centred if aside else summary.raw)
+    reduced = _reduced(summary, size, spec.has_flat_intercept)
 
     if (named := spec.is_named[aside:]).any():
         found = _around_named(reduced, named, rounding[aside:size], root_weight or 1.0, spec, units)
@@ -154,12 +201,16 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
     floors = np.square(rounding[size:])
     perfect = (reduced.residuals <= floors) & (summary.rows > rank)
     residuals = np.maximum(reduced.residuals, floors) * (summary.rows > rank)
-    bases = (Basis(origin, found.matrix, found.dual) for origin in found.origins)
+    stretches = units.stretch[:, None] ** found.penalised
+    bases = (
+        Basis(origin, found.matrix * stretch, found.dual / stretch[:, None])
+        for origin, stretch in zip(found.origins, stretches, strict=True)
+    )
     priors = (PriorRows.of(spec, each, found.penalised == 0, found.values > 0) for each in bases)
     return tuple(
         Spectrum(
             basis=basis,
-            singular_values=found.values,
+            singular_values=found.values * stretches[k],
             projections=found.projections[:, k],
             penalised=found.penalised,
             residual=float(residuals[k]),
@@ -168,6 +219,7 @@ def decompose(summary: Summary, spec: Spec, units: Units) -> tuple[Spectrum, ...
             rank=rank,
             log_weight_sum=summary.log_weight_sum,
             response_sd=float(units.response_sd[k]),
+            intercept_unit=float(units.intercept[k]),
             noise_unit=float(rounding[size + k] if perfect[k] else units.noise[k]),
             dependent_columns=tuple(int(aside + j) for j in reduced.dependent),
             prior_rows=prior_rows,
@@ -200,9 +252,11 @@ def prior_coordinates(spec: Spec, units: Units) -> tuple[Array, Array]:
             return mean[kept], np.linalg.cholesky(covariance[np.ix_(kept, kept)])
         case IsotropicPrior(precision):
             return np.zeros(size), np.eye(size) / np.sqrt(precision)
+        case WeakPrior():
+            assert units.orthogonal is not None
+            return np.zeros(size), np.linalg.qr(units.orthogonal[kept].T, mode="r").T
         case LearnedPrior() if units.recoding is not None:
-            root = units.recoding[aside:, aside:][kept] / column_scales
-            return np.zeros(size), np.linalg.qr(root.T, mode="r").T
+            return np.zeros(size), np.linalg.qr(units.scaled(aside)[kept].T, mode="r").T
         case LearnedPrior() | FlatPrior():
             return np.zeros(size), np.diag(1 / column_scales[kept])
 

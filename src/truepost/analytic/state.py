@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from truepost.analytic.extrapolation import Hull
 from truepost.analytic.groups.summary import GroupSummary
 from truepost.analytic.precision.refinement import Refined
+from truepost.analytic.spectrum import rank_of
 from truepost.analytic.summary import Summary
 from truepost.analytic.varying_noise import Components
 from truepost.arrays import Array
@@ -18,7 +19,17 @@ from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.ids import located
 from truepost.features.rows import groups_to_predict, rows_to_predict
-from truepost.spec import Factor, LearnedPrior, NamedPrior, Prior, Rows, Spec
+from truepost.spec import (
+    DefaultPrior,
+    Factor,
+    GivenPrior,
+    LearnedPrior,
+    NamedPrior,
+    Prior,
+    Rows,
+    Spec,
+    WeakPrior,
+)
 from truepost.tables.frames import Weights, row_weights, weights_to_predict
 from truepost.tables.kinds import Conventions, Level
 
@@ -66,15 +77,14 @@ class State:
     `refined` holds, for each output, the digits that the summary lost and the rows gave back. Under
     a `noise` formula no summary gives the posterior, so its `components` are kept.
 
-    A fit that was saved without `contrasts` keeps its default priors on the design's own columns,
-    and does not warn of their shrinkage.
+    A fit that was saved without `contrasts` keeps its default priors on the design's own columns.
 
     `groups` summarises the group terms, some of whose sds and correlations may be `held`. With `se`
     the weights came from known standard errors, and σ is 1.
     """
 
     features: Features
-    prior: Prior
+    prior: DefaultPrior | GivenPrior
     noise_sd: float | None
     summary: Summary
     ranges: Mapping[str, tuple[float, float]]
@@ -95,7 +105,7 @@ class State:
     @cached_property
     def spec(self) -> Spec:
         features, noise = self.features, self.noise
-        factors, groups = self._coding(features, isinstance(self.prior, LearnedPrior))
+        factors, groups = self._coding(features, isinstance(self.prior, DefaultPrior))
         noise_factors, noise_groups = self._coding(noise.features, True) if noise else ((), ())
         each = zip(features.groups, self.groups.levels if self.groups else (), strict=True)
         groupings = (replace(own.grouping, levels=ids, held=self.held) for own, ids in each)
@@ -104,7 +114,9 @@ class State:
             responses=features.responses,
             has_intercept=features.has_intercept,
             scale_groups=groups,
-            prior=self.prior,
+            prior=self._default_prior(self.prior.shrink)
+            if isinstance(self.prior, DefaultPrior)
+            else self.prior,
             noise_sd=self.noise_sd,
             latent=features.kernels,
             noise_features=noise.features.names if noise else (),
@@ -114,6 +126,31 @@ class State:
             groupings=tuple(groupings),
             named=self.named,
             se=self.se,
+            unweighted_unit=bool(self.groups and self.groups.unweighted),
+        )
+
+    def _default_prior(self, shrink: bool | None) -> Prior:
+        features, summary = self.features, self.summary
+        if features.smooths:
+            if shrink is False:
+                raise ValueError(
+                    "A gp or rbf term takes its scale from the shrinking prior, so shrinkage "
+                    "cannot be turned off: give the other terms flat priors by name."
+                )
+            return LearnedPrior()
+        size = len(features.names)
+        if shrink is None and summary.rows < size + 2:
+            unnamed = set(range(features.has_intercept, size)) - {p.feature for p in self.named}
+            shrink = (
+                bool(unnamed) and summary.rows - rank_of(summary, size, features.has_intercept) < 2
+            )
+        if shrink:
+            return LearnedPrior()
+        if not (self.se and self.groups and summary.rows):
+            return WeakPrior()
+        variance = np.square(summary.centred[:, -1]).sum() / summary.total_weight
+        return WeakPrior(
+            max(self.groups.study_unit(f, variance) for f in range(len(features.groups)))
         )
 
     def _coding(

@@ -66,12 +66,13 @@ class Summary:
     def __add__(self, other: "Summary") -> "Summary":
         if other.total_weight > self.total_weight:
             return other + self
-        return Summary(
+        total = Summary(
             self.rows + other.rows,
             self.log_weight_sum + other.log_weight_sum,
             self.origin,
             _triangle(np.vstack([self.factor, other.measured_from(self.origin).factor])),
         )
+        return total.measured_from(total.means)  # The origin of a part of one row is that row.
 
     @property
     def total_weight(self) -> float:

@@ -19,6 +19,7 @@ from truepost.cli.options import (
     PriorSd,
     Se,
     Seed,
+    Shrink,
     Weights,
     noise_options,
     priors_of,
@@ -47,6 +48,7 @@ def compare(
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
     prior: Prior = None,
+    shrink: Shrink = None,
     weights: Weights = None,
     se: Se = None,
     noise: Noise = None,
@@ -72,6 +74,7 @@ def compare(
         prior_sd=prior_sd,
         prior_precision=prior_precision,
         priors=priors,
+        shrink=shrink,
         **noise_options(noise, noise_sd, seed),
     )
     for message in table.attrs["warnings"]:
@@ -90,6 +93,8 @@ def compare(
         for model in models
     ]
     show_table([f"{table.attrs['rows']} rows", *(title for title, _ in _HEADINGS.values())], rows)
+    if shrunk := table.attrs["shrunk"]:
+        show(f"The weights are shrunk towards 0 in: {'; '.join(shrunk)}")
     if "note" in table.attrs:
         show(table.attrs["note"])
     best, second = models[:2]

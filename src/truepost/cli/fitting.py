@@ -23,6 +23,7 @@ from truepost.cli.options import (
     Scheduler,
     Se,
     Seed,
+    Shrink,
     Weights,
     noise_options,
     priors_of,
@@ -59,6 +60,7 @@ def fit(
     prior_sd: PriorSd = None,
     prior_precision: PriorPrecision = None,
     prior: Prior = None,
+    shrink: Shrink = None,
     weights: Weights = None,
     se: Se = None,
     noise: Noise = None,
@@ -81,6 +83,7 @@ def fit(
         "prior_sd": prior_sd,
         "prior_precision": prior_precision,
         "priors": priors_of(prior),
+        "shrink": shrink,
         "weights": weights,
         "se": se,
     }

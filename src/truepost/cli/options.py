@@ -31,6 +31,14 @@ Prior = Annotated[
         help="A Normal prior on a coefficient or a term, or NAME=flat. It may be repeated.",
     ),
 ]
+Shrink = Annotated[
+    bool | None,
+    Option(
+        "--shrink/--no-shrink",
+        help="Shrink the weights by a learned scale. By default, only with too few rows.",
+        show_default=False,
+    ),
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Share the files among this Dask cluster's workers.")
 ]

@@ -29,6 +29,7 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
         "warnings": list(fit.warnings),
         "notes": list(fit.features.notes),
         "length_scales": {term: dict(each) for term, each in fit.features.length_scales.items()},
+        "shrunk": fit.shrinks,
         "method": fit.posterior.method,
         "standard_error": fit.posterior.standard_error,
         "judged_rows": None if fit.rows is None else min(len(fit.rows), MOST_JUDGED_ROWS),
@@ -156,6 +157,8 @@ def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
         show(
             f"Noise:   its sd runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
         )
+    if fit.shrinks:
+        show("Prior:   the weights are shrunk towards 0, by the learned prior sd")
     if groupings := spec.groupings:
         show(f"Groups:  {', '.join(f'{len(each.levels):,} of {each.name}' for each in groupings)}")
     if not posterior.is_exact:

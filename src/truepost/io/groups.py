@@ -12,7 +12,7 @@ from truepost.features import Features
 from truepost.features.interface import Finite
 
 
-class SavedGroups(Struct):
+class SavedGroups(Struct, omit_defaults=True):
     """A `GroupSummary`. Row by row, ZᵀWZ's upper triangle has `counts` `values` in `columns`."""
 
     levels: list[list[tuple[str | int | Finite, ...]]]
@@ -22,7 +22,7 @@ class SavedGroups(Struct):
     columns: list[int]
     values: list[Finite]
     ordinary: list[Finite]
-    unweighted: tuple[Finite, Finite, Finite]
+    unweighted: tuple[Finite, Finite, Finite] | None = None  # only in version 3
 
     @classmethod
     def of(cls, summary: GroupSummary) -> Self:
@@ -48,9 +48,9 @@ class SavedGroups(Struct):
         _require(len(self.counts) == size and len(self.ordinary) == size * (len(self.origin) + 1))
         _require(sum(self.counts) == len(self.columns) == len(self.values))
         _require(_within(self.counts, size + 1) and _within(self.columns, size))
-        _require(self.unweighted[0] > 0 and self.unweighted[2] >= 0)
+        _require(not self.unweighted or (self.unweighted[0] > 0 and self.unweighted[2] >= 0))
         at = np.repeat(np.arange(size), self.counts), np.array(self.columns, dtype=np.intp)
-        return GroupSummary(
+        summary = GroupSummary(
             levels=tuple(map(tuple, self.levels)),
             origins=tuple(np.array(origin, dtype=float) for origin in self.origins),
             origin=np.array(self.origin, dtype=float),
@@ -58,6 +58,8 @@ class SavedGroups(Struct):
             ordinary=np.array(self.ordinary, dtype=float).reshape(size, -1),
             unweighted=self.unweighted,
         )
+        # Version 3 measured from a row, which must not be saved again.
+        return summary.centred() if self.unweighted else summary
 
 
 def _within(values: Sequence[int], stop: int) -> bool:

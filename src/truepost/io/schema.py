@@ -24,11 +24,11 @@ from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
 from truepost.io.groups import SavedGroups
 from truepost.posterior.gaussians import Basis
 from truepost.posterior.scale import Intervals
-from truepost.spec import FlatPrior, GaussianPrior, IsotropicPrior, LearnedPrior, Prior, Spec
+from truepost.spec import DefaultPrior, FlatPrior, GaussianPrior, GivenPrior, IsotropicPrior, Spec
 from truepost.tables.frames import StandardErrors
 from truepost.tables.kinds import Convention
 
-NEWEST_VERSION = 3
+NEWEST_VERSION = 4
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
@@ -45,12 +45,21 @@ class _Prior(Struct, omit_defaults=True, forbid_unknown_fields=True):
     precision: NotNegative | None = None
     mean: Vector | None = None
     covariance: Matrix | None = None
+    # From version 4. An earlier default prior, which has no key at all, always shrinks.
+    shrink: Literal["always", "never", "if undetermined"] = "always"
+
+    def chosen(self, size: int) -> DefaultPrior | GivenPrior:
+        prior = choose_prior(size, None, self.precision, self.mean, self.covariance)
+        shrink = {"always": True, "never": False}.get(self.shrink)
+        return DefaultPrior(shrink) if isinstance(prior, DefaultPrior) else prior
 
     @classmethod
-    def of(cls, prior: Prior) -> Self:
+    def of(cls, prior: DefaultPrior | GivenPrior) -> Self:
         match prior:
-            case LearnedPrior():
-                return cls()
+            case DefaultPrior(None):
+                return cls(shrink="if undetermined")
+            case DefaultPrior(shrink):
+                return cls(shrink="always" if shrink else "never")
             case FlatPrior():
                 return cls(precision=0)
             case IsotropicPrior(precision):
@@ -166,6 +175,8 @@ class Document(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def version(self) -> int:
+        if self.prior.shrink != "always" or (self.groups and not self.groups.unweighted):
+            return 4
         newest = self.conventions or self.contrasts or self.importance or self.groups or self.se
         return 3 if newest or self.priors else 2 if self.noise else 1
 
@@ -184,7 +195,7 @@ def state_of(saved: Document) -> State:
     column = saved.weights_column
     state = State(
         features=features,
-        prior=choose_prior(size, None, prior.precision, prior.mean, prior.covariance),
+        prior=prior.chosen(size),
         noise_sd=choose_noise_sd(saved.noise_sd, None),
         summary=saved.summary.summary(size + outputs),
         ranges=_ranges(saved.ranges, features),

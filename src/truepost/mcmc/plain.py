@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from scipy import linalg
 
 from truepost.arrays import EPSILON, Array, blocks
-from truepost.mcmc.plain_groups import free_values, group_effects
+from truepost.mcmc.plain_groups import free_values, group_effects, unit_of_studies
 from truepost.spec import (
     NOISE_FEATURE,
     NOISE_PRIOR_SD,
@@ -20,6 +20,7 @@ from truepost.spec import (
     NOISE_WEIGHTS,
     OBSERVED,
     PRIOR_SD,
+    WEAK_PRIOR_SD,
     WEIGHTS,
     Factor,
     FlatPrior,
@@ -28,11 +29,15 @@ from truepost.spec import (
     LearnedPrior,
     Rows,
     Spec,
+    WeakPrior,
 )
 
 HEIGHT = "centred_intercept"
 # The free variables that make up w where some priors are by name. Any outputs come first in them.
 NORMAL, FLAT, SHRUNK = "named_weights", "flat_weights", "other_weights"
+# Under the weak prior they are those of orthogonal columns, since collinear ones would leave a
+# covariance matrix no digits.
+ORTHOGONAL = "orthogonal_weights"
 
 
 def plain_model(spec: Spec, rows: Rows) -> pm.Model:
@@ -52,7 +57,7 @@ def plain_model(spec: Spec, rows: Rows) -> pm.Model:
         noise_sd = _noise_sd(model, spec, rows, outputs)
         mean: Any = pt.dot(design, w)
         for grouping, own in zip(spec.groupings, rows.groups, strict=True):
-            mean += group_effects(model, grouping, own, rows, spec.se)
+            mean += group_effects(model, grouping, own, rows, spec)
         sd = noise_sd / pt.sqrt(row_weights[:, None] if outputs else row_weights)
         pm.Normal(OBSERVED, mu=mean, sigma=sd, observed=response, dims=("row", *outputs))
     return model
@@ -71,6 +76,10 @@ def log_densities(spec: Spec, rows: Rows, draws: Mapping[str, Array]) -> Array:
     if spec.named:
         parts = {NORMAL: spec.normal_priors[0], FLAT: _flat(spec), SHRUNK: spec.is_shrunk}
         values |= {name: np.moveaxis(w[:, at], 1, -1) for name, at in parts.items()}
+    if isinstance(spec.prior, WeakPrior):
+        root = _triangular(_default_root(spec, rows)[spec.is_shrunk])
+        own = np.moveaxis(w[:, spec.is_shrunk], 1, -1)
+        values[ORTHOGONAL] = np.linalg.solve(root, own[..., None])[..., 0]
     if rows.noise_design is not None:
         values["typical_noise_sd_log__"] = draws[NOISE_WEIGHTS] @ rows.noise_design.mean(axis=0)
         values["noise_slopes"] = draws[NOISE_WEIGHTS][:, 1:]
@@ -99,7 +108,7 @@ def draw_groups(spec: Spec, rows: Rows, count: int, rng: np.random.Generator) ->
 
 def _weights(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
     dims = ("feature", *outputs)
-    if spec.named:
+    if spec.named or isinstance(spec.prior, WeakPrior):
         return pm.Deterministic(WEIGHTS, _by_name(model, spec, rows, outputs).T, dims=dims)
     match spec.prior:
         case IsotropicPrior(precision):
@@ -146,7 +155,10 @@ def _by_name(model: pm.Model, spec: Spec, rows: Rows, outputs: tuple[str, ...]) 
         mean, root = _whole_prior(spec, rows)
         mean, chol = mean[at], _triangular(root[at])
         tau: Any = pt.as_tensor(1.0) if (tau := _prior_sd(spec, rows, outputs)) is None else tau
-        if np.tril(chol, -1).any():
+        if isinstance(spec.prior, WeakPrior):
+            rest: Any = pm.Normal(ORTHOGONAL, 0, tau[..., None], dims=dims(ORTHOGONAL, at))
+            rest = pm.Deterministic("slopes", rest @ chol.T, dims=dims("slopes", at))
+        elif np.tril(chol, -1).any():
             rest = pm.MvNormal(
                 SHRUNK, mean, chol=tau[..., None, None] * chol, dims=dims(SHRUNK, at)
             )
@@ -176,6 +188,12 @@ def _whole_prior(spec: Spec, rows: Rows) -> tuple[Array, Array]:
 
 
 def _prior_sd(spec: Spec, rows: Rows, outputs: tuple[str, ...]) -> Any:
+    if isinstance(spec.prior, WeakPrior):
+        y, weights = _response(rows), rows.weights
+        spread = _sd(y, weights) if spec.has_intercept else _root_mean_square(y, weights)
+        known = (spec.noise_sd or 0.0) / np.sqrt(weights.mean())
+        studies = [unit_of_studies(own, rows) for own in rows.groups if spec.se]
+        return pt.as_tensor(WEAK_PRIOR_SD * np.maximum(spread, max([known, *studies])))
     if PRIOR_SD not in spec.learned_scales:
         return None
     return pm.HalfCauchy(PRIOR_SD, beta=_sd(_response(rows), rows.weights), dims=outputs or None)
@@ -196,7 +214,23 @@ def _shrunk(name: str, spec: Spec, rows: Rows, prior_sd: Any, dims: tuple[str, .
 def _default_root(spec: Spec, rows: Rows) -> Array:
     effects = _effects(spec.factors, _mean(rows.design, rows.weights))
     sizes = _root_mean_square(rows.design, rows.weights) @ np.abs(effects)
-    return effects / _column_scales(spec, rows.design @ effects, rows.weights, 8 * EPSILON * sizes)
+    root = effects / _column_scales(spec, rows.design @ effects, rows.weights, 8 * EPSILON * sizes)
+    if isinstance(spec.prior, WeakPrior):
+        first = int(spec.has_intercept)
+        root[first:, first:] = _orthogonalised(root[first:, first:], rows, first)
+    return root
+
+
+def _orthogonalised(root: Array, rows: Rows, first: int) -> Array:
+    """Turn and scale a root, so that its columns of the design are orthonormal or 0."""
+    design, shares = rows.design[:, first:], rows.weights / rows.weights.sum()
+    centred = design - _mean(design, rows.weights) if first else design
+    columns = np.linalg.qr(np.sqrt(shares)[:, None] * centred, mode="r") @ root
+    _, spreads, turn = np.linalg.svd(np.pad(columns, ((0, len(root) - len(columns)), (0, 0))))
+    root = root @ turn.T
+    stored = 2 * _root_mean_square(design, rows.weights) @ np.abs(root)
+    rounding = EPSILON * (stored + 8 * (np.sqrt(len(rows)) + len(root)) * np.sqrt(len(root)))
+    return root / np.where(spreads > rounding, spreads, 1)
 
 
 def _effects(factors: Sequence[Factor], means: Array) -> Array:

@@ -1,6 +1,7 @@
 """The groups' effects as one would write them in PyMC: standard normals, scaled and correlated."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -9,16 +10,20 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from truepost.arrays import Array
-from truepost.spec import LKJ_SHAPE, Grouping, GroupRows, Rows
+from truepost.spec import DISTANT_STUDY, LKJ_SHAPE, VAGUE_STUDY, Grouping, GroupRows, Rows, Spec
 
 
-def group_effects(model: pm.Model, grouping: Grouping, own: GroupRows, rows: Rows, se: bool) -> Any:
+def group_effects(
+    model: pm.Model, grouping: Grouping, own: GroupRows, rows: Rows, spec: Spec
+) -> Any:
     """Add a grouping's variables to the model, and give its part in each row's mean."""
     level, term = grouping.coords
     model.add_coords({**grouping.coords})
     columns = grouping.design(own)
     centres, spreads = _moments(grouping, columns, rows.weights)
-    unit = rows.response.std() if se else _sd(rows.response, rows.weights)[0]
+    unit = _sd(rows.response, rows.weights)[0]
+    if spec.se:
+        unit = rows.response.std() if spec.unweighted_unit else unit_of_studies(own, rows)
 
     root = pt.zeros((len(grouping.effects),) * 2)
     for block in map(list, grouping.blocks):
@@ -29,6 +34,20 @@ def group_effects(model: pm.Model, grouping: Grouping, own: GroupRows, rows: Row
 
     index = pm.Data(f"{level}_of_row", own.codes, dims="row")
     return (effects[index] * pm.Data(f"{term}_of_row", columns, dims=("row", term))).sum(axis=1)
+
+
+def unit_of_studies(own: GroupRows, rows: Rows) -> float:
+    """The unit of a grouping's sds, where each row's standard error is known."""
+    y, (_, study) = rows.response[:, 0], np.unique(own.codes, return_inverse=True)
+    y = y - np.average(y, weights=rows.weights)
+    variances = 1 / np.bincount(study, rows.weights)
+    means = np.bincount(study, rows.weights * y) * variances
+    median = partial(np.quantile, q=0.5, method="higher")
+    typical = median(variances[variances <= VAGUE_STUDY**2 * median(variances)])
+    least = max(typical, *(means**2 - DISTANT_STUDY**2 * variances))
+    between = np.cov(means, aweights=(least / np.maximum(variances, least)) ** 2)
+    within = np.average((y - means[study]) ** 2, weights=rows.weights)
+    return float(np.sqrt(typical + between + within))
 
 
 def _covariance_root(grouping: Grouping, block: list[int], means: Array, centres: Array) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from truepost.analytic.cautions import cautions, group_cautions, noise_cautions, shrinkage
+from truepost.analytic.cautions import cautions, group_cautions, noise_cautions
 from truepost.analytic.constant_noise import ConstantNoise
 from truepost.analytic.groups.solution import Grouped
 from truepost.analytic.loo import LeaveOneOut
@@ -53,8 +53,7 @@ def warnings_of(
         if isinstance(solution, ConstantNoise):
             prefix = f"{response}: " * (len(solutions) > 1)
             rounding = None if state.refined else lost_digits(solution, state.summary)
-            shrunk = shrinkage(solution) if state.contrasts else None
-            found = (*cautions(solution, state.summary), shrunk, rounding)
+            found = (*cautions(solution, state.summary), rounding)
             yield from (prefix + text for text in found if text)
         elif isinstance(solution, Grouped):
             yield from group_cautions(solution)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from truepost.analytic.state import NoiseState, State
@@ -33,7 +34,9 @@ from truepost.tables.frames import (
     as_frame,
     chosen_weights,
     complete_rows,
+    is_dask,
 )
+from truepost.tables.parts import Parts
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,6 +51,7 @@ def fit(
     prior_mean: ArrayLike | None = None,
     prior_covariance: ArrayLike | None = None,
     priors: Priors = None,
+    shrink: bool | None = None,
     noise_sd: float | None = None,
     noise_precision: float | None = None,
     weights: Weights = None,
@@ -60,10 +64,14 @@ def fit(
     """The posterior of y = Φw + ε, ε ~ N(0, σ²), with no Markov chain.
 
     The prior on w is N(0, α⁻¹I) for a `prior_precision` α (0 is flat) or a `prior_sd`, and any
-    Gaussian for a `prior_mean` and `prior_covariance`. By default its scale is learned. σ is
-    `noise_sd`, or 1/√β for a `noise_precision` β, or else is learned. `weights`, a column's name or
-    an array, are precisions: a row of weight 2 has half the noise variance, but is still one row.
-    A row of weight 0 is dropped. Labelled input, such as a Series, is paired by its labels.
+    Gaussian for a `prior_mean` and `prior_covariance`. The default is too weak to move an estimate.
+    `shrink=True` shrinks the weights by a learned scale instead, which predicts better from many
+    columns. With None, that happens only where fewer than two degrees of freedom are left.
+
+    σ is `noise_sd`, or 1/√β for a `noise_precision` β, or else is learned. `weights`, a column's
+    name or an array, are precisions: a row of weight 2 has half the noise variance, but is still
+    one row. A row of weight 0 is dropped. Labelled input, such as a Series, is paired by its
+    labels.
 
     `priors` gives coefficients or whole terms their own independent priors, in the data's units, as
     in {"wt": (-5, 0.5), "treat": "flat"} for N(−5, 0.5²) and flat. The others keep their marginal.
@@ -83,9 +91,19 @@ def fit(
         if noise_sd is not None or noise is not None:
             raise ValueError("se gives each row's noise, so it takes no noise sd or noise formula.")
         noise_sd = 1.0
-    weights, prior = chosen_weights(data, weights, se), (prior_mean, prior_covariance)
+    (data, weights), prior = _by_name(data, weights), (prior_mean, prior_covariance)
+    data, se = _by_name(data, se, may_add=True)
+    weights = chosen_weights(data, weights, se)
     options = _Options(
-        prior_sd, prior_precision, *prior, noise_sd, weights, group_sds, se is not None, priors
+        prior_sd,
+        prior_precision,
+        *prior,
+        noise_sd,
+        weights,
+        group_sds,
+        se is not None,
+        priors,
+        shrink,
     )
     if noise is not None:
         if noise_sd is not None:
@@ -108,6 +126,7 @@ def fit_varying(
     prior_mean: ArrayLike | None = None,
     prior_covariance: ArrayLike | None = None,
     priors: Priors = None,
+    shrink: bool | None = None,
     weights: Weights = None,
     seed: int | None = None,
     draws: int = 1000,
@@ -123,7 +142,7 @@ def fit_varying(
     """
     weights = aligned_weights(data, weights)
     given = prior_sd, prior_precision, prior_mean, prior_covariance
-    options = _Options(*given, None, weights, priors=priors)
+    options = _Options(*given, None, weights, priors=priors, shrink=shrink)
     run = Run.of(seed, draws, tune, chains, plain, progress)
     result = _with_noise(formula, data, noise, options, run, seed, trace)
     _ = result.warnings  # A trace that cannot be checked is an error now, not on saving.
@@ -134,6 +153,25 @@ def load(path: str | Path) -> Fit:
     """Read a fit from its model.json, or from the folder that holds it."""
     state, warnings = read_fit(path)
     return Fit.of(state, remarks=warnings)
+
+
+def _by_name(
+    data: TableLike, given: Weights, *, may_add: bool = False
+) -> tuple[TableLike, Weights]:
+    """A Series that is one of the table's columns stands for its name, which new rows may have too.
+
+    One that has only the name, as 1 / frame["variance"] does, is not that column.
+    """
+    if not (isinstance(given, pd.Series) and isinstance(name := given.name, str)):
+        return data, given
+    if isinstance(data, Parts) or is_dask(data):
+        return data, given
+    frame = as_frame(data)
+    if name in frame.columns:
+        return data, name if given.equals(frame[name]) else given
+    if may_add and given.index.equals(frame.index):
+        return frame.assign(**{name: given.array}), name
+    return data, given
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +185,7 @@ class _Options:
     group_sds: Mapping[str, float] | None = None
     se: bool = False
     priors: Priors = None
+    shrink: bool | None = None
 
     @property
     def given_prior_sd(self) -> float | None:
@@ -157,7 +196,7 @@ class _Options:
         names, against = found.features.names, "the formula's weights"
         mean = align(self.prior_mean, [names], "prior_mean", against)
         covariance = align_covariance(self.prior_covariance, names, "prior_covariance", against)
-        given = self.prior_sd, self.prior_precision, mean, covariance
+        given = self.prior_sd, self.prior_precision, mean, covariance, self.shrink
         return State(
             features=found.features,
             prior=choose_prior(len(found.features.names), *given),
@@ -168,7 +207,7 @@ class _Options:
             weighted=self.weights is not None,
             weights_column=self.weights if isinstance(self.weights, str) else None,
             dropped_rows=found.dropped_rows,
-            groups=found.groups,
+            groups=found.groups and replace(found.groups, unweighted=None),
             held=choose_held([each.grouping for each in found.features.groups], self.group_sds),
             se=self.se,
             named=named_priors(found.features, self.priors),

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from truepost import effects
-from truepost.analytic.cautions import shrinkage, why_not_to_sample
+from truepost.analytic.cautions import why_not_to_sample
 from truepost.analytic.constant_noise import ConstantNoise, solve
 from truepost.analytic.groups.solution import solve_groups
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
@@ -32,7 +32,7 @@ from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predicti
 from truepost.regression.criticism import judge_fit, usual_responses, warnings_of
 from truepost.regression.groups import effects_table, why_not_to_draw_effects
 from truepost.regression.summarised import summarise_more
-from truepost.spec import Rows, SumOverRows
+from truepost.spec import LearnedPrior, Rows, SumOverRows
 from truepost.tables.frames import (
     TableLike,
     Weights,
@@ -97,7 +97,8 @@ class Fit:
 
     def __repr__(self) -> str:
         noise = f" with noise {self.noise_formula}" if self.state.noise else ""
-        return f"<Fit {self.features.formula.text}{noise} on {self.state.summary.rows} rows>"
+        rows, shrunk = self.state.summary.rows, ", with shrunk weights" * self.shrinks
+        return f"<Fit {self.features.formula.text}{noise} on {rows} rows{shrunk}>"
 
     def _repr_html_(self) -> str:
         return as_html(self.posterior.summary(), repr(self)[1:-1], self.warnings)
@@ -105,6 +106,14 @@ class Fit:
     @property
     def features(self) -> Features:
         return self.state.features
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether a learned scale τ shrinks some weight towards 0."""
+        spec = self.state.spec
+        return isinstance(spec.prior, LearnedPrior) and bool(
+            (spec.is_shrunk & ~spec.is_latent).any()
+        )
 
     @property
     def noise_features(self) -> Features | None:
@@ -359,13 +368,8 @@ class Fit:
     def save(self, path: str | Path) -> None:
         """Write the file `path`, or model.json inside it if it is a folder or has no suffix."""
         state, spec = self.state, self.state.spec
-        # Where neither the prior nor a warning depends on it, an older format will do.
-        matters = (
-            spec.groupings
-            or spec.factors
-            or spec.noise_factors
-            or any(map(shrinkage, self._constant_noise))
-        )
+        # Where the prior does not depend on it, an older format will do.
+        matters = spec.groupings or spec.factors or spec.noise_factors
         write_fit(replace(state, contrasts=state.contrasts and bool(matters)), self.warnings, path)
 
     def maximum_likelihood(self) -> MaximumLikelihood:

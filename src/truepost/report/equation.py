@@ -9,11 +9,13 @@ from truepost.report.subject import Model
 from truepost.spec import (
     NOISE_PRIOR_SD,
     PRIOR_SD,
+    WEAK_PRIOR_SD,
     FlatPrior,
     GaussianPrior,
     IsotropicPrior,
     LearnedPrior,
     Spec,
+    WeakPrior,
 )
 
 _MOST_TERMS = 6
@@ -104,13 +106,20 @@ def _prior(spec: Spec) -> list[Line]:
             return [Line((symbols,), f"each weight has a prior sd of {precision**-0.5:.4g}")]
         case GaussianPrior():
             return [Line(("w ~ N(m₀, S₀)",), "a prior with a given mean and covariance")]
-        case LearnedPrior() if PRIOR_SD not in spec.learned_scales:
+        case WeakPrior() if spec.is_shrunk.any():
+            parts = ["w₀ flat"] * spec.has_default_intercept + [
+                f"vⱼ ~ N(0, ({WEAK_PRIOR_SD:g} u)²)"
+            ]
+            gloss = "a weak prior: v is w for orthonormal columns, and u is the spread of y"
+            return [Line((",\N{EM SPACE}".join(parts),), gloss)]
+        case LearnedPrior() | WeakPrior() if PRIOR_SD not in spec.learned_scales:
             return [Line(("w₀ flat",), "")] * spec.has_default_intercept
-        case LearnedPrior():
+        case _:
             scaled = not (spec.latent and spec.is_latent[spec.has_intercept :].all())
             weight = "vⱼ" if spec.factors else "wⱼ"
             parts = ["w₀ flat"] * spec.has_default_intercept
             parts += [f"{weight} ~ N(0, τ² / sⱼ²)"] * scaled
             symbols = ",\N{EM SPACE}".join([*parts, "τ ~ sd(y) × half‑Cauchy(1)"])
             gloss = "sⱼ is column j’s scale; " * scaled + "τ (prior_sd) is learned"
+            gloss += ", so the weights are shrunk" * bool((spec.is_shrunk & ~spec.is_latent).any())
             return [Line((symbols,), f"v is w {_RECODED}; " * bool(spec.factors) + gloss)]

@@ -96,7 +96,7 @@ def marginal_prior(model: Model, output: Output, j: int) -> Mixture | None:
         return Mixture(np.ones(1), means[None, at == j], sds[None, at == j] ** 2)
     units = Units.of(model.state.summary, spec)
     means, root = prior_coordinates(spec, units)
-    place, weights, tau = int(spec.is_shrunk[:j].sum()), np.ones(1), np.ones(1)
+    place, weights, tau = int(spec.is_shrunk[:j].sum()), np.ones(1), units.stretch[[output.index]]
     if PRIOR_SD in spec.learned_scales:
         weights, tau = _half_cauchy(units.response_sd[output.index])
     variances = np.square(tau[:, None] * np.linalg.norm(root[place]))

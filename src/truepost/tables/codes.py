@@ -81,7 +81,7 @@ class Tails:
         is_repeated = self.counts[value] > 1
         if is_varied and value in _CODES and value < 0 <= others[0] and (is_repeated or value < -9):
             return True  # Nothing else in the column is negative.
-        return gap > reach * (1 if is_repeated and is_varied else _FAR)
+        return bool(gap > reach * (1 if is_repeated and is_varied else _FAR))
 
 
 def _ends(values: Array, counts: np.ndarray) -> Counter[float]:

@@ -133,9 +133,10 @@ class GroupScales:
     def of(cls, spec: Spec, spectrum: Spectrum, summary: GroupSummary) -> Self:
         place = {name: i for i, name in enumerate(spec.learned_scales)}
         codings, blocks = [], []
-        # Under known errors, one precise row would take the weighted sd down to nearly 0.
-        unit = summary.unweighted[2] ** 0.5 if spec.se else spectrum.response_sd
         for f, grouping in enumerate(spec.groupings):
+            unit = (
+                summary.study_unit(f, spectrum.response_sd**2) if spec.se else spectrum.response_sd
+            )
             means, sds = _spreads(grouping, *summary.spreads(f))
             codings.append(to_user := np.eye(len(means)))
             for block in map(list, grouping.blocks):
@@ -207,8 +208,8 @@ class GroupScales:
             total -= np.log(self.spectrum.noise_unit) + noise_sd / self.spectrum.noise_unit
         if PRIOR_SD in spec.learned_scales:
             total -= np.log(np.pi / 2 * unit) + np.log1p((prior_sd / unit) ** 2)
-        if spec.has_default_intercept and unit:
-            total -= np.log(unit)  # as without groups, so that the evidences can be compared
+        if spec.has_default_intercept and self.spectrum.intercept_unit:
+            total -= np.log(self.spectrum.intercept_unit)  # as without groups
         for block in self.blocks:
             density, jacobian = block.log_prior(free, noise_sd)
             if of_values:  # Centring changes only the intercept's sd, and a covariance's Jacobian.

@@ -95,7 +95,8 @@ def solve_groups(summary: Summary, groups: GroupSummary, spec: Spec) -> Grouped:
     _require_separable(spec, summary.rows)
     (pooled,) = solve(summary, replace(spec, groupings=()))
     spectrum = pooled.spectrum
-    if not spectrum.response_sd and any(grouping.learned for grouping in spec.groupings):
+    has_unit = spectrum.response_sd or (spec.se and not spec.unweighted_unit)
+    if not has_unit and any(grouping.learned for grouping in spec.groupings):
         raise UndeterminedError(
             f"{spec.responses[0]} is constant, so it sets no scale: give group_sds."
         )

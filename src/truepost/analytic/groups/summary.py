@@ -5,7 +5,7 @@ the order grouping, effect, level.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from scipy import sparse
 
 from truepost.arrays import Array
 from truepost.features.ids import in_order, positions_among
-from truepost.spec import Id, Rows
+from truepost.spec import DISTANT_STUDY, VAGUE_STUDY, Id, Rows
 
 type Sparse = Any  # a SciPy sparse array
 
@@ -23,9 +23,11 @@ type Sparse = Any  # a SciPy sparse array
 class GroupSummary:
     """`own` is ZᵀWZ, and `ordinary` is ZᵀW[1 | Φ − origin | y − origin]. Summaries add.
 
-    As in `Summary`, each grouping's slopes are measured from `origins` among the data, and it has a
-    constant column whether or not the formula gives it an intercept. `unweighted` is the count,
-    the mean and the variance of y.
+    Each grouping's slopes are measured from `origins`, and it has a constant column whether or not
+    the formula gives it an intercept. The origins are means, so that a saved fit holds no row.
+
+    `unweighted` is the count, the mean and the variance of y. A fit from format 3 keeps it as the
+    unit of its groups' sds under known standard errors, and any other saved fit drops it.
     """
 
     levels: tuple[tuple[Id, ...], ...]
@@ -33,7 +35,7 @@ class GroupSummary:
     origin: Array
     own: Sparse
     ordinary: Array
-    unweighted: tuple[float, float, float]
+    unweighted: tuple[float, float, float] | None
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -59,11 +61,40 @@ class GroupSummary:
         levels = tuple(in_order(positions_among(*pair)[1]) for pair in pairs)
         (own, ordinary), more = (each._as_in(self, levels) for each in (self, later))
         own, ordinary = symmetric(own + more[0]), ordinary + more[1]
-        counts, means, variances = np.transpose([self.unweighted, later.unweighted])
-        shares = counts / counts.sum()
-        variance = shares @ variances + shares.prod() * (means[1] - means[0]) ** 2
-        unweighted = float(counts.sum()), float(shares @ means), float(variance)
-        return GroupSummary(levels, self.origins, self.origin, own, ordinary, unweighted)
+        unweighted = None
+        if self.unweighted and later.unweighted:
+            counts, means, variances = np.transpose([self.unweighted, later.unweighted])
+            shares = counts / counts.sum()
+            variance = shares @ variances + shares.prod() * (means[1] - means[0]) ** 2
+            unweighted = float(counts.sum()), float(shares @ means), float(variance)
+        return GroupSummary(levels, self.origins, self.origin, own, ordinary, unweighted).centred()
+
+    def centred(self) -> Self:
+        """The same summary, measured from the weighted means."""
+        sums = self.ordinary[: len(self.levels[0])].sum(axis=0)
+        origins = tuple(self.spreads(f)[0] for f in range(len(self.levels)))
+        moved = replace(self, origins=origins, origin=self.origin + sums[1:] / sums[0])
+        own, ordinary = self._as_in(moved, self.levels)
+        return replace(moved, own=symmetric(own), ordinary=ordinary)
+
+    def study_unit(self, grouping: int, variance: float) -> float:
+        """The unit of a grouping's sds under known standard errors. `variance` is y's, weighted.
+
+        Its square is a typical level's squared error, plus the variances between and within levels.
+        A very precise level counts as a typical one, and a very vague one as nothing.
+        """
+        if self.unweighted:
+            return self.unweighted[2] ** 0.5
+        start = self.starts[grouping]
+        weights, sums = self.ordinary[start : start + len(self.levels[grouping]), [0, -1]].T
+        errors, offsets = 1 / weights, sums / weights - sums.sum() / weights.sum()
+        typical = _upper_median(errors[errors <= VAGUE_STUDY**2 * _upper_median(errors)])
+        floor = max(typical, (offsets**2 - DISTANT_STUDY**2 * errors).max())
+        shares = np.square(floor / np.maximum(errors, floor))
+        shares /= shares.sum()
+        between = shares @ np.square(offsets - shares @ offsets) / (1 - shares @ shares or 1.0)
+        within = max(variance - weights @ offsets**2 / weights.sum(), 0)
+        return float(np.sqrt(typical + between + within))
 
     @property
     def starts(self) -> list[int]:
@@ -130,8 +161,14 @@ def symmetric(matrix: Sparse) -> Sparse:
     return whole
 
 
+def _upper_median(values: Array) -> float:
+    return float(np.sort(values)[len(values) // 2])
+
+
 def _from_origin(columns: Array, weights: Array) -> tuple[Array, Array]:
     """√weights · [1 | columns − origin], and the origin, which leaves a constant column at 0."""
-    origin = columns[weights.argmax()] if len(columns) else np.zeros(columns.shape[1])
+    origin = np.zeros(columns.shape[1])
+    if len(columns):
+        origin = columns[0] + np.average(columns - columns[0], axis=0, weights=weights)
     values = np.column_stack([np.ones(len(columns)), columns - origin])
-    return values * np.sqrt(weights)[:, None], origin.copy()
+    return values * np.sqrt(weights)[:, None], origin
