@@ -63,6 +63,7 @@ def test_a_code_among_a_few_later_rows_is_told_by_the_fits_own(shell):
         assert outcome.status == 2
         assert "--real" in outcome.err
     assert shell.predict("x / -999", "--real", -999).status == 0
+    assert shell.run("plan", "m", "table.csv", "--rows", 1, "--real", -999).status == 0
     assert shell.predict("x / -100 / 99 / 1000").status == 0
     assert shell.update("x,y / 9999,50", "--real", 9999).status == 0
     assert shell.predict("x / 9999").status == 0
