@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from truepost.features import Formula, find_columns
+from truepost.features import Formula
+from truepost.tables.names import find_columns
 
 COLUMNS = ["y", "x", "z", "g", "Sepal.Length", "body mass"]
 MANY = [f"v{i}" for i in range(2_500)]
@@ -34,6 +35,12 @@ def test_a_dot_means_the_other_columns_and_a_removed_one_is_not_read():
 def test_spacing_does_not_change_a_formula():
     assert Formula.parse("y~I(x^2)", COLUMNS) == Formula.parse(" y ~\n{x ** 2} ", COLUMNS)
     assert Formula.parse("y ~ I(x^2)", COLUMNS) != Formula.parse("y ~ I(x^3)", COLUMNS)
+
+
+def test_a_groups_effects_are_read_as_any_right_side_is():
+    (group,) = Formula.parse("y ~ (-1 + {x + 1} || g)", COLUMNS).groups
+    assert group.terms == Formula.parse("y ~ 0 + I(x + 1)", COLUMNS).terms
+    assert (group.by, group.correlated) == (("g",), False)
 
 
 def test_a_change_from_baseline_may_be_regressed_on_the_baseline():

@@ -6,14 +6,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import truepost
-from truepost.features import columns
+from truepost.features import sketches
 
 FORMULA = "y ~ a + log(z) + k + g + b + a:b"
 
 
 @pytest.fixture
 def values(monkeypatch):
-    monkeypatch.setattr(columns, "_CACHED_VALUES", 16)  # so that a column has several parts
+    monkeypatch.setattr(sketches, "_CACHED_VALUES", 16)  # so that a column has several parts
     return np.random.default_rng(0).uniform(1, 2, (50, 4))
 
 

@@ -62,7 +62,8 @@ def test_narrowing_a_histogram_finds_the_value_of_any_rank(values):
     wanted = np.array([len(x) // 3, len(x) - 1])
     histogram, ranks = summed(np.asarray), wanted
     while histogram.dropped:
-        assert len(histogram.bins) <= 8
+        powers_of_two = np.unique(np.sign(x) * (np.frexp(x)[1] + 2000))
+        assert len(histogram.bins) <= max(8, len(powers_of_two))
         histogram, ranks = histogram.around(ranks)
         histogram = summed(histogram.among)
     assert histogram.at(ranks).tolist() == np.sort(x)[wanted].tolist()

@@ -21,7 +21,7 @@ def with_ids(ids):
         ("y ~ x * (1 | a)", {}, "own brackets"),
         ("y ~ x - (1 | a)", {}, "own brackets"),
         ("y ~ (1 | a | b)", {}, "one bar"),
-        ("y ~ (| a)", {}, "one bar"),
+        ("y ~ (| a)", {}, "lacks a term"),
         ("y ~ (1 | a + b)", {}, "crossed factors are written"),
         ("y ~ (1 | C(a))", {}, "need no C"),
         ("y ~ (1 | a:a)", {}, "repeated"),

@@ -1,8 +1,9 @@
 """From a posterior to an answer: means, contrasts, slopes, R², and which rows to measure next.
 
-Start with `answers`. A question becomes a `grid` of predictor values, the grid becomes
-`combinations` of the weights, and each combination's posterior is a mixture of Gaussians. `flags`
-says which answers the data do not support, and `response` undoes a transformed response.
+Start with `answers`. A question becomes a `grid` of the values of predictors and other `factors`,
+the grid becomes `combinations` of the weights, and each combination's posterior is a mixture of
+Gaussians. `flags` says which answers the data do not support, and `response` undoes a transformed
+response.
 
 It may import `analytic` and what lies below it.
 """

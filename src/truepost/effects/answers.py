@@ -42,7 +42,7 @@ def means(
     interval: float = 0.9,
     scale: ResponseScale = "model",
 ) -> pd.DataFrame:
-    """The mean at each level of `term`, or at each of its values in `at`."""
+    """Give the mean at each level of `term`, or at each of its values in `at`."""
     features = state.features
     *by, term = _kept(features, term, by)
     needed = features.formula.predictor_columns
@@ -62,7 +62,7 @@ def contrasts(
     interval: float = 0.9,
     scale: ResponseScale = "model",
 ) -> pd.DataFrame:
-    """The difference of every pair of those means, the earlier less the later."""
+    """Give the difference of every pair of the means of `term`, the earlier less the later."""
     features = state.features
     *by, term = _kept(features, term, by)
     moved = Nesting.of(features, state.census).within(term)
@@ -84,7 +84,7 @@ def slopes(
     interval: float = 0.9,
     scale: ResponseScale = "model",
 ) -> pd.DataFrame:
-    """The derivative of the mean along the number `term`, per unit of it, or per day."""
+    """Give the derivative of the mean along the number `term`, per unit of it, or per day."""
     features = state.features
     term, by = predictor_named(features, term), _named(features, by)
     if term in features.levels:
@@ -101,7 +101,7 @@ def slopes(
 
 @dataclass(frozen=True, eq=False)
 class _Question:
-    """`labels` has a row for each answer, and `steps` are as in `Support.judge`."""
+    """Some answers to work out. `labels` has a row for each, and `steps` go to `Support.judge`."""
 
     kind: Literal["means", "contrasts", "slopes"]
     support: Support
@@ -197,7 +197,7 @@ def _pairs_of(grid: Grid) -> np.ndarray:
 
 
 def _marginals(posterior: Posterior, matrix: Array, unexpressed: Product, tail: float) -> Array:
-    """Each combination's lower bound, median and upper bound, and P(above 0) and P(below 0)."""
+    """Find each combination's lower bound, median, upper bound, P(above 0) and P(below 0)."""
     nodes, found = np.flatnonzero(posterior.scales.weights > NEGLIGIBLE), np.zeros((5, len(matrix)))
     # A row of zeros, such as a slope where its term is switched off, is exactly 0.
     rows = np.flatnonzero(matrix.any(axis=1) | (unexpressed.by_row > 0))
@@ -214,7 +214,7 @@ def _marginals(posterior: Posterior, matrix: Array, unexpressed: Product, tail: 
 
 
 def _kernel_variances(state: State, posterior: Posterior) -> Array:
-    """τ² at each node."""
+    """Give the prior variance of a gp term's curve at each node of the posterior's scales."""
     scales = posterior.scales
     if PRIOR_SD in scales.names:
         return scales.nodes[:, scales.names.index(PRIOR_SD)] ** 2

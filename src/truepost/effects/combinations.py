@@ -16,9 +16,9 @@ from truepost.effects.derivatives import derivative, directions
 from truepost.effects.grid import Grid, Subgrid, require_few_values
 from truepost.features import Features
 from truepost.features.evaluator import Evaluator
-from truepost.features.interface import KernelFeatures
+from truepost.features.gp.basis import KernelBasis
 from truepost.features.layout import Block
-from truepost.features.nodes import Node, columns_of
+from truepost.features.nodes import Node, columns_of, label_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ def combine(
     pairs: NDArray[np.intp] | None = None,
     along: str | None = None,
 ) -> Combinations:
-    """The grid's averages, the differences of (any, 2) `pairs` of them, or their slopes `along`.
+    """Find the grid's averages, the differences of `pairs` of them, or their slopes `along`.
 
     Only the terms that read nothing but `within` are evaluated: the others must cancel.
     """
@@ -48,9 +48,8 @@ def combine(
     signs = np.array([1.0, -1.0])[: sides.shape[1]]
     matrix, unexpressed = np.zeros((len(sides), len(features.names))), np.zeros(len(sides))
     within, moves = set(within), along is None
-    for block, place in features.layout():
-        own = slice(place.start, place.stop)
-        factors = [part.factor for part in block.parts]
+    for block in features.blocks:
+        own, factors = slice(block.start, block.columns.stop), block.factors
         if not within.issuperset(columns_of(factors)):
             continue
         names = columns_of(factor for factor in factors if factor not in grid.derived)
@@ -63,7 +62,7 @@ def combine(
         for sign, side in zip(signs, cells.T, strict=True):
             matrix[:, own] += sign * averages[side]
         for call in factors:
-            if isinstance(basis := features.states.get(call.label), KernelFeatures):
+            if isinstance(basis := features.states.get(call.label), KernelBasis):
                 whole = _prior_variances(basis, call, evaluator, subgrid, cells, signs, along)
                 unexpressed += np.maximum(whole - np.square(matrix[:, own]).sum(axis=1), 0)
     if not moves:
@@ -75,17 +74,17 @@ def combine(
 
 
 def partners(features: Features, name: str) -> set[str]:
-    """The predictors that share a term with this one, and itself."""
+    """Name the predictors that share a term with this one, itself included."""
     return {other for source in set(features.sources) if name in source for other in source}
 
 
 def _columns(block: Block, evaluator: Evaluator, grid: Grid, along: str | None) -> Array | None:
-    """The block's columns at the evaluator's rows, or their slopes if they have any."""
-    factors, rows = [part.factor for part in block.parts], evaluator.table.rows
+    """Evaluate the block's columns, or their slopes `along` a number if they have any."""
+    factors, rows = block.factors, evaluator.table.rows
 
     def undefined(what: str) -> ValueError:
         return ValueError(
-            f"{':'.join(factor.label for factor in factors)} has no {what} somewhere among "
+            f"{label_of(factors)} has no {what} somewhere among "
             f"{grid.describe(n for n in columns_of(factors) if n in grid.values)}: give other "
             "values in `at`."
         )
@@ -116,7 +115,7 @@ def _columns(block: Block, evaluator: Evaluator, grid: Grid, along: str | None) 
 
 
 def _prior_variances(
-    basis: KernelFeatures,
+    basis: KernelBasis,
     call: Node,
     evaluator: Evaluator,
     subgrid: Subgrid,

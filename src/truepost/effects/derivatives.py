@@ -40,7 +40,10 @@ STEPS = frozenset(
 
 
 def derivative(evaluator: Evaluator, node: Node, name: str) -> Array | None:
-    """Shaped as `evaluator.numbers(node)`. None if the node is constant, or moves only in steps."""
+    """Differentiate `evaluator.numbers(node)` along the column `name`.
+
+    The result is None if the node does not read that column, or moves only in steps along it.
+    """
     if name not in node.columns:
         return None
     if isinstance(node, ColumnNode):
@@ -60,6 +63,6 @@ def derivative(evaluator: Evaluator, node: Node, name: str) -> Array | None:
 
 
 def directions(evaluator: Evaluator, call: Node, name: str) -> Array:
-    """The derivatives of a call's inputs, (rows, inputs)."""
+    """Differentiate each of a call's inputs, giving a (rows, inputs) matrix."""
     each = (derivative(evaluator, argument, name) for argument in call.arguments)
     return np.column_stack([np.zeros(evaluator.table.rows) if d is None else d for d in each])

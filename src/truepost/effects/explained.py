@@ -40,7 +40,7 @@ def r_squared(state: State, posteriors: Mapping[str, Posterior]) -> RSquared:
 
 
 def _shares(posterior: Posterior, design: Array, y: Array) -> Array:
-    """R² at each point. A point's first coordinate picks a node, and the others the weights."""
+    """Work out R² at each Sobol point, whose coordinates pick a node and then the weights."""
     from scipy.stats import qmc  # slow to import
 
     scales, size, shares = posterior.scales, design.shape[1], []

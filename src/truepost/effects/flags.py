@@ -23,9 +23,9 @@ _SHORT_STEP = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """For answers on `grid` that depend on the predictors `needed`.
+    """Judges whether the rows support answers on `grid` that depend on the predictors `needed`.
 
-    They are means, or else contrasts or slopes of `term`, from which the other terms cancel.
+    The answers are means, or else contrasts or slopes of `term`, from which the other terms cancel.
     """
 
     state: State
@@ -34,7 +34,10 @@ class Support:
     term: str | None = None
 
     def judge(self, answers: Combinations, steps: Array) -> tuple[Flags, list[str]]:
-        """A flag for each answer, and the reasons. `steps` are its row, as a move of the design."""
+        """Flag each unsupported answer, and give the reasons.
+
+        `steps` has a row for each answer: the move in the design's columns that it stands for.
+        """
         if not self.state.summary.rows:
             return np.ones(len(steps), dtype=bool), ["The fit has no rows, so this is the prior."]
         flagged, reasons = np.zeros(len(steps), dtype=bool), []
@@ -78,7 +81,7 @@ class Support:
                 yield flags, f"a result rests on an empty cell, such as {cell}"
 
     def _unusual(self, at: Combinations) -> Flags:
-        """By the rule for predictions, except that a cell with any row in it is not unusual."""
+        """Flag unusual values by the rule for predictions, but never a cell that has a row."""
         needed, census = set(self.needed), self.state.census
         categories = {*self.state.features.levels, *((census and census.few_values) or ())}
         sources = {s for s in self.state.features.sources if s <= needed}
@@ -86,7 +89,7 @@ class Support:
         return hull.excludes(at.matrix) | (at.unexpressed > _MOST_UNEXPRESSED)
 
     def _hull(self, chosen: Collection[frozenset[str]]) -> Hull:
-        """Of the design's columns that read one of the `chosen` sets of predictors."""
+        """Find the fitted rows' spread in the columns that read a `chosen` set of predictors."""
         features = self.state.features
         columns = zip(features.sources, self.state.spec.is_latent, strict=True)
         sources = [s if s in chosen and not is_latent else frozenset() for s, is_latent in columns]

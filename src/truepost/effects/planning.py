@@ -42,7 +42,7 @@ def plan(
     candidates: TableLike,
     n: Any,
 ) -> pd.DataFrame:
-    """`n` rows of `candidates`, in the order chosen, with the mean variance that each removes."""
+    """Choose `n` rows of `candidates` in turn, and give the mean variance that each removes."""
     require_row_count(n)
     frame = as_frame(candidates)
     require_few_candidates(state, len(frame))
@@ -88,7 +88,7 @@ class Uncertainty:
         self._start_afresh()
 
     def gains(self) -> Array:
-        """The average variance that measuring each candidate would remove."""
+        """Give the average variance that measuring each candidate would remove."""
         variances = np.einsum("ij,ij->i", self._root, self._root)
         return self._squares / (variances + self._noise) / len(self._root)
 
@@ -106,7 +106,7 @@ class Uncertainty:
         return float(share @ column) / len(root)
 
     def _start_afresh(self) -> None:
-        """Σⱼ Cᵢⱼ² for each i."""
+        """Work out Σⱼ Cᵢⱼ² for each candidate i from the root, free of accumulated rounding."""
         root, gram = self._root, self._root.T @ self._root
         parts = (root[part] for part in blocks(*root.shape))
         self._squares = np.concatenate([np.einsum("ij,ij->i", z @ gram, z) for z in parts])
@@ -114,7 +114,7 @@ class Uncertainty:
 
 
 def choose(outputs: Sequence[Uncertainty], n: int) -> tuple[list[int], Array]:
-    """The candidates' positions, and the (n, outputs) variances removed. A tie goes to the first.
+    """Give the chosen positions and the (n, outputs) variances removed. Ties go to the first.
 
     Responses have their own units, so each counts by the share of its variance that goes.
     """

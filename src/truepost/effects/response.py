@@ -36,7 +36,7 @@ class Response:
         return self.transform.source.label
 
     def bounds(self, lower: Array, upper: Array, place: Callable[[int], str]) -> Array:
-        """The same intervals for y, (2, any). `place` names one of them."""
+        """Turn intervals of the response into (2, any) bounds of y. `place` names one in errors."""
         if (turns := self.transform.turns_between(lower, upper)).any():
             i = int(turns.argmax())
             raise ValueError(
@@ -47,7 +47,7 @@ class Response:
         return np.sort(self.transform.inverse(np.array([lower, upper])), axis=0)
 
     def differences(self, values: Array) -> Array:
-        """Differences or slopes of the response, as those of y or, under a log, as its ratios."""
+        """Turn differences or slopes of the response into those of y, or its ratios under a log."""
         if not self.has_differences:
             raise ValueError(
                 f"A difference or slope of {self.name} is neither a difference nor a ratio of "
@@ -66,14 +66,14 @@ class Response:
 
     @property
     def ratios_of(self) -> str:
-        """Under log(y + 1) they are not ratios of y."""
+        """The quantity whose ratios are given, which is y + 1 under log(y + 1)."""
         slope, shift = self.transform.inner
         sign = "+" if shift / slope > 0 else "-"
         return f"{self.quantity} {sign} {abs(shift / slope):g}" if shift else self.quantity
 
 
 def responses_on(features: Features, scale: str) -> dict[str, Response] | None:
-    """None for the model's own scale."""
+    """Find how to undo each response, or give None if the model's own scale is asked for."""
     if scale not in ("model", "response"):
         raise ValueError(f"The scale is 'model' or 'response', not {scale!r:.80}.")
     if scale == "model":
@@ -88,7 +88,7 @@ def responses_on(features: Features, scale: str) -> dict[str, Response] | None:
 
 
 def quantities(features: Features) -> frozenset[str]:
-    """What the responses measure. Fits that agree in this can be compared, by `log_jacobians`."""
+    """Name what the responses measure. Fits that agree in this can be compared."""
     each = [canonical(response.transform.source) for response in _responses(features)]
     if len(set(each)) < len(each):  # y + log(y) has no joint density of y.
         return canonical_responses(features)
@@ -96,7 +96,7 @@ def quantities(features: Features) -> frozenset[str]:
 
 
 def log_jacobians(features: Features, table: pd.DataFrame) -> Array:
-    """What turns each row's log density of the responses into that of their `quantities`."""
+    """Find what to add to each row's log density of the responses for that of `quantities`."""
     rows, total = ColumnReader(table, features.formula.response_columns), np.zeros(len(table))
     for each in _responses(features):
         if canonical(each.transform.source) in quantities(features):
@@ -111,7 +111,7 @@ def log_jacobians(features: Features, table: pd.DataFrame) -> Array:
 
 
 def canonical_responses(features: Features) -> frozenset[str]:
-    """Fits that agree in this have the same responses, however they are spelt."""
+    """Spell the responses in one standard way, so that two fits' can be compared."""
     return frozenset(map(canonical, features.formula.responses))
 
 
@@ -148,7 +148,7 @@ class ResponsePrediction:
 
     @cached_property
     def median(self) -> Array:
-        """Of a new observation."""
+        """The median of a new observation at each row."""
         middles = [part.from_mixtures(lambda m, _: m.quantile(0.5)) for _, part in self.parts]
         return self._undone([(middle, middle) for middle in middles])[0]
 

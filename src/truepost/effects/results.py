@@ -19,7 +19,7 @@ class Results(pd.DataFrame):
 
 
 def beside(inputs: pd.DataFrame, results: Mapping[str, Any]) -> pd.DataFrame:
-    """The results keep their names. As in `truepost predict`, an input `mean` is `input_mean`."""
+    """Put results beside their inputs. An input with a result's name gets the prefix `input_`."""
     renamed = {}
     for name in results.keys() & set(inputs.columns):
         renamed[name] = name

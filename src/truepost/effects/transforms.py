@@ -24,7 +24,7 @@ _BASES = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
 
 @dataclass(frozen=True)
 class Transform:
-    """`source` is y: a column, or whatever is left when no more can be undone."""
+    """A response as a function of its `source` y, which is what remains once it is undone."""
 
     source: Node
     curve: Curve = "none"
@@ -67,7 +67,7 @@ class Transform:
         )
 
     def _through(self, function: np.ufunc, constants: list[float | None]) -> "Transform | None":
-        """This, as the one argument of `function` that is None in `constants`."""
+        """Apply `function`, with this as the one argument that is None in `constants`."""
         match function, constants:
             case np.positive, _:
                 return self
@@ -121,14 +121,14 @@ class Transform:
             return (undo[self.curve]((t - d) / a) - c) / b
 
     def turns_between(self, lower: Array, upper: Array) -> NDArray[np.bool_]:
-        """Whether the inverse fails to be monotone there. It is False for NaN."""
+        """Say whether the inverse fails to be monotone in each interval (False for NaN)."""
         low, high = np.sort((np.array([lower, upper]) - self.outer[1]) / self.outer[0], axis=0)
         if self.curve == "reciprocal":
             return (low <= 0) & (high >= 0)
         return (low < 0) & (self.curve == "sqrt")
 
     def log_jacobian(self, y: Array) -> Array:
-        """log |dt/dy|"""
+        """Give log |dt/dy|, which turns a log density of the response t into one of y."""
         (a, _), (b, c) = self.outer, self.inner
         if self.curve == "none":
             return np.full(len(y), np.log(abs(a * b)))
@@ -138,7 +138,7 @@ class Transform:
 
 
 def canonical(node: Node) -> str:
-    """One spelling for log(y), np.log(y) and I(log(y))."""
+    """Give one spelling for log(y), np.log(y) and I(log(y))."""
     if isinstance(node, Number):
         return repr(node.value)
     if not isinstance(node, Operation):

@@ -10,6 +10,5 @@ It may import `tables`, `spec` and `arrays`.
 
 from truepost.features.feature_map import Features
 from truepost.features.formula import Formula, needs_of, parse_noise
-from truepost.tables.names import find_columns
 
-__all__ = ["Features", "Formula", "find_columns", "needs_of", "parse_noise"]
+__all__ = ["Features", "Formula", "needs_of", "parse_noise"]

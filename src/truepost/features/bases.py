@@ -17,7 +17,7 @@ from truepost.features.settings import as_whole, is_increasing, require_positive
 
 
 class Rescaled(TermBasis, frozen=True):
-    """(x - origin) / unit."""
+    """The one column (x - origin) / unit, which `center` and `scale` give."""
 
     origin: Finite
     unit: float
@@ -37,7 +37,7 @@ class Rescaled(TermBasis, frozen=True):
 
 
 class Powers(TermBasis, frozen=True):
-    """x, x², …, numbered from 0 as formulaic numbers them."""
+    """The raw powers x, x², …, numbered from 0 as formulaic numbers them."""
 
     degree: int
 
@@ -61,7 +61,7 @@ class Powers(TermBasis, frozen=True):
 
 
 class OrthogonalPolynomials(TermBasis, frozen=True):
-    """p₁, p₂, …, orthonormal over the fitted rows and orthogonal to a constant, as in R.
+    """Polynomials p₁, p₂, …, orthonormal over the fitted rows and orthogonal to a constant.
 
     With z = (x - origin) / unit and p₀ = 1 / norms[0], the three-term recurrence is
     norms[k+1] pₖ₊₁ = (z - shifts[k]) pₖ - norms[k] pₖ₋₁.
@@ -146,7 +146,7 @@ class Splines(TermBasis, frozen=True):
         return columns[:, self.numbering.start :]
 
     def slopes(self, x: Array, directions: Array) -> Array | None:
-        """Beyond a bound it is the slope there, and at a corner it is the slope to the right."""
+        """Differentiate the splines. At a corner, this takes the slope to its right."""
         from scipy.interpolate import BSpline  # slow to import
 
         if not self.degree:
@@ -161,7 +161,7 @@ class Splines(TermBasis, frozen=True):
 
 
 class Bumps(TermBasis, frozen=True):
-    """exp(-(x - c)² / (2 width²)) for each centre c. `centres` are measured from `origin`."""
+    """A bump exp(-(x - c)² / (2 width²)) for each of the `centres` c, measured from `origin`."""
 
     origin: Finite
     centres: tuple[Finite, ...]

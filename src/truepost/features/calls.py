@@ -91,7 +91,7 @@ def rbf(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> Placing[Bumps]:
-    """n centres evenly spaced from bound to bound, with width (upper - lower) / n."""
+    """Place n bumps evenly from bound to bound, each with the width (upper - lower) / n."""
     if centres is None:
         if n is None:
             raise ValueError("give the number of centres, as in rbf(x, 9), or centres=[...]")
@@ -142,7 +142,7 @@ def _given(lower: Any, upper: Any, otherwise: Span) -> tuple[float, float]:
 def _quantile_knots(
     x: Node, count: int, lower: Any, upper: Any
 ) -> Placing[tuple[float, float, list[float]]]:
-    """The bounds, and knots at evenly spaced quantiles of the x within them.
+    """Find the bounds, and knots at evenly spaced quantiles of the x within them.
 
     If ties would make knots coincide, the quantiles are those of the distinct values.
     """
@@ -182,7 +182,7 @@ def _quantile_knots(
                 f"ties make the knots coincide, and there are more than {MAX_TIED_VALUES:,} "
                 "different values to place them by; give knots=[...]"
             )
-        knots = np.quantile(whole.distinct - lower, probabilities).tolist()
+        knots = np.quantile(np.unique(whole.bins) - lower, probabilities).tolist()
         if is_increasing((0.0, *knots, upper - lower)):
             return lower, upper, knots
     raise ValueError("there are too few different values to place knots; give knots=[...]")

@@ -46,7 +46,7 @@ class Levels(TermBasis, frozen=True):
         return kind_of(self.values[0])
 
     def positions(self, found: Sequence[Level]) -> NDArray[np.intp]:
-        """Where each of `found` stands among the levels, or -1."""
+        """Find where each of `found` stands among the levels, with -1 for an unseen one."""
         position = {value: index for index, value in enumerate(self.values)}
         found = respelt(found, self.values)
         # The kind is compared as well, because True == 1 in Python.
@@ -57,7 +57,7 @@ class Levels(TermBasis, frozen=True):
 
 
 def category(x: Node, reference: Any = None, levels: Any = None) -> Placing[Levels]:
-    """The levels that occur, sorted or in a pandas categorical's own order, unless listed."""
+    """Take the levels that occur, sorted or in a pandas categorical's own order, unless listed."""
     if levels is None:
         values = occurring((yield lambda part: Distinct.of(part.series(x), MAX_LEVELS)))
     elif isinstance(levels, tuple) and levels:
@@ -70,7 +70,7 @@ def category(x: Node, reference: Any = None, levels: Any = None) -> Placing[Leve
 
 
 def as_level(value: object) -> Level:
-    """A plain Python value that JSON can hold. 1.0 becomes 1."""
+    """Turn a level into a plain Python value that JSON can hold, so that 1.0 becomes 1."""
     if isinstance(value, np.bool_ | np.number):
         value = value.item()
     if isinstance(value, float | Decimal):

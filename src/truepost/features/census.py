@@ -12,12 +12,12 @@ from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import spread_out
-from truepost.features.categories import Levels, as_level
+from truepost.features.categories import Levels
 from truepost.features.columns import ColumnReader
+from truepost.features.evaluator import Evaluator
 from truepost.features.feature_map import Features
 from truepost.features.interface import Finite
 from truepost.features.nodes import ColumnNode, LevelMatch, Node, Placed, Term, columns_of
@@ -69,7 +69,11 @@ class Census:
             if all(((some == ends[0]) | (some == ends[-1])).all() for some in (x[glance], x)):
                 few_values[name] = tuple(ends)
         crossings = _crossings(features)
-        codes = {name: _codes(table.columns[name], levels[name]) for name in _categories(features)}
+        evaluator = Evaluator(table, features.states)
+        codes = {
+            name: evaluator.codes(ColumnNode(name, (), name), Levels(levels[name], 0))
+            for name in _categories(features)
+        }
 
         def cells(names: tuple[str, ...], rows: Any = slice(None)) -> NDArray[np.bool_]:
             found = np.zeros([len(levels[name]) for name in names], dtype=bool)
@@ -160,8 +164,3 @@ def _is_nested(cells: NDArray[np.bool_]) -> bool:
 
 def _joined(first: FilledCells, second: FilledCells) -> FilledCells:
     return {names: cells | second[names] for names, cells in first.items() if names in second}
-
-
-def _codes(column: pd.Series, levels: tuple[Level, ...]) -> NDArray[np.intp]:
-    codes, distinct = pd.factorize(column)
-    return Levels(levels, 0).positions([as_level(value) for value in distinct.tolist()])[codes]

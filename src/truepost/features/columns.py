@@ -2,48 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
+from truepost.features.sketches import Span
 from truepost.tables.frames import row_name
 from truepost.tables.kinds import ColumnKind
 from truepost.tables.names import find_columns
 from truepost.tables.series import kind_held, kind_spelt
 
 _SECONDS_PER_DAY = 86_400
-_CACHED_VALUES = 1 << 17  # stay in the processor's cache from one reduction to the next
-
-
-@dataclass(frozen=True)
-class Extent:
-    """A column's least value, greatest value and sum. One NaN makes all three NaN."""
-
-    low: float
-    high: float
-    total: float
-
-    @classmethod
-    @np.errstate(all="ignore")
-    def of(cls, x: Array) -> Self:
-        parts = (x[start : start + _CACHED_VALUES] for start in range(0, len(x), _CACHED_VALUES))
-        lows, highs, sums = np.reshape([(p.min(), p.max(), p.sum()) for p in parts], (-1, 3)).T
-        return cls(
-            float(lows.min(initial=np.inf)), float(highs.max(initial=-np.inf)), float(sums.sum())
-        )
-
-    @property
-    def size(self) -> float:
-        """The greatest absolute value."""
-        return max(self.high, -self.low, 0.0)
 
 
 class ColumnReader:
-    """The wanted columns of a frame, by name.
+    """Reads the wanted columns of a frame by name.
 
     It measures a column of numbers once. That shows whether a value is missing, infinite or too
     large, and gives the range and the mean, so steps that share a reader share that one pass.
@@ -56,7 +31,7 @@ class ColumnReader:
             name: frame.iloc[:, position] for name, position in positions.items()
         }
         self.place = partial(row_name, frame)
-        self._extents: dict[str, Extent] = {}
+        self._extents: dict[str, Span] = {}
 
     @classmethod
     def of(cls, rows: "pd.DataFrame | ColumnReader", wanted: Sequence[str]) -> "ColumnReader":
@@ -74,7 +49,7 @@ class ColumnReader:
         )
 
     def numbers(self, name: str) -> Array:
-        """The column as finite float64, so that integer powers cannot wrap around.
+        """Read the column as finite float64, so that integer powers cannot wrap around.
 
         A date counts as the days since 1970-01-01, in UTC if it has a time zone.
         """
@@ -88,14 +63,14 @@ class ColumnReader:
             )
         return values
 
-    def extent(self, name: str, values: Array | None = None) -> Extent:
-        """Of a column of numbers or dates. Its `values`, if at hand, save converting it again."""
+    def extent(self, name: str, values: Array | None = None) -> Span:
+        """Measure a column of numbers or dates. Its `values`, if given, save converting it."""
         if name not in self._extents:
-            self._extents[name] = Extent.of(self._floats(name) if values is None else values)
+            self._extents[name] = Span.of(self._floats(name) if values is None else values)
         return self._extents[name]
 
     def is_finite(self, name: str) -> bool:
-        """Whether the column has a numeric type, and a finite value in every row."""
+        """Say whether the column has a numeric type, and a finite value in every row."""
         return self.columns[name].dtype.kind in "fiu" and math.isfinite(self.extent(name).size)
 
     def _floats(self, name: str) -> Array:
@@ -134,7 +109,7 @@ class ColumnReader:
         raise ValueError(f"Column {name!r} {cause}, or write it in C() to use it as a category.")
 
     def describe(self, name: str) -> str:
-        """The kind, and an example: the first value that does not look like a number, if any."""
+        """Say what the column holds, with the first value that is not a number as an example."""
         if not self.rows:
             return self.kind(name)
         column = self.columns[name].astype(object)
@@ -146,6 +121,6 @@ class ColumnReader:
 
 
 def first_not_finite(values: Array) -> int | None:
-    """The first row of `values` that holds an infinity or a NaN."""
+    """Find the first row of `values` that holds an infinity or a NaN."""
     finite = np.isfinite(values)
     return None if finite.all() else int(np.nonzero(~finite)[0][0])

@@ -25,10 +25,10 @@ type _Product = frozenset[tuple[str, int]]
 def describe(
     blocks: Sequence[Block], states: Mapping[str, TermBasis]
 ) -> tuple[tuple[Factor, ...], tuple[int, ...]] | None:
-    """The factors to recode, and the new columns' scale groups. None if the design's will do."""
-    has_intercept = any(not block.parts for block in blocks)
+    """Find the factors to recode and the new columns' scale groups, or None if there are none."""
+    has_intercept = any(not block.term for block in blocks)
     levels = {k: len(state.values) for k, state in states.items() if isinstance(state, Levels)}
-    terms = [[part.factor.label for part in block.parts] for block in blocks]
+    terms = [[factor.label for factor in block.factors] for block in blocks]
     multiplied = {label for term in terms if len(term) > 1 for label in term}
     categories = {label for term in terms for label in term if label in levels}
     # Once centred, the one indicator of two levels is their contrast.
@@ -69,7 +69,7 @@ def describe(
 
 
 def recoding(factors: Sequence[Factor], means: Array) -> Array:
-    """The matrix B for which ΦB holds the contrasts and centred products, from Φ's column means."""
+    """From Φ's column means, build the B for which ΦB holds contrasts and centred products."""
     matrix = np.eye(len(means))
     for factor in factors:
         full = factor.in_full
@@ -88,11 +88,8 @@ def recoding(factors: Sequence[Factor], means: Array) -> Array:
 
 def _products(block: Block, states: Mapping[str, TermBasis]) -> list[_Product]:
     choices = []
-    for part in reversed(block.parts):
-        label = part.factor.label
+    for factor, kept in reversed([*block.factors.items()]):
+        label = factor.label
         reference = states[label].redundant if label in states else None
-        kept = [
-            k for k in range(len(part.suffixes) + (part.omitted is not None)) if k != part.omitted
-        ]
         choices.append([None if k == reference else (label, k) for k in kept])
     return [frozenset(filter(None, choice)) for choice in itertools.product(*choices)]

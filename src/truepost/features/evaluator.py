@@ -1,6 +1,6 @@
 """The values of a formula's factors on a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from truepost.arrays import Array
 from truepost.features.categories import Levels, as_level, kind_of
 from truepost.features.columns import ColumnReader, first_not_finite
 from truepost.features.interface import TermBasis
+from truepost.features.layout import Block
 from truepost.features.nodes import (
     ColumnNode,
     LevelMatch,
@@ -20,6 +21,7 @@ from truepost.features.nodes import (
     Operation,
     about,
     columns_of,
+    label_of,
 )
 from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.names import listing
@@ -32,16 +34,30 @@ class Evaluator:
     table: ColumnReader
     states: Mapping[str, TermBasis]
 
+    def design(self, blocks: Sequence[Block]) -> Array:
+        """Evaluate these blocks side by side, as a finite matrix with a row for each row."""
+        factors = dict.fromkeys(factor for block in blocks for factor in block.factors)
+        values, start = {factor: self.factor(factor) for factor in factors}, 0
+        # Column-major, since it is filled by columns and LAPACK reads it so.
+        design = np.empty((self.table.rows, sum(block.width for block in blocks)), order="F")
+        for block in blocks:
+            columns, start = design[:, start : start + block.width], start + block.width
+            block.fill(columns, values)
+            if len(block.factors) > 1:
+                self._require_finite(columns, label_of(block.factors), columns_of(block.factors))
+        return design
+
     def factor(self, node: Node) -> NDArray[Any]:
-        """Shape (rows, width), with an indicator for every level of a category."""
+        """Evaluate a factor as a (rows, width) matrix, with a column for every level it has."""
         state = self.states.get(node.label)
         if isinstance(state, Levels):
-            codes = self._codes(node.arguments[0] if node.arguments else node, state)
+            codes = self.codes(node.arguments[0] if node.arguments else node, state)
             return (np.arange(len(state.values))[:, None] == codes).T
         values = self.numbers(node)
         return values[:, None] if values.ndim == 1 else values
 
     def numbers(self, node: Node) -> Array:
+        """Evaluate a node that holds numbers: a vector, or a matrix for a basis."""
         if isinstance(node, ColumnNode):
             return self.table.numbers(node.name)
         if isinstance(node, Number):
@@ -49,18 +65,18 @@ class Evaluator:
         if isinstance(node, LevelMatch):
             levels = self.states[node.label]
             assert isinstance(levels, Levels)
-            matches = self._codes(node.arguments[0], levels) == levels.reference
+            matches = self.codes(node.arguments[0], levels) == levels.reference
             return (matches != node.negated).astype(np.float64)
         function = node.function if isinstance(node, Operation) else self.states[node.label]
         assert callable(function)
         arguments = [self.numbers(argument) for argument in node.arguments]
         with np.errstate(all="ignore"):
             values = np.asarray(function(*arguments), dtype=np.float64)
-        self.require_finite(values, (node,))
+        self._require_finite(values, node.label, node.columns)
         return values
 
     def series(self, node: Node) -> pd.Series:
-        """The values that a category is made from."""
+        """Give the values that a category is made from, whatever their type."""
         if not isinstance(node, ColumnNode):
             return pd.Series(self.numbers(node))
         if self.table.kind(node.name) == "numbers":
@@ -69,23 +85,22 @@ class Evaluator:
             self.table.require_present(node.name)
         return self.table.columns[node.name]
 
-    def require_finite(self, values: Array, factors: tuple[Node, ...]) -> None:
+    def _require_finite(self, values: Array, label: str, columns: Sequence[str]) -> None:
         position = first_not_finite(values)
         if position is None:
             return
         row = np.atleast_1d(values[position])
         value = row[~np.isfinite(row)][0]
         inputs = " and ".join(
-            f"{name} = {self.table.columns[name].iloc[position]}" for name in columns_of(factors)
+            f"{name} = {self.table.columns[name].iloc[position]}" for name in columns
         )
         raise ValueError(
-            f"{':'.join(factor.label for factor in factors)} is "
-            f"{'undefined' if np.isnan(value) else value} at {self.table.place(position)}, "
-            f"where {inputs}; change the term or remove that row."
+            f"{label} is {'undefined' if np.isnan(value) else value} at "
+            f"{self.table.place(position)}, where {inputs}; change the term or remove that row."
         )
 
-    def _codes(self, source: Node, levels: Levels) -> NDArray[np.intp]:
-        """Each row's position among the levels."""
+    def codes(self, source: Node, levels: Levels) -> NDArray[np.intp]:
+        """Find each row's position among the levels, and refuse an unseen level."""
         codes, distinct = pd.factorize(self.series(source))
         # They come in order of appearance, so if there are too many, an unseen one is among these.
         with about(source):

@@ -1,7 +1,6 @@
 """The feature map φ: a formula, with all that it took from the data held fixed."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,11 +15,12 @@ from truepost.features.columns import ColumnReader
 from truepost.features.contrasts import describe
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula, needs_of
+from truepost.features.gp.basis import KernelBasis
 from truepost.features.groups import GroupFeatures, by_grouping
-from truepost.features.interface import KernelFeatures, Rest, TermBasis
+from truepost.features.interface import Rest, TermBasis
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import ColumnNode, Node, Placed, about, placed_in
+from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, label_of, placed_in
 from truepost.features.placement import place
 from truepost.spec import Factor, GroupRows
 from truepost.tables.kinds import Level, Need
@@ -39,12 +39,15 @@ class Features:
     """Turns rows into Φ and y. A row's features never depend on the rows that come with it.
 
     Two are equal if their formulas, centres, knots and levels are.
+
+    >>> frame = pd.DataFrame({"x": [0.0, 2.0], "y": [1.0, 3.0]})
+    >>> features = Features.freeze(Formula.parse("y ~ center(x)", frame.columns), frame)
+    >>> features.names, features.design(pd.DataFrame({"x": [5]})).tolist()
+    (('Intercept', 'center(x)'), [[1.0, 4.0]])
     """
 
     formula: Formula
     states: Mapping[str, TermBasis] = field(repr=False, hash=False)  # of each category and call
-    _blocks: tuple[Block, ...] = field(repr=False, compare=False)
-    names: tuple[str, ...]  # of the design's columns; the intercept, if any, is the first
     dates: tuple[str, ...]  # the columns that held dates, which count as days since 1970-01-01
 
     @classmethod
@@ -84,7 +87,7 @@ class Features:
         for function, kind in KINDS.items():
             if kind.place_last and (calls := [c for c in last if c.function == function]):
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
-                others = cls._assemble(replace(formula, terms=terms), states, dates)
+                others = cls(replace(formula, terms=terms), states, dates)
                 rest = Rest(
                     frame=frame,
                     part=Evaluator(table, states),
@@ -102,14 +105,20 @@ class Features:
                     prior_sd=prior_sd,
                 )
                 states |= kind.place_last(calls, rest)
-        return cls._assemble(formula, states, dates)
+        return cls(formula, states, dates)
 
-    @classmethod
-    def _assemble(
-        cls, formula: Formula, states: Mapping[str, TermBasis], dates: tuple[str, ...]
-    ) -> Self:
-        blocks = lay_out(formula.terms, states)
-        return cls(formula, states, blocks, column_names(blocks), dates)
+    def __post_init__(self) -> None:
+        _ = self.names  # Refuses too wide a design, or two columns of one name, at once.
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        """The design's columns, term by term."""
+        return lay_out(self.formula.terms, self.states)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the design's columns. The intercept, if there is one, is the first."""
+        return column_names(self.blocks)
 
     @cached_property
     def responses(self) -> tuple[str, ...]:
@@ -120,7 +129,7 @@ class Features:
 
     @cached_property
     def groups(self) -> tuple[GroupFeatures, ...]:
-        """One for each grouping. They have no part in `names` or in `design`."""
+        """The features of each grouping, which have no part in `names` or in `design`."""
         return by_grouping(self.formula.groups, self.states)
 
     @property
@@ -129,25 +138,22 @@ class Features:
 
     @cached_property
     def scale_groups(self) -> tuple[int, ...]:
-        """An id for each design column, from 0 up. A local basis's columns share one."""
-        owners = [block.scale_group for block in self._blocks for _ in range(block.width)]
+        """A number for each design column, from 0 up, which the bumps of one term share."""
+        owners = [
+            block.term if block.is_local else j for block in self.blocks for j in block.columns
+        ]
         ids: dict[object, int] = {}
-        return tuple(ids.setdefault(owner or index, len(ids)) for index, owner in enumerate(owners))
+        return tuple(ids.setdefault(owner, len(ids)) for owner in owners)
 
     @cached_property
     def contrasts(self) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
         """The factors that the default priors recode, and the scale groups of the result."""
-        return describe(self._blocks, self.states) or ((), self.scale_groups)
+        return describe(self.blocks, self.states) or ((), self.scale_groups)
 
     @cached_property
     def kernels(self) -> tuple[range, ...]:
         """The design columns of each kernel term. Over them, |φ|² is at most 1."""
-        calls = {call for call, _ in self._kernel_terms}
-        return tuple(
-            columns
-            for block, columns in self.layout()
-            if any(part.factor in calls for part in block.parts)
-        )
+        return tuple(self.smooths[call.label] for call in self._kernel_terms)
 
     @cached_property
     def smooths(self) -> dict[str, range]:
@@ -156,11 +162,10 @@ class Features:
         An interaction such as `g:rbf(x, 5)` is one term, with the columns of all its levels.
         """
         found: dict[str, range] = {}
-        for block, columns in self.layout():
-            term = block.scale_group or ()
-            if any(call.function in ("gp", "rbf") for call in placed_in(term)):
-                label = ":".join(factor.label for factor in term)
-                found[label] = range(found.get(label, columns).start, columns.stop)
+        for block in self.blocks:
+            if any(call.function in ("gp", "rbf") for call in placed_in(block.term)):
+                label = label_of(block.term)
+                found[label] = range(found.get(label, block).start, block.columns.stop)
         return found
 
     @property
@@ -171,45 +176,35 @@ class Features:
                 name_of(node, quoted=False): length
                 for node, length in zip(call.arguments, basis.length_scales, strict=True)
             }
-            for call, basis in self._kernel_terms
+            for call, basis in self._kernel_terms.items()
         }
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """One sentence for each kernel term, on what its posterior takes as known."""
-        return tuple(basis.note(call) for call, basis in self._kernel_terms)
+        """A sentence for each kernel term, which says what the posterior takes as known."""
+        return tuple(basis.note(call) for call, basis in self._kernel_terms.items())
 
     @property
-    def _kernel_terms(self) -> list[tuple[Placed, KernelFeatures]]:
+    def _kernel_terms(self) -> dict[Placed, KernelBasis]:
         pairs = ((call, self.states[call.label]) for call in placed_in(self.formula.factors))
-        return [(call, basis) for call, basis in pairs if isinstance(basis, KernelFeatures)]
-
-    def layout(self) -> Iterator[tuple[Block, range]]:
-        """Each block, with its place among the design's columns."""
-        start = 0
-        for block in self._blocks:
-            yield block, range(start, start + block.width)
-            start += block.width
+        return {call: basis for call, basis in pairs if isinstance(basis, KernelBasis)}
 
     @cached_property
     def verbatim(self) -> Mapping[int, str]:
         """The design columns that are a table column just as it is, with that column's name."""
         return {
-            own.start: factor.name
-            for block, own in self.layout()
-            if len(block.parts) == 1
-            and isinstance(factor := block.parts[0].factor, ColumnNode)
+            block.start: factor.name
+            for block in self.blocks
+            for factor in block.term
+            if len(block.term) == 1
+            and isinstance(factor, ColumnNode)
             and factor.label not in self.states
         }
 
     @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:
         """The table columns that each design column reads."""
-        return tuple(
-            frozenset(name for part in block.parts for name in part.factor.columns)
-            for block in self._blocks
-            for _ in range(block.width)
-        )
+        return tuple(frozenset(columns_of(b.factors)) for b in self.blocks for _ in b.columns)
 
     @property
     def needs(self) -> dict[str, Need]:
@@ -223,7 +218,7 @@ class Features:
             needs[name] = "id"
         return needs
 
-    @property
+    @cached_property
     def levels(self) -> Mapping[str, tuple[Level, ...]]:
         """The predictor columns that are read as categories, with the values that they may hold."""
         levels: dict[str, tuple[Level, ...]] = {}
@@ -243,7 +238,7 @@ class Features:
         return tuple(name for name in self.formula.predictor_columns if name not in categories)
 
     def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """`frame` with days for dates, once it is seen to have dates just where the fit had."""
+        """Turn dates into days, after checking that `frame` has dates just where the fit had."""
         table = ColumnReader(
             frame, [name for name, need in self.needs.items() if name in frame and need != "id"]
         )
@@ -264,22 +259,12 @@ class Features:
         return frame
 
     def evaluator(self, frame: pd.DataFrame | ColumnReader, columns: Sequence[str]) -> Evaluator:
-        """For the parts of the formula that read only these columns."""
+        """Make an evaluator for the parts of the formula that read only these columns."""
         return Evaluator(ColumnReader.of(frame, columns), self.states)
 
     def design(self, frame: pd.DataFrame | ColumnReader) -> Array:
-        """Φ, of shape (rows, len(names)): finite, and with one row for each row of `frame`."""
-        evaluator = self.evaluator(frame, self.formula.predictor_columns)
-        factors = dict.fromkeys(factor for term in self.formula.terms for factor in term)
-        values = {factor: evaluator.factor(factor) for factor in factors}
-        # Column-major, since it is filled by columns and LAPACK reads it so.
-        design = np.empty((evaluator.table.rows, len(self.names)), order="F")
-        for block, own in self.layout():
-            columns = design[:, own.start : own.stop]
-            block.fill(columns, values)
-            if len(block.parts) > 1:
-                evaluator.require_finite(columns, tuple(part.factor for part in block.parts))
-        return design
+        """Build the finite design matrix Φ, with a row for each row of `frame`."""
+        return self.evaluator(frame, self.formula.predictor_columns).design(self.blocks)
 
     def group_rows(self, frame: pd.DataFrame | ColumnReader) -> tuple[GroupRows, ...]:
         if not self.groups:
@@ -288,24 +273,24 @@ class Features:
         return tuple(each.rows(evaluator) for each in self.groups)
 
     def response(self, frame: pd.DataFrame | ColumnReader) -> Array:
-        """y, of shape (rows, len(responses)) and finite."""
+        """Evaluate the responses, as a finite matrix with a column for each."""
         evaluator = self.evaluator(frame, self.formula.response_columns)
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
 
     def to_json(self) -> dict[str, Any]:
         formula, states = self.formula, dict(self.states)
         saved = _Saved(formula.text, formula.known_columns, states, self.names, self.dates)
-        return json.loads(json.dumps(msgspec.to_builtins(saved)))  # with lists for tuples
+        return msgspec.json.decode(msgspec.json.encode(saved))  # with lists for tuples
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:
-        """The inverse of `to_json`. It needs no data and runs no code."""
+        """Read what `to_json` wrote. This needs no data and runs no code."""
         try:
             found = msgspec.convert(saved, _Saved)
             formula = Formula.parse(found.formula, found.columns)
             if not set(found.dates) <= set(formula.known_columns):
                 raise ValueError("a date column is not in the formula")
-            features = cls._assemble(formula, _states_from(found.states, formula), found.dates)
+            features = cls(formula, _states_from(found.states, formula), found.dates)
             if features.names != found.names:
                 raise ValueError("the names do not match the formula and its states")
         except ValueError as error:

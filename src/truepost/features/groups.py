@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula.groups import GroupTerm
 from truepost.features.ids import read_ids
@@ -23,16 +21,11 @@ class GroupFeatures:
     blocks: tuple[Block, ...]
 
     def rows(self, evaluator: Evaluator) -> GroupRows:
-        slopes = [np.empty((evaluator.table.rows, block.width)) for block in self.blocks]
-        for block, columns in zip(self.blocks, slopes, strict=True):
-            factors = tuple(part.factor for part in block.parts)
-            block.fill(columns, {factor: evaluator.factor(factor) for factor in factors})
-            evaluator.require_finite(columns, factors)
         for name in self.by:
             evaluator.table.require_present(name)
         with about(ColumnNode(f"the ids of {self.grouping.name}", (), "")):
             codes, levels = read_ids([evaluator.table.columns[name] for name in self.by])
-        return GroupRows(codes, levels, np.hstack([np.empty((len(codes), 0)), *slopes]))
+        return GroupRows(codes, levels, evaluator.design(self.blocks))
 
 
 def by_grouping(
@@ -51,7 +44,7 @@ def _joined(terms: Sequence[GroupTerm], states: Mapping[str, TermBasis]) -> Grou
     # Any intercept comes first.
     for term in sorted(terms, key=lambda term: () not in term.terms):
         blocks, first = lay_out(term.terms, states), len(effects)
-        own = [block for block in blocks if block.parts]
+        own = [block for block in blocks if block.factors]
         slopes += own
         effects += ["1"] * (() in term.terms) + list(column_names(own))
         positions = tuple(range(first, len(effects)))

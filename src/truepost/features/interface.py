@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import msgspec
 import pandas as pd
@@ -19,7 +19,7 @@ type Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float
 
 
 class TermBasis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """All that a call took from the data. Its fields are what is saved, and it checks them itself.
+    """All that a call took from the data. Its fields are saved, and it checks them when made.
 
     A basis of numbers is called with its inputs, and gives its columns.
     """
@@ -32,41 +32,29 @@ class TermBasis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def numbering(self) -> range | None:
-        """The numbers of its columns, or None for a single column that goes by the call's name."""
+        """The numbers in its columns' names, or None if its one column has the call's name."""
         return None
 
     @property
     def redundant(self) -> int | None:
-        """If the columns sum to one, the one to leave out where other terms span a constant."""
+        """The column to leave out beside a constant, or None if the columns do not sum to one."""
         return None
 
     @property
     def is_line(self) -> bool:
-        """Whether it is one column, a + bx."""
+        """Whether the basis is a single column of the form a + bx."""
         return False
 
     def slopes(self, x: Array, directions: Array) -> Array | None:
-        """The derivatives of its columns at each row of x, in that row's direction.
+        """Differentiate its columns at each row of x, in that row's direction.
 
-        Both arguments are (rows, inputs). None if it moves only in steps, as a category does.
+        Both arguments are (rows, inputs). The result is None if it moves only in steps.
         """
         return None
 
     def suffixes(self, *, reduced: bool) -> list[str]:
-        """What follows the call's name in each column's. If `reduced`, one will be left out."""
+        """List the endings of its columns' names. If `reduced`, one column will be left out."""
         return [""] if self.numbering is None else [f"[{number}]" for number in self.numbering]
-
-
-@runtime_checkable
-class KernelFeatures(Protocol):
-    """A basis that stands for a kernel, and expresses the share |φ|² ≤ 1 of its variance."""
-
-    @property
-    def length_scales(self) -> tuple[float, ...]: ...
-
-    def note(self, call: Placed) -> str: ...
-
-    def prior_covariance(self, x: Array, directions: Array | None) -> Array: ...
 
 
 # A placing learns about the rows by yielding a question: a function from a part to a sketch. It is

@@ -18,7 +18,7 @@ from truepost.arrays import Array
 from truepost.features.categories import Levels
 from truepost.features.interface import TermBasis
 from truepost.features.limits import require_width
-from truepost.features.nodes import ColumnNode, Node, Term
+from truepost.features.nodes import ColumnNode, Node, Term, label_of
 from truepost.tables.names import listing
 
 INTERCEPT = "Intercept"
@@ -27,41 +27,40 @@ _PLAIN = TermBasis()  # for a factor that takes nothing from the data
 type _Coding = dict[Node, bool]  # the factors of a block, and whether each loses a column
 
 
-@dataclass(frozen=True)
-class CodedFactor:
-    """One factor in a block: the suffixes of the columns kept, and the column left out."""
-
-    factor: Node
-    suffixes: tuple[str, ...]
-    omitted: int | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
-    """Adjacent design columns: all products of one column from each part, the first fastest."""
+    """Adjacent design columns of one term: all products of one column from each of its `factors`.
 
-    parts: tuple[CodedFactor, ...]
-    scale_group: Term | None  # the term, if its columns are to be scaled together
+    For each factor, `factors` maps the columns that it keeps to the suffixes of their names. The
+    first factor changes fastest. If `is_local`, the term's columns are bumps that share one scale.
+    """
+
+    term: Term
+    factors: Mapping[Node, Mapping[int, str]]
+    start: int
+    is_local: bool
 
     @property
     def width(self) -> int:
-        return math.prod(len(part.suffixes) for part in self.parts)
+        return math.prod(map(len, self.factors.values()))
+
+    @property
+    def columns(self) -> range:
+        return range(self.start, self.start + self.width)
 
     def names(self, *, quoted: bool) -> list[str]:
         choices = [
-            [name_of(part.factor, quoted=quoted) + suffix for suffix in part.suffixes]
-            for part in reversed(self.parts)
+            [name_of(factor, quoted=quoted) + suffix for suffix in kept.values()]
+            for factor, kept in self.factors.items()
         ]
-        products = itertools.product(*choices)
+        products = itertools.product(*reversed(choices))
         return [":".join(reversed(names)) if names else INTERCEPT for names in products]
 
     def fill(self, columns: Array, values: Mapping[Node, NDArray[Any]]) -> None:
-        """Write the row-wise Kronecker product of the parts' `values` into `columns`."""
+        """Write the row-wise Kronecker product of the factors' `values` into `columns`."""
         matrices = [
-            values[part.factor]
-            if part.omitted is None
-            else np.delete(values[part.factor], part.omitted, axis=1)
-            for part in self.parts
+            values[factor] if len(kept) == values[factor].shape[1] else values[factor][:, [*kept]]
+            for factor, kept in self.factors.items()
         ]
         width = matrices[0].shape[1] if matrices else 1
         columns[:, :width] = matrices[0] if matrices else 1.0
@@ -75,7 +74,7 @@ class Block:
 
 
 def name_of(factor: Node, *, quoted: bool) -> str:
-    """A column goes by its bare name, unless `quoted` asks for one that cannot be mistaken."""
+    """Name a factor. A column has its bare name, unless `quoted` asks for a safer one."""
     if not isinstance(factor, ColumnNode):
         return factor.label
     if not quoted:
@@ -92,28 +91,24 @@ def column_names(blocks: Sequence[Block]) -> tuple[str, ...]:
 
 
 def lay_out(terms: Sequence[Term], states: Mapping[str, TermBasis]) -> tuple[Block, ...]:
+    """Give the blocks of these terms in design order, without the columns that would repeat."""
     blocks: list[Block] = []
     spanned: set[frozenset[Node]] = set()
     width = 0
     for term in terms:
-        state_of = {factor: states.get(factor.label, _PLAIN) for factor in term}
-        full = {factor: _part(factor, state, reduced=False) for factor, state in state_of.items()}
-        subject = ":".join(factor.label for factor in term)
-        require_width(Block(tuple(full.values()), None).width, f"The term {subject}")
-        local = any(state.is_local for state in state_of.values())
-        for coding in _codings(state_of, spanned):
-            parts = tuple(
-                _part(factor, state_of[factor], reduced=True) if reduced else full[factor]
-                for factor, reduced in coding.items()
-            )
-            blocks.append(Block(parts, term if local else None))
+        bases = {factor: states.get(factor.label, _PLAIN) for factor in term}
+        sizes = (len(_kept(factor, basis, reduced=False)) for factor, basis in bases.items())
+        require_width(math.prod(sizes), f"The term {label_of(term)}")
+        for coding in _codings(bases, spanned):
+            kept = {f: _kept(f, bases[f], reduced=reduced) for f, reduced in coding.items()}
+            blocks.append(Block(term, kept, width, any(each.is_local for each in bases.values())))
             width += blocks[-1].width
             require_width(width, "The formula")
     return tuple(blocks)
 
 
 def _codings(term: Mapping[Node, TermBasis], spanned: set[frozenset[Node]]) -> list[_Coding]:
-    """The blocks that add what `term` spans and earlier terms do not. Extends `spanned`.
+    """Find the blocks that add what `term` spans and earlier terms do not, and extend `spanned`.
 
     A full category is a constant plus a reduced one, so a term splits into one piece for each
     subset of its categories. New pieces are kept, and joined again wherever they can be.
@@ -139,12 +134,11 @@ def _codings(term: Mapping[Node, TermBasis], spanned: set[frozenset[Node]]) -> l
     return list(joined.values())
 
 
-def _part(factor: Node, state: TermBasis, *, reduced: bool) -> CodedFactor:
+def _kept(factor: Node, state: TermBasis, *, reduced: bool) -> dict[int, str]:
     if isinstance(state, Levels) and len(state.values) < 2:
         raise ValueError(
             f"{factor.label} has the one level {listing(state.values)}, and a category "
             "needs two; remove the term, or list all its levels as C(g, levels=[...])."
         )
     omitted = state.redundant if reduced else None
-    suffixes = (each for k, each in enumerate(state.suffixes(reduced=reduced)) if k != omitted)
-    return CodedFactor(factor, tuple(suffixes), omitted)
+    return {k: each for k, each in enumerate(state.suffixes(reduced=reduced)) if k != omitted}

@@ -1,4 +1,4 @@
-"""The parts of a parsed factor. They are all that a formula can do: nothing else is ever run."""
+"""The nodes of a parsed factor. They are all that a formula can do: nothing else is ever run."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Node:
-    """`label` spells the expression in one standard way, and so identifies it."""
+    """An expression in a formula. Its `label` spells it in the one way that identifies it."""
 
     label: str
     arguments: tuple["Node", ...] = field(compare=False)
@@ -40,7 +40,7 @@ class Number(Node):
 
 @dataclass(frozen=True)
 class Operation(Node):
-    """Arithmetic, a comparison or a function such as log: row by row, with no state."""
+    """Arithmetic, a comparison or a function such as log, which works on each row alone."""
 
     function: np.ufunc = field(compare=False)
 
@@ -55,7 +55,7 @@ class Placed(Node):
 
 @dataclass(frozen=True)
 class LevelMatch(Placed):
-    """`g == "a"` or `g != "a"`, as 0 or 1. It is placed as C(g, reference="a")."""
+    """A test such as `g == "a"`, which gives 0 or 1. It is placed as C(g, reference="a")."""
 
     negated: bool
 
@@ -67,8 +67,12 @@ def columns_of(nodes: Iterable[Node]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for node in nodes for name in node.columns))
 
 
+def label_of(term: Iterable[Node]) -> str:
+    return ":".join(factor.label for factor in term)
+
+
 def placed_in(nodes: Iterable[Node]) -> tuple[Placed, ...]:
-    """The distinct calls at any depth, each after those inside it."""
+    """List the distinct calls at any depth, each after those inside it."""
     found = (each for node in nodes for each in reversed(list(node.walk())))
     return tuple(dict.fromkeys(each for each in found if isinstance(each, Placed)))
 

@@ -27,7 +27,7 @@ type AddUp = Callable[[Callable[[pd.DataFrame], Tally]], Tally]  # over the part
 
 
 def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, TermBasis]:
-    """The basis of each category and call, by label, but for the calls that are placed last.
+    """Place the basis of each category and call, by label, except those that are placed last.
 
     `template` gives the columns' types, and need have no rows.
     """
@@ -63,13 +63,13 @@ def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, 
 
 
 def needs_sample(formula: Formula, template: pd.DataFrame) -> bool:
-    """Whether freezing needs to see rows, once `place` is done."""
+    """Say whether freezing needs to see rows, once `place` is done."""
     is_last = (KINDS[call.function].place_last for call in placed_in(formula.factors))
     return any(is_last) or not all(map(_is_quantity, template.dtypes))
 
 
 def _is_quantity(dtype: Any) -> bool:
-    """Whether the type alone shows that a column holds numbers or dates."""
+    """Say whether the type alone shows that a column holds numbers or dates."""
     return dtype.kind in "fiuM"
 
 

@@ -1,4 +1,4 @@
-"""Stand-ins for a column, which add over its parts: for its range, levels, moments and order.
+"""Small stand-ins for a column's range, levels, moments and order, which add over its parts.
 
 A sketch of one part leaves nothing out, and adding keeps it small. None approximates: each gives
 what the whole column would, up to rounding.
@@ -14,22 +14,34 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.tables.parts import stacked
 
-_SIGN = np.uint64(1 << 63)
+_CACHED_VALUES = 1 << 17  # stay in the processor's cache from one reduction to the next
 
 
 @dataclass(frozen=True)
 class Span:
-    """The least and the greatest value. With no values, `low` is above `high`."""
+    """A column's least value, greatest value and sum. One NaN makes all three NaN.
+
+    With no values, `low` is above `high`.
+    """
 
     low: float = np.inf
     high: float = -np.inf
+    total: float = 0.0
 
     @classmethod
-    def of(cls, x: Array) -> Self:
-        return cls(float(x.min(initial=np.inf)), float(x.max(initial=-np.inf)))
+    @np.errstate(all="ignore")
+    def of(cls, x: Array) -> "Span":
+        parts = (x[start : start + _CACHED_VALUES] for start in range(0, len(x), _CACHED_VALUES))
+        return sum((cls(float(p.min()), float(p.max()), float(p.sum())) for p in parts), Span())
 
     def __add__(self, other: Self) -> "Span":
-        return Span(min(self.low, other.low), max(self.high, other.high))
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Span(float(low), float(high), self.total + other.total)
+
+    @property
+    def size(self) -> float:
+        """The greatest absolute value."""
+        return max(self.high, -self.low, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +100,7 @@ class Moments:
 
     @property
     def sd(self) -> float:
-        """With n - 1, as in R."""
+        """The sample standard deviation, which divides by n - 1 as R does."""
         spread = np.ptp(self.offsets)  # dividing by it keeps the squares in range
         z = self.offsets - self.offsets[0]
         z /= spread
@@ -101,7 +113,7 @@ class Moments:
 
 
 def _gauss_rule(x: Array, weights: Array, size: int) -> tuple[Array, Array]:
-    """The eigenvalues of the Jacobi matrix, which Lanczos's method gives, and their weights."""
+    """Find a Gauss rule's points and weights from the Jacobi matrix, by Lanczos's method."""
     unit = np.abs(x).max()  # keeps the squares in range
     z, basis = x / unit, np.empty((size + 1, len(x)))
     basis[0] = np.sqrt(weights / weights.sum())
@@ -121,40 +133,39 @@ def _gauss_rule(x: Array, weights: Array, size: int) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    """Counts of floats by their leading bits, in order, with as many bits as `most` bins allow.
+    """Counts of floats in increasing bins, each of which is a float with its last bits `dropped`.
 
-    With no bits `dropped`, each bin is one value. That of one part has a bin for each row.
+    With no bits dropped, each bin is one value. The histogram of one part has a bin for each row,
+    and a sum drops bits until it has no more than `most` bins, or one for each power of 2.
     """
 
     most: int
     dropped: int
-    bins: NDArray[np.uint64]
+    bins: Array
     counts: NDArray[np.int64]
 
     @classmethod
     def of(cls, x: Array, most: int) -> "Histogram":
-        keys = _keys(x)
-        keys.sort()
-        return cls(most, 0, keys, np.broadcast_to(np.int64(1), len(keys)))
+        return cls(most, 0, np.sort(x), np.broadcast_to(np.int64(1), len(x)))
 
     def __add__(self, other: Self) -> "Histogram":
-        dropped = max(self.dropped, other.dropped)
-        bins = np.concatenate([h.bins >> np.uint64(dropped - h.dropped) for h in (self, other)])
-        order = np.argsort(bins, kind="stable")
-        counts = np.append(self.counts, other.counts)[order]
-        return Histogram(self.most, dropped, bins[order], counts)._coarsened()
-
-    @property
-    def distinct(self) -> Array:
-        assert not self.dropped
-        return _floats(np.unique(self.bins))
+        dropped, both = max(self.dropped, other.dropped), np.append(self.bins, other.bins)
+        order = np.argsort(both, kind="stable")
+        while True:
+            bins = _truncated(both[order], dropped)
+            starts = np.flatnonzero(bins != np.append(np.nan, bins[:-1]))
+            if len(starts) <= self.most or dropped == np.finfo(float).nmant:
+                break
+            dropped += 1
+        counts = np.add.reduceat(np.append(self.counts, other.counts)[order], starts)
+        return Histogram(self.most, dropped, bins[starts], counts)
 
     def among(self, x: Array) -> Array:
-        """Those of x that fall in these bins."""
-        return x[np.isin(_keys(x) >> np.uint64(self.dropped), self.bins)]
+        """Keep the values of x that fall in these bins."""
+        return x[np.isin(_truncated(x, self.dropped), self.bins)]
 
     def around(self, ranks: NDArray[np.int64]) -> tuple["Histogram", NDArray[np.int64]]:
-        """Only the bins that hold the values of these ranks, and the ranks within those bins."""
+        """Keep the bins that hold the values of these ranks, and give their ranks among those."""
         ends = np.cumsum(self.counts)
         at = np.searchsorted(ends, ranks, side="right")
         kept, which = np.unique(at, return_inverse=True)
@@ -162,28 +173,10 @@ class Histogram:
         return narrowed, ranks - ends[at] + np.cumsum(narrowed.counts)[which]
 
     def at(self, ranks: NDArray[np.int64]) -> Array:
-        assert not self.dropped
-        return _floats(self.bins[np.searchsorted(np.cumsum(self.counts), ranks, side="right")])
-
-    def _coarsened(self) -> "Histogram":
-        if not len(self.bins):
-            return self
-        # Neighbours stay apart for as long as the bits in which they differ are not all dropped.
-        differences, bits = self.bins[1:] ^ self.bins[:-1], 0
-        while np.count_nonzero(differences >> np.uint64(bits)) >= self.most:
-            bits += 1
-        starts = np.append(0, np.flatnonzero(differences >> np.uint64(bits)) + 1)
-        bins, counts = self.bins[starts] >> np.uint64(bits), np.add.reduceat(self.counts, starts)
-        return Histogram(self.most, self.dropped + bits, bins, counts)
+        """Find the bins of these ranks, which are their values once no bits are dropped."""
+        return self.bins[np.searchsorted(np.cumsum(self.counts), ranks, side="right")]
 
 
-def _keys(x: Array) -> NDArray[np.uint64]:
-    """Whole numbers in the order of the floats. Adding 0 turns -0 into 0."""
-    bits = (x + 0.0).view(np.uint64)
-    negative = (x < 0).astype(np.uint64)
-    bits ^= -negative | _SIGN  # all the bits of a negative number, and only the sign of another
-    return bits
-
-
-def _floats(keys: NDArray[np.uint64]) -> Array:
-    return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
+def _truncated(x: Array, bits: int) -> Array:
+    """Clear the last bits of each float, which rounds it towards 0 and so keeps the order."""
+    return (x.view(np.int64) >> bits << bits).view(np.float64)

@@ -62,7 +62,7 @@ def column_node(name: str) -> ColumnNode:
 
 
 def names_among(tokens: Sequence[Token]) -> list[str]:
-    """The names among `tokens` that are not functions, keywords or constants."""
+    """List the names among `tokens` that are not functions, keywords or constants."""
     return [
         token.content
         for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=False)
@@ -87,7 +87,7 @@ class _Reader:
         self._columns: dict[str, ColumnNode] = {}
 
     def tree(self, tokens: Sequence[Token]) -> ast.expr:
-        """Python's tree for `tokens`, with each name spelt as it will be shown.
+        """Build Python's tree for `tokens`, with each name spelt as it will be shown.
 
         Python sees only placeholders, so a name is never taken for code.
         """

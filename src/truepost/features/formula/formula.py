@@ -4,13 +4,18 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from truepost.features.formula.factors import column_node, names_among, parse_factor
-from truepost.features.formula.groups import Bar, GroupTerm, take_bars
-from truepost.features.formula.pieces import Piece, is_factor, pieces_of, require_plain_numbers
-from truepost.features.formula.terms import Symbol, expand
-from truepost.features.formula.tokens import BACKTICK_HINT, NESTING, Token, tokenize
+from truepost.features.formula.factors import names_among, parse_factor
+from truepost.features.formula.groups import GroupTerm
+from truepost.features.formula.terms import RightSide, require_order
+from truepost.features.formula.tokens import (
+    BACKTICK_HINT,
+    BARS,
+    NESTING,
+    Token,
+    join_factors,
+    tokenize,
+)
 from truepost.features.kinds import KINDS
-from truepost.features.limits import require_width
 from truepost.features.nodes import Node, Placed, Term, columns_of, placed_in
 from truepost.tables.names import composed, find_columns, match_columns
 
@@ -33,6 +38,9 @@ class Formula:
         """Read `text` for a table with these column names. No data is touched, no code run.
 
         If `weights` names a column that `text` does not, a dot leaves that column out.
+
+        >>> Formula.parse("y ~ . - id", ["y", "x", "z", "id"]).predictor_columns
+        ('x', 'z')
         """
         if not isinstance(text, str):
             raise ValueError(f"A formula is text, as in 'y ~ x', not a {type(text).__name__}.")
@@ -45,23 +53,23 @@ class Formula:
 
     @staticmethod
     def names_in(text: str) -> list[str]:
-        """The columns that `text` names, before any table is known."""
+        """List the columns that `text` names, before any table is known."""
         return names_among(tokenize(composed(text)))
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The table columns that are read."""
+        """All the table columns that a fit reads."""
         return tuple(dict.fromkeys((*self.response_columns, *self.input_columns)))
 
     @cached_property
     def input_columns(self) -> tuple[str, ...]:
-        """Those that a prediction reads: the predictors, and the groups' slopes and ids."""
+        """The columns that a prediction reads: the predictors, and the groups' slopes and ids."""
         ids = (name for group in self.groups for name in group.by)
         return tuple(dict.fromkeys((*self.predictor_columns, *columns_of(self.factors), *ids)))
 
     @cached_property
     def id_columns(self) -> tuple[str, ...]:
-        """Those that are read only as the ids of groups."""
+        """The columns that are read only as the ids of groups."""
         others = set(columns_of(self.factors))
         return tuple(name for name in self.input_columns if name not in others)
 
@@ -75,7 +83,7 @@ class Formula:
 @lru_cache(maxsize=64)  # simulations parse one formula thousands of times
 def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     tokens = tokenize(text)
-    left, right, bars = _sides(tokens)
+    left, right = _sides(tokens)
     # A column goes by the formula's spelling, so that results do not depend on the table's.
     matches = match_columns(names_among(tokens), columns)
     spelling = {position: name for name, positions in matches.items() for position in positions}
@@ -83,19 +91,20 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     available = dict.fromkeys(columns)
     responses = _responses(left, available)
     response_columns = columns_of(responses)
-    ids = [name for bar in bars for by in bar.groupings(available) for name in by]
+    ids = _ids_among(right)
     others = [name for name in available if name not in (*response_columns, *ids)]
-    terms, mentioned = _terms(right, available, others)
-    groups, in_groups = _group_terms(bars, available, others)
+    side = RightSide(right, available, others)
+    terms, groups = side.terms, tuple(side.groups)
     if not terms:
         raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
     if groups and len(responses) > 1:
         raise ValueError("Group terms take one response at a time: fit each by itself.")
-    _require_allowed(responses, terms)
+    _require_allowed(responses, terms, groups)
     used = {factor for term in terms for factor in term}
-    predictor_columns = columns_of(factor for factor in mentioned if factor in used)
-    known = {*response_columns, *columns_of([*mentioned, *in_groups]), *ids}
-    known_columns = tuple(name for name in available if name in known)
+    predictor_columns = columns_of(factor for factor in side.mentioned if factor in used)
+    known_columns = tuple(
+        name for name in available if name in side.read or name in response_columns
+    )
     formula = Formula(
         text, responses, terms, response_columns, predictor_columns, known_columns, groups
     )
@@ -110,24 +119,22 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     return formula
 
 
-def _group_terms(
-    bars: Sequence[Bar], available: Collection[str], others: Sequence[str]
-) -> tuple[tuple[GroupTerm, ...], list[Node]]:
-    """Also every factor that they mention."""
-    groups, mentioned = [], []
-    for bar in bars:
-        terms, own = _terms(pieces_of(bar.left), available, others)
-        if not terms:
-            raise ValueError(f"{bar} gives its groups no effect; remove it, or add one.")
-        for call in placed_in(own):
-            if KINDS[call.function].place_last:
-                raise ValueError(f"{call.label} cannot vary by group; use bs() or rbf() there.")
-        groups += [GroupTerm(terms, by, bar.correlated) for by in bar.groupings(available)]
-        mentioned += own
-    return tuple(groups), mentioned
+def _ids_among(tokens: Sequence[Token]) -> set[str]:
+    """Find the names that follow a bar, which a dot leaves out wherever it stands."""
+    ids, after_bar = set(), False
+    for token in tokens:
+        after_bar = token.text in BARS or (after_bar and token.text != ")")
+        if after_bar and token.inside:
+            ids.add(token.inside[0].content)
+    return ids
 
 
-def _require_allowed(responses: Sequence[Node], terms: Sequence[Term]) -> None:
+def _require_allowed(
+    responses: Sequence[Node], terms: Sequence[Term], groups: Sequence[GroupTerm]
+) -> None:
+    for call in placed_in(factor for group in groups for term in group.terms for factor in term):
+        if KINDS[call.function].place_last:
+            raise ValueError(f"{call.label} cannot vary by group; use bs() or rbf() there.")
     multiplied = [factor for term in terms if len(term) > 1 for factor in term]
     for position, nodes in (("response", responses), ("interaction", multiplied)):
         for node in nodes:
@@ -135,52 +142,27 @@ def _require_allowed(responses: Sequence[Node], terms: Sequence[Term]) -> None:
                 KINDS[node.function].require_allowed(position, node.label)
 
 
-def _sides(tokens: list[Token]) -> tuple[list[Piece], list[Piece], list[Bar]]:
+def _sides(tokens: list[Token]) -> tuple[list[Token], list[Token]]:
     tildes = [index for index, token in enumerate(tokens) if token.text == "~"]
     if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
         raise ValueError("A formula needs a response, one ~ and then its terms, as in y ~ x.")
     left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
     if sum(NESTING.get(token.text, 0) for token in left):
         raise ValueError("The ~ of a formula cannot stand inside brackets; write it as in y ~ x.")
-    right, bars = take_bars(right)
-    return pieces_of(left), pieces_of(right), bars
+    left, right = join_factors(left), join_factors(right)
+    require_order(left)
+    require_order(right)
+    return left, right
 
 
-def _responses(pieces: list[Piece], available: Collection[str]) -> tuple[Node, ...]:
-    factors, signs = pieces[::2], pieces[1::2]
-    if not all(map(is_factor, factors)) or any(sign[0].text != "+" for sign in signs):
+def _responses(tokens: list[Token], available: Collection[str]) -> tuple[Node, ...]:
+    factors, signs = tokens[::2], tokens[1::2]
+    if not all(each.inside for each in factors) or any(sign.text != "+" for sign in signs):
         raise ValueError(
             "The left side of a formula lists responses joined by +; put arithmetic inside I(), "
             f"as in I(y / n) ~ x, and {BACKTICK_HINT}."
         )
-    responses = tuple(parse_factor(piece, available) for piece in factors)
+    responses = tuple(parse_factor(each.inside, available) for each in factors)
     if len(set(responses)) < len(responses):
         raise ValueError("The formula lists a response twice; remove one.")
     return responses
-
-
-def _terms(
-    pieces: list[Piece], available: Collection[str], others: Sequence[str]
-) -> tuple[tuple[Term, ...], list[Node]]:
-    """The expanded terms, and every factor mentioned, in order of appearance."""
-    require_plain_numbers(pieces)
-    mentioned: dict[Node, None] = {}
-    symbols: list[Symbol] = []
-    dot: tuple[Node, ...] = ()
-    for piece in pieces:
-        if is_factor(piece):
-            factor = parse_factor(piece, available)
-            mentioned[factor] = None
-            symbols.append((factor,))
-        elif piece[0].text == ".":
-            if not others:
-                raise ValueError("The table has no column but the response for . to stand for.")
-            if not dot:
-                require_width(len(others), "The formula")
-                dot = tuple(map(column_node, others))
-                mentioned |= dict.fromkeys(dot)
-            symbols.append(dot)
-        else:
-            symbols.append(piece[0].text)
-        require_width(len(mentioned), "The formula")
-    return expand(symbols), list(mentioned)

@@ -18,7 +18,11 @@ _STRICTNESS: tuple[Need, ...] = (
 
 
 def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
-    """Where a column has several uses, the strictest one decides."""
+    """Say what each column must hold. Where it has several uses, the strictest one decides.
+
+    >>> needs_of([Formula.parse("y ~ log(x) + C(k)", ["y", "x", "k"])])
+    {'y': 'numbers', 'x': 'quantity', 'k': 'category'}
+    """
     needs: dict[str, Need] = {}
 
     def visit(node: Node, need: Need) -> None:

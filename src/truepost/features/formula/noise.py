@@ -9,7 +9,7 @@ from truepost.features.kinds import KINDS
 
 
 def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object = None) -> Formula:
-    """The one-sided `noise`, with or without its ~, as a formula for the response of `mean`."""
+    """Read the one-sided `noise`, whose ~ is optional, as a formula for the response of `mean`."""
     response, *others = mean.responses
     if others:
         raise ValueError("Varying noise takes one response at a time: fit each by itself.")

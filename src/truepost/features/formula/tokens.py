@@ -1,4 +1,4 @@
-"""A formula's text as tokens."""
+"""Splits the text of a formula into tokens."""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 BACKTICK_HINT = "put a column name that holds spaces or signs in backticks, as in `body mass`"
 NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
+BARS = ("|", "||")
+
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _TOKEN = re.compile(
     rf"""
@@ -16,7 +18,7 @@ _TOKEN = re.compile(
     | (?P<string>"[^"]*"|'[^']*')
     | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
     | (?P<name>{PLAIN_NAME.pattern})
-    | (?P<sign>%in%|\*\*|//|[<>=!]=|[-+*/%^:~|&<>=,.()\[\]{{}}])
+    | (?P<sign>%in%|\*\*|//|\|\||[<>=!]=|[-+*/%^:~|&<>=,.()\[\]{{}}])
     | (?P<other>\S)
     """,
     re.VERBOSE,
@@ -25,8 +27,11 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Token:
-    kind: str  # a group name of _TOKEN
+    """A name, number, string or sign. After `join_factors`, a whole factor is one token too."""
+
+    kind: str  # a group name of _TOKEN, or "factor"
     text: str  # as typed, quotes included
+    inside: tuple["Token", ...] = ()  # the tokens that make up a factor
 
     @property
     def content(self) -> str:
@@ -55,6 +60,29 @@ def tokenize(text: str) -> list[Token]:
     if expected:
         raise ValueError(f"The formula lacks a closing {expected[-1]!r}.")
     return tokens
+
+
+def join_factors(tokens: list[Token]) -> list[Token]:
+    """Make one token of each column name and of each call, such as `log(x + 1)`."""
+    runs: list[list[Token]] = []
+    depth = 0
+    for token in tokens:
+        if depth or (token.text in ("(", "[") and runs and _starts_factor(runs[-1][0])):
+            runs[-1].append(token)
+            depth += NESTING.get(token.text, 0)
+        else:
+            runs.append([token])
+            depth = int(token.text == "{")
+    return [
+        Token("factor", "".join(each.text for each in run), tuple(run))
+        if _starts_factor(run[0])
+        else run[0]
+        for run in runs
+    ]
+
+
+def _starts_factor(token: Token) -> bool:
+    return token.kind in ("name", "quoted", "string") or token.text == "{"
 
 
 def require_shallow(depth: int) -> None:
