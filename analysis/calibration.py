@@ -16,14 +16,14 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from scipy import stats
 
+from classify.methods import FULL, METHODS, SMALL, beside_nuts
+from classify.metrics import Reliability, errors_if_calibrated
+from classify.networks import in_numpy, tanh_network
+from classify.penguins import Trial, leave_each_species_out, read_birds
+from classify.showing import draw_estimates, scores_of, show_scores
 from truepost.report.style import DATA, GUIDE
 from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend, show_table
-from truepost.studies.classifiers import draw_estimates, scores_of, show_scores
-from truepost.studies.classify.methods import FULL, METHODS, SMALL, beside_nuts
-from truepost.studies.classify.metrics import Reliability, errors_if_calibrated
 from truepost.studies.classify.mixing import judge_mixing
-from truepost.studies.classify.networks import in_numpy, tanh_network
-from truepost.studies.classify.penguins import Trial, leave_each_species_out, read_birds
 
 HIDDEN, ALPHA = 20, 1.0
 

@@ -12,14 +12,15 @@ import numpy as np
 import pymc as pm
 from matplotlib import pyplot as plt
 
+from classify.methods import FULL, METHODS, SMALL, Fitted, beside_nuts
+from classify.networks import in_numpy, tanh_network
+from classify.showing import mean_and_error
 from truepost.arrays import Array
 from truepost.report.style import EXACT, SAMPLED, draw_data, shade_beyond
 from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend, show_table
-from truepost.studies.classifiers import draw_entropy, mean_and_error
+from truepost.studies.classifiers import draw_entropy
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import FULL, METHODS, SMALL, Fitted, beside_nuts
 from truepost.studies.classify.mixing import judge_mixing
-from truepost.studies.classify.networks import in_numpy, tanh_network
 from truepost.studies.classify.simulated import SPAN, span
 
 ROWS, HIDDEN, ALPHA, DATA_SETS = 40, 20, 1.0, 6

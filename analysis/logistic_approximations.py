@@ -21,13 +21,13 @@ from numpy.random import Generator
 from scipy import special, stats
 
 import truepost
+from classify.approximations import settling_adam
+from classify.networks import in_numpy
+from classify.showing import draw_classes, mean_and_error
 from truepost.arrays import Array
 from truepost.posterior import Posterior
 from truepost.report.style import EXACT, SAMPLED, SERIES, WRONG
 from truepost.studies import Out, RowCount, Seed, Small, run, save_figure, shared_legend, show_table
-from truepost.studies.classifiers import draw_classes, mean_and_error
-from truepost.studies.classify.approximations import settling_adam
-from truepost.studies.classify.networks import in_numpy
 from truepost.studies.classify.simulated import blobs
 
 ALPHA, CHAINS, DRAWS_A_STEP = 0.05, 4, 20

@@ -13,11 +13,11 @@ import pymc as pm
 from matplotlib import pyplot as plt
 
 import truepost
+from classify.methods import FULL, METHODS, SMALL, beside_nuts
+from classify.networks import in_numpy, logits, tanh_network
 from truepost.report.style import EXACT, SAMPLED, draw_data, shade_beyond
 from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend, show_table
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import FULL, METHODS, SMALL, beside_nuts
-from truepost.studies.classify.networks import in_numpy, logits, tanh_network
 from truepost.studies.classify.simulated import SPAN, span
 
 ROWS, HIDDEN, ALPHA = 40, 3, 1.0

@@ -12,14 +12,14 @@ import pymc as pm
 from matplotlib import pyplot as plt
 from matplotlib.colors import LinearSegmentedColormap
 
+from classify.methods import FULL, METHODS, SMALL, beside_nuts
+from classify.networks import in_numpy, tanh_network
+from classify.showing import draw_classes, mean_and_error
 from truepost.arrays import Array
 from truepost.report.style import ALEATORIC, EPISTEMIC, SERIES, tint
 from truepost.studies import NoiseSd, Out, RowCount, Seed, Small, run, save_figure, show_table
-from truepost.studies.classifiers import draw_classes, mean_and_error
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import FULL, METHODS, SMALL, beside_nuts
 from truepost.studies.classify.mixing import judge_mixing
-from truepost.studies.classify.networks import in_numpy, tanh_network
 from truepost.studies.classify.simulated import moons
 
 HIDDEN, ALPHA, NEW_ROWS = 50, 1.0, 1000

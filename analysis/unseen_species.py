@@ -14,13 +14,13 @@ import numpy as np
 import pymc as pm
 from matplotlib import pyplot as plt
 
+from classify.methods import FULL, SMALL, beside_nuts
+from classify.networks import in_numpy, tanh_network
+from classify.penguins import SPECIES, Trial, leave_each_species_out, read_birds
+from classify.showing import DETECTORS, detections_of, draw_estimates, show_scores
 from truepost.report.style import DATA, EPISTEMIC, GUIDE
 from truepost.studies import Out, Seed, Small, run, save_figure, shared_legend
-from truepost.studies.classifiers import DETECTORS, detections_of, draw_estimates, show_scores
-from truepost.studies.classify.methods import FULL, SMALL, beside_nuts
 from truepost.studies.classify.mixing import judge_mixing
-from truepost.studies.classify.networks import in_numpy, tanh_network
-from truepost.studies.classify.penguins import SPECIES, Trial, leave_each_species_out, read_birds
 
 HIDDEN, ALPHA = 20, 1.0
 MARKS = {"entropy": (-0.14, DATA), "epistemic": (0.14, EPISTEMIC)}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from truepost.studies.classify import approximations
+from classify import approximations
+from classify.metrics import Reliability, errors_if_calibrated
+from classify.networks import logits, tanh_network
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.metrics import Reliability, errors_if_calibrated
-from truepost.studies.classify.networks import logits, tanh_network
 from truepost.studies.classify.simulated import chance_on_span, span
 
 HIDDEN, FAR = 20, np.array([[-10.0], [10.0]])

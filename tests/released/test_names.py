@@ -13,8 +13,7 @@ import xarray as xr
 from scipy import stats
 
 import truepost
-from truepost.reporting import adequacy_of
-from truepost.varying import fit_varying
+from truepost.regression import fit_varying
 
 PRIORS = "prior_precision=None, prior_sd=None, prior_mean=None, prior_covariance=None"
 SAMPLING = "seed=None, draws=1000, tune=None, chains=4, plain=False, progress=None"
@@ -39,19 +38,12 @@ MODULES = {
         " noise_precision=None, fit_intercept=True)",
     ],
     "truepost.testing": ["assert_agrees(trace, model, *, false_alarm_rate=0.01)"],
-    "truepost.varying": [
-        "VaryingFit",
-        f"fit_varying(formula, data, noise, *, {PRIORS}, weights=None, {SAMPLING}, trace=None)",
-    ],
     "truepost.features": [
         "Formula.parse(text, columns)",
         "Features.freeze(formula, frame, *, weights=None, noise_sd=None, prior_sd=None)",
         "Features.from_json(saved)",
     ],
-    "truepost.reporting": [
-        "adequacy_of(fit)",
-        "write_check_report(path, trace, reference, verdict, title)",
-    ],
+    "truepost.report": ["write_check_report(path, trace, reference, verdict, title)"],
     "truepost.report.style": [
         "EPISTEMIC ALEATORIC EXACT SAMPLED SAMPLED_FILL DATA WRONG GUIDE",
         "figure_style()",
@@ -63,7 +55,7 @@ MODULES = {
     ],
     # The rest is what the scripts in models/ imported, and so what a copy of one imports.
     "truepost.arrays": ["Array"],
-    "truepost.scripts": [
+    "truepost.studies": [
         "Out Seed RowCount NoiseSd PriorPrecision Small",
         "LINE.rows LINE.noise_sd LINE.prior_precision LINE.truth",
         "SINUSOID.rows SINUSOID.noise_sd SINUSOID.prior_precision",
@@ -75,10 +67,10 @@ MODULES = {
         "save_figure(figure, path)",
         "shared_legend(figure, columns=5)",
     ],
-    "truepost.scripts.classifiers": ["draw_entropy(axes, x, belief)"],
-    "truepost.classify.belief": ["Belief.of(logits)"],
-    "truepost.classify.sampling": ["Mixing.of(values, trace)", "judge_mixing(runs)"],
-    "truepost.classify.simulated": ["SPAN", "span(rows, rng)", "blobs(rows, sd, rng)"],
+    "truepost.studies.classifiers": ["draw_entropy(axes, x, belief)"],
+    "truepost.studies.classify.belief": ["Belief.of(logits)"],
+    "truepost.studies.classify.mixing": ["Mixing.of(values, trace)", "judge_mixing(runs)"],
+    "truepost.studies.classify.simulated": ["SPAN", "span(rows, rng)", "blobs(rows, sd, rng)"],
 }
 
 ANY_FIT = [
@@ -171,7 +163,7 @@ def objects(table):
         "leave-one-out": fit.leave_one_out["y"],
         "leave-one-out with varying noise": varying.leave_one_out["y"],
         "maximum likelihood": fit.maximum_likelihood(),
-        "adequacy": adequacy_of(fit)["y"],
+        "adequacy": fit.adequacy["y"],
         "verdict": truepost.check({"a": rng.normal(size=(4, 100))}, {"a": stats.norm()}),
         "difference": truepost.compare_posteriors(fit.posterior, fit.posterior),
         "estimator": truepost.sklearn.BayesianRegressor().fit(table[["x"]], table["y"]),
@@ -232,11 +224,8 @@ def test_a_star_import_gives_the_same_names():
 
 
 def test_results_keep_their_types(objects):
-    from truepost.varying import VaryingFit
-
     kinds = {
-        truepost.Fit: ["fit"],
-        VaryingFit: ["varying fit"],
+        truepost.Fit: ["fit", "varying fit"],
         truepost.Posterior: ["posterior", "derived posterior", "posterior with varying noise"],
         truepost.Prediction: ["prediction", "prediction with varying noise"],
         truepost.Verdict: ["verdict"],

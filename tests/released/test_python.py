@@ -12,7 +12,6 @@ from scipy import stats
 import truepost
 from truepost.features import Features, Formula
 from truepost.report import style
-from truepost.reporting import adequacy_of
 from truepost.sklearn import EXPECTED_FAILED_CHECKS, BayesianRegressor
 from truepost.testing import assert_agrees
 
@@ -69,7 +68,7 @@ def test_several_outputs_come_last_and_are_picked_by_name(table):
     assert fit.posterior.draws(5, 0)["w"].shape == (5, 3, 2)
     assert_allclose(fit.posterior["y2"].mean, fit.posterior.mean[:, 1])
     assert_allclose(p["y2"].epistemic_variance, p.epistemic_variance[:, 1])
-    assert list(fit.leave_one_out) == list(adequacy_of(fit)) == ["y", "y2"]
+    assert list(fit.leave_one_out) == list(fit.adequacy) == ["y", "y2"]
 
 
 def test_warnings_are_raised_and_kept_and_errors_are_value_errors():

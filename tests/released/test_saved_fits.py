@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import truepost
 from tests.released.answers import ROWS, answers, answers_after_update, effects_of_groups
-from truepost.varying import VaryingFit
 
 FOLDER = Path(__file__).with_name("fits")
 FITS = sorted(
@@ -160,7 +159,7 @@ def test_a_fit_of_format_2_keeps_the_warnings_that_it_was_saved_with(name):
 
 def test_a_loaded_fit_of_format_2_has_its_noise_features_and_refuses_what_needs_rows():
     fit = load("91b2522/varying_learned_prior")
-    assert isinstance(fit, VaryingFit)
+    assert isinstance(fit, truepost.Fit)
     assert fit.noise_features.names == ("Intercept", "x")
     for needs_rows in (lambda: fit.update(ROWS), fit.sample, fit.to_pymc):
         with pytest.raises(ValueError, match=r"\w"):

@@ -14,12 +14,9 @@ from scipy import special, stats
 
 import truepost
 from tests.released.help_text import flags_in
-from truepost.classify.belief import Belief
-from truepost.classify.sampling import Mixing, judge_mixing
-from truepost.classify.simulated import SPAN, blobs, span
+from truepost.report import write_check_report
 from truepost.report.style import SAMPLED, SAMPLED_FILL, draw_data, shade_beyond
-from truepost.reporting import write_check_report
-from truepost.scripts import (
+from truepost.studies import (
     LINE,
     SINUSOID,
     NoiseSd,
@@ -34,7 +31,10 @@ from truepost.scripts import (
     shared_legend,
     show_table,
 )
-from truepost.scripts.classifiers import draw_entropy
+from truepost.studies.classifiers import draw_entropy
+from truepost.studies.classify.belief import Belief
+from truepost.studies.classify.mixing import Mixing, judge_mixing
+from truepost.studies.classify.simulated import SPAN, blobs, span
 
 # Beside the source that is under test, which may be a release's.
 MODELS = Path(truepost.__file__).parents[2] / "models"

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 import truepost
 from tests.test_labels import INDEXES, shuffled, table
 from truepost.io.traces import read_trace
+from truepost.regression import fit_varying
 from truepost.testing import assert_agrees
-from truepost.varying import fit_varying
 from truepost.verdict.draws import Draws
 
 SEEN = np.array([-4.0, 0, 6])

@@ -1,83 +1,15 @@
-"""The tables and marks that the classifier scripts share. Importing this loads PyMC."""
+"""The figure of a classifier's entropy, which a model script and a study both draw."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
-
-import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
-from truepost.report.style import ALEATORIC_FILL, DATA, EPISTEMIC_FILL
-from truepost.studies.classify import penguins
+from truepost.report.style import ALEATORIC_FILL, EPISTEMIC_FILL
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import METHODS, POINT_ESTIMATES
-from truepost.studies.classify.metrics import Estimate
-from truepost.studies.printing import show_table
-
-DETECTORS: dict[Literal["entropy", "epistemic"], str] = {
-    "entropy": "total entropy",
-    "epistemic": "mutual information",
-}
-
-
-def mean_and_error(values: ArrayLike) -> str:
-    """The mean of independent values, and its standard error."""
-    values = np.asarray(values, dtype=float)
-    return f"{values.mean():.3f} ± {values.std(ddof=1) / np.sqrt(len(values)):.3f}"
-
-
-def draw_classes(axes: Axes, x: Array, y: Array, size: float = 3.5) -> None:
-    """Rows with two inputs: class 0 is hollow and class 1 is filled."""
-    for label, face in enumerate(("white", DATA)):
-        style = {"ms": size, "mew": 0.5, "mec": DATA, "mfc": face, "label": f"class {label}"}
-        axes.plot(*x[y == label].T, "o", **style)
 
 
 def draw_entropy(axes: Axes, x: Array, belief: Belief) -> None:
-    """The epistemic part stacked on the aleatoric, along one input."""
+    """Draw the epistemic part stacked on the aleatoric, along one input."""
     noise, total = belief.aleatoric, belief.entropy
     axes.fill_between(x, 0, noise, color=ALEATORIC_FILL, lw=0, label="aleatoric")
     axes.fill_between(x, noise, total, color=EPISTEMIC_FILL, lw=0, label="epistemic")
     axes.set(xlabel="x", ylabel="entropy (bits)", ylim=(0, 1.03), xlim=(x[0], x[-1]))
-
-
-def draw_estimates(
-    axes: Axes, estimates: Mapping[str, Estimate], shift: float = 0, **style: Any
-) -> None:
-    """A row for each method, with a bar of two standard errors each way."""
-    rows = [METHODS.index(method) + shift for method in estimates]
-    values, errors = np.array([(e.value, e.standard_error) for e in estimates.values()]).T
-    style.setdefault("color", DATA)
-    axes.errorbar(values, rows, xerr=2 * errors, fmt="o", ms=4, lw=1, **style)
-    axes.set_yticks(range(len(METHODS)), METHODS)
-    axes.set_ylim(len(METHODS) - 0.5, -0.5)
-
-
-def show_scores(trial: penguins.Trial) -> None:
-    """Print every method's scores, with their bootstrap standard errors."""
-    scores = {name: scores_of(trial, name) for name in penguins.SCORES}
-    print(f"Held-out birds of the two species seen, in {trial.seen.sum()} predictions")
-    _show(scores)
-    print("Each method less NUTS, on the same birds")
-    _show({name: {m: s[m] - s["NUTS"] for m in METHODS[:-1]} for name, s in scores.items()})
-    for by, words in DETECTORS.items():
-        print(f"AUROC for the species left out, by {words}")
-        _show({name: detections_of(trial, by, name) for name in penguins.SPECIES})
-
-
-def scores_of(trial: penguins.Trial, name: str) -> dict[str, Estimate]:
-    return {method: trial.score(method, penguins.SCORES[name]) for method in METHODS}
-
-
-def detections_of(
-    trial: penguins.Trial, by: Literal["entropy", "epistemic"], left_out: str
-) -> dict[str, Estimate]:
-    """A point estimate has no mutual information to detect with."""
-    methods = [method for method in METHODS if by == "entropy" or method not in POINT_ESTIMATES]
-    return {method: trial.detection(method, by, left_out) for method in methods}
-
-
-def _show(columns: Mapping[str, Mapping[str, Estimate]]) -> None:
-    cells = {name: list(map(str, column.values())) for name, column in columns.items()}
-    show_table({"method": list(next(iter(columns.values())))} | cells)

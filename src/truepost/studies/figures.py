@@ -28,7 +28,7 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def shared_legend(figure: Figure | SubFigure, columns: int = 5) -> None:
-    """One legend under all the panels, with each label once."""
+    """Put one legend under all the panels, with each label once."""
     entries = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
@@ -37,12 +37,12 @@ def shared_legend(figure: Figure | SubFigure, columns: int = 5) -> None:
 
 
 def mark_sampled(axes: Axes, x: ArrayLike, y: ArrayLike) -> None:
-    """Values computed from NUTS's draws, to lie over an exact curve."""
+    """Mark values computed from NUTS's draws, to lie over an exact curve."""
     axes.plot(x, y, "x", color=SAMPLED, ms=5, mew=1.4, zorder=3, label="NUTS")
 
 
 def draw_prediction(axes: Axes, fit: Fit, x: Array, weights: Array) -> None:
-    """A fit's bands along x, its data, and the mean's 90% interval in (draw, feature) weights."""
+    """Draw a fit's bands and data, and mark the mean's 90% interval by (draw, feature) weights."""
     prediction = _predict(fit, x)
     draw_bands(axes, x, prediction)
     if fit.table is not None:
@@ -54,7 +54,7 @@ def draw_prediction(axes: Axes, fit: Fit, x: Array, weights: Array) -> None:
 
 
 def draw_variances(axes: Axes, fit: Fit, x: Array, weights: Array) -> None:
-    """Both variances along x on a log axis, and that of φᵀw in (draw, feature) weights."""
+    """Draw both variances along x on a log axis, and that of φᵀw in (draw, feature) weights."""
     prediction, at = _predict(fit, x), _marked(x)
     axes.semilogy(x, prediction.aleatoric_variance, color=ALEATORIC, label="aleatoric variance")
     axes.semilogy(x, prediction.epistemic_variance, color=EPISTEMIC, label="epistemic variance")
@@ -63,7 +63,7 @@ def draw_variances(axes: Axes, fit: Fit, x: Array, weights: Array) -> None:
 
 
 def draw_ellipses(axes: Axes, mean: Array, covariance: Array, weights: Array) -> None:
-    """The regions that hold 50% and 95% of a Gaussian over two weights, over some draws."""
+    """Draw the regions that hold 50% and 95% of a Gaussian over two weights, over some draws."""
     some = weights[:: max(1, len(weights) // _DOTS)]
     axes.plot(*some.T, ".", color=SAMPLED, ms=3, mew=0, label="NUTS draws")
     angle = np.linspace(0, 2 * np.pi, 200)

@@ -27,7 +27,7 @@ class Problem:
         rows: int | None = None,
         noise_sd: float | None = None,
     ) -> pd.DataFrame:
-        """Columns x and y. The rows take the spans in turn, and are uniform within them."""
+        """Simulate columns x and y. The rows take the spans in turn, and are uniform in them."""
         rng, rows = np.random.default_rng(seed), self.rows if rows is None else rows
         x = rng.uniform(*np.resize(self.spans, (rows, 2)).T)
         noise = rng.normal(0, self.noise_sd if noise_sd is None else noise_sd, rows)

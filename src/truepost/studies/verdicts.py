@@ -37,10 +37,3 @@ def weights_in(trace: Any) -> Array:
     """The draws of w from all the chains, as (draw, feature) or (draw, feature, output)."""
     draws = trace["posterior"]["w"].to_numpy()
     return draws.reshape(-1, *draws.shape[2:])
-
-
-def sample_each(fits: Sequence[Fit], seed: int) -> tuple[list[Array], list[Verdict]]:
-    """Each fit's weights from its fast model, and its verdict. Kept for `truepost.scripts`."""
-    # The fast model is whitened, so one seed would give every fit the same errors.
-    traces = [fit.sample(seed=seed * len(fits) + i) for i, fit in enumerate(fits)]
-    return [weights_in(trace) for trace in traces], check_each(traces, fits, 0.01)

@@ -1,4 +1,4 @@
-"""What the classifier scripts share: a network in PyMC, ways to fit it, and ways to score the fits.
+"""What the classifier scripts in models/ share: simulated classes, predictions and their mixing.
 
 It may import any package below `studies`.
 """

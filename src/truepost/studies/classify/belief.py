@@ -18,14 +18,17 @@ from truepost.arrays import Array, blocks
 
 @dataclass(frozen=True, eq=False)
 class Belief:
-    """`log_odds` are those of E p. Unlike E p, they tell apart predictions that round to 1."""
+    """The predictions at N rows, with the aleatoric part of their entropy.
+
+    `log_odds` are those of E p. Unlike E p, they tell apart predictions that round to 1.
+    """
 
     log_odds: Array
     aleatoric: Array
 
     @classmethod
     def of(cls, logits: Array) -> "Belief":
-        """From (draw, N) or (chain, draw, N) logits."""
+        """Average the predictions of (draw, N) or (chain, draw, N) logits."""
         logits = logits.reshape(-1, logits.shape[-1])
         if len(logits) == 1:  # Rounding must not leave a point estimate an epistemic part.
             return cls(logits[0], _entropy(logits[0]))
@@ -41,7 +44,7 @@ class Belief:
 
     @property
     def probability(self) -> Array:
-        """Of class 1."""
+        """The probability of class 1."""
         return special.expit(self.log_odds)
 
     @property
@@ -66,6 +69,6 @@ class Belief:
 
 
 def _entropy(log_odds: Array) -> Array:
-    """Written with the odds against the likelier class, which neither overflow nor round to 1."""
+    """The entropy in bits, from the odds against the likelier class, which cannot overflow."""
     odds = np.exp(-abs(log_odds))
     return (np.log1p(odds) + abs(log_odds) * odds / (1 + odds)) / np.log(2)

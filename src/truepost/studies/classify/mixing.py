@@ -25,7 +25,7 @@ class Mixing:
 
     @classmethod
     def of(cls, values: Array, trace: xr.DataTree) -> "Mixing":
-        """For (chain, draw, quantity) values computed from the trace."""
+        """Measure the mixing of (chain, draw, quantity) values computed from the trace."""
         rhat = array_stats.rhat(values, chain_axis=0, draw_axis=1)
         ess = array_stats.ess(values, chain_axis=0, draw_axis=1)
         divergences = trace["sample_stats"]["diverging"].to_numpy().sum()

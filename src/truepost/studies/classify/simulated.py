@@ -16,19 +16,19 @@ def chance_on_span(x: Array) -> Array:
 
 
 def span(rows: int, rng: Generator) -> tuple[Array, Array]:
-    """One input, uniform on the lecture's [−3, 2]."""
+    """Simulate rows with one input, which is uniform on the lecture's [−3, 2]."""
     x = rng.uniform(*SPAN, rows)
     return x[:, None], (rng.random(rows) < chance_on_span(x)).astype(float)
 
 
 def blobs(rows: int, sd: float, rng: Generator) -> tuple[Array, Array]:
-    """Gaussian classes at ±(2, 2)."""
+    """Simulate two Gaussian classes, centred at ±(2, 2)."""
     y = np.resize(_CLASSES, rows)
     return rng.normal((4 * y - 2)[:, None], sd, (rows, 2)), y
 
 
 def moons(rows: int, sd: float, rng: Generator) -> tuple[Array, Array]:
-    """Two interlocking half circles of radius 1, centred together on 0, plus Gaussian noise."""
+    """Simulate two interlocking half circles of radius 1 around 0, with Gaussian noise."""
     y, angle = np.resize(_CLASSES, rows), rng.uniform(0, np.pi, rows)
     upper = np.column_stack([np.cos(angle) - 0.5, np.sin(angle) - 0.25])
     return rng.normal((1 - 2 * y)[:, None] * upper, sd), y

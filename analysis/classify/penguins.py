@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from classify.methods import METHODS, Fitted
+from classify.metrics import Estimate, Reliability, auroc
 from truepost.arrays import Array
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import METHODS, Fitted
-from truepost.studies.classify.metrics import Estimate, Reliability, auroc
 
 SPECIES = ("Adelie", "Chinstrap", "Gentoo")
 MEASUREMENTS = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]

@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score
 
-from truepost.studies.classify.metrics import Estimate, Reliability, auroc, errors_if_calibrated
+from classify.metrics import Estimate, Reliability, auroc, errors_if_calibrated
 
 
 @pytest.fixture

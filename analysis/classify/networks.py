@@ -45,7 +45,7 @@ def linearised(model: pm.Model, point: xr.Dataset) -> pm.Model:
 
 
 def logits(model: pm.Model, weights: xr.Dataset, x: Array) -> Array:
-    """(chain, draw, row), at new inputs."""
+    """The (chain, draw, row) logits that the weights give at new inputs."""
     with in_numpy(), pm.do(model, {"x": x}):
         found = pm.compute_deterministics(weights, var_names=["logit"], progressbar=False)
     return found["logit"].to_numpy()

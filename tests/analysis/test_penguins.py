@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss, roc_auc_score
 
-from truepost.studies.classify import penguins
+from classify import penguins
+from classify.methods import METHODS
 from truepost.studies.classify.belief import Belief
-from truepost.studies.classify.methods import METHODS
 
 BIRDS = penguins.read_birds()
 

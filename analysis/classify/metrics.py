@@ -63,7 +63,7 @@ class Estimate:
 
     @property
     def standard_error(self) -> float:
-        """Over the resamples in which the score exists."""
+        """The sd of the score over the resamples in which it exists."""
         known = self.resampled[~np.isnan(self.resampled)]
         return float(known.std(ddof=1)) if len(known) > 1 else np.nan
 

@@ -6,8 +6,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
+from classify.networks import in_numpy, linearised, logits, tanh_network
 from models import tanh_network as script
-from truepost.studies.classify.networks import in_numpy, linearised, logits, tanh_network
 from truepost.studies.classify.simulated import moons
 
 X, Y = moons(30, 0.3, np.random.default_rng(0))

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 import truepost
 from analysis import logistic_approximations
-from truepost.studies.classify import approximations
-from truepost.studies.classify.networks import linearised, tanh_network
+from classify import approximations
+from classify.networks import linearised, tanh_network
 from truepost.studies.classify.simulated import blobs, moons, span
 
 pytestmark = pytest.mark.filterwarnings("ignore:.C. was deprecated")

@@ -13,8 +13,8 @@ from numpy.random import Generator
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import graph_replace
 
+from classify.networks import in_numpy
 from truepost.arrays import Array
-from truepost.studies.classify.networks import in_numpy
 
 _LEARNING_RATE = 0.03
 
@@ -82,7 +82,7 @@ def dropout(model: pm.Model, rate: float, steps: int, draws: int, rng: Generator
 
 
 def _start(model: pm.Model, rng: Generator) -> dict[str, Array]:
-    """From smaller weights tanh is nearly linear, and dropout and ADVI can stall on a line."""
+    """Standard normal weights. With smaller ones tanh is nearly linear, and a climb can stall."""
     return {name: rng.standard_normal(w.shape) for name, w in model.initial_point().items()}
 
 
@@ -112,6 +112,6 @@ def _climb(model: pm.Model, objective: Any, steps: int, rng: Generator) -> xr.Da
 
 
 def _as_weights(model: pm.Model, draws: dict[str, Array]) -> xr.Dataset:
-    """One chain, from (draw, …) arrays."""
+    """Label (draw, …) arrays as the weights of one chain."""
     dims = {name: ("draw", *model.named_vars_to_dims.get(name, ())) for name in draws}
     return xr.Dataset({name: (dims[name], w) for name, w in draws.items()}).expand_dims("chain")

@@ -8,11 +8,11 @@ import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 
+from classify import approximations
+from classify.networks import linearised, logits
 from truepost.arrays import Array
-from truepost.studies.classify import approximations
 from truepost.studies.classify.belief import Belief
 from truepost.studies.classify.mixing import Mixing
-from truepost.studies.classify.networks import linearised, logits
 
 METHODS = ("no prior", "MAP", "Laplace", "ADVI", "MC dropout", "NUTS")
 POINT_ESTIMATES = METHODS[:2]
@@ -20,7 +20,7 @@ DROPOUT_RATE = 0.2
 
 
 @dataclass(frozen=True)
-class Effort:
+class Training:
     """Adam's steps, the options of `pm.sample`, and how many random predictions judge mixing."""
 
     steps: int
@@ -28,9 +28,9 @@ class Effort:
     probes: int
 
 
-FULL = Effort(4000, {"nuts_sampler": "nutpie", "draws": 500, "tune": 200}, probes=100)
+FULL = Training(4000, {"nuts_sampler": "nutpie", "draws": 500, "tune": 200}, probes=100)
 # nutpie always compiles, which would take most of a trial's time.
-SMALL = Effort(20, {"nuts_sampler": "pymc", "draws": 6, "tune": 6, "cores": 1}, probes=3)
+SMALL = Training(20, {"nuts_sampler": "pymc", "draws": 6, "tune": 6, "cores": 1}, probes=3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +43,11 @@ class Fitted:
 
 
 def beside_nuts(
-    model: pm.Model, trace: xr.DataTree, x: Array, effort: Effort, rng: Generator
+    model: pm.Model, trace: xr.DataTree, x: Array, training: Training, rng: Generator
 ) -> Fitted:
     """Predict at x from NUTS's trace of the model, and from as many draws of each other method."""
     sampled = logits(model, trace["posterior"].to_dataset(), x)
-    steps, draws = effort.steps, len(sampled) * sampled.shape[1]
+    steps, draws = training.steps, len(sampled) * sampled.shape[1]
     mode = approximations.find_map(model, rng)
     # A network's own Hessian can be singular at a mode. The network made linear there has the same
     # mode, and its Hessian (the Gauss-Newton matrix) curves at least as much as the prior.
@@ -61,5 +61,5 @@ def beside_nuts(
     }
     beliefs = {method: Belief.of(logits(*fit, x)) for method, fit in fits.items()}
     first, second = (Belief.of(half) for half in np.split(sampled, 2))
-    mixing = Mixing.of(sampled[..., rng.permutation(len(x))[: effort.probes]], trace)
+    mixing = Mixing.of(sampled[..., rng.permutation(len(x))[: training.probes]], trace)
     return Fitted(beliefs | {"NUTS": Belief.of(sampled)}, mixing, (first, second))
