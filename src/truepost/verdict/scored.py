@@ -18,7 +18,7 @@ from truepost.verdict.draws import Draws
 from truepost.verdict.matching import Reference, says_nothing_more
 from truepost.verdict.quantities import Scored, join, normal_scores, one_at_a_time
 from truepost.verdict.statistics import by_rank
-from truepost.verdict.values import of_values
+from truepost.verdict.values import of_values, require_finite
 
 
 def score(draws: Draws, reference: Reference) -> Scored:
@@ -56,6 +56,8 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
     scored = replace(join(parts), posteriors={prefix: posterior})
     if theta is None or not nodes.names:
         return scored
+    if not arrays:  # Otherwise an impossible θ has already shown in the values' Gaussians.
+        require_finite(posterior.conditional.log_density(posterior.conditional.chart.free(theta)))
     joint = np.stack(np.split(normal_scores(nodes.to_uniform(theta)), leading[0]))
     if posterior.is_exact:
         return replace(scored, whitened=np.dstack([scored.whitened, joint]))

@@ -38,7 +38,9 @@ def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: s
         if theta is None:
             projected = _scores_of_projections(posterior, flat)
         else:
-            whitened = _possible(posterior.given(theta if theta.size else theta[:1]).whiten(flat))
+            whitened = require_finite(
+                posterior.given(theta if theta.size else theta[:1]).whiten(flat)
+            )
     else:  # Sampled nodes have an error, but given each draw's own θ the values have none.
         means, variances, whitened = _given_each_draw(posterior, flat, theta, matrix)
         has_cdf, offsets = (variances > 0).all(axis=0), values - means.reshape(shape)
@@ -67,13 +69,12 @@ def _given_each_draw(posterior: Posterior, draws: Array, theta: Array, matrix: A
     for some in blocks(len(theta), matrix.size):
         with np.errstate(all="ignore"):
             gaussians = posterior.given(theta[some])
-            parts.append(
-                (*map(_possible, gaussians.project(matrix)), gaussians.whiten(draws[some]))
-            )
-    return [_possible(np.concatenate(each)) for each in zip(*parts, strict=True)]
+            parts.append((*gaussians.project(matrix), gaussians.whiten(draws[some])))
+    return [require_finite(np.concatenate(each)) for each in zip(*parts, strict=True)]
 
 
-def _possible(results: Array) -> Array:
+def require_finite(results: Array) -> Array:
+    """Pass on what was worked out from the draws of θ, unless some of those were impossible."""
     if not np.isfinite(results).all():
         raise ValueError(
             "Some draws have an sd or another value that is impossible, or too extreme to "
