@@ -38,8 +38,10 @@ def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: s
         if theta is None:
             projected = _scores_of_projections(posterior, flat)
         else:
+            # The first draw's Gaussian decides which values are whitened, so it must exist too.
+            require_finite((first := posterior.given(theta[:1])).means)
             whitened = require_finite(
-                posterior.given(theta if theta.size else theta[:1]).whiten(flat)
+                (posterior.given(theta) if theta.size else first).whiten(flat)
             )
     else:  # Sampled nodes have an error, but given each draw's own θ the values have none.
         means, variances, whitened = _given_each_draw(posterior, flat, theta, matrix)
