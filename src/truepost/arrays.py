@@ -1,11 +1,13 @@
 """The array type that every layer shares, and ways to bound the size of temporaries."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 type Array = NDArray[np.float64]
+type Matrix = Any  # an `Array`, or a SciPy sparse array
 
 EPSILON = float(np.finfo(np.float64).eps)
 _BLOCK_VALUES = 1_000_000
@@ -22,3 +24,16 @@ def spread_out(count: int, most: int) -> np.ndarray:
     if count <= most:
         return np.arange(count)
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def dense(matrix: Matrix) -> Array:
+    """The matrix as a NumPy array, whether it is one already or is sparse."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def summing(rows: np.ndarray, size: int) -> Matrix:
+    """The sparse matrix that adds entry i of a vector into row `rows[i]` of `size` rows."""
+    from scipy import sparse  # `truepost --help` reads this module, and need not wait for SciPy.
+
+    places = rows, np.arange(len(rows))
+    return sparse.csr_array((np.ones(len(rows)), places), shape=(size, len(rows)))

@@ -12,11 +12,13 @@ from truepost.analytic.empirical_bayes import most_likely_precisions
 from truepost.effects import canonical_responses, log_jacobians, quantities
 from truepost.features import Formula, parse_noise
 from truepost.integrate.importance import LARGEST_K
+from truepost.model.default import Intercept
+from truepost.model.given import Isotropic
+from truepost.model.noise import ConstantNoise
 from truepost.regression import Fit, FitWarning, fit
 from truepost.regression.criticism import UNRELIABLE
 from truepost.regression.priors import UnknownNames
 from truepost.regression.result import announced
-from truepost.spec import IsotropicPrior
 from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, complete_rows
 
 
@@ -83,13 +85,13 @@ def compare(
     notes += [
         f"{text} chose its gp term from these rows, which flatters its scores."
         for text, each in fits.items()
-        if each.state.spec.latent
+        if each.features.kernels
     ]
     notes += [
         f"{text} has no leave-one-out density: under a flat prior, some row alone sets a weight."
         for text in totals.index[totals.isna()]
     ]
-    if any(each.state.groups for each in fits.values()):
+    if any(each.features.groups for each in fits.values()):
         notes.append(
             "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
             "in the table, and says little about a new one."
@@ -109,11 +111,16 @@ def maximise_evidence(formula: str, data: TableLike, *, weights: Weights = None)
     """
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         start = fit(formula, data, prior_precision=1, noise_sd=1, weights=weights)
-    if start.state.groups:
+    if start.features.groups:
         raise ValueError("maximise_evidence takes no group terms: truepost.fit learns their sds.")
-    alpha, beta = most_likely_precisions(start.state.summary, start.state.spec)
-    state = replace(start.state, prior=IsotropicPrior(alpha), noise_sd=beta**-0.5, refined=None)
-    return announced(Fit.of(state, table=start.table, rows=start.rows))
+    if start.solutions[1:]:
+        raise ValueError("Each output has its own maximum, so fit one response at a time.")
+    alpha, beta = most_likely_precisions(start.solutions[0])
+    prior = Isotropic(start.state.prior.columns, alpha)
+    model = replace(start.model, priors=(prior,), noise=ConstantNoise(sd=beta**-0.5))
+    return announced(
+        Fit.of(replace(start.state, model=model, refined=None), start.table, start.rows)
+    )
 
 
 def _fits(formulas: list[str], table: pd.DataFrame, options: dict[str, Any]) -> dict[str, Fit]:
@@ -164,9 +171,9 @@ def _log_jacobians(
 
 
 def _doubts(fit: Fit) -> Iterator[str]:
-    """With groups, leave-one-out is too costly for a fit's own warnings to include it."""
-    for loo in (fit.leave_one_out or {}).values() if fit.state.groups else ():
-        if count := np.count_nonzero(np.asarray(loo.pareto_k) > LARGEST_K):
+    """A fit's own warnings include these only under a noise formula, since they are costly."""
+    for loo in () if fit.solutions[0].needs_rows else (fit.leave_one_out or {}).values():
+        if loo.pareto_k is not None and (count := np.count_nonzero(loo.pareto_k > LARGEST_K)):
             yield f"{UNRELIABLE} at {count} of {fit.state.summary.rows} rows."
 
 
@@ -174,9 +181,9 @@ def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:
     """The density of a flat intercept is a convention, which cancels only if both have one."""
     evidence = pd.Series({text: each.log_evidence for text, each in fits.items()}, dtype=float)
     without = [
-        text
-        for text, each in fits.items()
-        if each.state.spec.has_default_prior and not each.state.spec.has_default_intercept
+        t
+        for t, each in fits.items()
+        if not any(isinstance(p, Intercept) for p in each.model.priors)
     ]
     if len(without) in (0, len(fits)):
         return evidence, []

@@ -7,16 +7,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.analytic.constant_noise import UndeterminedError, solve
-from truepost.analytic.precision.refinement import anchored, lost_digits, refine
-from truepost.analytic.summary import Summary
+from truepost.analytic.refinement import anchored, lost_digits, refine
+from truepost.analytic.refusals import UndeterminedError
+from truepost.analytic.solution import solve
 from truepost.arrays import Array
-from truepost.choices import choose_noise_sd, choose_prior
 from truepost.features.limits import require_width
 from truepost.labels import align, is_counting, is_default, labels_along
+from truepost.model import Model
+from truepost.model.choices import choose_noise_sd, choose_priors
+from truepost.model.noise import ConstantNoise
+from truepost.model.units import BareColumns
 from truepost.posterior import LinearPrediction, Predictions
 from truepost.regression import FitWarning
-from truepost.spec import LARGEST_VALUE, DefaultPrior, LearnedPrior, Rows, Spec, SumOverRows
+from truepost.spec import LARGEST_VALUE, Rows, SumOverRows
+from truepost.summaries.summary import Summary
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -157,23 +161,20 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(count)])
         features = ("Intercept",) * bool(self.fit_intercept) + tuple(names)
         outputs = len(self._summary.origin) - len(features)
-        prior = choose_prior(len(features), self.prior_sd, self.prior_precision)
-        spec = Spec(
-            features=features,
-            responses=("y",) if outputs == 1 else tuple(f"y{k}" for k in range(outputs)),
-            has_intercept=bool(self.fit_intercept),
-            scale_groups=tuple(range(len(features))),
-            prior=LearnedPrior() if isinstance(prior, DefaultPrior) else prior,
-            noise_sd=choose_noise_sd(self.noise_sd, self.noise_precision),
-        )
+        responses = ("y",) if outputs == 1 else tuple(f"y{k}" for k in range(outputs))
+        columns = BareColumns(features, responses, bool(self.fit_intercept))
+        sd, precision = self.prior_sd, self.prior_precision
+        shrink = True if sd is None and precision is None else None
+        priors = choose_priors(columns, sd=sd, precision=precision, shrink=shrink)
+        noise = ConstantNoise(sd=choose_noise_sd(self.noise_sd, self.noise_precision))
         try:
-            solutions = solve(self._summary, spec)
+            solutions = solve(Model(columns, priors, noise), self._summary)
         except UndeterminedError as error:
             raise UndeterminedError(f"With n_samples={self._summary.rows}: {error}") from None
-        refined = refine(solutions, self._summary, again) if again else None
+        refined = refine(solutions, again) if again else None
         self._solutions = anchored(solutions, refined)
         for solution in () if refined else solutions:
-            if message := lost_digits(solution, self._summary):
+            if message := lost_digits(solution):
                 warnings.warn(message, FitWarning, stacklevel=3)
         means = np.array([solution.posterior.mean for solution in self._solutions])
         means = means[0] if self._one_dimensional else means

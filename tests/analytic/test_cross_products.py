@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from truepost.analytic.cross_products import LARGEST_CONDITION, factor_by_cross_products
-from truepost.analytic.summary import Summary
+from truepost.summaries.cross_products import LARGEST_CONDITION, factor_by_cross_products
+from truepost.summaries.summary import Summary
 from truepost.spec import Rows
 
 ROWS = 10_000
@@ -63,7 +63,7 @@ def test_a_close_fit_does_not_count_against_the_columns(offset):
 
 
 def test_without_the_switch_cross_products_would_lose_those_digits(monkeypatch):
-    monkeypatch.setattr("truepost.analytic.cross_products.LARGEST_CONDITION", 1e9)
+    monkeypatch.setattr("truepost.summaries.cross_products.LARGEST_CONDITION", 1e9)
     rows = table(1e5)
     found, exact = Summary.of(rows).centred[1, 1], exact_centred_factor(rows)[1, 1]
     assert abs(found / exact - 1) > 1e-9
@@ -106,7 +106,7 @@ def test_an_intercept_has_the_summary_of_any_constant_column(condition):
 
 
 def test_plainly_collinear_columns_go_to_qr_without_a_pass(monkeypatch):
-    monkeypatch.delattr("truepost.analytic.cross_products._cross_products")
+    monkeypatch.delattr("truepost.summaries.cross_products._cross_products")
     assert factor_by_cross_products(table(1e4)) is None
 
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import truepost
-from truepost.analytic.precision.extended import gradient_and_squares
-from truepost.analytic.precision.refinement import trusted_digits
+from truepost.analytic.extended_precision import gradient_and_squares
+from truepost.analytic.refinement import trusted_digits
 from truepost.sklearn import BayesianRegressor
 from truepost.spec import Rows
 

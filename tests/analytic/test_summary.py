@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from truepost.analytic.summary import Summary
+from truepost.summaries.summary import Summary
 from truepost.spec import Rows
 
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from tests import textbook
 from truepost.analytic.constant_noise import solve
-from truepost.analytic.summary import Summary
+from truepost.summaries.summary import Summary
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.posterior import Posterior, Variable
 from truepost.posterior.parts import Assembled

@@ -1,6 +1,12 @@
-"""The algebra: from a summary of the rows to the posterior, with NumPy and SciPy only.
+"""The algebra: from a model and a summary of its rows to the posterior, with NumPy and SciPy only.
 
-It is `truepost.conjugate`, made to hold for any prior, learned scales and ill-conditioned columns.
-Read `summary`, `spectrum` and `constant_noise`, in that order. It may import `features`,
-`integrate` and `posterior`, and never PyMC.
+It is `truepost.conjugate`, made to hold for any parts, learned scales and ill-conditioned columns.
+Given θ, x solves a least-squares problem. These files take it apart, in this order:
+
+- `spectrum` finds coordinates for the weights in which the problem is as diagonal as it can be.
+- `products` forms the cross-products at each θ, by whichever way the model's structure allows.
+- `elimination` factorises them, which gives the density of θ and the Gaussian of x.
+- `conditional` puts those together for `integrate`, and `solution` predicts from the result.
+
+It may import `model`, `summaries`, `integrate` and `posterior`, and never PyMC.
 """

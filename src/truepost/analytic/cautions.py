@@ -1,97 +1,85 @@
 """What a user should know about a solution before trusting it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 from scipy import special
 
-from truepost.analytic.constant_noise import ConstantNoise, describe_dependence, resolution
-from truepost.analytic.groups.solution import Grouped
-from truepost.analytic.noise_formula import NoiseFormula, scalars_of
-from truepost.analytic.prior_rows import PriorRows
-from truepost.analytic.summary import Summary
-from truepost.arrays import Array
-from truepost.posterior.scale import on_free_values, unconstrained
-from truepost.spec import GaussianPrior, IsotropicPrior
+from truepost.analytic.refinement import Typical, lost_digits
+from truepost.analytic.refusals import dependence
+from truepost.analytic.solution import Solution
+from truepost.arrays import EPSILON, Array
+from truepost.integrate import IntegrationError, find_peak
+from truepost.integrate.lattice import Lattice
+from truepost.integrate.sampled import ImportanceSample
+from truepost.model.shares import KnownSd
+from truepost.wording import listed
 
+# A trace of the usual length holds 32 kB for each effect.
+MOST_DRAWN_EFFECTS = 20_000
+# Every draw factorises a matrix of the crossed effects, so that many more would take hours.
+MOST_DRAWN_CROSSED = 1500
 # Rounding draws by this many sds would begin to show in a check.
 _COARSEST_RESOLUTION = 0.02
 _CONFLICT_PROBABILITY = 0.005
-# Of the noise variance.
+# The share of the noise variance that a gp term's centres may leave out.
 _MOST_LEFT_OUT = 0.5
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
-_SEVERAL_NOISES = (
-    "The noise has separate modes: the mean can suit some rows or others, and leave the rest to "
-    "noise. NUTS may find only one. A more flexible mean would suit them all."
-)
+# A prior whose sd is this many times as large says nothing.
+_VAGUE = 1e30
 
 
-def cautions(solution: ConstantNoise, summary: Summary) -> list[str]:
+def cautions(solution: Solution) -> list[str]:
+    """All the warnings that need no rows."""
     found = (
         _undetermined(solution),
-        _prior_conflict(solution),
-        _named_conflict(solution),
+        *_conflicts(solution),
         _separate_modes(solution),
-        _beyond_the_centres(solution, summary),
-        why_not_to_sample(solution),
-    )
-    return [message for message in found if message]
-
-
-def noise_cautions(formula: NoiseFormula, summary: Summary) -> list[str]:
-    found = [f"With constant noise: {text}" for text in cautions(formula.constant, summary)]
-    scalars = scalars_of(formula.spec)
-    first, *others = unconstrained(scalars, formula.peaks)
-    for other in others:
-        way = on_free_values(formula.log_density, scalars)(np.linspace(first, other, 11))
-        share, depth = np.exp([way[-1] - way[0], way.min() - way[-1]])
-        if share > _LEAST_MODE_MASS and depth < _VALLEY_DEPTH:
-            return [*found, _SEVERAL_NOISES]
-    return found
-
-
-def group_cautions(solution: Grouped) -> list[str]:
-    found = (
-        _undetermined(solution.pooled),
-        _pull_of_the_prior(solution),
+        _beyond_the_centres(solution),
         *_alike_groupings(solution),
+        _too_narrow(solution),
+        lost_digits(solution),
     )
     return [message for message in found if message]
 
 
-def _alike_groupings(solution: Grouped) -> list[str]:
-    groupings = solution.spec.groupings
-    return [
-        f"{groupings[a].name} and {groupings[b].name} divide the rows into the same groups, so "
-        "only the prior shares the variance between them: remove one."
-        for a, b in combinations(range(len(groupings)), 2)
-        if {*groupings[a].effects} & {*groupings[b].effects} and solution.groups.coincide(a, b)
-    ]
+def why_not_to_sample(solution: Solution) -> str | None:
+    """The reason why NUTS cannot run, if there is one."""
+    if solution.needs_rows and solution.units.rows is None:
+        return "A loaded fit has no rows, which NUTS needs where the noise varies: fit again."
+    layout = solution.conditional.products.layout
+    counts = {
+        "effects of groups": (layout.unknowns - layout.size, MOST_DRAWN_EFFECTS),
+        "effects that cross the largest grouping": (
+            sum(layout.places[f].size for f in layout.crossed),
+            MOST_DRAWN_CROSSED,
+        ),
+    }
+    for what, (count, most) in counts.items():
+        if count > most:
+            return (
+                f"A trace can take at most {most:,} {what}, and this fit has {count:,}, so NUTS "
+                "is not run. group_effects and a prediction's draws need no trace."
+            )
+    return _too_narrow(solution)
 
 
-def _pull_of_the_prior(solution: Grouped) -> str | None:
-    """As `_prior_conflict`, from a flat prior's answer at the likeliest scales."""
-    spec, conditional = solution.spec, solution.conditional
-    if spec.has_default_prior:
-        return None
-    spectrum, mode = solution.pooled.spectrum, solution.nodes.mode[None]
-    if spectrum.rank < len(spec.features) or spec.latent or not spectrum.penalised.any():
-        return None
-    point = conditional.points(mode)
-    vague = replace(point, prior_sd=1e30 * point.prior_sd)
-    (flat,), (root,) = next(conditional.equations.weights(vague, conditional.by))
-    (mean,), (narrower,) = next(conditional.equations.weights(point, conditional.by))
-    return _dominant(np.linalg.solve(root, flat - mean), np.square(narrower).sum())
-
-
-def why_not_to_sample(solution: ConstantNoise) -> str | None:
+def _too_narrow(solution: Solution) -> str | None:
     if solution.noise_is_rounding:
         return (
             "The model fits the data perfectly, so the noise sd stops at the level of rounding "
             "and NUTS cannot run. Give the noise sd if you know it."
         )
-    if resolution(solution) > _COARSEST_RESOLUTION:
+    typical, own = (
+        Typical.of(solution, solution.posterior.scales.mode),
+        solution.spectrum.coordinates,
+    )
+    # The spacing of floats around the weights must be small beside each coordinate's sd.
+    sds = np.linalg.norm(typical.root, axis=1)
+    sizes = np.abs(own.values(typical.mean)) + np.linalg.norm(own.matrix * sds, axis=1)
+    if (EPSILON * np.abs(own.dual) @ sizes > _COARSEST_RESOLUTION * sds).any():
         return (
             "The posterior is as narrow as the rounding of the weights, so NUTS cannot run and "
             "the sds mean little. Centre the columns, or use a larger noise sd."
@@ -99,32 +87,117 @@ def why_not_to_sample(solution: ConstantNoise) -> str | None:
     return None
 
 
-def _undetermined(solution: ConstantNoise) -> str | None:
-    spectrum, size = solution.spectrum, len(solution.spec.features)
-    # A latent term is meant to leave its finest features to the prior.
-    if spectrum.rank == size or spectrum.rows == 0 or solution.spec.latent:
+def _undetermined(solution: Solution) -> str | None:
+    model, rows = solution.model, solution.summary.rows
+    # A gp term is meant to leave its finest features to the prior.
+    columns = np.flatnonzero(~model.is_latent).tolist()
+    if not rows or solution.spectrum.rank == len(model.owners):
         return None
-    if spectrum.rows < size:
-        cause = f"there are more columns ({size}) than rows ({spectrum.rows})"
-    else:
-        cause = describe_dependence(spectrum, solution.spec)
+    if rows < len(columns):
+        cause = f"there are more columns ({len(columns)}) than rows ({rows})"
+    elif not (cause := dependence(model, solution.units, columns)):
+        return None
     message = f"The prior alone sets some combinations of the weights, because {cause}."
     if np.isinf(solution.posterior.sd).any():
         message += " Their variance is infinite: read the intervals instead."
     return message
 
 
-def _beyond_the_centres(solution: ConstantNoise, summary: Summary) -> str | None:
-    """Whether much of what passes for noise is a curve that a gp term's centres cannot express."""
-    if not solution.spec.latent or not summary.rows:
+@np.errstate(all="ignore")
+def _conflicts(solution: Solution) -> Iterator[str]:
+    """Set each prior that the user gave beside the answer that the data give without it."""
+    spectrum, scales, freedom = solution.spectrum, solution.scales, 1e9
+    if scales.learns_noise:
+        freedom = (solution.summary.rows - spectrum.rank) * (not spectrum.fits_perfectly)
+    for k, prior in enumerate(solution.model.weight_priors):
+        seen = (spectrum.owners == k) & (spectrum.singular_values > 0)
+        if prior.warns_if == "never" or not (freedom and seen.any()):
+            continue
+        shares, given = list(scales.shares), solution.conditional
+        shares[1 + k] = KnownSd(_VAGUE * (sd := solution.points.sds[0, k]))
+        vague = replace(given, scales=replace(scales, shares=tuple(shares)))
+        try:  # At the scales without it, since σ would grow to absorb the very conflict.
+            free = (
+                find_peak(vague.log_density, vague.starts()[:1])[0]
+                if scales.scalars
+                else np.empty(0)
+            )
+        except IntegrationError:
+            continue
+        theta = scales.values(free[None])
+        within, without = (
+            replace(each.given(theta), coordinates=()).held() for each in (given, vague)
+        )
+        if prior.warns_if == "it dominates":
+            pull = without.whiten(within.means)[0]
+            set_by_prior = max(1.0, within.variances[0, seen].sum() / sd**2)
+            if (distance := pull @ pull) > special.chdtri(set_by_prior, _CONFLICT_PROBABILITY):
+                yield (
+                    f"The prior dominates the data: it holds the weights {np.sqrt(distance):.3g} "
+                    "standard errors from least squares. Widen it, centre the predictors, or use "
+                    "the default prior."
+                )
+            continue
+        mean, root = without.means[0, seen] / sd, without.root(np.ones(1), np.ones(1))[seen] / sd
+        axes, lengths, _ = np.linalg.svd(np.nan_to_num(root), full_matrices=False)
+        distance = np.square(mean @ axes / np.hypot(1, lengths)).sum()
+        if special.fdtrc(seen.sum(), freedom, distance / seen.sum()) < _CONFLICT_PROBABILITY:
+            names = listed(solution.model.features.names[j] for j in prior.columns)
+            yield (
+                f"The prior for {names} conflicts with the data: the two lie "
+                f"{np.sqrt(distance):.3g} sds apart. Check its units and the coding, or widen it."
+            )
+
+
+def _separate_modes(solution: Solution) -> str | None:
+    """Whether θ has a valley that a sampler would rarely cross, with mass on both sides."""
+    nodes, what, share = solution.posterior.scales, "posterior", 0.0
+    if isinstance(nodes, Lattice):
+        for i, name in reversed([*enumerate(nodes.names)]):
+            mass = np.moveaxis(nodes.mass, i, 0).reshape(nodes.mass.shape[i], -1).sum(axis=1)
+            if found := _mass_before_a_valley(mass):
+                what, share = name.replace("_", " "), found
+    elif isinstance(nodes, ImportanceSample) and nodes.modes and len(nodes.modes.shares) > 1:
+        free, shares = solution.scales.free(nodes.points), nodes.modes.shares
+        nearest, heights = nodes.modes.nearest(nodes.chart.free(nodes.points)), nodes.point_weights
+        first, *others = (
+            np.average(free[nearest == k], 0, heights[nearest == k])
+            for k in np.argsort(-shares)[: np.sum(shares > _LEAST_MODE_MASS)]
+        )
+        ways = (
+            solution.posterior.conditional.log_density(np.linspace(first, x, 11)) for x in others
+        )
+        if any(way.min() < min(way[0], way[-1]) + np.log(_VALLEY_DEPTH) for way in ways):
+            share = float(shares.max())
+    if not share:
         return None
-    squares, mode = np.square(summary.raw).sum(axis=0), solution.posterior.scales.mode[None]
-    unexpressed = sum(
-        summary.total_weight - squares[[*term]].sum() for term in solution.spec.latent
+    return (
+        f"The {what} has separate modes, with {share:.0%} and {1 - share:.0%} of the probability: "
+        "some of the data can be read as noise or as signal. The fit counts both, but NUTS may "
+        "find only one. A more flexible mean may suit all the rows."
     )
-    left_out = solution.latent_variance(mode)[0] * unexpressed / summary.rows
-    ratio = left_out / solution.noise_and_prior_sd(mode)[0][0] ** 2
-    if ratio <= _MOST_LEFT_OUT or solution.noise_is_rounding:
+
+
+def _mass_before_a_valley(mass: Array) -> float:
+    rim = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
+    below = np.cumsum(mass)
+    valley = (mass < _VALLEY_DEPTH * rim) & (np.minimum(below, 1 - below) > _LEAST_MODE_MASS)
+    return float(below[valley][0]) if valley.any() else 0.0
+
+
+def _beyond_the_centres(solution: Solution) -> str | None:
+    """Whether much of what passes for noise is a curve that a gp term's centres cannot express."""
+    kernels, summary = solution.model.features.kernels, solution.summary
+    if not kernels or not summary.rows or solution.noise_is_rounding:
+        return None
+    squares, point = (
+        np.square(summary.raw).sum(axis=0),
+        solution.scales.at(solution.posterior.scales.mode[None]),
+    )
+    unexpressed = [summary.total_weight - squares[[*term]].sum() for term in kernels]
+    noise = solution.posterior.scales.weights @ solution.mean_noise
+    ratio = np.square(solution.curve_sds(point)[0]) @ unexpressed / summary.rows / noise
+    if ratio <= _MOST_LEFT_OUT:
         return None
     return (
         f"The gp centres do not cover the rows: they leave out {ratio:,.1f} times the noise "
@@ -133,67 +206,13 @@ def _beyond_the_centres(solution: ConstantNoise, summary: Summary) -> str | None
     )
 
 
-def _separate_modes(solution: ConstantNoise) -> str | None:
-    """Whether a scale has a valley that a sampler would rarely cross, with mass on both sides."""
-    scales, _ = solution.integral
-    for i, name in enumerate(scales.names):
-        mass = np.moveaxis(scales.mass, i, 0).reshape(scales.mass.shape[i], -1).sum(axis=1)
-        rim = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
-        below = np.cumsum(mass)
-        valley = (mass < _VALLEY_DEPTH * rim) & (np.minimum(below, 1 - below) > _LEAST_MODE_MASS)
-        if valley.any():
-            share = below[valley][0]
-            return (
-                f"The {name.replace('_', ' ')} has two separate modes, with {share:.0%} and "
-                f"{1 - share:.0%} of the probability: some of the data can be read as noise or as "
-                "signal. The closed form counts both, but NUTS may find only one."
+def _alike_groupings(solution: Solution) -> Iterator[str]:
+    sums, each = solution.summary.levels, [own.grouping for own in solution.model.groupings]
+    for a, b in combinations(range(len(each)), 2):
+        assert sums is not None
+        coincide = sums.parents(a, b) is not None and sums.parents(b, a) is not None
+        if coincide and {*each[a].effects} & {*each[b].effects}:
+            yield (
+                f"{each[a].name} and {each[b].name} divide the rows into the same groups, so only "
+                "the prior shares the variance between them: remove one."
             )
-    return None
-
-
-def _prior_conflict(solution: ConstantNoise) -> str | None:
-    """Whether a given prior holds the weights further from least squares than chance would."""
-    spec, spectrum = solution.spec, solution.spectrum
-    if not isinstance(spec.prior, IsotropicPrior | GaussianPrior):
-        return None
-    if spec.noise_sd is not None:
-        noise_variance = spec.noise_sd**2
-    elif spectrum.rows > spectrum.rank and not spectrum.fits_perfectly:
-        # Not the posterior's σ, which grows to absorb the very conflict that we are looking for.
-        noise_variance = spectrum.residual / (spectrum.rows - spectrum.rank)
-    else:
-        return None
-    gaussian = spectrum.diagonal(*solution.noise_and_prior_sd(solution.posterior.scales.mode[None]))
-    pull = spectrum.projections - spectrum.singular_values * gaussian.centres[0]
-    set_by_prior = np.square(gaussian.sds[0]) @ (spectrum.penalised * spectrum.singular_values > 0)
-    return _dominant(pull / np.sqrt(noise_variance), set_by_prior)
-
-
-def _named_conflict(solution: ConstantNoise) -> str | None:
-    """Whether the Normal priors by name lie further from the data's answer than chance would."""
-    spec, spectrum, rows = solution.spec, solution.spectrum, solution.spectrum.prior_rows
-    if not spectrum.has_shared_rows or (spec.noise_sd is None and spectrum.rows <= spectrum.rank):
-        return None
-    # At the scales without them, since σ grows to absorb a conflict.
-    none = PriorRows(rows.matrix[:0], rows.targets[:0])
-    without = replace(solution, spectrum=replace(spectrum, prior_rows=none))
-    (distance,), _ = rows.misfit(spectrum.diagonal(*without.noise_and_prior_sd(without.starts[:1])))
-    count, freedom = len(rows) - rows.alone, 1e9 if spec.noise_sd else spectrum.rows - spectrum.rank
-    if special.fdtrc(count, freedom, distance / count) >= _CONFLICT_PROBABILITY:
-        return None
-    names = ", ".join(spec.features[j] for j in spec.normal_priors[0][:10])
-    return (
-        f"The prior for {names}{', …' * (len(rows) > 10)} conflicts with the data: the two lie "
-        f"{np.sqrt(distance):.3g} sds apart. Check its units and the coding, or widen it."
-    )
-
-
-def _dominant(pull: Array, set_by_prior: float) -> str | None:
-    """`pull` is in standard errors, and `set_by_prior` counts the weights that the prior sets."""
-    distance = pull @ pull
-    if distance <= special.chdtri(max(1.0, set_by_prior), _CONFLICT_PROBABILITY):
-        return None
-    return (
-        f"The prior dominates the data: it holds the weights {np.sqrt(distance):.3g} standard "
-        "errors from least squares. Widen it, centre the predictors, or use the default prior."
-    )

@@ -10,12 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from truepost.analytic.constant_noise import solve
-from truepost.analytic.summary import Summary
-from truepost.choices import choose_prior
+from truepost.analytic.solution import solve
 from truepost.labels import align, align_covariance, labels_along, labels_of, leading_labels
+from truepost.model import Model
+from truepost.model.choices import choose_priors
+from truepost.model.noise import ConstantNoise
+from truepost.model.units import BareColumns
 from truepost.posterior import Posterior
-from truepost.spec import Rows, Spec
+from truepost.spec import Rows
+from truepost.summaries.summary import Summary
 
 
 def condition(
@@ -57,7 +60,6 @@ def condition(
     summary = Summary.of(Rows(white[:, :-1], white[:, -1:], np.ones(len(y))))
     # Whitening has the Jacobian |V|^(-1/2), just as row weights do.
     summary = replace(summary, log_weight_sum=-2 * float(np.log(np.diag(root)).sum()))
-    size = a.shape[1]
-    prior = choose_prior(size, mean=prior_mean, covariance=prior_covariance)
-    spec = Spec(tuple(map(str, range(size))), ("y",), False, tuple(range(size)), prior, 1.0)
-    return solve(summary, spec)[0].posterior
+    columns = BareColumns(tuple(map(str, range(a.shape[1]))), ("y",), has_intercept=False)
+    priors = choose_priors(columns, mean=prior_mean, covariance=prior_covariance)
+    return solve(Model(columns, priors, ConstantNoise(sd=1.0)), summary)[0].posterior

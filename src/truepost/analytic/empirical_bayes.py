@@ -5,22 +5,16 @@ the weights that the data determine (3.91, 3.92, 3.95). Both depend only on the 
 is one equation in one unknown. Solving it in a bracket cannot stall, as iterating it can.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import optimize
 
-from truepost.analytic.constant_noise import solve
-from truepost.analytic.summary import Summary
+from truepost.analytic.solution import Solution
 from truepost.arrays import Array
-from truepost.spec import IsotropicPrior, Spec
 
 
-def most_likely_precisions(summary: Summary, spec: Spec) -> tuple[float, float]:
-    """α and β for the prior N(0, α⁻¹I), whatever the prior and noise of `spec`."""
-    if len(spec.responses) > 1:
-        raise ValueError("Each output has its own maximum, so fit one response at a time.")
-    spectrum = solve(summary, replace(spec, prior=IsotropicPrior(1), noise_sd=1.0))[0].spectrum
+def most_likely_precisions(solution: Solution) -> tuple[float, float]:
+    """α and β for the prior N(0, α⁻¹I), from the solution where α = 1."""
+    spectrum, rows = solution.spectrum, solution.summary.rows
     d, z = spectrum.singular_values, spectrum.projections
     if spectrum.fits_perfectly or not (d * z).any():
         raise ValueError("The evidence has no maximum: the data hold no noise, or no signal.")
@@ -30,7 +24,7 @@ def most_likely_precisions(summary: Summary, spec: Spec) -> tuple[float, float]:
         ridge = np.exp(log_ridge)
         mean, determined = d * z / (d**2 + ridge), np.sum(d**2 / (d**2 + ridge))
         left_over = ridge / (d**2 + ridge)
-        freedom = spectrum.rows - spectrum.rank + left_over[d > 0].sum()
+        freedom = rows - spectrum.rank + left_over[d > 0].sum()
         squares = spectrum.residual + np.sum(np.square(z * left_over))
         return float(determined / (mean @ mean)), float(freedom / squares)
 
@@ -39,11 +33,11 @@ def most_likely_precisions(summary: Summary, spec: Spec) -> tuple[float, float]:
         return np.log(alpha / beta) - log_ridge
 
     def log_evidence(log_ridge: Array) -> Array:
-        """With β at its best for each ratio."""
+        """The log evidence, up to a constant, with β at its best for each ratio."""
         ridge = np.exp(log_ridge)
-        squares = spectrum.residual + (z**2 / (1 + d**2 / ridge[:, None])).sum(axis=1)
-        noise_sd = np.sqrt(squares / spectrum.rows)
-        return spectrum.log_likelihood(noise_sd, noise_sd / np.sqrt(ridge))
+        inflation = 1 + d**2 / ridge[:, None]
+        squares = spectrum.residual + (z**2 / inflation).sum(axis=1)
+        return -(rows * np.log(squares) + np.log(inflation).sum(axis=1)) / 2
 
     grid = np.arange(2 * np.log(d[d > 0].min()) - 70, 2 * np.log(d.max()) + 25, 0.25)
     heights = log_evidence(grid)

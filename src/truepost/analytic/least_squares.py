@@ -4,11 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truepost.analytic.constant_noise import solve
-from truepost.analytic.precision.refinement import anchored, refine
-from truepost.analytic.summary import Summary
+from truepost.analytic.refinement import anchored, refine
+from truepost.analytic.solution import solve
 from truepost.arrays import Array
-from truepost.spec import FlatPrior, Spec, SumOverRows
+from truepost.model import Model
+from truepost.model.given import Flat
+from truepost.model.noise import ConstantNoise
+from truepost.model.units import BareColumns, Columns
+from truepost.spec import SumOverRows
+from truepost.summaries.summary import Summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +24,14 @@ class MaximumLikelihood:
 
 
 def maximum_likelihood(
-    summary: Summary, spec: Spec, again: SumOverRows | None = None
+    summary: Summary, features: Columns, again: SumOverRows | None = None
 ) -> MaximumLikelihood:
-    flat = replace(spec.with_constant_noise(), prior=FlatPrior(), noise_sd=1.0, latent=(), named=())
-    solutions = solve(summary, flat)
+    """Fit these columns alone by least squares. `again` reads the rows, to win back digits."""
+    columns = BareColumns(features.names, features.responses, features.has_intercept)
+    flat = Model(columns, (Flat(tuple(range(len(columns.names)))),), ConstantNoise(sd=1.0))
+    solutions = solve(flat, replace(summary, levels=None))
     if again:
-        solutions = anchored(solutions, refine(solutions, summary, again))
+        solutions = anchored(solutions, refine(solutions, again))
     weights = np.column_stack([solution.posterior.mean for solution in solutions])
     variances = np.array([solution.spectrum.residual / summary.rows for solution in solutions])
     if len(solutions) == 1:

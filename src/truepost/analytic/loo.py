@@ -6,49 +6,53 @@ variance σ² / (1 − h). Dividing θ's posterior by that density takes the row
 On a lattice that is exact, but an outlier can move θ off it, so such a row is refitted instead. On
 sampled nodes it is importance sampling, with Pareto-smoothed weights.
 
-The features, and the default prior's column scales and sd(y), stay at their values on all the rows.
-Any unexpressed variance widens the prediction, as for a new row.
+The features, and the default priors' units, stay at their values on all the rows. Any unexpressed
+variance widens the prediction, as for a new row.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import special
 
-from truepost.analytic.constant_noise import ConstantNoise
+from truepost.analytic.refusals import UndeterminedError
 from truepost.analytic.solution import Solution
-from truepost.analytic.spectrum import Units, decompose, unsettled
-from truepost.analytic.summary import Summary
 from truepost.arrays import EPSILON, Array
 from truepost.integrate.importance import pareto_smoothed
+from truepost.posterior import LinearPrediction
 from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.spec import Rows
+from truepost.summaries.summary import Summary
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
-_MOST_EDGE_MASS = 1e-7
+_MOST_EDGE_MASS, _FAINT = 1e-7, 1e-16
+# Where refits would take too long, a row with this much there is marked as unreliable.
 _NOTABLE_EDGE_MASS = 0.01
-_FAINT = 1e-16
-# Closer to 1 than this, a leverage has lost too many digits to divide by 1 − h.
-_LEAST_FREEDOM = 1e-7
+# Refits may take about this many nanoseconds in all.
+_REFIT_WORK = 2e11
+# Below these, 1 − h has too few digits left: on average, and at one node.
+_LEAST_FREEDOM, _LEAST_AT_A_NODE = 1e-8, 1e-11
+# Nodes at which it has too few may be passed over, if they have no more weight than this.
+_MOST_PASSED = 1e-4
 # Taking out a row that keeps this share of the nodes' effective number leaves no tail to smooth.
 _MILD = 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class LeaveOneOut:
-    """log p(yᵢ | the rest), and the PIT value P(y < yᵢ | the rest), one for each row.
+    """log p(yᵢ | the rest), the PIT value P(y < yᵢ | the rest), and the leverage of each row.
 
-    Both are NaN for a row without which a flat prior leaves the posterior improper. If the rows
-    are only a sample of the fit's, the totals are NaN, and so is the density of a gross outlier.
-    Where the nodes are sampled, `pareto_k` says how far to trust each row's values. `leverages`
-    are kept where they would be costly to work out again.
+    The first two are NaN for a row without which a flat prior leaves the posterior improper. If the
+    rows are only a sample of the fit's, the totals are NaN, and so is the density of a gross
+    outlier. `pareto_k` says how far to trust each row's values, unless they are all exact.
     """
 
     log_densities: Array
     pit: Array
+    leverages: Array
     of_every_row: bool = True
     pareto_k: Array | None = None
-    leverages: Array | None = None
 
     @property
     def total(self) -> float:
@@ -56,56 +60,52 @@ class LeaveOneOut:
 
     @property
     def standard_error(self) -> float:
-        """Of the total, as an estimate of the log density of as many new rows."""
+        """The error of the total, as an estimate of the log density of as many new rows."""
         variance = np.var(self.log_densities) if self.of_every_row else np.nan
         return float(np.sqrt(len(self.pit) * variance))
 
 
-def leave_one_out(solution: Solution, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
-    if isinstance(solution, ConstantNoise):
-        return _on_lattice(solution, rows, summary, output)
-    weights, prediction = solution.posterior.scales.weights, solution.predict(rows)
-
-    def results(rule: Rule, chosen: np.ndarray) -> Array:
-        moments = prediction.at_nodes(rule.nodes, chosen)
-        left_out = _from_moments(solution, rule, rows[chosen], output, *moments)
-        noise = prediction.noise.at(rule.nodes, chosen)
-        leverages = np.minimum(rule.weights @ (moments[1] / noise), 1)
-        return np.vstack([left_out.smoothed(exact=solution.posterior.is_exact), leverages])
-
+def leave_one_out(solution: Solution, rows: Rows) -> LeaveOneOut:
+    """Leave out each of the `rows`, which are the solution's own or a sample of them."""
+    prediction, y = solution.predict(rows), rows.response[:, solution.output]
+    weights, has_all = solution.posterior.scales.weights, len(rows) == solution.summary.rows
     every_node = Rule(np.arange(len(weights)), weights)
-    log_densities, pit, k, leverages = every_node.apply(results, np.arange(len(rows)))
-    return LeaveOneOut(log_densities, pit, len(rows) == summary.rows, k, leverages)
+
+    def left_out(rule: Rule, chosen: np.ndarray) -> _LeftOut:
+        return _LeftOut.of(prediction, y, rule, chosen)
+
+    if not solution.posterior.is_exact:
+        found = every_node.apply(lambda *each: left_out(*each).smoothed(), np.arange(len(rows)))
+        return LeaveOneOut(*found[:3], has_all, found[3])
+    log_densities, pit, leverages, edge_mass = integrate_rows(
+        every_node,
+        len(rows),
+        lambda *each: left_out(*each).exact(),
+        lambda *each: left_out(*each).integrands(),
+    )
+    doubtful = np.flatnonzero(~(edge_mass < _MOST_EDGE_MASS))
+    refit = 5000 * solution.conditional.work + len(solution.spectrum.owners) ** 3 + 1e7
+    if has_all and len(doubtful) * refit > _REFIT_WORK:
+        k = np.where(edge_mass < _NOTABLE_EDGE_MASS, 0, np.inf)
+        return LeaveOneOut(log_densities, pit, leverages, pareto_k=k)
+    log_densities[doubtful] = np.nan
+    if has_all and len(doubtful):
+        pit[doubtful], safe = np.nan, Summary.of(rows[np.delete(np.arange(len(rows)), doubtful)])
+        for i in doubtful[~_sets_a_flat_weight(solution, rows[doubtful])]:
+            try:
+                rest = solution.on(safe + Summary.of(rows[doubtful[doubtful != i]]))
+                alone = rest.predict(rows[[i]])
+            except UndeterminedError:
+                continue
+            log_densities[i], pit[i] = alone.log_density(y[i])[0], alone.cdf(y[i])[0]
+    return LeaveOneOut(log_densities, pit, leverages, has_all)
 
 
-def _on_lattice(solution: ConstantNoise, rows: Rows, summary: Summary, output: int) -> LeaveOneOut:
-    left_out = _from_gaussians if solution.spectrum.prior_rows else _from_spectrum
-
-    def results(rule: Rule, chosen: np.ndarray) -> Array:
-        return left_out(solution, rule, rows[chosen], output).results()
-
-    def integrands(rule: Rule, chosen: np.ndarray) -> Array:
-        return left_out(solution, rule, rows[chosen], output).integrands()
-
-    weights = solution.posterior.scales.weights
-    every_node = Rule(np.arange(len(weights)), weights)
-    log_densities, pit, doubt = integrate_rows(every_node, len(rows), results, integrands)
-    if len(rows) < summary.rows:
-        return LeaveOneOut(log_densities, pit, of_every_row=False)
-
-    doubtful = doubt > 0
-    pit[doubtful] = np.nan
-    if doubtful.any():
-        units, safe = Units.of(summary, solution.spec), Summary.of(rows[~doubtful])
-        indices = np.flatnonzero(doubtful)
-        for i in indices:
-            rest = safe + Summary.of(rows[indices[indices != i]])
-            if not unsettled(rest, solution.spec):
-                spectrum, row = decompose(rest, solution.spec, units)[output], rows[[i]]
-                prediction = ConstantNoise(solution.spec, spectrum).predict(row)
-                log_densities[i] = prediction.log_density(row.response[:, output])[0]
-                pit[i] = prediction.cdf(row.response[:, output])[0]
-    return LeaveOneOut(log_densities, pit)
+def _sets_a_flat_weight(solution: Solution, rows: Rows) -> np.ndarray:
+    """Whether each row has a leverage of 1 on the weights with a flat prior alone."""
+    spectrum, flat = solution.spectrum, slice(solution.spectrum.flat)
+    loadings = rows.design @ spectrum.coordinates.matrix[:, flat] / spectrum.singular_values[flat]
+    return rows.weights * np.square(loadings).sum(axis=1) > 1 - _LEAST_AT_A_NODE
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,118 +113,74 @@ class _LeftOut:
     """At each node and for each row, (K, N), what the other rows say about it.
 
     `log_likelihood` is the row's part in the model, and `log_density` is that of its prediction.
-    They differ only by the unexpressed variance.
+    They differ only by the unexpressed variance. `usable` is false where rounding has spoilt them.
     """
 
     weights: Array
     log_likelihood: Array
     log_density: Array
     cdf: Array
-    accurate: np.ndarray
-    improper: np.ndarray
+    freedom: Array
+    usable: np.ndarray
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, prediction: LinearPrediction, y: Array, rule: Rule, rows: np.ndarray) -> Self:
+        """A row's leverage is its mean's variance over its noise variance."""
+        means, variances = prediction.at_nodes(rule.nodes, rows)
+        noise = prediction.noise.at(rule.nodes, rows)
+        freedom = np.maximum(1 - variances / noise, EPSILON)
+        miss, variance = (y[rows] - means) / freedom, noise / freedom
+        log_density = log_likelihood = _log_normal(miss, variance)
+        if prediction.unseen:
+            variance += sum(each.at(rule.nodes, rows) for each in prediction.unseen)
+            log_density = _log_normal(miss, variance)
+        if not (usable := freedom > 1e-3).all():  # Dividing by 1 − h magnifies the rounding of y.
+            is_clear = EPSILON * np.abs(y[rows]) < 1e-4 * np.sqrt(noise * freedom)
+            usable |= (freedom > _LEAST_AT_A_NODE) & is_clear
+        cdf = special.ndtr(miss / np.sqrt(variance))
+        return cls(rule.weights, log_likelihood, log_density, cdf, freedom, usable)
 
     @np.errstate(all="ignore")
-    def results(self) -> Array:
-        """(3, N): log densities, PIT values, and 1 for a row that needs a refit."""
-        log_tilted = np.log(self.weights)[:, None] - self.log_likelihood
-        peak = log_tilted.max(axis=0)
-        tilted = np.exp(log_tilted - peak)
-        total = tilted.sum(axis=0)
-        density = self.weights @ np.exp(self.log_density - self.log_likelihood)
-        settled = self.accurate & (tilted[self.weights < _FAINT].sum(0) < _MOST_EDGE_MASS * total)
-        return np.vstack(
-            [
-                np.where(settled, np.log(density / total) - peak, np.nan),
-                np.where(self.accurate, (tilted * self.cdf).sum(axis=0) / total, np.nan),
-                np.where(settled | self.improper, 0.0, 1.0),
-            ]
-        )
+    def exact(self) -> Array:
+        """The (4, N) log densities, PIT values, leverages, and masses on the faintest nodes."""
+        log_tilted = self._log_tilted()
+        at_edge = np.exp(log_tilted[self.weights < _FAINT]).sum(axis=0)
+        return self._results(log_tilted, at_edge)
 
     @np.errstate(all="ignore")
-    def smoothed(self, *, exact: bool) -> Array:
-        """(3, N): log densities, PIT values, and Pareto k, which is 0 where none was needed.
-
-        `exact` nodes need no smoothing. There k is inf for a row that moves θ to their edge.
-        """
-        log_tilted = special.log_softmax(np.log(self.weights)[:, None] - self.log_likelihood, 0)
+    def smoothed(self) -> Array:
+        """The same with Pareto k last, which is 0 where no smoothing was needed."""
+        log_tilted = self._log_tilted()
         kept = (self.weights @ self.weights) / np.exp(2 * log_tilted).sum(axis=0)
         k = np.zeros(len(kept))
-        if exact:
-            k[np.exp(log_tilted[self.weights < _FAINT]).sum(axis=0) > _NOTABLE_EDGE_MASS] = np.inf
-        for i in np.flatnonzero(self.accurate & (kept < _MILD) & (not exact)):
+        for i in np.flatnonzero(kept < _MILD):
             log_tilted[:, i], k[i] = pareto_smoothed(log_tilted[:, i])
-        log_densities = special.logsumexp(log_tilted + self.log_density, axis=0)
-        pit = (np.exp(log_tilted) * self.cdf).sum(axis=0)
-        return np.where(self.accurate, [log_densities, pit, k], np.nan)
+        return self._results(log_tilted, k)
 
     @np.errstate(all="ignore")
     def integrands(self) -> Array:
         tilt = np.exp(self.log_likelihood[self.weights.argmax()] - self.log_likelihood)
-        return np.hstack([tilt, tilt * self.cdf, np.exp(self.log_density - self.log_likelihood)])
+        ratio = np.exp(self.log_density - self.log_likelihood)
+        return np.hstack([tilt, tilt * self.cdf, ratio, self.freedom])
 
+    def _log_tilted(self) -> Array:
+        """The log weights of the nodes without each row."""
+        log_tilted = np.log(self.weights)[:, None] - self.log_likelihood
+        log_tilted[~self.usable] = -np.inf
+        log_tilted -= log_tilted.max(axis=0)
+        return log_tilted - np.log(np.exp(log_tilted).sum(axis=0))
 
-def _from_spectrum(solution: ConstantNoise, rule: Rule, rows: Rows, output: int) -> _LeftOut:
-    spectrum, scales = solution.spectrum, solution.posterior.scales.nodes[rule.nodes]
-    noise_sd, prior_sd = solution.noise_and_prior_sd(scales)
-    seen = spectrum.singular_values > 0
-    d, z = spectrum.singular_values[seen], spectrum.projections[seen]
-    root_weights = np.sqrt(rows.weights)
-
-    # Least squares first, then what the prior adds. Sums of positive terms keep 1 − h accurate.
-    left = root_weights[:, None] * (rows.design @ spectrum.basis.matrix[:, seen]) / d
-    origin = spectrum.basis.values(np.zeros(len(seen)))
-    centred = root_weights * (rows.response[:, output] - rows.design @ origin)
-    residual, freedom = centred - left @ z, 1 - np.square(left).sum(axis=1)
-    interpolated = (np.abs(freedom) < 1e-11) | (spectrum.rows == spectrum.rank)
-    residual[interpolated] = freedom[interpolated] = 0
-    penalty = spectrum.penalised[seen] * np.square(noise_sd / prior_sd)[:, None]
-    shrinkage = penalty / (penalty + d**2)
-    residual = residual + (shrinkage * z) @ left.T
-    total_freedom = freedom + shrinkage @ np.square(left).T
-
-    with np.errstate(all="ignore"):
-        miss = residual / total_freedom / root_weights
-        variance = np.square(noise_sd)[:, None] / total_freedom / rows.weights
-    accurate = interpolated | (rule.weights @ total_freedom > _LEAST_FREEDOM)
-    # Without such a row a flat prior leaves a weight undetermined, which no refit mends.
-    improper = interpolated & ~total_freedom.any(axis=0)
-    return _left_out(solution, rule, rows, miss, variance, accurate, improper)
-
-
-def _from_gaussians(solution: ConstantNoise, rule: Rule, rows: Rows, output: int) -> _LeftOut:
-    """For any prior. A row whose leverage is too near 1 is left to a refit."""
-    moments = solution.given(solution.posterior.scales.nodes[rule.nodes]).project(rows.design)
-    found = _from_moments(solution, rule, rows, output, *moments)
-    return replace(found, improper=np.zeros(len(rows), dtype=bool))
-
-
-def _from_moments(
-    solution: Solution, rule: Rule, rows: Rows, output: int, means: Array, variances: Array
-) -> _LeftOut:
-    """A row's leverage is its mean's variance over its noise variance."""
-    noise = solution.noise_variances(rows).at(rule.nodes, np.arange(len(rows)))
-    freedom = np.maximum(1 - variances / noise, EPSILON)
-    accurate = rule.weights @ freedom > _LEAST_FREEDOM
-    miss = (rows.response[:, output] - means) / freedom
-    return _left_out(solution, rule, rows, miss, noise / freedom, accurate, ~accurate)
-
-
-@np.errstate(all="ignore")
-def _left_out(
-    solution: Solution,
-    rule: Rule,
-    rows: Rows,
-    miss: Array,
-    variance: Array,
-    accurate: np.ndarray,
-    improper: np.ndarray,
-) -> _LeftOut:
-    log_density = log_likelihood = _log_normal(miss, variance)
-    if solution.spec.latent:
-        added = solution.unexpressed_variances(rows).at(rule.nodes, np.arange(len(rows)))
-        log_density = _log_normal(miss, variance := variance + added)
-    cdf = special.ndtr(miss / np.sqrt(variance))
-    return _LeftOut(rule.weights, log_likelihood, log_density, cdf, accurate, improper)
+    def _results(self, log_tilted: Array, doubt: Array) -> Array:
+        terms, freedom = log_tilted + self.log_density, self.weights @ self.freedom
+        peak = terms.max(axis=0)
+        log_densities = peak + np.log(np.exp(terms - peak).sum(axis=0))
+        found = np.array(
+            [log_densities, (np.exp(log_tilted) * self.cdf).sum(0), 1 - freedom, doubt]
+        )
+        is_lost = (freedom < _LEAST_FREEDOM) | (self.weights @ ~self.usable > _MOST_PASSED)
+        found[np.ix_([0, 1, 3], is_lost)] = np.nan
+        return found
 
 
 def _log_normal(miss: Array, variance: Array) -> Array:

@@ -1,35 +1,25 @@
-"""What a fit remembers: enough to predict and, under constant noise, to update and sample."""
+"""What a fit remembers: its model, a summary of its rows, and how its table was read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truepost.analytic.extrapolation import Hull
-from truepost.analytic.groups.summary import GroupSummary
-from truepost.analytic.precision.refinement import Refined
-from truepost.analytic.spectrum import rank_of
-from truepost.analytic.summary import Summary
-from truepost.analytic.varying_noise import Components
+from truepost.analytic.kept import Kept
+from truepost.analytic.refinement import Refined
 from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.ids import located
 from truepost.features.rows import groups_to_predict, rows_to_predict
-from truepost.spec import (
-    DefaultPrior,
-    Factor,
-    GivenPrior,
-    LearnedPrior,
-    NamedPrior,
-    Prior,
-    Rows,
-    Spec,
-    WeakPrior,
-)
+from truepost.model import Model
+from truepost.spec import Rows
+from truepost.summaries.extrapolation import Hull
+from truepost.summaries.summary import Summary
 from truepost.tables.frames import Weights, row_weights, weights_to_predict
 from truepost.tables.kinds import Conventions, Level
 
@@ -37,8 +27,8 @@ _MOST_UNEXPRESSED = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class NoiseState:
-    """Of a noise formula. `summary` is of [Ψ | y], and `ranges` spans the numeric predictors.
+class NoiseInputs:
+    """What a noise formula read. `summary` is of [Ψ | y], and `ranges` spans the numeric predictors.
 
     The data say nothing of the noise beyond those, so there it is that at the nearer end.
     """
@@ -49,7 +39,7 @@ class NoiseState:
 
     @property
     def formula(self) -> str:
-        """As the user wrote it, without the response on its left."""
+        """The formula as the user wrote it, without the response on its left."""
         formula = self.features.formula
         return formula.text.removeprefix(formula.responses[0].label).strip()
 
@@ -74,94 +64,45 @@ class NoiseState:
 class State:
     """`ranges` spans each numeric predictor. `weights_column` is None if an array gave weights.
 
-    `refined` holds, for each output, the digits that the summary lost and the rows gave back. Under
-    a `noise` formula no summary gives the posterior, so its `components` are kept.
-
-    A fit that was saved without `contrasts` keeps its default priors on the design's own columns.
-
-    `groups` summarises the group terms, some of whose sds and correlations may be `held`. With `se`
-    the weights came from known standard errors, and σ is 1.
+    The posterior follows from the model and the summary, but for two things that took the rows: the
+    digits that were `refined` from them, and nodes that had to be `kept`. Each has one an output.
     """
 
-    features: Features
-    prior: DefaultPrior | GivenPrior
-    noise_sd: float | None
+    model: Model
     summary: Summary
     ranges: Mapping[str, tuple[float, float]]
     weighted: bool
     weights_column: str | None
     dropped_rows: int
-    refined: tuple[Refined, ...] | None = None
-    noise: NoiseState | None = None
-    components: Components | None = None
-    conventions: Conventions | None = None  # how its files were written, if it had any
-    contrasts: bool = True
+    noise: NoiseInputs | None = None
     census: Census | None = None  # None if it was saved without one
-    groups: GroupSummary | None = None
-    held: Mapping[str, float] = field(default_factory=dict)
-    se: bool = False
-    named: tuple[NamedPrior, ...] = ()
+    conventions: Conventions | None = None  # how its files were written, if it had any
+    refined: tuple[Refined, ...] | None = None
+    kept: tuple[Kept, ...] | None = None
+    seed: int = 0  # of any importance sample, so that every load gives one answer
 
-    @cached_property
-    def spec(self) -> Spec:
-        features, noise = self.features, self.noise
-        factors, groups = self._coding(features, isinstance(self.prior, DefaultPrior))
-        noise_factors, noise_groups = self._coding(noise.features, True) if noise else ((), ())
-        each = zip(features.groups, self.groups.levels if self.groups else (), strict=True)
-        groupings = (replace(own.grouping, levels=ids, held=self.held) for own, ids in each)
-        return Spec(
-            features=features.names,
-            responses=features.responses,
-            has_intercept=features.has_intercept,
-            scale_groups=groups,
-            prior=self._default_prior(self.prior.shrink)
-            if isinstance(self.prior, DefaultPrior)
-            else self.prior,
-            noise_sd=self.noise_sd,
-            latent=features.kernels,
-            noise_features=noise.features.names if noise else (),
-            noise_groups=noise_groups,
-            factors=factors,
-            noise_factors=noise_factors,
-            groupings=tuple(groupings),
-            named=self.named,
-            se=self.se,
-            unweighted_unit=bool(self.groups and self.groups.unweighted),
-        )
+    @property
+    def features(self) -> Features:
+        return cast(Features, self.model.features)
 
-    def _default_prior(self, shrink: bool | None) -> Prior:
-        features, summary = self.features, self.summary
-        if features.smooths:
-            if shrink is False:
-                raise ValueError(
-                    "A gp or rbf term takes its scale from the shrinking prior, so shrinkage "
-                    "cannot be turned off: give the other terms flat priors by name."
-                )
-            return LearnedPrior()
-        size = len(features.names)
-        if shrink is None and summary.rows < size + 2:
-            unnamed = set(range(features.has_intercept, size)) - {p.feature for p in self.named}
-            shrink = (
-                bool(unnamed) and summary.rows - rank_of(summary, size, features.has_intercept) < 2
-            )
-        if shrink:
-            return LearnedPrior()
-        if not (self.se and self.groups and summary.rows):
-            return WeakPrior()
-        variance = np.square(summary.centred[:, -1]).sum() / summary.total_weight
-        return WeakPrior(
-            max(self.groups.study_unit(f, variance) for f in range(len(features.groups)))
-        )
+    @property
+    def prior(self) -> Any:
+        """The prior of the weights that have none by name. The lecture's has its `precision`."""
+        return self.model.priors[0]
 
-    def _coding(
-        self, features: Features, has_default_prior: bool
-    ) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
-        recoded = self.contrasts and has_default_prior
-        return features.contrasts if recoded else ((), features.scale_groups)
+    @property
+    def noise_sd(self) -> float | None:
+        """σ, or None if the noise is learned."""
+        return self.model.noise.known_sd
+
+    @property
+    def se(self) -> bool:
+        """Whether the rows' weights came from known standard errors."""
+        return self.model.noise.se
 
     @property
     def all_features(self) -> tuple[Features, ...]:
-        """Of the mean, and of any noise formula. The next four properties cover both."""
+        """The features of the mean and of any noise formula. The next four properties cover both."""
         return (self.features, self.noise.features) if self.noise else (self.features,)
 
     @property
@@ -186,8 +127,8 @@ class State:
         return table.loc[:, [name for name in self.predictors if name in self.spans]]
 
     def located(self, rows: Rows) -> Rows:
-        """With their groups numbered as in the fit, and any new ones after those."""
-        known = self.groups.levels if self.groups else ()
+        """The rows, with their groups numbered as in the fit and any new ones after those."""
+        known = self.summary.levels.ids if self.summary.levels else ()
         return replace(rows, groups=tuple(map(located, rows.groups, known)))
 
     def to_predict(
@@ -196,7 +137,7 @@ class State:
         """The rows, with NaN where a predictor is missing, and a way to flag extrapolation."""
         design, outside = rows_to_predict(self.features, frame, self.ranges)
         noise_design, groups = None, ()
-        if self.groups:
+        if self.model.groupings:
             groups, known = groups_to_predict(self.features, frame, new_group)
             design[~known], outside = np.nan, outside & known
         elif new_group:
@@ -214,11 +155,11 @@ class State:
         return self.located(rows), partial(self._extrapolating, design, outside)
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        unexpressed = self.spec.unexpressed(design) > _MOST_UNEXPRESSED
+        unexpressed = self.model.unexpressed(design).sum(axis=1) > _MOST_UNEXPRESSED
         return outside | self._hull.excludes(design) | unexpressed
 
     @cached_property
     def _hull(self) -> Hull:
-        columns = zip(self.features.sources, self.spec.is_latent, strict=True)
+        columns = zip(self.features.sources, self.model.is_latent, strict=True)
         sources = [frozenset() if is_latent else source for source, is_latent in columns]
         return Hull.of(self.summary, sources, self.features.levels)

@@ -10,6 +10,7 @@ It may import `analytic` and what lies below it.
 
 from truepost.effects.answers import At, By, contrasts, means, slopes
 from truepost.effects.explained import RSquared, r_squared
+from truepost.effects.of_groups import group_effects
 from truepost.effects.planning import plan
 from truepost.effects.response import (
     ResponsePrediction,
@@ -28,6 +29,7 @@ __all__ = [
     "ResponseScale",
     "canonical_responses",
     "contrasts",
+    "group_effects",
     "log_jacobians",
     "means",
     "on_scale",

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
-from truepost.arrays import Array, blocks
+from truepost.arrays import Array
 from truepost.effects.combinations import Combinations, combine, partners
 from truepost.effects.factors import Nesting, is_straight
 from truepost.effects.flags import Support
@@ -19,23 +20,15 @@ from truepost.effects.grid import Grid, predictor_named, require_few_results, sp
 from truepost.effects.response import Response, ResponseScale, responses_on
 from truepost.effects.results import beside, with_notes
 from truepost.features import Features
-from truepost.posterior import Posterior
-from truepost.posterior.linear import Product
-from truepost.posterior.mixture import Mixture
-from truepost.posterior.posterior import NEGLIGIBLE
 from truepost.posterior.prediction import tail_of
-from truepost.spec import PRIOR_SD
 
 type By = str | Sequence[str] | None
 type At = Mapping[str, Any] | None
 
-# A mixture's temporaries should stay in the processor's cache.
-_TEMPORARIES = 20
-
 
 def means(
     state: State,
-    posteriors: Mapping[str, Posterior],
+    solutions: Sequence[Solution],
     term: str,
     by: By = None,
     at: At = None,
@@ -50,12 +43,12 @@ def means(
     found = combine(features, grid, needed)
     steps = found.matrix - state.summary.means[: len(features.names)]
     question = _Question("means", support, found, steps, grid.labels()[[term, *grid.kept[:-1]]])
-    return question.answer(posteriors, interval, scale)
+    return question.answer(solutions, interval, scale)
 
 
 def contrasts(
     state: State,
-    posteriors: Mapping[str, Posterior],
+    solutions: Sequence[Solution],
     term: str,
     by: By = None,
     at: At = None,
@@ -72,12 +65,12 @@ def contrasts(
     found = combine(features, grid, needed, pairs)
     labels = grid.labels()[list(grid.kept[:-1])].iloc[pairs[:, 0]].reset_index(drop=True)
     question = _Question("contrasts", support, found, found.matrix, labels)
-    return question.answer(posteriors, interval, scale)
+    return question.answer(solutions, interval, scale)
 
 
 def slopes(
     state: State,
-    posteriors: Mapping[str, Posterior],
+    solutions: Sequence[Solution],
     term: str,
     by: By = None,
     at: At = None,
@@ -96,7 +89,7 @@ def slopes(
     low, high = state.ranges.get(term, (0.0, 0.0))
     steps = found.matrix * (high - low or abs(high) or 1)
     question = _Question("slopes", support, found, steps, grid.labels())
-    return question.answer(posteriors, interval, scale)
+    return question.answer(solutions, interval, scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,36 +102,33 @@ class _Question:
     steps: Array
     labels: pd.DataFrame
 
-    def answer(
-        self, posteriors: Mapping[str, Posterior], interval: Any, scale: str
-    ) -> pd.DataFrame:
+    def answer(self, solutions: Sequence[Solution], interval: Any, scale: str) -> pd.DataFrame:
         tail, features, tables = tail_of(interval), self.support.state.features, []
         responses, notes = responses_on(features, scale), self.support.grid.notes()
         flags, reasons = self.support.judge(self.combinations, self.steps)
-        for name, posterior in posteriors.items():
+        for name, solution in zip(features.responses, solutions, strict=True):
             response = responses[name] if responses else None
             first = {"response": name} if len(features.responses) > 1 else {}
             if self.kind == "contrasts":
                 first["contrast"] = self._pairs("/" if response and response.has_ratios else "-")
-            numbers = self._numbers(posterior, tail, response)
+            numbers = self._numbers(solution, tail, response)
             sign = {key: numbers.pop(key) for key in ["p_positive"] if key in numbers}
             table = beside(self.labels, first | numbers | {"extrapolating": flags} | sign)
             tables.append(table[[*first, *(column for column in table if column not in first)]])
             notes += self._units(name, response)
-        if self.support.state.groups:
+        if features.groups:
             notes.append("The results are for a typical group, whose effects are 0.")
         notes.append(f"The intervals hold {100 * float(interval):g}% of the posterior.")
         return with_notes(pd.concat(tables, ignore_index=True), [*notes, *reasons])
 
     def _numbers(
-        self, posterior: Posterior, tail: float, response: Response | None
+        self, solution: Solution, tail: float, response: Response | None
     ) -> dict[str, Any]:
-        found, scales = self.combinations, posterior.scales
-        unexpressed = Product(_kernel_variances(self.support.state, posterior), found.unexpressed)
-        lower, median, upper, above, below = _marginals(posterior, found.matrix, unexpressed, tail)
+        found = solution.combinations(self.combinations.matrix, self.combinations.unexpressed)
+        lower, median, upper = found.quantiles(tail, 0.5, 1 - tail)
+        above, below = found.signs()
         if response is None:
-            sd = np.sqrt(posterior.variance_of(found.matrix) + unexpressed.mean(scales))
-            numbers = {"mean": found.matrix @ posterior.mean, "sd": sd}
+            numbers = {"mean": found.mean, "sd": np.sqrt(found.epistemic_variance)}
         elif self.kind == "means":
             lower, upper = response.bounds(lower, upper, self._place)
             numbers = {"median": response.transform.inverse(median)}
@@ -194,31 +184,6 @@ def _pairs_of(grid: Grid) -> np.ndarray:
         )
     runs = np.split(np.arange(len(grid)), np.cumsum(counts)[:-1])
     return np.array([pair for run in runs for pair in combinations(run, 2)])
-
-
-def _marginals(posterior: Posterior, matrix: Array, unexpressed: Product, tail: float) -> Array:
-    """Find each combination's lower bound, median, upper bound, P(above 0) and P(below 0)."""
-    nodes, found = np.flatnonzero(posterior.scales.weights > NEGLIGIBLE), np.zeros((5, len(matrix)))
-    # A row of zeros, such as a slope where its term is switched off, is exactly 0.
-    rows = np.flatnonzero(matrix.any(axis=1) | (unexpressed.by_row > 0))
-    for part in blocks(len(rows), min(_TEMPORARIES * len(nodes), 4000)):
-        if len(some := rows[part]):
-            own, zero = posterior.marginals(matrix[some]), np.zeros(len(some))
-            variances = own.variances + unexpressed.at(nodes, some)
-            mixture, mirror = (
-                Mixture(own.weights, sign * own.means, variances) for sign in (1, -1)
-            )
-            found[:3, some] = [mixture.quantile(p) for p in (tail, 0.5, 1 - tail)]
-            found[3:, some] = np.minimum([mirror.cdf(zero), mixture.cdf(zero)], 1)
-    return found
-
-
-def _kernel_variances(state: State, posterior: Posterior) -> Array:
-    """Give the prior variance of a gp term's curve at each node of the posterior's scales."""
-    scales = posterior.scales
-    if PRIOR_SD in scales.names:
-        return scales.nodes[:, scales.names.index(PRIOR_SD)] ** 2
-    return np.full(len(scales.weights), (state.spec.prior_sd or 0.0) ** 2)
 
 
 def _named(features: Features, by: Any) -> list[str]:

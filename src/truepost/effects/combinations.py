@@ -25,7 +25,8 @@ from truepost.features.nodes import Node, columns_of, label_of
 class Combinations:
     """Answer i is the grid's one result `sides[i]`, or the first of two less the second.
 
-    `unexpressed` is its prior variance, over τ², that the columns of gp terms cannot express.
+    `unexpressed` holds, for each gp term, the share of the curve's prior variance that its columns
+    cannot express.
     """
 
     sides: NDArray[np.intp]
@@ -46,7 +47,10 @@ def combine(
     """
     sides = np.arange(len(grid))[:, None] if pairs is None else pairs
     signs = np.array([1.0, -1.0])[: sides.shape[1]]
-    matrix, unexpressed = np.zeros((len(sides), len(features.names))), np.zeros(len(sides))
+    matrix, unexpressed = (
+        np.zeros((len(sides), len(features.names))),
+        np.zeros((len(sides), len(features.kernels))),
+    )
     within, moves = set(within), along is None
     for block in features.blocks:
         own, factors = slice(block.start, block.columns.stop), block.factors
@@ -64,7 +68,8 @@ def combine(
         for call in factors:
             if isinstance(basis := features.states.get(call.label), KernelBasis):
                 whole = _prior_variances(basis, call, evaluator, subgrid, cells, signs, along)
-                unexpressed += np.maximum(whole - np.square(matrix[:, own]).sum(axis=1), 0)
+                left = whole - np.square(matrix[:, own]).sum(axis=1)
+                unexpressed[:, features.kernels.index(place)] = np.maximum(left, 0)
     if not moves:
         raise ValueError(
             f"The mean moves only in steps along {along!r}, so it has no slope: ask for the "
@@ -129,7 +134,7 @@ def _prior_variances(
     require_few_values(len(distinct) * size**2 * len(call.arguments), call.columns)
     x = np.column_stack([evaluator.numbers(node) for node in call.arguments])
     u = None if along is None else directions(evaluator, call, along)
-    ends, variances = subgrid.weights.indptr.tolist(), []
+    ends, variances = subgrid.weights.indptr, []
     for at in distinct:
         runs = [np.arange(ends[cell], ends[cell + 1]) for cell in at]
         rows = np.concatenate(runs)

@@ -7,13 +7,14 @@ whether the noise is given, learned or varying. It is not linear in w, so its mo
 over a fixed set of scrambled Sobol points.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
 from truepost.posterior import Posterior
@@ -29,12 +30,14 @@ class RSquared:
     sd: Any
 
 
-def r_squared(state: State, posteriors: Mapping[str, Posterior]) -> RSquared:
+def r_squared(state: State, solutions: Sequence[Solution]) -> RSquared:
     size, centred, each = len(state.features.names), state.summary.centred, []
-    for (name, posterior), y in zip(posteriors.items(), centred[:, size:].T, strict=True):
+    for name, solution, y in zip(
+        state.features.responses, solutions, centred[:, size:].T, strict=True
+    ):
         if state.summary.rows < 2 or not y.any():
             raise ValueError(f"{name} does not vary over the fitted rows, so it has no R².")
-        each.append(_shares(posterior, centred[:, :size], y))
+        each.append(_shares(solution.posterior, centred[:, :size], y))
     mean, sd = np.mean(each, axis=1), np.std(each, axis=1)
     return RSquared(mean, sd) if len(each) > 1 else RSquared(float(mean[0]), float(sd[0]))
 
@@ -43,11 +46,11 @@ def _shares(posterior: Posterior, design: Array, y: Array) -> Array:
     """Work out R² at each Sobol point, whose coordinates pick a node and then the weights."""
     from scipy.stats import qmc  # slow to import
 
-    scales, size, shares = posterior.scales, design.shape[1], []
+    scales, size, shares = posterior.scales, posterior.at_nodes.normals, []
     points = qmc.Sobol(1 + size, rng=np.random.default_rng(0)).random(_POINTS) + 2.0**-31
     nodes = np.searchsorted(np.cumsum(scales.weights)[:-1], points[:, 0])
     for part in blocks(_POINTS, size):
-        gaussians = posterior.given(scales.nodes[nodes[part]])
+        gaussians = posterior.at_nodes.take(nodes[part])
         fitted = gaussians.colour(special.ndtri(points[part, 1:])) @ design.T
         explained, left = np.square(fitted).sum(axis=1), np.square(y - fitted).sum(axis=1)
         shares.append(explained / (explained + left))

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from truepost.analytic.extrapolation import Hull
 from truepost.analytic.state import State
 from truepost.arrays import Array
 from truepost.effects.combinations import Combinations, combine
 from truepost.effects.grid import Grid, spelt
 from truepost.features.census import crossed_by
 from truepost.features.nodes import columns_of
+from truepost.summaries.extrapolation import Hull
 
 type Flags = NDArray[np.bool_]
 
@@ -91,6 +91,6 @@ class Support:
     def _hull(self, chosen: Collection[frozenset[str]]) -> Hull:
         """Find the fitted rows' spread in the columns that read a `chosen` set of predictors."""
         features = self.state.features
-        columns = zip(features.sources, self.state.spec.is_latent, strict=True)
+        columns = zip(features.sources, self.state.model.is_latent, strict=True)
         sources = [s if s in chosen and not is_latent else frozenset() for s, is_latent in columns]
         return Hull.of(self.state.summary, sources, features.levels)

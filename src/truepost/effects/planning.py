@@ -141,7 +141,7 @@ def _require_usable(prediction: LinearPrediction, frame: pd.DataFrame) -> None:
 
 
 def _notes(state: State, parts: Sequence[LinearPrediction], removed: Array) -> list[str]:
-    notes, at_most = [], "at most " * bool(state.spec.learned_scales)
+    notes, at_most = [], "at most " * bool(parts[0].posterior.scales.names)
     for name, part, gone in zip(state.features.responses, parts, removed, strict=True):
         before, fixed = part.epistemic_variance.mean(), part.unexpressed_variance.mean()
         notes.append(

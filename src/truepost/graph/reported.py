@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from truepost.arrays import Array
+from truepost.arrays import Array, summing
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, stack
 from truepost.graph.limits import (
@@ -18,10 +18,10 @@ from truepost.graph.limits import (
 )
 from truepost.graph.reading import Reading, require_no_vast_matrix
 from truepost.graph.rules import obstacle_to_affine
-from truepost.graph.system import RowMaker, System
-from truepost.posterior.levels import LevelGaussians, Piece, summing
+from truepost.graph.system import Matrix, System
+from truepost.posterior.gaussians import Gaussians, Piece
 
-# A Deterministic may have this many terms in the levels, or else four for each of its values.
+# Of a Deterministic's terms in the levels, unless it has only a few for each value.
 _MOST_TERMS = 1_000_000
 
 
@@ -54,7 +54,7 @@ def choose_reported(
 
 
 def _has_too_many_terms(value: Expression, system: System) -> bool:
-    """Whether it is too dense, as when the mean of thousands of levels is taken from each."""
+    """As when the mean of thousands of levels is subtracted from each of them."""
     if not len(system.layout.levels):
         return False
     try:
@@ -87,18 +87,18 @@ class Reported:
         plain = ~own & alone & (keys < system.size) & (weights == 1)
         self._plain, self._positions = rows[plain], layout.column[keys[plain]] - 1
         self._mapped = np.unique(rows[~own & ~plain])
-        self._system, self._matrix = system, RowMaker(form.take(self._mapped), algebra, layout)
+        self._system, self._matrix = system, Matrix(form.take(self._mapped), algebra, layout)
         self._coefficients, width = algebra.evaluator()
         self._size, self._width = len(form), width + (2 * len(form) + len(pairs)) * layout.width
         # The moments at the nodes are costly, so every user shares them.
         self._nodes, self._at_nodes = nodes, None if nodes is None else self._given(nodes)
 
-    def given(self, scalars: Array) -> LevelGaussians:
+    def given(self, scalars: Array) -> Gaussians:
         return (scalars is self._nodes and self._at_nodes) or self._given(scalars)
 
-    def _given(self, scalars: Array) -> LevelGaussians:
+    def _given(self, scalars: Array) -> Gaussians:
         shared, source = len(self._system.layout.shared), partial(self._pieces, scalars)
-        return LevelGaussians(len(scalars), self._size, shared, self._rows, self._levels, source)
+        return Gaussians(len(scalars), self._size, shared, source, self._rows, self._levels)
 
     def _pieces(self, scalars: Array, chosen: np.ndarray) -> Iterator[Piece]:
         scalars = scalars[chosen]

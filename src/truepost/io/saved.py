@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from truepost.analytic.state import State
 from truepost.io.files import replacing
-from truepost.io.schema import NEWEST_VERSION, Document, document_of, state_of
+from truepost.io.migration import migrated
+from truepost.io.schema import VERSION, Document, decoded, encoded, state_of
 
 FILE_NAME, FORMAT = "model.json", "truepost-fit"
 
@@ -22,9 +21,8 @@ def model_file(path: str | Path) -> Path:
 
 
 def write_fit(state: State, warnings: Sequence[str], path: str | Path) -> None:
-    """`warnings` are kept only where they could not be worked out again from the file."""
-    content = document_of(state, warnings)
-    document = {"format": FORMAT, "version": content.version} | msgspec.to_builtins(content)
+    """Save a state, with any `warnings` that could not be worked out again from the file."""
+    document = {"format": FORMAT, "version": VERSION} | encoded(state, list(warnings) or None)
     document["sha256"] = _checksum(document)
     with replacing(model_file(path)) as temporary:
         temporary.write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
@@ -41,24 +39,23 @@ def read_fit(path: str | Path) -> tuple[State, tuple[str, ...]]:
         raise ValueError(f"{file} is damaged, or not a saved fit: it is not valid JSON.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{file} is not a fit that truepost saved.")
-    if isinstance(version := document.get("version"), int) and version > NEWEST_VERSION:
+    if isinstance(version := document.get("version"), int) and version > VERSION:
         raise ValueError(
             f"{file} has format version {version}, and this truepost reads up to version "
-            f"{NEWEST_VERSION}: upgrade truepost."
+            f"{VERSION}: upgrade truepost."
         )
     try:
         if document.pop("sha256", None) != _checksum(document):
             raise ValueError("it has changed since it was saved. Restore it, or fit again.")
-        # Not strict, since some JSON writers print the count 3 as 3.0.
-        content = msgspec.convert(document, Document, strict=False)
-        if version != content.version:
-            raise ValueError(f"its keys are not those of format version {version}.")
+        if version not in range(1, VERSION + 1):
+            raise ValueError(f"there is no format version {version!r:.20}.")
+        content = decoded(document, Document) if version == VERSION else migrated(document)
         return state_of(content), tuple(content.warnings or ())
-    except (ValueError, OverflowError, RecursionError) as error:
+    except (ValueError, OverflowError, RecursionError, LookupError, TypeError) as error:
         raise ValueError(f"{file} is damaged: {error}") from None
 
 
 def _checksum(document: dict[str, Any]) -> str:
-    """Of the values, so that a tool may re-indent the file, sort its keys or write 1.0 as 1."""
+    """Hash the values, so that a tool may re-indent the file, sort its keys or write 1.0 as 1."""
     values = json.loads(json.dumps(document), parse_int=float)
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

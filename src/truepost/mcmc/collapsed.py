@@ -1,10 +1,10 @@
-"""NUTS on a few scales alone, whose density has everything Gaussian integrated out.
+"""The fast sampler: NUTS on θ alone, whose density has everything Gaussian integrated out.
 
 That leaves no funnel, however small an sd may be. The gradient is by differences, which can only
 cost a little speed: each step is accepted by the density itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +15,8 @@ from scipy import special
 from truepost.arrays import Array
 from truepost.mcmc.nuts import POINT, sample_density
 from truepost.mcmc.run import Run
+
+type LogDensity = Callable[[Array], Array]
 
 _STEP = 1e-5
 # The log of an sd that may be 0 has a wall on one side, where a long step would diverge.
@@ -45,7 +47,7 @@ class _Straightening:
         return cls(root, centre, slope, np.clip(bend, -0.9 * slope, 0.9 * slope))
 
     def values(self, points: Array) -> tuple[Array, Array]:
-        """With the log Jacobian, up to a constant."""
+        """The values at these points, and the log Jacobian up to a constant."""
         u = points @ self.root.T
         curve = np.hypot(2, u)
         jacobian = np.log(self.slope + self.bend * u / curve).sum(axis=-1)
@@ -53,18 +55,25 @@ class _Straightening:
 
 
 def sample_collapsed(
-    log_density: Callable[[Array], Array], rough: Array, run: Run
-) -> tuple[Array, xr.DataTree]:
-    """(chain, draw, S) draws of a density of (K, S) points, and nutpie's own trace."""
-    straight, size = _Straightening.of(rough), rough.shape[1]
+    densities: Sequence[LogDensity], rough: Sequence[Array], run: Run
+) -> tuple[list[Array], xr.DataTree]:
+    """Sample independent densities of (K, S) points together, given some `rough` draws of each.
+
+    It gives each one's (chain × draw, S) draws, and nutpie's own trace.
+    """
+    straight, size = [*map(_Straightening.of, rough)], rough[0].shape[1]
     nudges = _STEP * np.eye(size + 1, size, -1)
 
     def with_gradient(point: Array) -> tuple[float, Array]:
-        values, jacobian = straight.values(point + nudges)
-        heights = log_density(values) + jacobian
-        if not np.isfinite(heights).all():
-            return -np.inf, np.zeros(size)
-        return float(heights[0]), (heights[1:] - heights[0]) / _STEP
+        total, gradient = 0.0, np.empty((len(straight), size))
+        for k, own in enumerate(point.reshape(-1, size)):
+            values, jacobian = straight[k].values(own + nudges)
+            heights = densities[k](values) + jacobian
+            if not np.isfinite(heights.sum()):
+                return -np.inf, np.zeros(len(point))
+            total, gradient[k] = total + heights[0], (heights[1:] - heights[0]) / _STEP
+        return float(total), gradient.ravel()
 
-    raw = sample_density(with_gradient, size, run, target_accept=_TARGET_ACCEPT)
-    return straight.values(raw["posterior"][POINT].to_numpy())[0], raw
+    raw = sample_density(with_gradient, len(straight) * size, run, target_accept=_TARGET_ACCEPT)
+    points = np.concatenate(raw["posterior"][POINT].to_numpy()).reshape(-1, len(straight), size)
+    return [each.values(points[:, k])[0] for k, each in enumerate(straight)], raw

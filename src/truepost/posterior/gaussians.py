@@ -1,335 +1,313 @@
-"""A batch of Gaussians over the same M values: one for each value of θ."""
+"""A batch of Gaussians over the same values: one for each value of θ.
 
-from abc import ABC, abstractmethod
+    u = means + roots·η + S·ε
+
+η are a few standard normals that every coordinate may share. ε has one for each level, and S is
+sparse. A dense covariance has no levels, and a diagonal one has nothing else. With thousands of
+groups, the moments and the draws still take time in proportion to the levels.
+"""
+
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
+from scipy import linalg, sparse
 
-from truepost.arrays import Array, blocks
+from truepost.arrays import Array, Matrix, blocks, dense, summing
 
+# A batch of up to this many numbers is kept once it has been worked out.
+MOST_HELD = 40_000_000
+# Up to this many values are whitened together even if some of them have several levels.
+_MOST_WHITENED_DENSELY = 200
 # A value that the ones before it fix to within this share of its sd says nothing new.
 _DEPENDENT = 1e-10
 
 
-class Gaussians(Protocol):
-    """K Gaussians. A batch of one broadcasts against any number of rows."""
+class Piece(NamedTuple):
+    """A few of the Gaussians: (k, n) means, (k, n, shared) roots and the (k, any) numbers in S."""
 
-    @property
-    def means(self) -> Array:
-        """(K, M)"""
-        ...
-
-    @property
-    def variances(self) -> Array:
-        """(K, M)"""
-        ...
-
-    @property
-    def normals(self) -> int:
-        """How many standard normals make a draw: M, unless these are a part of many levels."""
-        ...
-
-    def project(self, matrix: Array) -> tuple[Array, Array]:
-        """The means and variances, each (K, P), of the P combinations in a (P, M) matrix.
-
-        The matrix may be a SciPy sparse array.
-        """
-        ...
-
-    def whiten(self, values: Array) -> Array:
-        """Row k of (K, M) values as independent standard normals, if Gaussian k drew it.
-
-        There are fewer than M of them where some values are functions of the others.
-        """
-        ...
-
-    def colour(self, white: Array) -> Array:
-        """Row k of (K, `normals`) standard normals as a draw from Gaussian k."""
-        ...
-
-    def root(self, weights: Array, centre_weights: Array) -> Array:
-        """An (M, any) L with LLᵀ = Σₖ weightsₖ Eₖ[(x − c)(x − c)ᵀ], c = centre_weights @ means."""
-        ...
-
-    def spread(self, weights: Array, centre_weights: Array) -> Array:
-        """The diagonal of that LLᵀ."""
-        ...
-
-    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
-        """The chosen Gaussians, a few at a time: (k, M) means and (k, M, any) covariance roots."""
-        ...
+    means: Array
+    roots: Array
+    entries: Array
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
-    """The coordinates u in x = origin + matrix @ (u − anchor). `dual` is the matrix's inverse."""
+class Coordinates:
+    """The u in values = origin + matrix @ (u − anchor). `dual` takes the values back to u."""
 
     origin: Array
-    matrix: Array
-    dual: Array
-    anchor: Array | float = 0.0
+    matrix: Matrix
+    dual: Matrix
+    anchor: Array | None = None
 
-    def values(self, coordinates: Array) -> Array:
-        return self.origin + (coordinates - self.anchor) @ self.matrix.T
+    def values(self, u: Array) -> Array:
+        return self.origin + self.steps(u)
 
-    def coordinates(self, values: Array) -> Array:
-        return self.anchor + (values - self.origin) @ self.dual.T
+    def steps(self, u: Array) -> Array:
+        """The values less the origin, which keep the digits that a far origin would take."""
+        return (u if self.anchor is None else u - self.anchor) @ self.matrix.T
+
+    def of(self, values: Array) -> Array:
+        u = (values - self.origin) @ self.dual.T
+        return u if self.anchor is None else u + self.anchor
 
 
-@dataclass(frozen=True, eq=False)
-class SharedBasisGaussians:
-    """Gaussians whose coordinates in one basis are independent, with (K, M) centres and sds."""
-
-    basis: Basis
-    centres: Array
-    sds: Array
-
-    @property
-    def means(self) -> Array:
-        return self.basis.values(self.centres)
-
-    @property
-    def variances(self) -> Array:
-        return self.sds**2 @ np.square(self.basis.matrix).T
-
-    @property
-    def normals(self) -> int:
-        return self.sds.shape[1]
-
-    def project(self, matrix: Array) -> tuple[Array, Array]:
-        loadings = (matrix @ self.basis.matrix).T
-        means = matrix @ self.basis.origin + (self.centres - self.basis.anchor) @ loadings
-        return means, self.sds**2 @ loadings**2
-
-    def whiten(self, values: Array) -> Array:
-        return (self.basis.coordinates(values) - self.centres) / self.sds
-
-    def colour(self, white: Array) -> Array:
-        return self.basis.values(self.centres + self.sds * white)
-
-    def root(self, weights: Array, centre_weights: Array) -> Array:
-        within = np.diag(np.sqrt(weights @ self.sds**2))
-        between = np.sqrt(weights)[:, None] * (self.centres - centre_weights @ self.centres)
-        return self.basis.matrix @ np.linalg.qr(np.vstack([within, between]), mode="r").T
-
-    def spread(self, weights: Array, centre_weights: Array) -> Array:
-        between = (self.centres - centre_weights @ self.centres) @ self.basis.matrix.T
-        return np.square(self.basis.matrix) @ (weights @ self.sds**2) + weights @ between**2
-
-    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
-        for part in blocks(len(chosen), self.basis.matrix.size):
-            some = chosen[part]
-            yield self.basis.values(self.centres[some]), self.basis.matrix * self.sds[some, None]
+def _no_places() -> np.ndarray:
+    return np.zeros(0, dtype=np.intp)
 
 
 @dataclass(frozen=True, eq=False)
-class InBasis:
-    """Gaussians that are worked out in coordinates where they are well conditioned."""
+class Gaussians:
+    """`count` Gaussians over `size` coordinates. A batch of one serves any number of draws.
 
-    basis: Basis
-    coordinates: Gaussians
+    `source` works out the Gaussians at the positions that it is given, a few at a time. η has
+    `shared` elements, and S has its entries at `rows` and `levels`. The values are u itself or,
+    if there are `coordinates`, what those make of successive parts of it.
 
-    @property
-    def means(self) -> Array:
-        return self.basis.values(self.coordinates.means)
-
-    @property
-    def variances(self) -> Array:
-        return self.coordinates.project(self.basis.matrix)[1]
-
-    @property
-    def normals(self) -> int:
-        return self.coordinates.normals
-
-    def project(self, matrix: Array) -> tuple[Array, Array]:
-        means, variances = self.coordinates.project(matrix @ self.basis.matrix)
-        return means + matrix @ self.basis.values(np.zeros(len(self.basis.origin))), variances
-
-    def whiten(self, values: Array) -> Array:
-        return self.coordinates.whiten(self.basis.coordinates(values))
-
-    def colour(self, white: Array) -> Array:
-        return self.basis.values(self.coordinates.colour(white))
-
-    def root(self, weights: Array, centre_weights: Array) -> Array:
-        return self.basis.matrix @ self.coordinates.root(weights, centre_weights)
-
-    def spread(self, weights: Array, centre_weights: Array) -> Array:
-        return np.square(self.root(weights, centre_weights)).sum(axis=1)
-
-    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
-        for means, roots in self.coordinates.pieces(chosen):
-            yield self.basis.values(means), self.basis.matrix @ roots
-
-
-@dataclass(frozen=True, eq=False)
-class StreamedGaussians(ABC):
-    """K Gaussians over M values, worked out a few at a time. Only their moments are kept.
-
-    The covariances may be singular, as where a value is the sum of two others.
+    The covariances may be singular, as where one value is the sum of two others.
     """
 
     count: int
     size: int
-
-    @abstractmethod
-    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]: ...
-
-    @abstractmethod
-    def _marginals(self) -> Iterator[tuple[Array, Array]]:
-        """The means and variances of the values, for a few Gaussians at a time."""
-
-    @abstractmethod
-    def _projected(self, matrix: Any) -> Iterator[tuple[Array, Array]]:
-        """The same for combinations of them."""
-
-    @abstractmethod
-    def _products(self, chosen: np.ndarray, weights: Array, centre: Array) -> Array:
-        """Σₖ weightsₖ Eₖ[(x − centre)(x − centre)ᵀ] over the chosen, which have those weights."""
-
-    @property
-    def means(self) -> Array:
-        return self._moments[0]
-
-    @property
-    def variances(self) -> Array:
-        return self._moments[1]
-
-    def project(self, matrix: Any) -> tuple[Array, Array]:
-        if ((matrix != 0).sum(axis=1) <= 1).all():  # No covariance is needed.
-            matrix = sparse.csr_array(matrix)
-            return self.means @ matrix.T, self.variances @ (matrix**2).T
-        return self._gathered(self._projected(matrix), matrix.shape[0])
-
-    def root(self, weights: Array, centre_weights: Array) -> Array:
-        if self.count == 1:
-            return np.sqrt(weights[0]) * next(self.pieces(np.arange(1)))[1][0]
-        chosen = np.flatnonzero(weights)
-        total = self._products(chosen, weights[chosen], centre_weights @ self.means)
-        sd = np.sqrt(np.diag(total))
-        unit = np.where(sd > 0, sd, 1)
-        values, vectors = np.linalg.eigh(total / unit / unit[:, None])
-        return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
-
-    def spread(self, weights: Array, centre_weights: Array) -> Array:
-        between = np.empty(self.size)
-        for some in blocks(self.size, self.count):
-            means = self.means[:, some]
-            offsets = means - means[np.argmax(centre_weights)]  # A constant's are exactly 0.
-            between[some] = weights @ np.square(offsets - centre_weights @ offsets)
-        return weights @ self.variances + between
-
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        return self._gathered(self._marginals(), self.size)
-
-    def _gathered(self, parts: Iterator[tuple[Array, Array]], width: int) -> tuple[Array, Array]:
-        means, variances = np.empty((2, self.count, width))
-        for rows, part in self._beside(self.count, parts):
-            means[rows], variances[rows] = part
-        return means, variances
-
-    def _beside[P: tuple](self, rows: int, pieces: Iterator[P]) -> Iterator[tuple[slice, P]]:
-        """Each piece, with the rows that it belongs to. A single Gaussian takes them all."""
-        start = 0
-        for piece in pieces:
-            stop = rows if self.count == 1 else start + len(piece[0])
-            yield slice(start, start := stop), piece
-
-    @staticmethod
-    def _weighted_products(offsets: Array, roots: Array, weights: Array) -> Array:
-        both = np.concatenate([roots, offsets[..., None]], axis=2)
-        wide = np.hstack(list(both * np.sqrt(weights)[:, None, None]))
-        return wide @ wide.T
-
-
-@dataclass(frozen=True, eq=False)
-class DenseGaussians(StreamedGaussians):
-    """Gaussians with any covariances."""
-
-    source: Callable[[np.ndarray], Iterator[tuple[Array, Array]]]
+    shared: int
+    source: Callable[[np.ndarray], Iterator[Piece]]
+    rows: np.ndarray = field(default_factory=_no_places)
+    levels: np.ndarray = field(default_factory=_no_places)
+    coordinates: tuple[Coordinates, ...] = ()
 
     @classmethod
-    def holding(cls, means: Array, roots: Array, which: np.ndarray) -> "DenseGaussians":
-        """Those at the positions `which` among (K, M) means and (K, M, M) covariance roots."""
-        return cls(len(which), means.shape[1], partial(_held_pieces, means, roots, which))
+    def holding(cls, means: Array, roots: Array, entries: Array | None = None, **rest: Any) -> Self:
+        """Make a batch from (K, n) means and (K, n, any) square roots of the covariances."""
+        whole = Piece(means, roots, means[:, :0] if entries is None else entries)
+        return cls(*roots.shape, partial(_slices, lambda: whole), **rest)
 
-    @classmethod
-    def part_of(cls, whole: Gaussians, count: int, values: np.ndarray) -> "DenseGaussians":
-        return cls(count, len(values), partial(_pieces_of_part, whole, values))
+    def held(self) -> Self:
+        """The same batch, which is worked out only once if there is room to keep it."""
+        if self.count * self.width > MOST_HELD:
+            return self
+        return replace(self, source=partial(_slices, cache(self.whole)))
 
-    def pieces(self, chosen: np.ndarray) -> Iterator[tuple[Array, Array]]:
-        return self.source(chosen)
+    def whole(self) -> Piece:
+        """All the Gaussians as one piece."""
+        pieces = list(self._pieces())
+        return (
+            pieces[0]
+            if len(pieces) == 1
+            else Piece(*map(np.concatenate, zip(*pieces, strict=True)))
+        )
+
+    def take(self, positions: np.ndarray) -> Self:
+        """The Gaussians at these positions, which may repeat."""
+        return replace(self, count=len(positions), source=lambda at: self.source(positions[at]))
+
+    @property
+    def width(self) -> int:
+        """How many numbers describe one Gaussian."""
+        return self.size * (1 + self.shared) + len(self.rows)
 
     @property
     def normals(self) -> int:
-        return self.size
+        """How many standard normals make a draw."""
+        return self.shared + self._level_count
 
-    def whiten(self, values: Array) -> Array:
-        keep = independent_rows(next(self.pieces(np.arange(1)))[1][0])
-        white, solve = np.empty((len(values), len(keep))), lapack.dtrtrs  # type: ignore[attr-defined]
-        for rows, (means, roots) in self._beside(len(values), self._all()) if len(keep) else ():
-            # A triangular root with a positive diagonal is unique, so it varies smoothly with k.
-            triangles = np.linalg.qr(roots[:, keep].mT, mode="r")
-            triangles *= np.where(np.diagonal(triangles, 0, 1, 2) < 0, -1.0, 1.0)[..., None]
-            centred = (values[rows] - means)[:, keep].reshape(len(roots), -1, len(keep))
-            pairs = zip(triangles, centred, strict=True)
-            white[rows] = np.vstack([solve(r, c.T, trans=1)[0].T for r, c in pairs])
-        return white
+    @property
+    def means(self) -> Array:
+        """The (K, values) means."""
+        return self._origin + self._moments[0]
+
+    @property
+    def variances(self) -> Array:
+        """The (K, values) variances."""
+        return self._moments[1]
+
+    def mean(self, weights: Array) -> Array:
+        """The mean of the mixture that gives the Gaussians these weights."""
+        return self._origin + weights @ self._moments[0]
+
+    def spread(self, weights: Array, centre_weights: Array) -> Array:
+        """Σₖ weightsₖ Eₖ[(x − c)²] for each value, where c is the mean under `centre_weights`."""
+        steps, between = self._moments[0], np.empty(len(self._origin))
+        for some in blocks(len(between), self.count):
+            offsets = steps[:, some] - steps[np.argmax(centre_weights), some]  # 0 for a constant
+            between[some] = weights @ np.square(offsets - centre_weights @ offsets)
+        return weights @ self.variances + between
+
+    def root(self, weights: Array, centre_weights: Array) -> Array:
+        """A square root of Σₖ weightsₖ Eₖ[(x − c)(x − c)ᵀ], with c as in `spread`."""
+        if self.count == 1:
+            _, (roots,), entries = self.whole()
+            root = np.sqrt(weights[0]) * np.hstack([roots, dense(self._sparse(entries))])
+        else:
+            total, means = np.zeros((self.size, self.size)), np.empty((self.count, self.size))
+            for part, piece in self._beside(self.count):
+                shares, means[part] = np.sqrt(weights[part, None]), piece.means
+                wide = _side_by_side(piece.roots * shares[..., None])
+                own = self._sparse(piece.entries * shares)
+                total += wide @ wide.T + dense(own @ own.T)
+            means -= means[np.argmax(centre_weights)]
+            between = np.sqrt(weights[:, None]) * (means - centre_weights @ means)
+            root = _root_of(total + between.T @ between)
+        parts = [each.matrix @ root[own] for each, own, _ in self._parts]
+        return np.vstack(parts) if parts else root
+
+    def project(self, matrix: Matrix) -> tuple[Array, Array]:
+        """The (K, P) means and variances of the P combinations in a (P, values) matrix."""
+        steps, variances = self._projected(matrix)
+        return steps + matrix @ self._origin, variances
+
+    def mapped(self, matrix: Matrix) -> "Gaussians":
+        """The joint Gaussians of those combinations."""
+        loadings, origin = self._loadings(matrix), matrix @ self._origin
+        rows, levels, terms = self._terms(loadings)
+        width = len(origin) * (1 + self.shared) + len(rows)
+
+        def source(positions: np.ndarray) -> Iterator[Piece]:
+            for means, roots, entries in self._in_blocks(width, positions):
+                steps = (means - self._anchor) @ loadings.T
+                yield Piece(origin + steps, _times(loadings, roots), entries @ terms.T)
+
+        levels = np.unique(levels, return_inverse=True)[1]
+        return Gaussians(self.count, len(origin), self.shared, source, rows, levels)
 
     def colour(self, white: Array) -> Array:
-        values = np.empty_like(white)
-        for rows, (means, roots) in self._beside(len(white), self._all()):
-            if roots.shape[2] > self.size:
-                roots = np.linalg.qr(roots.mT, mode="r").mT
-            values[rows] = means + (roots @ white[rows, : roots.shape[2], None])[..., 0]
-        return values
+        """Turn row k of (K, `normals`) standard normals into a draw from Gaussian k."""
+        u, by_row = np.empty((len(white), self.size)), summing(self.rows, self.size)
+        for part, (means, roots, entries) in self._beside(len(white)):
+            eta = white[part, : self.shared].reshape(len(means), len(u[part]) // len(means), -1)
+            own = entries * white[part][:, self.shared + self.levels]
+            u[part] = means + (eta @ roots.mT).reshape(u[part].shape) + own @ by_row.T
+        parts = [each.values(u[:, own]) for each, own, _ in self._parts]
+        return np.hstack(parts) if parts else u
 
-    def _marginals(self) -> Iterator[tuple[Array, Array]]:
-        return ((means, np.square(roots).sum(axis=2)) for means, roots in self._all())
+    def whiten(self, values: Array) -> Array:
+        """Turn row k of (K, values) into independent standard normals, if Gaussian k drew it.
 
-    def _projected(self, matrix: Any) -> Iterator[tuple[Array, Array]]:
-        matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
-        for means, roots in self._all():
-            for part in blocks(len(roots), len(matrix) * roots.shape[2]):
-                loadings = matrix @ roots[part]
-                yield means[part] @ matrix.T, np.einsum("kpm,kpm->kp", loadings, loadings)
+        They come from the values that have no level and then, given those, from one value for each
+        level. So there are fewer of them than values, where some are functions of the others.
+        """
+        parts = [each.of(values[:, own]) for each, _, own in self._parts]
+        u, counts = np.hstack(parts or [values]), np.bincount(self.rows, minlength=self.size)
+        if counts.max(initial=0) > 1 and self.size <= _MOST_WHITENED_DENSELY:
+            return Gaussians(self.count, self.size, self.normals, self._without_levels).whiten(u)
+        first = next(self.source(np.arange(1)))
+        plain = np.flatnonzero(counts == 0)
+        plain = plain[independent_rows(first.roots[0, plain])]
+        single = np.flatnonzero((counts[self.rows] == 1) & (first.entries[0] != 0))
+        single = single[np.unique(self.levels[single], return_index=True)[1]]
+        own, known = self.rows[single], len(plain)
 
-    def _products(self, chosen: np.ndarray, weights: Array, centre: Array) -> Array:
-        total = np.zeros((self.size, self.size))
-        for rows, (means, roots) in self._beside(len(chosen), self.pieces(chosen)):
-            total += self._weighted_products(means - centre, roots, weights[rows])
-        return total
+        white = np.empty((len(u), known + len(own)))
+        for part, (means, roots, entries) in self._beside(len(u)):
+            centred = (u[part] - means).reshape(len(means), -1, self.size).mT
+            # Turn η so that the plain values fix its first elements, and say nothing of the rest.
+            turn, triangle = np.linalg.qr(roots[:, plain].mT, mode="complete")
+            fixed = np.linalg.solve(triangle[:, :known].mT, centred[:, plain])
+            sds = np.abs(entries[:, single, None])
+            loadings = roots[:, own] @ turn / sds
+            rest = centred[:, own] / sds - loadings[..., :known] @ fixed
+            # What is left has the covariance I + UUᵀ, whose symmetric root is unique.
+            axes, lengths, _ = np.linalg.svd(loadings[..., known:], full_matrices=False)
+            rest -= axes @ ((1 - 1 / np.hypot(1, lengths))[..., None] * (axes.mT @ rest))
+            fixed *= np.sign(np.diagonal(triangle, 0, 1, 2))[..., None]
+            white[part] = np.concatenate([fixed, rest], axis=1).mT.reshape(white[part].shape)
+        return white
 
-    def _all(self) -> Iterator[tuple[Array, Array]]:
-        return self.pieces(np.arange(self.count))
+    def _projected(self, matrix: Matrix) -> tuple[Array, Array]:
+        loadings, count = self._loadings(matrix), matrix.shape[0]
+        # Where no two coordinates share a level, their own variances simply add.
+        if apart := len(self.levels) == self._level_count:
+            squares = (loadings * loadings)[:, self.rows]
+        else:
+            rows, _, terms = self._terms(loadings)
+            squares = summing(rows, count)
+        steps, variances = np.empty((2, self.count, count))
+        for part, (means, roots, entries) in self._beside(self.count, count):
+            steps[part] = (means - self._anchor) @ loadings.T
+            variances[part] = np.square(entries if apart else entries @ terms.T) @ squares.T  # pyright: ignore[reportPossiblyUnboundVariable]
+            for some in blocks(count, len(roots) * self.shared) if self.shared else ():
+                shared = _times(loadings[some], roots)
+                variances[part, some] += np.einsum("kpd,kpd->kp", shared, shared)
+        return steps, variances
 
+    def _loadings(self, matrix: Matrix) -> Matrix:
+        """The combinations in terms of u. They are sparse only where that saves time."""
+        parts = [_product(matrix[:, own], each.matrix) for each, _, own in self._parts] or [matrix]
+        filled = sum(
+            each.nnz if sparse.issparse(each) else np.count_nonzero(each) for each in parts
+        )
+        if filled > matrix.shape[0] * self.size / 10:
+            return np.hstack([*map(dense, parts)]) if parts[1:] else dense(parts[0])
+        return sparse.hstack([*map(sparse.csr_array, parts)], format="csr")
 
-def upper_root(roots: Array) -> Array:
-    """For each (..., M, M) root L, an upper triangle R with RRᵀ = LLᵀ."""
-    return np.linalg.qr(roots[..., ::-1, :].mT, mode="r").mT[..., ::-1, ::-1].copy()
+    def _terms(self, loadings: Matrix) -> tuple[np.ndarray, np.ndarray, Matrix]:
+        """The rows and levels of the entries of loadings @ S, and how S's own add up to them."""
+        found: Any = sparse.coo_array(loadings[:, self.rows])
+        count = max(self._level_count, 1)
+        keys = found.row.astype(np.int64) * count + self.levels[found.col]
+        pairs, entry = np.unique(keys, return_inverse=True)
+        terms = sparse.csr_array((found.data, (entry, found.col)), (len(pairs), len(self.rows)))
+        return *np.divmod(pairs, count), terms
 
+    def _without_levels(self, positions: np.ndarray) -> Iterator[Piece]:
+        for means, roots, entries in self._in_blocks(self.size * self.normals, positions):
+            full = np.pad(roots, ((0, 0), (0, 0), (0, self._level_count)))
+            full[:, self.rows, self.shared + self.levels] = entries
+            yield Piece(means, full, entries[:, :0])
 
-def _held_pieces(
-    means: Array, roots: Array, which: np.ndarray, chosen: np.ndarray
-) -> Iterator[tuple[Array, Array]]:
-    parts = (which[chosen[part]] for part in blocks(len(chosen), roots[0].size))
-    return ((means[part], roots[part]) for part in parts)
+    def _pieces(self) -> Iterator[Piece]:
+        return self.source(np.arange(self.count))
 
+    def _in_blocks(self, width: int, positions: np.ndarray) -> Iterator[Piece]:
+        """Pieces that are small enough for results of this width."""
+        for piece in self.source(positions):
+            for part in blocks(len(piece.means), width):
+                yield Piece(*(each[part] for each in piece))
 
-def _pieces_of_part(
-    whole: Gaussians, values: np.ndarray, chosen: np.ndarray
-) -> Iterator[tuple[Array, Array]]:
-    return ((mean[:, values], root[:, values]) for mean, root in whole.pieces(chosen))
+    def _beside(self, rows: int, width: int = 1) -> Iterator[tuple[slice, Piece]]:
+        """Each piece, with the rows that it belongs to. A single Gaussian takes them all."""
+        start = 0
+        for piece in self._in_blocks(width, np.arange(self.count)):
+            stop = rows if self.count == 1 else start + len(piece.means)
+            yield slice(start, start := stop), piece
+
+    def _sparse(self, entries: Array) -> Matrix:
+        """The S of each of k Gaussians, side by side."""
+        count, width = len(entries), self._level_count
+        columns = self.levels + width * np.arange(count)[:, None]
+        places = np.tile(self.rows, count), columns.ravel()
+        return sparse.csr_array((entries.ravel(), places), shape=(self.size, count * width))
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return self._projected(sparse.eye_array(len(self._origin), format="csr"))
+
+    @cached_property
+    def _parts(self) -> list[tuple[Coordinates, slice, slice]]:
+        """Each of the `coordinates`, with its part of u and its part of the values."""
+        ends = np.cumsum([(0, 0), *(each.matrix.shape[::-1] for each in self.coordinates)], axis=0)
+        spans = zip(self.coordinates, ends[:-1], ends[1:], strict=True)
+        return [(each, *map(slice, start, stop)) for each, start, stop in spans]  # type: ignore[return-value]
+
+    @cached_property
+    def _origin(self) -> Array:
+        return np.concatenate([each.origin for each in self.coordinates] or [np.zeros(self.size)])
+
+    @cached_property
+    def _anchor(self) -> Array:
+        anchor = np.zeros(self.size)
+        for each, own, _ in self._parts:
+            anchor[own] = 0 if each.anchor is None else each.anchor
+        return anchor
+
+    @cached_property
+    def _level_count(self) -> int:
+        return int(self.levels.max(initial=-1)) + 1
 
 
 def independent_rows(matrix: Array) -> np.ndarray:
-    """The rows that are not combinations of those before them, by Gram and Schmidt."""
+    """Find the rows that are not combinations of those before them, by Gram and Schmidt."""
     basis, kept = np.zeros((matrix.shape[1],) * 2), []
     for i, row in enumerate(matrix):
         new = row - (basis @ row) @ basis
@@ -338,3 +316,43 @@ def independent_rows(matrix: Array) -> np.ndarray:
             basis[len(kept)] = new / np.linalg.norm(new)
             kept.append(i)
     return np.array(kept, dtype=int)
+
+
+def _slices(whole: Callable[[], Piece], positions: np.ndarray) -> Iterator[Piece]:
+    piece = whole()
+    for part in blocks(len(positions), sum(each[:1].size for each in piece)):
+        yield Piece(*(each[positions[part]] for each in piece))
+
+
+def _product(matrix: Matrix, other: Matrix) -> Matrix:
+    """matrix @ other. A sparse matrix's rows of zeros take no time and no memory."""
+    if not sparse.issparse(matrix) or sparse.issparse(other):
+        return matrix @ other
+    used = np.flatnonzero(np.diff(matrix.indptr))
+    few = matrix[used]
+    found = (dense(few) if few.nnz > np.prod(few.shape) / 10 else few) @ other
+    if len(used) == matrix.shape[0]:
+        return found
+    return summing(used, matrix.shape[0]) @ sparse.csr_array(found)
+
+
+def _side_by_side(roots: Array) -> Array:
+    count, size, shared = roots.shape
+    return roots.transpose(1, 0, 2).reshape(size, count * shared)
+
+
+def _times(loadings: Matrix, roots: Array) -> Array:
+    """The (k, P, shared) products of one (P, n) matrix with k roots."""
+    product = loadings @ _side_by_side(roots)
+    return product.reshape(len(product), len(roots), roots.shape[2]).transpose(1, 0, 2)
+
+
+def _root_of(covariance: Array) -> Array:
+    """Cholesky's method, with pivots, takes a singular matrix and keeps its zeros exact."""
+    sd = np.sqrt(np.diag(covariance))
+    unit, root = np.where(sd > 0, sd, 1), np.empty_like(covariance)
+    if not len(sd):
+        return root
+    factor, order, rank, _ = linalg.lapack.dpstrf(covariance / unit / unit[:, None], lower=1)  # type: ignore[attr-defined]
+    root[order - 1] = np.tril(factor)
+    return sd[:, None] * root[:, :rank]

@@ -3,24 +3,24 @@
     Var[y] = Var[φᵀw] + E[σ²] / row weight
              epistemic  aleatoric
 
-The first part includes any prior variance of the curve that the features cannot express.
+The first part includes the prior variance of columns that no fitted row has touched.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
+from scipy import sparse, special
 
-from truepost.arrays import Array
+from truepost.arrays import Array, Matrix, blocks
 from truepost.labels import Labels, align
 from truepost.notebook import predictions_html
-from truepost.posterior.cubature import Rule, integrate_rows
+from truepost.posterior.cubature import OnRows, Rule, integrate_rows
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import Nodes
 from truepost.posterior.posterior import NEGLIGIBLE, Posterior
@@ -28,6 +28,10 @@ from truepost.posterior.prediction import Prediction
 
 # An observation is a gross outlier if one node this light gives it such a share of its density.
 _FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
+# A page of results holds this many nodes × rows.
+_PAGE = 10_000_000
+# A joint covariance takes time in the square of the weights and effects, at every node.
+_MOST_JOINT, _MOST_JOINT_VALUES = 2500, 50_000_000
 
 
 class RowVariances(Protocol):
@@ -43,7 +47,7 @@ class RowVariances(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class ScaledVariances:
     """The `RowVariances` that are a factor for each node times a factor for each row."""
 
     by_node: Array
@@ -56,9 +60,40 @@ class Product:
         return np.where(self.by_row > 0, over.expect(self.by_node), 0) * self.by_row
 
 
+@dataclass(frozen=True, eq=False)
+class Unseen:
+    """Columns that no fitted row has touched, so that their weights keep their prior given θ.
+
+    A row has (q,) `loadings` on weights whose covariance has the (K, q, q) `roots`. Rows with the
+    same one of the `codes` share those weights, as the rows of a new group do, and −1 stands for
+    none. Without codes each row has its own, as with what a gp term's centres cannot express.
+    """
+
+    loadings: Array
+    roots: Array
+    codes: np.ndarray | None = None
+
+    def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
+        return np.square(self.loadings[rows] @ self.roots[nodes]).sum(axis=2)
+
+    def mean(self, over: Nodes) -> Array:
+        pairs = self.loadings[:, :, None] * self.loadings[:, None]
+        covariance = over.expect(self.roots @ self.roots.mT)
+        return (np.where(pairs != 0, covariance, 0) * pairs).sum(axis=(1, 2))
+
+    def draws(self, nodes: np.ndarray, rng: np.random.Generator) -> Array:
+        """One (rows,) draw at each of these nodes."""
+        codes = np.arange(len(self.loadings)) if self.codes is None else self.codes
+        distinct, which = np.unique(codes, return_inverse=True)
+        white = rng.standard_normal((len(nodes), self.roots.shape[2], len(distinct)))
+        return np.einsum("kqn,nq->kn", (self.roots[nodes] @ white)[..., which], self.loadings)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearPrediction(Prediction):
-    """Predictions at the rows of `design`.
+    """The posterior of `matrix` @ x plus what is `unseen`, and of that plus the `noise`.
+
+    Predictions, effects, the effects of groups and leave-one-out are all of this form.
 
     A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
     density from its position and its value. `Fit.predict` sets `flag_rows`, and the `row_labels`
@@ -66,13 +101,16 @@ class LinearPrediction(Prediction):
     """
 
     posterior: Posterior
-    design: Array
+    matrix: Matrix
     noise: RowVariances
-    unexpressed: RowVariances
-    outlier_log_density: Callable[[int, float], float] | None = None
+    unseen: tuple[Unseen, ...] = ()
+    outlier_log_density: Callable[[int, float], float | None] | None = None
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
     row_labels: Labels = None
-    has_groups: bool = field(default=False, kw_only=True)
+    _pages: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
 
     @cached_property
     def extrapolating(self) -> NDArray[np.bool_]:
@@ -84,20 +122,24 @@ class LinearPrediction(Prediction):
     @cached_property
     def new_group(self) -> NDArray[np.bool_]:
         """Whether each row is in a group that the fit has not seen."""
-        return np.zeros(len(self.design), dtype=bool)
+        each = [own.codes >= 0 for own in self.unseen if own.codes is not None]
+        is_known = ~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]))
+        return np.any(each, axis=0) & is_known
 
     @property
     def mean(self) -> Array:
-        return self.design @ self.posterior.mean
+        return self._averages[0].copy() if self._is_sparse else self.matrix @ self.posterior.mean
 
     @property
     def epistemic_variance(self) -> Array:
-        return self.posterior.variance_of(self.design) + self.unexpressed_variance
+        seen = self._averages[1] if self._is_sparse else self.posterior.variance_of(self.matrix)
+        return sum((each.mean(self.posterior.scales) for each in self.unseen), seen.copy())
 
     @property
     def unexpressed_variance(self) -> Array:
-        """The part of the epistemic variance that the features cannot express."""
-        return self.unexpressed.mean(self.posterior.scales)
+        """The part of the epistemic variance that no update of these features can remove."""
+        each = (own.mean(self.posterior.scales) for own in self.unseen if own.codes is None)
+        return sum(each, np.zeros(len(self)))
 
     @property
     def aleatoric_variance(self) -> Array:
@@ -110,7 +152,7 @@ class LinearPrediction(Prediction):
     def labelled(self, results: pd.DataFrame) -> pd.DataFrame:
         """Results for these rows, with their index and flags. An unpredicted row's flags are NA."""
         flags = {"extrapolating": self.extrapolating} if self.flag_rows else {}
-        flags |= {"new_group": self.new_group} if self.has_groups else {}
+        flags |= {"new_group": self.new_group} if self._is_sparse else {}
         unknown = np.isnan(self.mean)
         results = results.assign(
             **{k: pd.arrays.BooleanArray(v, unknown, copy=True) for k, v in flags.items()}
@@ -120,27 +162,62 @@ class LinearPrediction(Prediction):
 
     def epistemic_root(self) -> Array:
         """Z, with ZZᵀ the covariance among the rows' means, less what is unexpressed."""
-        weights = self.posterior.scales.weights
-        return self.design @ self.posterior.at_nodes.root(weights, weights)
+        weights, shared = self.posterior.scales.weights, []
+        new = [
+            (own, code)
+            for own in self.unseen
+            if own.codes is not None
+            for code in set(own.codes) - {-1}
+        ]
+        width = self.matrix.shape[1] + sum(own.roots.shape[2] for own, _ in new)
+        if self._is_sparse and (width > _MOST_JOINT or width * len(self) > _MOST_JOINT_VALUES):
+            raise ValueError(
+                f"With groups, a plan takes at most {_MOST_JOINT:,} weights and effects, and "
+                f"{_MOST_JOINT_VALUES:,} of those × candidates; this has {width:,} and "
+                f"{len(self):,} candidates: use a part of the groups."
+            )
+        for own, code in new:
+            root = np.linalg.cholesky(np.tensordot(weights, own.roots @ own.roots.mT, 1))
+            shared.append(own.loadings @ root * (own.codes == code)[:, None])
+        return np.hstack([self.matrix @ self.posterior.at_nodes.root(weights, weights), *shared])
+
+    def quantiles(self, *probabilities: float, noise: bool = False) -> Array:
+        """The (probabilities, rows) quantiles of the rows' means or, with `noise`, of new rows."""
+
+        def found(rule: Rule, rows: np.ndarray) -> Array:
+            mixture = self._mixture(rule, rows, noise)
+            return np.array([mixture.quantile(p) for p in probabilities])
+
+        @np.errstate(all="ignore")
+        def tails(rule: Rule, rows: np.ndarray) -> Array:
+            return np.hstack([*self._mixture(rule, rows, noise).cdf_terms(found(rule, rows))])
+
+        return self._over_rows(found, tails, lambda each: each.max(axis=0) - each.min(axis=0))
+
+    def signs(self) -> Array:
+        """The (2, rows) probabilities that each row's mean is above 0, and that it is below."""
+
+        @np.errstate(all="ignore")
+        def terms(rule: Rule, rows: np.ndarray) -> Array:
+            mixture = self._mixture(rule, rows, noise=False)
+            scores = mixture.means / np.sqrt(mixture.variances)
+            return np.nan_to_num(special.ndtr([scores, -scores]))  # Exactly 0 is on neither side.
+
+        def found(rule: Rule, rows: np.ndarray) -> Array:
+            return np.minimum(rule.weights @ terms(rule, rows), 1)
+
+        return self._over_rows(found, lambda *each: terms(*each)[0], lambda _: 1.0)
+
+    def _over_rows(
+        self, compute: OnRows, integrands: OnRows, unit: Callable[[Array], Array | float]
+    ) -> Array:
+        if not self.posterior.is_exact:  # Sampled nodes are few already, and unlike each other.
+            return self._rule.apply(compute, np.arange(len(self)))
+        return integrate_rows(self._rule, len(self), compute, integrands, unit)
 
     def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
-        bounds = partial(self._quantiles, tail, noise)
-
-        def tails(rule: Rule, rows: np.ndarray) -> Array:
-            return np.hstack([*self._mixture(rule, rows, noise).cdf_terms(bounds(rule, rows))])
-
-        lower, upper = integrate_rows(
-            self._rule,
-            len(self.design),
-            bounds,
-            integrands=tails,
-            unit=lambda found: found[1] - found[0],
-        )
+        lower, upper = self.quantiles(tail, 1 - tail, noise=noise)
         return lower, upper
-
-    def _quantiles(self, tail: float, noise: bool, rule: Rule, rows: np.ndarray) -> Array:
-        mixture = self._mixture(rule, rows, noise)
-        return np.array([mixture.quantile(tail), mixture.quantile(1 - tail)])
 
     def draws(
         self, size: int, seed: int | np.random.Generator | None = None, *, noise: bool = True
@@ -149,21 +226,34 @@ class LinearPrediction(Prediction):
         if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
             raise ValueError(f"The number of draws must be a whole number from 1 up, not {size!r}.")
         rng, weights = np.random.default_rng(seed), self.posterior.scales.weights
-        nodes, rows = rng.choice(len(weights), size, p=weights), np.arange(len(self.design))
-        draws, variances = self._draw_means(nodes, rng), self.unexpressed.at(nodes, rows)
+        nodes, gaussians = rng.choice(len(weights), size, p=weights), self.posterior.at_nodes
+        draws = np.empty((size, len(self)))
+        for node in np.unique(nodes):  # The draws at one node share its factorisation.
+            at, own = np.flatnonzero(nodes == node), gaussians.take(np.array([node])).held()
+            for some in (at[part] for part in blocks(len(at), own.normals + len(self))):
+                white = rng.standard_normal((len(some), own.normals))
+                draws[some] = own.colour(white) @ self.matrix.T
+        for each in self.unseen:
+            draws += each.draws(nodes, rng)
         if noise:
-            variances += self.noise.at(nodes, rows)
-        return draws + np.sqrt(variances) * rng.standard_normal(draws.shape)
-
-    def _draw_means(self, nodes: np.ndarray, rng: np.random.Generator) -> Array:
-        gaussians = self.posterior.given(self.posterior.scales.nodes[nodes])
-        white = rng.standard_normal((len(nodes), self.design.shape[1]))
-        return gaussians.colour(white) @ self.design.T
+            sds = np.sqrt(self.noise.at(nodes, np.arange(len(self))))
+            draws += sds * rng.standard_normal(draws.shape)
+        return draws
 
     def at_nodes(self, nodes: np.ndarray, rows: np.ndarray) -> tuple[Array, Array]:
-        """The means and variances of these rows' means, each (nodes, rows), given θ."""
-        gaussians = self.posterior.given(self.posterior.scales.nodes[nodes])
-        return gaussians.project(self.design[rows])
+        """The (nodes, rows) means and variances of `matrix` @ x, given θ."""
+        gaussians = self.posterior.at_nodes
+        if not self._is_sparse:
+            return gaussians.take(nodes).project(self.matrix[rows])
+        # Going through the Gaussians of many effects is costly, so it is done for a page at once.
+        length, found = max(1, _PAGE // gaussians.count), np.empty((2, len(nodes), len(rows)))
+        for page in np.unique(rows // length):
+            if page not in self._pages:
+                self._pages.clear()
+                self._pages[page] = gaussians.project(self.matrix[page * length :][:length])
+            here = rows // length == page
+            found[..., here] = [each[:, rows[here] % length][nodes] for each in self._pages[page]]
+        return found[0], found[1]
 
     def log_density(self, y: ArrayLike) -> Array:
         """The log predictive density of one observation at each row."""
@@ -181,7 +271,8 @@ class LinearPrediction(Prediction):
         if self.outlier_log_density is None:
             return total
         for i in np.flatnonzero(faint > total + np.log(_MOST_FAINT_SHARE)):
-            total[i] = self.outlier_log_density(int(i), values[i])
+            found = self.outlier_log_density(int(i), values[i])
+            total[i] = total[i] if found is None else found
         return total
 
     def cdf(self, y: ArrayLike) -> Array:
@@ -189,11 +280,31 @@ class LinearPrediction(Prediction):
         values = self._one_per_row(y)
         return self.from_mixtures(lambda mixture, rows: mixture.cdf(values[rows]))
 
-    def from_mixtures(self, compute: Callable[[Mixture, np.ndarray], Array]) -> Array:
-        """`compute(the predictive mixtures, their rows)` by blocks, joined on the last axis."""
+    def from_mixtures(
+        self, compute: Callable[[Mixture, np.ndarray], Array], *, noise: bool = True
+    ) -> Array:
+        """Call `compute` with blocks of the rows' mixtures and positions, and join the results."""
         return self._rule.apply(
-            lambda rule, rows: compute(self._mixture(rule, rows), rows), np.arange(len(self.design))
+            lambda rule, rows: compute(self._mixture(rule, rows, noise), rows), np.arange(len(self))
         )
+
+    @property
+    def _is_sparse(self) -> bool:
+        """Whether x holds the effects of groups, whose whole covariance may be far too large."""
+        return sparse.issparse(self.matrix)
+
+    @cached_property
+    def _averages(self) -> Array:
+        """The means and variances of `matrix` @ x, node by node."""
+        scales = self.posterior.scales
+
+        def moments(rule: Rule, rows: np.ndarray) -> Array:
+            means, variances = self.at_nodes(rule.nodes, rows)
+            mean = scales.weights @ means
+            return np.array([mean, scales.expect(variances + np.square(means - mean))])
+
+        every = Rule(np.arange(len(scales.weights)), scales.weights)
+        return every.apply(moments, np.arange(len(self)))
 
     @cached_property
     def _rule(self) -> Rule:
@@ -203,14 +314,13 @@ class LinearPrediction(Prediction):
 
     def _mixture(self, rule: Rule, rows: np.ndarray, noise: bool = True) -> Mixture:
         means, variances = self.at_nodes(rule.nodes, rows)
-        variances += self.unexpressed.at(rule.nodes, rows)
-        if noise:
-            variances += self.noise.at(rule.nodes, rows)
+        for each in (*self.unseen, self.noise) if noise else self.unseen:
+            variances += each.at(rule.nodes, rows)
         return Mixture(rule.weights, means, variances)
 
     def _one_per_row(self, y: ArrayLike) -> Array:
         y = align(y, [self.row_labels], "y", "the predicted rows")
-        values, rows = np.asarray(y, dtype=float), len(self.design)
+        values, rows = np.asarray(y, dtype=float), len(self)
         if values.shape not in {(), (rows,), (rows, 1)}:
             raise ValueError(f"There are {rows} predictions, but y has shape {values.shape}.")
         return np.broadcast_to(values.ravel(), (rows,))

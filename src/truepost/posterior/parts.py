@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
-from truepost.posterior.gaussians import DenseGaussians, Gaussians
+from truepost.posterior.gaussians import Gaussians
 from truepost.posterior.scale import Chart, Intervals, LogDensity, Scale, on_free_values
 
 type Method = Literal["closed form", "quadrature", "importance sampling", "given draws"]
@@ -74,7 +74,7 @@ class Conditional(Protocol):
 def no_gaussians(theta: Array) -> Gaussians:
     """The `given` of a model in which nothing is Gaussian, so that x is empty."""
     count = len(theta)
-    return DenseGaussians.holding(np.empty((count, 0)), np.empty((count, 0, 0)), np.arange(count))
+    return Gaussians.holding(np.empty((count, 0)), np.empty((count, 0, 0)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from truepost.arrays import Array, blocks
 from truepost.notebook import as_html
-from truepost.posterior.gaussians import DenseGaussians, Gaussians
-from truepost.posterior.levels import LevelGaussians
+from truepost.posterior.gaussians import Gaussians
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE, Assembled, Conditional, Method, Nodes
 from truepost.posterior.prediction import tail_of
@@ -76,6 +76,9 @@ class Posterior:
     `scalars` groups the scales into variables, where some are elements of an array. `omitted`
     says why each of a model's other Deterministics is not among the values. `derived` is true
     if it was read from a PyMC model's graph.
+
+    Where the values are only a part of x, as a fit's weights are beside its groups' effects,
+    `whole` is the posterior of it all. `known` holds the Gaussians at the nodes, if they are at hand.
     """
 
     variables: tuple[Variable, ...]
@@ -87,6 +90,8 @@ class Posterior:
     scalars: tuple[Variable, ...] = ()
     omitted: Mapping[str, str] = field(default_factory=dict)
     derived: bool = False
+    whole: "Posterior | None" = None
+    known: Gaussians | None = None
 
     def __repr__(self) -> str:
         names = ", ".join(each.name for each in self.variables + self.scale_variables)
@@ -101,7 +106,8 @@ class Posterior:
 
     @cached_property
     def at_nodes(self) -> Gaussians:
-        return self.given(self.scales.nodes)
+        """The values' Gaussians at the nodes, which are kept if there is room."""
+        return self.known or self.given(self.scales.nodes).held()
 
     @property
     def method(self) -> Method:
@@ -174,10 +180,14 @@ class Posterior:
         """The marginal posterior of some values, each as a variable of its own, and the scales."""
         position = {label: i for i, label in enumerate(self.labels)}
         chosen = np.array([position[label] for label in labels], dtype=int)
-        variables, whole = tuple(map(Variable, labels)), self.conditional
-        given = _Part(whole, chosen).given
-        conditional = Assembled(whole.chart, whole.log_density, whole.starts, given)
-        return replace(self, variables=variables, conditional=conditional, probes={}, scalars=())
+        whole, matrix = self.conditional, sparse.eye_array(len(position), format="csr")[chosen]
+
+        def given(theta: Array) -> Gaussians:
+            return whole.given(theta).mapped(matrix)
+
+        part = Assembled(whole.chart, whole.log_density, whole.starts, given)
+        rest = {"probes": {}, "scalars": (), "whole": None, "known": self.at_nodes.mapped(matrix)}
+        return replace(self, variables=tuple(map(Variable, labels)), conditional=part, **rest)
 
     def variance_of(self, matrix: Array) -> Array:
         """The variances of the P combinations in a (P, M) matrix, as sums of squares."""
@@ -302,7 +312,7 @@ class Posterior:
 
     @cached_property
     def _mean(self) -> Array:
-        return self.scales.weights @ self.at_nodes.means
+        return self.at_nodes.mean(self.scales.weights)
 
     @cached_property
     def _roots(self) -> tuple[Array, Array]:
@@ -324,20 +334,6 @@ def _beyond_rounding(matrix: Array, root: Array) -> Array:
     """Each row's sum of squares in `matrix @ root`, without the elements that cancel."""
     loadings, terms = matrix @ root, np.abs(matrix) @ np.abs(root)
     return np.square(loadings).sum(axis=1, where=np.abs(loadings) > _CANCELLED * terms)
-
-
-@dataclass(frozen=True, eq=False)
-class _Part:
-    """The Gaussians of some of the values."""
-
-    whole: Conditional
-    chosen: np.ndarray
-
-    def given(self, theta: Array) -> Gaussians:
-        whole = self.whole.given(theta)
-        if isinstance(whole, LevelGaussians):
-            return whole.part(self.chosen)
-        return DenseGaussians.part_of(whole, len(theta), self.chosen)
 
 
 @dataclass(frozen=True, eq=False)

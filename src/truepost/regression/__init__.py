@@ -4,7 +4,7 @@ It holds no algebra, and may import every package but `cli` and `studies`. The s
 plots take seconds to import, so they are imported where they are first used.
 """
 
-from truepost.regression.fitting import fit, fit_varying, load
-from truepost.regression.result import Fit, FitWarning, adequacy_of
+from truepost.regression.fitting import fit, load
+from truepost.regression.result import Fit, FitWarning
 
-__all__ = ["Fit", "FitWarning", "adequacy_of", "fit", "fit_varying", "load"]
+__all__ = ["Fit", "FitWarning", "fit", "load"]

@@ -10,15 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from truepost.analytic.cautions import cautions, group_cautions, noise_cautions
-from truepost.analytic.constant_noise import ConstantNoise
-from truepost.analytic.groups.solution import Grouped
+from truepost.analytic.cautions import cautions
 from truepost.analytic.loo import LeaveOneOut
-from truepost.analytic.precision.refinement import lost_digits
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
-from truepost.analytic.varying_noise import VaryingNoise
-from truepost.arrays import Array, spread_out
+from truepost.arrays import Array
+from truepost.integrate import find_peak
 from truepost.integrate.importance import LARGEST_K
 from truepost.spec import GroupRows, Rows
 from truepost.tables.frames import row_name
@@ -29,9 +26,10 @@ if TYPE_CHECKING:
 # This many rows show any misfit that matters, and the time to judge them grows with their number.
 MOST_JUDGED_ROWS = 100_000
 _RUNS = 20
-_LEVERAGE_ROWS = 5000
 # The posterior sd of a row's log σ beyond which the user is told.
 _VAGUE = 1.0
+# Beyond this ratio of noise sds, the precision of the weights has too few digits left.
+_WIDEST_RATIO = 1e6
 UNRELIABLE = f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})"
 
 
@@ -41,7 +39,7 @@ def warnings_of(
     table: pd.DataFrame | None,
     loo: Mapping[str, LeaveOneOut] | None,
 ) -> Iterator[str]:
-    """Only varying noise needs `loo`."""
+    """Every warning about a fit. Those about a noise formula's rows need the `table` and `loo`."""
     if dropped := state.dropped_rows:
         cause = "missing values or weights of 0" if state.weighted else "missing values"
         yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of {cause}."
@@ -50,16 +48,10 @@ def warnings_of(
         yield f"{column} gives the {what}, and is a predictor too."
     yield from _binary_responses(state)
     for response, solution in zip(state.features.responses, solutions, strict=True):
-        if isinstance(solution, ConstantNoise):
-            prefix = f"{response}: " * (len(solutions) > 1)
-            rounding = None if state.refined else lost_digits(solution, state.summary)
-            found = (*cautions(solution, state.summary), rounding)
-            yield from (prefix + text for text in found if text)
-        elif isinstance(solution, Grouped):
-            yield from group_cautions(solution)
-        elif isinstance(solution, VaryingNoise) and table is not None and loo:
-            yield from noise_cautions(solution.with_rows(), state.summary)
-            yield from _doubtful_rows(solution, table, loo[response])
+        found = cautions(solution)
+        if solution.needs_rows and table is not None and loo:
+            found += _doubtful_rows(solution, table, loo[response])
+        yield from (f"{response}: " * (len(solutions) > 1) + text for text in found)
 
 
 def usual_responses(state: State) -> dict[str, tuple[float, float]]:
@@ -97,21 +89,16 @@ def judge_fit(
         *([Covariate("the row weight", rows.weights)] if state.weighted else []),
         Covariate(fitted_name(state), rows.design @ solution.posterior.mean, from_response=True),
     ]
-    if (leverages := loo.leverages) is None:
-        some = rows[spread_out(len(rows), _LEVERAGE_ROWS)]
-        noise = solution.predict(some).aleatoric_variance
-        leverages = np.minimum(solution.posterior.variance_of(some.design) / noise, 1)
-    parameters = leverages.sum() * len(rows) / max(len(leverages), 1)
-    parameters += len(state.spec.noise_groups[1:])
+    parameters = loo.leverages[chosen].sum() + max(len(solution.scales.shares[0].scalars) - 1, 0)
     judged = judge_adequacy(
         loo.pit[chosen],
         covariates,
         parameters,
         row_name=partial(row_name, table),
         response=rows.response[:, output],
-        regression=None if state.groups or state.noise else _whitened(rows, output),
+        regression=None if rows.groups or solution.needs_rows else _whitened(rows, output),
     )
-    if state.groups and (doubtful := np.asarray(loo.pareto_k)[chosen] > LARGEST_K).any():
+    if loo.pareto_k is not None and (doubtful := loo.pareto_k[chosen] > LARGEST_K).any():
         judged = replace(judged, message=f"{judged.message} {_at(UNRELIABLE, doubtful, table)}")
     if len(rows) == state.summary.rows:
         return judged
@@ -151,16 +138,35 @@ def _binary_responses(state: State) -> Iterator[str]:
             )
 
 
-def _doubtful_rows(solution: VaryingNoise, table: pd.DataFrame, loo: LeaveOneOut) -> Iterator[str]:
-    psi, scales = solution.with_rows().noise_design, solution.posterior.scales
-    gamma = scales.nodes[:, : psi.shape[1]]
-    root = np.linalg.qr(np.sqrt(scales.weights)[:, None] * (gamma - scales.expect(gamma)), "r")
-    log_sds = solution.typical_log_sds
+def require_even_enough(solution: Solution, table: pd.DataFrame) -> None:
+    """Refuse noise that, at its most likely, is a million times as large at one row as another."""
+    rows, conditional, noise = solution.units.rows, solution.conditional, solution.model.noise
+    assert rows is not None
+    point = solution.scales(find_peak(conditional.log_density, conditional.starts()[:1])[0][None])
+    variances = rows.weights * noise.variances(noise.log_sds(point.noise, rows), rows.weights)[0]
+    if not noise.se and variances.max() > _WIDEST_RATIO**2 * variances.min():
+        raise ValueError(
+            f"The noise at {row_name(table, int(variances.argmin()))} is under a millionth of the "
+            "largest, as where the mean fits some rows perfectly: leave those out, give row "
+            "weights, or use a simpler noise formula."
+        )
+
+
+def _doubtful_rows(solution: Solution, table: pd.DataFrame, loo: LeaveOneOut) -> Iterator[str]:
+    rows, weights, gamma = (
+        solution.units.rows,
+        solution.posterior.scales.weights,
+        solution.points.noise,
+    )
+    assert rows is not None
+    log_sds_of = partial(solution.model.noise.log_sds, rows=rows)
+    root = np.linalg.qr(np.sqrt(weights)[:, None] * (gamma - weights @ gamma), "r")
+    log_sds = log_sds_of((weights @ gamma)[None])[0]
     troubles = {
         "The noise is under a thousandth of the largest, as it is where equal values pass for "
         "certainty,": log_sds < log_sds.max() - np.log(1000),
         "The data say little about the noise, which is then mostly the prior's,": (
-            np.linalg.norm(psi @ root.T, axis=1) > _VAGUE
+            np.linalg.norm(log_sds_of(root), axis=0) > _VAGUE
         ),
         UNRELIABLE: ~(np.asarray(loo.pareto_k) <= LARGEST_K),
     }

@@ -3,39 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from truepost.analytic.state import NoiseState, State
-from truepost.analytic.varying_noise import VaryingNoise
-from truepost.choices import choose_held, choose_noise_sd, choose_prior
-from truepost.features import Features, Formula, parse_noise
-from truepost.io.saved import read_fit
+from truepost.analytic.state import State
+from truepost.io.saved import model_file, read_fit
 from truepost.labels import align, align_covariance
-from truepost.mcmc.run import Progress, Run
-from truepost.regression.noise import (
-    condition_on_noise,
-    integrate_noise,
-    require_even_enough,
-    require_size,
+from truepost.mcmc.run import Run
+from truepost.model import Model
+from truepost.model.choices import (
+    choose_groupings,
+    choose_noise_sd,
+    choose_precision,
+    choose_priors,
 )
+from truepost.model.noise import ConstantNoise
+from truepost.model.noise_formula import NoiseFormula
 from truepost.regression.priors import Priors, named_priors
 from truepost.regression.result import Fit, announced
-from truepost.regression.summarised import Summarised, summarise, summarise_more
-from truepost.spec import IsotropicPrior
-from truepost.tables.frames import (
-    TableLike,
-    Weights,
-    aligned_weights,
-    as_frame,
-    chosen_weights,
-    complete_rows,
-    is_dask,
-)
+from truepost.regression.summarised import summarise
+from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, is_dask
 from truepost.tables.parts import Parts
 
 if TYPE_CHECKING:
@@ -59,100 +49,98 @@ def fit(
     group_sds: Mapping[str, float] | None = None,
     noise: str | None = None,
     seed: int | None = None,
+    trace: xr.DataTree | None = None,
     **unknown: Any,
 ) -> Fit:
-    """The posterior of y = Φw + ε, ε ~ N(0, σ²), with no Markov chain.
+    """The posterior of y = Φw + Zb + ε, with Gaussian noise ε, and with no Markov chain.
 
-    The prior on w is N(0, α⁻¹I) for a `prior_precision` α (0 is flat) or a `prior_sd`, and any
-    Gaussian for a `prior_mean` and `prior_covariance`. The default is too weak to move an estimate.
-    `shrink=True` shrinks the weights by a learned scale instead, which predicts better from many
-    columns. With None, that happens only where fewer than two degrees of freedom are left.
+    Args:
+        formula: The response and the terms, as in "y ~ x + gp(t) + (1 + x | g)".
+        data: A DataFrame, a dict of columns, or an Arrow, Polars or Dask table.
+        prior_precision: α, for the prior N(0, α⁻¹I) on all the weights. 0 is a flat prior.
+        prior_sd: The same prior, by its sd 1/√α.
+        prior_mean: The mean of a Gaussian prior on all the weights, which is 0 by default.
+        prior_covariance: That prior's covariance.
+        priors: Independent priors for coefficients or whole terms, in the data's units, as in
+            {"wt": (-5, 0.5), "treat": "flat"}. The other weights keep their marginal.
+        shrink: Whether the default prior shrinks the weights by a learned scale, which predicts
+            better from many columns. With None it does only where fewer than two degrees of freedom
+            are left. Otherwise the default prior is too weak to move an estimate.
+        noise_sd: σ, if it is known.
+        noise_precision: The same as β = 1/σ².
+        weights: The rows' precisions, as a column's name or an array. A row of weight 2 has half the
+            noise variance, but is still one row, and a row of weight 0 is dropped.
+        se: Each row's known noise sd, in the same form.
+        group_sds: The groups' sds and correlations to hold, as in {"sd(1|g)": 2.5}.
+        noise: A formula, such as "~ rbf(x, 6)", in whose features log σ is linear. With `se`, its
+            variance adds to the squared standard errors.
+        seed: The seed of any importance sample, and of the fit's own `trace`.
+        trace: Draws of this model. The posterior then rests on their values of the learned scales.
 
-    σ is `noise_sd`, or 1/√β for a `noise_precision` β, or else is learned. `weights`, a column's
-    name or an array, are precisions: a row of weight 2 has half the noise variance, but is still
-    one row. A row of weight 0 is dropped. Labelled input, such as a Series, is paired by its
-    labels.
+    Labelled input, such as a Series, is paired by its labels.
 
-    `priors` gives coefficients or whole terms their own independent priors, in the data's units, as
-    in {"wt": (-5, 0.5), "treat": "flat"} for N(−5, 0.5²) and flat. The others keep their marginal.
-
-    `se`, a column's name or an array, gives each row's known noise sd instead.
-
-    Group terms such as (1 + x | g) add effects for each group. Their sds and correlations are
-    learned, but for any that `group_sds` holds, as in {"sd(1|g)": 2.5, "corr(1,x|g)": 0}.
-
-    A `noise` formula, such as "~ rbf(x, 6)", makes log σ linear in features of its own. Their
-    weights are integrated by importance sampling, from `seed`, or by NUTS where they are too many.
+    >>> result = fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, prior_precision=1, noise_sd=1)
+    >>> result.posterior.mean.round(3)
+    array([1.5  , 1.667])
     """
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
-    noise_sd = choose_noise_sd(noise_sd, noise_precision)
-    if se is not None:
-        if noise_sd is not None or noise is not None:
-            raise ValueError("se gives each row's noise, so it takes no noise sd or noise formula.")
-        noise_sd = 1.0
-    (data, weights), prior = _by_name(data, weights), (prior_mean, prior_covariance)
+    noise_sd, run = choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
+    if noise_sd is not None and (se is not None or noise is not None):
+        other = "se" if noise is None else "a noise formula"
+        raise ValueError(f"Give either {other} or the noise's sd, not both.")
+    noise_sd = 1.0 if se is not None and noise is None else noise_sd
+    data, weights = _by_name(data, weights)
     data, se = _by_name(data, se, may_add=True)
-    weights = chosen_weights(data, weights, se)
-    options = _Options(
-        prior_sd,
-        prior_precision,
-        *prior,
-        noise_sd,
-        weights,
-        group_sds,
-        se is not None,
-        priors,
-        shrink,
+    weights, alpha = chosen_weights(data, weights, se), choose_precision(prior_sd, prior_precision)
+    scales = {"noise_sd": noise_sd, "prior_sd": alpha**-0.5 if alpha else None}
+    found = summarise(formula, data, weights, **scales, noise=noise, se=se is not None)
+
+    features, against = found.features, "the formula's weights"
+    on_weights = choose_priors(
+        features,
+        sd=prior_sd,
+        precision=prior_precision,
+        mean=align(prior_mean, [features.names], "prior_mean", against),
+        covariance=align_covariance(prior_covariance, features.names, "prior_covariance", against),
+        shrink=shrink,
+        named=named_priors(features, priors),
+        smooths=features.smooths,
     )
-    if noise is not None:
-        if noise_sd is not None:
-            raise ValueError("Give either a noise formula or the noise's sd, not both.")
-        return announced(_with_noise(formula, data, noise, options, Run.of(seed), seed, None))
-    if seed is not None:
-        raise ValueError("Without a noise formula, fit draws nothing: give the seed to sample().")
-    found = summarise(formula, data, weights, noise_sd=noise_sd, prior_sd=options.given_prior_sd)
-    state = options.state(found)
-    return announced(Fit.of(state, found.sum_over_rows, table=found.table, rows=found.rows))
-
-
-def fit_varying(
-    formula: str,
-    data: TableLike,
-    noise: str,
-    *,
-    prior_precision: float | None = None,
-    prior_sd: float | None = None,
-    prior_mean: ArrayLike | None = None,
-    prior_covariance: ArrayLike | None = None,
-    priors: Priors = None,
-    shrink: bool | None = None,
-    weights: Weights = None,
-    seed: int | None = None,
-    draws: int = 1000,
-    tune: int | None = None,
-    chains: int = 4,
-    plain: bool = False,
-    progress: Progress | None = None,
-    trace: xr.DataTree | None = None,
-) -> Fit:
-    """`fit` with a noise formula, and with the options of `Fit.sample` for its own `trace`.
-
-    Given a `trace` of this model, the posterior rests on those draws of the noise instead.
-    """
-    weights = aligned_weights(data, weights)
-    given = prior_sd, prior_precision, prior_mean, prior_covariance
-    options = _Options(*given, None, weights, priors=priors, shrink=shrink)
-    run = Run.of(seed, draws, tune, chains, plain, progress)
-    result = _with_noise(formula, data, noise, options, run, seed, trace)
-    _ = result.warnings  # A trace that cannot be checked is an error now, not on saving.
-    return result
+    model = Model(
+        features,
+        on_weights + choose_groupings([each.grouping for each in features.groups], group_sds),
+        NoiseFormula(se is not None) if found.noise else ConstantNoise(se is not None, noise_sd),
+        found.noise and found.noise.features,
+    )
+    state = State(
+        model=model,
+        summary=found.summary,
+        ranges=found.ranges,
+        weighted=weights is not None,
+        weights_column=weights if isinstance(weights, str) else None,
+        dropped_rows=found.dropped_rows,
+        noise=found.noise,
+        census=found.census,
+        seed=seed or 0,
+    )
+    return announced(Fit.of(state, found.table, found.rows, found.sum_over_rows, run, trace))
 
 
 def load(path: str | Path) -> Fit:
-    """Read a fit from its model.json, or from the folder that holds it."""
+    """Read a saved fit, of any release, from its model.json or from the folder that holds it.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit("y ~ 1", {"y": [1, 2, 6]}, noise_sd=1).save(folder)
+    ...     load(folder).posterior.mean
+    array([3.])
+    """
     state, warnings = read_fit(path)
-    return Fit.of(state, remarks=warnings)
+    try:
+        return Fit.of(state, remarks=warnings)
+    except (ValueError, LookupError) as error:
+        raise ValueError(f"{model_file(path)} is damaged: {error}") from None
 
 
 def _by_name(
@@ -172,80 +160,3 @@ def _by_name(
     if may_add and given.index.equals(frame.index):
         return frame.assign(**{name: given.array}), name
     return data, given
-
-
-@dataclass(frozen=True, eq=False)
-class _Options:
-    prior_sd: float | None
-    prior_precision: float | None
-    prior_mean: ArrayLike | None
-    prior_covariance: ArrayLike | None
-    noise_sd: float | None
-    weights: Weights
-    group_sds: Mapping[str, float] | None = None
-    se: bool = False
-    priors: Priors = None
-    shrink: bool | None = None
-
-    @property
-    def given_prior_sd(self) -> float | None:
-        given = choose_prior(0, self.prior_sd, self.prior_precision)
-        return given.precision**-0.5 if isinstance(given, IsotropicPrior) else None
-
-    def state(self, found: Summarised) -> State:
-        names, against = found.features.names, "the formula's weights"
-        mean = align(self.prior_mean, [names], "prior_mean", against)
-        covariance = align_covariance(self.prior_covariance, names, "prior_covariance", against)
-        given = self.prior_sd, self.prior_precision, mean, covariance, self.shrink
-        return State(
-            features=found.features,
-            prior=choose_prior(len(found.features.names), *given),
-            noise_sd=self.noise_sd,
-            summary=found.summary,
-            ranges=found.ranges,
-            census=found.census,
-            weighted=self.weights is not None,
-            weights_column=self.weights if isinstance(self.weights, str) else None,
-            dropped_rows=found.dropped_rows,
-            groups=found.groups and replace(found.groups, unweighted=None),
-            held=choose_held([each.grouping for each in found.features.groups], self.group_sds),
-            se=self.se,
-            named=named_priors(found.features, self.priors),
-        )
-
-
-def _with_noise(
-    formula: str,
-    data: TableLike,
-    noise: str,
-    options: _Options,
-    run: Run,
-    seed: int | None,
-    trace: xr.DataTree | None,
-) -> Fit:
-    frame = as_frame(data)
-    of_mean = Formula.parse(formula, list(frame.columns), options.weights)
-    of_noise = parse_noise(noise, of_mean, list(frame.columns), options.weights)
-    columns = list(dict.fromkeys([*of_mean.columns, *of_noise.predictor_columns]))
-    table, weights = complete_rows(frame, columns, options.weights)
-    require_size(len(table), len(of_mean.terms) + len(of_noise.terms))
-    features = Features.freeze(of_mean, table, weights=weights, prior_sd=options.given_prior_sd)
-    noise_features = Features.freeze(of_noise, table, weights=weights)
-    require_size(len(table), len(features.names) + len(noise_features.names))
-
-    mean = summarise_more(features, table, weights, {})
-    spread = summarise_more(noise_features, table, None, {})
-    state = replace(
-        options.state(mean),
-        dropped_rows=len(frame) - len(table),
-        noise=NoiseState(noise_features, spread.summary, spread.ranges),
-    )
-    rows = replace(mean.rows, noise_design=spread.rows.design)
-    for found in (spread, mean):  # Each has days for its own dates.
-        table[found.table.columns] = found.table
-    conditional = condition_on_noise(state, rows, table)
-    predictors = state.numbers_in(table)
-    components, trace, remarks = integrate_noise(conditional, predictors, trace, run, seed or 0)
-    solution = VaryingNoise(state.spec, components, conditional)
-    require_even_enough(solution.typical_log_sds, table)
-    return Fit(replace(state, components=components), (solution,), table, rows, run, trace, remarks)

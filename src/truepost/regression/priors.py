@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from truepost.choices import choose_named
 from truepost.features import Features
 from truepost.features.layout import lay_out, name_of
-from truepost.spec import NamedPrior
+from truepost.wording import listed
 
 type Priors = Mapping[str, Sequence[float] | str] | None
 
@@ -21,17 +20,16 @@ class UnknownNames(ValueError):
         self.keys, self.known = keys, known
 
     def __str__(self) -> str:
-        more = len(self.known) - _MOST_LISTED
         return (
             f"There is a prior for {', '.join(map(repr, self.keys))}, but the coefficients and "
-            f"terms are {', '.join(self.known[:_MOST_LISTED])}{f', and {more} more' * (more > 0)}."
+            f"terms are {listed(self.known, _MOST_LISTED)}."
         )
 
 
-def named_priors(features: Features, given: Any) -> tuple[NamedPrior, ...]:
-    """A coefficient's own prior overrides that of its term."""
+def named_priors(features: Features, given: Any) -> dict[str, Any]:
+    """Give the priors by the names of columns. A coefficient's own prior overrides that of its term."""
     if given is None:
-        return ()
+        return {}
     if not hasattr(given, "items"):
         raise ValueError('priors maps names to priors, as in {"x": (0, 2.5), "g": "flat"}.')
     terms = {
@@ -55,11 +53,11 @@ def named_priors(features: Features, given: Any) -> tuple[NamedPrior, ...]:
         for coefficient in _coefficients(features, terms[name])
     }
     own = {name: value for name, value in chosen.items() if name in features.names}
-    return choose_named(features.names, of_terms | own)
+    return of_terms | own
 
 
 def _spelling(name: object) -> tuple[str, ...]:
-    """Without spaces and backticks, and with a product's factors in any order."""
+    """The name without spaces and backticks, and with a product's factors in any order."""
     return tuple(sorted(str(name).replace(" ", "").replace("`", "").split(":")))
 
 

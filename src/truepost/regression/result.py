@@ -14,25 +14,22 @@ import pandas as pd
 
 from truepost import effects
 from truepost.analytic.cautions import why_not_to_sample
-from truepost.analytic.constant_noise import ConstantNoise, solve
-from truepost.analytic.groups.solution import solve_groups
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
-from truepost.analytic.precision.refinement import anchored, refine
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
-from truepost.analytic.varying_noise import VaryingNoise
 from truepost.features import Features
 from truepost.features.ids import require_plainly_new
 from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
+from truepost.model import Model
 from truepost.notebook import as_html
 from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predictions
 from truepost.regression.criticism import judge_fit, usual_responses, warnings_of
-from truepost.regression.groups import effects_table, why_not_to_draw_effects
+from truepost.regression.solving import solved
 from truepost.regression.summarised import summarise_more
-from truepost.spec import LearnedPrior, Rows, SumOverRows
+from truepost.spec import PRIOR_SD, Rows, SumOverRows
 from truepost.tables.frames import (
     TableLike,
     Weights,
@@ -43,14 +40,14 @@ from truepost.tables.frames import (
     row_name,
 )
 from truepost.tables.kinds import completed
-from truepost.tables.parts import Parts, plus
+from truepost.tables.parts import Parts
 
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
     from matplotlib.axes import Axes
 
-    from truepost.report.subject import Model
+    from truepost.report.subject import Subject
     from truepost.verdict import Verdict
     from truepost.verdict.adequacy import Adequacy
 
@@ -82,18 +79,20 @@ class Fit:
     remarks: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, state: State, again: SumOverRows | None = None, **fields: Any) -> Fit:
+    def of(
+        cls,
+        state: State,
+        table: pd.DataFrame | None = None,
+        rows: Rows | None = None,
+        again: SumOverRows | None = None,
+        run: Run | None = None,
+        trace: xr.DataTree | None = None,
+        remarks: tuple[str, ...] = (),
+    ) -> Fit:
         """Solve a state. `again` reads the rows once more, should the summary have lost digits."""
-        if state.components:
-            return cls(state, (VaryingNoise(state.spec, state.components),), **fields)
-        if state.groups:
-            if fields.get("rows") is not None:
-                fields["rows"] = state.located(fields["rows"])
-            return cls(state, (solve_groups(state.summary, state.groups, state.spec),), **fields)
-        solutions = solve(state.summary, state.spec)
-        if again and not solutions[0].spectrum.prior_rows:  # Its steps know nothing of those.
-            state = replace(state, refined=refine(solutions, state.summary, again))
-        return cls(state, anchored(solutions, state.refined), **fields)
+        rows = None if rows is None else state.located(rows)
+        state, solutions, trace, more = solved(state, table, rows, again, run or Run.of(0), trace)
+        return cls(state, solutions, table, rows, run, trace, remarks + more)
 
     def __repr__(self) -> str:
         noise = f" with noise {self.noise_formula}" if self.state.noise else ""
@@ -110,10 +109,16 @@ class Fit:
     @property
     def shrinks(self) -> bool:
         """Whether a learned scale τ shrinks some weight towards 0."""
-        spec = self.state.spec
-        return isinstance(spec.prior, LearnedPrior) and bool(
-            (spec.is_shrunk & ~spec.is_latent).any()
-        )
+        priors = zip(self.model.weight_priors, self.solutions[0].scales.shares[1:], strict=False)
+        shrunk = [
+            list(p.columns) for p, share in priors if PRIOR_SD in [s.name for s in share.scalars]
+        ]
+        return any(not self.model.is_latent[columns].all() for columns in shrunk)
+
+    @property
+    def model(self) -> Model:
+        """The parts that the fit is made of."""
+        return self.solutions[0].model
 
     @property
     def noise_features(self) -> Features | None:
@@ -154,7 +159,7 @@ class Fit:
         if self.rows is None:
             return None
         return {
-            response: leave_one_out(self.solutions[k], self.rows, self.state.summary, k)
+            response: leave_one_out(self.solutions[k], self.rows)
             for k, response in enumerate(self.features.responses)
         }
 
@@ -172,9 +177,9 @@ class Fit:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        if self.state.noise and self.rows is None:  # They took the rows, and so were saved.
+        if self.state.kept and self.rows is None:  # They took the rows, and so were saved.
             return self.remarks
-        loo = self.leave_one_out if self.state.noise else None
+        loo = self.leave_one_out if self.solutions[0].needs_rows else None
         found = [*warnings_of(self.state, self.solutions, self.table, loo), *self.remarks]
         if self.given_trace is not None and self.verdict and self.verdict.exit_status:
             found.append(f"Every result rests on NUTS's draws. {self.verdict.message}")
@@ -182,11 +187,7 @@ class Fit:
 
     @property
     def why_not_to_sample(self) -> str | None:
-        if self.state.noise and self.rows is None:
-            return "A loaded fit has no rows, which NUTS needs where the noise varies: fit again."
-        if self.state.groups:
-            return why_not_to_draw_effects(self.state.spec)
-        return next(filter(None, map(why_not_to_sample, self._constant_noise)), None)
+        return next(filter(None, map(why_not_to_sample, self.solutions)), None)
 
     @cached_property
     def trace(self) -> xr.DataTree | None:
@@ -198,7 +199,7 @@ class Fit:
     @cached_property
     def verdict(self) -> Verdict | None:
         """The check of `trace`."""
-        from truepost.checking import check
+        from truepost.verdict import check
 
         return None if self.trace is None else check(self.trace, self.posterior)
 
@@ -255,7 +256,7 @@ class Fit:
         else:
             weights, labels = self._weights(data, weights, se), row_labels(data)
             rows, flag_rows = self.state.to_predict(as_frame(data), weights, new_group)
-        known = {"flag_rows": flag_rows, "row_labels": labels, "has_groups": bool(rows.groups)}
+        known = {"flag_rows": flag_rows, "row_labels": labels}
         parts = [replace(each.predict(rows), **known) for each in self.solutions]
         several = Predictions(dict(zip(self.features.responses, parts, strict=True)))
         return effects.on_scale(self.features, several if parts[1:] else parts[0], scale)
@@ -269,7 +270,7 @@ class Fit:
         scale: effects.ResponseScale = "model",
     ) -> pd.DataFrame:
         """The mean at each level of `term`, by the convention of emmeans."""
-        return effects.means(self.state, self.posteriors, term, by, at, interval, scale)
+        return effects.means(self.state, self.solutions, term, by, at, interval, scale)
 
     def contrasts(
         self,
@@ -280,7 +281,7 @@ class Fit:
         scale: effects.ResponseScale = "model",
     ) -> pd.DataFrame:
         """The difference of every pair of those means or, undoing a log, their ratio."""
-        return effects.contrasts(self.state, self.posteriors, term, by, at, interval, scale)
+        return effects.contrasts(self.state, self.solutions, term, by, at, interval, scale)
 
     def slopes(
         self,
@@ -291,7 +292,7 @@ class Fit:
         scale: effects.ResponseScale = "model",
     ) -> pd.DataFrame:
         """The derivative of the mean along the number `term`, in the units of the data."""
-        return effects.slopes(self.state, self.posteriors, term, by, at, interval, scale)
+        return effects.slopes(self.state, self.solutions, term, by, at, interval, scale)
 
     def r2(self) -> effects.RSquared:
         """The posterior `mean` and `sd` of the share of the variance that the fit explains."""
@@ -321,11 +322,11 @@ class Fit:
         """The data, the mean and the two bands, by default along the strongest predictor."""
         from truepost.report.plot import plot_fit
 
-        return plot_fit(self.as_model(), predictor, response, interval, ax)
+        return plot_fit(self.as_subject(), predictor, response, interval, ax)
 
     def group_effects(self, grouping: str, interval: float = 0.9) -> pd.DataFrame:
         """Each level's departures from the ordinary weights, with their central intervals."""
-        return effects_table(self.solutions[0], grouping, interval)
+        return effects.group_effects(self.solutions, grouping, interval)
 
     def update(self, data: TableLike, *, weights: Weights = None, se: Weights = None) -> Fit:
         """A new fit on the earlier rows and these, with the same centres, knots and categories.
@@ -339,26 +340,28 @@ class Fit:
             name = "se" if state.se else "weights"
             raise ValueError(f"The earlier rows had {name}, so give {name} for these too.")
         found = summarise_more(self.features, data, weights, state.ranges, usual_responses(state))
-        if state.groups and found.groups:
-            for known, levels in zip(state.groups.levels, found.groups.levels, strict=True):
+        if state.summary.levels and found.summary.levels:
+            for known, levels in zip(
+                state.summary.levels.ids, found.summary.levels.ids, strict=True
+            ):
                 require_plainly_new(known, levels)
         later = replace(
             state,
             summary=state.summary + found.summary,
-            groups=plus(state.groups, found.groups),
             ranges=found.ranges,
             census=state.census and state.census + found.census,
             weighted=weights is not None,
             weights_column=weights if isinstance(weights, str) else state.weights_column,
             dropped_rows=state.dropped_rows + found.dropped_rows,
             refined=None,
+            kept=None,
         )
         if isinstance(data, Parts) and state.conventions:
             later = replace(later, conventions=completed(state.conventions, data.conventions))
         return announced(Fit.of(later))
 
     def require_updatable(self) -> None:
-        if self.state.noise:
+        if self.solutions[0].needs_rows:
             raise ValueError(
                 "A fit with varying noise cannot be updated, because new rows change the noise of "
                 "the earlier ones, so that no summary can stand in for those: fit again on all the "
@@ -367,15 +370,13 @@ class Fit:
 
     def save(self, path: str | Path) -> None:
         """Write the file `path`, or model.json inside it if it is a folder or has no suffix."""
-        state, spec = self.state, self.state.spec
-        # Where the prior does not depend on it, an older format will do.
-        matters = spec.groupings or spec.factors or spec.noise_factors
-        write_fit(replace(state, contrasts=state.contrasts and bool(matters)), self.warnings, path)
+        kept = tuple(filter(None, (each.to_keep() for each in self.solutions))) or None
+        write_fit(replace(self.state, kept=kept), self.warnings if kept else (), path)
 
     def maximum_likelihood(self) -> MaximumLikelihood:
         """The least-squares fit of the same features, whatever the prior, noise and groups."""
         again = self._own_rows().sum_over if self.has_every_row else None
-        return maximum_likelihood(self.state.summary, replace(self.state.spec, groupings=()), again)
+        return maximum_likelihood(self.state.summary, self.features, again)
 
     def to_pymc(
         self, data: TableLike | None = None, *, weights: Weights = None, se: Weights = None
@@ -385,19 +386,21 @@ class Fit:
 
         state = self.state
         if data is None:
-            return plain_model(state.spec, self._own_rows())
+            return plain_model(self.model, self._own_rows())
         weights = self._weights(data, weights, se, state.weights_column)
         columns = list(dict.fromkeys([*self.features.formula.columns, *state.predictors]))
         table, precisions = complete_rows(as_frame(data), columns, weights)
         if len(table) != state.summary.rows:
             raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
         rows = state.located(as_rows(self.features, self.features.with_days(table), precisions))
-        for grouping, own in zip(state.spec.groupings, rows.groups, strict=True):
-            if len(own.levels) > len(grouping.levels):
-                raise ValueError(f"These rows have groups of {grouping.name} that the fit has not.")
+        effects = self.solutions[0].variables[1:]
+        for each, own, variable in zip(self.model.groupings, rows.groups, effects, strict=True):
+            if len(own.levels) > variable.shape[0]:
+                name = each.grouping.name
+                raise ValueError(f"These rows have groups of {name} that the fit has not.")
         if noise := state.noise:
             rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
-        return plain_model(state.spec, rows)
+        return plain_model(self.model, rows)
 
     def sample(
         self,
@@ -425,25 +428,21 @@ class Fit:
         """
         from truepost.report import write_report
 
-        if trace is None and self.state.noise:
+        if trace is None and (self.given_trace is not None or self.solutions[0].needs_rows):
             trace, verdict = self.trace, self.verdict
-        write_report(path, self.as_model(), trace, verdict)
+        write_report(path, self.as_subject(), trace, verdict)
 
-    def as_model(self) -> Model:
+    def as_subject(self) -> Subject:
         """What a report is about."""
-        from truepost.report.subject import Model, Output
+        from truepost.report.subject import Output, Subject
 
         adequacy, loo = self.adequacy or {}, self.leave_one_out or {}
         outputs = tuple(
-            Output(name, k, posterior, self.solutions[k].predict, adequacy.get(name), loo.get(name))
+            Output(name, k, posterior, self.solutions[k], adequacy.get(name), loo.get(name))
             for k, (name, posterior) in enumerate(self.posteriors.items())
         )
         table, rows = (self.table, self.rows) if self.state.summary.rows else (None, None)
-        return Model(self.state, outputs, table, rows, self.warnings, self.why_not_to_sample)
-
-    @property
-    def _constant_noise(self) -> list[ConstantNoise]:
-        return [each for each in self.solutions if isinstance(each, ConstantNoise)]
+        return Subject(self.state, outputs, table, rows, self.warnings, self.why_not_to_sample)
 
     def _weights(
         self, data: TableLike, weights: Weights, se: Weights, default: Weights = None
@@ -459,11 +458,8 @@ class Fit:
         from truepost.regression import sampling
 
         rows = self._own_rows() if run.plain else self.rows
-        sources: list[Any] = [
-            each.with_rows() if isinstance(each, VaryingNoise) else each for each in self.solutions
-        ]
         predictors = None if self.table is None else self.state.numbers_in(self.table)
-        return sampling.sample(sources, rows, predictors, run)
+        return sampling.sample(self.solutions, rows, predictors, run)
 
     def _fitted_rows(self) -> tuple[Rows, pd.Index]:
         if self.rows is None or self.table is None or not self.has_every_row:
@@ -490,14 +486,9 @@ class Fit:
             at = solution.predict(replace(self.rows[::step], groups=()))
             for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
                 name = f"prediction at {row_name(self.table, int(i) * step)}"
-                probes[name], added[name] = at.design[i], float(at.unexpressed_variance[i])
+                probes[name], added[name] = at.matrix[i], float(at.unexpressed_variance[i])
         probes = {name: row for name, row in probes.items() if row.any()}
         return replace(solution.posterior, probes=probes, probe_variances=added)
-
-
-def adequacy_of(fit: Fit) -> Mapping[str, Adequacy] | None:
-    """Whether the model fits the data, by response. It needs no plots and no PyMC."""
-    return fit.adequacy
 
 
 def announced(result: Fit) -> Fit:

@@ -5,16 +5,15 @@ often as its formula needs, and keeps only a sample.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 import pandas as pd
 
-from truepost.analytic.groups.summary import GroupSummary
-from truepost.analytic.summary import Summary
+from truepost.analytic.state import NoiseInputs
 from truepost.arrays import Array, blocks
-from truepost.features import Features, Formula, needs_of
+from truepost.features import Features, Formula, needs_of, parse_noise
 from truepost.features.census import Census
 from truepost.features.columns import ColumnReader
 from truepost.features.placement import needs_sample, place
@@ -22,15 +21,18 @@ from truepost.features.rows import as_rows, complete_table, detached, spans, tai
 from truepost.features.sketches import Span
 from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
+from truepost.summaries.summary import Summary
 from truepost.tables.cluster import dask_parts, require_meant_as_text
 from truepost.tables.codes import require_no_codes
-from truepost.tables.frames import TableLike, Weights, as_frame, is_dask
+from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask
 from truepost.tables.parts import Parts, Tally, plus
 
 type Ranges = Mapping[str, tuple[float, float]]
 
 # The most values of Φ that a short file may fill before it is treated as a long one.
 HELD_DESIGN = 20_000_000
+# Under a noise formula, every value of θ reads every row. The columns are those of both formulas.
+MOST_NOISE_COLUMNS, MOST_NOISE_CELLS = 200, 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class Summarised:
     table: pd.DataFrame
     rows: Rows
     sum_over_rows: SumOverRows
-    groups: GroupSummary | None
+    noise: NoiseInputs | None = None
 
 
 def summarise(
@@ -58,11 +60,18 @@ def summarise(
     *,
     noise_sd: float | None = None,
     prior_sd: float | None = None,
+    noise: str | None = None,
+    se: bool = False,
 ) -> Summarised:
-    """Under features that are frozen from these data. `Features.freeze` explains the sds."""
+    """Freeze features from these data, and summarise the rows. `Features.freeze` explains the sds.
+
+    A `noise` formula needs every row in memory.
+    """
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     parsed = Formula.parse(formula, list(source.columns), weights)
     freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd)
+    if noise is not None:
+        return _with_noise(parsed, noise, as_frame(data), weights, partial(freeze, se=se))
     if (frame := _in_memory(source)) is None:
         passes = _passes(source, parsed, weights)
         features = _frozen_in_passes(parsed, passes, freeze)
@@ -84,7 +93,7 @@ def summarise_more(
     ranges: Ranges,
     usual: Ranges | None = None,
 ) -> Summarised:
-    """Under features that are already frozen. The result's ranges include these `ranges`.
+    """Summarise rows under features that are already frozen. The result's ranges include these `ranges`.
 
     `usual` says where the earlier responses mostly lie, which helps to tell a code for "missing".
     """
@@ -93,6 +102,38 @@ def summarise_more(
         return _streamed(features, _passes(source, features.formula, weights), ranges, usual)
     table, precisions = complete_table(frame, features.formula.columns, weights)
     return _held(features, table, precisions, len(frame), ranges, usual)
+
+
+def _with_noise(
+    formula: Formula, noise: str, frame: pd.DataFrame, weights: Weights, freeze: partial[Features]
+) -> Summarised:
+    of_noise = parse_noise(noise, formula, list(frame.columns), weights)
+    columns = list(dict.fromkeys([*formula.columns, *of_noise.predictor_columns]))
+    table, precisions = complete_rows(frame, columns, weights)
+    _require_few_cells(len(table), len(formula.terms) + len(of_noise.terms))
+    noise_features = Features.freeze(of_noise, table, weights=precisions)
+    features = freeze(table, weights=precisions, noise_features=noise_features)
+    _require_few_cells(len(table), len(features.names) + len(noise_features.names))
+    mean = summarise_more(features, table, precisions, {})
+    spread = summarise_more(noise_features, table, None, {})
+    for found in (spread, mean):  # Each has days for its own dates.
+        table[found.table.columns] = found.table
+    return replace(
+        mean,
+        dropped_rows=len(frame) - len(table),
+        table=table,
+        rows=replace(mean.rows, noise_design=spread.rows.design),
+        noise=NoiseInputs(noise_features, spread.summary, spread.ranges),
+    )
+
+
+def _require_few_cells(rows: int, columns: int) -> None:
+    if columns > MOST_NOISE_COLUMNS or rows * columns > MOST_NOISE_CELLS:
+        raise ValueError(
+            f"Varying noise takes at most {MOST_NOISE_COLUMNS} columns in its two formulas and "
+            f"{MOST_NOISE_CELLS:,} rows × columns, and this has {rows:,} rows and at least {columns} "
+            "columns: use fewer columns, or a sample of the rows."
+        )
 
 
 def _in_memory(source: Any) -> pd.DataFrame | None:
@@ -143,7 +184,6 @@ def _held(
         table=detached(features, table, rows.design),
         rows=rows,
         sum_over_rows=rows.sum_over,
-        groups=GroupSummary.of(rows) if rows.groups else None,
     )
 
 
@@ -164,21 +204,15 @@ def _streamed(
         table=table,
         rows=as_rows(features, table, precisions),
         sum_over_rows=partial(_again, features, passes),
-        groups=found.get("groups"),
     )
 
 
 def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Array) -> Tally:
-    found = _over_design(features, _summaries, table, precisions)
+    found = _over_design(features, Summary.of, table, precisions)
     columns = ColumnReader(features.with_days(table), features.formula.columns)
     ranges = Tally({name: Span(*ends) for name, ends in spans(features, columns, {}).items()})
     tails = Tally(tails_of(features, columns))
-    return Tally(found, spans=ranges, tails=tails, census=Census.of(features, columns))
-
-
-def _summaries(rows: Rows) -> Tally:
-    groups = {"groups": GroupSummary.of(rows)} if rows.groups else {}
-    return Tally(groups, summary=Summary.of(rows))
+    return Tally(summary=found, spans=ranges, tails=tails, census=Census.of(features, columns))
 
 
 def _again(features: Features, passes: Passes, of: Callable[[Rows], Any]) -> Any:

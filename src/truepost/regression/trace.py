@@ -6,13 +6,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from truepost.analytic.prior import Source, log_prior, prior_draws
-from truepost.arrays import Array
-from truepost.mcmc.plain import draw_groups
-from truepost.mcmc.predictive import MEANS, labelled, predictive_groups
-from truepost.spec import Rows
+from truepost.analytic.prior import log_prior, prior_draws
+from truepost.analytic.solution import Solution
+from truepost.arrays import Array, spread_out
+from truepost.model.default import Intercept
+from truepost.spec import OBSERVED, WEIGHTS, Rows, storable
+
+# One output's variables by name, with all the chains' draws along their first axis.
+type Draws = Mapping[str, Array]
 
 PRIOR_DRAWS = 500
+# Some groups hold a value for each draw and row, so beyond this they cover a random sample.
+MOST_ROWS = 1000
+# The rows' means stay out of the posterior, whose summaries and plots they would flood.
+MEANS, MEAN = "predictions", "mu"
+# Under its usual name, ArviZ would give a sample's leave-one-out total as the whole table's.
+SAMPLED_LOG_LIKELIHOOD = "log_likelihood_subsample"
 _INTERCEPT = (
     "The default prior on the intercept is flat, and cannot be drawn from. In each draw it is set "
     "so that the mean at the mean row, in a typical group, is the mean of the fitted responses."
@@ -22,50 +31,105 @@ _POSITION = "position"
 _TAKEN = {"chain", "draw", "row", "output", "prob", "plot_axis", "ci_bound", _POSITION}
 
 
-def other_groups(
-    sources: Sequence[Source],
-    rows: Rows | None,
-    predictors: pd.DataFrame | None,
-    posterior: xr.Dataset,
-    seed: int,
-) -> dict[str, xr.Dataset]:
-    """`sources` has one for each output, and `predictors` holds the numeric ones at the `rows`."""
-    spec, rng = sources[0].spec, np.random.default_rng(seed)
-    groups = {"log_prior": _log_prior(sources, posterior)}
-    if rows is None or not len(rows):
-        return groups
-    if spec.has_evidence:
-        draws = by_output([prior_draws(source, PRIOR_DRAWS, rng) for source in sources])
-        draws |= draw_groups(spec, rows, PRIOR_DRAWS, rng) if spec.groupings else {}
-        groups["prior"] = labelled(spec, {name: values[None] for name, values in draws.items()})
-    groups |= predictive_groups(spec, rows, posterior, rng, groups.get("prior"))
-    for name in ("prior", "prior_predictive") * (spec.has_evidence and spec.has_default_intercept):
-        groups[name].attrs["intercept"] = _INTERCEPT
-    x = _predictors(predictors, groups["observed_data"]["row"].to_numpy())
-    return groups | {"constant_data": x, f"{MEANS}_constant_data": x}
-
-
-def by_output(each: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-    """With the outputs on a last axis, if there are several."""
+def by_output(each: Sequence[Draws]) -> dict[str, Array]:
+    """Join the outputs' arrays on a last axis, if there are several."""
     if len(each) == 1:
         return dict(each[0])
     return {name: np.stack([own[name] for own in each], axis=-1) for name in each[0]}
 
 
-def _log_prior(sources: Sequence[Source], posterior: xr.Dataset) -> xr.Dataset:
-    dims = ("chain", "draw", *["output"] * (len(sources) > 1))
-    outputs = [posterior.isel(output=k, missing_dims="ignore") for k in range(len(sources))]
-    draws = ({str(name): own[name].to_numpy() for name in own.data_vars} for own in outputs)
-    parts = by_output([*map(log_prior, sources, draws)])
-    coords = {dim: posterior[dim] for dim in dims}
-    return xr.Dataset({name: (dims, values) for name, values in parts.items()}, coords)
+def labelled(solution: Solution, draws: Draws, chains: int, **axes: Sequence[object]) -> xr.Dataset:
+    """Label draws whose outputs are joined. They are the model's variables, or have these `axes`."""
+    responses, arrays = solution.model.features.responses, {}
+    known = {each.name: dict(each.axes) for each in solution.variables + solution.scales.variables}
+    for name, values in draws.items():
+        values = values.reshape(chains, -1, *values.shape[1:])
+        coords = {"chain": range(chains), "draw": range(values.shape[1])}
+        own = known.get(name, axes) if values.ndim > 2 + bool(responses[1:]) else {}
+        coords |= own | ({"output": responses} if responses[1:] else {})
+        arrays[name] = xr.DataArray(values, {dim: list(labels) for dim, labels in coords.items()})
+    return xr.Dataset(arrays)
+
+
+def other_groups(
+    solutions: Sequence[Solution],
+    rows: Rows | None,
+    predictors: pd.DataFrame | None,
+    draws: Sequence[Draws],
+    chains: int,
+    seed: int,
+) -> dict[str, xr.Dataset]:
+    """There are `draws` for each of the `solutions`. `predictors` holds the numeric ones."""
+    first, rng = solutions[0], np.random.default_rng(seed)
+    groups = {"log_prior": labelled(first, by_output([*map(log_prior, solutions, draws)]), chains)}
+    if rows is None or not len(rows):
+        return groups
+    groups |= predictive_groups(solutions, rows, draws, chains, rng)
+    if first.model.has_evidence:
+        prior = [prior_draws(each, PRIOR_DRAWS, rng) for each in solutions]
+        groups["prior"] = labelled(first, by_output(prior), 1)
+        groups["prior_predictive"] = predictive_groups(solutions, rows, prior, 1, rng)[
+            "posterior_predictive"
+        ]
+        if any(isinstance(each, Intercept) for each in first.model.priors):
+            groups["prior"].attrs["intercept"] = groups["prior_predictive"].attrs["intercept"] = (
+                _INTERCEPT
+            )
+    x = _predictors(predictors, groups["observed_data"]["row"].to_numpy())
+    return groups | {"constant_data": x, f"{MEANS}_constant_data": x}
+
+
+def predictive_groups(
+    solutions: Sequence[Solution],
+    rows: Rows,
+    draws: Sequence[Draws],
+    chains: int,
+    rng: np.random.Generator,
+) -> dict[str, xr.Dataset]:
+    """The groups that have a value for each row. Their `row` coordinate gives its position."""
+    chosen, first = spread_out(len(rows), MOST_ROWS), solutions[0]
+    found = by_output(
+        [_at_rows(*each, rows[chosen], rng) for each in zip(solutions, draws, strict=True)]
+    )
+    found = labelled(first, found, chains, row=chosen.tolist())
+    like = found[MEAN].isel(chain=0, draw=0, drop=True)
+    pointwise = "log_likelihood" if len(chosen) == len(rows) else SAMPLED_LOG_LIKELIHOOD
+    groups = {
+        "observed_data": {OBSERVED: like.copy(data=rows.response[chosen].reshape(like.shape))},
+        "posterior_predictive": {OBSERVED: found[OBSERVED]},
+        pointwise: {OBSERVED: found["log_likelihood"]},
+        MEANS: {MEAN: found[MEAN]},
+    }
+    attrs = {"rows_in_fit": len(rows), "rows_kept": len(chosen)}
+    return {name: xr.Dataset(arrays, attrs=dict(attrs)) for name, arrays in groups.items()}
+
+
+def _at_rows(solution: Solution, draws: Draws, rows: Rows, rng: np.random.Generator) -> Draws:
+    """For each draw and row: the mean, a new observation, and the log likelihood of the real one."""
+    model, point = solution.model, solution.scales.at(solution.theta_of(draws))
+    mean = draws[WEIGHTS] @ rows.design.T
+    for each, own, variable in zip(
+        model.groupings, rows.groups, solution.variables[1:], strict=False
+    ):
+        for j, column in enumerate(each.grouping.design(own).T):
+            mean += draws[variable.name][:, own.codes, j] * column
+    weights = rows.weights if rows.weighted else np.ones(1)  # These arrays are large.
+    variance = spread = model.noise.variances(model.noise.log_sds(point.noise, rows), weights)
+    if model.features.kernels:
+        spread = variance + np.square(solution.curve_sds(point)) @ model.unexpressed(rows.design).T
+    squares = np.square(mean - rows.response[:, solution.output]) / variance
+    return {
+        MEAN: mean,
+        OBSERVED: mean + np.sqrt(spread) * rng.standard_normal(mean.shape),
+        "log_likelihood": -(squares + np.log(2 * np.pi * variance)) / 2,
+    }
 
 
 def _predictors(table: pd.DataFrame | None, chosen: np.ndarray) -> xr.Dataset:
     """The last is the row's position, so that a formula without numbers has an axis too."""
     columns = {}
     for label, values in () if table is None else table.iloc[chosen].items():
-        name = str(label).replace("/", "\N{DIVISION SLASH}")  # A slash would part it into a path.
+        name = storable(str(label))
         while name in _TAKEN or name in columns or not name.strip("."):
             name += "_"
         columns[name] = ("row", values.to_numpy(dtype=float))

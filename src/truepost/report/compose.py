@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 import xarray as xr
 
-from truepost.checking import check
 from truepost.report import gp, sampler
 from truepost.report.criticism import adequacy_answer, criticism_section, with_predictive_groups
 from truepost.report.equation import equation
@@ -15,7 +14,7 @@ from truepost.report.page import Answer, Page, counted
 from truepost.report.panels import own_style
 from truepost.report.sampler import Sampled, sampler_answer, sampler_section
 from truepost.report.subject import Model
-from truepost.verdict import Verdict
+from truepost.verdict import Verdict, check
 
 _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "matplotlib")
 

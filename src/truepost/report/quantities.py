@@ -11,7 +11,8 @@ from scipy import sparse
 from truepost.arrays import Array
 from truepost.posterior import Posterior, Posteriors, Variable
 from truepost.verdict.draws import Draws
-from truepost.verdict.matching import Matched, Reference, match
+from truepost.verdict.matching import Match, match
+from truepost.verdict.scored import Reference
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +26,11 @@ class Quantity:
     is_scale: bool = False
 
 
-def quantities(draws: Draws, reference: Reference | Matched) -> list[Quantity]:
+def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
     """The reference's quantities that the draws hold, but for functions of θ alone."""
     if isinstance(reference, Posterior):
         reference = match(draws, reference)
-    if isinstance(reference, Matched):
+    if isinstance(reference, Match):
         draws, posterior = reference.draws, reference.posterior
         if posterior is None:
             return [Quantity(name, x.to_numpy(), None, None) for name, x in draws.variables.items()]
@@ -38,7 +39,12 @@ def quantities(draws: Draws, reference: Reference | Matched) -> list[Quantity]:
         return [
             replace(quantity, label=f"{output}: {quantity.label}")
             for output, posterior in reference.outputs.items()
-            for quantity in quantities(draws.of_output(output, reference), posterior)
+            for quantity in quantities(
+                draws.of_output(
+                    output, [*reference.outputs], posterior.variables + posterior.scale_variables
+                ),
+                posterior,
+            )
         ]
     return [*_of_marginals(draws, reference)]
 

@@ -26,7 +26,8 @@ from truepost.report.panels import THIRD, new_axes, panel
 from truepost.report.quantities import Quantity, quantities
 from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
-from truepost.verdict.matching import Matched, Reference
+from truepost.verdict.matching import Match
+from truepost.verdict.scored import Reference
 
 QUESTION = "Is the sampler right?"
 _ANSWERS: dict[str, tuple[str, Tone]] = {
@@ -55,7 +56,7 @@ class Sampled:
     """
 
     trace: Any
-    reference: Reference | Matched
+    reference: Reference | Match
     verdict: Verdict
     minor: Mapping[str, str] = field(default_factory=dict)
 

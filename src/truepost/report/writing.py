@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from truepost.report.page import Page
     from truepost.report.subject import Model
     from truepost.verdict import Verdict
-    from truepost.verdict.matching import Matched, Reference
+    from truepost.verdict.matching import Match
+    from truepost.verdict.scored import Reference
 
 
 def write_report(
@@ -26,11 +27,11 @@ def write_report(
 
 
 def write_check_report(
-    path: str | Path, trace: Any, reference: Reference | Matched, verdict: Verdict, title: str
+    path: str | Path, trace: Any, reference: Reference | Match, verdict: Verdict, title: str
 ) -> None:
     """Write the sampler's parts alone, for any draws and reference that `check` takes.
 
-    Where the two have been matched already, the `Matched` may stand for the reference.
+    Where the two have been matched already, the `Match` may stand for the reference.
     """
     from truepost.report.compose import check_page
     from truepost.report.sampler import Sampled

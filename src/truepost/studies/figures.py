@@ -48,7 +48,7 @@ def draw_prediction(axes: Axes, fit: Fit, x: Array, weights: Array) -> None:
     if fit.table is not None:
         draw_data(axes, fit.table["x"], fit.table["y"])
     at = _marked(x)
-    interval = np.quantile(weights @ prediction.design[at].T, [0.05, 0.95], axis=0)
+    interval = np.quantile(weights @ prediction.matrix[at].T, [0.05, 0.95], axis=0)
     mark_sampled(axes, np.tile(x[at], 2), interval.ravel())
     axes.set(xlabel="x", ylabel="y", xlim=(x[0], x[-1]))
 
@@ -58,7 +58,7 @@ def draw_variances(axes: Axes, fit: Fit, x: Array, weights: Array) -> None:
     prediction, at = _predict(fit, x), _marked(x)
     axes.semilogy(x, prediction.aleatoric_variance, color=ALEATORIC, label="aleatoric variance")
     axes.semilogy(x, prediction.epistemic_variance, color=EPISTEMIC, label="epistemic variance")
-    mark_sampled(axes, x[at], np.var(weights @ prediction.design[at].T, axis=0))
+    mark_sampled(axes, x[at], np.var(weights @ prediction.matrix[at].T, axis=0))
     axes.set(xlabel="x", ylabel="variance", xlim=(x[0], x[-1]))
 
 

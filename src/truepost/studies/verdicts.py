@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from truepost.arrays import Array
-from truepost.checking import check
 from truepost.regression import Fit
-from truepost.verdict import Verdict
+from truepost.verdict import Verdict, check
 
 
 def announce(verdict: Verdict, report: Path) -> Verdict:

@@ -1,6 +1,6 @@
 """Find a posterior's variables in a trace, as arrays of shape (chain, draw, ...)."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import xarray as xr
 
 from truepost.arrays import Array
 from truepost.labels import align, is_default, order_of_dims, spelling
-from truepost.posterior import Posteriors, Variable
+from truepost.posterior import Variable
 
 # Each half of a chain needs a few draws for an autocorrelation.
 _FEWEST_DRAWS = 8
@@ -18,7 +18,7 @@ _FEWEST_DRAWS = 8
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """A trace's arrays by name. `made_by` is the library that made it, if the trace says."""
+    """`made_by` is the library that a trace names as its maker, if it names one."""
 
     variables: Mapping[str, xr.DataArray]
     divergences: int = 0
@@ -26,7 +26,7 @@ class Draws:
 
     @classmethod
     def of(cls, trace: Any) -> "Draws":
-        """Read a DataTree, a Dataset, or a mapping of names to (chain, draw, ...) arrays."""
+        """From a DataTree, a Dataset, or a mapping of names to (chain, draw, ...) arrays."""
         if isinstance(trace, Draws):
             return trace
         divergences = 0
@@ -48,10 +48,12 @@ class Draws:
     def __contains__(self, name: str) -> bool:
         return name in self.variables
 
-    def of_output(self, output: str, posteriors: Posteriors) -> "Draws":
-        """Take one output's draws, along the dim that is named output, or else the last."""
-        outputs, posterior, chosen = list(posteriors.outputs), posteriors[output], {}
-        for name in (each.name for each in posterior.variables + posterior.scale_variables):
+    def of_output(
+        self, output: str, outputs: Sequence[str], variables: Iterable[Variable]
+    ) -> "Draws":
+        """One output's share of these variables. The outputs are the dim so named, or the last."""
+        chosen = {}
+        for name in (each.name for each in variables):
             if (array := self.variables.get(name)) is None or array.ndim < 3:
                 continue
             dim = "output" if "output" in array.dims else array.dims[-1]
@@ -63,7 +65,7 @@ class Draws:
         return Draws(chosen, self.divergences)
 
     def values(self, variable: Variable) -> Array:
-        """A variable's (chain, draw, element) values, ordered by any names and labels."""
+        """(chain, draw, element). Names and labels set the order where there are any."""
         name = variable.name
         if name not in self:
             held = ", ".join(self.variables) or "nothing"
@@ -126,7 +128,7 @@ def _chains_first(name: object, values: Any) -> xr.DataArray:
 
 
 def _in_step(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
-    """Put the chains and draws of separate arrays in one order, as a Dataset's are."""
+    """Separate arrays, with their chains and draws in one order, as a Dataset's are."""
     leading = {}
     for name, array in arrays.items():
         for dim in {"chain", "draw"} & set(array.indexes):

@@ -97,8 +97,6 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     terms, groups = side.terms, tuple(side.groups)
     if not terms:
         raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
-    if groups and len(responses) > 1:
-        raise ValueError("Group terms take one response at a time: fit each by itself.")
     _require_allowed(responses, terms, groups)
     used = {factor for term in terms for factor in term}
     predictor_columns = columns_of(factor for factor in side.mentioned if factor in used)

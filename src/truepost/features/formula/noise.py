@@ -9,10 +9,8 @@ from truepost.features.kinds import KINDS
 
 
 def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object = None) -> Formula:
-    """Read the one-sided `noise`, whose ~ is optional, as a formula for the response of `mean`."""
-    response, *others = mean.responses
-    if others:
-        raise ValueError("Varying noise takes one response at a time: fit each by itself.")
+    """The one-sided `noise`, with or without its ~, as a formula for the first response of `mean`."""
+    response = mean.responses[0]
     if not isinstance(noise, str) or not (terms := noise.strip().removeprefix("~").strip()):
         raise ValueError(f"The noise is a formula such as '~ x', not {noise!r}.")
     if re.fullmatch(r"[\d.]+", terms) and terms != "1":
@@ -28,8 +26,8 @@ def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object =
             if following == "(" and name in KINDS:
                 KINDS[name].require_allowed("noise", name)
         parsed = Formula.parse(f"{response.label} ~ {terms}", columns, weights)
-        if parsed.groups or mean.groups:
-            raise ValueError("Varying noise cannot go with group terms; give row weights instead.")
+        if parsed.groups:
+            raise ValueError("It takes no group term: write ~ g for a noise sd at each level of g.")
         if () not in parsed.terms:
             raise ValueError("It needs its intercept, which carries the units of the response.")
     except ValueError as error:

@@ -1,0 +1,277 @@
+"""The `Conditional` of a model: the density of θ with x integrated out, and x's Gaussian given θ."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from truepost.analytic.elimination import Factorised, dense_work
+from truepost.analytic.layout import Layout
+from truepost.analytic.products import LevelsFirst, Products, RowByRow, WeightsFirst
+from truepost.analytic.refusals import require_room
+from truepost.analytic.scales import Point, Scales
+from truepost.analytic.spectrum import Spectrum
+from truepost.arrays import Array, Matrix, blocks
+from truepost.model import Model
+from truepost.model.units import Units
+from truepost.posterior.gaussians import Coordinates, Gaussians, Piece
+from truepost.posterior.scale import Chart, Intervals
+from truepost.summaries.level_sums import by_level
+from truepost.summaries.summary import Summary
+
+# The search for starts tries at most this many sizes of the sds, in about this many nanoseconds.
+_MOST_SIZES, _SEARCH_WORK = 321, 1e7
+_MOST_STARTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class ModelConditional:
+    """One output's. `given` has the weights alone, unless it is `with_effects` of the groups too.
+
+    `effects` takes each grouping's unknowns to its effects as the user has them. `constant` is the
+    part of the log density that is the same at every θ. `known_starts` spare a search for them.
+    """
+
+    scales: Scales
+    spectrum: Spectrum
+    products: Products
+    effects: tuple[Coordinates, ...]
+    rows: int
+    constant: float
+    with_effects: bool = False
+    known_starts: Array | None = None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        units: Units,
+        summary: Summary,
+        spectrum: Spectrum,
+        scales: Scales,
+        output: int,
+    ) -> Self:
+        constant = sum(prior.log_constant(units, output) for prior in model.weight_priors)
+        constant += (
+            summary.log_weight_sum - (summary.rows - spectrum.flat) * np.log(2 * np.pi)
+        ) / 2
+        products = _products(model, units, summary, spectrum, scales, output)
+        return cls(scales, spectrum, products, effects_of(model, units), summary.rows, constant)
+
+    @cached_property
+    def chart(self) -> Chart:
+        return Intervals(self.scales.scalars) if self.scales.is_separable else self.scales
+
+    @cached_property
+    def work(self) -> float:
+        layout = self.products.layout
+        panels = layout.length - len(layout.tail) ** 2
+        return (
+            200
+            + self.products.work
+            + panels * (15 + len(layout.tail) / 5)
+            + dense_work(len(layout.tail))
+        )
+
+    @property
+    def node_work(self) -> float:
+        """It counts all of x, and a few hundred predictions from it."""
+        layout = self.products.layout
+        return 2 * self.work + 3 * dense_work(len(layout.tail)) + 20 * self._width + 20_000
+
+    @np.errstate(all="ignore")
+    def log_density(self, free: Array) -> Array:
+        """log p(y, θ) in the chart's coordinates, less `set_aside`, and −inf where undefined."""
+        each = [self.log_likelihood(found) for found in self.factorised(self.scales(free))]
+        total = (np.concatenate(each) if each[1:] else each[0]) + self.scales.log_prior(free)
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def log_likelihood(self, found: Factorised) -> Array:
+        """log p(y | θ), less `set_aside`."""
+        sigma = found.point.sigma
+        misfit = found.log_det + found.noise_log_det + found.squares / np.square(sigma)
+        return self.constant - (self.rows - self.spectrum.flat) * np.log(sigma) - misfit / 2
+
+    def log_joint(self, found: Factorised, white: Array) -> Array:
+        """log p(y, x | θ) at the draws that these standard normals make, up to a constant."""
+        point, layout = found.point, self.products.layout
+        volume = np.log(point.sds[:, self.spectrum.owners[self.spectrum.flat :]]).sum(axis=1)
+        volume += self.spectrum.flat * np.log(point.sigma)
+        for root, places in zip(point.roots, layout.places, strict=True):
+            volume += places.shape[1] * np.linalg.slogdet(root)[1]
+        given = (found.log_det - np.square(white).sum(axis=1)) / 2 - volume
+        return self.log_likelihood(found) + given
+
+    def values(self, unknowns: Array) -> Array:
+        """The weights and the effects, as the user has them, from (K, unknowns) coordinates."""
+        each = (self.spectrum.coordinates, *self.effects)
+        parts = np.split(unknowns, np.cumsum([own.matrix.shape[1] for own in each[:-1]]), axis=1)
+        return np.hstack([own.values(part) for own, part in zip(each, parts, strict=True)])
+
+    @property
+    def set_aside(self) -> float:
+        """A constant in the log likelihood, which can be so large as to drown the rest."""
+        if not self.products.set_aside:
+            return 0.0
+        return (
+            -self.products.set_aside
+            / self.scales(self.scales.sized(*np.zeros((2, 1)))).sigma[0] ** 2
+            / 2
+        )
+
+    def factorised(self, point: Point, width: int = 0) -> Iterator[Factorised]:
+        """Factorise a few points at a time, so that results of this `width` have room too."""
+        width = 4 * (self.products.layout.length + self.products.width + width)
+        if len(point) * width < 1_000_000:
+            yield Factorised.of(self.products, point, self.spectrum.owners)
+            return
+        for part in blocks(len(point), width):
+            yield Factorised.of(self.products, point[part], self.spectrum.owners)
+
+    def given(self, theta: Array) -> Gaussians:
+        layout, point = self.products.layout, self.scales.at(theta)
+        goes_back = self.with_effects or bool(layout.first)
+
+        def source(positions: np.ndarray) -> Iterator[Piece]:
+            each = self.factorised(point[positions], self._width * goes_back)
+            while True:
+                with np.errstate(all="ignore"):
+                    if (found := next(each, None)) is None:
+                        return
+                    piece = found.everything() if self.with_effects else found.weights()
+                yield piece
+
+        own = (self.spectrum.coordinates, *self.effects * self.with_effects)
+        if not goes_back:
+            return Gaussians(len(theta), layout.size, layout.size, source, coordinates=own)
+        size, (rows, _, levels) = (
+            layout.unknowns if self.with_effects else layout.size,
+            layout.pattern,
+        )
+        return Gaussians(len(theta), size, len(layout.tail) - 1, source, rows, levels, own)
+
+    def starts(self) -> Array:
+        return self._starts if self.known_starts is None else self.known_starts
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _starts(self) -> Array:
+        """Every local maximum along a few paths, which pass close to all the modes.
+
+        There can be several: the same wiggle may be noise, with a large σ, or signal, with a large
+        prior sd. Along a path the other sds grow together, and σ is the likeliest for each ratio.
+        """
+        scales, count = self.scales, int(np.clip(_SEARCH_WORK / self.work, 3, _MOST_SIZES))
+        sizes = np.linspace(-1, 1, count) * (1.5 + count / 8) - 1
+        if not scales.scalars:
+            return np.empty((1, 0))
+        if not scales.learns_noise:
+            paths = [scales.sized(sizes, sizes)]
+        elif len(scales.scalars) == 1:
+            paths = [scales.sized(sizes, sizes), self._at_best_noise(self.quiet, sizes[:1])]
+        else:  # A prior that is given may conflict with the data, and σ may then grow to allow it.
+            paths = [self._at_best_noise(size, sizes) for size in {0.0, self.quiet * (count > 3)}]
+        peaks, heights = [], []
+        for path in paths:
+            around = np.pad(height := self.log_density(path), 1, constant_values=-np.inf)
+            is_peak = (height >= around[:-2]) & (height > around[2:])
+            peaks.append(path[is_peak])
+            heights.append(height[is_peak])
+        best = np.vstack(peaks)[np.argsort(-np.concatenate(heights))[:_MOST_STARTS]]
+        if not len(best):
+            return scales.sized(*np.zeros((2, 1)))
+        apart = np.abs(best[:, None] - best).max(axis=2, initial=0) > 0.5
+        return np.vstack([best[np.tril(~apart, -1).sum(axis=1) == 0], best[0] + scales.tilts])
+
+    def _at_best_noise(self, noise: float, others: Array) -> Array:
+        """From these sizes, scale all the sds together until σ suits the residuals."""
+        start = np.full(len(others), noise)
+        each = self.factorised(self.scales(self.scales.sized(start, others)))
+        squares = np.concatenate([found.squares / found.point.sigma**2 for found in each])
+        more = np.nan_to_num(np.log(squares / self.rows) / 2, posinf=0, neginf=0)
+        return self.scales.sized(start + more, others + more)
+
+    @property
+    def quiet(self) -> float:
+        """The log of the noise that least squares leaves, in the unit of σ's prior."""
+        return float(np.log(_usual_noise(self.spectrum, self.rows) / self.spectrum.noise_unit))
+
+    @property
+    def _width(self) -> int:
+        layout = self.products.layout
+        return layout.unknowns * (len(layout.tail) + sum(len(s.places) for s in layout.stages))
+
+
+def effects_of(model: Model, units: Units) -> tuple[Coordinates, ...]:
+    """For each grouping, the map from its unknowns to its (levels, effects) as the user has them."""
+    each = []
+    for f, grouping in enumerate(model.groupings):
+        assert units.summary.levels is not None
+        to_user, count = grouping.to_user(units, f), len(units.summary.levels.ids[f])
+        dual = np.zeros(to_user.T.shape)
+        dual[:, grouping.active] = np.linalg.inv(to_user[grouping.active])
+        by_effect = np.arange(len(to_user) * count).reshape(-1, count).T.ravel()
+        matrix, dual = (sparse.kron(m, sparse.eye_array(count), "csr") for m in (to_user, dual))
+        each.append(Coordinates(np.zeros(len(by_effect)), matrix[by_effect], dual[:, by_effect]))
+    return tuple(each)
+
+
+def group_products(model: Model, units: Units, summary: Summary) -> tuple[Matrix, Matrix]:
+    """The change from the summary's columns of groups to the unknowns', and their cross-products."""
+    sums, columns = summary.levels, []
+    assert sums is not None
+    for f, each in enumerate(model.groupings):
+        columns.append(
+            np.pad(each.to_user(units, f), ((int(not each.grouping.has_intercept), 0), (0, 0)))
+        )
+    return (change := sums.recoding(columns)), sums.products(change)
+
+
+def _products(
+    model: Model, units: Units, summary: Summary, spectrum: Spectrum, scales: Scales, output: int
+) -> Products:
+    """The one choice of solver. It goes by the structure of the prior and of the noise."""
+    size, sums = len(spectrum.owners), summary.levels
+    widths = [len(each.active) for each in model.groupings]
+    layout = Layout.of(size, spectrum.diagonal if scales.has_summary else None, widths, sums)
+    require_room(model, layout)
+    anchor = np.zeros(size) if layout.first == size else _anchor(spectrum, scales, units)
+    if not scales.has_summary:
+        assert units.rows is not None
+        rows, z = replace(units.rows, response=units.rows.response[:, [output]]), []
+        for f, (each, own) in enumerate(zip(model.groupings, rows.groups, strict=True)):
+            z.append(by_level(own, each.grouping.design(own) @ each.to_user(units, f)))
+        z = sparse.hstack(z, format="csr") if z else None
+        return RowByRow.of(layout, spectrum, anchor, model.noise, rows, z)
+    own = None
+    if any(widths):
+        change, own = group_products(model, units, summary)
+        spectrum = replace(spectrum, links=change.T @ spectrum.links)
+    if layout.first:
+        return WeightsFirst.of(layout, spectrum, anchor, own, not scales.learns_noise)
+    return LevelsFirst.of(layout, spectrum, anchor, own)
+
+
+@np.errstate(all="ignore")
+def _anchor(spectrum: Spectrum, scales: Scales, units: Units) -> Array:
+    """The weights' mean at a typical θ, were there no groups and constant noise."""
+    size, point = len(spectrum.owners), scales(scales.sized(*np.zeros((2, 1))))
+    sigma = units.known_noise or _usual_noise(spectrum, units.summary.rows)
+    alone = WeightsFirst.of(
+        Layout.of(size, spectrum.diagonal, [], None), spectrum, np.zeros(size), None, True
+    )
+    found = Factorised.of(alone, replace(point, sigma=np.array([sigma])), spectrum.owners)
+    return np.nan_to_num(found.draws(np.zeros((1, size)))[0])
+
+
+def _usual_noise(spectrum: Spectrum, rows: int) -> float:
+    """The sd of the residuals from least squares, or else the unit of σ's prior."""
+    free = rows - spectrum.rank
+    return (
+        float(np.sqrt(spectrum.residual / free))
+        if free and spectrum.residual
+        else spectrum.noise_unit
+    )

@@ -1,0 +1,201 @@
+"""A cheap stand-in for the elimination of large groupings, which is too costly to do at every θ.
+
+What that elimination leaves depends only on those groupings' covariances over σ², and smoothly.
+Their many levels also confine those to a small region. There a polynomial gives the cross-products
+that are left, and σ, the weights' priors and the small groupings are still treated exactly.
+
+Its inputs are the logs of each covariance plus the noise of an average level. In those a balanced
+table's log determinant is linear, and an sd of 0 is no special point.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from truepost.analytic.conditional import ModelConditional
+from truepost.analytic.elimination import cholesky, dense_work, through_the_chain, with_priors
+from truepost.analytic.layout import Layout
+from truepost.analytic.polynomial import Polynomial
+from truepost.analytic.products import Formed, Products
+from truepost.analytic.scales import Point
+from truepost.arrays import Array
+from truepost.integrate import Effort, IntegrationError, find_peak, integrate
+from truepost.integrate.sampled import ImportanceSample
+
+# So many effects of the smallest groupings are left out of the elimination.
+_MOST_LEFT = 100
+# An integral that would take fewer nanoseconds than this is not worth interpolating.
+_CHEAP = 1.5e9
+# How far the polynomial is trusted, in sds of the points that it was fitted to, beyond the typical.
+_REACH = 3.5
+# A polynomial is fitted to points this much wider than the posterior, and tested on fresh ones.
+_WIDENING, _DEGREES, _MOST_FITTED, _TESTED = 1.6, (3, 4, 5, 6), 2500, 24
+# The error that it may add to a mean, in posterior sds.
+_AIMED_ERROR = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class LargeGroupings:
+    """Their exact elimination. `information` is what an average level has on each effect."""
+
+    products: Products
+    information: tuple[Array, ...]
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The layout of what is left."""
+        whole = self.products.layout
+        tails = (whole.crossed[i:] for i in range(len(whole.crossed) + 1))
+        left = next(t for t in tails if sum(whole.places[f].size for f in t) <= _MOST_LEFT)
+        return Layout(whole.size, whole.places, None, (), left)
+
+    def at(self, point: Point) -> Formed:
+        """Points that differ only in what is left share one elimination."""
+        key = np.hstack([point.relative_root(f).reshape(len(point), -1) for f in self._groupings])
+        _, first, which = np.unique(key, axis=0, return_index=True, return_inverse=True)
+        entries, log_dets = zip(*(self._at_one(point[[k]]) for k in first), strict=True)
+        return Formed(np.array(entries)[which.ravel()], np.array(log_dets)[which.ravel()])
+
+    def inputs(self, point: Point) -> Array:
+        """Each covariance's Cholesky factor, as the logs of its diagonal and its rows over those."""
+        columns = []
+        for f in self._groupings:
+            root = point.relative_root(f)
+            factor = cholesky(root @ root.mT + np.diag(1 / self.information[f]))
+            diagonal, below = np.diagonal(factor, 0, 1, 2), np.tril_indices(root.shape[1], -1)
+            columns += [np.log(diagonal), (factor / diagonal[..., None])[:, *below]]
+        return np.hstack(columns)
+
+    @cached_property
+    def _groupings(self) -> list[int]:
+        places, left = self.layout.places, self.layout.crossed
+        return [f for f in range(len(places)) if places[f].size and f not in left]
+
+    def _at_one(self, point: Point) -> tuple[Array, float]:
+        whole, size = self.products.layout, len(self.layout.tail)
+        entries, log_det, _ = self.products.at(point)
+        tail, _, more = through_the_chain(whole, entries, point)
+        with_priors(whole, tail, point, [f for f in whole.crossed if f in self._groupings])
+        (factor,), (matrix,) = cholesky(tail[:, :-size, :-size]), tail
+        part = linalg.solve_triangular(
+            factor, matrix[:-size, -size:], lower=True, check_finite=False
+        )
+        left = matrix[-size:, -size:] - part.T @ part
+        return left.ravel(), np.sum(log_det + more) + 2 * np.log(np.diag(factor)).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolated(Products):
+    """The products by a polynomial. Beyond its reach they are exact or, if `confined`, NaN."""
+
+    exact: LargeGroupings
+    polynomial: Polynomial
+    varying: np.ndarray
+    confined: bool = True
+
+    @classmethod
+    def fitted(cls, exact: LargeGroupings, point: Point, degree: int) -> "Interpolated":
+        inputs, values = exact.inputs(point), np.column_stack(exact.at(point)[:2])
+        usable, varying = np.isfinite(values).all(axis=1), np.ptp(inputs, axis=0) > 1e-12
+        polynomial = Polynomial.fitted(inputs[usable][:, varying], values[usable], degree)
+        return cls(exact.layout, exact.products.anchor, 0.0, exact, polynomial, varying)
+
+    @property
+    def work(self) -> float:
+        return len(self.polynomial.terms) * (20 + self.layout.length / 10)
+
+    @property
+    def width(self) -> int:
+        return self.polynomial.terms.size
+
+    def at(self, point: Point) -> Formed:
+        inputs = self.exact.inputs(point)[:, self.varying]
+        values, beyond = self.polynomial(inputs), ~(self._share_of_reach(inputs) <= 1)
+        entries, log_dets = values[:, :-1].copy(), values[:, -1]
+        if self.confined:
+            entries[beyond], log_dets[beyond] = np.eye(len(self.layout.tail)).ravel(), np.nan
+        elif beyond.any():
+            entries[beyond], log_dets[beyond], _ = self.exact.at(point[beyond])
+        return Formed(entries, log_dets)
+
+    def share_of_reach(self, point: Point) -> Array:
+        return self._share_of_reach(self.exact.inputs(point)[:, self.varying])
+
+    def _share_of_reach(self, inputs: Array) -> Array:
+        return self.polynomial.distance(inputs) / (_REACH + np.sqrt(inputs.shape[1]))
+
+
+def is_worthwhile(exact: ModelConditional) -> bool:
+    """Whether an integral would spend most of a long time in eliminating large groupings."""
+    scales, layout = exact.scales, exact.products.layout
+    if not (scales.scalars and layout.lead and not layout.first):
+        return False
+    points = 4000 if scales.is_separable and len(scales.scalars) <= 2 else 30_000
+    left = len(LargeGroupings(exact.products, ()).layout.tail)
+    return exact.work > max(_CHEAP / points, 4 * dense_work(left))
+
+
+@np.errstate(all="ignore")
+def integrate_roughly(
+    exact: ModelConditional, information: tuple[Array, ...], seed: int
+) -> tuple[ModelConditional, ImportanceSample, float | None] | None:
+    """Try polynomials of rising degree, each fitted where the last one put the posterior."""
+    large, scales, rng = (
+        LargeGroupings(exact.products, information),
+        exact.scales,
+        np.random.default_rng(seed),
+    )
+    inputs = np.count_nonzero(np.ptp(large.inputs(scales(scales.draw(3, rng))), axis=0) > 1e-12)
+    sizes = {degree: Polynomial.points_needed(inputs, degree) for degree in _DEGREES}
+    if not (sizes := {degree: size for degree, size in sizes.items() if size <= _MOST_FITTED}):
+        return None
+    mode, steps = find_peak(exact.log_density, exact.starts()[:1])
+    pool = around = mode + _WIDENING * rng.standard_normal((4 * _MOST_FITTED, len(mode))) @ steps.T
+    chances, nodes = np.full(len(pool), 1 / len(pool)), Effort.of(exact).nodes
+    for degree, size in sizes.items():
+        # Half stay around the mode, or the points would draw in from a skewed posterior's tail.
+        chosen = np.vstack(
+            [around[-(size // 2) :], rng.choice(pool, size - size // 2, False, chances)]
+        )
+        products = Interpolated.fitted(large, scales(chosen), degree)
+        rough = replace(exact, products=products, known_starts=mode[None])
+        try:
+            effort = Effort(points=Effort.of(rough).points, nodes=nodes)
+            sample, log_integral = integrate(rough, seed, effort=effort)
+        except IntegrationError:
+            continue
+        assert isinstance(sample, ImportanceSample)
+        if (error := _added_error(exact, rough, products, sample, rng)) <= _AIMED_ERROR:
+            size = 1 / (1 / sample.effective_size + error**2)
+            sample = replace(sample, error=sample.error + error, effective_size=size)
+            return replace(rough, products=replace(products, confined=False)), sample, log_integral
+        # A power of the density below 1 is wider, and has the same support.
+        held = sample.point_weights > 0
+        pool = scales.free(sample.points[held])
+        heights = np.maximum(rough.log_density(pool), rough.log_density(mode[None]) - 30)
+        chances = special.softmax(
+            np.log(sample.point_weights[held]) + (_WIDENING**-2 - 1) * heights
+        )
+    return None
+
+
+def _added_error(
+    exact: ModelConditional,
+    rough: ModelConditional,
+    products: Interpolated,
+    sample: ImportanceSample,
+    rng: np.random.Generator,
+) -> float:
+    """What the polynomial adds to the error of a mean, in posterior sds, from fresh draws of θ.
+
+    An error in the log density moves a mean by at most its own root mean square. To that come the
+    error of the weights given θ, and the posterior's mass at the edge of the polynomial's reach.
+    """
+    theta = sample.from_uniform(rng.uniform(size=(_TESTED, len(sample.scalars))))
+    free, few = exact.scales.free(theta), theta[: _TESTED // 4]
+    gaps = exact.log_density(free) - rough.log_density(free)
+    shifts = np.mean(np.square(exact.given(few).whiten(rough.given(few).means)).sum(axis=1))
+    at_edge = sample.point_weights @ (products.share_of_reach(exact.scales.at(sample.points)) > 0.9)
+    return float(np.sqrt(np.mean(gaps**2)) + np.sqrt(shifts) + 5 * at_edge)

@@ -1,0 +1,175 @@
+"""The order in which the unknowns are eliminated, and where their cross-products are kept.
+
+The unknowns are numbered: the weights' coordinates, each grouping's effects, and then y. No two
+levels of one grouping share a row, so its cross-products are block-diagonal and it can go level by
+level. So can a grouping in which it is nested, after it, and so on outward. What is left is the
+`tail`, which is dense. A model without groups eliminates its diagonal coordinates in the same way.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from truepost.arrays import Array, Matrix, summing
+from truepost.summaries.level_sums import LevelSums
+
+# Up to this many unknowns take less time in the tail than they would as a stage of their own.
+_FEW = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Unknowns that go level by level: the effects of a `grouping`, or else diagonal weights.
+
+    `places` holds their (q, levels) numbers. For each later stage, `parents` holds the level of
+    that stage in which each of these lies.
+    """
+
+    grouping: int | None
+    places: np.ndarray
+    parents: tuple[np.ndarray, ...] = ()
+
+    @cached_property
+    def memberships(self) -> list[Matrix]:
+        """For each later stage, the matrix that adds this one's levels into its own."""
+        return [summing(parents, int(parents.max()) + 1) for parents in self.parents]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """`places` numbers each grouping's (q, levels) effects, and the weights are the first `size`.
+
+    The `lead`, if there is one, goes before the cross-products are formed. Then come the stages of
+    the `chain`. The tail holds the `crossed` groupings, the weights from `first` on, and y.
+    """
+
+    size: int
+    places: tuple[np.ndarray, ...]
+    lead: Stage | None
+    chain: tuple[Stage, ...]
+    crossed: tuple[int, ...]
+    first: int = 0
+
+    @classmethod
+    def of(cls, size: int, diagonal: int | None, widths: list[int], sums: LevelSums | None) -> Self:
+        """Plan for `size` weights, and groupings with these numbers of effects in each level.
+
+        `diagonal` counts the weights whose cross-products are diagonal. It is None where every θ
+        weights the rows anew, so that nothing can lead.
+        """
+        counts = [len(ids) for ids in sums.ids] if sums else []
+        starts = list(accumulate(np.multiply(widths, counts).tolist(), initial=size))
+        places = tuple(
+            start + np.arange(q * count).reshape(q, count)
+            for start, q, count in zip(starts, widths, counts, strict=False)
+        )
+        waiting = sorted((f for f, q in enumerate(widths) if q), key=lambda f: -counts[f])
+        if diagonal and not (waiting and diagonal <= max(places[waiting[0]].size, _FEW)):
+            lead = Stage(None, np.arange(diagonal)[None])
+            return cls(size, places, lead, (), tuple(waiting), diagonal)
+        nested: list[int] = []
+        for f in waiting if sums else ():
+            leads = diagonal is not None and not nested
+            is_outer = not nested or sums.parents(nested[-1], f) is not None  # type: ignore[union-attr]
+            nested += [f] * (leads or (is_outer and places[f].size > _FEW))
+        stages = [
+            Stage(f, places[f], tuple(sums.parents(f, g) for g in nested[i + 1 :]))  # type: ignore[union-attr, arg-type]
+            for i, f in enumerate(nested)
+        ]
+        lead = stages.pop(0) if stages and diagonal is not None else None
+        return cls(size, places, lead, tuple(stages), tuple(f for f in waiting if f not in nested))
+
+    @cached_property
+    def unknowns(self) -> int:
+        """How many there are, which is also the number of y."""
+        return self.size + sum(places.size for places in self.places)
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return (self.lead, *self.chain) if self.lead else self.chain
+
+    @cached_property
+    def tail(self) -> np.ndarray:
+        effects = (self.places[f].ravel() for f in self.crossed)
+        return np.concatenate([*effects, np.arange(self.first, self.size), [self.unknowns]])
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """All that the lead leaves, as the columns of a matrix of cross-products have it."""
+        return np.concatenate([*(stage.places.ravel() for stage in self.chain), self.tail])
+
+    @cached_property
+    def length(self) -> int:
+        """How many entries the cross-products of one θ take up."""
+        return self._ends[-1] + len(self.tail) ** 2
+
+    @cached_property
+    def pattern(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which standard normals each staged unknown depends on, beside the tail's.
+
+        Those are the ones of its own level and of the levels that hold it. For each such pair this
+        gives the unknown, the position of the normal's effect among the stages', and the normal.
+        """
+        each, stages = [np.empty((3, 0), dtype=np.intp)], self.stages
+        slots = np.cumsum([0, *(len(stage.places) for stage in stages)])
+        firsts = np.cumsum([0, *(stage.places.size for stage in stages)])
+        for i, stage in enumerate(stages):
+            for j, parents in enumerate([np.arange(stage.places.shape[1]), *stage.parents], i):
+                q, levels = stages[j].places.shape
+                effect = np.arange(q)[:, None, None]
+                found = stage.places, slots[j] + effect, firsts[j] + effect * levels + parents
+                each.append(np.reshape(np.broadcast_arrays(*found), (3, -1)))
+        return tuple(np.hstack(each))
+
+    def unpacked(self, entries: Array) -> tuple[list[Array], Array]:
+        """Views of (K, `length`) entries: a (q, columns, K, levels) panel a stage, and the tail.
+
+        A level's columns are its own effects, those of the levels that hold it, and the tail's.
+        """
+        count, size, panels = len(entries), len(self.tail), []
+        for stage, start, stop in zip(self.chain, self._ends, self._ends[1:], strict=False):
+            q, levels = stage.places.shape
+            panels.append(
+                entries[:, start:stop].reshape(count, q, -1, levels).transpose(1, 2, 0, 3)
+            )
+        return panels, entries[:, self._ends[-1] :].reshape(count, size, size)
+
+    def packed(self, products: Matrix) -> Array:
+        """The entries of a symmetric matrix over `order`."""
+        if not self.chain and not sparse.issparse(products):
+            return products.ravel()
+        found: Matrix = sparse.coo_array(products)
+        at = self.positions(found.row, found.col)
+        return np.bincount(at[at >= 0], found.data[at >= 0], self.length)
+
+    def positions(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Where these elements of such a matrix are kept, or −1 where only their mirror is."""
+        slots, firsts, bases, strides = self._addresses
+        across = slots[columns] - firsts[rows]
+        return np.where(across >= 0, bases[rows] + across * strides[rows], -1)
+
+    @cached_property
+    def _slots(self) -> list[int]:
+        """The first column of each stage, and of the tail, among those of the first stage."""
+        return list(accumulate((len(stage.places) for stage in self.chain), initial=0))
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        width = self._slots[-1] + len(self.tail)
+        pairs = zip(self.chain, self._slots, strict=False)
+        return list(accumulate((s.places.size * (width - slot) for s, slot in pairs), initial=0))
+
+    @cached_property
+    def _addresses(self) -> np.ndarray:
+        """For each unknown: its column, its stage's first column, its first entry, and the stride."""
+        each, size = [], len(self.tail)
+        shapes = [*(stage.places.shape for stage in self.chain), (size, 1)]
+        for (q, levels), slot, end in zip(shapes, self._slots, self._ends, strict=True):
+            effect, level = np.divmod(np.arange(q * levels), levels)
+            base = end + effect * (self._slots[-1] + size - slot) * levels + level
+            each.append(np.broadcast_arrays(slot + effect, slot, base, levels))
+        return np.hstack(each)

@@ -1,1 +1,0 @@
-"""What serves only the last digits of a solution. A first reading can skip it."""

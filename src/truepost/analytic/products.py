@@ -1,0 +1,261 @@
+"""The cross-products at each θ, by whichever of three ways the model's structure allows.
+
+Where θ scales all the noise alike, the summary stands for the rows, and the largest block-diagonal
+part of the problem leads. Level l of it has q rows [Rₗ | Bₗ], in its own unknowns and in the rest.
+If its prior has the root σΛ, eliminating it leaves those rows the covariance I + RΛΛᵀRᵀ, and so
+
+    cross-products = within + Σₗ Bₗᵀ (I + RₗΛΛᵀRₗᵀ)⁻¹ Bₗ
+
+where `within` is what no level's rows hold. All the terms are positive, so however large Λ is,
+no digits cancel. Where the noise has no summary, each θ weights the rows themselves.
+
+The last column is y less the fit at an `anchor` near the weights' mean, which keeps the digits of
+a small residual.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from truepost.analytic.layout import Layout
+from truepost.analytic.pooled import Pooled, each_level
+from truepost.analytic.scales import Point
+from truepost.analytic.spectrum import Spectrum
+from truepost.analytic.tiny import for_each_level, inverse_root, times, transposed
+from truepost.arrays import EPSILON, Array, Matrix, dense
+from truepost.model.parts import Noise
+from truepost.spec import Rows
+
+# An eigenvalue of a level's cross-products that is below this share of their largest is rounding.
+_NULL = 1e-13
+
+
+class Step(NamedTuple):
+    """A stage's unknowns given the later ones, x: N(−gains·links(x), σ² roots·rootsᵀ) by level.
+
+    The two arrays are (q, q, K, levels). `links` takes all the unknowns' (any, K, columns) values,
+    with −1 for y, to (q, levels, K, columns).
+    """
+
+    roots: Array
+    gains: Array
+    links: Callable[[Array], Array]
+
+
+class Formed(NamedTuple):
+    """The (K, entries) cross-products, and the log determinants of the lead and of the noise."""
+
+    entries: Array
+    log_det: Array | float
+    noise_log_det: Array | float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Products(ABC):
+    """`set_aside` is a part of the residual sum of squares that the cross-products leave out."""
+
+    layout: Layout
+    anchor: Array
+    set_aside: float
+
+    @property
+    @abstractmethod
+    def work(self) -> float:
+        """Roughly the nanoseconds for one θ."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """Roughly how many numbers one θ takes up on the way, beside the entries."""
+
+    @abstractmethod
+    def at(self, point: Point) -> Formed: ...
+
+    def lead_step(self, point: Point) -> Step:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class _Led(Products):
+    within: Array
+    between: Pooled
+
+    @property
+    def work(self) -> float:
+        assert self.layout.lead is not None
+        q = len(self.layout.lead.places)
+        return self.between.work + (15 + 10 * q**3) * len(self.between.counts)
+
+    @property
+    def width(self) -> int:
+        return self.between.width
+
+    def _links(self, values: Array) -> Array:
+        later = values[self.layout.order]
+        found = self.between.rows @ later.reshape(len(later), -1)
+        return found.reshape(-1, len(self.between.kinds), *later.shape[1:])
+
+
+@dataclass(frozen=True, eq=False)
+class WeightsFirst(_Led):
+    """The diagonal weights lead. Each is a level of one row, whose R is its singular value."""
+
+    spectrum: Spectrum
+
+    @classmethod
+    def of(
+        cls, layout: Layout, spectrum: Spectrum, anchor: Array, own: Matrix, constant: bool
+    ) -> Self:
+        """`own` holds the groups' cross-products. A `constant` residual is set aside."""
+        count, d = spectrum.diagonal, spectrum.singular_values[: spectrum.diagonal]
+        anchor = np.append(np.zeros(count), anchor[count:])
+        rest = np.column_stack(
+            [spectrum.others, spectrum.projections - spectrum.others @ anchor[count:]]
+        )
+        # With σ given the residual adds a constant, which can be so large as to drown the rest.
+        set_aside = spectrum.residual * (constant and not layout.crossed)
+        between, within = rest[:count], rest[count:].T @ rest[count:]
+        within[-1, -1] += spectrum.residual - set_aside
+        if layout.crossed:
+            at = layout.tail[: -rest.shape[1]] - layout.size
+            links = _anchored(spectrum, anchor)[at]
+            shared = (links[:, :count] / np.where(d > 0, d, 1)).T
+            edge = links[:, count:] - shared.T @ between
+            within = np.block([[dense(own[at][:, at]) - shared.T @ shared, edge], [edge.T, within]])
+            between = np.hstack([shared, between])
+        pooled = Pooled(between, np.arange(count), layout)
+        return cls(layout, anchor, set_aside, within.ravel(), pooled, spectrum)
+
+    def at(self, point: Point) -> Formed:
+        prior, total = self._root_precisions(point)
+        kept, flat = prior / total, self.spectrum.flat
+        log_det = np.log(total[:, :flat]).sum(axis=1) - np.log(kept[:, flat:]).sum(axis=1)
+        return Formed(self.within + self.between(np.square(kept)[None, None]), 2 * log_det)
+
+    def lead_step(self, point: Point) -> Step:
+        roots = 1 / self._root_precisions(point)[1][None, None]
+        return Step(
+            roots, self.spectrum.singular_values[: self.layout.first] * roots * roots, self._links
+        )
+
+    def _root_precisions(self, point: Point) -> tuple[Array, Array]:
+        """The roots of the prior's precision and of the posterior's, in units of 1/σ."""
+        own = slice(self.layout.first)
+        prior = (point.sigma[:, None] / point.sds)[:, self.spectrum.owners[own]]
+        return prior, np.hypot(self.spectrum.singular_values[own], prior)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelsFirst(_Led):
+    """The largest grouping leads. `factors` holds the (q, q, 1, kinds) R of each kind of level."""
+
+    factors: Array
+
+    @classmethod
+    def of(cls, layout: Layout, spectrum: Spectrum, anchor: Array, own: Matrix) -> Self:
+        assert layout.lead is not None
+        rows = np.column_stack([spectrum.columns, spectrum.projections])
+        rows[:, -1] -= rows[:, :-1] @ anchor
+        ordinary, links = rows.T @ rows, sparse.csr_array(_anchored(spectrum, anchor))
+        ordinary[-1, -1] += spectrum.residual
+        lead, later = layout.lead.places - layout.size, layout.order[: -len(ordinary)] - layout.size
+
+        blocks, kinds = np.unique(level_blocks(own, lead), axis=2, return_inverse=True)
+        kinds, unit = kinds.ravel(), np.sqrt(np.einsum("aak->a", blocks))
+        sizes, axes = np.linalg.eigh(blocks.T / np.outer(unit, unit))
+        lengths = np.sqrt(np.where(sizes > _NULL * sizes[:, -1:], sizes, 0))[..., None]
+        inverses = np.divide(axes.mT / unit, lengths, np.zeros_like(axes), where=lengths > 0)
+        shared = sparse.hstack([own[lead.ravel()][:, later], links[lead.ravel()]], format="csr")
+        between = each_level(inverses[kinds].transpose(1, 2, 0)) @ shared
+        between = Pooled(between if len(later) else dense(between), kinds, layout)
+
+        total: Matrix = [[own[later][:, later], links[later]], [links[later].T, ordinary]]
+        total = layout.packed(sparse.block_array(total) if len(later) else ordinary)
+        identity = np.broadcast_to(
+            np.eye(len(lead))[..., None, None], (*blocks.shape[:2], 1, len(sizes))
+        )
+        within = total - between(identity)[0]
+        # A column that is the same within each level, as an intercept is, leaves exactly nothing.
+        within[np.abs(within) < 4 * EPSILON * (4 + np.sqrt(len(kinds))) * np.abs(total)] = 0
+        factors = (lengths * axes.mT * unit).transpose(1, 2, 0)[:, :, None]
+        return cls(layout, anchor, 0.0, within, between, factors)
+
+    def at(self, point: Point) -> Formed:
+        _, seen = self._seen(point)
+        root, log_dets = inverse_root(times(seen, transposed(seen)))
+        entries = self.between(times(root, transposed(root)))
+        entries += self.within
+        return Formed(entries, log_dets @ self.between.counts)
+
+    def lead_step(self, point: Point) -> Step:
+        prior, seen = self._seen(point)
+        own, rows = (
+            inverse_root(times(each, transposed(each)))[0] for each in (transposed(seen), seen)
+        )
+        gains = times(times(prior, transposed(seen)), times(rows, transposed(rows)))
+        kinds = self.between.kinds
+        return Step(times(prior, own)[..., kinds], gains[..., kinds], self._links)
+
+    def _seen(self, point: Point) -> tuple[Array, Array]:
+        """Λ and RΛ."""
+        assert self.layout.lead is not None
+        assert self.layout.lead.grouping is not None
+        prior = for_each_level(point.relative_root(self.layout.lead.grouping))
+        return prior, times(self.factors, prior)
+
+
+@dataclass(frozen=True, eq=False)
+class RowByRow(Products):
+    """Each θ weights the rows by its own noise. `examples` holds one row of each kind."""
+
+    noise: Noise
+    rows: Pooled
+    examples: Rows
+
+    @classmethod
+    def of(
+        cls, layout: Layout, spectrum: Spectrum, anchor: Array, noise: Noise, rows: Rows, z: Matrix
+    ) -> Self:
+        """The `rows` have one response, and `z` holds the columns of their groups."""
+        own = spectrum.coordinates
+        # What the rows cannot see holds only rounding, which a large prior sd would magnify.
+        design = rows.design @ own.matrix * (spectrum.singular_values > 0)
+        table = np.column_stack([design, rows.response[:, 0] - rows.design @ own.values(anchor)])
+        root_weights = np.sqrt(rows.weights)[:, None]
+        table = root_weights * table
+        if len(effects := layout.order[: -table.shape[1]] - layout.size):
+            table = sparse.hstack([z[:, effects] * root_weights, sparse.csr_array(table)], "csr")
+        _, first, kinds = np.unique(noise.kinds(rows), True, True, axis=0)
+        return cls(layout, anchor, 0.0, noise, Pooled(table, kinds.ravel(), layout), rows[first])
+
+    @property
+    def work(self) -> float:
+        return self.rows.work + 30 * len(self.examples)
+
+    @property
+    def width(self) -> int:
+        return self.rows.width
+
+    def at(self, point: Point) -> Formed:
+        weights = self.examples.weights
+        variances = weights * self.noise.variances(
+            self.noise.log_sds(point.noise, self.examples), weights
+        )
+        return Formed(
+            self.rows(1 / variances[None, None]), 0.0, np.log(variances) @ self.rows.counts
+        )
+
+
+def level_blocks(products: Matrix, places: np.ndarray) -> Array:
+    """Each level's own (q, q, levels) cross-products, from the (q, levels) places of its effects."""
+    return np.array([[products[i][:, j].diagonal() for j in places] for i in places])
+
+
+def _anchored(spectrum: Spectrum, anchor: Array) -> Array:
+    """The groups' cross-products with the weights' columns, and with y less the anchor's fit."""
+    assert spectrum.links is not None
+    return np.column_stack([spectrum.links[:, :-1], spectrum.links @ np.append(-anchor, 1)])

@@ -1,0 +1,77 @@
+"""θ for one output: the shares of all the model's parts, side by side."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from truepost.analytic.spectrum import Spectrum
+from truepost.arrays import Array
+from truepost.model import Model
+from truepost.model.parts import Noise
+from truepost.model.shares import Joined
+from truepost.model.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """K values of θ, as the algebra takes them.
+
+    The algebra measures in units of `sigma`, which is the noise sd of a row of weight 1, or 1 where
+    the noise has no summary. `noise` is the value of the noise's own share. `sds` holds the
+    (K, priors) sds of the weights' priors, and `roots` a (K, q, q) root of the covariance of each
+    grouping's effects.
+    """
+
+    sigma: Array
+    noise: Any
+    sds: Array
+    roots: tuple[Array, ...]
+
+    def __len__(self) -> int:
+        return len(self.sigma)
+
+    def __getitem__(self, at: Any) -> "Point":
+        return Point(self.sigma[at], self.noise[at], self.sds[at], tuple(r[at] for r in self.roots))
+
+    def relative_root(self, grouping: int) -> Array:
+        """A grouping's root in units of `sigma`."""
+        return self.roots[grouping] / self.sigma[:, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Scales(Joined):
+    """The noise's share, then those of the `count` priors on weights, and then the groupings'."""
+
+    noise: Noise
+    has_summary: bool
+    count: int
+
+    @classmethod
+    def of(cls, model: Model, units: Units, spectrum: Spectrum, output: int) -> Self:
+        priors = model.weight_priors
+        seen = np.bincount(spectrum.owners, spectrum.singular_values > 0, len(priors))
+        shares = (
+            model.noise.share(units, output, spectrum.noise_unit),
+            *(prior.sd(units, output, int(n)) for prior, n in zip(priors, seen, strict=True)),
+            *(each.share(units, f, output) for f, each in enumerate(model.groupings)),
+        )
+        return cls(shares, model.noise, model.noise.has_summary(units), len(priors))
+
+    def __call__(self, free: Array) -> Point:
+        noise, *others = super().__call__(free)
+        sigma = self.noise.sigma(noise) if self.has_summary else np.ones(len(free))
+        return Point(sigma, noise, np.array(others[: self.count]).T, tuple(others[self.count :]))
+
+    def at(self, theta: Array) -> Point:
+        """The same from θ itself."""
+        with np.errstate(all="ignore"):
+            return self(self.free(theta))
+
+    @property
+    def learns_noise(self) -> bool:
+        return bool(self.shares[0].scalars)
+
+    def sized(self, noise: Array, others: Array) -> Array:
+        """The points where the noise and all other sds have these logs, in their priors' units."""
+        return np.hstack([self.shares[0].start(noise), Joined(self.shares[1:]).start(others)])

@@ -1,0 +1,98 @@
+"""The default prior on the intercept and on the ordinary columns, those that are in no smooth.
+
+It does not depend on units or offsets, nor on the names and order of a category's levels.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from truepost.arrays import Array
+from truepost.model.parts import Shape, WeightPrior
+from truepost.model.shares import HalfCauchySd, KnownSd, Share
+from truepost.model.sheet import Sheet, triangular
+from truepost.model.units import Units
+from truepost.spec import PRIOR_SD
+from truepost.summaries.factorise import lower_root, svd
+
+# The weak prior's sd, in units of the response's. With 2.5, a covariate that varies between a few
+# groups would be moved by over 0.1 sd.
+WEAK_SD = 10.0
+# Where the rows leave fewer degrees of freedom than this, the weights are shrunk by default.
+_FEWEST_LEFT = 2
+
+
+class Intercept(WeightPrior, frozen=True):
+    """A flat intercept. Its density is one over the response's spread, so there is an evidence.
+
+    The spread is sd(y) or, if it `counts_noise` and that is larger, the sd of a known noise.
+    """
+
+    counts_noise: bool = True
+
+    is_flat = True
+
+    def log_constant(self, units: Units, output: int) -> float:
+        spread = (units.spread if self.counts_noise else units.response_sd)[output]
+        return -np.log(spread) if spread else 0.0
+
+    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+        return sheet.centred_intercept()
+
+
+class Ordinary(WeightPrior, frozen=True):
+    """A weak prior or, with `shrink`, one whose sd τ is learned. With None, the rows decide.
+
+    The weak prior is N(0, (10 u)²) on orthogonal columns of mean square 1, where u is the spread
+    of the response. The other is N(0, τ²) on scaled columns, with τ half-Cauchy in units of sd(y).
+    With `contrasts`, those are sum-to-zero contrasts and centred products.
+
+    Either is first worked out for all the columns `among`, as if none had a prior by name. The
+    block's own columns then keep their marginal.
+    """
+
+    among: tuple[int, ...]
+    shrink: bool | None = None
+    contrasts: bool = True
+
+    def settled(self, units: Units) -> Self:
+        if self.shrink is not None:
+            return self
+        rank = units.features.has_intercept + len(units.least_squares(self.among).matrix)
+        return replace(self, shrink=units.summary.rows - rank < _FEWEST_LEFT)
+
+    def needs_spread(self, units: Units) -> str | None:
+        return "the prior sd" if self.shrink or not units.known_noise else None
+
+    def shape(self, units: Units) -> Shape:
+        root = units.scaled(self.contrasts)[np.ix_(self.among, self.among)]
+        if not self.shrink:
+            _, lengths, turn = svd(units.least_squares(self.among).matrix @ root)
+            # A direction that no row touches stays as it is.
+            root = root @ turn
+            root[:, : len(lengths)] *= np.sqrt(units.summary.total_weight) / lengths
+        if self.columns != self.among:
+            root = lower_root(root[np.isin(self.among, self.columns)])
+        directions = np.zeros((len(units.features.names), len(self.columns)))
+        directions[list(self.columns)] = root
+        return Shape(np.zeros(len(directions)), directions)
+
+    def sd(self, units: Units, output: int, seen: int) -> Share:
+        if self.shrink:
+            return HalfCauchySd(PRIOR_SD, units.response_sd[output], seen)
+        return KnownSd(WEAK_SD * units.reach[output])
+
+    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+        import pymc as pm
+
+        root = sheet.scaled(self.contrasts)[np.ix_(self.among, self.among)]
+        own = np.isin(self.among, self.columns)
+        if self.shrink:
+            sd = pm.HalfCauchy(PRIOR_SD, beta=sheet.each(sheet.response_sd), dims=sheet.outputs)
+            return sheet.gaussian("slopes", self.columns, sd, root[own])
+        # The weights of collinear columns are too correlated for an MvNormal to keep its digits.
+        directions = np.zeros((len(sheet.features.names), len(self.columns)))
+        directions[list(self.columns)] = triangular(sheet.orthogonalised(root, self.among)[own])
+        name, sd = "orthogonal_weights", WEAK_SD * sheet.each(sheet.reach)[..., None]
+        return pm.Normal(name, 0, sd, dims=sheet.dims(name, self.columns)), directions

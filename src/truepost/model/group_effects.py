@@ -1,0 +1,220 @@
+"""The prior on the effects of one grouping: each level's are N(0, DΩD), given the sds in D and Ω."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from truepost.arrays import EPSILON, Array
+from truepost.model.covariance import LKJ_SHAPE, Covariance, Covariances
+from truepost.model.parts import ModelPart
+from truepost.model.sheet import LOG_JACOBIAN, Sheet
+from truepost.model.units import Units
+from truepost.posterior import Variable
+from truepost.spec import Grouping, Id, storable
+
+# This many sds of a slope's column from 0, the intercept and the slope have a correlation so near
+# ±1 that a float cannot hold it.
+_FURTHEST_MEAN = 1e5
+
+
+class GroupEffects(ModelPart, frozen=True):
+    """Each sd is Exponential, in units of sd(y) for each sd of its column, and Ω is LKJ.
+
+    `held` fixes some of them, by name. An effect whose sd is held at 0 is not in the model. `unit`
+    takes the place of sd(y), if it is given.
+    """
+
+    grouping: Grouping
+    held: dict[str, float]
+    unit: float | None = None
+
+    @property
+    def blocks(self) -> list[list[int]]:
+        """The sets of correlated effects, without those that are switched off."""
+        terms = self.grouping.terms
+        kept = ([j for j in term if self.held.get(*self.sds([j])) != 0] for term in terms)
+        return [block for block in kept if block]
+
+    @property
+    def active(self) -> list[int]:
+        """The effects that are in the model, in the order that the algebra has them."""
+        return [j for block in self.blocks for j in block]
+
+    @property
+    def learned(self) -> tuple[str, ...]:
+        names = (name for block in self.blocks for name in self.scales(block))
+        return tuple(name for name in names if name not in self.held)
+
+    def needs_spread(self, units: Units) -> str | None:
+        return "group_sds" if self.learned and not (units.se or self.unit) else None
+
+    def sds(self, block: Sequence[int]) -> list[str]:
+        return [storable(f"sd({self.grouping.effects[j]}|{self.grouping.name})") for j in block]
+
+    def correlations(self, block: Sequence[int]) -> list[str]:
+        pairs = combinations((self.grouping.effects[j] for j in block), 2)
+        return [storable(f"corr({a},{b}|{self.grouping.name})") for a, b in pairs]
+
+    def scales(self, block: Sequence[int]) -> list[str]:
+        return [*self.sds(block), *self.correlations(block)]
+
+    def held_correlations(self, block: Sequence[int]) -> Array | None:
+        """The block's Ω, or None if it is learned."""
+        if any(name not in self.held for name in self.correlations(block)):
+            return None
+        upper = np.zeros((len(block),) * 2)
+        upper[np.triu_indices(len(block), 1)] = [self.held[n] for n in self.correlations(block)]
+        return upper + upper.T + np.eye(len(block))
+
+    def is_centred(self, block: Sequence[int]) -> bool:
+        """Whether the block's prior is on centred slopes. A held value is in the user's coding."""
+        has_both = self.grouping.has_intercept and 0 in block and len(block) > 1
+        return has_both and self.held.keys().isdisjoint(self.scales(block))
+
+    def variable(self, levels: Sequence[Id]) -> Variable:
+        """The effects, as a trace holds them."""
+        name = storable(self.grouping.name)
+        labels = tuple(":".join(map(str, level)) for level in levels)
+        if len(set(labels)) < len(labels):
+            labels = tuple(":".join(map(repr, level)) for level in levels)
+        # nutpie splits a dimension's name at its commas.
+        dims = tuple(f"{name.replace(',', ';')}_{what}" for what in ("level", "term"))
+        return Variable(f"b({name})", (labels, self.grouping.effects), dims)
+
+    def to_user(self, units: Units, position: int) -> Array:
+        """The matrix that takes the `active`, centred effects to all of them, as the user has them."""
+        (means, sds), matrix = self._moments(units, position), np.eye(len(self.grouping.effects))
+        for j in (j for block in self.blocks if self.is_centred(block) for j in block[1:]):
+            if abs(offset := means[j] / sds[j]) > _FURTHEST_MEAN:
+                name = self.grouping.effects[j]
+                raise ValueError(
+                    f"{name} lies {abs(offset):.3g} of its sds from 0, too far for an intercept "
+                    f"there by {self.grouping.name}: write center({name})."
+                )
+            matrix[0, j] = -means[j]
+        return matrix[:, self.active]
+
+    def share(self, units: Units, position: int, output: int) -> Covariances:
+        """Its share of θ. It is at this `position` among the model's groupings."""
+        unit = units.heterogeneity[position] if units.se else units.response_sd
+        means = (self.unit or unit[output]) / self._moments(units, position)[1]
+        to_user, shares, start = self.to_user(units, position), [], 0
+        for block in self.blocks:
+            held = np.array([self.held.get(name, np.nan) for name in self.sds(block)])
+            omega = self.held_correlations(block)
+            share = Covariance(
+                sds=tuple(name for name in self.sds(block) if name not in self.held),
+                correlations=tuple(self.correlations(block)) if omega is None else (),
+                units=means[block][np.isnan(held)],
+                held_sds=held,
+                held_root=None if omega is None else np.linalg.cholesky(omega),
+                to_user=to_user[block, start : (start := start + len(block))],
+            )
+            shares.append(share)
+        return Covariances(tuple(shares))
+
+    def plain(self, sheet: Sheet, position: int) -> Any:
+        """Its part in each row's mean: standard normals, which are scaled and correlated."""
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        own, outputs = sheet.rows.groups[position], sheet.outputs or ()
+        variable, columns = self.variable(own.levels), self.grouping.design(own)
+        sheet.model.add_coords(dict(variable.axes))
+        (level, _), (term, _) = variable.axes
+        centres, spreads = sheet.mean(columns), sheet.sd(columns)
+        spreads[: int(self.grouping.has_intercept)] = 1
+        unit = sheet.heterogeneity[position] if sheet.se else sheet.response_sd
+        unit = np.full_like(unit, self.unit) if self.unit else unit
+
+        root: Any = pt.zeros((*sheet.each(unit).shape, len(centres), len(centres)))
+        for block in self.blocks:
+            means = [sheet.each(unit / spreads[j]) for j in block]
+            own_root = self._plain_root(sheet, block, means, centres[block])
+            root = root[..., *np.ix_(block, block)].set(own_root)
+        z: Any = pm.Normal(f"standard_{variable.name}", dims=(*outputs, level, term))
+        effects = sheet.report(variable.name, z @ root.mT, level, term)
+        sheet.inverses.append(partial(self._plain_values, variable.name, centres))
+
+        index = pm.Data(f"{level}_of_row", own.codes, dims="row")
+        design = pm.Data(f"{term}_of_row", columns, dims=("row", term))
+        return (effects[..., index, :] * design).sum(axis=-1)
+
+    def _moments(self, units: Units, position: int) -> tuple[Array, Array]:
+        """The mean and sd of each effect's column. The intercept's sd counts as 1."""
+        assert units.summary.levels is not None
+        means, sds = units.summary.levels.spreads(position)
+        if self.grouping.has_intercept:
+            means, sds = np.append(1.0, means), np.append(1.0, sds)
+        for j in (j for j in self.active if sds[j] <= 4 * EPSILON * abs(means[j])):
+            raise ValueError(
+                f"{self.grouping.effects[j]} is the same in every row, so it can have no slope by "
+                f"{self.grouping.name}: remove it from the group term."
+            )
+        return means, np.where(sds > 0, sds, 1.0)
+
+    def _plain_names(self, block: Sequence[int]) -> tuple[list[str], str]:
+        """The PyMC model's own names for a block's sds, and for the root of its correlations."""
+        first, *others = self.sds(block)
+        cholesky = storable(f"cholesky_{block[0]}_b({self.grouping.name})").replace(",", ";")
+        return [f"centred_{first}" if self.is_centred(block) else first, *others], cholesky
+
+    def _plain_root(
+        self, sheet: Sheet, block: list[int], means: list[Array], centres: Array
+    ) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        names, cholesky = self._plain_names(block)
+        each = [
+            np.full_like(mean, self.held[name])
+            if name in self.held
+            else pm.Exponential(name, scale=mean, dims=sheet.outputs)
+            for name, mean in zip(names, means, strict=True)
+        ]
+        sds: Any = pt.stack(each, axis=-1)
+        if (omega := self.held_correlations(block)) is not None:
+            return sds[..., None] * np.linalg.cholesky(omega)
+        size = means[0].shape or None
+        root = sds[..., None] * pm.LKJCorr(cholesky, n=len(block), eta=LKJ_SHAPE, size=size)
+        if self.is_centred(block):  # From the intercept at the mean row to the one at 0.
+            root = root[..., 0, :].inc(-(centres[1:, None] * root[..., 1:, :]).sum(axis=-2))
+        covariance = root @ root.mT
+        sd: Any = pt.sqrt((root**2).sum(axis=-1))
+        if self.is_centred(block):
+            sheet.report(self.sds(block)[0], sd[..., 0])
+        pairs = combinations(range(len(block)), 2)
+        for name, (i, j) in zip(self.correlations(block), pairs, strict=True):
+            sheet.report(name, covariance[..., i, j] / (sd[..., i] * sd[..., j]))
+        return root
+
+    def _plain_values(
+        self, name: str, centres: Array, draws: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """The PyMC model's own variables at some draws of the effects, sds and correlations."""
+        effects, shape = draws[name], draws[name].shape[:-2]
+        known = {key: np.full(shape, value) for key, value in self.held.items()} | dict(draws)
+        values = {f"standard_{name}": np.zeros_like(effects), LOG_JACOBIAN: np.zeros(shape)}
+        for block in self.blocks:
+            size, centring = len(block), np.eye(len(block))
+            centring[0, 1:] = centres[block[1:]] * self.is_centred(block)
+            reported = np.stack([known[each] for each in self.sds(block)], axis=-1)
+            omega, pairs = np.tile(np.eye(size), (*shape, 1, 1)), combinations(range(size), 2)
+            for each, (i, j) in zip(self.correlations(block), pairs, strict=True):
+                omega[..., i, j] = omega[..., j, i] = known[each]
+            covariance = omega * reported[..., None, :] * reported[..., None]
+            root = np.linalg.cholesky(centring @ covariance @ centring.T)
+            white = np.linalg.solve(root, centring @ effects[..., block].mT).mT
+            sds, (names, cholesky) = np.linalg.norm(root, axis=-1), self._plain_names(block)
+            values |= dict(zip(names, np.moveaxis(sds, -1, 0), strict=True))
+            values[f"standard_{name}"][..., block], values[cholesky] = white, root / sds[..., None]
+            # From the density of the standard normals to that of the effects themselves.
+            diagonal = np.log(np.diagonal(root, 0, -2, -1))
+            values[LOG_JACOBIAN] -= effects.shape[-2] * diagonal.sum(axis=-1)
+            if self.held_correlations(block) is None:
+                values[LOG_JACOBIAN] += size * np.log(reported / sds).sum(axis=-1)
+                values[LOG_JACOBIAN] -= (diagonal - np.log(sds)) @ np.arange(size)[::-1]
+        return values

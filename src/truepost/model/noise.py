@@ -1,0 +1,34 @@
+"""Noise with one sd for all the rows, which their weights then divide."""
+
+from typing import Any
+
+from truepost.model.parts import Noise
+from truepost.model.shares import ExponentialSd, KnownSd, Share
+from truepost.model.sheet import Sheet
+from truepost.model.units import Units
+from truepost.spec import NOISE_SD
+
+
+class ConstantNoise(Noise, frozen=True):
+    """A row has the variance σ² / its weight. σ is `sd`, or else is Exponential in units of sd(y).
+
+    Known standard errors are the weights 1/se² with σ = 1.
+    """
+
+    sd: float | None = None
+
+    @property
+    def known_sd(self) -> float | None:
+        return self.sd
+
+    def share(self, units: Units, output: int, unit: float) -> Share:
+        return ExponentialSd(NOISE_SD, unit) if self.sd is None else KnownSd(self.sd)
+
+    def plain(self, sheet: Sheet, weights: Any) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        if self.sd is not None:
+            return self.sd / pt.sqrt(weights)
+        sd = pm.Exponential(NOISE_SD, scale=sheet.each(sheet.noise_unit), dims=sheet.outputs)
+        return pt.shape_padright(sd) / pt.sqrt(weights)

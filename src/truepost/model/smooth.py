@@ -1,0 +1,54 @@
+"""The prior on a gp or rbf term, whose sd is learned apart from every other term's."""
+
+from typing import Any
+
+import numpy as np
+
+from truepost.arrays import Array
+from truepost.model.parts import Shape, WeightPrior
+from truepost.model.shares import HalfCauchySd, Share
+from truepost.model.sheet import Sheet
+from truepost.model.units import Units
+from truepost.spec import storable
+
+
+class Smooth(WeightPrior, frozen=True):
+    """N(0, sd²) on the scaled columns of the `term`. The sd is half-Cauchy.
+
+    Its unit is what the `ordinary` columns leave unexplained, so that a strong linear term does not
+    make the curve seem large. The weights that have a prior by name are `named`.
+    """
+
+    term: str
+    ordinary: tuple[int, ...]
+    named: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return storable(f"sd({self.term})")
+
+    def needs_spread(self, units: Units) -> str | None:
+        return None if units.known_noise else "the prior sd"
+
+    def shape(self, units: Units) -> Shape:
+        directions = self._own(units.scaled(contrasts=True))
+        return Shape(np.zeros(len(directions)), directions)
+
+    def sd(self, units: Units, output: int, seen: int) -> Share:
+        return HalfCauchySd(self.name, units.unexplained(self.ordinary)[output], seen)
+
+    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        unit = sheet.each(sheet.unexplained(self.ordinary))
+        sd = pm.HalfCauchy(self.name, beta=unit, dims=sheet.outputs)
+        name = storable(f"weights({self.term})")
+        weights = pm.Normal(name, 0, pt.shape_padright(sd), dims=sheet.dims(name, self.columns))
+        return weights, self._own(sheet.scaled(contrasts=True))
+
+    def _own(self, scaled: Array) -> Array:
+        """In a product, a centred column of the term also moves the weights of its margins."""
+        directions = scaled[:, self.columns]
+        directions[list(self.named)] = 0
+        return directions

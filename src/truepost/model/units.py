@@ -1,0 +1,200 @@
+"""What the default priors read from the data, as the algebra works it out from their summary.
+
+Means and sds are weighted, and divide by the sum of the weights. An array of a response's sizes
+has one value for each output.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from truepost.arrays import EPSILON, Array
+from truepost.features.contrasts import recoding
+from truepost.spec import Factor, Rows
+from truepost.summaries.factorise import Reduced, reduce_to_rank
+from truepost.summaries.summary import Summary
+
+# A study whose standard error is this many times the median's says nothing of what is typical.
+VAGUE_STUDY = 10.0
+# A study this many of its standard errors from the mean shows that the studies really differ.
+DISTANT_STUDY = 3.0
+
+
+class Columns(Protocol):
+    """What a model needs to know of a design's columns. `Features` has it all."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def responses(self) -> tuple[str, ...]: ...
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether column 0 is a column of ones."""
+        ...
+
+    @property
+    def scale_groups(self) -> tuple[int, ...]:
+        """An id for each column. Those with the same id share one scale."""
+        ...
+
+    @property
+    def contrasts(self) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
+        """The factors that the default priors recode, and the scale groups of the result."""
+        ...
+
+    @property
+    def kernels(self) -> tuple[range, ...]:
+        """The columns of each gp term. They are not scaled, and mean nothing one by one."""
+        ...
+
+
+@dataclass(frozen=True)
+class BareColumns:
+    """The `Columns` of a matrix that came with no formula."""
+
+    names: tuple[str, ...]
+    responses: tuple[str, ...]
+    has_intercept: bool
+    kernels: tuple[range, ...] = ()
+
+    @property
+    def scale_groups(self) -> tuple[int, ...]:
+        return tuple(range(len(self.names)))
+
+    @property
+    def contrasts(self) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
+        return (), self.scale_groups
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """`known_noise` is the sd of a row of weight 1, or 0. Only a noise formula needs the `rows`."""
+
+    summary: Summary
+    features: Columns
+    known_noise: float = 0.0
+    se: bool = False
+    noise_features: Columns | None = None
+    rows: Rows | None = None
+    _solved: dict[tuple[tuple[int, ...], bool], Reduced] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def response_sd(self) -> Array:
+        """sd(y), which is exactly 0 if y varies only by rounding."""
+        return self._sizes(self.summary.centred)[self._size :] / self._root_weight
+
+    @cached_property
+    def noise_unit(self) -> Array:
+        """sd(y) for a row of weight 1, to which σ belongs."""
+        return self.response_sd * self._root_weight / np.sqrt(max(self.summary.rows, 1))
+
+    @cached_property
+    def spread(self) -> Array:
+        """The larger of sd(y) and a known noise's usual sd."""
+        usual = self.known_noise * np.sqrt(self.summary.rows) / self._root_weight
+        return np.maximum(self.response_sd, usual)
+
+    @cached_property
+    def reach(self) -> Array:
+        """How much the terms may have to explain. With no intercept, that includes y's level."""
+        level = self._sizes(self.summary.raw)[self._size :] / self._root_weight
+        return np.max(
+            [self.spread, level * (not self.features.has_intercept), *self.heterogeneity], 0
+        )
+
+    @cached_property
+    def heterogeneity(self) -> list[Array]:
+        """Under known standard errors, the unit of each grouping's sds and then of added noise."""
+        sums, each = self.summary.levels, []
+        if self.se and sums is not None:
+            each = [sums.level_means(f, len(self.response_sd)) for f in range(len(sums.ids))]
+        if self.se and self.rows is not None and self.noise_features:
+            each.append((self.rows.weights, self.rows.response))
+        return [
+            np.array([_between_studies(weights, *pair) for pair in zip(means.T, self.response_sd)])  # noqa: B905
+            for weights, means in each
+        ]
+
+    def unexplained(self, columns: Sequence[int]) -> Array:
+        """The root mean square of y less its least squares on these columns and any intercept.
+
+        Where they leave no degrees of freedom, or only rounding, it is the `reach`.
+        """
+        fit = self.least_squares(columns)
+        left, floor = np.sqrt(fit.residuals), self.rounding(self.features.has_intercept)
+        free = self.summary.rows - len(fit.matrix) - self.features.has_intercept
+        usual = self.known_noise * np.sqrt(self.summary.rows)
+        left = np.where((left > floor[self._size :]) & (free > 0), np.maximum(left, usual), 0)
+        return np.where(left > 0, left / self._root_weight, self.reach)
+
+    def least_squares(self, columns: Sequence[int], centred: bool | None = None) -> Reduced:
+        """The problem of y on these columns. By default they are centred if there is an intercept."""
+        centred = self.features.has_intercept if centred is None else centred
+        if (key := (tuple(columns), centred)) not in self._solved:
+            table, at = self.summary.centred if centred else self.summary.raw, list(columns)
+            rounding = self.rounding(centred)[at]
+            self._solved[key] = reduce_to_rank(table[:, at], table[:, self._size :], rounding)
+        return self._solved[key]
+
+    def rounding(self, centred: bool) -> Array:
+        """The error of each column of [Φ | y]: from storing its values, and from factorising them."""
+        raw = np.linalg.norm(self.summary.raw, axis=0)
+        factorised = np.linalg.norm(self.summary.centred, axis=0) if centred else raw
+        return EPSILON * (2 * raw + 4 * (np.sqrt(self.summary.rows) + len(raw)) * factorised)
+
+    def scaled(self, contrasts: bool) -> Array:
+        """The (M, M) matrix whose column j holds the weights of one unit of scaled column j.
+
+        A column is scaled by its sd or, if it is constant or there is no intercept, by its root
+        mean square. With `contrasts` it is first recoded as a contrast or a centred product.
+        """
+        features, size = self.features, self._size
+        factors, groups = features.contrasts if contrasts else ((), features.scale_groups)
+        matrix, group = recoding(factors, self.summary.means[:size]), np.unique_inverse(groups)[1]
+
+        def pooled(table: Array) -> Array:
+            norms = self._sizes(table[:, :size], matrix if factors else None)
+            return np.sqrt(np.bincount(group, norms**2) / np.bincount(group))[group]
+
+        magnitudes = pooled(self.summary.raw)
+        scales = pooled(self.summary.centred) if features.has_intercept else magnitudes
+        scales = np.where(scales > 0, scales, magnitudes) / self._root_weight
+        scales[[j for term in features.kernels for j in term]] = 1
+        return matrix / np.where(scales > 0, scales, 1.0)
+
+    def _sizes(self, table: Array, recoded: Array | None = None) -> Array:
+        """The lengths of a table's columns, or 0 where that is only rounding."""
+        rounding = self.rounding(centred=True)[: table.shape[1]]
+        if recoded is not None:
+            table, rounding = table @ recoded, rounding @ np.abs(recoded)
+        norms = np.linalg.norm(table, axis=0)
+        return np.where(norms > rounding, norms, 0.0)
+
+    @property
+    def _size(self) -> int:
+        return len(self.features.names)
+
+    @property
+    def _root_weight(self) -> float:
+        return float(np.sqrt(self.summary.total_weight)) or 1.0
+
+
+def _between_studies(weights: Array, means: Array, response_sd: float) -> float:
+    """The root of a typical study's squared error, plus the variances between and within them.
+
+    A very precise study counts as a typical one, and a very vague one as nothing.
+    """
+    errors, offsets = 1 / weights, means - np.average(means, weights=weights)
+    usual = np.sort(errors[errors <= VAGUE_STUDY**2 * np.sort(errors)[len(errors) // 2]])
+    typical = usual[len(usual) // 2]
+    floor = max(typical, (offsets**2 - DISTANT_STUDY**2 * errors).max())
+    shares = np.square(floor / np.maximum(errors, floor))
+    shares /= shares.sum()
+    between = shares @ np.square(offsets - shares @ offsets) / (1 - shares @ shares or 1.0)
+    within = max(response_sd**2 - np.average(offsets**2, weights=weights), 0)
+    return float(np.sqrt(typical + between + within))

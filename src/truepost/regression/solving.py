@@ -1,0 +1,73 @@
+"""From a state to its solutions: by an integral where one can be trusted, and else at draws."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from truepost.analytic.cautions import why_not_to_sample
+from truepost.analytic.refinement import anchored, refine
+from truepost.analytic.solution import Solution, solve
+from truepost.analytic.state import State
+from truepost.integrate import IntegrationError
+from truepost.integrate.errors import EndlessTail
+from truepost.mcmc.run import Run
+from truepost.regression.criticism import require_even_enough
+from truepost.spec import Rows, SumOverRows
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def solved(
+    state: State,
+    table: pd.DataFrame | None,
+    rows: Rows | None,
+    again: SumOverRows | None,
+    run: Run,
+    trace: xr.DataTree | None,
+) -> tuple[State, tuple[Solution, ...], xr.DataTree | None, tuple[str, ...]]:
+    """The state with any refined digits, its solutions, the draws they rest on, and any warning."""
+    noise_rows, remarks = rows if state.noise else None, ()
+    solutions = solve(state.model, state.summary, noise_rows, seed=state.seed, kept=state.kept)
+    if again:
+        state = replace(state, refined=refine(solutions, again))
+    solutions = anchored(solutions, state.refined)
+    for each in solutions if table is not None and solutions[0].needs_rows else ():
+        require_even_enough(each, table)
+    try:
+        for each in solutions if trace is None else ():
+            _ = each.posterior
+    except IntegrationError as reason:
+        if isinstance(reason, EndlessTail) or any(map(why_not_to_sample, solutions)):
+            raise ValueError(
+                f"The learned scales could not be integrated, since {reason}. Use a simpler model, "
+                "or hold some of them, as group_sds and noise_sd do."
+            ) from None
+        from truepost.regression.sampling import sample
+
+        trace = sample(solutions, rows, None if table is None else state.numbers_in(table), run)
+        remarks = (
+            f"The scales are known only by NUTS's draws: no integral will do, since {reason}.",
+        )
+    if trace is not None:
+        solutions = tuple(_at_draws(each, trace) for each in solutions)
+    return state, solutions, trace, remarks
+
+
+def _at_draws(solution: Solution, trace: xr.DataTree) -> Solution:
+    from truepost.verdict.draws import Draws
+
+    draws, responses = Draws.of(trace), solution.model.features.responses
+    if responses[1:]:
+        draws = draws.of_output(responses[solution.output], responses, solution.scales.variables)
+    each = [np.concatenate(draws.values(variable)) for variable in solution.scales.variables]
+    found = replace(solution, draws=np.hstack(each) if each else None)
+    try:
+        _ = found.posterior
+    except IntegrationError as reason:
+        raise ValueError(f"The fit cannot rest on this trace, since {reason}.") from None
+    return found

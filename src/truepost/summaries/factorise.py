@@ -1,0 +1,92 @@
+"""Factorisations that stay accurate when columns differ in size by many orders."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from scipy import linalg
+
+from truepost.arrays import Array
+
+# The ordinary SVD loses as many digits as the columns' sizes span. Allow it three.
+_GRADED = 1e3
+# Beyond this many columns, pivoting takes long enough to be worth avoiding.
+_WIDE = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """‖targets − matrix·w‖² + residuals, with only as many rows as the matrix has rank.
+
+    `dependent` lists the columns that take part in a linear dependence.
+    """
+
+    matrix: Array
+    targets: Array
+    residuals: Array
+    dependent: tuple[int, ...]
+
+
+def reduce_to_rank(matrix: Array, targets: Array, rounding: Array) -> Reduced:
+    """Drop the directions that lie within each column's `rounding` error of zero."""
+    unit = np.where(rounding > 0, rounding, 1.0)
+    if len(unit) > _WIDE and (whole := _if_plainly_full_rank(matrix, targets, unit)):
+        return whole
+    q, r, order = cast(Any, linalg.qr(matrix / unit, pivoting=True))
+    rank = int((np.abs(np.diag(r)) > 1).sum())
+    rotated = q.T @ targets
+    # How much of each kept column goes into each dropped one, in rounding errors.
+    shares = linalg.solve_triangular(r[:rank, :rank], r[:rank, rank:])
+    shares *= np.linalg.norm(r[:rank, :rank], axis=0)[:, None]
+    real = np.abs(shares) > 1e-6 * np.abs(shares).max(axis=0, initial=1e6)
+    return Reduced(
+        matrix=r[:rank, np.argsort(order)] * unit,
+        targets=rotated[:rank],
+        residuals=np.square(rotated[rank:]).sum(axis=0),
+        dependent=tuple(sorted([*order[:rank][real.any(axis=1)], *order[rank:]])),
+    )
+
+
+def _if_plainly_full_rank(matrix: Array, targets: Array, unit: Array) -> Reduced | None:
+    size = len(unit)
+    r = np.linalg.qr(np.hstack([matrix, targets]), mode="r")
+    inverse, singular = linalg.lapack.dtrtri(r[:size, :size] / unit)  # type: ignore[attr-defined]
+    # No singular value is smaller than one over the inverse's norm.
+    if singular or not np.linalg.norm(inverse) < 1:
+        return None
+    return Reduced(r[:size, :size], r[:size, size:], np.square(r[size:, size:]).sum(axis=0), ())
+
+
+def svd(
+    matrix: Array, negligible_if_small: np.ndarray | bool = False
+) -> tuple[Array, Array, Array]:
+    """The square U and V, and the d, with matrix = U diag(d) Vᵀ. d has min(rows, columns) values.
+
+    A raw polynomial's small singular values lie far below the rounding error of its largest, yet
+    the data determine them. Jacobi's method finds them (Drmač and Veselić, 2008). It is slow,
+    and not needed for columns such as a latent term's, where the prior swamps a small one.
+    """
+    if len(matrix) > (width := matrix.shape[1]):
+        q, r = np.linalg.qr(matrix, mode="complete")
+        left, values, right = svd(r[:width], negligible_if_small)
+        q[:, :width] = q[:, :width] @ left
+        return q, values, right
+    sizes = np.linalg.norm(matrix, axis=0)
+    matter = (sizes > 0) & ~np.asarray(negligible_if_small)
+    smallest = min(sizes[matter].min(initial=np.inf), sizes[~matter].max(initial=0) or np.inf)
+    if sizes.max(initial=0) > _GRADED * smallest:
+        # Of the transpose: joba=2 for scaled rows and columns, jobu=1 for the full basis.
+        values, right, left, work, _, failed = linalg.lapack.dgejsv(  # type: ignore[attr-defined]
+            matrix.T, joba=2, jobu=1, jobv=0, jobr=0, jobt=0, jobp=0
+        )
+        if failed:
+            raise ArithmeticError("The singular value decomposition did not converge.")
+        return left, values * (work[0] / work[1]), right
+    left, values, right_transposed = np.linalg.svd(matrix)
+    return left, values, right_transposed.T
+
+
+def lower_root(root: Array) -> Array:
+    """The Cholesky factor of root·rootᵀ, without the digits that forming that would lose."""
+    lower = np.linalg.qr(root.mT, mode="r").mT
+    return lower * np.where(np.diagonal(lower, 0, -2, -1) < 0, -1.0, 1.0)[..., None, :]
