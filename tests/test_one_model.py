@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import truepost
 
-NOT_YET = pytest.mark.xfail(strict=False, reason="Groups are solved apart from the other parts")
 G = pd.DataFrame({"g": ["lo", "lo", "mid", "mid", "hi", "hi"], "y": [0, 2, 3, 5, 8, 10]})
 
 
@@ -17,7 +16,6 @@ def grouped(groups=8, each=6, seed=0):
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(x + rng.normal(size=groups)[g])})
 
 
-@NOT_YET
 @pytest.mark.parametrize("seed", range(3))
 def test_a_smooth_is_found_under_large_effects_of_groups(seed):
     rng, t, g = (
@@ -33,7 +31,6 @@ def test_a_smooth_is_found_under_large_effects_of_groups(seed):
     assert abs(difference.mean() - (np.sin(2) - np.sin(5))) < 3 * difference.std()
 
 
-@NOT_YET
 @pytest.mark.parametrize("smooth", ["gp(t)", "rbf(t, 8)"])
 def test_a_smooth_has_its_own_sd_and_does_not_shrink_an_ordinary_effect(smooth):
     rng, t, treated = np.random.default_rng(0), np.linspace(0, 6, 60), np.arange(60) % 2
@@ -48,7 +45,6 @@ def test_a_smooth_has_its_own_sd_and_does_not_shrink_an_ordinary_effect(smooth):
     assert not fit.shrinks
 
 
-@NOT_YET
 def test_groups_that_are_held_at_0_give_a_gross_outlier_the_density_it_has_without(reference_data):
     table = pd.read_csv(reference_data / "groups" / "sleepstudy.csv")
     held = truepost.fit("Reaction ~ Days + (1 | Subject)", table, group_sds={"sd(1|Subject)": 0})
@@ -57,13 +53,12 @@ def test_groups_that_are_held_at_0_give_a_gross_outlier_the_density_it_has_witho
     assert_allclose(*densities, rtol=1e-4)
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", pytest.param("y ~ x + (1 | g)", marks=NOT_YET)])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | g)"])
 def test_a_prior_by_name_that_conflicts_with_the_rows_is_named(formula):
     fit = truepost.fit(formula, G.assign(x=[0, 1] * 3), priors={"x": (-40, 0.1)})
     assert any("conflict" in warning and " x" in warning for warning in fit.warnings)
 
 
-@NOT_YET
 def test_a_huge_offset_changes_only_the_intercept():
     far = grouped().eval("y = 1e12 + 0.01 * y")
     fits = (truepost.fit("y ~ x + (1 | g)", table) for table in (far, far.eval("y = y - 1e12")))
@@ -74,7 +69,6 @@ def test_a_huge_offset_changes_only_the_intercept():
     assert_allclose(found["sd"], expected["sd"], rtol=0.02)
 
 
-@NOT_YET
 def test_nested_groups_have_no_limit_on_their_levels():
     table = grouped(groups=6000).assign(c=np.arange(36_000) // 3 % 2)
     fit = truepost.fit("y ~ x + (1 | g/c)", table)
@@ -83,7 +77,6 @@ def test_nested_groups_have_no_limit_on_their_levels():
     assert fit.predict(table[:1]).epistemic_variance[0] < 0.3
 
 
-@pytest.mark.skip(reason="The contrasts of a wide design with groups take minutes")
 def test_a_wide_design_with_groups_gives_all_its_contrasts():
     table = grouped(groups=50, each=40)
     table["k"] = np.random.default_rng(1).permutation([f"k{i % 200}" for i in range(2000)])
@@ -92,14 +85,14 @@ def test_a_wide_design_with_groups_gives_all_its_contrasts():
     assert 0.8 < (contrasts["mean"] / contrasts["sd"]).std() < 1.2
 
 
-@pytest.mark.parametrize("shrink", [None, pytest.param(True, marks=NOT_YET)])
+@pytest.mark.parametrize("shrink", [None, True])
 def test_a_column_of_zeros_has_one_sd_with_and_without_groups(shrink):
     table, formulas = G.assign(z=0.0), ("y ~ z", "y ~ z + (1 | g)")
     fits = [truepost.fit(formula, table, shrink=shrink) for formula in formulas]
     assert_allclose(fits[0].posterior.sd[1], fits[1].posterior.sd[1], rtol=0.02)
 
 
-@NOT_YET
+@pytest.mark.xfail(strict=False, reason="The check does not yet read the effects of groups")
 @pytest.mark.usefixtures("rare_false_alarms")
 def test_wrong_draws_of_the_effects_of_groups_disagree():
     fit = truepost.fit("y ~ x + (1 | g)", grouped())
@@ -109,7 +102,6 @@ def test_wrong_draws_of_the_effects_of_groups_disagree():
     assert truepost.check(trace, fit.posterior).status == "disagrees"
 
 
-@NOT_YET
 def test_groups_with_a_noise_formula_give_nlmes_answers_on_orthodont(reference_data):
     """nlme's scales are modes and its errors leave out their uncertainty, so neither is exact."""
     table = pd.read_csv(reference_data / "groups" / "Orthodont.csv")
