@@ -86,7 +86,7 @@ class Support:
         categories = {*self.state.features.levels, *((census and census.few_values) or ())}
         sources = {s for s in self.state.features.sources if s <= needed}
         hull = self._hull({s for s in sources if len(s) == 1 or not s <= categories})
-        return hull.excludes(at.matrix) | (at.unexpressed > _MOST_UNEXPRESSED)
+        return hull.excludes(at.matrix) | (at.unexpressed.sum(axis=1) > _MOST_UNEXPRESSED)
 
     def _hull(self, chosen: Collection[frozenset[str]]) -> Hull:
         """Find the fitted rows' spread in the columns that read a `chosen` set of predictors."""
