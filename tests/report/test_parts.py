@@ -3,15 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from matplotlib.figure import Figure
 from scipy import integrate, stats
 
 import truepost
-from truepost.mcmc.predictive import labelled
 from truepost.report import style
-from truepost.report.criticism import _expected_counts, _sampled_pit, with_predictive_groups
-from truepost.report.page import Row, Table, number
+from truepost.report.criticism import _expected_counts, _sampled_pit
+from truepost.report.page import PageRow, PageTable, number
 from truepost.report.panels import THIRD, new_axes, own_style, panel
 from truepost.report.predictor_axis import label_levels
 from truepost.report.quantities import quantities
@@ -35,8 +33,8 @@ def test_numbers_keep_the_digits_that_their_error_allows(value, resolution, text
 
 
 def test_a_long_table_keeps_its_failures_in_view():
-    rows = tuple(Row((str(i),), flagged=i == 3, interest=i) for i in range(100))
-    table = Table("", "", ("",), rows)
+    rows = tuple(PageRow((str(i),), flagged=i == 3, interest=i) for i in range(100))
+    table = PageTable("", "", ("",), rows)
     assert table.in_view == [rows[3], *rows[-11:]]
     assert table.folded == list(rows)
 
@@ -51,7 +49,7 @@ def test_the_bands_are_the_intervals_without_and_with_noise(three_rows):
 
 def test_a_path_reaches_beyond_the_data_but_stays_where_the_formula_is_defined():
     table = pd.DataFrame({"x": [0.5, 2, 8.5], "z": [1, 5, 2], "y": [1, 2, 4]})
-    model = truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1).as_model()
+    model = truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1).as_subject()
     cut, _ = Slicer(model).slices(model.outputs[0], most=2)
     assert 0 < cut.values.min() < 0.5
     assert cut.values.max() == 10.5
@@ -90,8 +88,7 @@ def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance(
     x, noise = np.random.default_rng(0).normal(size=(2, 200))
     formula = "y ~ gp(x, centres=[0], length_scale=1)"
     fit = truepost.fit(formula, {"x": x, "y": noise}, prior_sd=2, noise_sd=1)
-    draws = labelled(fit.state.spec, fit.posterior.draws((4, 1000), 0))
-    predictive = with_predictive_groups(fit.as_model(), xr.DataTree.from_dict({"posterior": draws}))
+    predictive = fit.as_subject().replicated(fit.posterior.to_arviz(1000, seed=0))
     sampled, exact = _sampled_pit(predictive), fit.leave_one_out["y"].pit
     error = np.sqrt(exact * (1 - exact) / 4000)
     assert np.sqrt(np.mean(((sampled - exact) / error) ** 2)) < 1 + 4 / np.sqrt(2 * 200)
@@ -101,8 +98,7 @@ def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance(
 
 def test_importance_sampling_takes_each_row_out_of_its_own_prediction(three_rows):
     fit = truepost.fit("y ~ 1", three_rows, prior_sd=2, noise_sd=2)
-    draws = labelled(fit.state.spec, fit.posterior.draws((4, 8000), 0))
-    predictive = with_predictive_groups(fit.as_model(), xr.DataTree.from_dict({"posterior": draws}))
+    predictive = fit.as_subject().replicated(fit.posterior.to_arviz(8000, seed=0))
     exact, weights = fit.leave_one_out["y"].pit, np.exp(-predictive["log_likelihood/y"].to_numpy())
     ess = weights.sum(axis=(0, 1)) ** 2 / (weights**2).sum(axis=(0, 1))
     error = np.sqrt(exact * (1 - exact) / ess)

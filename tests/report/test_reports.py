@@ -211,7 +211,7 @@ def test_a_fit_that_holds_a_sample_of_its_rows_says_so_under_each_plot_of_them(w
 def test_a_gp_term_is_shown_as_a_process_and_not_weight_by_weight(mcycle, written):
     fit = truepost.fit("accel ~ gp(times, length_scale=4.5)", mcycle, prior_sd=50, noise_sd=22)
     text = written(fit, own_trace(fit.posterior.draws((1, 100), 0))).text
-    for words in ("accel = w₀ + f + ε", "f ~ GP(0, α⁻¹ k)", "times4.50055.20", *fit.features.notes):
+    for words in ("accel = w₀ + f + ε", "f ~ GP(0, τ² k)", "times4.50055.20", *fit.features.notes):
         assert words in text
     assert f"covers all {len(fit.features.kernels[0])} kernel weights" in text
     assert not any(name in text.split("The fit")[1] for name in fit.features.names[1:])

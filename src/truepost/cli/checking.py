@@ -17,7 +17,7 @@ import truepost
 from truepost.cli.folder import MODEL, REPORT, TRACE, interruptible, staged
 from truepost.cli.options import Json, Seed
 from truepost.cli.outputs import write_trace
-from truepost.cli.terminal import number, progress_bar, show, show_json, show_table, warn
+from truepost.cli.terminal import number, progress_bar, shortened, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
     from truepost.checking.models import ModelCheck
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from truepost.verdict import Verdict
     from truepost.verdict.matching import Match
 
-_MOST_SHOWN = 40
 _PLAIN_LABELS = ("integer", "floating", "string")
 # Past this, the quadrature's error can reach the digits that are printed.
 _NOTABLE_ERROR = 1e-4
@@ -60,7 +59,7 @@ def exact(script: Script, as_json: Json = False) -> None:
         for label, (mean, sd, *rest) in posterior.summary().iterrows()
     ]
     header = ["", "mean", "sd", "5%", "50%", "95%"]
-    show_table(header, _shortened(rows, len(posterior.scales.names)))
+    show_table(header, shortened(rows, len(posterior.scales.names)))
     show()
     evidence = posterior.log_evidence
     if evidence is None:
@@ -232,17 +231,7 @@ def _show_comparisons(verdict: Verdict, scales: int) -> None:
             error = f"{test['z']:+.1f}".replace("+nan", "")
             rows[-1] += [*(number(test[key], sd["exact"]) for key in ("exact", "sampled")), error]
     header = ["", "mean", "sampled", "error/MCSE", "sd", "sampled", "error/MCSE"]
-    show_table(header, _shortened(rows, scales))
+    show_table(header, shortened(rows, scales))
     if any("" in row for row in rows):
         show("A blank: the tails are too heavy for an MCSE, so the quantiles were tested instead.")
     show()
-
-
-def _shortened(rows: list[list[str]], last: int) -> list[list[str]]:
-    """The `last` rows are the scales, which are shown unless they are many."""
-    last = last if last <= _MOST_SHOWN else 0
-    hidden = len(rows) - last - _MOST_SHOWN
-    if hidden < 2:
-        return rows
-    gap = [f"({hidden} more: use --json)", *[""] * (len(rows[0]) - 1)]
-    return [*rows[:_MOST_SHOWN], gap, *rows[len(rows) - last :]]

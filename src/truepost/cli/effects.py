@@ -41,9 +41,9 @@ def effects(
     asked: dict[str, Any] = {"by": by, "at": values, "interval": interval, "scale": scale}
     name, tables, remarks = predictor_named(fit.features, term), {}, []
     if name not in fit.features.levels:
-        tables["slopes"] = slopes(fit.state, fit.posteriors, name, **asked)
+        tables["slopes"] = slopes(fit.state, fit.solutions, name, **asked)
     else:
-        tables["means"] = found = means(fit.state, fit.posteriors, name, **asked)
+        tables["means"] = found = means(fit.state, fit.solutions, name, **asked)
         responses = responses_on(fit.features, scale) or {}
         first = int(len(fit.posteriors) > 1)
         keys = [*found.columns[:first], *found.columns[first + 1 : -4 - (scale == "model")]]
@@ -57,7 +57,7 @@ def effects(
         if pairs > MAX_RESULTS:
             remarks.append("The contrasts are too many to give: choose some levels with --at.")
         elif pairs:
-            tables["contrasts"] = contrasts(fit.state, fit.posteriors, name, **asked)
+            tables["contrasts"] = contrasts(fit.state, fit.solutions, name, **asked)
 
     notes = [*dict.fromkeys(text for each in tables.values() for text in each.attrs["notes"])]
     notes = [text.replace("`at`", "--at") for text in notes] + remarks

@@ -65,7 +65,7 @@ def deliver(
             from truepost.report import write_report
 
             with progress_bar("Drawing the report"):
-                write_report(folder / REPORT, result.as_model(), trace, verdict)
+                write_report(folder / REPORT, result.as_subject(), trace, verdict)
     raise typer.Exit(verdict.exit_status if verdict else 0)
 
 

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from truepost.analytic.varying_noise import VaryingNoise
-from truepost.cli.terminal import number, show, show_table
+from truepost.cli.terminal import number, shortened, show, show_table
+from truepost.model.smooth import Smooth
 from truepost.regression.criticism import MOST_JUDGED_ROWS
-from truepost.spec import NOISE_SD, PRIOR_SD
+from truepost.report.estimates import estimates
+from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS
+from truepost.wording import counted
 
 if TYPE_CHECKING:
+    from truepost.analytic.solution import Solution
     from truepost.features import Features
     from truepost.regression import Fit
     from truepost.verdict import Verdict
 
-_MOST_SHOWN = 30
-_SPELT = {NOISE_SD: "noise sd", PRIOR_SD: "prior sd"}
+_MOMENTS, _QUANTILES = ["mean", "sd"], ["q5", "median", "q95"]
 
 
 def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
@@ -59,13 +61,14 @@ def show_results(fit: Fit, verdict: Verdict | None) -> None:
     show(f"{fit.features.formula.text}{noise}   ({fit.state.summary.rows} rows)")
     _show_gp_terms(fit.features)
     adequacy = fit.adequacy
-    for response in fit.features.responses:
+    for response, solution in zip(fit.features.responses, fit.solutions, strict=True):
         show()
-        _show_output(fit, response, verdict)
+        _show_estimates(fit, response, verdict)
+        show()
+        _show_remarks(fit, response, solution)
         if adequacy:
             show(f"Model:   {adequacy[response].message}")
-            can_vary = not (noise or fit.state.groups or fit.state.se)
-            if can_vary and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
+            if not noise and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
                 show("         --noise fits noise that varies.")
     if verdict:
         show(f"Sampler: {verdict}")
@@ -82,90 +85,81 @@ def _show_gp_terms(features: Features) -> None:
 
 
 def _output_json(fit: Fit, response: str) -> dict[str, Any]:
-    posterior, loo = fit.posteriors[response], fit.leave_one_out
-    learned = posterior.scales.names
+    posterior, loo, model = fit.posteriors[response], fit.leave_one_out, fit.model
+    scales = {}
+    for name in posterior.scales.names:
+        quantiles = posterior.scales.quantile(name, [0.05, 0.5, 0.95]).tolist()
+        values = (*posterior.scale_moments(name), *quantiles)
+        scales[name] = dict(zip(_MOMENTS + _QUANTILES, values, strict=True))
+    held = {name: x for each in model.groupings for name, x in each.held.items()}
+    if model.noise.known_sd is not None and not model.noise.se:
+        held[NOISE_SD] = model.noise.known_sd
+    known = {name: {"mean": x, "sd": 0.0, "q5": x, "q95": x} for name, x in held.items()} | scales
 
-    def moments_of(name: str) -> dict[str, float]:
-        return dict(zip(("mean", "sd"), posterior.scale_moments(name), strict=True))
+    def picked(name: str, keys: list[str]) -> dict[str, float] | None:
+        return {key: known[name][key] for key in keys} if name in known else None
 
-    if fit.state.noise:
-        gamma = dict(zip(fit.state.spec.noise_features, map(moments_of, learned), strict=False))
-        noise = {"noise_sd": None, "noise_formula": fit.noise_formula, "noise_coefficients": gamma}
-    elif NOISE_SD in learned:
-        noise = {"noise_sd": moments_of(NOISE_SD)}
-    else:
-        noise = {"noise_sd": None if fit.state.se else {"mean": fit.state.noise_sd, "sd": 0.0}}
-    groups = {name: {"mean": x, "sd": 0.0, "q5": x, "q95": x} for name, x in fit.state.held.items()}
-    for name in (name for grouping in fit.state.spec.groupings for name in grouping.learned):
-        interval = posterior.scales.quantile(name, [0.05, 0.95]).tolist()
-        groups[name] = moments_of(name) | dict(zip(("q5", "q95"), interval, strict=True))
-    prior_sd = None
-    if PRIOR_SD in learned:  # By quantiles, since its variance can be infinite.
-        quantiles = posterior.scales.quantile(PRIOR_SD, [0.05, 0.5, 0.95]).tolist()
-        prior_sd = dict(zip(("q5", "median", "q95"), quantiles, strict=True))
     moments = zip(fit.features.names, posterior.mean.tolist(), posterior.sd.tolist(), strict=True)
-    return {
+    groups = [name for each in model.groupings for name in (*each.held, *each.learned)]
+    smooths = [each for each in model.priors if isinstance(each, Smooth)]
+    found = {
         "coefficients": {name: {"mean": mean, "sd": sd} for name, mean, sd in moments},
-        **noise,
-        "prior_sd": prior_sd,
-        "groups": groups,
+        "scales": scales,
+        "noise_sd": picked(NOISE_SD, _MOMENTS),
+        "prior_sd": picked(PRIOR_SD, _QUANTILES),
+        "smooths": {each.term: picked(each.name, _QUANTILES) for each in smooths},
+        "groups": {name: picked(name, [*_MOMENTS, "q5", "q95"]) for name in groups},
         "log_evidence": posterior.log_evidence,
         "loo_log_density": loo[response].total if loo else None,
         "quadrature_error": posterior.standard_error if posterior.is_exact else None,
     }
+    for gamma in (each for each in posterior.scale_variables if each.name == NOISE_WEIGHTS):
+        pairs = zip(gamma.coords[0], gamma.labels, strict=True)
+        found["noise_formula"] = fit.noise_formula
+        found["noise_coefficients"] = {name: picked(label, _MOMENTS) for name, label in pairs}
+    return found
 
 
-def _show_output(fit: Fit, response: str, verdict: Verdict | None) -> None:
-    posterior, several = fit.posteriors[response], len(fit.posteriors) > 1
-    spec, summary = fit.state.spec, posterior.summary()
-    noise = [f"log noise sd: {name}" for name in spec.noise_features]
-    others = (_SPELT.get(name, name) for name in posterior.scales.names[len(noise) :])
-    names = [*spec.features, *noise, *others]
-    header = [response if several else "", "mean", "sd", "5%", "95%"]
-    sampled = {}
+def _show_estimates(fit: Fit, response: str, verdict: Verdict | None) -> None:
+    several, table = len(fit.posteriors) > 1, estimates(fit.model, fit.posteriors[response])
+    header, sampled = [response if several else "", "mean", "sd", "5%", "95%"], {}
     if verdict:
         header += ["NUTS mean", "error/MCSE"]
         means = verdict.comparisons.query("statistic == 'mean'")
         sampled = dict(zip(means["quantity"], means[["sampled", "z"]].to_numpy(), strict=True))
-
-    rows = []
-    for name, label, (mean, sd, low, _, high) in zip(
-        names, summary.index, summary.to_numpy(), strict=True
-    ):
-        draws_mean, z = sampled.get(f"{response}: {label}" if several else label, (np.nan, np.nan))
-        if label == PRIOR_SD:  # Its moments can be infinite, so it is given by quantiles.
-            mean = sd = draws_mean = z = np.nan
-        row = [name, number(mean, sd), number(sd), number(low, sd), number(high, sd)]
-        if verdict:
+    rows: dict[str, list[list[str]]] = {WEIGHTS: []}
+    for label, mean, sd, low, _, high, title, variable in table.itertuples():
+        row = [title, number(mean, sd), number(sd), number(low, sd), number(high, sd)]
+        label = f"{response}: {label}" if several else label
+        if label in sampled and not np.isnan(mean):
+            draws_mean, z = sampled[label]
             row += [number(draws_mean, sd), "" if np.isnan(z) else f"{z:+.1f}"]
-        rows.append(row)
-    linear = _shortened([rows[j] for j in np.flatnonzero(~spec.is_latent)])
-    latent = [[f"({spec.is_latent.sum()} kernel weights)"]] * bool(spec.latent)
-    scales = rows[len(spec.features) :]
-    shown = [*linear, *latent, *_shortened(scales[: len(noise)]), *scales[len(noise) :]]
-    show_table(header, [row + [""] * (len(header) - len(row)) for row in shown])
+        rows.setdefault(variable, []).append(row)
+    shown = {variable: shortened(own) for variable, own in rows.items()}
+    if latent := int(fit.model.is_latent.sum()):
+        shown[WEIGHTS].append([f"({counted(latent, 'kernel weight')})"])
+    show_table(header, [row for own in shown.values() for row in own])
 
-    loo = (fit.leave_one_out or {}).get(response)
-    scores = (
-        [] if posterior.log_evidence is None else [f"log evidence {posterior.log_evidence:.2f}"]
-    )
-    if loo and len(loo.pit) and np.isfinite(loo.total):
-        scores.append(f"leave-one-out log density {loo.total:.2f} ± {loo.standard_error:.2f}")
-    show()
-    if isinstance(solution := fit.solutions[0], VaryingNoise):
-        low, high = solution.components.noise_range
-        show(
-            f"Noise:   its sd runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
-        )
+
+def _show_remarks(fit: Fit, response: str, solution: Solution) -> None:
+    posterior, loo = solution.posterior, (fit.leave_one_out or {}).get(response)
+    if solution.needs_rows:
+        weights = posterior.scales.weights
+        limits = np.quantile(solution.noise_limits, 0.5, 0, weights=weights, method="inverted_cdf")
+        (low, high), beyond = np.exp(limits), "beyond the standard errors, " * fit.state.se
+        spread = f"runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
+        show(f"Noise:   {beyond}its sd {spread if low < high else f'is {low:.3g}'}")
     if fit.shrinks:
         show("Prior:   the weights are shrunk towards 0, by the learned prior sd")
-    if groupings := spec.groupings:
-        show(f"Groups:  {', '.join(f'{len(each.levels):,} of {each.name}' for each in groupings)}")
+    groupings = zip(fit.model.groupings, solution.variables[1:], strict=True)
+    if sizes := [f"{effects.shape[0]:,} of {each.grouping.name}" for each, effects in groupings]:
+        show(f"Groups:  {', '.join(sizes)}")
     if not posterior.is_exact:
         show(f"Method:  {posterior.method}, with an error of {posterior.standard_error:.2g} sd")
+    scores = []
+    if posterior.log_evidence is not None:
+        scores.append(f"log evidence {posterior.log_evidence:.2f}")
+    if loo and len(loo.pit) and np.isfinite(loo.total):
+        scores.append(f"leave-one-out log density {loo.total:.2f} ± {loo.standard_error:.2f}")
     if scores:
         show(f"{'Exact:' if posterior.is_exact else 'Score:'}   {', '.join(scores)}")
-
-
-def _shortened(rows: list[list[str]]) -> list[list[str]]:
-    return rows[:_MOST_SHOWN] + [[f"({len(rows) - _MOST_SHOWN} more)"]] * (len(rows) > _MOST_SHOWN)

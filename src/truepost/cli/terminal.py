@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+_MOST_SHOWN = 40
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -33,11 +34,20 @@ def show_json(document: Any) -> None:
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Names on the left and numbers on the right, never cut short to fit the terminal."""
+    """Put names on the left and numbers on the right. A row may leave out its last cells."""
+    rows = [[*row, *[""] * (len(header) - len(row))] for row in rows]
     widths = [max(len(row[i]) for row in (header, *rows)) for i in range(len(header))]
     for name, *cells in (header, *rows):
         numbers = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
         show("  ".join([name.ljust(widths[0]), *numbers]).rstrip())
+
+
+def shortened(rows: list[list[str]], last: int = 0) -> list[list[str]]:
+    """Leave out the middle of a long table. Its `last` rows stay, unless they are many."""
+    last = last if last <= _MOST_SHOWN else 0
+    if (hidden := len(rows) - last - _MOST_SHOWN) < 2:
+        return rows
+    return [*rows[:_MOST_SHOWN], [f"({hidden} more: use --json)"], *rows[len(rows) - last :]]
 
 
 def number(value: float, uncertainty: float = math.nan) -> str:

@@ -106,7 +106,8 @@ class _Question:
         tail, features, tables = tail_of(interval), self.support.state.features, []
         responses, notes = responses_on(features, scale), self.support.grid.notes()
         flags, reasons = self.support.judge(self.combinations, self.steps)
-        for name, solution in zip(features.responses, solutions, strict=True):
+        for solution in solutions:
+            name = features.responses[solution.output]
             response = responses[name] if responses else None
             first = {"response": name} if len(features.responses) > 1 else {}
             if self.kind == "contrasts":

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from truepost.arrays import Array
+from truepost.model.equation import AND, RECODED, EquationContext, EquationLine
 from truepost.model.parts import Shape, WeightPrior
 from truepost.model.shares import HalfCauchySd, KnownSd, Share
 from truepost.model.sheet import Sheet, triangular
@@ -36,6 +37,9 @@ class Intercept(WeightPrior, frozen=True):
     def log_constant(self, units: Units, output: int) -> float:
         spread = (units.spread if self.counts_noise else units.response_sd)[output]
         return -np.log(spread) if spread else 0.0
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        return [EquationLine(("w₀ flat",), "the default prior on the intercept")]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
         return sheet.centred_intercept()
@@ -82,6 +86,17 @@ class Ordinary(WeightPrior, frozen=True):
         if self.shrink:
             return HalfCauchySd(PRIOR_SD, units.response_sd[output], seen)
         return KnownSd(WEAK_SD * units.reach[output])
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        own = context.weights(self.columns)
+        own += ", which keep their marginal" * (self.columns != self.among)
+        if not self.shrink:
+            gloss = f"a weak prior on {own}; v is w for orthonormal columns; u is the spread of y"
+            return [EquationLine((f"vⱼ ~ N(0, ({WEAK_SD:g} u)²)",), gloss)]
+        is_recoded = self.contrasts and bool(context.features.contrasts[0])
+        symbols = f"{'v' if is_recoded else 'w'}ⱼ ~ N(0, τ² / sⱼ²){AND}τ ~ sd(y) × half‑Cauchy(1)"
+        gloss = f"τ (prior_sd) is learned, and shrinks {own}; sⱼ is column j’s scale"
+        return [EquationLine((symbols,), gloss + f"; v is w {RECODED}" * is_recoded)]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
         import pymc as pm

@@ -5,10 +5,14 @@ from typing import Any
 import numpy as np
 
 from truepost.arrays import Array
+from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Shape, WeightPrior
 from truepost.model.shares import KnownSd, Share
 from truepost.model.sheet import Sheet
 from truepost.model.units import Units
+from truepost.wording import counted
+
+_MOST_LINES = 6
 
 
 class Flat(WeightPrior, frozen=True):
@@ -16,6 +20,9 @@ class Flat(WeightPrior, frozen=True):
 
     is_flat = True
     has_evidence = False
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        return [EquationLine(("p(w) ∝ 1",), f"a flat prior on {context.weights(self.columns)}")]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
         import pymc as pm
@@ -32,6 +39,10 @@ class Isotropic(WeightPrior, frozen=True):
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
         return KnownSd(self.precision**-0.5)
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        gloss = f"a prior sd of {self.precision**-0.5:.4g} on {context.weights(self.columns)}"
+        return [EquationLine((f"w ~ N(0, α⁻¹I){AND}α = {self.precision:.6g}",), gloss)]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
         import pymc as pm
@@ -50,6 +61,10 @@ class AnyGaussian(WeightPrior, frozen=True):
     def shape(self, units: Units) -> Shape:
         own = super().shape(units).directions
         return Shape(own @ self.mean, own @ np.linalg.cholesky(self.covariance))
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        gloss = f"a prior with a given mean and covariance, on {context.weights(self.columns)}"
+        return [EquationLine(("w ~ N(m₀, S₀)",), gloss)]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
         import pymc as pm
@@ -70,6 +85,21 @@ class ByName(WeightPrior, frozen=True):
     def shape(self, units: Units) -> Shape:
         own = super().shape(units).directions
         return Shape(own @ self.means, own * self.sds)
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        names = context.features.names
+        lines = [
+            EquationLine(("weight of ", names[j], f" ~ {self.symbols(j)}"), "a prior by name")
+            for j in self.columns[:_MOST_LINES]
+        ]
+        if more := len(self.columns[_MOST_LINES:]):
+            lines.append(EquationLine(("…",), f"and {counted(more, 'more prior')} by name"))
+        return lines
+
+    def symbols(self, column: int) -> str:
+        """One weight's prior, as in N(0, 2²)."""
+        at = self.columns.index(column)
+        return f"N({self.means[at]:.6g}, {self.sds[at]:.6g}²)".replace("-", "\N{MINUS SIGN}")
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
         import pymc as pm

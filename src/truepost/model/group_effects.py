@@ -9,6 +9,7 @@ import numpy as np
 
 from truepost.arrays import EPSILON, Array
 from truepost.model.covariance import LKJ_SHAPE, Covariance, Covariances
+from truepost.model.equation import EquationContext, EquationLine
 from truepost.model.parts import ModelPart
 from truepost.model.sheet import LOG_JACOBIAN, Sheet
 from truepost.model.units import Units
@@ -115,6 +116,14 @@ class GroupEffects(ModelPart, frozen=True):
             )
             shares.append(share)
         return Covariances(tuple(shares))
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        name, correlated = self.grouping.name, any(len(block) > 1 for block in self.blocks)
+        learned = "each sd in D is Exponential" + f", and Ω is LKJ({LKJ_SHAPE:g})" * correlated
+        priors = [learned] * bool(self.learned) + [f"{k} = {v:g}" for k, v in self.held.items()]
+        pieces = ("b(", name, f") ~ N(0, {'DΩD' if correlated else 'D²'})")
+        gloss = f"each level’s effects on {', '.join(self.grouping.effects)}; {'; '.join(priors)}"
+        return [EquationLine(pieces, gloss, summand=("Z\N{NO-BREAK SPACE}b(", name, ")"))]
 
     def plain(self, sheet: Sheet, position: int) -> Any:
         """Its part in each row's mean: standard normals, which are scaled and correlated."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Noise
 from truepost.model.shares import ExponentialSd, KnownSd, Share
 from truepost.model.sheet import Sheet
@@ -23,6 +24,17 @@ class ConstantNoise(Noise, frozen=True):
 
     def share(self, units: Units, output: int, unit: float) -> Share:
         return ExponentialSd(NOISE_SD, unit) if self.sd is None else KnownSd(self.sd)
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        noise = f"ε ~ N(0, {context.noise_variance})"
+        if self.se:
+            symbols, gloss = "ε ~ N(0, se²)", "of each row’s known standard error"
+        elif self.sd is not None:
+            symbols, gloss = f"{noise}{AND}σ = {self.sd:.6g}", "of a given sd"
+        else:
+            symbols = f"{noise}{AND}σ ~ {context.noise_unit} × Exponential(1)"
+            gloss = "whose sd σ (noise_sd) is learned"
+        return [EquationLine((symbols,), f"Gaussian noise, {gloss}")]
 
     def plain(self, sheet: Sheet, weights: Any) -> Any:
         import pymc as pm

@@ -12,6 +12,7 @@ from scipy import linalg
 
 from truepost.arrays import Array
 from truepost.features.contrasts import recoding
+from truepost.model.equation import AND, RECODED, EquationContext, EquationLine
 from truepost.model.parts import Noise
 from truepost.model.shares import Share
 from truepost.model.sheet import LOG_JACOBIAN, Sheet, effects_of, triangular
@@ -20,6 +21,7 @@ from truepost.posterior import Variable
 from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_FEATURE, NOISE_WEIGHTS, Rows
 from truepost.summaries.factorise import lower_root
+from truepost.wording import listed
 
 # The prior sd of the change in log σ over the range of a column of Ψ. So 95% of the prior lets one
 # column change σ by up to a factor of 19. Scaling by the column's sd instead would let a rare
@@ -60,6 +62,22 @@ class NoiseFormula(Noise, frozen=True):
 
     def kinds(self, rows: Rows) -> Array:
         return np.column_stack([rows.noise_design, rows.weights * self.se])  # type: ignore[arg-type]
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        features = context.noise_features
+        assert features is not None
+        variance = "se² + σ²" if self.se else context.noise_variance
+        noise = f"ε ~ N(0, {variance}){AND}log σ = ψᵀγ"
+        prior = f"σ̄ ~ {'h' if self.se else context.noise_unit} × Exponential(1)"
+        gloss = "σ̄ is σ at the mean of ψ" + "; h is the usual spread between rows" * self.se
+        if features.names[1:]:
+            is_recoded = bool(features.contrasts[0])
+            prior += f"{AND}{'δ' if is_recoded else 'γ'}ⱼ ~ N(0, {NOISE_PRIOR_SD:g}² / rⱼ²)"
+            gloss += f"; δ is γ {RECODED}" * is_recoded + "; rⱼ is column j’s range"
+        return [
+            EquationLine((noise,), f"Gaussian noise; ψ holds {listed(features.names, 4)}"),
+            EquationLine((prior,), gloss),
+        ]
 
     def plain(self, sheet: Sheet, weights: Any) -> Any:
         import pymc as pm

@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from truepost.arrays import Array
+from truepost.model.equation import EquationContext, EquationLine
 from truepost.model.shares import KnownSd, Share
 from truepost.spec import WEIGHTS, Rows
 
@@ -37,6 +38,10 @@ class ModelPart(Struct, frozen=True, tag=True, tag_field="kind", forbid_unknown_
     def settled(self, units: Units) -> Self:
         """The part, once the data have made any choice that it leaves to them."""
         return self
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        """Its lines of the model's equation, which a report shows."""
+        raise NotImplementedError
 
     def needs_spread(self, units: Units) -> str | None:
         """If its prior is in units of sd(y), what a user can give in its place."""

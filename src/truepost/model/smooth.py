@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from truepost.arrays import Array
+from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Shape, WeightPrior
 from truepost.model.shares import HalfCauchySd, Share
 from truepost.model.sheet import Sheet
@@ -36,6 +37,11 @@ class Smooth(WeightPrior, frozen=True):
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
         return HalfCauchySd(self.name, units.unexplained(self.ordinary)[output], seen)
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        prior = f" ~ N(0, τ²){AND}τ ~ r × half‑Cauchy(1)"
+        gloss = "the term’s own sd τ is learned; r is the sd that the ordinary terms leave"
+        return [EquationLine(("scaled weights of ", self.term, prior), gloss)]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
         import pymc as pm

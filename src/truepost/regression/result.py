@@ -434,6 +434,7 @@ class Fit:
 
     def as_subject(self) -> Subject:
         """What a report is about."""
+        from truepost.regression.trace import with_predictive_groups
         from truepost.report.subject import Output, Subject
 
         adequacy, loo = self.adequacy or {}, self.leave_one_out or {}
@@ -442,7 +443,10 @@ class Fit:
             for k, (name, posterior) in enumerate(self.posteriors.items())
         )
         table, rows = (self.table, self.rows) if self.state.summary.rows else (None, None)
-        return Subject(self.state, outputs, table, rows, self.warnings, self.why_not_to_sample)
+        replicated = partial(with_predictive_groups, self.solutions, rows)
+        return Subject(
+            self.state, outputs, table, rows, self.warnings, self.why_not_to_sample, replicated
+        )
 
     def _weights(
         self, data: TableLike, weights: Weights, se: Weights, default: Weights = None

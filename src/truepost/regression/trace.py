@@ -11,6 +11,7 @@ from truepost.analytic.solution import Solution
 from truepost.arrays import Array, spread_out
 from truepost.model.default import Intercept
 from truepost.spec import OBSERVED, WEIGHTS, Rows, storable
+from truepost.verdict import draws as draws_in_chains
 
 # One output's variables by name, with all the chains' draws along their first axis.
 type Draws = Mapping[str, Array]
@@ -77,6 +78,29 @@ def other_groups(
             )
     x = _predictors(predictors, groups["observed_data"]["row"].to_numpy())
     return groups | {"constant_data": x, f"{MEANS}_constant_data": x}
+
+
+def with_predictive_groups(
+    solutions: Sequence[Solution], rows: Rows | None, trace: xr.DataTree
+) -> xr.DataTree | None:
+    """The predictive groups of anyone's draws, or None without the rows, a scale or an effect."""
+    if rows is None:
+        return None
+    if isinstance(trace, xr.DataTree) and "observed_data" in trace:
+        observed = trace["observed_data"]
+        if observed.attrs.get("rows_in_fit") == len(rows) and OBSERVED in observed:
+            return trace
+    first, given = solutions[0], draws_in_chains.Draws.of(trace)
+    variables, responses = first.variables + first.scales.variables, first.model.features.responses
+    if not all(variable.name in given for variable in variables[1:]):
+        return None
+    draws, chains = [], 0
+    for response in responses:
+        own = given.of_output(response, responses, variables) if responses[1:] else given
+        draws.append({each.name: own.values(each).reshape(-1, *each.shape) for each in variables})
+        chains = len(own.variables[WEIGHTS])
+    groups = predictive_groups(solutions, rows, draws, chains, np.random.default_rng(0))
+    return xr.DataTree.from_dict(groups)
 
 
 def predictive_groups(

@@ -6,48 +6,49 @@ from importlib.metadata import version
 import xarray as xr
 
 from truepost.report import gp, sampler
-from truepost.report.criticism import adequacy_answer, criticism_section, with_predictive_groups
+from truepost.report.criticism import adequacy_answer, criticism_section
 from truepost.report.equation import equation
 from truepost.report.fitted import fit_section
 from truepost.report.groups import groups_section
-from truepost.report.page import Answer, Page, counted
+from truepost.report.page import Answer, Page
 from truepost.report.panels import own_style
 from truepost.report.sampler import Sampled, sampler_answer, sampler_section
-from truepost.report.subject import Model
+from truepost.report.subject import Subject
 from truepost.verdict import Verdict, check
+from truepost.wording import counted
 
 _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "matplotlib")
 
 
 @own_style()
-def fit_page(model: Model, trace: xr.DataTree | None, verdict: Verdict | None) -> Page:
-    sections, sampled = [fit_section(model)], None
-    if model.state.groups:
-        sections.append(groups_section(model))
+def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None) -> Page:
+    sections, sampled = [fit_section(subject)], None
+    if subject.model.groupings:
+        sections.append(groups_section(subject))
     if trace is not None:
-        verdict = verdict or check(trace, model.posterior)
-        sampled = Sampled(trace, model.posterior, verdict, gp.short_names(model))
-        sections.append(sampler_section(sampled, _what_was_sampled(model, sampled)))
-    if model.rows is not None:
-        predictive = None if trace is None else with_predictive_groups(model, trace)
-        sections.append(criticism_section(model, predictive, bool(sampled)))
-    why = model.why_not_to_sample or "NUTS was not run."
-    why += " Every result here is the closed form’s." * model.is_exact
+        verdict = verdict or check(trace, subject.posterior)
+        sampled = Sampled(trace, subject.posterior, verdict, gp.short_names(subject))
+        sections.append(sampler_section(sampled, _what_was_sampled(sampled)))
+    if subject.rows is not None:
+        predictive = None if trace is None else subject.replicated(trace)
+        sections.append(criticism_section(subject, predictive, bool(sampled)))
+    why = subject.why_not_to_sample or "NUTS was not run."
+    why += " Every result here is the closed form’s." * subject.is_exact
     skipped = Answer(sampler.QUESTION, "Not sampled", "absent", (why,))
-    latent = int(model.spec.is_latent.sum())
-    sizes = [counted(len(model.spec.features) - latent, "coefficient")]
+    latent = int(subject.model.is_latent.sum())
+    sizes = [counted(len(subject.model.features.names) - latent, "coefficient")]
     sizes += [counted(latent, gp.WEIGHT)] * bool(latent)
-    sizes += [f"the noise {model.state.noise.formula}"] if model.state.noise else []
-    effects = sum(len(each.levels) * len(each.effects) for each in model.spec.groupings)
+    sizes += [f"the noise {subject.state.noise.formula}"] if subject.state.noise else []
+    effects = sum(len(each.labels) for each in subject.outputs[0].solution.variables[1:])
     sizes += [counted(effects, "group effect")] * bool(effects)
     return Page(
-        title=model.state.features.formula.text,
-        subtitle=f"Bayesian linear regression on {counted(model.row_count, 'row')}, with "
+        title=subject.state.features.formula.text,
+        subtitle=f"Bayesian linear regression on {counted(subject.row_count, 'row')}, with "
         f"{' and '.join(sizes)}",
-        answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(model)),
-        equation=equation(model),
-        warnings=model.warnings,
-        notes=model.state.features.notes,
+        answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(subject)),
+        equation=equation(subject),
+        warnings=subject.warnings,
+        notes=subject.state.features.notes,
         sections=tuple(sections),
         provenance=_provenance(sampled),
     )
@@ -75,7 +76,7 @@ def check_page(title: str, sampled: Sampled) -> Page:
     )
 
 
-def _what_was_sampled(model: Model, sampled: Sampled) -> str:
+def _what_was_sampled(sampled: Sampled) -> str:
     match sampled.attrs.get("model"), sampled.attrs.get("log_density_gap"):
         case "plain", _:
             return (
@@ -83,13 +84,7 @@ def _what_was_sampled(model: Model, sampled: Sampled) -> str:
                 "shares no algebra with the posterior above. If the draws agree, the model, the "
                 "sampler and that posterior are all right in what the verdict covers."
             )
-        case "fast", gap if model.state.noise:
-            return (
-                "NUTS sampled the fast model, which has a likelihood term for each row, in "
-                "whitened coordinates. At a few draws its log density is the plain model’s, up to "
-                f"a constant, to within {gap:.1g}."
-            )
-        case "fast", gap if model.state.groups:
+        case "fast", gap:
             rest = (
                 "Without every row at hand, that density could not be checked."
                 if gap is None
@@ -97,23 +92,10 @@ def _what_was_sampled(model: Model, sampled: Sampled) -> str:
                 f"at a few draws: up to a constant, they differ by {gap:.1g}."
             )
             return (
-                "NUTS sampled any learned sds and correlations from the fit’s own density, and "
-                "each draw’s coefficients and effects then came from their exact Gaussian. If the "
-                "draws agree, the sampler and the fit’s integral are right, given that density. "
-                f"{rest}"
-            )
-        case "fast", gap:
-            rest = (
-                "Without every row at hand, the summary itself could not be checked."
-                if gap is None
-                else "To check the summary too, the model’s log density was compared with the "
-                "plain, row-by-row model’s at a few draws: up to a constant, they differ by "
-                f"{gap:.1g}."
-            )
-            return (
-                "NUTS sampled the fast model, which reads the same summary of the rows as the "
-                "closed form. If the draws agree, the sampler and the closed form are right, "
-                f"given that summary. {rest}"
+                "NUTS sampled the fast model: it drew any learned scales from the fit’s own "
+                "density, and each draw’s coefficients and effects came from their exact Gaussian. "
+                "If the draws agree, the sampler and the fit’s integral are right, given that "
+                f"density. {rest}"
             )
         case _:
             return (

@@ -7,29 +7,37 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.mcmc.predictive import SAMPLED_LOG_LIKELIHOOD, labelled, predictive_groups
-from truepost.posterior import LinearPrediction, Variable
+from truepost.posterior import LinearPrediction
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
-from truepost.report.page import Answer, Key, Panel, Plate, Row, Section, Table, fixed, number
+from truepost.report.page import (
+    Answer,
+    LegendKey,
+    PageRow,
+    PageTable,
+    Panel,
+    Plate,
+    Section,
+    fixed,
+    number,
+)
 from truepost.report.panels import HALF, new_axes, panel, size_for
 from truepost.report.predictor_axis import jittered, label_levels
-from truepost.report.subject import Model, Output, fitted_name, some_rows
+from truepost.report.subject import Output, Subject, fitted_name, some_rows
 from truepost.spec import OBSERVED
 from truepost.verdict.adequacy import Covariate, residuals
-from truepost.verdict.draws import Draws
 
 QUESTION = "Does the model fit these data?"
 _BINS = 20
 _INVISIBLE = 1e-8  # A quadrature node this light moves no line.
 
 
-def adequacy_answer(model: Model) -> Answer:
-    if model.rows is None:
-        why = "A loaded or updated fit keeps no rows" if model.row_count else "There are no rows"
+def adequacy_answer(subject: Subject) -> Answer:
+    if subject.rows is None:
+        why = "A loaded or updated fit keeps no rows" if subject.row_count else "There are no rows"
         sentence = f"{why}, so residuals and predictive checks are left out."
         return Answer(QUESTION, "Not judged", "absent", (sentence,))
-    judged = [(output, output.adequacy) for output in model.outputs if output.adequacy]
+    judged = [(output, output.adequacy) for output in subject.outputs if output.adequacy]
     names: dict[str, list[str]] = {}
     for output, adequacy in sorted(judged, key=lambda pair: pair[1].fits is not False):
         names.setdefault(adequacy.message, []).append(output.name)
@@ -38,7 +46,7 @@ def adequacy_answer(model: Model) -> Answer:
         for message, these in names.items()
     )
     details = tuple(
-        model.about(output, finding.sentence)
+        subject.about(output, finding.sentence)
         for output, adequacy in judged
         for finding in adequacy.findings[1:]
     )
@@ -50,7 +58,7 @@ def adequacy_answer(model: Model) -> Answer:
     return Answer(QUESTION, "No misfit found", "good", sentences, details, "model")
 
 
-def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: bool) -> Section:
+def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled: bool) -> Section:
     """`predictive` is a trace with the groups that `Fit.sample` adds. The model has its rows."""
     paragraphs = [
         "This is a separate question: a sampler can be exactly right about a model that is wrong "
@@ -63,31 +71,35 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
         paragraphs.append(
             "The draws lack a learned scale or an effect, so no sampled checks are shown."
         )
-    chosen = model.drawn_rows if predictive is None else np.asarray(predictive["observed_data/row"])
-    notes = [note for note in model.omissions if not note.startswith("Points")]
-    if len(chosen) < model.row_count:
-        notes.append(f"These use {some_rows(len(chosen), model.row_count)}.")
+    chosen = (
+        subject.drawn_rows if predictive is None else np.asarray(predictive["observed_data/row"])
+    )
+    notes = list(subject.omitted_outputs)
+    if len(chosen) < subject.row_count:
+        notes.append(f"These use {some_rows(len(chosen), subject.row_count)}.")
 
     replicas, pits = [], []
-    for output in model.drawn_outputs:
+    for output in subject.drawn_outputs:
         replicated = pit = None
         if predictive is not None:
             own = predictive.isel(output=output.index, missing_dims="ignore")
             replicated, pit = np.asarray(own["posterior_predictive"][OBSERVED]), _sampled_pit(own)
-        replicas.append(_replicated_panel(model, output, chosen, replicated))
-        pits.append(_pit_panel(model, output, chosen, pit))
-    exact = Key("exact" if model.is_exact else "computed", style.EXACT, "line")
-    from_draws = [] if predictive is None else [Key("sampled", style.SAMPLED, "line")]
-    ranges = [] if predictive is None else [Key("90% of sampled data sets", style.SAMPLED_FILL)]
+        replicas.append(_replicated_panel(subject, output, chosen, replicated))
+        pits.append(_pit_panel(subject, output, chosen, pit))
+    exact = LegendKey("exact" if subject.is_exact else "computed", style.EXACT, "line")
+    from_draws = [] if predictive is None else [LegendKey("sampled", style.SAMPLED, "line")]
+    ranges = (
+        [] if predictive is None else [LegendKey("90% of sampled data sets", style.SAMPLED_FILL)]
+    )
     sampled_too = f", and the sampled line on the {exact.label} one" if from_draws else ""
     blocks = (
-        _residual_plate(model),
+        _residual_plate(subject),
         Plate(
             "Posterior predictive check",
             "The response’s histogram, beside what the model expects for the same rows. The dots "
             f"should lie near the line{sampled_too}.",
             tuple(replicas),
-            (Key("data", style.DATA, "dot"), exact, *from_draws, *ranges),
+            (LegendKey("data", style.DATA, "dot"), exact, *from_draws, *ranges),
             tuple(notes),
         ),
         Plate(
@@ -96,64 +108,35 @@ def criticism_section(model: Model, predictive: xr.DataTree | None, sampled: boo
             "The line is the departure from that, and should stay mostly in the grey. A dip and "
             "then a hump mean intervals too wide for most rows; the reverse, too narrow.",
             tuple(pits),
-            (exact, *from_draws, Key("95% of chance, at each point", style.BEYOND_FILL)),
+            (exact, *from_draws, LegendKey("95% of chance, at each point", style.BEYOND_FILL)),
             (*notes, *(["The sampled line is by importance sampling."] * len(from_draws))),
         ),
-        _scores(model),
+        _scores(subject),
     )
     return Section("model", QUESTION, tuple(paragraphs), blocks)
 
 
-def with_predictive_groups(model: Model, trace: xr.DataTree) -> xr.DataTree | None:
-    """The draws with truepost's own predictive groups, or None without the rows or the scales."""
-    if model.rows is None:
-        return None
-    if isinstance(trace, xr.DataTree) and "observed_data" in trace:
-        observed = trace["observed_data"]
-        if observed.attrs.get("rows_in_fit") == len(model.rows) and OBSERVED in observed:
-            return trace
-    draws, spec = Draws.of(trace), model.spec
-    if not all(name in draws for name in spec.drawn[1:]):
-        return None
-    several = len(spec.responses) > 1
-    outputs = (spec.responses,) if several else ()
-    first, arrays = model.outputs[0].posterior, {}
-    effects = (
-        Variable(each.variable, tuple(map(tuple, each.coords.values())), tuple(each.coords))
-        for each in spec.groupings
-    )
-    for variable in (*first.variables, *first.scale_variables, *effects):
-        whole = Variable(
-            variable.name, variable.coords + outputs, variable.dims + ("output",) * several
-        )
-        values = draws.values(whole)
-        arrays[variable.name] = values.reshape(values.shape[:2] + whole.shape)
-    posterior = labelled(spec, arrays)
-    groups = predictive_groups(spec, model.rows, posterior, np.random.default_rng(0))
-    return xr.DataTree.from_dict({"posterior": posterior, **groups})
-
-
-def _residual_plate(model: Model) -> Plate:
-    assert model.rows is not None
+def _residual_plate(subject: Subject) -> Plate:
+    assert subject.rows is not None
     wanted = []
-    for output in model.drawn_outputs:
+    for output in subject.drawn_outputs:
         findings = output.adequacy.findings if output.adequacy else ()
         named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
-        fitted = Covariate(fitted_name(model.state), model.rows.design @ output.posterior.mean)
+        fitted = Covariate(fitted_name(subject.state), subject.rows.design @ output.posterior.mean)
         wanted += [(output, covariate) for covariate in (*named, fitted)]
     size = HALF if len(wanted) == 1 else size_for(len(wanted))
     return Plate(
         "Leave-one-out residuals",
         "Each row’s distance from its prediction, in sds. The points should form an even band, "
         "with 90% of them between the dashed lines, and no curve and no funnel.",
-        tuple(_residual_panel(new_axes(size), model, *each) for each in wanted),
-        notes=model.omissions,
+        tuple(_residual_panel(new_axes(size), subject, *each) for each in wanted),
+        notes=subject.omissions,
     )
 
 
-def _residual_panel(axes: Axes, model: Model, output: Output, along: Covariate) -> Panel:
+def _residual_panel(axes: Axes, subject: Subject, output: Output, along: Covariate) -> Panel:
     assert output.loo is not None
-    x, z = along.values[model.drawn_rows], residuals(output.loo.pit[model.drawn_rows])
+    x, z = along.values[subject.drawn_rows], residuals(output.loo.pit[subject.drawn_rows])
     axes.set(xlabel=style.literal(along.name, 34), ylabel="residual (sds)")
     if along.categorical:
         levels = list(pd.unique(along.values))
@@ -165,19 +148,19 @@ def _residual_panel(axes: Axes, model: Model, output: Output, along: Covariate) 
     style.draw_data(axes, x, z)
     if along.dates:
         style.label_dates(axes)
-    title = model.about(output, f"by {along.name}")
+    title = subject.about(output, f"by {along.name}")
     return panel(
         axes, title, f"Residuals, {title}. {_coverage(output.loo.pit)} lie within the lines."
     )
 
 
 def _replicated_panel(
-    model: Model, output: Output, chosen: np.ndarray, replicated: Array | None
+    subject: Subject, output: Output, chosen: np.ndarray, replicated: Array | None
 ) -> Panel:
-    assert model.rows is not None
-    rows = model.rows[chosen]
-    y, usual = rows.response[:, output.index], np.array_equal(chosen, model.drawn_rows)
-    at = model.drawn_predictions[output.index] if usual else output.predict(rows)
+    assert subject.rows is not None
+    rows = subject.rows[chosen]
+    y, usual = rows.response[:, output.index], np.array_equal(chosen, subject.drawn_rows)
+    at = subject.drawn_predictions[output.index] if usual else output.solution.predict(rows)
     reach = 2.5 * np.sqrt(np.median(at.aleatoric_variance))
     low, high = min(y.min(), at.mean.min() - reach), max(y.max(), at.mean.max() + reach)
     edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(y)), 6, _BINS)) + 1)
@@ -205,7 +188,9 @@ def _expected_counts(at: LinearPrediction, edges: Array) -> Array:
     return np.diff(at.from_mixtures(below).sum(axis=1))
 
 
-def _pit_panel(model: Model, output: Output, chosen: np.ndarray, sampled: Array | None) -> Panel:
+def _pit_panel(
+    subject: Subject, output: Output, chosen: np.ndarray, sampled: Array | None
+) -> Panel:
     assert output.loo is not None
     exact, grid, axes = output.loo.pit[chosen], np.linspace(0, 1, 201), new_axes(HALF)
     known = ~np.isnan(exact)
@@ -227,7 +212,7 @@ def _sampled_pit(predictive: xr.DataTree) -> Array:
     The weights are truncated at √draws times their mean (Ionides 2008). ArviZ smooths them instead,
     row by row, which takes seconds and draws the same line.
     """
-    pointwise = SAMPLED_LOG_LIKELIHOOD if SAMPLED_LOG_LIKELIHOOD in predictive else "log_likelihood"
+    pointwise = next(name for name in predictive.children if name.startswith("log_likelihood"))
     log_likelihood, replicated = (
         predictive[group][OBSERVED].stack(sample=("chain", "draw"), create_index=False).to_numpy()
         for group in (pointwise, "posterior_predictive")
@@ -243,7 +228,7 @@ def _coverage(pit: Array) -> str:
     return f"{np.mean(np.abs(known - 0.5) < 0.45):.1%}" if len(known) else number(None)
 
 
-def _scores(model: Model) -> Table:
+def _scores(subject: Subject) -> PageTable:
     def score(value: float | None) -> str:
         return number(None) if value is None else fixed(value, 1)
 
@@ -254,18 +239,17 @@ def _scores(model: Model) -> Table:
             score(out.loo.total),
             score(out.posterior.log_evidence),
         )
-        for out in model.outputs
+        for out in subject.outputs
         if out.loo is not None
     ]
-    assert model.rows is not None
+    assert subject.rows is not None
     missing = any(number(None) in row for row in rows)
-    return Table(
+    dash = " A dash marks a score that these rows or this prior cannot give." * missing
+    return PageTable(
         "Scores",
-        f"Coverage is the share of {some_rows(len(model.rows), model.row_count)} that lie inside "
-        "their leave-one-out 90% intervals. The other two are over every row, and compare models "
-        "of the same rows: higher is better."
-        + " A dash marks a score that these rows or this prior cannot give."
-        * missing,
+        f"Coverage is the share of {some_rows(len(subject.rows), subject.row_count)} that lie "
+        "inside their leave-one-out 90% intervals. The other two are over every row, and compare "
+        f"models of the same rows: higher is better.{dash}",
         ("", "coverage", "LOO log density", "log evidence"),
-        tuple(map(Row, rows)),
+        tuple(map(PageRow, rows)),
     )

@@ -14,10 +14,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from truepost.report import style
-from truepost.report.page import Key, Plate, Row, Table, counted, fixed, number
+from truepost.report.page import LegendKey, PageRow, PageTable, Plate, fixed, number
 from truepost.report.panels import HALF, THIRD, new_axes, panel
 from truepost.report.quantities import Quantity
 from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
+from truepost.wording import counted
 
 _MOST_PANELS = 6
 _FEWEST_THINNED = 10
@@ -27,7 +28,7 @@ _ENERGIES = {"marginal": style.SERIES[0], "transition": style.SERIES[1]}
 
 def diagnostics(
     found: Sequence[Quantity], ranked: Sequence[Quantity], stats: xr.Dataset
-) -> tuple[Plate | Table, ...]:
+) -> tuple[Plate | PageTable, ...]:
     """The summary covers all that were `found`, and the plots the first of the `ranked`."""
     shown = [quantity for quantity in found if quantity in ranked[:_MOST_PANELS]]
     some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
@@ -46,7 +47,7 @@ def diagnostics(
         )
 
 
-def _summary(labels: Sequence[str], draws: xr.Dataset) -> Table:
+def _summary(labels: Sequence[str], draws: xr.Dataset) -> PageTable:
     table: Any = azs.summary(draws, ci_prob=0.9, ci_kind="eti", round_to="none")
     rows = []
     for label, row in zip(labels, table.to_dict("records"), strict=True):
@@ -59,8 +60,8 @@ def _summary(labels: Sequence[str], draws: xr.Dataset) -> Table:
             *(fixed(value, 0) for value in ess),
             fixed(rhat, 3),
         )
-        rows.append(Row(cells, rhat > LARGEST_RHAT or min(ess) < LEAST_ESS, -min(ess)))
-    return Table(
+        rows.append(PageRow(cells, rhat > LARGEST_RHAT or min(ess) < LEAST_ESS, -min(ess)))
+    return PageTable(
         "ArviZ’s summary",
         f"From the draws alone. R-hat should be at most {LARGEST_RHAT} and each effective sample "
         f"size (ESS) at least {LEAST_ESS}. Chains can pass both and all be wrong in the same way.",
@@ -153,7 +154,7 @@ def _energy(stats: xr.Dataset) -> Plate:
         "The two curves should be about equally wide. Much narrower transitions, or a BFMI under "
         "0.3, mean that NUTS is slow to reach the tails.",
         (panel(axes, title, "The distributions of the energy and of its changes between draws."),),
-        tuple(Key(name, colour, "line") for name, colour in _ENERGIES.items()),
+        tuple(LegendKey(name, colour, "line") for name, colour in _ENERGIES.items()),
     )
 
 
@@ -182,6 +183,6 @@ def _collection(
     return azp.PlotCollection(data, viz, aes=aes, backend="matplotlib", color=colours)
 
 
-def _chain_keys(draws: xr.Dataset) -> tuple[Key, ...]:
+def _chain_keys(draws: xr.Dataset) -> tuple[LegendKey, ...]:
     chains = range(draws.sizes["chain"]) if draws.sizes["chain"] <= len(style.SERIES) else ()
-    return tuple(Key(f"chain {chain}", style.SERIES[chain], "line") for chain in chains)
+    return tuple(LegendKey(f"chain {chain}", style.SERIES[chain], "line") for chain in chains)

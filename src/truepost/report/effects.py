@@ -12,22 +12,22 @@ from truepost.effects.combinations import partners
 from truepost.effects.factors import is_straight
 from truepost.effects.grid import with_dates
 from truepost.report import style
-from truepost.report.page import Key, Panel, Plate, number
+from truepost.report.page import LegendKey, Panel, Plate, number
 from truepost.report.panels import new_axes, panel, size_for
-from truepost.report.subject import Model, Output
+from truepost.report.subject import Output, Subject
 
 _MOST_PANELS = 6
 _MOST_LEVELS = 5  # which make ten pairs
 _POINTS = 61
 _MOST_COLUMNS = 300  # Each panel's flags take time in the cube of this.
 
-type _Draw = Callable[[Axes, Model, Output, str], Panel]
+type _Draw = Callable[[Axes, Subject, Output, str], Panel]
 
 
-def effect_plates(model: Model) -> list[Plate]:
+def effect_plates(subject: Subject) -> list[Plate]:
     """Those that have a panel. A slope that is simply a coefficient is left to that table."""
-    features = model.state.features
-    if not model.row_count or len(features.names) > _MOST_COLUMNS:
+    features = subject.state.features
+    if not subject.row_count or len(features.names) > _MOST_COLUMNS:
         return []
     levels, names = features.levels, features.formula.predictor_columns
     categories = [name for name in names if len(levels.get(name, ())) > 1]
@@ -40,7 +40,7 @@ def effect_plates(model: Model) -> list[Plate]:
     many = any(len(levels[name]) > _MOST_LEVELS for name in categories)
     plates = (
         _plate(
-            model,
+            subject,
             "Contrasts",
             "The difference between two levels’ means, with its 90% interval.",
             categories,
@@ -48,7 +48,7 @@ def effect_plates(model: Model) -> list[Plate]:
             [f"Only a category’s first {_MOST_LEVELS} levels are compared."] * many,
         ),
         _plate(
-            model,
+            subject,
             "Slopes",
             "How much the mean changes per unit of a predictor, or per day of a date, with its "
             "90% interval.",
@@ -61,59 +61,59 @@ def effect_plates(model: Model) -> list[Plate]:
 
 
 def _plate(
-    model: Model, title: str, reading: str, names: Sequence[str], draw: _Draw, notes: list[str]
+    subject: Subject, title: str, reading: str, names: Sequence[str], draw: _Draw, notes: list[str]
 ) -> Plate:
-    most = max(_MOST_PANELS // len(model.drawn_outputs), 1)
-    wanted = [(output, name) for output in model.drawn_outputs for name in names[:most]]
+    most = max(_MOST_PANELS // len(subject.drawn_outputs), 1)
+    wanted = [(output, name) for output in subject.drawn_outputs for name in names[:most]]
     size, panels = size_for(max(len(wanted), 2)), []
     for output, name in wanted:
         try:
-            panels.append(draw(new_axes(size), model, output, name))
+            panels.append(draw(new_axes(size), subject, output, name))
         except ValueError as reason:  # As for a curve that has no slope.
             notes.append(f"{name} is not drawn. {reason}")
-    if len(model.state.features.formula.predictor_columns) > 1:
+    if len(subject.state.features.formula.predictor_columns) > 1:
         held = (
             "Other factors and two-valued numbers are averaged; other numbers are at their means."
         )
         notes.insert(0, held)
-    if model.state.groups:
+    if subject.model.groupings:
         notes.append("These are for a typical group.")
     if len(names) > most:
         notes.append(f"The first {most} of {len(names)} predictors are drawn.")
     keys = (
-        Key("mean", style.EXACT, "dot"),
-        Key("90%", style.EPISTEMIC_FILL),
-        Key("90%, extrapolating", style.GUIDE),
+        LegendKey("mean", style.EXACT, "dot"),
+        LegendKey("90%", style.EPISTEMIC_FILL),
+        LegendKey("90%, extrapolating", style.GUIDE),
     )
     return Plate(title, reading, tuple(panels), keys, tuple(dict.fromkeys(notes)))
 
 
-def _contrasts_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
-    at = {name: model.state.features.levels[name][:_MOST_LEVELS]}
-    table = contrasts(model.state, {output.name: output.posterior}, name, at=at)
+def _contrasts_panel(axes: Axes, subject: Subject, output: Output, name: str) -> Panel:
+    at = {name: subject.state.features.levels[name][:_MOST_LEVELS]}
+    table = contrasts(subject.state, [output.solution], name, at=at)
     outer = table.loc[:, "contrast":"mean"].iloc[:, :-1]  # with any categories that it is nested in
     _draw_intervals(axes, table, [", ".join(map(str, row)) for row in outer.to_numpy()])
     axes.set_xlabel(style.literal(f"difference in {output.name}", 34))
-    return _finished(axes, model.about(output, f"of {name}"), "Contrasts", table)
+    return _finished(axes, subject.about(output, f"of {name}"), "Contrasts", table)
 
 
-def _slopes_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
+def _slopes_panel(axes: Axes, subject: Subject, output: Output, name: str) -> Panel:
     """One interval for each level that has its own slope, or else a band along the number."""
-    state, posteriors = model.state, {output.name: output.posterior}
+    state, solutions = subject.state, [output.solution]
     features, parts = state.features, (output.name, f"per {name}")
     gap = " " if len("".join(parts)) < 30 else "\n"
     unit = gap.join(style.literal(part, 30) for part in parts)
     if is_straight(features, name):
         shared, levels = partners(features, name), features.levels
         by = [other for other in levels if other in shared and len(levels[other]) <= 10][:1]
-        table = slopes(state, posteriors, name, by)
+        table = slopes(state, solutions, name, by)
         labels = [f"{other} = {level}" for other in by for level in table[other]]
         _draw_intervals(axes, table, labels or [name])
         axes.set_xlabel(unit)
     else:
         x = np.unique(np.linspace(*state.ranges[name], _POINTS))
         at = {name: with_dates(x.tolist()) if name in features.dates else x.tolist()}
-        table = slopes(state, posteriors, name, name, at)
+        table = slopes(state, solutions, name, name, at)
         axes.fill_between(x, table["lower"], table["upper"], color=style.EPISTEMIC_FILL, lw=0)
         beyond: Any = table["extrapolating"].to_numpy()
         axes.fill_between(x, table["lower"], table["upper"], where=beyond, color=style.GUIDE, lw=0)
@@ -122,7 +122,7 @@ def _slopes_panel(axes: Axes, model: Model, output: Output, name: str) -> Panel:
         axes.set(xlabel=style.literal(name, 34), ylabel=unit, xmargin=0)
         if name in features.dates:
             style.label_dates(axes)
-    return _finished(axes, model.about(output, f"along {name}"), "Slopes", table)
+    return _finished(axes, subject.about(output, f"along {name}"), "Slopes", table)
 
 
 def _draw_intervals(axes: Axes, table: pd.DataFrame, labels: Sequence[str]) -> None:

@@ -6,15 +6,16 @@ from matplotlib.axes import Axes
 from truepost.posterior import LinearPrediction, Posterior
 from truepost.report import gp, style
 from truepost.report.effects import effect_plates
+from truepost.report.estimates import estimates
 from truepost.report.noise import noise_plate
-from truepost.report.page import Key, Panel, Plate, Row, Section, Table, number
+from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
 from truepost.report.panels import new_axes, panel, size_for
 from truepost.report.plot import draw_fit, inside, predict_along, typical_weight
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, bars, place_levels, place_numbers
 from truepost.report.priors import prior_plates
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
-from truepost.report.subject import Model, Output, some_rows
-from truepost.spec import PRIOR_SD
+from truepost.report.subject import Output, Subject, some_rows
+from truepost.spec import WEIGHTS
 from truepost.verdict.adequacy import date_of
 
 _MOST_PANELS = 12
@@ -26,33 +27,35 @@ _TYPICAL_GROUP = (
 )
 
 
-def fit_section(model: Model) -> Section:
-    slicer, most = Slicer(model), _MOST_PANELS // len(model.drawn_outputs)
-    cuts = [(output, cut) for output in model.drawn_outputs for cut in slicer.slices(output, most)]
-    weight = typical_weight(model)
+def fit_section(subject: Subject) -> Section:
+    slicer, most = Slicer(subject), _MOST_PANELS // len(subject.drawn_outputs)
+    cuts = [
+        (output, cut) for output in subject.drawn_outputs for cut in slicer.slices(output, most)
+    ]
+    weight = typical_weight(subject)
     size, fits, splits = size_for(len(cuts)), [], []
     for output, cut in cuts:
-        cut, prediction = predict_along(model, output, cut)
-        fits.append(_fit_panel(new_axes(size), model, output, cut, prediction))
+        cut, prediction = predict_along(subject, output, cut)
+        fits.append(_fit_panel(new_axes(size), subject, output, cut, prediction))
         if np.isfinite(prediction.variance).any():
-            splits.append(_split_panel(new_axes(size), model, output, cut, prediction))
+            splits.append(_split_panel(new_axes(size), subject, output, cut, prediction))
 
-    beyond = any(cut.name in model.state.spans for _, cut in cuts)
-    shade = [Key("beyond the data", style.BEYOND_FILL)] if beyond else []
-    points = [] if model.rows is None else [Key("data", style.DATA, "dot")]
+    beyond = any(cut.name in subject.state.spans for _, cut in cuts)
+    shade = [LegendKey("beyond the data", style.BEYOND_FILL)] if beyond else []
+    points = [] if subject.rows is None else [LegendKey("data", style.DATA, "dot")]
     fit = Plate(
         "Predictions",
         "The blue band holds the true mean with 90% probability: it is what the model does not "
         "know. The orange band adds the noise, and should hold 90% of new observations.",
         tuple(fits),
         (
-            Key("exact mean" if model.is_exact else "mean", style.EXACT, "line"),
-            Key("epistemic", style.EPISTEMIC_FILL),
-            Key("with aleatoric", style.ALEATORIC_FILL),
+            LegendKey("exact mean" if subject.is_exact else "mean", style.EXACT, "line"),
+            LegendKey("epistemic", style.EPISTEMIC_FILL),
+            LegendKey("with aleatoric", style.ALEATORIC_FILL),
             *points,
             *shade,
         ),
-        (*_fit_notes(model, slicer, most, weight), *model.omissions),
+        (*_fit_notes(subject, slicer, most, weight), *subject.omissions),
     )
     infinite = "Where the epistemic variance is infinite it is not drawn: read the bands above."
     split = Plate(
@@ -60,21 +63,35 @@ def fit_section(model: Model) -> Section:
         "The height is a prediction’s variance. More data would remove the blue, epistemic part; "
         "the orange, aleatoric part is noise, and would stay.",
         tuple(splits),
-        (Key("epistemic", style.EPISTEMIC_FILL), Key("aleatoric", style.ALEATORIC_FILL), *shade),
         (
-            *([_TYPICAL_GROUP] if model.state.groups else []),
-            *(_average_split(model, out) for out in model.drawn_outputs if model.rows is not None),
-            *([infinite] if any(np.isinf(out.posterior.sd).any() for out in model.outputs) else []),
+            LegendKey("epistemic", style.EPISTEMIC_FILL),
+            LegendKey("aleatoric", style.ALEATORIC_FILL),
+            *shade,
+        ),
+        (
+            *([_TYPICAL_GROUP] if subject.model.groupings else []),
+            *(
+                _average_split(subject, out)
+                for out in subject.drawn_outputs
+                if subject.rows is not None
+            ),
+            *(
+                [infinite]
+                if any(np.isinf(out.posterior.sd).any() for out in subject.outputs)
+                else []
+            ),
         ),
     )
-    noise = [plate for plate in [noise_plate(model, slicer)] if plate.panels]
-    tables = (table for table in (_coefficients(model), gp.length_scales(model)) if table.rows)
-    plates = (fit, split, *noise, *effect_plates(model), *prior_plates(model))
+    noise = [plate for plate in [noise_plate(subject, slicer)] if plate.panels]
+    tables = (table for table in (_coefficients(subject), gp.length_scales(subject)) if table.rows)
+    plates = (fit, split, *noise, *effect_plates(subject), *prior_plates(subject))
     return Section("fit", "The fit", (), (*plates, *tables))
 
 
-def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: LinearPrediction) -> Panel:
-    draw_fit(axes, model, output, cut, at)
+def _fit_panel(
+    axes: Axes, subject: Subject, output: Output, cut: Slice, at: LinearPrediction
+) -> Panel:
+    draw_fit(axes, subject, output, cut, at)
     title = f"{output.name} by {cut.name}" if cut.name else output.name
     means = at.mean[inside(cut)]
     alt = (
@@ -85,7 +102,7 @@ def _fit_panel(axes: Axes, model: Model, output: Output, cut: Slice, at: LinearP
 
 
 def _split_panel(
-    axes: Axes, model: Model, output: Output, cut: Slice, at: LinearPrediction
+    axes: Axes, subject: Subject, output: Output, cut: Slice, at: LinearPrediction
 ) -> Panel:
     total, noise = at.variance, at.aleatoric_variance
     finite = np.isfinite(total)
@@ -95,68 +112,70 @@ def _split_panel(
         bars(axes, places[finite], noise[finite], total[finite], style.EPISTEMIC_FILL)
     else:
         style.draw_split(axes, cut.values.astype(float), at)
-        place_numbers(axes, model, cut, cut.span)
+        place_numbers(axes, subject, cut, cut.span)
     within = total[finite & inside(cut)].max(initial=noise.max())
     axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * within))
     axes.set_ylabel("variance")
     share = 1 - noise / total
-    title = model.about(output, f"by {cut.name}" if cut.name else "every row")
+    title = subject.about(output, f"by {cut.name}" if cut.name else "every row")
     alt = f"Variance, {title}. Its epistemic share is {share.min():.0%} to {share.max():.0%}."
     return panel(axes, title, alt)
 
 
-def _fit_notes(model: Model, slicer: Slicer, most: int, weight: float) -> list[str]:
+def _fit_notes(subject: Subject, slicer: Slicer, most: int, weight: float) -> list[str]:
     notes, typical = [], slicer.typical
-    if not model.row_count:
+    if not subject.row_count:
         low, high = DEFAULT_RANGE
         notes.append(f"There are no rows, so this is the prior, drawn from {low:g} to {high:g}.")
-    elif model.rows is None:
+    elif subject.rows is None:
         notes.append("A loaded or updated fit keeps no rows, so there are no points to draw.")
     if len(typical) > 1:
-        held = "midpoint or first level" if model.rows is None else "median or commonest level"
+        held = "midpoint or first level" if subject.rows is None else "median or commonest level"
         if len(typical) <= _MOST_LISTED_PREDICTORS:
-            shown = [_typical(model, name, value) for name, value in typical.items()]
+            shown = [_typical(subject, name, value) for name, value in typical.items()]
             held += f" ({', '.join(map(' = '.join, zip(typical, shown, strict=True)))})"
         moved = (
-            "" if model.rows is None else " Each point is moved there too, keeping its residual."
+            "" if subject.rows is None else " Each point is moved there too, keeping its residual."
         )
         notes.append(f"In each panel the other predictors stay at their {held}.{moved}")
-        if model.state.noise and model.rows is not None:
+        if subject.state.noise and subject.rows is not None:
             notes.append("A point keeps its own row’s noise, which can differ from the band’s.")
     if len(typical) > most:
         notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
-    if any(len(levels) > MOST_NAMED_LEVELS for levels in model.state.levels.values()):
+    if any(len(levels) > MOST_NAMED_LEVELS for levels in subject.state.levels.values()):
         notes.append("Levels that are too many to name are sorted by their prediction.")
-    if model.state.groups:
-        moved = " Each point has its own group’s effects taken out." * (model.rows is not None)
+    if subject.model.groupings:
+        moved = " Each point has its own group’s effects taken out." * (subject.rows is not None)
         notes.append(f"The bands are for a typical group, whose effects are 0.{moved}")
-    if model.state.se:
+    if subject.state.se:
         notes.append(f"The noise is that of a standard error of {weight**-0.5:.4g}.")
-    elif model.state.weighted:
+    elif subject.state.weighted:
         notes.append(f"The noise is that of a row of weight {weight:.4g}.")
-    if not set(model.spec.responses) <= set(model.state.features.formula.response_columns):
+    if not set(subject.model.features.responses) <= set(
+        subject.state.features.formula.response_columns
+    ):
         notes.append("Every result is on the scale of the transformed response.")
     return notes
 
 
-def _typical(model: Model, name: str, value: object) -> str:
-    span = model.state.spans.get(name)
+def _typical(subject: Subject, name: str, value: object) -> str:
+    span = subject.state.spans.get(name)
     if span is None or not isinstance(value, float):
         return str(value)
-    if name in model.state.dates:
+    if name in subject.state.dates:
         return date_of(value)
     return number(value, (span[1] - span[0]) / 2)
 
 
-def _average_split(model: Model, output: Output) -> str:
-    assert model.rows is not None
-    rows = model.rows[model.drawn_rows]
-    at = model.drawn_predictions[output.index]
+def _average_split(subject: Subject, output: Output) -> str:
+    assert subject.rows is not None
+    rows = subject.rows[subject.drawn_rows]
+    at = subject.drawn_predictions[output.index]
     epistemic, aleatoric = at.epistemic_variance.mean(), at.aleatoric_variance.mean()
     share = 1 - aleatoric / (epistemic + aleatoric)
-    return model.about(
+    return subject.about(
         output,
-        f"Averaged over {some_rows(len(rows), model.row_count)}, {share:.1%} of the variance is "
+        f"Averaged over {some_rows(len(rows), subject.row_count)}, {share:.1%} of the variance is "
         f"epistemic: an sd of {number(np.sqrt(epistemic))}, beside {number(np.sqrt(aleatoric))} "
         "for the noise.",
     )
@@ -168,26 +187,20 @@ def _basis(posterior: Posterior) -> str:
     return f"By {posterior.method}, with an error of {posterior.standard_error:.2g} sd in a mean"
 
 
-def _coefficients(model: Model) -> Table:
-    rows, latent = [], set(np.flatnonzero(model.spec.is_latent))
-    for output in model.outputs:
-        noise = [f"log σ: {name}" for name in model.spec.noise_features]
-        names = (*model.spec.features, *noise, *output.posterior.scales.names[len(noise) :])
-        for i, values in enumerate(output.posterior.summary().to_numpy()):
-            if i in latent:
-                continue
+def _coefficients(subject: Subject) -> PageTable:
+    rows = []
+    for output in subject.outputs:
+        for *values, title, variable in estimates(subject.model, output.posterior).to_numpy():
             width = (values[-1] - values[2]) / 3.3  # An sd, for a Gaussian; and always finite.
-            if names[i] == PRIOR_SD:  # Its moments can be infinite, so it is given by quantiles.
-                values = np.append([np.nan, np.nan], values[2:])
-            cells = (model.about(output, names[i]), *(number(v, width / 3) for v in values))
-            is_scale = i >= len(model.spec.features)
-            rows.append(Row(cells, interest=np.inf if is_scale else abs(values[3]) / (width or 1)))
-    return Table(
+            cells = (subject.about(output, title), *(number(v, width / 3) for v in values))
+            interest = abs(values[3]) / (width or 1) if variable == WEIGHTS else np.inf
+            rows.append(PageRow(cells, interest=interest))
+    return PageTable(
         "Coefficients",
-        f"{_basis(model.outputs[0].posterior)}, in the units of the data. Each value lies between "
-        "its 5% and 95% points with 90% probability."
-        + " A date counts in days since 1970-01-01." * bool(model.state.dates)
-        + gp.LEFT_OUT * bool(latent),
+        f"{_basis(subject.outputs[0].posterior)}, in the units of the data. Each value lies "
+        "between its 5% and 95% points with 90% probability."
+        + " A date counts in days since 1970-01-01." * bool(subject.state.dates)
+        + gp.LEFT_OUT * bool(subject.model.features.kernels),
         ("", "mean", "sd", "5%", "median", "95%"),
         tuple(rows),
         ranking="that are scales, or are most clearly not zero",

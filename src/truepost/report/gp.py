@@ -2,39 +2,36 @@
 
 import numpy as np
 
-from truepost.report.page import Line, Row, Table, counted, number, subscript
-from truepost.report.subject import Model
-from truepost.spec import LearnedPrior, Spec
+from truepost.features import Features
+from truepost.model.equation import AND, EquationLine
+from truepost.report.page import PageRow, PageTable, number, subscript
+from truepost.report.subject import Subject
+from truepost.wording import counted
 
 WEIGHT = "kernel weight"
 LEFT_OUT = " Kernel weights mean nothing one by one, and are left out."
 
 
-def processes(model: Model) -> list[Line]:
-    spec, lines = model.spec, []
-    variance = "τ²" if isinstance(spec.prior, LearnedPrior) else "α⁻¹"
-    terms = zip(process_names(spec), model.state.features.length_scales, spec.latent, strict=True)
-    for name, term, columns in terms:
-        symbols = f"{name} ~ GP(0, {variance} k),\N{EM SPACE}k from "
-        gloss = f"{counted(len(columns), WEIGHT)}, plus the variance that they miss"
-        lines.append(Line((symbols, term, ""), gloss))
+def processes(features: Features) -> list[EquationLine]:
+    """The equation's line for each gp term. The prior of its weights is another line's."""
+    lines, terms = [], zip(features.length_scales, features.kernels, strict=True)
+    for k, (term, columns) in enumerate(terms, start=1):
+        name = f"f{subscript(k)}" if features.kernels[1:] else "f"
+        pieces = (f"{name} ~ GP(0, τ² k){AND}k from ", term, "")
+        gloss = f"{counted(len(columns), WEIGHT)} of prior sd τ, plus the variance that they miss"
+        lines.append(EquationLine(pieces, gloss, summand=(name,)))
     return lines
 
 
-def process_names(spec: Spec) -> list[str]:
-    count = len(spec.latent)
-    return ["f"] if count == 1 else [f"f{subscript(k + 1)}" for k in range(count)]
-
-
-def length_scales(model: Model) -> Table:
-    terms = model.state.features.length_scales
+def length_scales(subject: Subject) -> PageTable:
+    terms = subject.state.features.length_scales
     rows = []
     for term, lengths in terms.items():
         for name, length in lengths.items():
-            span = np.ptp(model.state.spans[name]) if name in model.state.spans else None
+            span = np.ptp(subject.state.spans[name]) if name in subject.state.spans else None
             label = f"{term}: {name}" if len(terms) > 1 else name
-            rows.append(Row((label, number(length), number(span))))
-    return Table(
+            rows.append(PageRow((label, number(length), number(span))))
+    return PageTable(
         "Length scales",
         "How far an input must move for the curve to change, in its own units. One that is many "
         "times its input’s range means that the input has little effect, or a nearly straight one.",
@@ -43,11 +40,11 @@ def length_scales(model: Model) -> Table:
     )
 
 
-def short_names(model: Model) -> dict[str, str]:
-    """For the kernel weights, by the check's labels, which hold the whole term."""
+def short_names(subject: Subject) -> dict[str, str]:
+    """A short name for each kernel weight, by its far longer label in the check."""
     names = {}
-    for output in model.outputs:
+    for output in subject.outputs:
         labels = output.posterior.labels
-        for count, j in enumerate(np.flatnonzero(model.spec.is_latent), start=1):
-            names[model.about(output, labels[j])] = model.about(output, f"{WEIGHT} {count}")
+        for count, j in enumerate(np.flatnonzero(subject.model.is_latent), start=1):
+            names[subject.about(output, labels[j])] = subject.about(output, f"{WEIGHT} {count}")
     return names

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from truepost.analytic.groups.pooling import Pooling
+from truepost.analytic.pooling import Pooling
 from truepost.arrays import Array, spread_out
 from truepost.report import style
-from truepost.report.page import Key, Panel, Plate, Row, Section, Table, counted, number
+from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
 from truepost.report.panels import HALF, new_axes, panel, size_for
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, bars, label_levels
-from truepost.report.subject import Model
+from truepost.report.subject import Output, Subject
 from truepost.spec import Grouping
+from truepost.wording import counted
 
 _MOST_PANELS = 9
 _MOST_LEVELS = 150
@@ -25,69 +27,64 @@ _MOST_REACH = 4
 
 @dataclass(frozen=True, eq=False)
 class _Effect:
-    """One effect of one grouping. `bounds` are the (2, any) intervals of the `drawn` levels."""
+    """One effect of one grouping. `bounds` holds the ends of the `drawn` levels' intervals."""
 
+    title: str
     grouping: Grouping
-    term: str
+    levels: tuple[str, ...]
     means: Array
     unpooled: Array
     weights: Array
     drawn: np.ndarray
     bounds: Array
 
-    @property
-    def is_intercept(self) -> bool:
-        return self.grouping.has_intercept and self.term == self.grouping.effects[0]
 
-    @property
-    def title(self) -> str:
-        kind = "intercept" if self.is_intercept else f"slope of {self.term}"
-        return f"{kind} by {self.grouping.name}"
-
-
-def groups_section(model: Model) -> Section:
-    assert model.state.groups
-    pooling, groupings = (
-        Pooling(model.outputs[0].posterior, model.state.groups),
-        model.spec.groupings,
-    )
-    free = [(f, j) for f, each in enumerate(groupings) for block in each.blocks for j in block]
-    effects = list(_effects(pooling, groupings, free[:_MOST_PANELS]))
-    left_out = [f"The first {_MOST_PANELS} of {len(free)} effects are drawn."] * (
-        len(free) > _MOST_PANELS
-    )
-    plates = (_effects_plate(effects, left_out), _shrinkage_plate(effects, left_out, model))
+def groups_section(subject: Subject) -> Section:
+    groupings, outputs = subject.model.groupings, subject.drawn_outputs
+    free = [(f, j) for f, each in enumerate(groupings) for j in each.active]
+    most = _MOST_PANELS // len(outputs)
+    effects = [each for output in outputs for each in _effects(subject, output, free[:most])]
+    left_out = [f"The first {most} of {len(free)} effects are drawn."] * (len(free) > most)
+    left_out += subject.omitted_outputs
+    plates = (_effects_plate(effects, left_out), _shrinkage_plate(effects, left_out, subject))
     sizes = " and ".join(
-        f"{counted(len(each.levels), 'level')} of {each.name}" for each in groupings
+        f"{counted(variable.shape[0], 'level')} of {each.grouping.name}"
+        for each, variable in zip(groupings, outputs[0].solution.variables[1:], strict=True)
     )
     opening = (
         f"There are {sizes}. An effect is a level’s departure from the ordinary coefficients, in "
         "the same units."
     )
-    blocks = (*(plates if effects else ()), *_variance_blocks(model, pooling))
+    blocks = (*(plates if effects else ()), *_variance_blocks(subject))
     return Section("groups", "The groups", (opening,), blocks)
 
 
 def _effects(
-    pooling: Pooling, groupings: Sequence[Grouping], wanted: Sequence[tuple[int, int]]
+    subject: Subject, output: Output, wanted: Sequence[tuple[int, int]]
 ) -> Iterator[_Effect]:
-    """Every panel's intervals come from one prediction, which is costly with crossed groupings."""
-    drawn = {(f, j): _evenly_by_rank(pooling.means(f)[:, j]) for f, j in wanted}
-    levels = {f: np.unique(np.hstack([v for k, v in drawn.items() if k[0] == f])) for f, _ in drawn}
-    bounds, start = np.array(pooling.effects(levels).interval(noise=False)), 0
-    for f, own in levels.items():
-        grouping, unpooled = groupings[f], pooling.unpooled(f)
-        part = bounds[:, start : (start := start + len(own) * len(grouping.effects))]
-        part = part.reshape(2, len(own), -1)
-        for j in (j for owner, j in wanted if owner == f):
+    """The `wanted` effects, each given by its grouping's position and then by its own."""
+    solution, pooling = output.solution, Pooling(output.solution)
+    for f, pairs in groupby(wanted, key=lambda pair: pair[0]):
+        grouping, means, unpooled = (
+            subject.model.groupings[f].grouping,
+            pooling.means(f),
+            pooling.unpooled(f),
+        )
+        drawn = {j: _evenly_by_rank(means[:, j]) for _, j in pairs}
+        # One prediction serves all of a grouping's panels, since it is costly with crossed ones.
+        levels = np.unique(np.hstack([*drawn.values()]))
+        bounds = np.reshape(solution.effects(f, levels).interval(noise=False), (2, len(levels), -1))
+        for j, own in drawn.items():
+            kind = "intercept" if j < grouping.has_intercept else f"slope of {grouping.effects[j]}"
             yield _Effect(
+                subject.about(output, f"{kind} by {grouping.name}"),
                 grouping,
-                grouping.effects[j],
-                pooling.means(f)[:, j],
+                solution.variables[f + 1].coords[0],
+                means[:, j],
                 unpooled[:, j],
                 pooling.weights(f),
-                drawn[f, j],
-                part[:, np.searchsorted(own, drawn[f, j]), j],
+                own,
+                bounds[:, np.searchsorted(levels, own), j],
             )
 
 
@@ -102,7 +99,7 @@ def _evenly_by_rank(means: Array) -> np.ndarray:
 
 def _effects_plate(effects: Sequence[_Effect], left_out: list[str]) -> Plate:
     notes = list(left_out)
-    if any(each.is_intercept and len(each.grouping.effects) > 1 for each in effects):
+    if any(each.grouping.has_intercept and each.grouping.effects[1:] for each in effects):
         notes.append("Beside a slope, an intercept is the effect where that slope’s column is 0.")
     if any(len(each.drawn) < len(each.means) for each in effects):
         notes.append(
@@ -115,13 +112,13 @@ def _effects_plate(effects: Sequence[_Effect], left_out: list[str]) -> Plate:
         "the sds and about the ordinary coefficients, which the levels share: two that overlap can "
         "still clearly differ.",
         tuple(_effects_panel(new_axes(_size(effects)), each) for each in effects),
-        (Key("mean", style.EXACT, "dot"), Key("90%", style.EPISTEMIC_FILL)),
+        (LegendKey("mean", style.EXACT, "dot"), LegendKey("90%", style.EPISTEMIC_FILL)),
         tuple(notes),
     )
 
 
 def _effects_panel(axes: Axes, effect: _Effect) -> Panel:
-    (labels, _), places = effect.grouping.coords.values(), np.arange(len(effect.drawn))
+    labels, places = effect.levels, np.arange(len(effect.drawn))
     names, means = [labels[level] for level in effect.drawn], effect.means[effect.drawn]
     label_levels(axes, list(names), effect.grouping.name)
     if len(names) < len(labels):
@@ -138,9 +135,9 @@ def _effects_panel(axes: Axes, effect: _Effect) -> Panel:
     return panel(axes, effect.title, alt)
 
 
-def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], model: Model) -> Plate:
+def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], subject: Subject) -> Plate:
     notes, panels = list(left_out), []
-    if len(model.spec.groupings) > 1:
+    if len(subject.model.groupings) > 1:
         notes.append(
             "The other groupings’ effects are taken out of a level’s rows first, but for those "
             "nested in it."
@@ -171,9 +168,9 @@ def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], model: Mod
         "Pooling moves a level from the diagonal toward 0, and further the less its rows tell.",
         tuple(panels),
         (
-            Key("a level, larger with more data", style.EPISTEMIC, "dot"),
-            Key("no pooling", style.EXACT, "line"),
-            Key("complete pooling", style.GUIDE, "line"),
+            LegendKey("a level, larger with more data", style.EPISTEMIC, "dot"),
+            LegendKey("no pooling", style.EXACT, "line"),
+            LegendKey("complete pooling", style.GUIDE, "line"),
         ),
         tuple(dict.fromkeys(notes)),
     )
@@ -206,24 +203,27 @@ def _shrinkage_panel(axes: Axes, effect: _Effect, levels: np.ndarray) -> Panel:
     return panel(axes, effect.title, alt)
 
 
-def _variance_blocks(model: Model, pooling: Pooling) -> tuple[Plate, Table]:
-    state, variances = model.state, pooling.variances(model.state.summary)
-    names = ["ordinary terms", *(each.name for each in model.spec.groupings)]
-    names.append("standard errors" if state.se else "noise")
-    colours = [style.GUIDE, *[style.EPISTEMIC_FILL] * (len(names) - 2), style.ALEATORIC_FILL]
-    if model.spec.has_intercept and len(model.spec.features) == 1:
-        names, colours, variances = names[1:], colours[1:], variances[:, 1:]
-    shares = variances / variances.sum(axis=1, keepdims=True)
-    means, (low, high) = shares.mean(axis=0), np.quantile(shares, [0.05, 0.95], axis=0)
-
-    axes, places = new_axes((HALF[0], min(0.9 + 0.35 * len(names), 6))), np.arange(len(names))
-    axes.barh(places, 100 * means, 0.6, color=colours)
-    axes.hlines(places, 100 * low, 100 * high, color=style.EXACT, lw=1.2)
-    axes.set_yticks(places, [style.literal(name, 22) for name in names])
-    axes.set(xlabel="% of the variance", xlim=(0, 100), ylim=(len(names) - 0.4, -0.6))
-    listed = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, means, strict=True))
+def _variance_blocks(subject: Subject) -> tuple[Plate, PageTable]:
+    state, features = subject.state, subject.model.features
+    groupings = [each.grouping for each in subject.model.groupings]
+    noise = "standard errors" + " and noise" * bool(state.noise) if state.se else "noise"
+    # An intercept alone has no variance.
+    first = int(features.has_intercept and len(features.names) == 1)
+    names = ["ordinary terms", *(each.name for each in groupings), noise][first:]
+    colours = [style.GUIDE, *[style.EPISTEMIC_FILL] * len(groupings), style.ALEATORIC_FILL][first:]
+    panels, rows = [], []
+    for output in subject.outputs:
+        variances = Pooling(output.solution).variances()[:, first:]
+        shares = variances / variances.sum(axis=1, keepdims=True)
+        summary = np.vstack([shares.mean(axis=0), np.quantile(shares, [0.05, 0.95], axis=0)])
+        if output in subject.drawn_outputs:
+            panels.append(_shares_panel(output.name, names, colours, summary))
+        sds = np.sqrt(np.median(variances, axis=0))
+        for name, sd, own in zip(names, sds, summary.T, strict=True):
+            cells = (subject.about(output, name), number(sd, sd / 10), *(f"{x:.0%}" for x in own))
+            rows.append(PageRow(cells, interest=own[0]))
     notes = ["A grouping’s variance counts its slopes, averaged over the rows."] * any(
-        len(each.effects) > each.has_intercept for each in model.spec.groupings
+        len(each.effects) > each.has_intercept for each in groupings
     )
     if state.weighted:
         notes.append(f"Each row counts by its {'1 / se²' if state.se else 'weight'}.")
@@ -231,23 +231,30 @@ def _variance_blocks(model: Model, pooling: Pooling) -> tuple[Plate, Table]:
         "Variance by source",
         "What makes rows differ, if each comes from new groups. A grouping’s part is epistemic for "
         "a new level, since that level’s own rows would remove it. The noise would stay.",
-        (panel(axes, model.outputs[0].name, f"Shares of the variance: {listed}."),),
+        tuple(panels),
         (
-            Key("epistemic for a new level", style.EPISTEMIC_FILL),
-            Key("aleatoric", style.ALEATORIC_FILL),
-            Key("90%", style.EXACT, "line"),
+            LegendKey("epistemic for a new level", style.EPISTEMIC_FILL),
+            LegendKey("aleatoric", style.ALEATORIC_FILL),
+            LegendKey("90%", style.EXACT, "line"),
         ),
         tuple(notes),
     )
-    columns = zip(names, np.sqrt(np.median(variances, axis=0)), means, low, high, strict=True)
-    table = Table(
+    table = PageTable(
         "Shares of the variance",
-        f"From {len(shares):,} draws of the posterior. An sd is in the units of the response.",
+        "From draws of the posterior. An sd is in the units of the response.",
         ("", "median sd", "mean share", "5%", "95%"),
-        tuple(
-            Row((name, number(sd, sd / 10), *(f"{x:.0%}" for x in rest)), interest=rest[0])
-            for name, sd, *rest in columns
-        ),
+        tuple(rows),
         ranking="largest",
     )
     return plate, table
+
+
+def _shares_panel(title: str, names: list[str], colours: list[str], summary: Array) -> Panel:
+    means, low, high = summary
+    axes, places = new_axes((HALF[0], min(0.9 + 0.35 * len(names), 6))), np.arange(len(names))
+    axes.barh(places, 100 * means, 0.6, color=colours)
+    axes.hlines(places, 100 * low, 100 * high, color=style.EXACT, lw=1.2)
+    axes.set_yticks(places, [style.literal(name, 25) for name in names])
+    axes.set(xlabel="% of the variance", xlim=(0, 100), ylim=(len(names) - 0.4, -0.6))
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, means, strict=True))
+    return panel(axes, title, f"Shares of the variance: {shares}.")

@@ -6,6 +6,8 @@ from typing import Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from truepost.model.equation import EquationLine
+
 type Tone = Literal["good", "bad", "unsure", "absent"]
 
 _OPEN_ROWS = 30
@@ -25,7 +27,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Key:
+class LegendKey:
     label: str
     colour: str
     mark: Literal["area", "line", "dot"] = "area"
@@ -38,12 +40,12 @@ class Plate:
     title: str
     reading: str
     panels: tuple[Panel, ...]
-    keys: tuple[Key, ...] = ()
+    keys: tuple[LegendKey, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Row:
+class PageRow:
     """Where a table is too long to show whole, the rows of most `interest` stay in view."""
 
     cells: tuple[str, ...]
@@ -52,25 +54,25 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """The first `text_columns` hold text and the others numbers. `ranking` says what interests."""
 
     title: str
     reading: str
     columns: tuple[str, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[PageRow, ...]
     text_columns: int = 1
     ranking: str = "that come first"
 
     @property
-    def in_view(self) -> list[Row]:
+    def in_view(self) -> list[PageRow]:
         return self._best(_OPEN_ROWS if len(self.rows) <= _OPEN_ROWS else _ROWS_BEFORE_FOLD)
 
     @property
-    def folded(self) -> list[Row]:
+    def folded(self) -> list[PageRow]:
         return [] if len(self.rows) <= _OPEN_ROWS else self._best(_MOST_ROWS)
 
-    def _best(self, count: int) -> list[Row]:
+    def _best(self, count: int) -> list[PageRow]:
         rows = self.rows
         order = sorted(range(len(rows)), key=lambda i: (not rows[i].flagged, -rows[i].interest))
         return [rows[i] for i in sorted(order[:count])]
@@ -81,7 +83,7 @@ class Section:
     anchor: str
     title: str
     paragraphs: tuple[str, ...]
-    blocks: tuple[Plate | Table, ...] = ()
+    blocks: tuple[Plate | PageTable, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,21 +99,13 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Line:
-    """A line of an equation. Its pieces alternate: mathematics, a user's name, mathematics, …"""
-
-    pieces: tuple[str, ...]
-    gloss: str = ""
-
-
-@dataclass(frozen=True)
 class Page:
     title: str
     subtitle: str
     answers: tuple[Answer, ...]
     sections: tuple[Section, ...]
     provenance: tuple[tuple[str, str], ...]
-    equation: tuple[Line, ...] = ()
+    equation: tuple[EquationLine, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -123,7 +117,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.tests["table"] = lambda block: isinstance(block, Table)
+        environment.tests["table"] = lambda block: isinstance(block, PageTable)
         return environment.get_template("page.html").render(page=self)
 
 
@@ -143,10 +137,6 @@ def number(value: float | None, resolution: float = math.nan) -> str:
 
 def fixed(value: float, decimals: int) -> str:
     return f"{value:z,.{decimals}f}".replace("-", "−") if math.isfinite(value) else number(value)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def subscript(number: int) -> str:

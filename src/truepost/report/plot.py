@@ -15,8 +15,8 @@ from truepost.report.predictor_axis import (
     place_levels,
     place_numbers,
 )
-from truepost.report.slices import Slice, Slicer
-from truepost.report.subject import Model, Output
+from truepost.report.slices import Slice, Slicer, with_weight
+from truepost.report.subject import Output, Subject
 from truepost.tables.names import listing, match_columns
 
 # Beyond the data a polynomial's band is soon off any scale that shows the data.
@@ -24,7 +24,7 @@ _MOST_MARGIN = 0.4
 
 
 def plot_fit(
-    model: Model,
+    subject: Subject,
     predictor: str | None = None,
     response: str | None = None,
     interval: float = 0.9,
@@ -33,48 +33,47 @@ def plot_fit(
     """By default, the first response along the predictor that moves it most, on a new figure."""
     if ax is not None and not isinstance(ax, Axes):
         raise ValueError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
-    names, slicer = [output.name for output in model.outputs], Slicer(model)
-    output = model.outputs[0 if response is None else _position(response, names, "response")]
+    names, slicer = [output.name for output in subject.outputs], Slicer(subject)
+    output = subject.outputs[0 if response is None else _position(response, names, "response")]
     if predictor is None:
         cuts = slicer.slices(output, 1)
     else:
-        predictors = list(model.state.predictors)
+        predictors = list(subject.state.predictors)
         cuts = slicer.along([predictors[_position(predictor, predictors, "predictor")]])
     if not cuts:
         raise ValueError("The formula has no value along that predictor: choose another.")
-    cut, prediction = predict_along(model, output, cuts[0])
+    cut, prediction = predict_along(subject, output, cuts[0])
     prediction.interval(interval)  # A bad one is refused before a figure is opened.
     with style.figure_style():
         if ax is None:
             from matplotlib import pyplot  # It chooses a backend.
 
             ax = pyplot.subplots()[1]
-        draw_fit(ax, model, output, cut, prediction, interval)
+        draw_fit(ax, subject, output, cut, prediction, interval)
         if cut.span is not None:
             ax.legend(fontsize="small", frameon=True, edgecolor="none")
-        held = "midpoint or first level" if model.table is None else "median or commonest level"
+        held = "midpoint or first level" if subject.table is None else "median or commonest level"
         lines = [f"Other predictors at their {held}"] * (len(slicer.typical) > 1)
-        if lines := lines + ["For a typical group"] * bool(model.state.groups):
+        if lines := lines + ["For a typical group"] * bool(subject.model.groupings):
             ax.set_title("\n".join(lines), size="medium")
     return ax
 
 
-def typical_weight(model: Model) -> float:
-    return 1.0 if model.rows is None else float(np.median(model.rows.weights))
+def typical_weight(subject: Subject) -> float:
+    return 1.0 if subject.rows is None else float(np.median(subject.rows.weights))
 
 
-def predict_along(model: Model, output: Output, cut: Slice) -> tuple[Slice, LinearPrediction]:
+def predict_along(subject: Subject, output: Output, cut: Slice) -> tuple[Slice, LinearPrediction]:
     """For a row of typical weight. Levels that are too many to name are put in order."""
-    weights = np.full(len(cut.path), typical_weight(model))
     if cut.span is None and len(cut.values) > MOST_NAMED_LEVELS:
-        order = np.argsort(output.predict(cut.path).mean)
+        order = np.argsort(output.solution.predict(cut.path).mean)
         cut = replace(cut, values=cut.values[order], path=cut.path[order])
-    return cut, output.predict(replace(cut.path, weights=weights))
+    return cut, output.solution.predict(with_weight(cut.path, typical_weight(subject)))
 
 
 def draw_fit(
     axes: Axes,
-    model: Model,
+    subject: Subject,
     output: Output,
     cut: Slice,
     at: LinearPrediction,
@@ -82,8 +81,8 @@ def draw_fit(
 ) -> None:
     """Each point is moved onto the path, and keeps its residual."""
     x, y = cut.row_values, np.empty(0)
-    if model.rows is not None and cut.moved is not None:
-        y = model.residuals[output.index] + cut.moved.design @ output.posterior.mean
+    if subject.rows is not None and cut.moved is not None:
+        y = subject.residuals(output) + cut.moved.design @ output.posterior.mean
     outer = np.array(at.interval(probability))
     if cut.span is None:
         places = place_levels(axes, cut)
@@ -93,7 +92,7 @@ def draw_fit(
         x = None if x is None else jittered(x, list(cut.values))
     else:
         style.draw_bands(axes, cut.values.astype(float), at, probability)
-        place_numbers(axes, model, cut, cut.span)
+        place_numbers(axes, subject, cut, cut.span)
         seen = np.append(outer[:, inside(cut)], y[np.isfinite(y)])
         margin = _MOST_MARGIN * np.ptp(seen)
         low, high = axes.get_ylim()

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from truepost.arrays import Array
 from truepost.report import style
 from truepost.report.slices import Slice
-from truepost.report.subject import Model
+from truepost.report.subject import Subject
 
 MOST_NAMED_LEVELS = 24
 
@@ -37,11 +37,11 @@ def place_levels(axes: Axes, cut: Slice) -> Array:
     return np.arange(len(cut.values), dtype=float)
 
 
-def place_numbers(axes: Axes, model: Model, cut: Slice, span: tuple[float, float]) -> None:
+def place_numbers(axes: Axes, subject: Subject, cut: Slice, span: tuple[float, float]) -> None:
     axes.set_xlim(cut.values.min(), cut.values.max())
     axes.set_xlabel(style.literal(cut.name, 34))
     style.shade_beyond(axes, *span)
-    if cut.name in model.state.dates:
+    if cut.name in subject.state.dates:
         style.label_dates(axes)
 
 

@@ -1,69 +1,49 @@
 """Each coefficient's prior beside its posterior, where some priors were given by name."""
 
 import numpy as np
-from scipy import special
 
-from truepost.analytic.spectrum import Units, prior_coordinates
-from truepost.arrays import Array
+from truepost.analytic.solution import Solution
+from truepost.model.given import ByName, Flat
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
-from truepost.report.page import Key, Line, Panel, Plate, counted, number
+from truepost.report.page import LegendKey, Panel, Plate, number
 from truepost.report.panels import new_axes, panel, size_for
-from truepost.report.subject import Model, Output
-from truepost.spec import PRIOR_SD, NamedPrior, Spec
+from truepost.report.subject import Output, Subject
+from truepost.wording import counted
 
-_MOST_PANELS, _MOST_LINES = 12, 6
+_MOST_PANELS, _PRIOR_DRAWS = 12, 2000
 _POINTS, _TAIL = 100, 0.001
 # A prior is shown whole if that leaves the posterior at least this share of the width.
 _LEAST_SHARE = 0.06
 
 
-def prior_plates(model: Model) -> list[Plate]:
-    """The named coefficients come first."""
-    spec = model.spec
-    if not spec.named:
+def prior_plates(subject: Subject) -> list[Plate]:
+    """The plate, if any prior has a name. The named coefficients come first."""
+    model = subject.model
+    # A flat prior that comes first is the one that the weights have without a name.
+    parts = [each for each in model.priors[1:] if isinstance(each, Flat)]
+    parts += [each for each in model.priors if isinstance(each, ByName)]
+    if not (named := sorted(j for each in parts for j in each.columns)):
         return []
-    others = np.flatnonzero(~spec.is_named & ~spec.is_latent).tolist()
-    features = [each.feature for each in spec.named] + others
-    drawn = features[: _MOST_PANELS // len(model.drawn_outputs)]
-    size = size_for(max(len(drawn) * len(model.drawn_outputs), 2))
-    panels = [_panel(model, output, j, size) for output in model.drawn_outputs for j in drawn]
+    features = list(dict.fromkeys([*named, *np.flatnonzero(~model.is_latent).tolist()]))
+    drawn = features[: _MOST_PANELS // len(subject.drawn_outputs)]
+    size = size_for(max(len(drawn) * len(subject.drawn_outputs), 2))
+    panels = [_panel(subject, output, j, size) for output in subject.drawn_outputs for j in drawn]
     left_out = len(features) - len(drawn)
     plate = Plate(
         "Priors and posteriors",
         "Both curves are densities on one scale. A posterior that looks like its prior has learned "
         "little from the data. A flat prior is dashed, at a height that means nothing.",
         tuple(panels),
-        (Key("prior", style.DATA, "line"), Key("posterior", style.EPISTEMIC_FILL)),
+        (LegendKey("prior", style.DATA, "line"), LegendKey("posterior", style.EPISTEMIC_FILL)),
         (f"Not drawn: {counted(left_out, 'more coefficient')}.",) * bool(left_out),
     )
     return [plate]
 
 
-def with_named(spec: Spec, common: list[Line]) -> list[Line]:
-    """The equation's lines on w's prior, given those that it has without names."""
-    if not spec.named:
-        return common
-    lines = [
-        Line(("weight of ", spec.features[each.feature], f" ~ {_symbols(each)}"), "a prior by name")
-        for each in spec.named[:_MOST_LINES]
-    ]
-    if (more := len(spec.named) - len(lines)) > 0:
-        lines.append(Line(("…",), f"and {counted(more, 'more prior')} by name"))
-    for line in () if spec.is_named.all() else common:
-        (first, *rest), gloss = line.pieces, line.gloss and f"; {line.gloss}"
-        lines.append(Line((f"the others: {first}", *rest), f"they keep their marginal{gloss}"))
-    return lines
-
-
-def _symbols(prior: NamedPrior) -> str:
-    normal = f"N({prior.mean:.6g}, {prior.sd:.6g}²)".replace("-", "\N{MINUS SIGN}")
-    return normal if prior.sd < np.inf else "flat"
-
-
-def _panel(model: Model, output: Output, j: int, size: tuple[float, float]) -> Panel:
-    spec, axes, prior = model.spec, new_axes(size), marginal_prior(model, output, j)
-    posterior = output.posterior.marginals(np.eye(1, len(spec.features), j))
+def _panel(subject: Subject, output: Output, j: int, size: tuple[float, float]) -> Panel:
+    model, axes, prior = subject.model, new_axes(size), marginal_prior(output.solution, j)
+    posterior = output.posterior.marginals(np.eye(1, len(model.features.names), j))
     low, high = ends = np.append(posterior.quantile(_TAIL), posterior.quantile(1 - _TAIL))
     x = np.linspace(low, high, _POINTS)
     if prior is not None:
@@ -79,31 +59,20 @@ def _panel(model: Model, output: Output, j: int, size: tuple[float, float]) -> P
         axes.plot(x, np.exp(prior.log_density(x[:, None]))[:, 0], color=style.DATA)
     axes.set(yticks=[], ylim=(0, None), xlim=(x[0], x[-1]))
 
-    named = [_symbols(each) for each in spec.named if each.feature == j]
-    (kind,) = named or ["flat" if prior is None else "not named"]
-    title = model.about(output, f"{spec.features[j]}: {kind}")
+    owner = model.weight_priors[model.owners[j]]
+    kind = owner.symbols(j) if isinstance(owner, ByName) else "not named" if prior else "flat"
+    title = subject.about(output, f"{model.features.names[j]}: {kind}")
     median = number(float(posterior.quantile(0.5)[0]))
     return panel(axes, title, f"{title}. Prior and posterior; the posterior median is {median}.")
 
 
-def marginal_prior(model: Model, output: Output, j: int) -> Mixture | None:
-    """Of feature j's weight, over any τ. None if it is flat."""
-    spec = model.spec
-    if spec.is_flat[j]:
+def marginal_prior(solution: Solution, j: int) -> Mixture | None:
+    """The prior of weight j, over draws of any learned sds from theirs. It is None if flat."""
+    if solution.model.is_flat[j]:
         return None
-    at, means, sds = spec.normal_priors
-    if j in at:
-        return Mixture(np.ones(1), means[None, at == j], sds[None, at == j] ** 2)
-    units = Units.of(model.state.summary, spec)
-    means, root = prior_coordinates(spec, units)
-    place, weights, tau = int(spec.is_shrunk[:j].sum()), np.ones(1), units.stretch[[output.index]]
-    if PRIOR_SD in spec.learned_scales:
-        weights, tau = _half_cauchy(units.response_sd[output.index])
-    variances = np.square(tau[:, None] * np.linalg.norm(root[place]))
-    return Mixture(weights, np.full_like(variances, means[place]), variances)
-
-
-def _half_cauchy(scale: float) -> tuple[Array, Array]:
-    """Weights and nodes, even in log τ. The density at 0 is infinite, but for the least τ."""
-    logs = np.arange(-6, 10, 0.2)
-    return special.softmax(-np.log(np.cosh(logs))), scale * np.exp(logs)
+    spectrum, scales = solution.spectrum, solution.scales
+    sds = scales(scales.draw(_PRIOR_DRAWS, np.random.default_rng(0))).sds[:, spectrum.owners]
+    each = np.square(np.nan_to_num(sds, posinf=0)) @ np.square(spectrum.coordinates.matrix[j])
+    variances, counts = np.unique(each, return_counts=True)
+    mean = spectrum.coordinates.values(np.zeros_like(sds[:1]))[0, j]
+    return Mixture(counts / _PRIOR_DRAWS, np.full((len(counts), 1), mean), variances[:, None])

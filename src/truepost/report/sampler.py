@@ -11,14 +11,13 @@ from truepost.report import gp, style
 from truepost.report.diagnostics import diagnostics
 from truepost.report.page import (
     Answer,
-    Key,
+    LegendKey,
+    PageRow,
+    PageTable,
     Panel,
     Plate,
-    Row,
     Section,
-    Table,
     Tone,
-    counted,
     fixed,
     number,
 )
@@ -28,6 +27,7 @@ from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
 from truepost.verdict.matching import Match
 from truepost.verdict.scored import Reference
+from truepost.wording import counted
 
 QUESTION = "Is the sampler right?"
 _ANSWERS: dict[str, tuple[str, Tone]] = {
@@ -129,7 +129,7 @@ def _worst_first(found: Sequence[Quantity], verdict: Verdict, minor: Set[str]) -
     return sorted(found, key=rank, reverse=True)
 
 
-def _comparisons(checked: Sampled, left_out: Set[str]) -> Table:
+def _comparisons(checked: Sampled, left_out: Set[str]) -> PageTable:
     rows, names, word = [], checked.minor, checked.verdict.expected
     for test in checked.verdict.comparisons.to_dict("records"):
         if test["quantity"] in left_out:
@@ -138,7 +138,7 @@ def _comparisons(checked: Sampled, left_out: Set[str]) -> Table:
         error = abs((sampled - exact) / z) if z else np.nan
         numbers = (number(exact, error), number(sampled, error), fixed(z, 1))
         cells = (names.get(test["quantity"], test["quantity"]), test["statistic"], *numbers)
-        rows.append(Row(cells, bool(test["flagged"]), float(np.nan_to_num(abs(z)))))
+        rows.append(PageRow(cells, bool(test["flagged"]), float(np.nan_to_num(abs(z)))))
     key = (
         "A dash means that the tails are too heavy for a standard error, so that only the "
         "quantiles were tested."
@@ -148,7 +148,7 @@ def _comparisons(checked: Sampled, left_out: Set[str]) -> Table:
             "With g the gradient of the log density, the centre is the mean of −g in sds, and the "
             "spread is that of −g times the distance from the mean."
         )
-    return Table(
+    return PageTable(
         f"{word.capitalize()} against sampled",
         f"The last column is sampled minus {word}, in Monte Carlo standard errors. Chance keeps "
         f"most within ±2 and nearly all within ±4; a failed test is marked ✗. {key}",
@@ -168,7 +168,7 @@ def _densities(found: Sequence[Quantity], ranked: Sequence[Quantity], word: str)
         "The line is computed, not fitted to the draws. A right sampler’s histogram follows it, "
         "give or take a ragged edge.",
         tuple(_density_panel(quantity, word) for quantity in shown),
-        (Key(word, style.EXACT, "line"), Key("sampled", style.SAMPLED_FILL)),
+        (LegendKey(word, style.EXACT, "line"), LegendKey("sampled", style.SAMPLED_FILL)),
         (some,) if len(shown) < len(found) else (),
     )
 

@@ -1,7 +1,7 @@
 """Paths through the predictors: one varies, and the others stay at a typical row."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from truepost.analytic.state import State
 from truepost.arrays import Array
-from truepost.report.subject import Model, Output
+from truepost.report.subject import Output, Subject
 from truepost.spec import Rows
 
 _POINTS = 161
@@ -39,30 +39,32 @@ class Slice:
 
 @dataclass(frozen=True, eq=False)
 class Slicer:
-    model: Model
+    subject: Subject
 
     @cached_property
     def typical(self) -> Mapping[str, Any]:
         """Each predictor's median or commonest level; without rows, its midpoint or first level."""
-        model, typical = self.model, {}
-        for name in model.state.predictors:
+        subject, typical = self.subject, {}
+        for name in subject.state.predictors:
             levels = self._levels.get(name)
-            if model.table is None:
+            if subject.table is None:
                 typical[name] = levels[0] if levels else sum(self._span(name)) / 2
             elif levels:
-                typical[name] = model.table[name].value_counts().idxmax()
+                typical[name] = subject.table[name].value_counts().idxmax()
             else:  # A value that occurs, so that the formula is defined there.
-                typical[name] = np.quantile(model.table[name].to_numpy(float), 0.5, method="lower")
+                typical[name] = np.quantile(
+                    subject.table[name].to_numpy(float), 0.5, method="lower"
+                )
         return typical
 
     def slices(self, output: Output, most: int) -> list[Slice]:
         """One for each predictor or, past `most`, for those that move the prediction furthest."""
         names = list(self.typical)
         if not names:
-            path = _rows(self.model.state, pd.DataFrame(index=[0]))
-            if (rows := self.model.rows) is None:
+            path = _rows(self.subject.state, pd.DataFrame(index=[0]))
+            if (rows := self.subject.rows) is None:
                 return [Slice(None, np.array(["all"]), path)]
-            drawn = rows[self.model.drawn_rows]
+            drawn = rows[self.subject.drawn_rows]
             return [Slice(None, np.array(["all"]), path, None, np.full(len(drawn), "all"), drawn)]
         if len(names) > most:
             mean = output.posterior.mean
@@ -74,35 +76,35 @@ class Slicer:
         return [found for found in map(self._slice, names) if len(found.values)]
 
     def _slice(self, name: str) -> Slice:
-        table, values = self.model.table, self._grid(name, _POINTS, _REACH)
-        path = _rows(self.model.state, self._frame({name: values}))
+        table, values = self.subject.table, self._grid(name, _POINTS, _REACH)
+        path = _rows(self.subject.state, self._frame({name: values}))
         defined = ~np.isnan(path.design[:, 0])
         span = None if name in self._levels else self._span(name)
         if table is None:
             return Slice(name, values[defined], path[defined], span)
-        at = table[name].to_numpy()[self.model.drawn_rows]
-        moved = _rows(self.model.state, self._frame({name: at}))
+        at = table[name].to_numpy()[self.subject.drawn_rows]
+        moved = _rows(self.subject.state, self._frame({name: at}))
         return Slice(name, values[defined], path[defined], span, at, moved)
 
     @cached_property
     def _coarse_designs(self) -> list[Array]:
         grids = {name: self._grid(name, _RANKING_POINTS, 0) for name in self.typical}
-        design = _rows(self.model.state, self._frame(grids)).design
+        design = _rows(self.subject.state, self._frame(grids)).design
         parts = np.split(design, np.cumsum([len(grid) for grid in grids.values()])[:-1])
         return [part[~np.isnan(part[:, 0])] for part in parts]
 
     @cached_property
     def _levels(self) -> Mapping[str, tuple[Any, ...]]:
-        return self.model.state.levels
+        return self.subject.state.levels
 
     def _span(self, name: str) -> tuple[float, float]:
-        return self.model.state.spans.get(name, DEFAULT_RANGE)
+        return self.subject.state.spans.get(name, DEFAULT_RANGE)
 
     def _grid(self, name: str, points: int, reach: float) -> np.ndarray:
         if name in self._levels:
             return np.array(self._levels[name], dtype=object)
         low, high = self._span(name)
-        margin = reach * (high - low or abs(high) or 1) * (name in self.model.state.spans)
+        margin = reach * (high - low or abs(high) or 1) * (name in self.subject.state.spans)
         return np.union1d(np.linspace(low - margin, high + margin, points), [low, high])
 
     def _frame(self, paths: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -117,6 +119,10 @@ class Slicer:
             columns[name][start : start + len(values)] = values
             start += len(values)
         return pd.DataFrame(columns).infer_objects()
+
+
+def with_weight(rows: Rows, weight: float) -> Rows:
+    return replace(rows, weights=np.full(len(rows), weight))
 
 
 def _rows(state: State, frame: pd.DataFrame) -> Rows:

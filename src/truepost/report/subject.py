@@ -1,18 +1,26 @@
 """What a report is about, as plain values."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from truepost.analytic.loo import LeaveOneOut
+from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, spread_out
+from truepost.model import Model
 from truepost.posterior import LinearPrediction, Posterior, Posteriors
-from truepost.spec import Rows, Spec
+from truepost.spec import Rows
 from truepost.verdict.adequacy import Adequacy
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # More points than this would hide each other, and the bands under them.
 MOST_POINTS = 1000
@@ -22,22 +30,22 @@ MOST_DRAWN_OUTPUTS = 4
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """One response. The last two need the rows."""
+    """One response's results. Without the rows, `adequacy` and `loo` are None."""
 
     name: str
     index: int
     posterior: Posterior
-    predict: Callable[[Rows], LinearPrediction]
+    solution: Solution
     adequacy: Adequacy | None
     loo: LeaveOneOut | None
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Subject:
     """A fitted regression.
 
     `table` and `rows` are None where it has no rows or kept none, and are a random sample of a
-    table that was too long to hold.
+    table that was too long to hold. `replicated` gives a trace's predictive groups, if it can.
     """
 
     state: State
@@ -46,10 +54,11 @@ class Model:
     rows: Rows | None
     warnings: tuple[str, ...]
     why_not_to_sample: str | None
+    replicated: Callable[[xr.DataTree], xr.DataTree | None]
 
     @property
-    def spec(self) -> Spec:
-        return self.state.spec
+    def model(self) -> Model:
+        return self.outputs[0].solution.model
 
     @property
     def row_count(self) -> int:
@@ -70,33 +79,34 @@ class Model:
 
     @property
     def drawn_rows(self) -> np.ndarray:
-        """Positions among `rows`."""
+        """The positions among `rows` of those that figures show as points."""
         return spread_out(0 if self.rows is None else len(self.rows), MOST_POINTS)
 
     @cached_property
     def drawn_predictions(self) -> tuple[LinearPrediction, ...]:
-        """At the drawn rows, for each drawn output."""
+        """Each output's predictions at the drawn rows."""
         assert self.rows is not None
-        return tuple(output.predict(self.rows[self.drawn_rows]) for output in self.drawn_outputs)
+        rows = self.rows[self.drawn_rows]
+        return tuple(output.solution.predict(rows) for output in self.outputs)
 
-    @cached_property
-    def residuals(self) -> list[Array]:
-        """Of the same."""
+    def residuals(self, output: Output) -> Array:
+        """The drawn rows' responses, less their predictions."""
         assert self.rows is not None
-        y = self.rows.response[self.drawn_rows]
-        return [y[:, k] - each.mean for k, each in enumerate(self.drawn_predictions)]
+        y = self.rows.response[self.drawn_rows, output.index]
+        return y - self.drawn_predictions[output.index].mean
+
+    @property
+    def omitted_outputs(self) -> tuple[str, ...]:
+        """A note on the outputs that figures leave out, if there are any."""
+        note = f"The first {MOST_DRAWN_OUTPUTS} of {len(self.outputs)} outputs are drawn."
+        return (note,) * (len(self.outputs) > MOST_DRAWN_OUTPUTS)
 
     @property
     def omissions(self) -> tuple[str, ...]:
-        """What a figure of the rows leaves out."""
-        notes = []
-        if self.rows is not None and (drawn := len(self.drawn_rows)) < self.row_count:
-            notes.append(f"Points are {some_rows(drawn, self.row_count)}.")
-        if len(self.outputs) > MOST_DRAWN_OUTPUTS:
-            notes.append(
-                f"The first {MOST_DRAWN_OUTPUTS} of {len(self.outputs)} outputs are drawn."
-            )
-        return tuple(notes)
+        """Notes on the rows and the outputs that a figure of the rows leaves out."""
+        drawn = len(self.drawn_rows)
+        note = f"Points are {some_rows(drawn, self.row_count)}."
+        return (note,) * (0 < drawn < self.row_count) + self.omitted_outputs
 
     def about(self, output: Output, text: str) -> str:
         """The text, with the output's name where there are several."""
@@ -104,8 +114,8 @@ class Model:
 
 
 def fitted_name(state: State) -> str:
-    """Of Φw. A small group's effects follow its own residuals, and would bend any test along it."""
-    return "a typical group’s fitted value" if state.groups else "the fitted value"
+    """What Φw is called. It leaves out the groups' effects, which follow their own residuals."""
+    return "a typical group’s fitted value" if state.model.groupings else "the fitted value"
 
 
 def some_rows(used: int, count: int) -> str:

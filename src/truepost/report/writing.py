@@ -11,19 +11,19 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from truepost.report.page import Page
-    from truepost.report.subject import Model
+    from truepost.report.subject import Subject
     from truepost.verdict import Verdict
     from truepost.verdict.matching import Match
     from truepost.verdict.scored import Reference
 
 
 def write_report(
-    path: str | Path, model: Model, trace: xr.DataTree | None, verdict: Verdict | None
+    path: str | Path, subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None
 ) -> None:
     """A trace that comes without its verdict is checked."""
     from truepost.report.compose import fit_page
 
-    _write(path, fit_page(model, trace, verdict))
+    _write(path, fit_page(subject, trace, verdict))
 
 
 def write_check_report(
