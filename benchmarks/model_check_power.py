@@ -21,7 +21,7 @@ from truepost.graph.evaluation import split
 from truepost.graph.space import Space
 from truepost.mcmc.nuts import run_nuts
 from truepost.mcmc.run import Run
-from truepost.verdict.judge import check_scores
+from truepost.verdict.judge import judge_scores
 
 RUNS_A_REFERENCE = 20
 CASES = {
@@ -47,7 +47,7 @@ def faults(free: Array, run: int) -> dict[str, Array]:
 def judge(model: pm.Model, space: Space, basis: str, seed: int) -> Callable[[Array, int], str]:
     def by_score(free: Array, divergences: int) -> str:
         slopes = space.with_gradient(np.concatenate(free))[1].reshape(free.shape)
-        return check_scores(space.labels, free, slopes, divergences, 0.01).status
+        return judge_scores(space.labels, free, slopes, divergences, 0.01).status
 
     if basis == "score":
         return by_score

@@ -7,7 +7,6 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 import truepost
-from truepost.verdict import judge
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -28,8 +27,7 @@ def rare_false_alarms():
     because at 1000 a chain, R-hat passes 1.01 in up to 2 right runs in 1000.
     """
     with pytest.MonkeyPatch.context() as patch:
-        for check in (truepost.check, judge.check):
-            patch.setitem(check.__kwdefaults__, "false_alarm_rate", 1e-5)
+        patch.setitem(truepost.check.__kwdefaults__, "false_alarm_rate", 1e-5)
         patch.setitem(truepost.Fit.sample.__kwdefaults__, "draws", 2000)
         yield
 

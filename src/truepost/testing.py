@@ -3,7 +3,7 @@
 from os import PathLike
 from typing import Any
 
-from truepost.checking import check
+from truepost.checking import FALSE_ALARM_RATE, check
 from truepost.io.traces import read_trace
 from truepost.verdict import Verdict
 
@@ -11,15 +11,28 @@ __all__ = ["assert_agrees"]
 
 
 def assert_agrees(
-    trace: Any, model: Any, *, false_alarm_rate: float = 0.01, accept_consistent: bool = False
+    trace: Any,
+    model: Any,
+    *,
+    false_alarm_rate: float = FALSE_ALARM_RATE,
+    accept_consistent: bool = False,
 ) -> Verdict:
     """Raise an AssertionError that explains itself unless the draws get `agrees`.
 
-    `trace` is anything that `check` takes, or the path of a file of draws, or a list of paths.
-    `model` is a PyMC or Bambi model, or any reference that `check` takes. An inconclusive check
-    fails too. So does `consistent`, the best that a model with no reference posterior can get,
-    unless it is accepted. Right draws fail with a probability of about `false_alarm_rate`, so fix
-    the sampler's seed or lower the rate.
+    An inconclusive check fails too.
+
+    Args:
+        trace: Anything that `check` takes, or the path of a file of draws, or a list of paths.
+        model: A PyMC or Bambi model, or any reference that `check` takes.
+        false_alarm_rate: Right draws fail with about this probability, so fix the sampler's seed
+            or lower the rate.
+        accept_consistent: Whether to pass `consistent`, which is the best that a model with no
+            reference posterior can get.
+
+    >>> from scipy import stats
+    >>> draws = stats.gamma(5).rvs((4, 1000), random_state=0)
+    >>> assert_agrees({"rate": draws}, {"rate": stats.gamma(5)}).status
+    'agrees'
     """
     __tracebackhide__ = True  # pytest then points at the caller.
     if isinstance(trace, str | PathLike | list | tuple):

@@ -94,6 +94,15 @@ def test_a_fit_saved_without_its_nesting_finds_it_in_its_terms_cells(terms):
     assert_allclose(old.contrasts("a")["mean"], -12.5, rtol=1e-6)
 
 
+def test_a_factor_may_be_nested_in_a_two_valued_number_that_comes_one_value_at_a_time(tmp_path):
+    frame, formula = NESTED.assign(z=[5] * 4 + [2] * 4), "y ~ z + C(b, levels=['u', 'v', 'w', 'z'])"
+    whole = truepost.fit(formula, frame, **WIDE)
+    truepost.fit(formula, frame[:4], **WIDE).update(frame[4:]).save(tmp_path)
+    for fit in (whole, truepost.load(tmp_path)):
+        assert_allclose(fit.contrasts("z")["mean"], 12.5, rtol=1e-6)
+    assert not whole.update(frame[:1].assign(z=3)).state.census.nested
+
+
 def test_an_update_that_crosses_the_factors_ends_their_nesting():
     fit = truepost.fit("y ~ a + b", NESTED, **WIDE).update({"a": ["q"], "b": ["u"], "y": [3]})
     assert_allclose(fit.contrasts("a")["mean"], -2, rtol=1e-5)

@@ -44,3 +44,16 @@ def test_one_negative_sd_is_found_among_draws_of_some_elements(size):
         truepost.check({"sd[0]": sds}, truepost.reference(model))
     with pytest.raises(ValueError, match="outside its support"):
         truepost.check({"sd": sds}, {"sd": stats.halfnorm()})
+
+
+@pytest.mark.parametrize("names", [["sd"], ["sd", "w"]])
+def test_one_draw_that_a_potential_forbids_is_found(names):
+    with pm.Model() as model:
+        sd = pm.HalfNormal("sd")
+        pm.Normal("w", 0, sd)
+        pm.Potential("bound", pm.math.switch(sd < 8, 0, -np.inf))
+    exact = truepost.derive(model)
+    draws = exact.draws(SHAPE, seed=0)
+    draws["sd"][0, 0] = 9
+    with pytest.raises(ValueError, match="impossible"):
+        truepost.check({name: draws[name] for name in names}, exact)

@@ -10,9 +10,8 @@ import pymc as pm
 from truepost.arrays import Array
 from truepost.graph.coordinates import transform_of
 from truepost.graph.evaluation import Program
-from truepost.graph.expressions import Translator, free_variable
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.reading import shapes_of, variable_of
+from truepost.graph.reading import shapes_of, translator_of, variable_of
 from truepost.verdict.draws import Draws
 from truepost.verdict.matching import find
 
@@ -30,10 +29,7 @@ class FreeDraws:
         self._elements = find(draws, variables)[0]
         self.leading = next((x.shape for x in self._elements.values()), (1, 1))
         self._values = {name: self.of(name, shape) for name, shape in self.shapes.items()}
-        known = {rv: free_variable(rv.name, shapes[rv.name]) for rv in model.free_RVs}
-        self._translate = Translator(known)
-        for rv in model.observed_RVs:
-            self._translate.known[rv] = self._translate(model.rvs_to_values[rv], rv.name)
+        self._translate = translator_of(model, shapes)
 
     def of(self, name: str, shape: tuple[int, ...]) -> Array:
         """The draws of a free variable or a Deterministic."""

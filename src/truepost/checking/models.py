@@ -14,9 +14,11 @@ from truepost.graph.limits import NoPosterior
 from truepost.graph.result import ModelPosterior
 from truepost.graph.rules import listing
 from truepost.graph.space import Space
-from truepost.verdict import Verdict, judge
+from truepost.posterior import Variable
+from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
-from truepost.verdict.matching import Match, match, match_variables
+from truepost.verdict.judge import judge, judge_scores
+from truepost.verdict.matching import Matched, find, match
 
 
 class ModelCheck:
@@ -40,13 +42,13 @@ class ModelCheck:
         except UnsupportedModel as refusal:
             self._refusal = f"There is no reference posterior. {refusal}"
 
-    def run(self, trace: Any, false_alarm_rate: float) -> tuple[Verdict, Match]:
+    def run(self, trace: Any, false_alarm_rate: float) -> tuple[Verdict, Matched]:
         """The verdict, and the draws under the model's names."""
         draws = as_sampled(Draws.of(trace), self.model)
         FreeDraws(draws, self.model).require_support()
         if self.posterior:
             matched = match(draws, self.posterior)
-            verdict = judge.check(matched, self.posterior, false_alarm_rate=false_alarm_rate)
+            verdict = judge(matched, false_alarm_rate)
         else:
             verdict, matched = self._by_score(draws, false_alarm_rate)
         if verdict.status == "disagrees" and draws.made_by == "bambi" and row_by_row(self.model):
@@ -56,28 +58,23 @@ class ModelCheck:
             )
         return verdict, matched
 
-    def _by_score(self, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Match]:
+    def _by_score(self, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Matched]:
         space = Space(self.model, keep_edges=True)
-        matched = match_variables(draws, space.variables)
-        found = matched.draws.variables
-        if lacking := [x.name for x in space.variables if not found.keys() >= set(x.labels)]:
-            raise UnsupportedModel(
-                f"No verdict can be given. {self._refusal} The score identities need draws of all "
-                f"the free variables, and these lack {listing(lacking)}."
-            )
-        theta = np.stack([*found.values()], axis=-1)
+        elements, matched = find(draws, space.variables)
         try:
-            free, slopes = (
-                x.reshape(*theta.shape[:2], -1) for x in scores_at(space, np.concatenate(theta))
-            )
+            if lacking := [x.name for x in space.variables if set(x.labels) - elements.keys()]:
+                raise UnsupportedModel(
+                    "The score identities need draws of all the free variables, and these lack "
+                    f"{listing(lacking)}."
+                )
+            theta = np.stack([elements[scale.name] for scale in space.scalars], axis=-1)
+            found = scores_at(space, np.concatenate(theta))
         except NoPosterior:
             raise
         except UnsupportedModel as refusal:
-            raise UnsupportedModel(
-                f"No verdict can be given. {self._refusal} {refusal}"
-            ) from refusal
-        verdict = judge.check_scores(
-            space.labels, free, slopes, draws.divergences, false_alarm_rate
-        )
-        notes = [str(matched)] * (not matched.is_plain) + [self._refusal]
-        return replace(verdict, notes=(*notes, *verdict.notes)), matched
+            reasons = f"{self._refusal} {refusal}"
+            raise UnsupportedModel(f"No verdict can be given. {reasons}") from refusal
+        matched = matched.holding([Variable(scale.name) for scale in space.scalars], elements)
+        free, slopes = (each.reshape(*theta.shape[:2], -1) for each in found)
+        verdict = judge_scores(space.labels, free, slopes, draws.divergences, false_alarm_rate)
+        return replace(verdict, notes=(*matched.notes, self._refusal, *verdict.notes)), matched

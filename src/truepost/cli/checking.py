@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from truepost.checking.models import ModelCheck
     from truepost.posterior import Posterior
     from truepost.verdict import Verdict
-    from truepost.verdict.matching import Match
+    from truepost.verdict.matching import Matched
 
 _PLAIN_LABELS = ("integer", "floating", "string")
 # Past this, the quadrature's error can reach the digits that are printed.
@@ -122,7 +122,7 @@ def check(
     raise typer.Exit(verdict.exit_status)
 
 
-def _check(trace: Any, basis: ModelCheck, false_alarm_rate: float) -> tuple[Verdict, Match]:
+def _check(trace: Any, basis: ModelCheck, false_alarm_rate: float) -> tuple[Verdict, Matched]:
     """The check's own warnings, which it points at its caller, are passed on to the user."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", category=UserWarning, module=__name__)
@@ -134,7 +134,7 @@ def _check(trace: Any, basis: ModelCheck, false_alarm_rate: float) -> tuple[Verd
 
 
 def _show_check(
-    verdict: Verdict, matched: Match, posterior: Posterior | None, as_json: bool
+    verdict: Verdict, matched: Matched, posterior: Posterior | None, as_json: bool
 ) -> None:
     if as_json:
         table = verdict.comparisons.rename(columns={"exact": verdict.expected})
@@ -144,7 +144,7 @@ def _show_check(
         return
     if posterior:
         _show_comparisons(verdict, len(set(posterior.scales.names) & set(matched.draws.variables)))
-    if matched.is_plain:  # Otherwise the verdict says it.
+    if not matched.notes:  # Otherwise the verdict says it.
         show(str(matched))
     show(str(verdict))
 

@@ -135,7 +135,7 @@ def _prior_variances(
     require_few_values(len(distinct) * size**2 * len(call.arguments), call.columns)
     x = np.column_stack([evaluator.numbers(node) for node in call.arguments])
     u = None if along is None else directions(evaluator, call, along)
-    ends, variances = subgrid.weights.indptr, []
+    ends, variances = subgrid.weights.indptr.tolist(), []
     for at in distinct:
         runs = [np.arange(ends[cell], ends[cell + 1]) for cell in at]
         rows = np.concatenate(runs)

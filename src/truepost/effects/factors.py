@@ -31,9 +31,10 @@ class Nesting:
     @classmethod
     def of(cls, features: Features, census: Census | None) -> Self:
         """Find the nesting that the formula states, as `a / b` does, or that the rows show."""
-        nesting = cls(levels := features.levels, {})
+        levels = features.levels
         if census is None or not census.rows:
-            return nesting
+            return cls(levels, {})
+        nesting = cls({**levels, **(census.few_values or {})}, {})
         terms = [(columns_of(term), crossed_by(term, levels)) for term in features.formula.terms]
         for inner in levels:
             own = [crossed for read, crossed in terms if inner in read]
@@ -49,7 +50,7 @@ class Nesting:
         return nesting
 
     def _add(self, inner: str, names: tuple[str, ...], cells: Any) -> None:
-        outer = [name for name in names if name != inner]
+        outer = [name for name in names if name != inner and len(self.levels[name]) > 1]
         if outer and inner not in self.with_outer(outer):
             self.cells[inner] = {**self.cells.get(inner, {}), names: cells}
 
@@ -70,7 +71,10 @@ class Nesting:
         """Say of each row whether its level of `inner` occurs within its outer levels."""
         found = np.ones(len(rows), dtype=bool)
         for names, cells in self.cells.get(inner, {}).items():
-            found &= cells[*(pd.Index(self.levels[n]).get_indexer(rows[n]) for n in names)]
+            codes = np.array(
+                [pd.Index(self.levels[n]).get_indexer(pd.Index(rows[n])) for n in names]
+            )
+            found &= cells[*codes] & (codes >= 0).all(axis=0)
         return found
 
 

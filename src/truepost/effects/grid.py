@@ -127,7 +127,7 @@ class Grid:
         """Number the results from 0, with one number for those that agree in these predictors."""
         if not names:
             return np.zeros(len(self), dtype=np.intp)
-        return self.results.groupby(list(names), sort=False).ngroup().to_numpy()
+        return np.asarray(self.results.groupby(list(names), sort=False).ngroup(), dtype=np.intp)
 
     def subgrid(self, names: Iterable[str], width: int = 1) -> Subgrid:
         """Lay out the grid for a term that reads these predictors and has `width` columns."""

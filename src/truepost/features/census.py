@@ -49,7 +49,8 @@ class Census:
 
     `few_values` has the values of each number that took at most two, and is None for a fit that was
     saved without them. `filled` has the cells of each set of categories that a term crosses.
-    `nested` has those of each pair (outer, inner) in which no inner level met two outer ones.
+    `nested` has those of each pair (outer, inner) in which no inner level met two outer ones. The
+    outer one may be a number with `few_values`.
     """
 
     rows: int
@@ -61,26 +62,27 @@ class Census:
     @classmethod
     def of(cls, features: Features, table: ColumnReader) -> Self:
         """Count complete rows that the features accept, in which dates are already days."""
-        levels, glance = features.levels, spread_out(table.rows, _GLANCE)
-        means, few_values = {}, {}
+        means, few_values, glance = {}, {}, spread_out(table.rows, _GLANCE)
         for name in features.numeric_columns if table.rows else ():
             x, extent = table.numbers(name), table.extent(name)
             means[name], ends = extent.total / table.rows, sorted({extent.low, extent.high})
             if all(((some == ends[0]) | (some == ends[-1])).all() for some in (x[glance], x)):
                 few_values[name] = tuple(ends)
-        crossings = _crossings(features)
+        crossings, levels = _crossings(features), {**features.levels, **few_values}
         evaluator = Evaluator(table, features.states)
         codes = {
             name: evaluator.codes(ColumnNode(name, (), name), Levels(levels[name], 0))
             for name in _categories(features)
         }
+        if codes:  # A category may be nested in such a number, as subjects are in a treatment.
+            codes |= {k: (table.numbers(k) > x[0]).view(np.uint8) for k, x in few_values.items()}
 
         def cells(names: tuple[str, ...], rows: Any = slice(None)) -> NDArray[np.bool_]:
             found = np.zeros([len(levels[name]) for name in names], dtype=bool)
             found[*(codes[name][rows] for name in names)] = True
             return found
 
-        likely = (pair for pair in _pairs(features) if _is_nested(cells(pair, glance)))
+        likely = (pair for pair in _pairs(features, levels) if _is_nested(cells(pair, glance)))
         nested = {pair: found for pair in likely if _is_nested(found := cells(pair))}
         return cls(table.rows, means, few_values, {k: cells(k) for k in crossings}, nested)
 
@@ -92,8 +94,18 @@ class Census:
         if (mine := self.few_values) is not None and (theirs := other.few_values) is not None:
             both = {name: {*mine[name], *theirs[name]} for name in mine if name in theirs}
             few_values = {name: tuple(sorted(x)) for name, x in both.items() if len(x) <= 2}
-        nested = {k: x for k, x in _joined(self.nested, other.nested).items() if _is_nested(x)}
+        nested = _joined(self._nested_on(few_values or {}), other._nested_on(few_values or {}))
+        nested = {k: x for k, x in nested.items() if len(x) < x.shape[1] and _is_nested(x)}
         return Census(rows, means, few_values, _joined(self.filled, other.filled), nested)
+
+    def _nested_on(self, values: Mapping[str, tuple[float, ...]]) -> FilledCells:
+        """Give `nested` with a row of cells for each of these `values` of an outer number."""
+        own = self.few_values or {}
+        return {
+            names: np.equal.outer(values[outer], own[outer]) @ cells if outer in own else cells
+            for names, cells in self.nested.items()
+            if (outer := names[0]) in values or outer not in own
+        }
 
     def to_json(self) -> dict[str, Any]:
         def written(cells: FilledCells) -> list[_SavedCells]:
@@ -110,7 +122,9 @@ class Census:
     @classmethod
     def from_json(cls, saved: Any, features: Features) -> Self:
         """Read what `to_json` wrote. An error is a clause, to follow "The file is damaged: "."""
-        found, levels = msgspec.convert(saved, _SavedCensus), features.levels
+        found = msgspec.convert(saved, _SavedCensus)
+        levels = {**features.levels, **(found.few_values or {})}
+        pairs = _pairs(features, levels)
 
         def read(cells: _SavedCells) -> NDArray[np.bool_]:
             shape = [len(levels.get(name, ())) for name in cells.columns]
@@ -119,9 +133,9 @@ class Census:
             return np.reshape(list(cells.filled), shape) == "1"
 
         filled, nested = ({c.columns: read(c) for c in x} for x in (found.cells, found.nested))
-        if set(filled) != set(_crossings(features)) or not set(nested) <= set(_pairs(features)):
+        if set(filled) != set(_crossings(features)) or not set(nested) <= set(pairs):
             raise ValueError("its filled cells do not belong to its formula.")
-        for outer, inner in _pairs(features):  # An early release saved only the terms' cells.
+        for outer, inner in pairs:  # An early release saved only the terms' cells.
             if (cells := filled.get(tuple(sorted([outer, inner])))) is not None:
                 cells = cells if outer < inner else cells.T
                 nested |= {(outer, inner): cells} if _is_nested(cells) else {}
@@ -151,10 +165,12 @@ def _categories(features: Features) -> list[str]:
     return sorted({name for names in _crossings(features) for name in names})
 
 
-def _pairs(features: Features) -> list[tuple[str, ...]]:
-    """List the (outer, inner) pairs that could be nested, where the inner has more levels."""
-    levels = features.levels
-    pairs = itertools.permutations(_categories(features), 2)
+def _pairs(features: Features, levels: Mapping[str, tuple[Any, ...]]) -> list[tuple[str, ...]]:
+    """List the (outer, inner) pairs that could be nested, where the inner has more `levels`."""
+    inners = _categories(features)
+    pairs = itertools.product(
+        [*inners, *(k for k in features.numeric_columns if k in levels)], inners
+    )
     return [(outer, inner) for outer, inner in pairs if len(levels[outer]) < len(levels[inner])]
 
 

@@ -88,22 +88,8 @@ class Features:
             if kind.place_last and (calls := [c for c in last if c.function == function]):
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
                 others = cls(replace(formula, terms=terms), states, dates)
-                rest = Rest(
-                    frame=frame,
-                    part=Evaluator(table, states),
-                    weights=np.ones(len(frame)) if weights is None else weights,
-                    design=others.design,
-                    response=others.response,
-                    contrasts=others.contrasts,
-                    has_intercept=others.has_intercept,
-                    smooths=tuple(others.smooths.values()),
-                    groupings=tuple(each.grouping for each in others.groups),
-                    group_rows=others.group_rows,
-                    noise_design=noise_features.design if noise_features else None,
-                    se=se,
-                    noise_sd=noise_sd,
-                    prior_sd=prior_sd,
-                )
+                weights = np.ones(len(frame)) if weights is None else weights
+                rest = Rest(frame, weights, others, noise_features, se, noise_sd, prior_sd)
                 states |= kind.place_last(calls, rest)
         return cls(formula, states, dates)
 

@@ -10,10 +10,10 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features.nodes import Placed
-from truepost.spec import Factor, Grouping, GroupRows
 
 if TYPE_CHECKING:
     from truepost.features.evaluator import Evaluator
+    from truepost.features.feature_map import Features
 
 type Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 
@@ -69,16 +69,9 @@ class Rest:
     """The rest of the model, and the rows from which to place the terms that depend on it."""
 
     frame: pd.DataFrame
-    part: "Evaluator"  # of `frame`
     weights: Array
-    design: Callable[[pd.DataFrame], Array]  # of the other terms
-    response: Callable[[pd.DataFrame], Array]
-    contrasts: tuple[tuple[Factor, ...], tuple[int, ...]]  # of that design, as in `Features`
-    has_intercept: bool
-    smooths: tuple[range, ...]  # the columns of each of that design's terms with an sd of its own
-    groupings: tuple[Grouping, ...]
-    group_rows: Callable[[pd.DataFrame], tuple[GroupRows, ...]]  # one for each grouping
-    noise_design: Callable[[pd.DataFrame], Array] | None  # of the noise formula, if there is one
+    features: "Features"  # of the formula without those terms
+    noise_features: "Features | None"  # of the noise formula, if there is one
     se: bool  # whether the weights are 1/se², for known standard errors
     noise_sd: float | None
     prior_sd: float | None

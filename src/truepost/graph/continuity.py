@@ -20,7 +20,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
 from truepost.arrays import EPSILON
-from truepost.graph.distributions import is_distribution, name_of, support, truncated_base
+from truepost.graph.distributions import is_distribution, is_users, name_of, support, truncated_base
 from truepost.graph.expressions import Translator
 from truepost.graph.limits import NoPosterior, UnsupportedModel
 
@@ -50,6 +50,7 @@ _PASSING = {
 
 
 def require_density(rv: Any, model: pm.Model, translate: Translator) -> None:
+    """Refuse a free variable that may have a point mass, a gap or values that are tied."""
     if type(rv.owner.op) in _TIED and model.rvs_to_transforms[rv] is not None:
         return  # The transform's own coordinates are not tied.
     if cause := next(_Search(rv.name, model.basic_RVs, translate).causes(rv), None):
@@ -61,7 +62,7 @@ def require_density(rv: Any, model: pm.Model, translate: Translator) -> None:
 
 
 class _Search:
-    """Through one variable's graph, in which the model's variables count as `given`."""
+    """A search of one variable's graph for point masses. It stops at the `given` variables."""
 
     def __init__(self, name: str, given: list[Any], translate: Translator) -> None:
         self._name, self._given, self._translate = name, given, translate
@@ -89,7 +90,7 @@ class _Search:
             yield from self._in_written_logp(rv)
         elif type(op) not in _declared_continuous(pm.Continuous):
             yield f"its {name_of(rv)} distribution"
-        elif not type(op).__module__.startswith(("pymc.", "pytensor.")):
+        elif is_users(op):
             yield from self._in_written_logp(rv)
 
     def _in_graph(self, variable: Any) -> Iterator[str]:

@@ -27,7 +27,7 @@ def with_dependents(
     rng: np.random.Generator,
     undefined: tuple[str, ...] = (),
 ) -> ModelPosterior:
-    """With those Deterministics among its scales, and a fine table of every scale's quantiles."""
+    """Add those Deterministics to its scales, with a fine table of every scale's quantiles."""
     sample, done = posterior.scales, {variable.name for variable in posterior.variables}
     assert isinstance(sample, ImportanceSample)
     room = min(MOST_REPORTED_VALUES, MOST_MOMENTS // len(sample.points))
@@ -66,7 +66,7 @@ def with_dependents(
 def _extended(
     theta: Array, function: OnPoints, block: Posterior | None, rng: np.random.Generator
 ) -> Array:
-    """θ and the function's values. One that is not affine in the block takes a draw of it."""
+    """Put the function's values beside θ. A function that needs the block takes a draw of it."""
     parts = []
     for some in blocks(len(theta), len(block.labels) if block else 1):
         inputs = theta[some]
@@ -79,7 +79,7 @@ def _extended(
 
 
 def _choose(space: Space, done: set[str], room: int) -> tuple[list[Variable], dict[str, str]]:
-    """The smallest first, as far as there is room, and why each other one is left out."""
+    """Choose the smallest Deterministics that there is room for, and say why others are out."""
     model, omitted, fixed = space.model, {}, []
     for each in (each for each in model.deterministics if each.name not in done):
         if is_random([each], model.basic_RVs):

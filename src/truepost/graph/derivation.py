@@ -50,6 +50,16 @@ def derive(model: Any) -> ModelPosterior:
     Its values are the Gaussian variables and the Deterministics that are affine in them, and its
     scales are the other variables. Anything else raises `UnsupportedModel`, and so does a
     posterior that is improper or cannot be integrated.
+
+    Args:
+        model: A PyMC or Bambi model. Its `pm.Data` are read at their present values.
+
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[1.0, 2.0, 3.0])
+    >>> posterior = derive(model)
+    >>> posterior.mean.round(6), posterior.sd.round(6)
+    (array([1.5]), array([0.5]))
     """
     reading = read(model := as_pymc(model))
     supports = {

@@ -16,7 +16,6 @@ from pytensor.tensor.random.op import RandomVariable
 from truepost.graph.expressions import Translator
 from truepost.graph.limits import UnsupportedModel
 
-_LIBRARIES = ("pymc.", "pytensor.")
 _UNNORMALISED = (
     *(continuous.FlatRV, continuous.HalfFlatRV, CustomDistRV, CustomSymbolicDistRV),
     *(multivariate.CARRV, multivariate.ICARRV),
@@ -31,7 +30,7 @@ _FIXED_RANGES = {
 
 
 @dataclass(frozen=True)
-class Factor[T]:
+class GaussianFactor[T]:
     """A Gaussian density of `residual`, about 0.
 
     `spread` is an sd for each element or, if `joint`, the covariance along the last axis.
@@ -42,7 +41,7 @@ class Factor[T]:
     joint: bool = False
 
 
-def gaussian_factors(distribution: Any, value: Any) -> list[Factor[Any]] | None:
+def gaussian_factors(distribution: Any, value: Any) -> list[GaussianFactor[Any]] | None:
     """The density of `value` as Gaussian factors, or None if it is not known to be such.
 
     Types are matched exactly, since a subclass may have another density.
@@ -56,7 +55,7 @@ def gaussian_factors(distribution: Any, value: Any) -> list[Factor[Any]] | None:
         return [_independent(value - mean, sd)]
     if kind is MvNormalRV:
         mean, covariance = op.dist_params(distribution.owner)
-        return [Factor(value - mean, covariance, joint=True)]
+        return [GaussianFactor(value - mean, covariance, joint=True)]
     if kind is timeseries.RandomWalkRV:
         start, step = inputs[:2]
         later = (slice(None),) * start.owner.op.ndim_supp
@@ -74,7 +73,7 @@ def gaussian_factors(distribution: Any, value: Any) -> list[Factor[Any]] | None:
     return None
 
 
-def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> Factor[Any] | None:
+def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> GaussianFactor[Any] | None:
     """PyMC's coordinates for a ZeroSumNormal are orthonormal, so they are independent Normals."""
     if type(rv.owner.op) is not multivariate.ZeroSumNormalRV:
         return None
@@ -109,19 +108,25 @@ def has_evidence(model: pm.Model, translate: Translator) -> bool:
 
 
 def is_normalised(rv: Any) -> bool:
-    """A flat prior is not, and a density that the user wrote need not be."""
+    """Whether a density is known to integrate to 1, as a flat one and a user's own are not."""
     op = rv.owner.op
     parts = [each for each in rv.owner.inputs if each.name is None]
     if isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:  # PyMC derives its density.
         parts += ancestors(op.inner_outputs[:1])
-    elif isinstance(op, _UNNORMALISED) or not type(op).__module__.startswith(_LIBRARIES):
+    elif isinstance(op, _UNNORMALISED) or is_users(op):
         return False
     elif type(op) is pm.Truncated.rv_type:
         parts.append(truncated_base(rv))
     return all(is_normalised(part) for part in parts if is_distribution(part))
 
 
+def is_users(op: Any) -> bool:
+    """Whether a distribution's class was written outside PyMC."""
+    return not type(op).__module__.startswith(("pymc.", "pytensor."))
+
+
 def name_of(rv: Any) -> str:
+    """The name of a variable's distribution, as a user would write it."""
     op = rv.owner.op
     name = getattr(op, "_print_name", (type(op).__name__.removesuffix("RV"),))[0]
     name = "Hurdle" if "Hurdle" in type(op).__name__ else name  # It prints as any mixture does.
@@ -138,8 +143,8 @@ def truncated_base(rv: Any) -> Any:
     return rv.owner.op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
 
 
-def _independent(residual: Any, sd: Any) -> Factor[Any]:
-    return Factor(residual, pt.second(residual, pt.cast(sd, "float64")))
+def _independent(residual: Any, sd: Any) -> GaussianFactor[Any]:
+    return GaussianFactor(residual, pt.second(residual, pt.cast(sd, "float64")))
 
 
 def _range(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any]:

@@ -16,10 +16,10 @@ from pytensor.tensor.linalg import Cholesky
 
 from truepost.graph.expressions import Expression, describe, in_order, perform
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.rules import Kind, origins, rule_of
+from truepost.graph.rules import Operation, origins, rule_of
 
 # Inputs that depend on a variable have a leading axis of K, and so has the result.
-type Step = Callable[[list[Any]], np.ndarray]
+type Evaluation = Callable[[list[Any]], np.ndarray]
 
 # BLAS does about this many of a matrix's operations for the price of any other one.
 _MATRIX_SPEEDUP = 20
@@ -72,7 +72,7 @@ def _work(expression: Expression) -> float:
     return size
 
 
-def _step(expression: Expression) -> Step:
+def _step(expression: Expression) -> Evaluation:
     node: Any = expression.node
     op, shape, rule = node.op, expression.shape, rule_of(expression)
     core = op.core_op if isinstance(op, Blockwise) else op
@@ -92,16 +92,16 @@ def _step(expression: Expression) -> Step:
             values[0],
             np.nan,
         )
-    if rule and rule.kind is Kind.DOT:
+    if rule and rule.kind is Operation.DOT:
         return lambda values: values[0] @ values[1]
-    if rule and rule.kind is Kind.MOVE:
+    if rule and rule.kind is Operation.MOVE:
         return _gather(expression, rule.operands, origins(expression, rule))
     if type(core) is Cholesky and core.lower:
         return lambda values: _cholesky(expression, values)
     return lambda values: _one_by_one(expression, values)
 
 
-def _gather(expression: Expression, operands: tuple[int, ...], sources: np.ndarray) -> Step:
+def _gather(expression: Expression, operands: tuple[int, ...], sources: np.ndarray) -> Evaluation:
     def step(values: list[Any]) -> np.ndarray:
         count, inputs = _count(expression, values), expression.inputs
         full = [np.broadcast_to(values[i], (count, *inputs[i].shape)) for i in operands]

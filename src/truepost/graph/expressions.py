@@ -28,7 +28,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from scipy import special
 
-from truepost.graph.limits import UnreadableOperation, UnsupportedModel
+from truepost.graph.limits import UnreadableOperation, UnsupportedModel, not_fixed
 
 # PyTensor would call Python once for each element of these.
 _ARRAY_FUNCTIONS: dict[type, Any] = {
@@ -83,6 +83,7 @@ def is_random(tensors: Iterable[Any], given: Iterable[Any] = ()) -> bool:
 
 
 def free_variable(name: str, shape: tuple[int, ...]) -> Expression:
+    """The expression for one of the model's unknowns."""
     return Expression(np.random.default_rng(0).uniform(0.3, 0.7, shape), frozenset([name]))
 
 
@@ -93,7 +94,7 @@ class Translator:
         self.known = dict(known)
 
     def __call__(self, variable: Any, owner: str) -> Expression:
-        """`owner` is the model's variable that a refusal names."""
+        """Translate a tensor. `owner` is the model's variable that a refusal names."""
         if variable not in self.known:
             for node in toposort([variable], blockers=list(self.known)):
                 inputs = tuple(self._look_up(each, owner) for each in node.inputs)
@@ -114,10 +115,7 @@ class Translator:
 def _apply(node: Apply, inputs: tuple[Expression, ...], owner: str) -> list[Expression]:
     op: Any = node.op
     if any(isinstance(each.type, RandomType) for each in node.inputs):
-        raise UnsupportedModel(
-            f"{owner} depends on random numbers ({describe(op)}) that are not a variable of the "
-            "model, as from a minibatch, a simulator or a .dist(), so it has no fixed density."
-        )
+        raise UnsupportedModel(not_fixed(owner))
     if isinstance(op, OpFromGraph) and not isinstance(op, MeasurableOp):
         inner = Translator(dict(zip(op.inner_inputs, inputs, strict=True)))
         return [inner(each, owner) for each in op.inner_outputs]

@@ -4,7 +4,7 @@ Given the parameters, an observation has one of a few known distributions. The m
 is the aleatoric part, and the variance of its mean is the epistemic part.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,17 +16,18 @@ from scipy.optimize import elementwise
 
 from truepost.arrays import Array, blocks
 from truepost.posterior import Nodes, Prediction
+from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE
 from truepost.posterior.posterior import NEGLIGIBLE
 
-# Of the nodes times the rows, for an interval.
+# An interval takes as many nodes as keep the nodes times the rows near the first of these.
 _MOST_TERMS, _FEWEST_NODES, _MOST_NODES = 2_000_000, 1024, 65_536
 _TRIALS = 256
 
 
 @dataclass(frozen=True)
-class Family:
-    """Each function takes the distribution's parameters, in PyMC's order."""
+class Likelihood:
+    """A distribution that can be predicted. Its functions take the parameters in PyMC's order."""
 
     name: str
     mean: Callable[..., Any]
@@ -41,7 +42,7 @@ def _is_chance(p: Array) -> np.ndarray:
     return (p >= 0) & (p <= 1)
 
 
-NORMAL = Family(
+NORMAL = Likelihood(
     "Normal",
     lambda mu, sd: mu,
     lambda mu, sd: sd**2,
@@ -49,9 +50,9 @@ NORMAL = Family(
     lambda mu, sd: ~np.isnan(mu) & (sd >= 0),
     False,
 )
-FAMILIES: dict[Any, Family] = {
+LIKELIHOODS: dict[Any, Likelihood] = {
     pm.Normal.rv_type: NORMAL,
-    pm.StudentT.rv_type: Family(
+    pm.StudentT.rv_type: Likelihood(
         "StudentT",
         lambda nu, mu, scale: mu,
         lambda nu, mu, scale: np.where(nu > 2, scale**2 * nu / (nu - 2), np.inf),
@@ -60,20 +61,20 @@ FAMILIES: dict[Any, Family] = {
         discrete=False,
         has_mean=lambda nu, mu, scale: nu > 1,
     ),
-    pm.Bernoulli.rv_type: Family(
+    pm.Bernoulli.rv_type: Likelihood(
         "Bernoulli", lambda p: p, lambda p: p * (1 - p), stats.bernoulli.cdf, _is_chance
     ),
-    pm.Binomial.rv_type: Family(
+    pm.Binomial.rv_type: Likelihood(
         "Binomial",
         lambda n, p: n * p,
         lambda n, p: n * p * (1 - p),
         stats.binom.cdf,
         lambda n, p: (n >= 0) & _is_chance(p),
     ),
-    pm.Poisson.rv_type: Family(
+    pm.Poisson.rv_type: Likelihood(
         "Poisson", lambda mu: mu, lambda mu: mu, stats.poisson.cdf, lambda mu: mu >= 0
     ),
-    pm.NegativeBinomial.rv_type: Family(
+    pm.NegativeBinomial.rv_type: Likelihood(
         "NegativeBinomial",
         lambda n, p: n * (1 - p) / p,
         lambda n, p: n * (1 - p) / p**2,
@@ -83,22 +84,18 @@ FAMILIES: dict[Any, Family] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Given:
-    """At K values of θ: the (K, rows) parameters, and the variance that a Gaussian block adds."""
-
-    parameters: list[Array]
-    added_variance: Array
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class FamilyPrediction(Prediction):
-    """Its arrays have the observed variable's `shape`. Only a Normal's mean depends on a block."""
+class ModelPrediction(Prediction):
+    """The prediction of a PyMC model's observed variable, whose `shape` its arrays have.
 
-    family: Family
+    At K values of θ, `given` gives a (K, rows) array for each of the distribution's parameters, and
+    then the variance that a Gaussian block adds to the mean. Only a Normal's mean has any.
+    """
+
+    family: Likelihood
     shape: tuple[int, ...]
     scales: Nodes
-    given: Callable[[Array], Given]
+    given: Callable[[Array], list[Array]]
 
     @property
     def mean(self) -> Array:
@@ -114,27 +111,30 @@ class FamilyPrediction(Prediction):
 
     @np.errstate(all="ignore")
     def impossible_rows(self) -> np.ndarray:
-        """Those whose parameters are out of range somewhere in the bulk of the posterior."""
+        """The rows whose parameters are out of range somewhere in the bulk of the posterior."""
         uniform = np.random.default_rng(0).uniform(size=(_TRIALS, len(self.scales.names)))
         theta = self.scales.from_uniform(uniform) if self.scales.names else self.scales.mode[None]
-        return np.flatnonzero(~self.family.is_possible(*self.given(theta).parameters).all(axis=0))
+        return np.flatnonzero(~self.family.is_possible(*self.given(theta)[:-1]).all(axis=0))
 
     @cached_property
     @np.errstate(all="ignore")
     def _moments(self) -> Array:
-        """The three, from sums about the mean at the mode, so that no digits cancel."""
+        """The mean and both variances. The sums are about the mode's mean, so no digits cancel."""
         family, sums = self.family, {}
-        origin = family.mean(*self.given(self.scales.mode[None]).parameters)[0]
-        for weights, given in self._by_blocks():
-            offset = family.mean(*given.parameters) - origin
-            noise = family.variance(*given.parameters)
+        origin = family.mean(*self.given(self.scales.mode[None])[:-1])[0]
+        both = np.array([self.scales.weights, self.scales.far_weights])
+        used = np.flatnonzero(both[0] > 0)
+        for some in (used[part] for part in blocks(len(used), len(origin))):
+            weights, (*parameters, added) = both[:, some], self.given(self.scales.nodes[some])
+            offset = family.mean(*parameters) - origin
+            noise = family.variance(*parameters)
             terms = {
                 "shift": offset,
                 "size": abs(offset),
-                "squares": offset**2 + given.added_variance,
+                "squares": offset**2 + added,
                 "noise": np.where(np.isinf(noise), 0, noise),
                 "infinite noise": np.isinf(noise),
-                "no mean": ~np.broadcast_to(family.has_mean(*given.parameters), offset.shape),
+                "no mean": ~np.broadcast_to(family.has_mean(*parameters), offset.shape),
             }
             sums = {name: sums.get(name, 0) + weights @ each for name, each in terms.items()}
 
@@ -150,38 +150,34 @@ class FamilyPrediction(Prediction):
         mean[undefined] = epistemic[undefined] = np.nan
         return np.reshape([mean, epistemic, aleatoric], (3, *self.shape))
 
-    def _by_blocks(self) -> Iterator[tuple[Array, Given]]:
-        """A few nodes at a time: their weights and their far weights, and their parameters."""
-        weights = np.array([self.scales.weights, self.scales.far_weights])
-        used = np.flatnonzero(weights[0] > 0)
-        for part in blocks(len(used), int(np.prod(self.shape))):
-            yield weights[:, used[part]], self.given(self.scales.nodes[used[part]])
-
     def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:
         rows, scales = int(np.prod(self.shape)), self.scales
         count = int(np.clip(_MOST_TERMS // rows, _FEWEST_NODES, _MOST_NODES))
         used = scales.weights > NEGLIGIBLE
         theta, weights = scales.nodes[used], scales.weights[used]
         # A mean that θ fixes would take only the nodes' own values, which may be far apart.
-        fixed = not noise and not self.given(scales.mode[None]).added_variance.all()
+        fixed = not noise and not self.given(scales.mode[None])[-1].all()
         if scales.names and (fixed or len(theta) > count):
             count = 2 ** int(np.log2(count))
             theta = scales.from_uniform(stats.qmc.Sobol(len(scales.names), rng=0).random(count))
             weights = np.full(count, 1 / count)
-        given = self.given(theta)
-        family, parameters = self.family, given.parameters
-        means = family.mean(*parameters)
-        if family is NORMAL or not noise:
-            variances = given.added_variance + (family.variance(*parameters) if noise else 0)
-            sds = np.maximum(np.sqrt(variances), np.finfo(float).tiny)
-            family, parameters = NORMAL, [means, sds]
-        lower, upper = (_quantile(family, parameters, weights, p) for p in (tail, 1 - tail))
+        family, (*parameters, added) = self.family, self.given(theta)
+        if noise and family is not NORMAL:
+            lower, upper = (_quantile(family, parameters, weights, p) for p in (tail, 1 - tail))
+        else:
+            means = family.mean(*parameters)
+            variances = added + (family.variance(*parameters) if noise else 0)
+            # Where θ alone fixes a row's mean, its mixture is of points.
+            levels, spread = [tail, 1 - tail], (variances > 0).all(axis=0)
+            lower, upper = np.quantile(means, levels, 0, weights=weights, method="inverted_cdf")
+            mixture = Mixture(weights, means, variances)[spread]
+            lower[spread], upper[spread] = map(mixture.quantile, levels)
         return lower.reshape(self.shape), upper.reshape(self.shape)
 
 
 @np.errstate(all="ignore")
-def _quantile(family: Family, parameters: list[Array], weights: Array, level: float) -> Array:
-    """The least value at which each row's mixture has a CDF of `level`."""
+def _quantile(family: Likelihood, parameters: list[Array], weights: Array, level: float) -> Array:
+    """The least value at which each row's mixture of counts or of Student ts reaches `level`."""
 
     def excess(y: Array, rows: np.ndarray) -> Array:
         below = weights @ family.cdf(y.ravel(), *(each[:, rows.ravel()] for each in parameters))

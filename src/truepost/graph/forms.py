@@ -21,7 +21,7 @@ from truepost.arrays import Array
 from truepost.graph.evaluation import Program
 from truepost.graph.expressions import Expression, in_order, perform
 from truepost.graph.limits import allow_entries
-from truepost.graph.rules import Kind, Rule, origins, rule_of
+from truepost.graph.rules import AffineRule, Operation, origins, rule_of
 
 type Indices = np.ndarray
 
@@ -140,15 +140,15 @@ class Algebra:
         self.count += len(chosen)
         return np.arange(self.count - len(chosen), self.count)
 
-    def _rule(self, expression: Expression) -> Rule | None:
-        """None where the expression is not taken apart, and its elements become coefficients."""
+    def _rule(self, expression: Expression) -> AffineRule | None:
+        """The rule by which to take it apart, or None if its elements are to be coefficients."""
         rule = rule_of(expression)
         if rule is None or expression.depends & self.block.keys():
             return rule
         varying = [bool(each.depends) for each in expression.inputs]
         # Multiplying out functions of the scalars would save nothing, and could lose digits.
-        product = rule.kind in (Kind.MULTIPLY, Kind.DOT) and sum(varying) > 1
-        return None if product or (rule.kind is Kind.DIVIDE and varying[1]) else rule
+        product = rule.kind in (Operation.MULTIPLY, Operation.DOT) and sum(varying) > 1
+        return None if product or (rule.kind is Operation.DIVIDE and varying[1]) else rule
 
     def _build(self, expression: Expression) -> Form:
         rule: Any = self._rule(expression)
@@ -156,29 +156,29 @@ class Algebra:
         operands = [expression.inputs[i] for i in rule.operands]
         every, first = np.arange(size), operands[0]
         match rule.kind:
-            case Kind.MOVE:
+            case Operation.MOVE:
                 return stack([self(each) for each in operands]).take(origins(expression, rule))
-            case Kind.ADD | Kind.SUBTRACT | Kind.NEGATE:
-                signs = {Kind.SUBTRACT: [1, -1], Kind.NEGATE: [-1]}.get(rule.kind)
+            case Operation.ADD | Operation.SUBTRACT | Operation.NEGATE:
+                signs = {Operation.SUBTRACT: [1, -1], Operation.NEGATE: [-1]}.get(rule.kind)
                 spread = [self(each).take(_spread(each, expression.shape)) for each in operands]
                 into, weights = np.tile(every, len(spread)), np.repeat(signs, size) if signs else 1
                 return stack(spread).mix(size, into, np.arange(len(into)), weights)
-            case Kind.SUM:
+            case Operation.SUM:
                 axes = range(len(first.shape)) if op.axis is None else op.axis
                 into = np.expand_dims(every.reshape(expression.shape), tuple(axes))
                 into = np.broadcast_to(into, first.shape).ravel()
                 return self(first).mix(size, into, np.arange(first.size))
-            case Kind.ACCUMULATE:
+            case Operation.ACCUMULATE:
                 lines = np.moveaxis(every.reshape(expression.shape), op.axis or 0, -1)
                 allow_entries(size * lines.shape[-1] // 2)
                 later, earlier = np.tril_indices(lines.shape[-1])
                 return self(first).mix(size, lines[..., later].ravel(), lines[..., earlier].ravel())
-            case Kind.INCREMENT:
+            case Operation.INCREMENT:
                 targets = _targets(expression)
                 into = np.concatenate([every, targets.ravel()])
                 rows = np.concatenate([every, size + _spread(operands[1], targets.shape)])
                 return stack([self(each) for each in operands]).mix(size, into, rows)
-            case Kind.DOT:
+            case Operation.DOT:
                 allow_entries(size * first.shape[-1])
                 full = (*expression.shape[:-1], first.shape[-1], expression.shape[-1])
                 into = np.broadcast_to(every.reshape(expression.shape)[..., None, :], full)
@@ -186,7 +186,7 @@ class Algebra:
                 right = np.broadcast_to(_numbered(operands[1])[..., None, :, :], full)
                 return self._product(size, into.ravel(), operands, [left.ravel(), right.ravel()])
             case _:
-                if rule.kind is Kind.DIVIDE:
+                if rule.kind is Operation.DIVIDE:
                     operands[1] = _reciprocal(operands[1])
                 rows = [_spread(each, expression.shape) for each in operands]
                 return self._product(size, every, operands, rows)
@@ -228,7 +228,7 @@ class Algebra:
             if not each.depends:
                 if each.size > 1 and isinstance(each.sample, np.ndarray):
                     labels = np.unique(each.sample.ravel(), return_inverse=True)[1]
-            elif rule and rule.kind is Kind.MOVE:
+            elif rule and rule.kind is Operation.MOVE:
                 parts = [known[each.inputs[i]] for i in rule.operands]
                 starts = np.cumsum([0, *map(len, parts)])[:-1]
                 labels = np.concatenate([p + s for p, s in zip(parts, starts, strict=True)])

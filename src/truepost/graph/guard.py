@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pytensor
-from pytensor.graph.replace import graph_replace
+import pytensor.tensor as pt
+from pymc.logprob.utils import replace_rvs_by_values
 
-from truepost.arrays import EPSILON, Array
+from truepost.arrays import EPSILON
+from truepost.graph.evaluation import split
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.reading import Reading
+from truepost.graph.reading import Reading, plain_densities
 from truepost.graph.system import System
-from truepost.integrate.levels import SolvedLevels
 from truepost.posterior import Posterior
 
 # Quantiles of the scalars, a row for each point.
@@ -24,77 +25,50 @@ _SINGLE = 1e-6
 
 
 def confirm(reading: Reading, system: System, posterior: Posterior) -> None:
-    """log p(s, data) + log p(x | s, data) must be the model's log p(x, s, data)."""
-    evaluate = _own_values(reading, [variable.name for variable in posterior.variables])
+    """Require log p(s, data) + log p(x | s, data) to be the model's own log p(x, s, data)."""
+    shapes = {variable.name: variable.shape for variable in posterior.variables}
+    evaluate, rng = _own_values(reading, list(shapes)), np.random.default_rng(0)
     points = posterior.scales.from_uniform(_LEVELS[:, : len(posterior.scales.names)])
-    rng = np.random.default_rng(0)
     for point in points[:, None]:
-        _, solved, _ = next(system.solved(point))
+        (_, solved, _), gaussians = next(system.solved(point)), posterior.given(point)
         white = rng.standard_normal(system.size)
-        x = _block(system, solved, white)
         conditional = solved.log_det[0] - (white @ white + system.size * np.log(2 * np.pi)) / 2
         derived = system.log_density(point)[0] + conditional
 
-        named = {name: values[0] for name, values in system.named(point).items()}
-        for name, positions in system.block.items():
-            named[name] = x[positions].reshape(reading.unknowns[name].coordinates.shape)
+        padded = np.pad(white, (0, gaussians.normals - len(white)))
+        drawn = split(shapes, gaussians.colour(padded[None])[0])
+        named = drawn | split(system.scalars, point[0])
         with np.errstate(all="ignore"):
             own, *values = evaluate(*(named[name] for name in reading.unknowns))
 
-        # What rounding x does to the sum of squares, as where a large offset cancels.
+        # This is what rounding x does to the sum of squares, as where a large offset cancels.
+        x = np.hstack([[], *(drawn[name].ravel()[: len(at)] for name, at in system.block.items())])
         terms = system.sizes(point[0], x)
         rounding = 100 * EPSILON * np.linalg.norm(terms) * np.sqrt(1 + solved.squares[0] + len(x))
         elements = 10 + sum(factor.residual.size for _, factor in reading.factors)
         if not abs(derived - own) <= _SINGLE * (abs(own) + elements) + rounding:
-            raise UnsupportedModel(
-                f"The derived log density is {derived:.10g} where the model's own is {own:.10g}, "
-                "so no answer is given: the model is too ill-conditioned, or is misread."
-            )
-        _confirm_values(posterior, point, white, values)
-
-
-def _block(system: System, solved: SolvedLevels, white: Array) -> Array:
-    """The x that these standard normals stand for: the shared values' first, then the levels'."""
-    x, layout = np.empty(system.size), system.layout
-    shared, own = np.split(white, [len(layout.shared)])
-    means, roots = solved.shared.gaussians()
-    (centres,), (loadings,), (sds,) = solved.levels(means, roots)
-    x[layout.shared] = means[0] + roots[0] @ shared
-    x[layout.levels] = centres + loadings @ shared + sds * own
-    return x
-
-
-def _confirm_values(posterior: Posterior, point: Array, white: Array, own: list[Array]) -> None:
-    gaussians, start = posterior.given(point), 0
-    (derived,) = gaussians.colour(np.pad(white, (0, gaussians.normals - len(white)))[None])
-    size = np.abs(gaussians.means[0]) + np.sqrt(gaussians.variances[0])
-    for variable, values in zip(posterior.variables, own, strict=True):
-        part = slice(start, start := start + values.size)
-        if (
-            np.abs(values.ravel() - derived[part]) > _SINGLE * size[part].max(initial=0) + 1e-12
-        ).any():
-            raise UnsupportedModel(
-                f"The derived values of {variable.name} differ from the model's own, so no answer "
-                "is given: the model is too ill-conditioned, or is misread."
-            )
+            raise _misread(f"log density is {derived:.10g} where the model's own is {own:.10g}")
+        sizes = split(shapes, np.abs(gaussians.means[0]) + np.sqrt(gaussians.variances[0]))
+        for name, value in zip(shapes, values, strict=True):
+            if (np.abs(value - drawn[name]) > _SINGLE * sizes[name].max(initial=0) + 1e-12).any():
+                raise _misread(f"values of {name} differ from the model's own")
 
 
 def _own_values(reading: Reading, names: list[str]) -> Any:
-    """A function from the unknowns' coordinates to the model's log density and named values."""
-    model, inputs, transformed = reading.model, [], {}
-    own = {unknown.rv: unknown.rv.type() for unknown in reading.unknowns.values()}
-    for unknown in reading.unknowns.values():
-        rv = unknown.rv
-        free, transform = model.rvs_to_values[rv], model.rvs_to_transforms[rv]
-        if transform is None or unknown.value is not unknown.coordinates:
-            inputs.append(free)
-            own[rv] = free if transform is None else transform.backward(free)
-        else:
-            inputs.append(own[rv])
-            transformed[free] = transform.forward(own[rv], *rv.owner.inputs)
-    # A bound may depend on other variables.
-    transformed = {free: graph_replace(x, own, strict=False) for free, x in transformed.items()}
-    outputs = [model.logp(jacobian=False), *model.replace_rvs_by_values([model[n] for n in names])]
-    outputs = graph_replace(outputs, transformed, strict=False) if transformed else outputs
+    """A function from the free variables to the model's log density and its named values."""
+    model = reading.model
+    values, densities = plain_densities(model)
+    wanted = [*model.potentials, *(model[name] for name in names)]
+    found = replace_rvs_by_values(wanted, rvs_to_values=values)
+    terms = [*densities.values(), *found[: len(model.potentials)]]
+    outputs = [sum(map(pt.sum, terms)), *found[len(model.potentials) :]]
+    inputs = [values[rv] for rv in model.free_RVs]
     # For a few evaluations, NumPy is quicker than compiling.
     return pytensor.function(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+
+
+def _misread(difference: str) -> UnsupportedModel:
+    return UnsupportedModel(
+        f"The derived {difference}, so no answer is given: the model is too ill-conditioned, or is "
+        "misread."
+    )

@@ -20,14 +20,12 @@ _SMALLEST_JUMP = 1e-3
 def scores_at(space: Space, theta: Array) -> tuple[Array, Array]:
     """The unconstrained coordinates of (K, ...) draws, and the log density's gradient there."""
     free = space.free(theta)
-    if not (possible := np.isfinite(free).all(axis=0)).all():
-        raise ValueError(
-            f"Some draws of {space.names[possible.argmin()]} lie outside its support, or on its "
-            "edge. Are they on a transformed scale?"
-        )
     heights, slopes = space.with_gradient(free)
-    if not np.isfinite(heights + slopes.sum(axis=1)).all():
-        raise ValueError("The model's density or its gradient is not finite at some of the draws.")
+    if not np.isfinite(heights + (free + slopes).sum(axis=1)).all():
+        raise ValueError(
+            "The model's density or its gradient is not finite at some of the draws. Are they "
+            "outside its support, or on its edge?"
+        )
 
     def density(points: Array) -> Array:
         return space.with_gradient(points)[0]

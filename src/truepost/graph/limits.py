@@ -2,15 +2,15 @@
 
 MOST_SCALARS = 3
 MOST_GAUSSIAN_VALUES = 20_000
-# Of those, the ones that are not levels, and so are solved as a dense problem.
+# This many of those may be other than levels, and so be solved as a dense problem.
 MOST_SHARED_VALUES = 1000
 # Deterministics are reported until the summary has this many rows, or three for each level.
 MOST_REPORTED_VALUES = 2000
-# Of the nodes times the reported values.
+# The number of nodes times the number of reported values is kept below this.
 MOST_MOMENTS = 20_000_000
-# The same, for what cannot be left out and for the Deterministics of levels.
+# That product may reach this, for what cannot be left out and for the Deterministics of levels.
 MOST_HELD_MOMENTS = 100_000_000
-# Of any one matrix, such as the rows times the Gaussian values.
+# No one matrix, such as the rows by the Gaussian values, may have more entries than this.
 MOST_ENTRIES = 50_000_000
 
 
@@ -27,6 +27,7 @@ class UnreadableOperation(UnsupportedModel):
 
 
 def too_dense(cause: str) -> UnsupportedModel:
+    """The refusal of too many Gaussian values that must be solved for together."""
     return UnsupportedModel(
         f"{cause}, and the limit is {MOST_SHARED_VALUES:,} Gaussian values besides levels, of "
         "which no observation or prior involves two, as in effect[group]: check a smaller version "
@@ -34,7 +35,16 @@ def too_dense(cause: str) -> UnsupportedModel:
     )
 
 
+def not_fixed(subject: str) -> str:
+    """The words that refuse random numbers which are not among the model's variables."""
+    return (
+        f"{subject} depends on random numbers that are not variables of the model, as from a "
+        "minibatch, a simulator or a .dist(), so it has no fixed density."
+    )
+
+
 def allow_entries(count: int) -> None:
+    """Refuse a matrix of this many entries, if that is too many."""
     if count > MOST_ENTRIES:
         raise UnsupportedModel(
             f"The model needs a matrix of {count:,} entries, and the limit is {MOST_ENTRIES:,}: "

@@ -12,7 +12,7 @@ from truepost.arrays import Array
 from truepost.graph.distributions import name_of
 from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Expression, free_variable
-from truepost.graph.families import FAMILIES, FamilyPrediction, Given
+from truepost.graph.families import LIKELIHOODS, ModelPrediction
 from truepost.graph.limits import UnsupportedModel
 from truepost.graph.new_data import Data, NewData
 from truepost.graph.reading import Reading, data_of
@@ -26,8 +26,9 @@ MOST_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """`free` has an expression for each free variable, and `fitted` the data as they were.
+    """What a posterior needs of its model in order to predict.
 
+    `free` has an expression for each free variable, and `fitted` the data as they were.
     `scalars` has the shapes of the variables in θ, and `system` is None where none is Gaussian.
     """
 
@@ -57,10 +58,10 @@ class Observations:
         if name not in observed:
             held = listing(observed) if observed else "none"
             raise ValueError(f"{name} is not one of the model's observed variables: {held}.")
-        if (family := FAMILIES.get(type(observed[name].owner.op))) is None:
+        if (family := LIKELIHOODS.get(type(observed[name].owner.op))) is None:
             raise UnsupportedModel(
                 f"{name} is {name_of(observed[name])}, and only these observations can be "
-                f"predicted: {', '.join(each.name for each in FAMILIES.values())}."
+                f"predicted: {', '.join(each.name for each in LIKELIHOODS.values())}."
             )
         point = {name: values[0] for name, values in posterior.draws(1, seed=0).items()}
         reader = NewData(self.model, observed[name], self.fitted, point)
@@ -80,17 +81,17 @@ class Observations:
             padded = values.reshape(len(values), *[1] * (len(shape) - len(own)), *own)
             return np.broadcast_to(padded, (len(values), *shape)).reshape(-1, rows).astype(float)
 
-        def given(theta: Array) -> Given:
+        def given(theta: Array) -> list[Array]:
             values = program(split(self.scalars, theta), len(theta))
             values = [flat(each, each.shape[1:]) for each in values]
             if not (mean and reported):
-                return Given(values, np.zeros((len(theta), rows)))
+                return [*values, np.zeros((len(theta), rows))]
             found = reported.given(theta)
             means, variances = flat(found.means, mean.shape), flat(found.variances, mean.shape)
-            return Given([means, *values], variances)
+            return [means, *values, variances]
 
         scales = posterior.scales if mean else posterior.finest_scales
-        prediction = FamilyPrediction(family, shape, scales, given)
+        prediction = ModelPrediction(family, shape, scales, given)
         if len(impossible := prediction.impossible_rows()):
             raise ValueError(
                 f"These data can put the {family.name} parameters of {name} out of range, in "

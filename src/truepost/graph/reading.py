@@ -17,7 +17,7 @@ from pytensor.tensor.type import TensorType
 
 from truepost.graph import distributions
 from truepost.graph.continuity import require_density
-from truepost.graph.distributions import Factor
+from truepost.graph.distributions import GaussianFactor
 from truepost.graph.expressions import Expression, Translator, free_variable
 from truepost.graph.limits import (
     MOST_GAUSSIAN_VALUES,
@@ -50,7 +50,7 @@ class Reading:
 
     model: pm.Model
     unknowns: Mapping[str, Unknown]
-    factors: tuple[tuple[str, Factor[Expression]], ...]
+    factors: tuple[tuple[str, GaussianFactor[Expression]], ...]
     others: tuple[tuple[str, Expression], ...]
     normalised: bool
     translate: Translator
@@ -60,6 +60,7 @@ class Reading:
 
 
 def variable_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> Variable:
+    """Describe one of the model's arrays, with the labels that its dims have in the model."""
     named = model.named_vars_to_dims.get(name) or ()
     dims = (*named, *[None] * len(shape))[: len(shape)]
     coords, typed = [], []
@@ -73,36 +74,52 @@ def variable_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> Variable:
 
 
 def shapes_of(model: pm.Model) -> dict[str, tuple[int, ...]]:
-    """Those of the free variables, and of their unconstrained values, by name."""
+    """The shapes of the free variables, and of their unconstrained values, by name."""
     _require_a_density(model)
     return {name: tuple(map(int, shape)) for name, shape in model.eval_rv_shapes().items()}
 
 
 def data_of(model: pm.Model) -> dict[Any, np.ndarray]:
-    """The present values of its `pm.Data` and its dims' lengths, which may be set again later."""
+    """The present values of the model's `pm.Data` and dims' lengths, which can change later."""
     observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     inputs = graph_inputs([*model.named_vars.values(), *observed])
     return {each: each.get_value() for each in inputs if isinstance(each, TensorSharedVariable)}
 
 
+def translator_of(model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> Translator:
+    """One that knows each free variable as it stands, and each observed one by its values."""
+    translate = Translator({rv: free_variable(rv.name, shapes[rv.name]) for rv in model.free_RVs})
+    for rv in model.observed_RVs:
+        translate.known[rv] = translate(model.rvs_to_values[rv], rv.name)
+    return translate
+
+
+def plain_densities(model: pm.Model) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """A tensor for each variable's untransformed value, and PyMC's log density of each tensor."""
+    values = {rv: rv.type(rv.name) for rv in model.free_RVs}
+    values |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    try:
+        return values, conditional_logp(values)
+    except (NotImplementedError, RuntimeError) as error:
+        raise UnsupportedModel(f"PyMC has no density for this model: {error}") from error
+
+
 def read(model: pm.Model) -> Reading:
+    """Turn every density of the model into expressions, and say which ones are Gaussian."""
     shapes = shapes_of(model)
     _require_a_readable_size(model, shapes)
-    translate = Translator({})
-    coordinates, symbolic = {}, {}
+    translate = translator_of(model, shapes)
+    coordinates, symbolic = {rv: translate.known[rv] for rv in model.free_RVs}, {}
     for rv in model.free_RVs:
         transform, free = model.rvs_to_transforms[rv], model.rvs_to_values[rv]
         if tied := distributions.zero_sum_factor(rv, transform, free):
             translate.known[free] = coordinates[rv] = free_variable(rv.name, shapes[free.name])
             translate.known[rv] = translate(transform.backward(free), rv.name)
             symbolic[rv] = [tied]
-        else:
-            translate.known[rv] = coordinates[rv] = free_variable(rv.name, shapes[rv.name])
     for rv in model.observed_RVs:
-        translate.known[rv] = data = translate(model.rvs_to_values[rv], rv.name)
-        if data.depends:
+        if unknown := translate.known[rv].depends:
             raise UnsupportedModel(
-                f"The observed values of {rv.name} depend on {listing(data.depends)}: "
+                f"The observed values of {rv.name} depend on {listing(unknown)}: "
                 "move that into its mean."
             )
 
@@ -118,7 +135,10 @@ def read(model: pm.Model) -> Reading:
     symbolic |= {rv: _gaussian_factors(rv) for rv in model.observed_RVs}
 
     factors = tuple(
-        (rv.name, Factor(translate(f.residual, rv.name), translate(f.spread, rv.name), f.joint))
+        (
+            rv.name,
+            GaussianFactor(translate(f.residual, rv.name), translate(f.spread, rv.name), f.joint),
+        )
         for rv, parts in symbolic.items()
         for f in parts or ()
     )
@@ -192,14 +212,14 @@ def _require_a_readable_size(model: pm.Model, shapes: Mapping[str, tuple[int, ..
 
 
 def require_no_vast_matrix(variables: list[Any]) -> None:
-    """Such as a Gaussian process's covariance at thousands of points."""
+    """Refuse a vast matrix, such as a Gaussian process's covariance at thousands of points."""
     for each in ancestors(variables):
         sides = [side or 0 for side in getattr(each.type, "shape", ())]
         if sum(side > MOST_SHARED_VALUES for side in sides) > 1:
             raise too_dense(f"The model has a {' × '.join(f'{n:,}' for n in sides)} matrix")
 
 
-def _gaussian_factors(rv: Any) -> list[Factor[Any]] | None:
+def _gaussian_factors(rv: Any) -> list[GaussianFactor[Any]] | None:
     if not isinstance(rv.owner.op, PartialObservedRV):
         return distributions.gaussian_factors(rv, rv)
     # The observed and the missing part share one density, which goes with the first.
@@ -214,16 +234,10 @@ def _gaussian_factors(rv: Any) -> list[Factor[Any]] | None:
 def _other_densities(
     model: pm.Model, rvs: list[Any], translate: Translator
 ) -> Iterator[tuple[str, Expression]]:
-    """PyMC's own log densities, in terms of the untransformed variables."""
+    """PyMC's own log densities of these variables, and the Potentials."""
     if rvs:
-        values = {rv: rv.type(rv.name) for rv in model.free_RVs}
-        values |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        values, densities = plain_densities(model)
         translate.known |= {value: translate.known[rv] for rv, value in values.items()}
-        try:
-            densities = conditional_logp(values)
-        except (NotImplementedError, RuntimeError) as error:
-            names = listing(rv.name for rv in rvs)
-            raise UnsupportedModel(f"PyMC has no density for one of {names}: {error}") from error
         for rv in rvs:
             where = f"the {distributions.name_of(rv)} density of {rv.name}"
             yield where, translate(pt.sum(densities[values[rv]]), rv.name)

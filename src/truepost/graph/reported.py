@@ -18,10 +18,10 @@ from truepost.graph.limits import (
 )
 from truepost.graph.reading import Reading, require_no_vast_matrix
 from truepost.graph.rules import obstacle_to_affine
-from truepost.graph.system import Matrix, System
+from truepost.graph.system import RowMaker, System
 from truepost.posterior.gaussians import Gaussians, Piece
 
-# Of a Deterministic's terms in the levels, unless it has only a few for each value.
+# A Deterministic may have this many terms in the levels, or else four for each of its values.
 _MOST_TERMS = 1_000_000
 
 
@@ -54,7 +54,7 @@ def choose_reported(
 
 
 def _has_too_many_terms(value: Expression, system: System) -> bool:
-    """As when the mean of thousands of levels is subtracted from each of them."""
+    """Whether it is too dense, as when the mean of thousands of levels is taken from each."""
     if not len(system.layout.levels):
         return False
     try:
@@ -87,7 +87,7 @@ class Reported:
         plain = ~own & alone & (keys < system.size) & (weights == 1)
         self._plain, self._positions = rows[plain], layout.column[keys[plain]] - 1
         self._mapped = np.unique(rows[~own & ~plain])
-        self._system, self._matrix = system, Matrix(form.take(self._mapped), algebra, layout)
+        self._system, self._matrix = system, RowMaker(form.take(self._mapped), algebra, layout)
         self._coefficients, width = algebra.evaluator()
         self._size, self._width = len(form), width + (2 * len(form) + len(pairs)) * layout.width
         # The moments at the nodes are costly, so every user shares them.

@@ -11,13 +11,16 @@ from truepost.graph.observations import Observations
 from truepost.integrate.sampled import ImportanceSample
 from truepost.posterior import Nodes, Posterior, Prediction
 
-# Of a variance, relative to itself.
+# A Deterministic's variance is given only if its relative error is below this.
 _LARGEST_ERROR = 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelPosterior(Posterior):
-    """`dependents` works out the Deterministics among the scales from draws of the variables."""
+    """What `derive` and `reference` give.
+
+    `dependents` works out the Deterministics among the scales from draws of the variables.
+    """
 
     observations: Observations
     dependents: Callable[[dict[str, Array]], dict[str, Array]] | None = None
@@ -28,7 +31,7 @@ class ModelPosterior(Posterior):
         return self.scales.unthinned if isinstance(self.scales, ImportanceSample) else self.scales
 
     def scale_moments(self, name: str) -> tuple[float, float]:
-        """NaN for a Deterministic whose variance rests on a few points, as near a pole."""
+        """A scale's mean and sd, or NaN where they rest on a few points, as near a pole."""
         (mean, sd), sample = super().scale_moments(name), self.scales
         i = sample.names.index(name)
         if isinstance(sample, ImportanceSample) and sample.scalars[i].dependent and 0 < sd < np.inf:
@@ -38,7 +41,7 @@ class ModelPosterior(Posterior):
         return mean, sd
 
     def predict(self, name: str, data: Mapping[str, ArrayLike] | None = None) -> Prediction:
-        """Predict an observed variable, at new values of some of the model's `pm.Data`."""
+        """Predict the observed variable `name`, at the new values of `pm.Data` in `data`."""
         return self.observations.predict(name, {} if data is None else data, self)
 
     def draws(

@@ -21,7 +21,9 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from truepost.graph.expressions import Expression, describe, in_order, perform
 
 
-class Kind(Enum):
+class Operation(Enum):
+    """The kinds of operation that can keep a function affine."""
+
     MOVE = auto()  # Each element of the result is a copy of an element of an input.
     ADD = auto()
     SUBTRACT = auto()
@@ -35,22 +37,22 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Rule:
-    """`operands` are the positions of the inputs that may vary. The others must be constant."""
+class AffineRule:
+    """How an operation is affine in the inputs at the `operands`, if the others are constant."""
 
-    kind: Kind
+    kind: Operation
     operands: tuple[int, ...]
 
 
 _ELEMENTWISE = {
-    scalar.Add: Kind.ADD,
-    scalar.Sub: Kind.SUBTRACT,
-    scalar.Neg: Kind.NEGATE,
-    scalar.Mul: Kind.MULTIPLY,
-    scalar.TrueDiv: Kind.DIVIDE,
-    scalar.Identity: Kind.MOVE,
-    scalar.Cast: Kind.MOVE,
-    scalar.Second: Kind.MOVE,
+    scalar.Add: Operation.ADD,
+    scalar.Sub: Operation.SUBTRACT,
+    scalar.Neg: Operation.NEGATE,
+    scalar.Mul: Operation.MULTIPLY,
+    scalar.TrueDiv: Operation.DIVIDE,
+    scalar.Identity: Operation.MOVE,
+    scalar.Cast: Operation.MOVE,
+    scalar.Second: Operation.MOVE,
 }
 _MOVES_OF_THE_FIRST_INPUT = (
     ViewOp,
@@ -69,8 +71,8 @@ _MOVES_OF_THE_FIRST_INPUT = (
 )
 
 
-def rule_of(expression: Expression) -> Rule | None:
-    """Only double precision counts: a cast to anything else rounds, which is not affine."""
+def rule_of(expression: Expression) -> AffineRule | None:
+    """An operation's rule, if any. Only float64 counts, since a cast to another type rounds."""
     if expression.node is None or np.asarray(expression.sample).dtype != np.float64:
         return None
     rule = _listed(expression)
@@ -78,34 +80,38 @@ def rule_of(expression: Expression) -> Rule | None:
     return rule if rule and varying <= set(rule.operands) else None
 
 
-def _listed(expression: Expression) -> Rule | None:
+def _listed(expression: Expression) -> AffineRule | None:
     op, inputs = expression.op, expression.inputs
     every, kind = tuple(range(len(inputs))), type(op)
     if kind is Elemwise:
         if type(op.scalar_op) is scalar.Switch:
-            return Rule(Kind.MOVE, (1, 2))
+            return AffineRule(Operation.MOVE, (1, 2))
         listed = _ELEMENTWISE.get(type(op.scalar_op))
-        return Rule(listed, every) if listed else None
+        return AffineRule(listed, every) if listed else None
     if kind in _MOVES_OF_THE_FIRST_INPUT:
-        return Rule(Kind.MOVE, (0,))
+        return AffineRule(Operation.MOVE, (0,))
     if issubclass(kind, CheckAndRaise) and all(each.sample for each in inputs[1:]):
-        return Rule(Kind.MOVE, (0,))
+        return AffineRule(Operation.MOVE, (0,))
     if kind in (basic.Join, basic.MakeVector):
-        return Rule(Kind.MOVE, every)
+        return AffineRule(Operation.MOVE, every)
     if kind in (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor):
         if op.set_instead_of_inc:
-            return Rule(Kind.MOVE, (0, 1))
-        return None if getattr(op, "ignore_duplicates", False) else Rule(Kind.INCREMENT, (0, 1))
+            return AffineRule(Operation.MOVE, (0, 1))
+        return (
+            None
+            if getattr(op, "ignore_duplicates", False)
+            else AffineRule(Operation.INCREMENT, (0, 1))
+        )
     if kind is math.Sum:
-        return Rule(Kind.SUM, (0,))
+        return AffineRule(Operation.SUM, (0,))
     if kind is extra_ops.CumOp and op.mode == "add":
-        return Rule(Kind.ACCUMULATE, (0,))
+        return AffineRule(Operation.ACCUMULATE, (0,))
     if type(op.core_op if kind is Blockwise else op) is math.Dot:
-        return Rule(Kind.DOT, every)
+        return AffineRule(Operation.DOT, every)
     return None
 
 
-def origins(expression: Expression, rule: Rule) -> np.ndarray:
+def origins(expression: Expression, rule: AffineRule) -> np.ndarray:
     """Where each element of a move comes from, among those of its operands laid end to end."""
     values, start = [each.sample for each in expression.inputs], 0.0
     for i in rule.operands:
@@ -126,17 +132,17 @@ class Obstacle:
 def obstacle_to_affine(
     roots: Iterable[Expression], block: frozenset[str], where: str
 ) -> Obstacle | None:
-    """None is a proof that the roots are affine in the block, whatever the other variables are."""
+    """Find what keeps the roots from being affine in the block. None proves that they are."""
     for expression in in_order(roots):
         if expression.node is None or not expression.depends & block:
             continue
         rule, operation = rule_of(expression), describe(expression.op)
         uses = [each.depends & block for each in expression.inputs]
-        if rule is None or (rule.kind is Kind.DIVIDE and uses[1]):
+        if rule is None or (rule.kind is Operation.DIVIDE and uses[1]):
             used = uses[1] if rule else expression.depends & block
             return Obstacle(f"{_enters(used)} {where} through {operation}", (used,))
         factors = [each for each in uses if each]
-        if rule.kind in (Kind.MULTIPLY, Kind.DOT) and len(factors) > 1:
+        if rule.kind in (Operation.MULTIPLY, Operation.DOT) and len(factors) > 1:
             first, second = factors[:2]
             reason = f"{listing(first)} is multiplied by {listing(second)} ({operation}) in {where}"
             return Obstacle(reason, (first, second))
@@ -144,7 +150,7 @@ def obstacle_to_affine(
 
 
 def obstacle_to_fixed(root: Expression, block: frozenset[str], where: str) -> Obstacle | None:
-    """None is a proof that the root does not depend on the block."""
+    """Find the block's variables in the root. None proves that it depends on none of them."""
     used = root.depends & block
     return Obstacle(f"{_enters(used)} {where}", (used,)) if used else None
 

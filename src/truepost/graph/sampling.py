@@ -47,6 +47,17 @@ def reference(model: Any, seed: int = 0) -> ModelPosterior:
 
     It is that of `derive` where there is one. Otherwise it is importance-sampled, in up to 50
     values besides those that are Gaussian given them, to a `standard_error` of about 0.01.
+
+    Args:
+        model: A PyMC or Bambi model. Its `pm.Data` are read at their present values.
+        seed: The seed of the importance sample. An exact posterior does not use it.
+
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     exposure = pm.Data("exposure", [1.0, 2.0, 3.0])
+    ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1) * exposure, observed=[2, 3, 7])
+    >>> reference(model).predict("y", {"exposure": [10.0]}).mean.round(4)
+    array([20.])
     """
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"The seed must be a whole number, 0 or more, not {seed!r}.")

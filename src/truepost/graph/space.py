@@ -1,6 +1,6 @@
 """A model in PyMC's unconstrained coordinates, where its own code gives its density.
 
-Unlike the rest of this package, this reads nothing of the graph, so it takes any operation.
+Unlike the rest of this package, this proves nothing about the graph, so it takes any operation.
 """
 
 import warnings
@@ -26,8 +26,8 @@ from truepost.graph.continuity import require_density
 from truepost.graph.coordinates import transform_of
 from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Translator, free_variable, is_random
-from truepost.graph.limits import NoPosterior, UnsupportedModel
-from truepost.graph.reading import data_of, shapes_of, variable_of
+from truepost.graph.limits import NoPosterior, UnsupportedModel, not_fixed
+from truepost.graph.reading import data_of, shapes_of, translator_of, variable_of
 from truepost.graph.starts import hints
 from truepost.integrate.search import Region
 from truepost.posterior.scale import Scale
@@ -64,10 +64,7 @@ class Space:
             each: pytensor.shared(value, shape=each.type.shape)
             for each, value in data_of(model).items()
         }
-        translate = Translator(
-            {rv: free_variable(rv.name, shapes[rv.name]) for rv in model.free_RVs}
-        )
-        translate.known |= {rv: free_variable(rv.name, ()) for rv in model.observed_RVs}
+        translate = translator_of(model, shapes)
         for rv in self.rvs:
             require_density(rv, model, translate)
         self.normalised = distributions.has_evidence(model, translate)
@@ -79,7 +76,7 @@ class Space:
 
     @property
     def labels(self) -> list[str]:
-        """Of the coordinates, which are numbered where a variable has more elements than them."""
+        """The coordinates' names, which are numbers where a variable's elements are tied."""
         labels = []
         for each in self.variables:
             size = int(np.prod(self._free_shapes[each.name]))
@@ -97,7 +94,7 @@ class Space:
         return self._backward(free)[:, -1]
 
     def on_free_values(self, log_density: OnPoints) -> OnPoints:
-        """From a log density of θ to that of the coordinates."""
+        """Turn a log density of θ into that of the coordinates."""
 
         def of_free(free: Array) -> Array:
             both = self._backward(free)
@@ -107,7 +104,7 @@ class Space:
         return of_free
 
     def log_density(self, free: Array) -> Array:
-        """The model's own, if no variable was left out."""
+        """The model's own log density, which is whole only if no variable was left out."""
         return _or_impossible(self._log_density(free)[:, 0])
 
     def with_gradient(self, free: Array) -> tuple[Array, Array]:
@@ -127,14 +124,14 @@ class Space:
             return 0
 
     def function(self, outputs: Sequence[Any], shapes: dict[str, tuple[int, ...]]) -> OnPoints:
-        """Some of the model's tensors, side by side, from the elements of these variables."""
+        """Compile a function from these variables' elements to the `outputs`, side by side."""
         point, observed = pt.vector(), self.model.observed_RVs
         given = {self.model[name]: x for name, x in split(shapes, point).items()}
         given |= {rv: self.model.rvs_to_values[rv] for rv in observed}
         return self._compiled(point, _replaced(outputs, given))
 
     def shapes_of(self, tensors: Sequence[Any]) -> dict[str, tuple[int, ...]]:
-        """Those of some Deterministics, by name."""
+        """The shapes of some Deterministics, by name."""
         model, shapes = self.model, self._all_shapes
         given = {rv: pt.zeros(shapes[rv.name]) + 0.5 for rv in model.free_RVs}
         given |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
@@ -150,7 +147,7 @@ class Space:
 
     @cached_property
     def _backward(self) -> OnPoints:
-        """θ, and then the log of the transforms' Jacobian."""
+        """The map from the coordinates to θ and, last, the log of the transforms' Jacobian."""
         jacobians = [
             transform.log_jac_det(self.model.rvs_to_values[rv], *rv.owner.inputs).sum()
             for rv in self.rvs
@@ -204,14 +201,11 @@ class Space:
         return self._compiled(point, _replaced(outputs, given))
 
     def _compiled(self, point: Any, outputs: Sequence[Any]) -> OnPoints:
-        """At the values that the model's data had at first."""
+        """Compile the outputs, with the model's data held at the values that they had at first."""
         joined = graph_replace(_joined(outputs), self._data, strict=False)
         if is_random([joined]):
-            raise NoPosterior(
-                "The model depends on random numbers that are not its variables, as from a "
-                "minibatch, a simulator or a .dist(), so it has no fixed density."
-            )
-        with warnings.catch_warnings(action="ignore"):  # Of operations that numba leaves to Python.
+            raise NoPosterior(not_fixed("The model"))
+        with warnings.catch_warnings(action="ignore"):  # numba warns of what it leaves to Python.
             function = pm.compile([point], joined, on_unused_input="ignore", trust_input=True)
 
         def evaluate(points: Array) -> Array:

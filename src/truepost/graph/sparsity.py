@@ -9,14 +9,14 @@ from scipy import sparse
 
 from truepost.arrays import blocks
 from truepost.graph.forms import Form, Indices, stack
+from truepost.graph.levels import Merger
 from truepost.graph.limits import MOST_SHARED_VALUES
-from truepost.integrate.levels import Merger
 
 # With fewer levels than this, the dense problem is as quick.
 FEWEST_LEVELS = 32
 
 
-class Layout:
+class LevelLayout:
     """The positions in x of the `levels` and of the `shared` values.
 
     For each position, and then for the constant 1, `level` is its level or −1, and `column` is its
@@ -42,7 +42,7 @@ class Layout:
         return found
 
 
-def choose_layout(form: Form, eligible: np.ndarray) -> Layout:
+def choose_layout(form: Form, eligible: np.ndarray) -> LevelLayout:
     """Take as levels, of the `eligible` positions, first those that meet the fewest others."""
     size, levels = len(eligible), []
     if eligible.sum() >= FEWEST_LEVELS:
@@ -58,11 +58,11 @@ def choose_layout(form: Form, eligible: np.ndarray) -> Layout:
                 levels.append(position)
     # Merging fills the shared columns in, which pays only if those are the fewer by far.
     pays = len(levels) >= max(FEWEST_LEVELS, 2 * size / 3) or size > MOST_SHARED_VALUES
-    return Layout(size, np.sort(np.array(levels if pays else [], dtype=int)))
+    return LevelLayout(size, np.sort(np.array(levels if pays else [], dtype=int)))
 
 
-def compress(form: Form, sds: Indices, layout: Layout) -> tuple[Form, Indices]:
-    """Fewer rows with the same sum of squares, and the label of each one's sd.
+def compress(form: Form, sds: Indices, layout: LevelLayout) -> tuple[Form, Indices]:
+    """Make fewer rows with the same sum of squares, and the label of each one's sd.
 
     Rows that share an sd, and have no level, are replaced by their R factor.
     """
@@ -84,7 +84,7 @@ def compress(form: Form, sds: Indices, layout: Layout) -> tuple[Form, Indices]:
     return stack([form.take(np.flatnonzero(kept)), *forms]), np.concatenate([sds[kept], *labels])
 
 
-def _merged(form: Form, sds: Indices, layout: Layout) -> Form:
+def _merged(form: Form, sds: Indices, layout: LevelLayout) -> Form:
     """Of the rows with one sd, one level and one coefficient of it, only one keeps the level."""
     size, (rows, keys, values) = len(form), form.entries()
     own = layout.of_keys(keys) >= 0

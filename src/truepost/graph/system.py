@@ -16,23 +16,23 @@ import numpy as np
 from scipy import linalg, sparse
 
 from truepost.arrays import EPSILON, Array, blocks
-from truepost.graph.distributions import Factor
+from truepost.graph.distributions import GaussianFactor
 from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, Form, Indices, stack
+from truepost.graph.levels import Merger, SolvedLevels
 from truepost.graph.limits import MOST_SHARED_VALUES, UnsupportedModel, allow_entries, too_dense
 from truepost.graph.reading import Reading
 from truepost.graph.rules import listing
-from truepost.graph.sparsity import Layout, choose_layout, compress
-from truepost.integrate.levels import Merger, SolvedLevels
+from truepost.graph.sparsity import LevelLayout, choose_layout, compress
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
-class Matrix:
+class RowMaker:
     """A form as a function from (K, C) coefficients to (K, rows, 1 + D + 1) rows [a | B | b]."""
 
-    def __init__(self, form: Form, algebra: Algebra, layout: Layout) -> None:
+    def __init__(self, form: Form, algebra: Algebra, layout: LevelLayout) -> None:
         self.shape = len(form), layout.width
         self.size, self._count = len(form) * layout.width, algebra.count
         allow_entries(self.size)
@@ -56,7 +56,10 @@ class _Rows:
 
 
 class System:
-    """`scalars` arguments are (K, S): the elements of the variables outside the block, in order."""
+    """The least-squares problem of a model whose `block` of variables is Gaussian.
+
+    `scalars` arguments are (K, S): the elements of the variables outside the block, in order.
+    """
 
     def __init__(self, reading: Reading, block: frozenset[str]) -> None:
         self.block: dict[str, Indices] = {}
@@ -89,8 +92,10 @@ class System:
         form = stack([rows.form for rows in independent])
         self.layout = layout = self._layout(reading, form, [form for form, _ in correlated])
         form, self._sd_of_row = compress(form, which, layout)
-        self._matrix = Matrix(form, algebra, layout)
-        self._joint = [(Matrix(form, algebra, layout), f.residual.shape) for form, f in correlated]
+        self._matrix = RowMaker(form, algebra, layout)
+        self._joint = [
+            (RowMaker(form, algebra, layout), f.residual.shape) for form, f in correlated
+        ]
         without = np.full(sum(len(form) for form, _ in correlated), -1)
         self._level_of_row = np.append(layout.of_rows(form), without)
         self._merger = Merger(self._level_of_row)
@@ -101,7 +106,7 @@ class System:
         entries = self._matrix.size + sum(matrix.size for matrix, _ in self._joint)
         self.width = entries + width + self._covariances.width + self._others.width
         cubes = sum(each.size * each.shape[-1] for each in self._covariances.roots)
-        # Roughly the nanoseconds that one value of the scalars takes.
+        # This counts the work for one value of the scalars, in units of about a nanosecond.
         self.cost = 15_000 * bool(self.size) + 10 * self.width + 30_000 * len(correlated) + 1
         self.cost += (entries * len(layout.shared) + cubes) / 20
         self.cost += (50 + 10 * layout.width) * int((self._level_of_row >= 0).sum())
@@ -129,7 +134,7 @@ class System:
     def solved(
         self, scalars: Array, extra_width: int = 0
     ) -> Iterator[tuple[slice, SolvedLevels, Array]]:
-        """A few values of the scalars at a time: which, their solutions, and their `rest`."""
+        """Solve a few values of the scalars at a time. Yield which, their solutions and `rest`."""
         for part in blocks(len(scalars), self.width + extra_width):
             rows, rest = self.whitened(scalars[part])
             yield part, self._merger.solve(rows), rest
@@ -165,7 +170,7 @@ class System:
         flat[self.layout.levels] = follows | (heads[:, 0] == 0)
         return [name for name, positions in self.block.items() if flat[positions].any()]
 
-    def _layout(self, reading: Reading, independent: Form, correlated: list[Form]) -> Layout:
+    def _layout(self, reading: Reading, independent: Form, correlated: list[Form]) -> LevelLayout:
         """A value that a constraint or a covariance mixes with others cannot be a level."""
         eligible = np.ones(self.size + 1, dtype=bool)
         for name, positions in self.block.items():
@@ -178,7 +183,9 @@ class System:
             raise too_dense(f"{len(layout.shared):,} values of {listing(names)} are tied together")
         return layout
 
-    def _independent(self, algebra: Algebra, name: str, factor: Factor[Expression]) -> _Rows:
+    def _independent(
+        self, algebra: Algebra, name: str, factor: GaussianFactor[Expression]
+    ) -> _Rows:
         sd = algebra(factor.spread)
         if (np.diff(sd.matrix.indptr) != 1).any():
             sd = algebra.as_coefficients(factor.spread)
@@ -190,7 +197,9 @@ class System:
         form = algebra(factor.residual).mix(len(rows), rows, rows, 1 / np.abs(multiples))
         return _Rows(_finite(form, name), keys // algebra.width, np.sign(multiples))
 
-    def _correlated(self, algebra: Algebra, name: str, factor: Factor[Expression]) -> _Rows | None:
+    def _correlated(
+        self, algebra: Algebra, name: str, factor: GaussianFactor[Expression]
+    ) -> _Rows | None:
         """A covariance that is the same at every s, and for every vector, is factorised once."""
         length, size = factor.residual.shape[-1], factor.residual.size
         if factor.spread.depends or factor.spread.size != length**2:

@@ -199,7 +199,7 @@ class Fit:
     @cached_property
     def verdict(self) -> Verdict | None:
         """The check of `trace`."""
-        from truepost.verdict import check
+        from truepost.checking import check
 
         return None if self.trace is None else check(self.trace, self.posterior)
 

@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 import xarray as xr
 
+from truepost.checking import check
 from truepost.report import gp, sampler
 from truepost.report.criticism import adequacy_answer, criticism_section
 from truepost.report.equation import equation
@@ -14,7 +15,7 @@ from truepost.report.page import Answer, Page
 from truepost.report.panels import own_style
 from truepost.report.sampler import Sampled, sampler_answer, sampler_section
 from truepost.report.subject import Subject
-from truepost.verdict import Verdict, check
+from truepost.verdict import Verdict
 from truepost.wording import counted
 
 _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "matplotlib")

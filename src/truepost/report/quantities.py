@@ -11,8 +11,7 @@ from scipy import sparse
 from truepost.arrays import Array
 from truepost.posterior import Posterior, Posteriors, Variable
 from truepost.verdict.draws import Draws
-from truepost.verdict.matching import Match, match
-from truepost.verdict.scored import Reference
+from truepost.verdict.matching import Matched, Reference, match
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +25,11 @@ class Quantity:
     is_scale: bool = False
 
 
-def quantities(draws: Draws, reference: Reference | Match) -> list[Quantity]:
+def quantities(draws: Draws, reference: Reference | Matched) -> list[Quantity]:
     """The reference's quantities that the draws hold, but for functions of θ alone."""
     if isinstance(reference, Posterior):
         reference = match(draws, reference)
-    if isinstance(reference, Match):
+    if isinstance(reference, Matched):
         draws, posterior = reference.draws, reference.posterior
         if posterior is None:
             return [Quantity(name, x.to_numpy(), None, None) for name, x in draws.variables.items()]

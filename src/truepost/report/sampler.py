@@ -25,8 +25,7 @@ from truepost.report.panels import THIRD, new_axes, panel
 from truepost.report.quantities import Quantity, quantities
 from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
-from truepost.verdict.matching import Match
-from truepost.verdict.scored import Reference
+from truepost.verdict.matching import Matched, Reference
 from truepost.wording import counted
 
 QUESTION = "Is the sampler right?"
@@ -56,7 +55,7 @@ class Sampled:
     """
 
     trace: Any
-    reference: Reference | Match
+    reference: Reference | Matched
     verdict: Verdict
     minor: Mapping[str, str] = field(default_factory=dict)
 

@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from truepost.report.page import Page
     from truepost.report.subject import Subject
     from truepost.verdict import Verdict
-    from truepost.verdict.matching import Match
-    from truepost.verdict.scored import Reference
+    from truepost.verdict.matching import Matched, Reference
 
 
 def write_report(
@@ -27,11 +26,11 @@ def write_report(
 
 
 def write_check_report(
-    path: str | Path, trace: Any, reference: Reference | Match, verdict: Verdict, title: str
+    path: str | Path, trace: Any, reference: Reference | Matched, verdict: Verdict, title: str
 ) -> None:
     """Write the sampler's parts alone, for any draws and reference that `check` takes.
 
-    Where the two have been matched already, the `Match` may stand for the reference.
+    Where the two have been matched already, the `Matched` may stand for the reference.
     """
     from truepost.report.compose import check_page
     from truepost.report.sampler import Sampled

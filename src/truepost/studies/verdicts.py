@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from truepost.arrays import Array
+from truepost.checking import check
 from truepost.regression import Fit
-from truepost.verdict import Verdict, check
+from truepost.verdict import Verdict
 
 
 def announce(verdict: Verdict, report: Path) -> Verdict:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 from truepost.arrays import Array, blocks
+from truepost.posterior.mixture import Mixture
 from truepost.verdict.statistics import compare_means
 
 TAIL = 0.01
@@ -26,7 +27,7 @@ _TAIL_ESS_RATIO = 1.5
 def raw_moments(
     subjects: Sequence[str], values: Array, mean: Array, sd: Array, moment: Callable[[int], Array]
 ) -> pd.DataFrame:
-    """Means and sds in the user's units. `moment(n)` is E[((x − mean) / sd)ⁿ]."""
+    """Test the means and sds in the user's units. `moment(n)` is E[((x − mean) / sd)ⁿ]."""
     with np.errstate(all="ignore"):
         m3, m4, m6, m8 = moment(3), moment(4), moment(6), moment(8)
         skewness = (m6 - 3 * m4 + 2) / (m4 - 1) ** 1.5
@@ -46,8 +47,16 @@ def raw_moments(
     )
 
 
+def moments_of(mixture: Mixture) -> Callable[[int], Array]:
+    """The `moment` function of a mixture, for `raw_moments`."""
+    unit = np.sqrt(mixture.central_moment(2))
+    return Mixture(
+        mixture.weights, mixture.means / unit, mixture.variances / unit**2
+    ).central_moment
+
+
 def marginal_scores(subjects: Sequence[str], scores: Array) -> pd.DataFrame:
-    """Each score's centre, spread and tails."""
+    """Test each score's centre, spread and tails. The table has one statistic after another."""
     centre = compare_means(subjects, "centre", scores, 0.0, 1.0)
     spread = compare_means(subjects, "spread", _squares(scores), 1.0, 2.0, np.sqrt(8))
     most_ess = _TAIL_ESS_RATIO * np.minimum(centre["ess"], spread["ess"])
@@ -61,7 +70,7 @@ def marginal_scores(subjects: Sequence[str], scores: Array) -> pd.DataFrame:
 
 
 def joint_scores(subjects: Sequence[str], scores: Array) -> pd.DataFrame:
-    """The cross-products and the squared norm of scores that should be independent."""
+    """Test the cross-products and the squared norm of scores that should be independent."""
     size = len(subjects)
     norm = np.square(scores).mean(axis=-1, keepdims=True)
     tables = [compare_means(["all"], "squared norm", norm, 1.0, 2 / size, np.sqrt(8 / size))]
@@ -86,6 +95,7 @@ def frequency(
     probability: float,
     most_ess: Array | float = np.inf,
 ) -> pd.DataFrame:
+    """Test whether each event happens with this probability."""
     variance = probability * (1 - probability)
     skewness = (1 - 2 * probability) / np.sqrt(variance)
     series = event.astype(float)
@@ -99,5 +109,5 @@ def directions(count: int, size: int) -> Array:
 
 
 def _squares(values: Array) -> Array:
-    """About the draws' own mean, so that a shift is not reported as a wrong spread too."""
+    """Square about the draws' own mean, so that a shift is not reported as a wrong spread too."""
     return np.square(values - values.mean(axis=(0, 1)))

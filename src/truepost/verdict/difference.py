@@ -1,6 +1,6 @@
 """Is this model the one that I meant? Compare two posteriors, with no sampling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -67,6 +67,17 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
 
     They are the same if no gap exceeds `tolerance` by more than the posteriors' own errors allow.
     Of more than 2,000 quantities, the correlations are those among a sample of 500.
+
+    Args:
+        a: One posterior, such as `fit.posterior`, or what `derive` or `reference` gives.
+        b: The other posterior.
+        tolerance: The largest gap that counts as none: in posterior sds, or in a correlation.
+
+    >>> import truepost
+    >>> rows = {"x": [-1.0, 0.0, 1.0], "y": [0.0, 1.0, 5.0]}
+    >>> a, b = (truepost.fit("y ~ x", rows, prior_sd=sd, noise_sd=1).posterior for sd in (1, 2))
+    >>> compare_posteriors(a, a).same, compare_posteriors(a, b).same
+    (True, False)
     """
     for each in (a, b):
         if not isinstance(each, Posterior):
@@ -89,9 +100,10 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
         )
     unshared = tuple(first.index.symmetric_difference(second.index, sort=False))
     paired = [shared[i] for i in few_enough_to_pair(shared)]
-    correlations = _correlation(a, {}, paired), _correlation(b, names, paired)
+    in_second = {new: old for old, new in names.items()}
+    both = correlations(a, paired), correlations(b, [in_second.get(x, x) for x in paired])
     table = pd.concat(
-        [_marginals(first.loc[shared], second.loc[shared]), _correlations(correlations, paired)]
+        [_marginals(first.loc[shared], second.loc[shared]), _largest_gaps(*both, paired)]
     )
     evidences = a.log_evidence, b.log_evidence
     return Difference(
@@ -131,7 +143,7 @@ def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
 
 
 def _summary(posterior: Posterior) -> pd.DataFrame:
-    """Of a scale that may be heavy-tailed, a sampler's draws give only the median well."""
+    """The summary, less what a sampler's draws give badly for a scale with a heavy tail."""
     table = posterior.summary()
     if not posterior.scales.effective_size:
         heavy = [each.name for each in posterior.scales.scalars if not each.light_tailed]
@@ -163,9 +175,8 @@ def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     return table.dropna(subset="gap")
 
 
-def _correlations(both: Sequence[pd.DataFrame], shared: list[str]) -> pd.DataFrame:
+def _largest_gaps(first: Array, second: Array, shared: list[str]) -> pd.DataFrame:
     """Each quantity's correlation with the one for which the two posteriors differ most."""
-    first, second = (each.loc[shared, shared].to_numpy() for each in both)
     gaps = np.nan_to_num(np.abs(first - second), nan=-1.0)
     np.fill_diagonal(gaps, -1.0)
     pairs = {tuple(sorted((i, int(j)))) for i, j in enumerate(gaps.argmax(axis=1))}
@@ -178,10 +189,10 @@ def _correlations(both: Sequence[pd.DataFrame], shared: list[str]) -> pd.DataFra
     return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:], float))
 
 
-def _correlation(posterior: Posterior, names: Mapping[str, str], wanted: list[str]) -> pd.DataFrame:
-    """Among the scales and the values wanted, renamed. NaN where a variance is 0 or infinite."""
+def correlations(posterior: Posterior, wanted: Sequence[str]) -> Array:
+    """The correlations among some values and scales. They are NaN where a variance is 0 or inf."""
     among = set(wanted)
-    kept = [label for label in posterior.labels if names.get(label, label) in among]
+    kept = [label for label in posterior.labels if label in among]
     if len(kept) < len(posterior.labels):
         posterior = posterior.select(kept)
     scales, size = posterior.scales, len(posterior.labels)
@@ -191,5 +202,5 @@ def _correlation(posterior: Posterior, names: Mapping[str, str], wanted: list[st
     covariance[:size, :size] = posterior.covariance
     sd = np.append(posterior.sd, [posterior.scale_moments(name)[1] for name in scales.names])
     sd = np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
-    labels = [names.get(label, label) for label in (*posterior.labels, *scales.names)]
-    return pd.DataFrame(covariance / np.outer(sd, sd), index=labels, columns=labels)
+    at = pd.Index([*posterior.labels, *scales.names]).get_indexer_for(wanted)
+    return (covariance / np.outer(sd, sd))[np.ix_(at, at)]

@@ -18,7 +18,7 @@ _FEWEST_DRAWS = 8
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """`made_by` is the library that a trace names as its maker, if it names one."""
+    """A trace's arrays by name. `made_by` is the library that made it, if the trace says."""
 
     variables: Mapping[str, xr.DataArray]
     divergences: int = 0
@@ -26,7 +26,7 @@ class Draws:
 
     @classmethod
     def of(cls, trace: Any) -> "Draws":
-        """From a DataTree, a Dataset, or a mapping of names to (chain, draw, ...) arrays."""
+        """Read a DataTree, a Dataset, or a mapping of names to (chain, draw, ...) arrays."""
         if isinstance(trace, Draws):
             return trace
         divergences = 0
@@ -51,7 +51,7 @@ class Draws:
     def of_output(
         self, output: str, outputs: Sequence[str], variables: Iterable[Variable]
     ) -> "Draws":
-        """One output's share of these variables. The outputs are the dim so named, or the last."""
+        """Take one output's draws of these variables, along the dim named output or the last."""
         chosen = {}
         for name in (each.name for each in variables):
             if (array := self.variables.get(name)) is None or array.ndim < 3:
@@ -65,7 +65,7 @@ class Draws:
         return Draws(chosen, self.divergences)
 
     def values(self, variable: Variable) -> Array:
-        """(chain, draw, element). Names and labels set the order where there are any."""
+        """A variable's (chain, draw, element) values, ordered by any names and labels."""
         name = variable.name
         if name not in self:
             held = ", ".join(self.variables) or "nothing"
@@ -128,7 +128,7 @@ def _chains_first(name: object, values: Any) -> xr.DataArray:
 
 
 def _in_step(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
-    """Separate arrays, with their chains and draws in one order, as a Dataset's are."""
+    """Put the chains and draws of separate arrays in one order, as a Dataset's are."""
     leading = {}
     for name, array in arrays.items():
         for dim in {"chain", "draw"} & set(array.indexes):

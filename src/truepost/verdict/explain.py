@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from truepost.spec import NOISE_SD
-from truepost.verdict.result import Mixing
-from truepost.verdict.scored import Scored
+from truepost.verdict.difference import correlations
+from truepost.verdict.matching import few_enough_to_pair
+from truepost.verdict.quantities import Scored
+from truepost.verdict.result import Convergence, VerdictBasis
 
 _MOST_FINDINGS = 8
 _ASPECTS = {
@@ -24,11 +26,13 @@ _ASPECTS = {
 }
 
 
-def explain(scored: Scored, tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[str, ...], str]:
+def explain(
+    scored: Scored, basis: VerdictBasis, tests: pd.DataFrame, mixing: Convergence
+) -> tuple[tuple[str, ...], str]:
     """The findings, worst first, and the likely cause."""
     failed = tests[tests["flagged"]].assign(size=lambda table: table["z"].abs())
     failed = failed.sort_values("size", ascending=False)
-    roles = dict(zip(scored.labels, scored.roles, strict=True))
+    roles = scored.roles.to_dict()
     named = failed[failed["family"] != "joint"]
     named = named.assign(aspect=named["statistic"].map(_ASPECTS), role=named["quantity"].map(roles))
     # A shift or a wrong spread moves the tails too, and a wrong weight moves the predictions.
@@ -39,16 +43,16 @@ def explain(scored: Scored, tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[
     named = named.sort_values("role", key=lambda role: role == "prediction", kind="stable")
 
     sds = tests[tests["statistic"] == "sd"].set_index("quantity")["exact"].to_dict()
-    basis = "exactly" if np.isinf(scored.reference_size) else "in the reference"
-    findings = [_describe(test, sds.get(test.quantity), basis) for test in named.itertuples()]
+    source = "exactly" if basis == "exact" else "in the reference"
+    findings = [_describe(test, sds.get(test.quantity), source) for test in named.itertuples()]
     direct = named[named["role"] != "prediction"]
     if direct.empty:
-        findings = _joint_findings(scored, failed[failed["family"] == "joint"], basis) + findings
+        findings = _joint_findings(scored, failed[failed["family"] == "joint"], source) + findings
     return _first(findings), _cause(scored, tests, direct, mixing)
 
 
-def explain_scores(tests: pd.DataFrame, mixing: Mixing) -> tuple[tuple[str, ...], str]:
-    """The same for the score identities, which say less."""
+def explain_scores(tests: pd.DataFrame, mixing: Convergence) -> tuple[tuple[str, ...], str]:
+    """The findings and the likely cause where the score identities fail, which say less."""
     failed = tests[tests["flagged"]].sort_values("z", key=abs, ascending=False)
     failed = failed.sort_values("quantity", key=lambda name: name != "all", kind="stable")
     if len(named := failed[(failed["family"] == "marginal") | (failed["quantity"] == "all")]):
@@ -78,7 +82,7 @@ def _first(findings: list[str]) -> tuple[str, ...]:
     return (*findings[:_MOST_FINDINGS], *[f"And {rest} more, smaller than these."] * (rest > 0))
 
 
-def _describe(test: Any, sd: float | None, basis: str) -> str:
+def _describe(test: Any, sd: float | None, source: str) -> str:
     errors = f"{test.size:.1f} standard errors"
     direction = "high" if test.z > 0 else "low"
     if test.aspect == "tails":
@@ -107,28 +111,31 @@ def _describe(test: Any, sd: float | None, basis: str) -> str:
     digits = int(np.clip(2 - np.floor(np.log10(gap)), 4, 16))
     return (
         f"{test.quantity}: the {test.statistic} is {test.sampled:.{digits}g} in the draws and "
-        f"{test.exact:.{digits}g} {basis}, {size} ({errors})."
+        f"{test.exact:.{digits}g} {source}, {size} ({errors})."
     )
 
 
-def _joint_findings(scored: Scored, failed: pd.DataFrame, basis: str) -> list[str]:
-    """What is wrong where each parameter looks right by itself."""
+def _joint_findings(scored: Scored, failed: pd.DataFrame, source: str) -> list[str]:
+    """Say what is wrong where each parameter looks right by itself."""
     if failed.empty:
         return []
     findings = []
-    exact = scored.correlation
-    if len(exact) > 1:
-        columns = [scored.labels.index(label) for label in exact.index]
-        draws = scored.values[..., columns].reshape(-1, len(columns))
+    for prefix, posterior in scored.posteriors.items():
+        labels = posterior.labels
+        if len(some := [labels[i] for i in few_enough_to_pair(labels)]) < 2:
+            continue
+        exact = correlations(posterior, some)
+        columns = scored.roles.index.get_indexer_for([prefix + label for label in some])
+        draws = np.concatenate(scored.values[..., columns])
         with np.errstate(all="ignore"):
             sampled: Any = np.corrcoef(draws.T)
-            gap = np.abs(np.arctanh(sampled) - np.arctanh(exact.to_numpy()))
+            gap = np.abs(np.arctanh(sampled) - np.arctanh(exact))
         gap = np.triu(np.nan_to_num(gap, nan=0, posinf=0), 1)
         i, j = divmod(int(np.argmax(gap)), len(gap))
         if gap[i, j] * np.sqrt(len(draws)) > 6:  # Beyond what chance does to Fisher's z.
             findings.append(
-                f"{exact.index[i]} and {exact.index[j]}: the correlation is {sampled[i, j]:.3f} "
-                f"in the draws and {exact.iloc[i, j]:.3f} {basis}."
+                f"{prefix}{some[i]} and {prefix}{some[j]}: the correlation is {sampled[i, j]:.3f} "
+                f"in the draws and {exact[i, j]:.3f} {source}."
             )
     worst: Any = next(failed.itertuples())
     return [
@@ -143,7 +150,7 @@ def _involved(scored: Scored, subject: str) -> str:
     """Name whitened directions by the parameters that they follow most closely."""
     if not subject.startswith("direction"):
         return "All parameters together"
-    keep = np.flatnonzero(np.array(scored.roles) != "prediction")
+    keep = np.flatnonzero(scored.roles != "prediction")
     scores = scored.scores[..., keep] - scored.scores[..., keep].mean(axis=(0, 1))
     names = []
     for direction in subject.split(" × "):
@@ -157,11 +164,11 @@ def _involved(scored: Scored, subject: str) -> str:
         ]
         strengths = np.abs(links).max(axis=0)
         leading = [i for i in np.argsort(-strengths)[:2] if strengths[i] > strengths.max() / 2]
-        names += [scored.labels[keep[i]] for i in leading[: 1 if " × " in subject else 2]]
+        names += [scored.roles.index[keep[i]] for i in leading[: 1 if " × " in subject else 2]]
     return f"A combination led by {' and '.join(dict.fromkeys(names))}"
 
 
-def _sampler_fault(mixing: Mixing) -> str | None:
+def _sampler_fault(mixing: Convergence) -> str | None:
     if mixing.largest_rhat > 1.05:
         return f"the sampler has not converged: {mixing.problem}."
     if mixing.divergences > 0.002 * mixing.chains * mixing.draws:
@@ -172,7 +179,7 @@ def _sampler_fault(mixing: Mixing) -> str | None:
     return None
 
 
-def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mixing) -> str:
+def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Convergence) -> str:
     if fault := _sampler_fault(mixing):
         return fault
     if scored.unvisited > 0.005:
@@ -181,8 +188,8 @@ def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Mi
             "modes differ only in the order of some labels, put an order on them in the model."
         )
     # Where nothing is Gaussian, the scales are all the parameters that there are.
-    role = "parameter" if "parameter" in scored.roles else "scale"
-    parameters = np.array(scored.labels)[np.array(scored.roles) == role]
+    role = "parameter" if (scored.roles == "parameter").any() else "scale"
+    parameters = scored.roles.index[scored.roles == role]
     spreads = tests[(tests["statistic"] == "spread") & tests["quantity"].isin(parameters)]
     variance_ratio = float(spreads["sampled"].median()) if len(spreads) else 1.0
     aspects = set(direct["aspect"])

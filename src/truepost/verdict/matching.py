@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,34 +13,40 @@ from scipy import special
 
 from truepost.arrays import Array
 from truepost.labels import spelling
-from truepost.posterior import Posterior, Variable
+from truepost.posterior import Nodes, Posterior, Posteriors, Variable
 from truepost.verdict.draws import Draws
+from truepost.wording import listed
+
+# What draws can be judged by: a posterior, one for each output, or known marginals by name.
+type Reference = Posterior | Posteriors | Mapping[str, Any]
+
+NOTHING_TO_TEST = "Nothing in these draws can be tested: include the free variables."
 
 _BY_LABEL, _FROM_0, _FROM_1 = "by label", "counted from 0", "counted from 1"
 _BY_POSITION = "by position, since its labels are not the formula's"
-_MOST_LISTED = 10
 _ROUNDING = 1e-12
-# What takes every pair of values takes all of up to so many, and otherwise a sample of so many.
+# Every pair of up to 2,000 values is compared. Of more, the pairs within a sample of 500 are.
 _MOST_PAIRED, _SAMPLE_PAIRED = 2000, 500
 
 
 @dataclass(frozen=True, eq=False)
-class Match[P: Posterior | None]:
+class Matched:
     """The draws under the posterior's names, and the part of the posterior that they cover.
 
-    `found` says how each variable was matched. `absent` names the variables with no draws, and
-    `ignored` what the trace holds besides.
+    `posterior` is a `Reference`, or None where there is none. `found` says how each variable was
+    matched. `absent` names the variables with no draws, and `ignored` what the trace holds besides.
     """
 
     draws: Draws
-    posterior: P
-    found: Mapping[str, str]
-    absent: tuple[str, ...]
-    ignored: tuple[str, ...]
+    posterior: Any
+    found: Mapping[str, str] = field(default_factory=dict)
+    absent: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
 
     @property
-    def is_plain(self) -> bool:
-        return not self.absent and not any(self.found.values())
+    def notes(self) -> list[str]:
+        """A note of what was matched, unless every variable was found under its own name."""
+        return [str(self)] if self.absent or any(self.found.values()) else []
 
     @property
     def may_be_misnamed(self) -> bool:
@@ -47,50 +54,48 @@ class Match[P: Posterior | None]:
 
     @property
     def subject(self) -> str:
-        """What a verdict is about."""
-        return f"The draws of {_listing(list(self.found))} alone" if self.absent else "The draws"
+        """The words with which a verdict names what it is about."""
+        return f"The draws of {listed(self.found)} alone" if self.absent else "The draws"
+
+    def holding(
+        self, variables: Sequence[Variable], elements: Mapping[str, Array], posterior: Any = None
+    ) -> "Matched":
+        """The same match, with just these variables as its draws."""
+        arrays = {variable.name: _array(variable, elements) for variable in variables}
+        return replace(self, draws=Draws(arrays, self.draws.divergences), posterior=posterior)
 
     def __str__(self) -> str:
         found = [f"{name} ({how})" if how else name for name, how in self.found.items()]
         lists = {"Matched": found, "Not in the draws": self.absent, "Not checked": self.ignored}
-        return " ".join(f"{title}: {_listing(names)}." for title, names in lists.items() if names)
+        return " ".join(f"{title}: {listed(names)}." for title, names in lists.items() if names)
 
 
-def match(draws: Draws, posterior: Posterior) -> Match[Posterior]:
-    variables = posterior.variables + posterior.scale_variables
-    elements, found, ignored = find(draws, variables)
+def match(draws: Draws, posterior: Reference) -> Matched:
+    """Pair draws with a posterior. Other references need the draws under their own names."""
+    if not isinstance(posterior, Posterior):
+        return Matched(draws, posterior)
+    variables, nodes = posterior.variables + posterior.scale_variables, posterior.scales
+    elements, matched = find(draws, variables)
     varying = dict(zip(posterior.labels, posterior.sd > 0, strict=True))
-    kept = [label for label in posterior.labels if label in elements and varying[label]]
-    scales = [
-        scale.name
-        for scale in posterior.scales.scalars
-        if scale.name in elements and (not scale.dependent or _is_continuous(posterior, scale.name))
-    ]
+    kept = [label for label, varies in varying.items() if varies and label in elements]
+    scales = [name for name in nodes.names if name in elements and _can_be_scored(nodes, name)]
     if not kept and not scales:
-        raise _nothing_in_common(draws, posterior)
-    if len(kept) < len(posterior.labels):
+        raise ValueError(NOTHING_TO_TEST) if elements else _nothing_in_common(draws, posterior)
+    if len(kept) < len(varying):
         posterior = posterior.select(kept)
-    arrays = {
-        variable.name: _array(variable, elements)
-        for variable in (*posterior.variables, *map(Variable, scales))
-    }
-    absent = tuple(variable.name for variable in variables if variable.name not in found)
-    return Match(Draws(arrays, draws.divergences), posterior, found, absent, ignored)
+    return matched.holding([*posterior.variables, *map(Variable, scales)], elements, posterior)
 
 
-def match_variables(draws: Draws, variables: tuple[Variable, ...]) -> Match[None]:
-    """Where there is no posterior. Each element that is found becomes a variable, in order."""
-    elements, found, ignored = find(draws, variables)
-    labels = [label for variable in variables for label in variable.labels if label in elements]
-    arrays = {label: _array(Variable(label), elements) for label in labels}
-    absent = tuple(variable.name for variable in variables if variable.name not in found)
-    return Match(Draws(arrays, draws.divergences), None, found, absent, ignored)
+def says_nothing_more(nodes: Nodes, name: str) -> bool:
+    """Whether a scale is a Deterministic, or a constant such as a zero of an LKJCorr's factor."""
+    i = nodes.names.index(name)
+    return nodes.scalars[i].dependent or bool(
+        nodes.effective_size and not np.ptp(nodes.nodes[:, i])
+    )
 
 
-def find(
-    draws: Draws, variables: tuple[Variable, ...]
-) -> tuple[dict[str, Array], dict[str, str], tuple[str, ...]]:
-    """Each element's (chain, draw) values, how each variable was found, and what else there is.
+def find(draws: Draws, variables: Sequence[Variable]) -> tuple[dict[str, Array], Matched]:
+    """Each element's (chain, draw) values by its label, and an account of how they were found.
 
     A variable is one array, or columns such as b[1], b.1, b_1, b[1,2] or b[north].
     """
@@ -120,7 +125,8 @@ def find(
     if len({values.shape for values in elements.values()}) > 1:
         raise ValueError("Every variable must have the same numbers of chains and draws.")
     ignored = dict.fromkeys(re.split(r"\[|\.\d", n)[0] for n in draws.variables if n not in used)
-    return elements, found, tuple(ignored)
+    absent = tuple(variable.name for variable in variables if variable.name not in found)
+    return elements, Matched(draws, None, found, absent, tuple(ignored))
 
 
 def few_enough_to_pair(labels: Sequence[str]) -> np.ndarray:
@@ -132,9 +138,11 @@ def few_enough_to_pair(labels: Sequence[str]) -> np.ndarray:
     return np.sort(turns.sort_values(kind="stable").index.to_numpy()[:_SAMPLE_PAIRED])
 
 
-def _is_continuous(posterior: Posterior, name: str) -> bool:
-    """A Deterministic that is constant, an indicator or clipped has no CDF to score draws by."""
-    quantiles = posterior.scales.quantile(name, special.ndtr(np.linspace(-3.4, 3.4, 200)))
+def _can_be_scored(nodes: Nodes, name: str) -> bool:
+    """A constant has no CDF to score draws by, nor has an indicator or a clipped Deterministic."""
+    if not says_nothing_more(nodes, name):
+        return True
+    quantiles = nodes.quantile(name, special.ndtr(np.linspace(-3.4, 3.4, 200)))
     return bool((np.diff(quantiles) > 0).all() and np.ptp(quantiles) > _ROUNDING)
 
 
@@ -162,7 +170,7 @@ def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str
             ways[way] = {column: labels[index] for column, index in indices.items()}
     if not ways:
         raise ValueError(
-            f"The columns {_listing(list(indices))} do not fit {variable.name}, which has shape "
+            f"The columns {listed(indices)} do not fit {variable.name}, which has shape "
             f"{variable.shape}, whether they are counted from 0 or from 1."
         )
     if len(set(indices.values())) < len(indices):
@@ -174,8 +182,8 @@ def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str
     in_own_order = tuple(by_label.values()) == variable.labels
     if ways and by_label not in ways.values() and not in_own_order:
         raise ValueError(
-            f"Labels and positions may be confused: the columns {_listing(list(indices))} could be "
-            f"{next(iter(ways))}, or be the elements {_listing(variable.labels)}. Name the columns "
+            f"Labels and positions may be confused: the columns {listed(indices)} could be "
+            f"{next(iter(ways))}, or be the elements {listed(variable.labels)}. Name the columns "
             f"as those elements, in that order, or as in {variable.name}.1 to count from 1."
         )
     return {_BY_LABEL: by_label}
@@ -206,15 +214,10 @@ def _nothing_in_common(draws: Draws, posterior: Posterior) -> ValueError:
         if any(column == name or column.startswith(f"{name}[") for column in draws.variables)
     ]
     return ValueError(
-        f"The draws hold no variable of the posterior ({_listing(wanted)}); they hold "
-        f"{_listing(list(draws.variables)) or 'nothing'}.{''.join(left_out)}"
+        f"The draws hold no variable of the posterior ({listed(wanted)}); they hold "
+        f"{listed(draws.variables) or 'nothing'}.{''.join(left_out)}"
     )
 
 
 def _plain(index: str) -> str:
     return ",".join(spelling(part.strip()) for part in index.split(","))
-
-
-def _listing(names: list[str] | tuple[str, ...]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more

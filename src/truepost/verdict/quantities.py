@@ -1,13 +1,15 @@
-"""The quantities that the tests take: draws, with their normal scores."""
+"""The quantities that a check looks at: their draws, their normal scores and their tests."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from truepost.arrays import Array
+from truepost.posterior import Posterior
+from truepost.verdict import batteries
 
 # The scales' CDFs are good to about this, which is a score of 6.
 _SMALLEST_PROBABILITY = 1e-9
@@ -15,31 +17,24 @@ _SMALLEST_PROBABILITY = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """Arrays are (chain, draw, quantity).
+    """Draws that are ready to be judged. Every array is (chain, draw, quantity).
 
-    `values` and `scores` belong to the named quantities, whose `roles` are parameter, scale or
-    prediction. Of the further scores, those in `whitened` should be independent, and those in
-    `projected` need not be. `comparisons` tests statistics in the user's units. `correlation` is
-    the exact one among the parameters, or among some of
-    thousands, where it is known. The quantities in `unscored` have no known CDF, so their scores
-    are only standardised values, which serve for an ESS but not a test.
+    `values` and `scores` belong to the quantities that `roles` names, each as a parameter, a scale
+    or a prediction. `tests` has their tests, with `on_nodes` true where one rests on the nodes of
+    the posterior, and so shares any error that those have.
 
-    The reference is worth `reference_size` independent draws. That enters every test but those of
-    `whitened` and of the quantities in `conditional`, whose scores are given each draw's own θ.
-    `unvisited` is the largest share of the mass in a mode that no draw is near.
+    The joint distribution is tested by further scores. Those in `whitened` should be independent,
+    and those in `projected` need not be. `posteriors` has what the draws are judged by, under the
+    prefix of its labels. `unvisited` is the largest share of the mass in a mode with no draw.
     """
 
-    labels: tuple[str, ...]
-    roles: tuple[str, ...]
+    roles: pd.Series
     values: Array
     scores: Array
+    tests: pd.DataFrame
     whitened: Array
     projected: Array
-    comparisons: pd.DataFrame
-    correlation: pd.DataFrame
-    unscored: tuple[str, ...] = ()
-    reference_size: float = np.inf
-    conditional: tuple[str, ...] = ()
+    posteriors: Mapping[str, Posterior] = field(default_factory=dict)
     unvisited: float = 0.0
 
     @property
@@ -48,44 +43,54 @@ class Scored:
         count = self.whitened.shape[-1] + self.projected.shape[-1]
         return [f"direction {i + 1}" for i in range(count)]
 
+    def all_tests(self) -> pd.DataFrame:
+        """The tests of each quantity, and then those of the joint distribution."""
+        size, names, joint = self.whitened.shape[-1], self.directions, []
+        if names:
+            each = batteries.marginal_scores(names, np.dstack([self.whitened, self.projected]))
+            joint.append(each.assign(on_nodes=each["quantity"].isin(names[size:])))
+        if size:
+            joint.append(batteries.joint_scores(names[:size], self.whitened).assign(on_nodes=False))
+        return pd.concat(
+            [self.tests, *(t.assign(family="joint") for t in joint)], ignore_index=True
+        )
+
 
 def normal_scores(uniform: Array) -> Array:
+    """Turn uniform values into standard normal ones."""
     return special.ndtri(np.clip(uniform, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
 
 
-def named(
-    labels: tuple[str, ...], role: str, values: Array, scores: Array, comparisons: pd.DataFrame
+def one_at_a_time(
+    roles: Mapping[str, str],
+    values: Array,
+    scores: Array,
+    raw: pd.DataFrame,
+    has_cdf: np.ndarray | bool = True,
+    on_nodes: bool = True,
 ) -> Scored:
-    roles = (role,) * len(labels)
-    none = scores[..., :0]
-    return Scored(labels, roles, values, scores, none, none, comparisons, pd.DataFrame())
+    """Test each quantity's scores, beside the `raw` tests in the user's own units.
 
-
-def prefixed(prefix: str, scored: Scored) -> Scored:
-    return replace(
-        scored,
-        labels=tuple(prefix + label for label in scored.labels),
-        comparisons=scored.comparisons.assign(quantity=lambda table: prefix + table["quantity"]),
-        correlation=scored.correlation.add_prefix(prefix, 0).add_prefix(prefix, 1),
-        unscored=tuple(prefix + label for label in scored.unscored),
-        conditional=tuple(prefix + label for label in scored.conditional),
-    )
+    The scores of a quantity that has no known CDF serve for its ESS, but not for a test.
+    """
+    marginal = batteries.marginal_scores(list(roles), scores)
+    marginal["z"] = marginal["z"].where(np.resize(has_cdf, len(marginal)))
+    marginal = marginal.assign(family="marginal", on_nodes=on_nodes)
+    tests, none = pd.concat([raw.assign(family="raw", on_nodes=True), marginal]), scores[..., :0]
+    return Scored(pd.Series(roles), values, scores, tests, none, none)
 
 
 def join(parts: Sequence[Scored]) -> Scored:
+    """Put the quantities of several parts side by side."""
     if len({part.values.shape[:2] for part in parts}) > 1:
         raise ValueError("Every variable must have the same numbers of chains and draws.")
     return Scored(
-        labels=tuple(label for part in parts for label in part.labels),
-        roles=tuple(role for part in parts for role in part.roles),
-        values=np.concatenate([part.values for part in parts], axis=-1),
-        scores=np.concatenate([part.scores for part in parts], axis=-1),
-        whitened=np.concatenate([part.whitened for part in parts], axis=-1),
-        projected=np.concatenate([part.projected for part in parts], axis=-1),
-        comparisons=pd.concat([part.comparisons for part in parts], ignore_index=True),
-        correlation=pd.concat([part.correlation for part in parts]),
-        unscored=tuple(label for part in parts for label in part.unscored),
-        reference_size=min(part.reference_size for part in parts),
-        conditional=tuple(label for part in parts for label in part.conditional),
+        roles=pd.concat([part.roles for part in parts]),
+        values=np.dstack([part.values for part in parts]),
+        scores=np.dstack([part.scores for part in parts]),
+        tests=pd.concat([part.tests for part in parts]),
+        whitened=np.dstack([part.whitened for part in parts]),
+        projected=np.dstack([part.projected for part in parts]),
+        posteriors={prefix: each for part in parts for prefix, each in part.posteriors.items()},
         unvisited=max(part.unvisited for part in parts),
     )

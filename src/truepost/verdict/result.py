@@ -9,13 +9,13 @@ import pandas as pd
 from truepost.notebook import as_html
 
 type Status = Literal["agrees", "disagrees", "inconclusive", "consistent"]
-type Basis = Literal["exact", "reference", "score"]
+type VerdictBasis = Literal["exact", "reference", "score"]
 
 _EXIT_STATUS = {"agrees": 0, "disagrees": 1, "inconclusive": 3, "consistent": 4}
 
 
 @dataclass(frozen=True)
-class Mixing:
+class Convergence:
     """The worst ESS and R-hat of any quantity, and what limits a verdict, if anything does."""
 
     chains: int
@@ -28,7 +28,9 @@ class Mixing:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """`message` is one sentence. `findings` say what is off, worst first, and `cause` guesses why.
+    """What `check` concluded.
+
+    `message` is one sentence. `findings` say what is off, worst first, and `cause` guesses why.
 
     `comparisons` has a row for each quantity and statistic: its `exact` and `sampled` values, and
     `z`, their difference in Monte Carlo standard errors (NaN where heavy tails make that
@@ -52,9 +54,9 @@ class Verdict:
     false_alarm_rate: float
     smallest_shift: float
     smallest_scale_error: float
-    mixing: Mixing
+    mixing: Convergence
     notes: tuple[str, ...] = ()
-    basis: Basis = "exact"
+    basis: VerdictBasis = "exact"
     reference_error: float | None = None
 
     @property

@@ -13,7 +13,7 @@ from scipy import special, stats
 
 from truepost.arrays import Array
 
-# An ESS is estimated about as well as a variance is from a tenth as many independent values.
+# An ESS of n is estimated about as well as a variance is from n / 10 independent values.
 _ESS_PER_DEGREE_OF_FREEDOM = 10
 
 
@@ -62,7 +62,7 @@ def compare_means(
 def compare_unknown(
     subjects: Sequence[str], statistic: str, series: Array, mean: float
 ) -> pd.DataFrame:
-    """The same where the series' variance and skewness must be estimated too.
+    """Do as `compare_means` does, where the series' variance and skewness must be estimated too.
 
     A sample that lacks its rare large values has too small a variance as well. That skews the error
     twice as much as the series is, the other way, and moves it a little (Hall, 1992).
@@ -72,13 +72,13 @@ def compare_unknown(
     with np.errstate(all="ignore"):
         skewness, kurtosis = ((offsets**n).mean(axis=(0, 1)) / variance ** (n / 2) for n in (3, 4))
     table = compare_means(subjects, statistic, series, mean, variance, -2 * skewness)
-    # So much is the variance worth, which a heavy tail leaves to a few draws (Satterthwaite).
+    # A heavy tail leaves the variance to a few draws, so it has less freedom (Satterthwaite).
     freedom = np.minimum(table["freedom"], np.maximum(2 * table["ess"] / (kurtosis - 1), 1))
     return table.assign(freedom=freedom)
 
 
 def with_p_values(tests: pd.DataFrame, reference_size: Array | float = np.inf) -> pd.DataFrame:
-    """Two-sided. The error of a reference that is worth only so many draws is added to theirs."""
+    """Add two-sided p-values, allowing for a reference worth only `reference_size` draws."""
     ess, z, skewness = (tests[name].to_numpy(float) for name in ("ess", "z", "skewness"))
     with np.errstate(all="ignore"):
         inflation = 1 + ess / reference_size

@@ -5,128 +5,91 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 from truepost.arrays import Array, blocks
 from truepost.posterior import Posterior
 from truepost.posterior.mixture import Mixture
 from truepost.verdict import batteries
 from truepost.verdict.matching import few_enough_to_pair
-from truepost.verdict.quantities import Scored, named, normal_scores
+from truepost.verdict.quantities import Scored, normal_scores, one_at_a_time
 from truepost.verdict.statistics import by_rank
 
 _PROJECTIONS = 50
 
 
-def of_values(posterior: Posterior, values: Array, theta: Array | None) -> Scored:
-    """The Gaussian values, and any predictions from them."""
-    labels, size = (*posterior.labels, *posterior.probes), values.shape[-1]
-    matrix = sparse.vstack([sparse.eye_array(size), sparse.csr_array(_probes(posterior))], "csr")
-    positions = few_enough_to_pair(labels[:size])
-    some = posterior if len(positions) == size else posterior.select([labels[i] for i in positions])
-    roles = ("parameter",) * size + ("prediction",) * len(posterior.probes)
-    if theta is None:
-        scored = _of_combinations(posterior, values, labels, matrix)
-        scored = replace(scored, projected=_scores_of_projections(some, values[..., positions]))
-    elif posterior.is_exact:
-        flat = np.concatenate(theta)
-        white = posterior.given(flat if flat.size else flat[:1]).whiten(np.concatenate(values))
-        scored = _of_combinations(posterior, values, labels, matrix)
-        scored = replace(scored, whitened=white.reshape(*values.shape[:2], -1))
-    else:
-        scored = _given_each_draw(posterior, values, np.concatenate(theta), labels, matrix)
-    with np.errstate(invalid="ignore"):
-        correlation = some.covariance / np.outer(some.sd, some.sd)
-    return replace(
-        scored,
-        roles=roles,
-        comparisons=_with_epistemic_variances(posterior, scored.comparisons),
-        correlation=pd.DataFrame(correlation, index=list(some.labels), columns=list(some.labels)),
-    )
+def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: str) -> Scored:
+    """Score the (chain, draw, M) values, and the predictions that the posterior's probes make.
 
+    `theta` has each draw's own scales in a row, or is None if the draws lack some of them.
+    """
+    flat, shape = np.concatenate(draws), (*draws.shape[:2], -1)
+    roles = {prefix + label: "parameter" for label in posterior.labels}
+    roles |= {prefix + label: "prediction" for label in posterior.probes}
+    probes = np.reshape([*posterior.probes.values()], (-1, flat.shape[1]))
+    matrix = sparse.vstack([sparse.eye_array(flat.shape[1]), sparse.csr_array(probes)], "csr")
+    values, mean = (flat @ matrix.T).reshape(shape), matrix @ posterior.mean
+    whitened, projected, judged = flat[:, :0], flat[:, :0], values
 
-def _probes(posterior: Posterior) -> Array:
-    return np.reshape([*posterior.probes.values()], (len(posterior.probes), len(posterior.mean)))
-
-
-def _combined(draws: Array, matrix: Any) -> Array:
-    return (np.concatenate(draws) @ matrix.T).reshape(*draws.shape[:2], -1)
-
-
-def _given_each_draw(
-    posterior: Posterior, weights: Array, theta: Array, labels: tuple[str, ...], matrix: Any
-) -> Scored:
-    """Sampled nodes have an error, but given each draw's own θ the Gaussian values have none."""
-    values = _combined(weights, matrix)
-    means, variances, whitened = _condition(posterior, weights, theta, matrix)
-    uncertain = (variances > 0).all(axis=(0, 1))  # The others are functions of θ.
-    if posterior.scales.effective_size:
-        table = _raw_moments(posterior, values, labels, matrix, posterior.marginals(matrix))
-    else:  # All that is known is their means and variances given θ, averaged over these draws.
-        mean, variance = means.mean(axis=(0, 1)), variances.mean(axis=(0, 1))
-
-        def moment(order: int) -> Array:
-            return stats.norm.moment(order) * np.mean(
-                (variances / variance) ** (order / 2), axis=(0, 1)
+    if theta is None or posterior.is_exact:
+        marginals, has_cdf = posterior.marginals(matrix), posterior.is_smooth(matrix)
+        scores = (values - mean) / np.sqrt(marginals.central_moment(2))
+        scores[..., has_cdf] = _scores(marginals[has_cdf], values[..., has_cdf])
+        if theta is None:
+            projected = _scores_of_projections(posterior, flat)
+        else:
+            # The first draw's Gaussian decides which values are whitened, so it must exist too.
+            require_finite((first := posterior.given(theta[:1])).means)
+            whitened = require_finite(
+                (posterior.given(theta) if theta.size else first).whiten(flat)
             )
+    else:  # Sampled nodes have an error, but given each draw's own θ the values have none.
+        means, variances, whitened = _given_each_draw(posterior, flat, theta, matrix)
+        has_cdf, offsets = (variances > 0).all(axis=0), values - means.reshape(shape)
+        with np.errstate(all="ignore"):
+            scores = np.where(has_cdf, offsets / np.sqrt(variances).reshape(shape), by_rank(values))
+        if posterior.scales.effective_size:
+            marginals = posterior.marginals(matrix)
+        else:  # All that is known is their means and variances given θ, averaged over these draws.
+            mean = means.mean(axis=0)
+            judged = offsets + mean
+            marginals = Mixture(np.full(len(flat), 1 / len(flat)), 0 * means, variances)
 
-        table = batteries.raw_moments(labels, values - means + mean, mean, variance**0.5, moment)
-    with np.errstate(all="ignore"):
-        scores = np.where(uncertain, (values - means) / np.sqrt(variances), by_rank(values))
-    return replace(
-        named(labels, "parameter", values, scores, table),
-        whitened=whitened,
-        conditional=labels,
-        unscored=tuple(np.array(labels)[~uncertain]),
-    )
+    sd = np.sqrt(marginals.central_moment(2))
+    if posterior.scales.effective_size:  # Only the posterior itself knows which are infinite.
+        sd = np.append(posterior.sd, np.sqrt(posterior.variance_of(probes)) if len(probes) else [])
+    raw = batteries.raw_moments(list(roles), judged, mean, sd, batteries.moments_of(marginals))
+    raw = _with_epistemic_variances(posterior, raw, prefix)
+    scored = one_at_a_time(roles, values, scores, raw, has_cdf, on_nodes=theta is None)
+    by_chain = [np.stack(np.split(each, len(draws))) for each in (whitened, projected)]
+    return replace(scored, whitened=by_chain[0], projected=by_chain[1])
 
 
-def _condition(posterior: Posterior, weights: Array, theta: Array, matrix: Any) -> list[Array]:
-    """Given each draw's θ: the means and variances of `matrix` @ w, and w whitened."""
-    flat, parts = np.concatenate(weights), []
+def _given_each_draw(posterior: Posterior, draws: Array, theta: Array, matrix: Any) -> list[Array]:
+    """The means and variances of the combinations in `matrix`, and the whitened draws."""
+    parts = []
     for some in blocks(len(theta), matrix.size):
-        free = posterior.conditional.chart.free(theta[some])
-        if not np.isfinite(posterior.conditional.log_density(free)).all():
-            raise ValueError(
-                "Some draws have an sd or another value that is impossible, or too extreme to "
-                "condition on. Are they on another scale, or did the sampler fail?"
-            )
-        gaussians = posterior.given(theta[some])
-        parts.append((*gaussians.project(matrix), gaussians.whiten(flat[some])))
-    joined = map(np.concatenate, zip(*parts, strict=True))
-    return [each.reshape(*weights.shape[:2], -1) for each in joined]
+        with np.errstate(all="ignore"):
+            gaussians = posterior.given(theta[some])
+            parts.append((*gaussians.project(matrix), gaussians.whiten(draws[some])))
+    return [require_finite(np.concatenate(each)) for each in zip(*parts, strict=True)]
 
 
-def _of_combinations(
-    posterior: Posterior, draws: Array, labels: tuple[str, ...], matrix: Any
-) -> Scored:
-    values, smooth = _combined(draws, matrix), posterior.is_smooth(matrix)
-    marginals = posterior.marginals(matrix)
-    scores = (values - matrix @ posterior.mean) / np.sqrt(marginals.central_moment(2))
-    if smooth.any():
-        scores[..., smooth] = _scores(marginals[smooth], values[..., smooth])
-    table = _raw_moments(posterior, values, labels, matrix, marginals)
-    scored = named(labels, "parameter", values, scores, table)
-    return replace(scored, unscored=tuple(np.array(labels)[~smooth]))
+def require_finite(results: Array) -> Array:
+    """Pass on what was worked out from the draws of θ, unless some of those were impossible."""
+    if not np.isfinite(results).all():
+        raise ValueError(
+            "Some draws have an sd or another value that is impossible, or too extreme to "
+            "condition on. Are they on another scale, or did the sampler fail?"
+        )
+    return results
 
 
-def _raw_moments(
-    posterior: Posterior, values: Array, labels: tuple[str, ...], matrix: Any, marginals: Mixture
-) -> pd.DataFrame:
-    sd = posterior.sd
-    if posterior.probes:
-        sd = np.append(sd, np.sqrt(posterior.variance_of(_probes(posterior))))
-    unit = np.sqrt(marginals.central_moment(2))
-    standard = Mixture(marginals.weights, marginals.means / unit, marginals.variances / unit**2)
-    mean = matrix @ posterior.mean
-    return batteries.raw_moments(labels, values, mean, sd, standard.central_moment)
-
-
-def _with_epistemic_variances(posterior: Posterior, comparisons: pd.DataFrame) -> pd.DataFrame:
+def _with_epistemic_variances(posterior: Posterior, raw: pd.DataFrame, prefix: str) -> pd.DataFrame:
     """By the law of total variance, the variance of φᵀw over the draws is the epistemic part."""
-    table = comparisons.reset_index(drop=True)
+    table = raw.reset_index(drop=True)
     for label in posterior.probes:
-        variance = (table["statistic"] == "sd") & (table["quantity"] == label)
+        variance = (table["statistic"] == "sd") & (table["quantity"] == prefix + label)
         table.loc[variance, ["exact", "sampled"]] **= 2
         # No draw of the weights shows the unexpressed variance, so it goes on both sides.
         table.loc[variance, ["exact", "sampled"]] += posterior.probe_variances.get(label, 0.0)
@@ -134,22 +97,25 @@ def _with_epistemic_variances(posterior: Posterior, comparisons: pd.DataFrame) -
     return table
 
 
-def _scores_of_projections(posterior: Posterior, values: Array) -> Array:
+def _scores_of_projections(posterior: Posterior, draws: Array) -> Array:
     """Without the scales, the joint is tested through the marginals of many combinations."""
-    typical, sd = posterior.given(posterior.scales.mode[None]), values.std(axis=(0, 1))
+    labels = posterior.labels
+    if len(positions := few_enough_to_pair(labels)) < len(labels):
+        posterior, draws = posterior.select([labels[i] for i in positions]), draws[:, positions]
+    typical, sd = posterior.given(posterior.scales.mode[None]), draws.std(axis=0)
     step = np.where(sd > 0, sd, 1.0)
     whitening = (typical.whiten(typical.means + np.diag(step)) / step[:, None]).T
     if len(whitening) < 2:
-        return values[..., :0]
+        return draws[:, :0]
     matrix = np.vstack([whitening, batteries.directions(_PROJECTIONS, len(whitening)) @ whitening])
     matrix = matrix[posterior.is_smooth(matrix)]
-    return (
-        _scores(posterior.marginals(matrix), values @ matrix.T) if len(matrix) else values[..., :0]
-    )
+    return _scores(posterior.marginals(matrix), draws @ matrix.T) if len(matrix) else draws[:, :0]
 
 
 def _scores(marginals: Mixture, values: Array) -> Array:
-    """Exact at order statistics that are evenly spaced in score, and interpolated between."""
+    """The normal scores: exact at order statistics evenly spaced in score, interpolated between."""
+    if not values.size:
+        return values
     flat = values.reshape(-1, values.shape[-1])
     limit = -special.ndtri(0.5 / len(flat))
     levels = special.ndtr(np.linspace(-limit, limit, max(64, int(np.sqrt(len(flat))))))

@@ -16,14 +16,15 @@ from truepost.features.gp.placement import Wish, candidate_rows, place, standard
 from truepost.features.gp.stationary import ORDERS
 from truepost.features.interface import Rest, TermBasis, TermKind
 from truepost.features.limits import MAX_COLUMNS, require_width
-from truepost.features.nodes import ColumnNode, Placed, about
+from truepost.features.nodes import ColumnNode, Placed, about, columns_of
 from truepost.spec import LARGEST_VALUE
 
 
 def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, TermBasis]:
-    inputs, origins, wishes = zip(*(_read(term, rest.part) for term in terms), strict=True)
+    part = rest.features.evaluator(rest.frame, columns_of(terms))
+    inputs, origins, wishes = zip(*(_read(term, part) for term in terms), strict=True)
     effects = _group_effects(rest)
-    rows, width = candidate_rows(inputs, effects), len(rest.contrasts[1])
+    rows, width = candidate_rows(inputs, effects), len(rest.features.names)
     fewest = sum(_columns_to_reserve(wish, len(rows)) for wish in wishes)
     require_width(width + fewest, "The formula")
     placements = place(
@@ -32,7 +33,7 @@ def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, TermBasis]
         total_weight=float(rest.weights.sum()),
         prior_sd=rest.prior_sd,
         # Known standard errors are all of the noise, unless a formula adds to them.
-        noise_sd=0.0 if rest.se and not rest.noise_design else rest.noise_sd,
+        noise_sd=0.0 if rest.se and not rest.noise_features else rest.noise_sd,
         room=MAX_COLUMNS - width,
     )
     states: dict[str, TermBasis] = {}
@@ -54,7 +55,8 @@ def _group_effects(rest: Rest) -> list[RandomColumns]:
     correlated with the intercept is centred.
     """
     effects = []
-    for grouping, rows in zip(rest.groupings, rest.group_rows(rest.frame), strict=True):
+    groupings = (each.grouping for each in rest.features.groups)
+    for grouping, rows in zip(groupings, rest.features.group_rows(rest.frame), strict=True):
         _require_moderate(rows.slopes)
         columns = np.hstack([np.ones((len(rows.codes), int(grouping.has_intercept))), rows.slopes])
         centred = grouping.terms[0][1:] if grouping.has_intercept else ()
@@ -68,11 +70,12 @@ def _search_rows(
     rest: Rest, rows: NDArray[np.intp], inputs: Sequence[Array], effects: Sequence[RandomColumns]
 ) -> SearchRows:
     """Gather what each part of the model reads from these rows, scaled as its prior sees it."""
-    frame, weights, (factors, groups) = rest.frame.iloc[rows], rest.weights[rows], rest.contrasts
-    design, responses = rest.design(frame), rest.response(frame)
-    noise = rest.noise_design(frame) if rest.noise_design else design[:, :0]
+    frame, weights, features = rest.frame.iloc[rows], rest.weights[rows], rest.features
+    (factors, groups), smooths = features.contrasts, features.smooths.values()
+    design, responses = features.design(frame), features.response(frame)
+    noise = rest.noise_features.design(frame) if rest.noise_features else design[:, :0]
     _require_moderate(design, responses, noise, *inputs)
-    flat = rest.has_intercept and rest.prior_sd is None
+    flat = features.has_intercept and rest.prior_sd is None
     if rest.prior_sd is None:
         if factors and len(rows):
             design = design @ recoding(factors, np.average(design, 0, weights))
@@ -81,9 +84,9 @@ def _search_rows(
     one_code = np.zeros(len(rows), np.intp)
     return SearchRows(
         inputs=tuple(x[rows] for x in inputs),
-        smooths=tuple(RandomColumns(design[:, own], one_code) for own in rest.smooths),
+        smooths=tuple(RandomColumns(design[:, own], one_code) for own in smooths),
         group_effects=tuple(each[rows] for each in effects),
-        linear=np.delete(design, [*range(flat), *itertools.chain(*rest.smooths)], axis=1),
+        linear=np.delete(design, [*range(flat), *itertools.chain(*smooths)], axis=1),
         noise_columns=standardised(noise, weights, range(noise.shape[1]), centre=True),
         known_variances=np.outer(known, np.ones(responses.shape[1])),
         responses=responses,

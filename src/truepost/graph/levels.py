@@ -47,7 +47,7 @@ class Merger:
         return sparse.coo_array(total)
 
     def merge(self, problems: Array) -> tuple[Array, Array]:
-        """From (K, rows, 1 + D + 1), which it overwrites: the L heads, and the [B | b] left."""
+        """Merge (K, rows, 1 + D + 1) problems in place. Give the L heads, and the [B | b] left."""
         if not len(self.heads):
             return problems[:, :0], problems[..., 1:]
         left = [problems[:, self.unlabelled, 1:]]
