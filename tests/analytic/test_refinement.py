@@ -83,7 +83,7 @@ def test_the_estimate_of_the_digits_errs_low_but_not_by_much(mcycle, degree):
     fit = truepost.fit(f"accel ~ poly(times, {degree}, raw=True)", mcycle, prior_precision=0)
     rough = fit.update(mcycle[:0])
     actual = -np.log10(np.abs(rough.posterior.mean / fit.posterior.mean - 1).max())
-    assert actual - 3 < trusted_digits(rough.solutions[0], rough.state.summary) <= actual
+    assert actual - 3 < trusted_digits(rough.solutions[0]) <= actual
 
 
 def test_a_weight_that_is_zero_by_symmetry_raises_no_alarm():

@@ -96,7 +96,7 @@ def test_reformatting_the_file_does_no_harm(file):
         (lambda text: '{"layers": 3}', "not a fit that truepost saved"),
         (lambda text: text.replace('"rows": 3', '"rows": 8'), "changed since it was saved"),
         (
-            lambda text: text.replace('"version": 1', '"version": 99'),
+            lambda text: text.replace('"version": 4', '"version": 99'),
             "version 99.*upgrade truepost",
         ),
     ],
@@ -115,7 +115,7 @@ def rewrite(file, **changes):
     file.write_text(json.dumps(document | {"sha256": hashlib.sha256(values.encode()).hexdigest()}))
 
 
-@pytest.mark.parametrize("key", ["features", "prior", "noise_sd", "ranges", "summary"])
+@pytest.mark.parametrize("key", ["features", "priors", "noise", "ranges", "summary"])
 @pytest.mark.parametrize("value", ["text", [[1]], {"rows": 1}])
 def test_a_wrong_part_under_a_right_checksum_is_still_refused(file, key, value):
     rewrite(file, **{key: value})
@@ -162,9 +162,9 @@ def test_a_refined_mean_is_saved_and_read_back(tmp_path):
     assert loaded.posterior.mean.tolist() == fit.posterior.mean.tolist()
 
 
-@pytest.mark.parametrize("change", [{"mean": [1.0]}, {"noise_sd": 0}, {"squares": "many"}])
+@pytest.mark.parametrize("change", [{"mean": [1.0]}, {"theta": [1]}, {"squares": "many"}])
 def test_an_impossible_refined_mean_is_refused(file, change):
-    right = {"noise_sd": 1, "prior_sd": 1, "mean": [3 / 2, 5 / 3], "squares": 1.5}
+    right = {"theta": [], "mean": [3 / 2, 5 / 3], "squares": 1.5}
     rewrite(file, refined=[right])
     assert_allclose(truepost.load(file).posterior.mean, right["mean"])
     rewrite(file, refined=[right | change])

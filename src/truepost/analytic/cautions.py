@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
+from truepost.analytic.conditional import ModelConditional
 from truepost.analytic.refinement import Typical, lost_digits
 from truepost.analytic.refusals import dependence
 from truepost.analytic.solution import Solution
@@ -117,11 +118,7 @@ def _conflicts(solution: Solution) -> Iterator[str]:
         shares[1 + k] = KnownSd(_VAGUE * (sd := solution.points.sds[0, k]))
         vague = replace(given, scales=replace(scales, shares=tuple(shares)))
         try:  # At the scales without it, since σ would grow to absorb the very conflict.
-            free = (
-                find_peak(vague.log_density, vague.starts()[:1])[0]
-                if scales.scalars
-                else np.empty(0)
-            )
+            free = _likeliest(vague)
         except IntegrationError:
             continue
         theta = scales.values(free[None])
@@ -147,6 +144,17 @@ def _conflicts(solution: Solution) -> Iterator[str]:
                 f"The prior for {names} conflicts with the data: the two lie "
                 f"{np.sqrt(distance):.3g} sds apart. Check its units and the coding, or widen it."
             )
+
+
+def _likeliest(conditional: ModelConditional) -> Array:
+    """The peak of θ's density without the noise's prior. There σ² is RSS / degrees of freedom."""
+    noise, starts = conditional.scales.shares[0], conditional.starts()[:1]
+
+    def log_density(free: Array) -> Array:
+        prior = noise.log_prior(free[:, : len(noise.scalars)])
+        return np.nan_to_num(conditional.log_density(free) - prior, nan=-np.inf, neginf=-np.inf)
+
+    return find_peak(log_density, starts)[0] if starts.size else starts[0]
 
 
 def _separate_modes(solution: Solution) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -135,15 +135,7 @@ class ModelConditional:
         layout, point = self.products.layout, self.scales.at(theta)
         goes_back = self.with_effects or bool(layout.first)
 
-        def source(positions: np.ndarray) -> Iterator[Piece]:
-            each = self.factorised(point[positions], self._width * goes_back)
-            while True:
-                with np.errstate(all="ignore"):
-                    if (found := next(each, None)) is None:
-                        return
-                    piece = found.everything() if self.with_effects else found.weights()
-                yield piece
-
+        source = partial(self._pieces, point, self._width * goes_back)
         own = (self.spectrum.coordinates, *self.effects * self.with_effects)
         if not goes_back:
             return Gaussians(len(theta), layout.size, layout.size, source, coordinates=own)
@@ -152,6 +144,10 @@ class ModelConditional:
             layout.pattern,
         )
         return Gaussians(len(theta), size, len(layout.tail) - 1, source, rows, levels, own)
+
+    def _pieces(self, point: Point, width: int, positions: np.ndarray) -> Iterator[Piece]:
+        each = self.factorised(point[positions], width)
+        return map(Factorised.everything if self.with_effects else Factorised.weights, each)
 
     def starts(self) -> Array:
         return self._starts if self.known_starts is None else self.known_starts

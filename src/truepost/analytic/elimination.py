@@ -29,6 +29,8 @@ lapack: Any = linalg.lapack
 _OVERWHELMING = 1e4
 # From this size up, LAPACK's triangular routines beat NumPy's general ones, a matrix at a time.
 _LARGE = 30
+# A power of 4, whose square root is exact.
+_TINY = 4.0**-500
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class Factorised:
     noise_log_det: Array | float
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, products: Products, point: Point, owners: np.ndarray) -> Self:
         """`owners` says which of the point's sds belongs to each weight."""
         layout, (entries, log_det, noise_log_det) = products.layout, products.at(point)
@@ -62,12 +65,12 @@ class Factorised:
                 1
             )
         # Doubling y's own entry lets a perfect fit be factorised too.
-        total = np.abs(tail[:, -1, -1]) + 1e-300
+        total = np.abs(tail[:, -1, -1]) + _TINY
         tail[:, -1, -1] += total
         lower = cholesky(tail)
         diagonal = np.diagonal(lower, 0, 1, 2)
         # Where the minimum has cancelled, rounding must not make a tiny σ seem likely.
-        squares = np.maximum(np.square(diagonal[:, -1]) - total, 8 * EPSILON * total)
+        squares = np.maximum(np.square(diagonal[:, -1]) - total, 8 * EPSILON * (total - _TINY))
         log_det = log_det + 2 * np.log(diagonal[:, :-1]).sum(axis=1)
         return cls(products, point, steps, lower, start, squares, log_det, noise_log_det)
 

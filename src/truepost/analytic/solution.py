@@ -320,11 +320,7 @@ class Solution:
         """A conditional that knows the Gaussians at its nodes. Any other θ would take the rows."""
         positions = {theta.tobytes(): k for k, theta in enumerate(nodes.nodes)}
 
-        def given(theta: Array) -> Gaussians:
-            found = [positions.get(each.tobytes()) for each in theta]
-            return _no_rows() if None in found else gaussians.take(np.array(found))
-
-        return Assembled(self.scales, _no_rows, _no_rows, given)
+        return Assembled(self.scales, _no_rows, _no_rows, partial(_looked_up, positions, gaussians))
 
     @property
     def _information(self) -> tuple[Array, ...]:
@@ -388,6 +384,11 @@ class _WithinLimits:
         nodes, rows = np.arange(len(over.weights)), np.arange(len(self.rows))
         parts = blocks(len(rows), len(nodes))
         return np.concatenate([over.expect(self.at(nodes, rows[part])) for part in parts])
+
+
+def _looked_up(positions: Mapping[bytes, int], gaussians: Gaussians, theta: Array) -> Gaussians:
+    found = [positions.get(each.tobytes()) for each in theta]
+    return _no_rows() if None in found else gaussians.take(np.array(found))
 
 
 def _no_rows(*_: object) -> NoReturn:

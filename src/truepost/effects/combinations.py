@@ -69,8 +69,7 @@ def combine(
             if isinstance(basis := features.states.get(call.label), KernelBasis):
                 whole = _prior_variances(basis, call, evaluator, subgrid, cells, signs, along)
                 left = whole - np.square(matrix[:, own]).sum(axis=1)
-                term = features.kernels.index(features.smooths[call.label])
-                unexpressed[:, term] = np.maximum(left, 0)
+                unexpressed[:, features.kernels.index(block.columns)] = np.maximum(left, 0)
     if not moves:
         raise ValueError(
             f"The mean moves only in steps along {along!r}, so it has no slope: ask for the "

@@ -9,7 +9,7 @@ groups, the moments and the draws still take time in proportion to the levels.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -81,13 +81,13 @@ class Gaussians:
     def holding(cls, means: Array, roots: Array, entries: Array | None = None, **rest: Any) -> Self:
         """Make a batch from (K, n) means and (K, n, any) square roots of the covariances."""
         whole = Piece(means, roots, means[:, :0] if entries is None else entries)
-        return cls(*roots.shape, partial(_slices, lambda: whole), **rest)
+        return cls(*roots.shape, _Held(whole), **rest)
 
     def held(self) -> Self:
         """The same batch, which is worked out only once if there is room to keep it."""
         if self.count * self.width > MOST_HELD:
             return self
-        return replace(self, source=partial(_slices, cache(self.whole)))
+        return replace(self, source=_Held(self))
 
     def whole(self) -> Piece:
         """All the Gaussians as one piece."""
@@ -100,7 +100,7 @@ class Gaussians:
 
     def take(self, positions: np.ndarray) -> Self:
         """The Gaussians at these positions, which may repeat."""
-        return replace(self, count=len(positions), source=lambda at: self.source(positions[at]))
+        return replace(self, count=len(positions), source=partial(_taken, self.source, positions))
 
     @property
     def width(self) -> int:
@@ -318,10 +318,22 @@ def independent_rows(matrix: Array) -> np.ndarray:
     return np.array(kept, dtype=int)
 
 
-def _slices(whole: Callable[[], Piece], positions: np.ndarray) -> Iterator[Piece]:
-    piece = whole()
-    for part in blocks(len(positions), sum(each[:1].size for each in piece)):
-        yield Piece(*(each[positions[part]] for each in piece))
+@dataclass(eq=False)
+class _Held:
+    """A source that has all its Gaussians at hand, once they have first been asked for."""
+
+    whole: Piece | Gaussians
+
+    def __call__(self, positions: np.ndarray) -> Iterator[Piece]:
+        piece = self.whole = self.whole if isinstance(self.whole, Piece) else self.whole.whole()
+        for part in blocks(len(positions), sum(each[:1].size for each in piece)):
+            yield Piece(*(each[positions[part]] for each in piece))
+
+
+def _taken(
+    source: Callable[[np.ndarray], Iterator[Piece]], taken: np.ndarray, positions: np.ndarray
+) -> Iterator[Piece]:
+    return source(taken[positions])
 
 
 def _product(matrix: Matrix, other: Matrix) -> Matrix:
