@@ -2,7 +2,7 @@
 
     python benchmarks/adequacy.py [--runs 200] [--seed 0]
 
-Each run simulates a table, fits it in closed form, and asks `adequacy_of`. The stated false-alarm
+Each run simulates a table, fits it in closed form, and asks for its `adequacy`. The stated false-alarm
 rate is 1%.
 """
 
@@ -19,7 +19,6 @@ from scipy import signal, stats
 
 import truepost
 from truepost.arrays import Array
-from truepost.regression import adequacy_of
 
 type Response = Callable[[pd.DataFrame, np.random.Generator], Any]
 
@@ -99,7 +98,7 @@ def objects(case: Case, rng: np.random.Generator) -> bool | None:
     table["id"] = np.arange(case.rows) % 12
     table["y"] = case.response(table, rng)
     options: Any = case.options
-    judged = adequacy_of(truepost.fit(case.formula, table, **options))
+    judged = truepost.fit(case.formula, table, **options).adequacy
     fits = judged["y"].fits if judged else None
     return None if fits is None else not fits
 

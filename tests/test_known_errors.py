@@ -71,7 +71,6 @@ def test_heterogeneity_is_found_beside_two_precise_studies():
     assert pooled([0, 0, 5, -5, 3], [0.01, 0.01, 1, 1, 1]).loc[SPREAD, "median"] > 2
 
 
-@pytest.mark.xfail(strict=False, reason="A bound on the ratio of variances cuts the posterior off")
 def test_an_almost_exact_study_gives_the_answer_of_a_very_precise_one():
     y = [1, -1, 2, 0, 3]
     assert_allclose(pooled(y, [1e-7, 1, 1, 1, 1]), pooled(y, [1e-4, 1, 1, 1, 1]), atol=0.01)

@@ -92,7 +92,6 @@ def test_a_column_of_zeros_has_one_sd_with_and_without_groups(shrink):
     assert_allclose(fits[0].posterior.sd[1], fits[1].posterior.sd[1], rtol=0.02)
 
 
-@pytest.mark.xfail(strict=False, reason="The check does not yet read the effects of groups")
 @pytest.mark.usefixtures("rare_false_alarms")
 def test_wrong_draws_of_the_effects_of_groups_disagree():
     fit = truepost.fit("y ~ x + (1 | g)", grouped())

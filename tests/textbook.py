@@ -70,3 +70,19 @@ class DefaultModel:
     def predictive(self, row):
         """Frozen normals, one for each of `weights`."""
         return stats.norm(self.means @ row, np.sqrt(self.sigma**2 + self.covariances @ row @ row))
+
+
+def joint_log_density(fit, draws):
+    """log p(y, θ) + log p(w | θ, y) at draws of a fit without groups, by its own algebra."""
+    total = 0
+    for k, solution in enumerate(fit.solutions):
+        own = {name: v[..., k] if fit.solutions[1:] else v for name, v in draws.items()}
+        theta, scales = solution.theta_of(own), solution.scales
+        free = scales.free(theta)
+        total += solution.conditional.log_density(free) - scales.log_jacobian(free)
+        for i, w in enumerate(own["w"]):
+            given = solution.posterior.given(theta[[i]])
+            root = given.root(np.ones(1), np.ones(1))
+            white = given.whiten(w[None])[0]
+            total[i] += stats.norm.logpdf(white).sum() - np.linalg.slogdet(root)[1]
+    return total

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from truepost.spec import Rows
 from truepost.summaries.cross_products import LARGEST_CONDITION, factor_by_cross_products
 from truepost.summaries.summary import Summary
-from truepost.spec import Rows
 
 ROWS = 10_000
 

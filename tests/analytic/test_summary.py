@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from truepost.summaries.summary import Summary
 from truepost.spec import Rows
+from truepost.summaries.summary import Summary
 
 
 def random_rows(seed, count, offset=0.0):

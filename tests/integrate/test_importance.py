@@ -7,7 +7,7 @@ from scipy import stats
 
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.integrate.sampled import GivenDraws
-from truepost.posterior.gaussians import DenseGaussians
+from truepost.posterior.gaussians import Gaussians
 from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Scale
 
@@ -20,7 +20,7 @@ def sample(log_density, starts, lower=-np.inf, mean=lambda theta: theta[:, :1], 
 
     def given(theta):
         count = len(theta)
-        return DenseGaussians.holding(mean(theta), np.ones((count, 1, 1)), np.arange(count))
+        return Gaussians.holding(mean(theta), np.ones((count, 1, 1)))
 
     starts = np.array(starts, dtype=float)
     scales = [Scale(str(i), lower=lower) for i in range(starts.shape[1])]

@@ -6,13 +6,12 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from tests import textbook
-from truepost.analytic.constant_noise import solve
-from truepost.summaries.summary import Summary
+from truepost import conjugate
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.posterior import Posterior, Variable
+from truepost.posterior.gaussians import Gaussians
 from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Scale
-from truepost.spec import IsotropicPrior, Rows, Spec
 
 LEVELS = np.array([0.001, 0.05, 0.5, 0.9, 0.999])
 
@@ -28,19 +27,22 @@ def test_normal_inverse_gamma_gives_its_student_t(rows):
     """w | σ ~ N(0, σ²I) and σ² ~ InvGamma(a, b), conjugate in both."""
     frame, _ = textbook.random_table(0, rows, 2)
     x, y, a, b = textbook.design_of(frame), frame["y"].to_numpy(), 2.0, 1.5
-    spec = Spec(("0", "1", "2"), ("y",), True, (0, 1, 2), IsotropicPrior(1), 1.0)
-    spectrum = solve(Summary.of(Rows(x, y[:, None], np.ones(rows))), spec)[0].spectrum
+    unit = conjugate.posterior(x, y, prior_precision=1, noise_precision=1)
+    squares = y @ (y - x @ unit.mean)
+    log_volume = np.linalg.slogdet(unit.covariance).logabsdet
 
     def log_density(variance):
-        sd = np.sqrt(variance[:, 0])
-        return spectrum.log_likelihood(sd, sd) + stats.invgamma.logpdf(variance[:, 0], a, scale=b)
+        v = variance[:, 0]
+        likelihood = (log_volume - rows * np.log(2 * np.pi * v) - squares / v) / 2
+        return likelihood + stats.invgamma.logpdf(v, a, scale=b)
 
     def given(variance):
-        return spectrum.given(np.sqrt(variance[:, 0]), np.sqrt(variance[:, 0]))
+        roots = np.sqrt(variance)[..., None] * np.linalg.cholesky(unit.covariance)
+        return Gaussians.holding(np.tile(unit.mean, (len(variance), 1)), roots)
 
     conditional = Assembled.on_intervals([Scale("variance")], log_density, [[1.0]], given)
     scales, log_evidence = integrate(conditional)
-    posterior = Posterior((Variable("w", (spec.features,)),), conditional, scales, log_evidence)
+    posterior = Posterior((Variable("w", (("0", "1", "2"),)),), conditional, scales, log_evidence)
 
     shape = np.linalg.inv(np.eye(3) + x.T @ x)
     mean = shape @ x.T @ y

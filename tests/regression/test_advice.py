@@ -4,13 +4,12 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import signal
 
 import truepost
-from truepost.mcmc.predictive import labelled
-from truepost.report.criticism import _sampled_pit, with_predictive_groups
+from truepost.regression.trace import with_predictive_groups
+from truepost.report.criticism import _sampled_pit
 
 X, Y = np.arange(4.0), np.array([1.0, 2, 4, 9])
 
@@ -60,8 +59,7 @@ def test_a_response_of_zeros_and_ones_is_sent_to_logistic_regression(y, warned, 
 
 def test_arviz_gives_no_total_for_a_sample_of_the_rows_and_the_report_still_has_its_pit():
     fit = truepost.fit("y ~ x", trend(5000))
-    draws = labelled(fit.state.spec, fit.posterior.draws((2, 500), 0))
-    trace = with_predictive_groups(fit.as_model(), xr.DataTree.from_dict({"posterior": draws}))
+    trace = with_predictive_groups(fit.solutions, fit.rows, fit.posterior.to_arviz(500, 2, 0))
     with pytest.raises(TypeError, match="log likelihood"):
         az.loo(trace)
     exact = fit.leave_one_out["y"].pit[trace["observed_data"]["row"]]

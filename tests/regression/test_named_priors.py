@@ -10,7 +10,7 @@ from scipy import linalg, stats
 
 import truepost
 from truepost import conjugate
-from truepost.report.priors import marginal_prior, prior_plates, with_named
+from truepost.report.priors import marginal_prior, prior_plates
 
 pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
 PRIORS = {"x": (-1.5, 0.2), "g[T.b]": "flat"}
@@ -197,14 +197,16 @@ def test_compare_gives_each_formula_the_priors_that_it_has(table):
 
 def test_the_report_draws_the_priors_that_the_trace_draws_from(table):
     fit = truepost.fit("y ~ x + g", table, priors={"g": (1, 2), "g[T.c]": (-3, 0.5)})
-    model, draws = fit.as_model(), fit.sample(seed=1, chains=1, draws=20, tune=30)["prior"]["w"][0]
+    model, draws = (
+        fit.as_subject(),
+        fit.sample(seed=1, chains=1, draws=20, tune=30)["prior"]["w"][0],
+    )
     for j in (1, 2, 3):
-        uniform = marginal_prior(model, model.outputs[0], j).cdf(draws.values[:, [j]])[:, 0]
+        uniform = marginal_prior(fit.solutions[0], j).cdf(draws.values[:, [j]])[:, 0]
         assert stats.kstest(uniform, "uniform").pvalue > 1e-4
     (plate,) = prior_plates(model)
     titles = ["g[T.b]: N(1, 2²)", "g[T.c]: N(−3, 0.5²)", "Intercept: flat", "x: not named"]
     assert [panel.title for panel in plate.panels] == titles
-    assert [line.pieces[1] for line in with_named(fit.state.spec, [])] == ["g[T.b]", "g[T.c]"]
 
 
 def test_the_summary_has_the_quantiles_of_the_narrowed_gaussian(table):

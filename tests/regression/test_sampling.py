@@ -8,8 +8,8 @@ from scipy import stats
 
 import truepost
 from tests import textbook
-from truepost.mcmc.predictive import MOST_ROWS
 from truepost.regression.sampling import DensityMismatch
+from truepost.regression.trace import MOST_ROWS
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
 

@@ -1,14 +1,12 @@
 """Under the default priors, how a table is spelt changes no prediction and no evidence."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, stats
+from scipy import linalg
 
 import truepost
 from tests import textbook
@@ -165,32 +163,12 @@ def test_a_streamed_fit_equals_one_in_memory():
     assert_allclose(*(answers(fit, frame) for fit in fits), 1e-7, 1e-9)
 
 
-@pytest.mark.parametrize(
-    ("formula", "options", "version"),
-    [
-        ("y ~ x + flag", {}, 4),
-        ("y ~ x + flag", {"shrink": True}, 1),
-        ("y ~ g * x", {"prior_sd": 2}, 1),
-        ("y ~ x + g", {"shrink": True}, 3),
-        ("y ~ x * z", {"shrink": True}, 3),
-    ],
-)
-def test_a_fit_needs_the_new_format_only_for_the_new_prior(formula, options, version, tmp_path):
-    truepost.fit(formula, table(rows=200), **options).save(tmp_path)
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == version
-
-
 @pytest.mark.parametrize("formula", [*WITH_MARGINS[1::2], *WITHOUT_MARGINS, BESIDE_A_GP])
 def test_the_plain_model_has_the_same_prior(formula):
     fit = truepost.fit(formula, respelt(table(), 2000 * (formula in WITH_MARGINS)), weights="w")
-    spec, draws, exact = fit.state.spec, fit.posterior.draws(4, seed=0), 0
-    for k, solution in enumerate(fit.solutions):
-        own = {name: v[..., k] if len(fit.solutions) > 1 else v for name, v in draws.items()}
-        scales = np.column_stack([own[name] for name in spec.learned_scales])
-        given = solution.given(scales)
-        exact += solution.log_density(scales) - np.log(given.sds).sum(axis=1)
-        exact += stats.norm.logpdf(given.whiten(own["w"])).sum(axis=1)
-    assert np.ptp(plain.log_densities(spec, fit.rows, draws) - exact) < 1e-7
+    draws = fit.posterior.draws(4, seed=0)
+    exact = textbook.joint_log_density(fit, draws)
+    assert np.ptp(plain.log_densities(fit.model, fit.rows, draws) - exact) < 1e-7
 
 
 def test_the_graph_of_the_plain_model_gives_the_same_posterior():
@@ -207,14 +185,16 @@ def test_the_prior_of_a_noise_formula_does_not_depend_on_spelling():
     draws = second.posterior.draws(4, seed=0)
     log_sds = second.rows.noise_design @ draws["noise_weights"].T
     gamma = np.linalg.lstsq(first.rows.noise_design, log_sds)[0].T
-    theta = np.column_stack([draws["noise_weights"], draws["prior_sd"]])
-    joint = second.solutions[0].log_density(theta)
-    assert_allclose(first.solutions[0].log_density(np.c_[gamma, theta[:, -1]]), joint)
+    thetas = (
+        np.column_stack([each, draws["prior_sd"]]) for each in (gamma, draws["noise_weights"])
+    )
+    conditionals = first.posterior.conditional, second.posterior.conditional
+    assert_allclose(
+        *(c.log_density(c.chart.free(t)) for c, t in zip(conditionals, thetas, strict=True))
+    )
 
-    given = second.posterior.given(theta)
-    joint -= np.linalg.slogdet(next(given.pieces(np.arange(4)))[1])[1] + log_sds.mean(axis=0)
-    joint += stats.norm.logpdf(given.whiten(draws["w"])).sum(axis=1)
-    assert np.ptp(plain.log_densities(second.state.spec, second.rows, draws) - joint) < 1e-7
+    joint = textbook.joint_log_density(second, draws)
+    assert np.ptp(plain.log_densities(second.model, second.rows, draws) - joint) < 1e-7
 
 
 def test_the_noise_of_any_two_levels_differs_by_the_same_prior_sd():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from truepost.regression import fit_varying
+import truepost
 
 ALPHA = 2.0
 
@@ -56,7 +56,9 @@ def as_trace(draws, diverging=0):
 
 def fit_line(data, gamma):
     trace = as_trace(draws_given(data, gamma))
-    return fit_varying("y ~ x", data, "~ x", prior_precision=ALPHA, weights="weight", trace=trace)
+    return truepost.fit(
+        "y ~ x", data, noise="~ x", prior_precision=ALPHA, weights="weight", trace=trace
+    )
 
 
 def fit_with_made_up_draws(formula, data, noise, sizes, spread=0.1, **options):
@@ -67,4 +69,4 @@ def fit_with_made_up_draws(formula, data, noise, sizes, spread=0.1, **options):
         "noise_weights": rng.normal(0.1, spread, (*shape, sizes[1])),
         "prior_sd": rng.uniform(0.5, 2, shape),
     }
-    return fit_varying(formula, data, noise, trace=as_trace(draws), **options)
+    return truepost.fit(formula, data, noise=noise, trace=as_trace(draws), **options)

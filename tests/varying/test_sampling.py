@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,15 +13,10 @@ from models import heteroscedastic
 from tests.varying.by_hand import fit_with_made_up_draws
 from truepost import check
 from truepost.cli import main
-from truepost.mcmc import plain
-from truepost.mcmc.whitened import Standardised, Whitened
-from truepost.regression import fit_varying
-from truepost.regression.sampling import DensityMismatch
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
 
 MEAN, NOISE = "accel ~ rbf(times, 12)", "~ rbf(times, 6)"
-SHORT = {"seed": 1, "chains": 1, "draws": 150, "tune": 100}
 
 
 @pytest.fixture(scope="module")
@@ -96,76 +90,10 @@ def test_a_noise_formula_too_large_for_importance_sampling_rests_on_draws(data, 
     assert (abs(found.mean - other.mean) < 5 * error * other.sd).all()
 
 
-def test_a_fast_model_that_is_not_the_plain_one_is_caught(data, monkeypatch):
-    def shifted(spec, rows, draws, right=plain.log_densities):
-        return right(spec, rows, draws) + 1e-4 * draws["noise_weights"][:, 1]
-
-    monkeypatch.setattr(plain, "log_densities", shifted)
-    with pytest.raises(DensityMismatch):
-        _ = fit_varying("y ~ x", data, "x", **SHORT).trace
-
-
-@pytest.fixture(params=[0, 1], ids=["given tau", "learned tau"])
-def standardised(request):
-    rng = np.random.default_rng(0)
-    return Standardised(
-        design=rng.normal(size=(9, 4)),
-        response=rng.normal(size=9),
-        penalised=np.array([0.0, 1, 1, 1]),
-        noise_design=np.column_stack([np.ones(9), rng.normal(size=(9, 2))]),
-        noise_start=np.array([-0.5, 0.2, 0.1]),
-        noise_steps=np.triu(rng.uniform(0.1, 0.4, (3, 3))),
-        prior_sd_start=np.full(request.param, 0.7),
-        prior_sd_step=np.full(request.param, 0.6),
-        named_rows=np.empty((0, 4)),
-        named_targets=np.empty(0),
-        counts=np.ones(9),
-    )
-
-
-def some_points(data):
-    return np.random.default_rng(1).normal(size=(5, data.size))
-
-
-def differences(function, point, step=1e-5):
-    moves = step * np.eye(len(point))
-    return np.array([function(point + move) - function(point - move) for move in moves]) / step / 2
-
-
-def test_the_gradient_is_that_of_the_density(standardised):
-    evaluate = Whitened(standardised).evaluate
-    for point in some_points(standardised):
-        expected = differences(lambda at: evaluate(at)[0], point)
-        assert evaluate(point)[1] == pytest.approx(expected, rel=1e-6, abs=1e-7)
-
-
-def test_the_jacobian_is_that_of_the_change_of_variables(standardised):
-    """The comparison with the plain model takes the Jacobian on trust."""
-    evaluate = Whitened(standardised).evaluate
-
-    def variables(point):
-        found = evaluate(point)[2]
-        return np.hstack([found["u"], np.exp(found["c"][0]), found["c"][1:], found["prior_sd"]])
-
-    gaps = [
-        np.linalg.slogdet(differences(variables, point))[1] - evaluate(point)[2]["log_jacobian"]
-        for point in some_points(standardised)
-    ]
-    assert np.ptp(gaps) < 1e-7
-
-
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("far", [-1e4, 1e4])
-def test_where_a_scale_overflows_there_is_no_density_and_no_warning(standardised, far):
-    assert not np.isfinite(Whitened(standardised).evaluate(np.full(standardised.size, far))[0])
-
-
-def test_where_the_factorisation_fails_there_is_no_density(standardised):
-    # What parts these two columns is lost in the rounding of the first row's squares.
-    design = standardised.design.copy()
-    design[0, :2] = 2.0**40
-    lopsided = replace(standardised, design=design, noise_start=np.zeros(3))
-    assert np.isnan(Whitened(lopsided).evaluate(np.zeros(lopsided.size))[0])
+def test_where_a_scale_overflows_there_is_no_density_and_no_warning(line_fit, far):
+    assert line_fit.posterior.conditional.log_density(np.full((1, 2), far)) == -np.inf
 
 
 def test_the_scripts_density_is_the_plain_models():

@@ -11,7 +11,6 @@ from numpy.testing import assert_array_equal
 import truepost
 from tests.test_labels import INDEXES, shuffled, table
 from truepost.io.traces import read_trace
-from truepost.regression import fit_varying
 from truepost.testing import assert_agrees
 from truepost.verdict.draws import Draws
 
@@ -135,7 +134,7 @@ def test_given_draws_of_the_noise_are_paired_by_label():
     def mean(draws, weights):
         w = gamma.rename(noise_feature="feature")
         trace = xr.DataTree.from_dict({"posterior": xr.Dataset({"w": w, "noise_weights": draws})})
-        fit = fit_varying("y ~ x", data, "x", prior_sd=1, weights=weights, trace=trace)
+        fit = truepost.fit("y ~ x", data, noise="x", prior_sd=1, weights=weights, trace=trace)
         return fit.posterior.mean
 
     moved = gamma.assign_coords(noise_feature=names)[..., ::-1]

@@ -76,6 +76,12 @@ def match(draws: Draws, posterior: Reference) -> Matched:
         return Matched(draws, posterior)
     variables, nodes = posterior.variables + posterior.scale_variables, posterior.scales
     elements, matched = find(draws, variables)
+    effects: Sequence[Variable] = posterior.whole.variables[1:] if posterior.whole else ()
+    # The groups' effects are judged given everything else, so only a whole trace has them judged.
+    if effects and not matched.absent and all(each.name in draws for each in effects):
+        elements, matched = find(draws, (*variables, *effects))
+    else:
+        effects = ()
     varying = dict(zip(posterior.labels, posterior.sd > 0, strict=True))
     kept = [label for label, varies in varying.items() if varies and label in elements]
     scales = [name for name in nodes.names if name in elements and _can_be_scored(nodes, name)]
@@ -83,7 +89,9 @@ def match(draws: Draws, posterior: Reference) -> Matched:
         raise ValueError(NOTHING_TO_TEST) if elements else _nothing_in_common(draws, posterior)
     if len(kept) < len(varying):
         posterior = posterior.select(kept)
-    return matched.holding([*posterior.variables, *map(Variable, scales)], elements, posterior)
+    return matched.holding(
+        [*posterior.variables, *effects, *map(Variable, scales)], elements, posterior
+    )
 
 
 def says_nothing_more(nodes: Nodes, name: str) -> bool:

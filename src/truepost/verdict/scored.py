@@ -15,6 +15,7 @@ from truepost.posterior.mixture import Mixture
 from truepost.spec import NOISE_SD
 from truepost.verdict import batteries
 from truepost.verdict.draws import Draws
+from truepost.verdict.effects import effect_tests
 from truepost.verdict.matching import Reference, says_nothing_more
 from truepost.verdict.quantities import Scored, join, normal_scores, one_at_a_time
 from truepost.verdict.statistics import by_rank
@@ -28,7 +29,7 @@ def score(draws: Draws, reference: Reference) -> Scored:
     if isinstance(reference, Posteriors):
         names, each = [*reference.outputs], []
         for name, own in reference.outputs.items():
-            some = draws.of_output(name, names, own.variables + own.scale_variables)
+            some = draws.of_output(name, names, (own.whole or own).variables + own.scale_variables)
             each.append(_of_posterior(some, own, f"{name}: "))
         return join(each)
     if not reference:
@@ -57,6 +58,11 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
     parts = [of_values(posterior, np.dstack(arrays), theta, prefix)] if arrays else []
     parts += [_of_scales(posterior, found, prefix)] if found else []
     scored = replace(join(parts), posteriors={prefix: posterior})
+    whole = posterior.whole
+    if whole and theta is not None and all(each.name in draws for each in whole.variables):
+        x = np.dstack([draws.values(variable) for variable in whole.variables])
+        more = effect_tests(whole, x, theta.reshape(*leading, len(nodes.names)), prefix)
+        scored = replace(scored, tests=pd.concat([scored.tests, more.assign(on_nodes=False)]))
     if theta is None or not nodes.names:
         return scored
     if not arrays:  # Otherwise an impossible θ has already shown in the values' Gaussians.
