@@ -81,7 +81,8 @@ def storable(name: str) -> str:
 class Rows:
     """Data as arrays: Φ is (N, M), y is (N, outputs), and the weights, precisions, are (N,).
 
-    Ψ is (N, Q), where the noise varies. `groups` has an entry for each grouping.
+    Ψ is (N, Q), where the noise varies. `groups` has an entry for each grouping. Rows to predict
+    have `unexpressed_roots`, which say how what each gp term leaves out is correlated among them.
     """
 
     design: Array
@@ -89,6 +90,7 @@ class Rows:
     weights: Array
     noise_design: Array | None = None
     groups: tuple[GroupRows, ...] = ()
+    unexpressed_roots: tuple[Callable[[], Array], ...] = ()
 
     @classmethod
     def to_predict(

@@ -38,7 +38,7 @@ def cautions(solution: Solution) -> list[str]:
         _undetermined(solution),
         *_conflicts(solution),
         _separate_modes(solution),
-        _beyond_the_centres(solution),
+        beyond_the_centres(solution),
         *_alike_groupings(solution),
         _too_narrow(solution),
         lost_digits(solution),
@@ -74,7 +74,7 @@ def _too_narrow(solution: Solution) -> str | None:
             "and NUTS cannot run. Give the noise sd if you know it."
         )
     typical, own = (
-        Typical.of(solution, solution.posterior.scales.mode),
+        Typical.of(solution),
         solution.spectrum.coordinates,
     )
     # The spacing of floats around the weights must be small beside each coordinate's sd.
@@ -193,7 +193,7 @@ def _mass_before_a_valley(mass: Array) -> float:
     return float(below[valley][0]) if valley.any() else 0.0
 
 
-def _beyond_the_centres(solution: Solution) -> str | None:
+def beyond_the_centres(solution: Solution) -> str | None:
     """Whether much of what passes for noise is a curve that a gp term's centres cannot express."""
     kernels, summary = solution.model.features.kernels, solution.summary
     if not kernels or not summary.rows or solution.noise_is_rounding:
@@ -209,8 +209,8 @@ def _beyond_the_centres(solution: Solution) -> str | None:
         return None
     return (
         f"The gp centres do not cover the rows: they leave out {ratio:,.1f} times the noise "
-        "variance, which passes for noise and bends the fit. Allow more centres or, after an "
-        "update, fit again on all the rows."
+        "variance, which passes for noise and bends the fit. Fit again on all the rows, and "
+        "allow more centres."
     )
 
 

@@ -1,4 +1,4 @@
-"""The `Conditional` of a model: the density of θ with x integrated out, and x's Gaussian given θ."""
+"""A model's `Conditional`: the density of θ with x integrated out, and x's Gaussian given θ."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -145,6 +145,21 @@ class ModelConditional:
         )
         return Gaussians(len(theta), size, len(layout.tail) - 1, source, rows, levels, own)
 
+    def at_one(self, theta: Array) -> tuple[Array, Point, Array, Array]:
+        """One θ, as it is and as a point, with the mean and a root of the weights' coordinates."""
+        own = replace(self.given(theta[None]), coordinates=()).held()
+        return (
+            theta,
+            self.scales.at(theta[None]),
+            own.whole().means[0],
+            own.root(np.ones(1), np.ones(1)),
+        )
+
+    @cached_property
+    def typical(self) -> tuple[Array, Point, Array, Array]:
+        """The same at the likeliest start."""
+        return self.at_one(self.scales.values(self.starts()[:1])[0])
+
     def _pieces(self, point: Point, width: int, positions: np.ndarray) -> Iterator[Piece]:
         each = self.factorised(point[positions], width)
         return map(Factorised.everything if self.with_effects else Factorised.weights, each)
@@ -202,7 +217,7 @@ class ModelConditional:
 
 
 def effects_of(model: Model, units: Units) -> tuple[Coordinates, ...]:
-    """For each grouping, the map from its unknowns to its (levels, effects) as the user has them."""
+    """For each grouping, the map from its unknowns to the user's (levels, effects)."""
     each = []
     for f, grouping in enumerate(model.groupings):
         assert units.summary.levels is not None
@@ -216,7 +231,7 @@ def effects_of(model: Model, units: Units) -> tuple[Coordinates, ...]:
 
 
 def group_products(model: Model, units: Units, summary: Summary) -> tuple[Matrix, Matrix]:
-    """The change from the summary's columns of groups to the unknowns', and their cross-products."""
+    """The change from the summary's columns of groups to the unknowns', and their products."""
     sums, columns = summary.levels, []
     assert sums is not None
     for f, each in enumerate(model.groupings):

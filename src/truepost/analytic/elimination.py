@@ -88,7 +88,7 @@ class Factorised:
         stages, (means, roots) = self.products.layout.stages, self._tail(slice(-1))
         slots = np.cumsum([0, *(len(stage.places) for stage in stages)])
 
-        # Each effect of each stage gets a column: how an unknown depends on its own level's ε there.
+        # Each effect of each stage gets a column, for how an unknown depends on its level's ε.
         def own(position: int, step: Step, values: Array) -> None:
             scaled = step.roots * self.point.sigma[:, None]
             values[..., slots[position] : slots[position + 1]] = scaled.transpose(0, 3, 2, 1)
@@ -181,6 +181,8 @@ def with_priors(layout: Layout, tail: Array, point: Point, groupings: Sequence[i
 
 def cholesky(matrices: Array) -> Array:
     """The lower factors, with NaN for each matrix that rounding has left without one."""
+    if matrices.shape[1] == 1:  # Only y is left in the commonest model, and NUTS asks very often.
+        return np.sqrt(matrices)
     try:
         if len(matrices) == 1:  # As large ones come. NumPy would spend as long again on copies.
             return linalg.cholesky(matrices[0].T, check_finite=False).T[None]

@@ -59,7 +59,7 @@ class LargeGroupings:
         return Formed(np.array(entries)[which.ravel()], np.array(log_dets)[which.ravel()])
 
     def inputs(self, point: Point) -> Array:
-        """Each covariance's Cholesky factor, as the logs of its diagonal and its rows over those."""
+        """Each covariance's Cholesky factor, as its diagonal's logs and its rows over that."""
         columns = []
         for f in self._groupings:
             root = point.relative_root(f)
@@ -163,7 +163,7 @@ def integrate_roughly(
         rough = replace(exact, products=products, known_starts=mode[None])
         try:
             effort = Effort(points=Effort.of(rough).points, nodes=nodes)
-            sample, log_integral = integrate(rough, seed, effort=effort)
+            sample, log_integral = integrate(rough, seed, effort=effort, keep=scales.variances)
         except IntegrationError:
             continue
         assert isinstance(sample, ImportanceSample)

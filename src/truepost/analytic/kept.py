@@ -27,7 +27,7 @@ class KeptWeights:
 class KeptGaussians:
     """x's Gaussian at each node, and there the `Solution`'s `noise_limits` and `mean_noise`.
 
-    `origin`, `matrix` and `dual` are the weights' `Coordinates`, and the rest are as in `Gaussians`.
+    `origin`, `matrix` and `dual` are the weights' `Coordinates`. The rest are as in `Gaussians`.
     """
 
     origin: Array

@@ -165,7 +165,7 @@ class Layout:
 
     @cached_property
     def _addresses(self) -> np.ndarray:
-        """For each unknown: its column, its stage's first column, its first entry, and the stride."""
+        """Each unknown's column, its stage's first column, its first entry, and its stride."""
         each, size = [], len(self.tail)
         shapes = [*(stage.places.shape for stage in self.chain), (size, 1)]
         for (q, levels), slot, end in zip(shapes, self._slots, self._ends, strict=True):

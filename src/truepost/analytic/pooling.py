@@ -13,7 +13,7 @@ from truepost.analytic.products import level_blocks
 from truepost.analytic.solution import Solution
 from truepost.arrays import Array, Matrix
 
-# Below this share of their largest eigenvalue, a level's cross-products do not determine its effects.
+# A level's rows determine its effects if no eigenvalue is below this share of the largest.
 _SINGULAR = 1e-10
 _DRAWS = 2000
 

@@ -251,7 +251,7 @@ class RowByRow(Products):
 
 
 def level_blocks(products: Matrix, places: np.ndarray) -> Array:
-    """Each level's own (q, q, levels) cross-products, from the (q, levels) places of its effects."""
+    """Each level's own (q, q, levels) cross-products, from its effects' (q, levels) places."""
     return np.array([[products[i][:, j].diagonal() for j in places] for i in places])
 
 

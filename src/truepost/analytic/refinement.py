@@ -36,7 +36,7 @@ class Refined:
 
 @dataclass(frozen=True, eq=False)
 class Typical:
-    """The weights' coordinates at a typical `theta`: their `mean`, a `root`, and their priors' sds."""
+    """At a typical `theta`, the `mean`, a covariance's `root` and the prior sds of u."""
 
     solution: Solution
     theta: Array
@@ -47,15 +47,18 @@ class Typical:
 
     @classmethod
     def of(cls, solution: Solution, theta: Array | None = None) -> Self:
-        scales, conditional = solution.scales, solution.conditional
-        theta = scales.values(conditional.starts()[:1])[0] if theta is None else theta
-        point, gaussian = (
-            scales.at(theta[None]),
-            replace(conditional.given(theta[None]), coordinates=()),
+        conditional = solution.conditional
+        theta, point, mean, root = (
+            conditional.typical if theta is None else conditional.at_one(theta)
         )
-        gaussian, sds = gaussian.held(), point.sds[0, solution.spectrum.owners]
-        root = gaussian.root(np.ones(1), np.ones(1))
-        return cls(solution, theta, float(point.sigma[0]), sds, gaussian.whole().means[0], root)
+        return cls(
+            solution,
+            theta,
+            float(point.sigma[0]),
+            point.sds[0, solution.spectrum.owners],
+            mean,
+            root,
+        )
 
     def weights_and_error(self) -> tuple[Array, Array]:
         """The weights' mean, and its first-order change when each column moves by its rounding."""
@@ -105,15 +108,15 @@ class Typical:
             # A learned σ needs the residual to stay at the level of rounding.
             residual = residual if self.solution.noise_is_rounding else min(squares, residual)
         elif residual > 0 and pull @ pull < squares / 2:
-            # Where the prior adds most of the squares, taking them away would lose more than it won.
+            # Where the prior adds most of the squares, taking them away would lose digits.
             residual = squares - pull @ pull
         return Refined(self.theta, w, float(residual))
 
 
 def can_be_refined(solution: Solution) -> bool:
-    """Whether the gradient is a sum over the rows of the design alone, and the weights mean something.
+    """Whether the gradient is a sum over the design's rows alone, and the weights mean something.
 
-    A gp term's mean nothing one by one, and their prior keeps their sum well behaved.
+    Those of a gp term mean nothing one by one, and their prior keeps their sum well behaved.
     """
     model = solution.model
     is_plain = solution.scales.has_summary and not any(each.active for each in model.groupings)
@@ -138,8 +141,9 @@ def lost_digits(solution: Solution) -> str | None:
     if (digits := trusted_digits(solution)) >= FEWEST_DIGITS:
         return None
     return (
-        f"Rounding leaves some weights with only about {counted(int(max(digits, 0)), 'digit')} that "
-        "can be trusted. Centre the predictors, use poly() for powers, or fit all the rows at once."
+        f"Rounding leaves some weights with only about {counted(int(max(digits, 0)), 'digit')} "
+        "that can be trusted. Centre the predictors, use poly() for powers, or fit all the rows at "
+        "once."
     )
 
 

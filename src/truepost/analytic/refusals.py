@@ -49,7 +49,8 @@ def require_units(model: Model, units: Units) -> None:
     for output, j in np.argwhere(np.abs(powers) > _LARGEST_POWER):
         raise ValueError(
             f"The weight of {model.features.names[j]} would have an sd near "
-            f"1e{powers[output, j]:.0f}, which cannot be squared: rescale that column or the response."
+            f"1e{powers[output, j]:.0f}, which cannot be squared: rescale that column or the "
+            "response."
         )
 
 
@@ -128,7 +129,7 @@ def _require_separable(model: Model, units: Units) -> None:
         for block in each.blocks if model.noise.known_sd is None else ():
             if len(ids) * len(block) >= rows and set(each.sds(block)) - each.held.keys():
                 raise UndeterminedError(
-                    f"{name} has {len(ids) * len(block):,} effects for {rows:,} rows, so they cannot "
-                    "be told from the noise: remove or shorten its term, or give the noise, as "
-                    "known standard errors (se) or a noise sd."
+                    f"{name} has {len(ids) * len(block):,} effects for {rows:,} rows, so they "
+                    "cannot be told from the noise: remove or shorten its term, or give the noise, "
+                    "as known standard errors (se) or a noise sd."
                 )

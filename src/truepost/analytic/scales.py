@@ -72,6 +72,15 @@ class Scales(Joined):
     def learns_noise(self) -> bool:
         return bool(self.shares[0].scalars)
 
+    def variances(self, free: Array) -> Array:
+        """The variances that a new row adds, whose means a sample's few nodes should keep.
+
+        They are those of the centred effects, so that an offset changes no prediction.
+        """
+        point = self(free)
+        each = np.column_stack([point.sigma**2, *(np.square(r).sum(axis=2) for r in point.roots)])
+        return each[:, np.ptp(each, axis=0) > 1e-9 * each.max(axis=0)]
+
     def sized(self, noise: Array, others: Array) -> Array:
         """The points where the noise and all other sds have these logs, in their priors' units."""
         return np.hstack([self.shares[0].start(noise), Joined(self.shares[1:]).start(others)])

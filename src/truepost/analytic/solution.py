@@ -1,8 +1,9 @@
-"""One output's regression, solved: its posterior, and the linear functions of x that users ask for."""
+"""One output's regression, solved: its posterior, and linear functions of x under that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -82,7 +83,7 @@ class Solution:
                 "The table is too large for so many scales, or for so loosely known ones. Use "
                 "fewer effects or columns, or || for no correlations, or hold some with group_sds."
             )
-        return Integral(exact, *integrate(exact, self.seed, self.draws))
+        return Integral(exact, *integrate(exact, self.seed, self.draws, keep=self.scales.variances))
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -160,7 +161,7 @@ class Solution:
     def combinations(self, matrix: Matrix, unexpressed: Array | None = None) -> LinearPrediction:
         """The posterior of `matrix` times the weights or, if it is as wide as that, times all of x.
 
-        `unexpressed` holds the (rows, gp terms) shares of prior variance that the columns leave out.
+        `unexpressed` holds the (rows, gp terms) shares of prior variance that x leaves out.
         """
         whole = self.posterior.whole if matrix.shape[1] > len(self.spectrum.owners) else None
         none = ScaledVariances(np.zeros(len(self.points)), np.zeros(matrix.shape[0]))
@@ -255,7 +256,10 @@ class Solution:
 
     def _loadings(self, rows: Rows, point: Point) -> tuple[Matrix, tuple[Unseen, ...]]:
         """The rows' means, in terms of x and of columns that no fitted row has touched."""
-        unseen, parts = [*self._curves(self.model.unexpressed(rows.design), point)], []
+        unseen, parts = (
+            [*self._curves(self.model.unexpressed(rows.design), point, rows.unexpressed_roots)],
+            [],
+        )
         for f, own in enumerate(rows.groups):
             grouping, (count, width) = self.model.groupings[f], self.variables[f + 1].shape
             columns, known = grouping.grouping.design(own), own.codes < count
@@ -271,9 +275,13 @@ class Solution:
             return rows.design, tuple(unseen)
         return sparse.hstack([sparse.csr_array(rows.design), *parts], format="csr"), tuple(unseen)
 
-    def _curves(self, unexpressed: Array, point: Point) -> tuple[Unseen, ...]:
-        pairs = zip(np.sqrt(unexpressed).T, self.curve_sds(point).T, strict=True)
-        return tuple(Unseen(shares[:, None], sds[:, None, None]) for shares, sds in pairs)
+    def _curves(
+        self, unexpressed: Array, point: Point, roots: Sequence[Callable[[], Array]] = ()
+    ) -> tuple[Unseen, ...]:
+        each = zip_longest(np.sqrt(unexpressed).T, self.curve_sds(point).T, roots)
+        return tuple(
+            Unseen(own[:, None], sds[:, None, None], None, root) for own, sds, root in each
+        )
 
     def _log_evidence_ratio(self, rows: Rows, i: int, y: float) -> float | None:
         """The evidence with the new row i over that without it, by an integral of its own."""

@@ -28,7 +28,7 @@ _MOST_UNEXPRESSED = 0.5
 
 @dataclass(frozen=True, eq=False)
 class NoiseInputs:
-    """What a noise formula read. `summary` is of [Ψ | y], and `ranges` spans the numeric predictors.
+    """What a noise formula read. `summary` is of [Ψ | y], and `ranges` spans its numbers.
 
     The data say nothing of the noise beyond those, so there it is that at the nearer end.
     """
@@ -102,7 +102,7 @@ class State:
 
     @property
     def all_features(self) -> tuple[Features, ...]:
-        """The features of the mean and of any noise formula. The next four properties cover both."""
+        """The features of the mean and of any noise formula. The next properties cover both."""
         return (self.features, self.noise.features) if self.noise else (self.features,)
 
     @property
@@ -152,6 +152,8 @@ class State:
         if self.se and weights is None:  # The true value is predicted, which has no noise.
             precisions *= np.inf
         rows = replace(Rows.to_predict(design, precisions, noise_design), groups=groups)
+        roots = self.features.unexpressed_roots(frame, ~np.isnan(design[:, 0]))
+        rows = replace(rows, unexpressed_roots=roots)
         return self.located(rows), partial(self._extrapolating, design, outside)
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:

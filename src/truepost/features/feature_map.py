@@ -1,8 +1,8 @@
 """The feature map φ: a formula, with all that it took from the data held fixed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import msgspec
@@ -23,6 +23,7 @@ from truepost.features.layout import Block, column_names, lay_out, name_of
 from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, label_of, placed_in
 from truepost.features.placement import place
 from truepost.spec import Factor, GroupRows
+from truepost.tables.frames import select
 from truepost.tables.kinds import Level, Need
 
 
@@ -169,6 +170,20 @@ class Features:
     def notes(self) -> tuple[str, ...]:
         """A sentence for each kernel term, which says what the posterior takes as known."""
         return tuple(basis.note(call) for call, basis in self._kernel_terms.items())
+
+    def unexpressed_roots(
+        self, frame: pd.DataFrame, known: np.ndarray
+    ) -> tuple[Callable[[], Array], ...]:
+        """For each gp term, a way to its `unexpressed_root` at the `known` rows of a table."""
+        each = []
+        for call, basis in self._kernel_terms.items():
+            x = np.full((len(frame), basis.inputs), np.nan)
+            if known.any():
+                table = select(frame, self.formula.predictor_columns, self.formula.known_columns)
+                evaluator = self.evaluator(self.with_days(table.loc[known]), list(table.columns))
+                x[known] = np.column_stack([evaluator.numbers(node) for node in call.arguments])
+            each.append(partial(basis.unexpressed_root, x))
+        return tuple(each)
 
     @property
     def _kernel_terms(self) -> dict[Placed, KernelBasis]:

@@ -86,7 +86,7 @@ def decoded[T](content: Any, kind: type[T]) -> T:
 
 
 def state_of(saved: Document) -> State:
-    """Check that a document's pieces belong together. An error is a clause that says what is wrong."""
+    """Check that a document's pieces belong together. An error is a clause that says why not."""
     features, noise, column = Features.from_json(saved.features), None, saved.weights_column
     _require_fit(features, saved.summary, saved.ranges)
     if inputs := saved.noise_inputs:

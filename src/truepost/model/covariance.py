@@ -37,7 +37,7 @@ class Covariance(Share):
     to_user: Array
 
     def __call__(self, free: Array) -> Array:
-        left = np.tile(self.held_sds, (len(free), 1))
+        left = self.held_sds + np.zeros((len(free), 1))
         left[:, self._learned] = np.exp(free[:, : len(self.sds)])
         if self.held_root is not None:
             return left[..., None] * self.held_root

@@ -1,4 +1,4 @@
-"""The prior on the effects of one grouping: each level's are N(0, DΩD), given the sds in D and Ω."""
+"""The prior on the effects of one grouping: each level's are N(0, DΩD), given D and Ω."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -86,7 +86,7 @@ class GroupEffects(ModelPart, frozen=True):
         return Variable(f"b({name})", (labels, self.grouping.effects), dims)
 
     def to_user(self, units: Units, position: int) -> Array:
-        """The matrix that takes the `active`, centred effects to all of them, as the user has them."""
+        """The matrix that takes the `active`, centred effects to all those that the user has."""
         (means, sds), matrix = self._moments(units, position), np.eye(len(self.grouping.effects))
         for j in (j for block in self.blocks if self.is_centred(block) for j in block[1:]):
             if abs(offset := means[j] / sds[j]) > _FURTHEST_MEAN:

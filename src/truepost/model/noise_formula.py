@@ -32,7 +32,7 @@ _TILT = 2.0
 
 
 class NoiseFormula(Noise, frozen=True):
-    """A row has the variance σᵢ² / its weight or, with `se`, its squared standard error plus σᵢ²."""
+    """A row has the variance σᵢ² / its weight or, with `se`, its squared error plus σᵢ²."""
 
     def share(self, units: Units, output: int, unit: float) -> Share:
         features, psi = (

@@ -133,7 +133,7 @@ class Units:
         return np.where(left > 0, left / self._root_weight, self.reach)
 
     def least_squares(self, columns: Sequence[int], centred: bool | None = None) -> Reduced:
-        """The problem of y on these columns. By default they are centred if there is an intercept."""
+        """The problem of y on these columns, which by default are centred beside an intercept."""
         centred = self.features.has_intercept if centred is None else centred
         if (key := (tuple(columns), centred)) not in self._solved:
             table, at = self.summary.centred if centred else self.summary.raw, list(columns)
@@ -142,7 +142,7 @@ class Units:
         return self._solved[key]
 
     def rounding(self, centred: bool) -> Array:
-        """The error of each column of [Φ | y]: from storing its values, and from factorising them."""
+        """The error of each column of [Φ | y]: from storing its values and factorising them."""
         raw = np.linalg.norm(self.summary.raw, axis=0)
         factorised = np.linalg.norm(self.summary.centred, axis=0) if centred else raw
         return EPSILON * (2 * raw + 4 * (np.sqrt(self.summary.rows) + len(raw)) * factorised)

@@ -137,8 +137,7 @@ class Gaussians:
     def root(self, weights: Array, centre_weights: Array) -> Array:
         """A square root of Σₖ weightsₖ Eₖ[(x − c)(x − c)ᵀ], with c as in `spread`."""
         if self.count == 1:
-            _, (roots,), entries = self.whole()
-            root = np.sqrt(weights[0]) * np.hstack([roots, dense(self._sparse(entries))])
+            root = np.sqrt(weights[0]) * next(self._without_levels(np.arange(1))).roots[0]
         else:
             total, means = np.zeros((self.size, self.size)), np.empty((self.count, self.size))
             for part, piece in self._beside(self.count):

@@ -67,11 +67,13 @@ class Unseen:
     A row has (q,) `loadings` on weights whose covariance has the (K, q, q) `roots`. Rows with the
     same one of the `codes` share those weights, as the rows of a new group do, and −1 stands for
     none. Without codes each row has its own, as with what a gp term's centres cannot express.
+    Then `joint` gives a (rows, any) root of the covariance among those, for a prior sd of 1.
     """
 
     loadings: Array
     roots: Array
     codes: np.ndarray | None = None
+    joint: Callable[[], Array] | None = None
 
     def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
         return np.square(self.loadings[rows] @ self.roots[nodes]).sum(axis=2)
@@ -84,6 +86,11 @@ class Unseen:
     def draws(self, nodes: np.ndarray, rng: np.random.Generator) -> Array:
         """One (rows,) draw at each of these nodes."""
         codes = np.arange(len(self.loadings)) if self.codes is None else self.codes
+        if self.joint:
+            root, white = self.joint(), rng.standard_normal((len(nodes), len(codes)))
+            rest = np.sqrt(np.maximum(self.loadings[:, 0] ** 2 - np.square(root).sum(axis=1), 0))
+            shared = rng.standard_normal((len(nodes), root.shape[1])) @ root.T
+            return self.roots[nodes, 0] * (shared + rest * white)
         distinct, which = np.unique(codes, return_inverse=True)
         white = rng.standard_normal((len(nodes), self.roots.shape[2], len(distinct)))
         return np.einsum("kqn,nq->kn", (self.roots[nodes] @ white)[..., which], self.loadings)

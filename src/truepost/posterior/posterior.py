@@ -78,7 +78,7 @@ class Posterior:
     if it was read from a PyMC model's graph.
 
     Where the values are only a part of x, as a fit's weights are beside its groups' effects,
-    `whole` is the posterior of it all. `known` holds the Gaussians at the nodes, if they are at hand.
+    `whole` is the posterior of it all. `known` holds the Gaussians at the nodes, if at hand.
     """
 
     variables: tuple[Variable, ...]

@@ -104,7 +104,7 @@ def judge_fit(
         return judged
     basis = f"{len(rows):,} of the {state.summary.rows:,} rows, in evenly spaced runs"
     if is_sample:
-        basis = f"{some_rows(len(rows), state.summary.rows)}, which can hide a serial correlation"
+        basis = f"{some_rows(len(rows), state.summary.rows)}, in short runs"
     return replace(judged, message=f"{judged.message} This was judged on {basis}.")
 
 

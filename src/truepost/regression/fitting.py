@@ -68,8 +68,8 @@ def fit(
             are left. Otherwise the default prior is too weak to move an estimate.
         noise_sd: σ, if it is known.
         noise_precision: The same as β = 1/σ².
-        weights: The rows' precisions, as a column's name or an array. A row of weight 2 has half the
-            noise variance, but is still one row, and a row of weight 0 is dropped.
+        weights: The rows' precisions, as a column's name or an array. A row of weight 2 has half
+            the noise variance, but is still one row, and a row of weight 0 is dropped.
         se: Each row's known noise sd, in the same form.
         group_sds: The groups' sds and correlations to hold, as in {"sd(1|g)": 2.5}.
         noise: A formula, such as "~ rbf(x, 6)", in whose features log σ is linear. With `se`, its

@@ -27,7 +27,7 @@ class UnknownNames(ValueError):
 
 
 def named_priors(features: Features, given: Any) -> dict[str, Any]:
-    """Give the priors by the names of columns. A coefficient's own prior overrides that of its term."""
+    """Give the priors by the names of columns. A coefficient's own prior overrides its term's."""
     if given is None:
         return {}
     if not hasattr(given, "items"):

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from truepost import effects
-from truepost.analytic.cautions import why_not_to_sample
+from truepost.analytic.cautions import beyond_the_centres, why_not_to_sample
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
@@ -358,7 +358,11 @@ class Fit:
         )
         if isinstance(data, Parts) and state.conventions:
             later = replace(later, conventions=completed(state.conventions, data.conventions))
-        return announced(Fit.of(later))
+        result = Fit.of(later)
+        for before, after in zip(self.solutions, result.solutions, strict=True):
+            if (reason := beyond_the_centres(after)) and not beyond_the_centres(before):
+                raise ValueError(f"These rows cannot be added. {reason}")
+        return announced(result)
 
     def require_updatable(self) -> None:
         if self.solutions[0].needs_rows:

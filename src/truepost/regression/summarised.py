@@ -93,7 +93,7 @@ def summarise_more(
     ranges: Ranges,
     usual: Ranges | None = None,
 ) -> Summarised:
-    """Summarise rows under features that are already frozen. The result's ranges include these `ranges`.
+    """Summarise rows under frozen features. The result's ranges include these `ranges`.
 
     `usual` says where the earlier responses mostly lie, which helps to tell a code for "missing".
     """
@@ -131,8 +131,8 @@ def _require_few_cells(rows: int, columns: int) -> None:
     if columns > MOST_NOISE_COLUMNS or rows * columns > MOST_NOISE_CELLS:
         raise ValueError(
             f"Varying noise takes at most {MOST_NOISE_COLUMNS} columns in its two formulas and "
-            f"{MOST_NOISE_CELLS:,} rows × columns, and this has {rows:,} rows and at least {columns} "
-            "columns: use fewer columns, or a sample of the rows."
+            f"{MOST_NOISE_CELLS:,} rows × columns, and this has {rows:,} rows and at least "
+            f"{columns} columns: use fewer columns, or a sample of the rows."
         )
 
 

@@ -40,7 +40,7 @@ def by_output(each: Sequence[Draws]) -> dict[str, Array]:
 
 
 def labelled(solution: Solution, draws: Draws, chains: int, **axes: Sequence[object]) -> xr.Dataset:
-    """Label draws whose outputs are joined. They are the model's variables, or have these `axes`."""
+    """Label draws whose outputs are joined. Each is a variable of the model, or has `axes`."""
     responses, arrays = solution.model.features.responses, {}
     known = {each.name: dict(each.axes) for each in solution.variables + solution.scales.variables}
     for name, values in draws.items():
@@ -129,7 +129,7 @@ def predictive_groups(
 
 
 def _at_rows(solution: Solution, draws: Draws, rows: Rows, rng: np.random.Generator) -> Draws:
-    """For each draw and row: the mean, a new observation, and the log likelihood of the real one."""
+    """For each draw and row: the mean, a new observation, and the real one's log likelihood."""
     model, point = solution.model, solution.scales.at(solution.theta_of(draws))
     mean = draws[WEIGHTS] @ rows.design.T
     for each, own, variable in zip(

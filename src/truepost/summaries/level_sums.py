@@ -141,7 +141,7 @@ def _upper(matrix: Matrix) -> Matrix:
 
 
 def _from_mean(columns: Array, weights: Array) -> tuple[Array, Array]:
-    """√weights · [1 | columns − their means], and the means. A constant column becomes exactly 0."""
+    """√weights · [1 | columns − their means], and the means. A constant column becomes 0."""
     origin = np.zeros(columns.shape[1])
     if len(columns):
         origin = columns[0] + np.average(columns - columns[0], axis=0, weights=weights)

@@ -1,7 +1,7 @@
 """A uniform random sample of a table's rows, which adds.
 
-Each row draws a lot from its place in the table, and the lowest lots are kept. So the sample is
-the same on every run, however the work is shared out.
+Each run of eight rows draws a lot from its place in the table, and the lowest lots are kept. So the
+sample is the same on every run, however the work is shared out, and it shows a serial correlation.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from truepost.tables.parts import stacked
 
 MOST_ROWS, MOST_VALUES = 50_000, 5_000_000
-_SOURCE_SHIFT = np.uint64(40)
+_SOURCE_SHIFT, _RUN = np.uint64(40), np.uint64(8)
 
 
 def sample_size(width: int) -> int:
@@ -58,6 +58,8 @@ class RowSample:
 
 
 def _lots(places: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Draw by SplitMix64 (Steele, Lea and Flood, 2014), which never gives two places one lot."""
+    """Draw by SplitMix64 (Steele, Lea and Flood, 2014). The rows of a run get successive lots."""
     # pandas hashes an integer with that generator's mixing step.
-    return pd.util.hash_array((places + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15))
+    runs, within = np.divmod(places, _RUN)
+    lots = pd.util.hash_array((runs + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15))
+    return lots - lots % _RUN + within

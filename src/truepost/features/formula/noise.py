@@ -9,7 +9,7 @@ from truepost.features.kinds import KINDS
 
 
 def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object = None) -> Formula:
-    """The one-sided `noise`, with or without its ~, as a formula for the first response of `mean`."""
+    """Read the one-sided `noise`, whose ~ is optional, as a formula for `mean`'s first response."""
     response = mean.responses[0]
     if not isinstance(noise, str) or not (terms := noise.strip().removeprefix("~").strip()):
         raise ValueError(f"The noise is a formula such as '~ x', not {noise!r}.")

@@ -9,7 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.gp.nystrom import cholesky_factor, nystrom_features, nystrom_slopes
+from truepost.features.gp.nystrom import (
+    cholesky_factor,
+    nystrom_features,
+    nystrom_slopes,
+    unexpressed_root,
+)
 from truepost.features.gp.placement import Wish
 from truepost.features.gp.stationary import ORDERS, Kernel
 from truepost.features.interface import Finite, TermBasis
@@ -54,6 +59,17 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
         """Over τ², among the curve's values at the rows of x or, with `directions`, its slopes."""
         kernel, x = self._factorised[0], x - self.origins
         return kernel(x, x) if directions is None else kernel.among_slopes(x, directions)
+
+    def unexpressed_root(self, x: Array) -> Array:
+        """A root of the covariance among the rows of x that the columns leave out, over τ²."""
+        root, known = np.zeros((len(x), 0)), ~np.isnan(x).any(axis=1)
+        if known.any():
+            found = unexpressed_root(
+                self._factorised[0], x[known] - self.origins, self(*x[known].T)
+            )
+            root = np.zeros((len(x), found.shape[1]))
+            root[known] = found
+        return root
 
     def note(self, call: Placed) -> str:
         origin = "as given" if "length_scale" in call.options else "point estimates"

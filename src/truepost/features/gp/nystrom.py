@@ -19,6 +19,7 @@ JITTER = 1e-10
 SMALLEST_PIVOT = 1e-8
 
 _BATCH = 200
+_WIDEST_ROOT, _MOST_ROOT_VALUES = 2000, 50_000_000
 _NEARLY_LARGEST = 0.5
 
 
@@ -43,25 +44,41 @@ def nystrom_slopes(kernel: Kernel, centres: Array, factor: Array, x: Array, u: A
 
 
 def choose_centres(kernel: Kernel, x: Array, most: int, tolerance: float) -> NDArray[np.intp]:
-    """Rows of x as centres: `most`, or fewer if 1 − |φ|² is then within `tolerance` on every row.
+    """Rows of x as centres: `most`, or fewer if 1 − |φ|² is then within `tolerance` on all."""
+    return _pivoted(kernel, x, x[:, :0], most, tolerance)[0]
 
-    This is a pivoted Cholesky factorisation of k(x, x), which takes next the row that is worst
-    expressed. To work in matrix products, it takes a batch of rows that are nearly the worst.
+
+def unexpressed_root(kernel: Kernel, x: Array, features: Array) -> Array:
+    """A root of k(x, x) − φφᵀ, the covariance that these `features` of the rows leave out.
+
+    Of very many rows that are far apart, it may hold only a part.
     """
-    most, tolerance = min(most, len(x)), max(tolerance, SMALLEST_PIVOT)
-    features, left = np.empty((len(x), most), order="F"), np.ones(len(x))
+    return _pivoted(kernel, x, features, min(_MOST_ROOT_VALUES // len(x), _WIDEST_ROOT), 0)[1]
+
+
+def _pivoted(
+    kernel: Kernel, x: Array, known: Array, most: int, tolerance: float
+) -> tuple[NDArray[np.intp], Array]:
+    """Go on with a Cholesky factorisation of k(x, x) from its `known` columns.
+
+    It takes next the row that is worst expressed or, to work in matrix products, a batch of rows
+    that are nearly the worst. It gives the rows that it took, and the new columns.
+    """
+    most, tolerance, start = min(most, len(x)), max(tolerance, SMALLEST_PIVOT), known.shape[1]
+    features, left = np.empty((len(x), start + most), order="F"), 1 - np.square(known).sum(axis=1)
+    features[:, :start] = known
     chosen: list[int] = []
-    while len(chosen) < most and (not chosen or left.max() > tolerance):
-        done, threshold = features[:, : len(chosen)], _NEARLY_LARGEST * left.max()
+    while len(chosen) < most and (not start + len(chosen) or left.max() > tolerance):
+        done, threshold = features[:, : start + len(chosen)], _NEARLY_LARGEST * left.max()
         batch = np.flatnonzero(left > threshold)[:_BATCH]
         remainder = kernel(x[batch], x[batch]) - done[batch] @ done[batch].T
         taken = batch[_pivots(remainder, threshold)][: most - len(chosen)]
         cross = kernel(x, x[taken]) - done @ done[taken].T
         new = _solve(linalg.cholesky(cross[taken], lower=True), cross)
-        features[:, len(chosen) : len(chosen) + len(taken)] = new
+        features[:, done.shape[1] : done.shape[1] + len(taken)] = new
         left -= np.square(new).sum(axis=1)
         chosen.extend(taken)
-    return np.array(chosen, dtype=np.intp)
+    return np.array(chosen, dtype=np.intp), features[:, start : start + len(chosen)]
 
 
 def _pivots(matrix: Array, threshold: float) -> NDArray[np.intp]:
