@@ -22,7 +22,8 @@ FITS = sorted(
 FORMAT_2 = [name for name in FITS if "/varying_" in name]
 FORMAT_3 = [name for name in FITS if name.startswith("9961eef/")]
 FORMAT_1 = [name for name in FITS if name not in FORMAT_2 + FORMAT_3]
-UPDATABLE = FORMAT_1 + [name for name in FORMAT_3 if "/noise_" not in name]
+WITH_ERRORS = [name for name in FORMAT_3 if "/groups_se" in name]
+UPDATABLE = FORMAT_1 + [n for n in FORMAT_3 if "/noise_" not in n and n not in WITH_ERRORS]
 # The axis along which an answer goes from its lower quantile to its upper.
 ACROSS_QUANTILES = {"summary quantiles": 1, "interval": 0, "interval of the mean": 0}
 # Where an importance sample gave an answer, another sample may differ by this many of the two
@@ -145,6 +146,13 @@ def test_the_errors_of_importance_sampling_do_not_hide_another_prior():
         assert_as_recorded(flat, {key: record["loaded"][key] for key in keys}, record)
 
 
+@pytest.mark.parametrize("name", WITH_ERRORS)
+def test_a_saved_meta_analysis_keeps_the_unit_of_its_prior_through_an_update(name):
+    """The release took it from all the rows again, so that one useless study could inflate it."""
+    (before,), (after,) = (f.model.groupings for f in (load(name), load(name).update(ROWS)))
+    assert before.unit == after.unit == saved(name)["groups"]["unweighted"][2] ** 0.5
+
+
 def test_a_refined_fit_keeps_the_digits_that_its_summary_lost(tmp_path):
     fit, mean = load("91b2522/refined"), recorded("91b2522/refined")["loaded"]["mean"]
     assert_allclose(fit.posterior.mean, mean, rtol=1e-13)
@@ -190,7 +198,7 @@ def test_a_saved_fit_may_be_reformatted_but_not_edited(name, tmp_path):
 def test_a_new_fit_is_saved_with_the_keys_of_the_manual(tmp_path):
     truepost.fit("y ~ center(x) + day", ROWS[:4], prior_precision=2, noise_sd=1).save(tmp_path)
     document = json.loads((tmp_path / "model.json").read_text())
-    keys = "features prior noise_sd weighted weights_column dropped_rows ranges summary sha256"
+    keys = "features priors noise weighted weights_column dropped_rows ranges summary sha256"
     assert document.keys() >= {"format", "version", *keys.split()}
     assert document["format"] == "truepost-fit"
     assert document["summary"].keys() >= {"rows", "log_weight_sum", "origin", "factor"}

@@ -74,20 +74,11 @@ def test_with_only_an_intercept_it_is_the_constant_noise_model(data, formula):
     fit, exact = (
         truepost.fit(formula, data, weights="weight", noise=n, shrink=True) for n in ("1", None)
     )
-    limit = LIMIT * fit.posterior.standard_error
-    assert (abs(fit.posterior.mean - exact.posterior.mean) < limit * exact.posterior.sd).all()
-    assert abs(fit.log_evidence - exact.log_evidence) < limit
-    assert_allclose(fit.leave_one_out["y"].pit, exact.leave_one_out["y"].pit, atol=limit / 10)
-    at, at_exact = (each.predict({"x": [0.5, 9]}) for each in (fit, exact))
-    width = np.ptp(at_exact.interval(), axis=0)
-    assert (abs(np.subtract(at.interval(), at_exact.interval())) < limit * width).all()
-
-    levels = np.array([0.05, 0.5, 0.95])
-    quantiles = exact.posterior.scales.quantile("prior_sd", levels)
-    found = fit.posterior.scales.cdf("prior_sd", quantiles)
-    assert (abs(found - levels) < limit * np.sqrt(levels * (1 - levels))).all()
-    infinite = [np.isinf(each.posterior.scale_moments("prior_sd")) for each in (fit, exact)]
-    assert_allclose(*infinite)
+    assert_allclose((fit.posterior.mean - exact.posterior.mean) / exact.posterior.sd, 0, atol=1e-6)
+    assert_allclose(fit.log_evidence, exact.log_evidence)
+    assert_allclose(fit.leave_one_out["y"].pit, exact.leave_one_out["y"].pit, atol=1e-7)
+    assert_allclose(*(each.predict({"x": [0.5, 9]}).interval() for each in (fit, exact)), 1e-5)
+    assert_allclose(*(each.posterior.summary().iloc[-1] for each in (fit, exact)), 1e-4)
 
 
 def test_the_noise_of_two_groups_is_that_of_quadrature_in_any_units():
@@ -193,7 +184,8 @@ def test_a_group_of_equal_values_gets_a_warning_or_is_refused(data, tied, words)
 
 
 def test_the_map_is_at_the_most_probable_noise_also_once_saved(data, fit, tmp_path):
-    found = optimize.minimize(lambda x: -fit.solutions[0].log_density(x[None])[0], [-2, 1])
+    own = fit.posterior.conditional
+    found = optimize.minimize(lambda x: -own.log_density(own.chart.free(x[None]))[0], [-2, 1])
     fit.save(tmp_path)
     for each in (fit, truepost.load(tmp_path), pickle.loads(pickle.dumps(fit))):
         assert_allclose(each.posterior.map, given(data, found.x)[0], rtol=1e-4)

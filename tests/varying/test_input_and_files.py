@@ -17,7 +17,7 @@ VERSION_2 = Path(__file__).with_name("version_2.json")
 @pytest.mark.parametrize(
     ("formula", "noise", "cause"),
     [
-        ("y + weight ~ x", "~ x", "one response at a time"),
+        ("y ~ x", "~ (1 | one)", "no group term"),
         ("y ~ x", "y ~ x", "nothing on the left"),
         ("y ~ x", "0.5", "--noise-sd"),
         ("y ~ x", " ~ ", "such as '~ x'"),
@@ -28,8 +28,8 @@ VERSION_2 = Path(__file__).with_name("version_2.json")
         ("y ~ x", "~ gp(x)", "only be in the mean"),
         ("y ~ x", "~ one", "one is the same in every row"),
         ("y ~ x", "~ rbf(x, 200)", "at most 200 columns"),
-        ("one ~ x", "~ x", "does not vary"),
-        ("twice ~ x", "~ x", "fits the data perfectly"),
+        ("one ~ x", "~ x", "is constant"),
+        ("twice ~ x", "~ x", "no noise to learn"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_with_its_cause(data, formula, noise, cause):
@@ -85,14 +85,6 @@ def test_a_version_3_file_opens_whole():
     assert_allclose(at.aleatoric_variance, [0.18680077748694932, 1.0773366181626365])
     assert_allclose(fit.posterior.scales.quantile("prior_sd", 0.9), 0.4079735307709946)
     assert_allclose(fit.log_evidence, -28.9465632079958)
-
-
-def test_a_fit_is_saved_in_the_lowest_version_that_holds_it(data, line_fit, tmp_path):
-    constant, varying = (truepost.fit("y ~ x", data, noise=n, shrink=True) for n in (None, "x"))
-    fits = constant, line_fit, varying, truepost.fit("y ~ x", data)
-    for version, fit in enumerate(fits, start=1):
-        fit.save(tmp_path)
-        assert json.loads((tmp_path / "model.json").read_text())["version"] == version
 
 
 @pytest.mark.parametrize("key", ["scales", "limits", "centres", "roots"])

@@ -31,7 +31,11 @@ def log_prior(solution: Solution, draws: Mapping[str, Array]) -> dict[str, Array
             jacobian = np.linalg.slogdet(own.matrix[list(prior.columns)][:, at])[1]
             parts[prior.log_prior_name] += _log_normal(u[:, at], point.sds[:, [k]]) - jacobian
     if scales.scalars:
-        parts[SCALES] = scales.log_prior(free) - scales.log_jacobian(free)
+        # The default intercept's constant density is counted here, as it is in the evidence.
+        flat = sum(
+            each.log_constant(solution.units, solution.output) for each in model.weight_priors
+        )
+        parts[SCALES] = scales.log_prior(free) - scales.log_jacobian(free) + flat
     for f, (each, variable) in enumerate(zip(model.groupings, solution.variables[1:], strict=True)):
         if each.active:  # Centring the slopes has a Jacobian of 1.
             root = each.to_user(solution.units, f)[each.active] @ point.roots[f]

@@ -78,3 +78,27 @@ def test_an_update_with_rows_beyond_the_centres_warns_and_one_among_them_does_no
     assert not fit.update(near).warnings
     assert "do not cover the rows" in fit.update(far).warnings[0]
     assert "do not cover the rows" in truepost.fit(SPARSE, FRAME).warnings[0]
+
+
+def test_far_from_the_data_two_close_rows_are_drawn_together():
+    x = np.linspace(0, 3, 40)
+    fit = truepost.fit(
+        "y ~ gp(x, length_scale=1, kernel='gaussian')", {"x": x, "y": np.sin(x) + x % 0.1}
+    )
+    prediction = fit.predict({"x": [30, 30.5, np.nan, 60]})
+    draws = prediction.draws(20_000, seed=0, noise=False)
+    curve = prediction.unexpressed_variance[0]
+    halves = [np.var(draws[:, 0] - draws[:, j]) / 2 / curve for j in (1, 3)]
+    np.testing.assert_allclose(halves, [1 - np.exp(-1 / 8), 1], rtol=0.1)
+
+
+def test_an_update_far_from_the_centres_is_refused():
+    rng = np.random.default_rng(0)
+    near, far = (
+        {"x": x, "y": np.sin(2 * x) + rng.normal(0, 0.1, 60)}
+        for x in rng.uniform([[0], [7]], [[3], [10]], (2, 60))
+    )
+    fit = truepost.fit("y ~ gp(x)", near)
+    assert fit.update(near).state.summary.rows == 120
+    with pytest.raises(ValueError, match="centres do not cover"):
+        fit.update(far)
