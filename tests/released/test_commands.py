@@ -124,8 +124,8 @@ def test_the_version_is_printed(command):
 
 
 def test_fit_prints_the_numbers_of_the_python_fit(command, table):
-    result = command("fit", "table.csv", "y ~ x + g", "--weights", "w", *QUICK, "--json")
-    fit, found = truepost.fit("y ~ x + g", table, weights="w"), result.json
+    result = command("fit", "table.csv", "y ~ x + g", "--weights", "w", "--shrink", *QUICK, "--json")
+    fit, found = truepost.fit("y ~ x + g", table, weights="w", shrink=True), result.json
     summary = fit.posterior.summary()
     assert result.status == 0
     assert files_in("truepost-out") == {"model.json"}
@@ -209,7 +209,7 @@ def test_fit_samples_and_writes_its_trace(command):
     assert_checked(result)
     assert files_in("out") == {"model.json", "trace.nc"}
     trace = xr.load_datatree("out/trace.nc")
-    assert_keys(trace["posterior"], "w noise_sd prior_sd")
+    assert_keys(trace["posterior"], "w noise_sd")
     assert trace["posterior"]["w"].sizes == {"chain": 4, "draw": 1000, "feature": 2}
     assert list(trace["posterior"]["feature"]) == ["Intercept", "x"]
     assert "diverging" in trace["sample_stats"]
@@ -226,11 +226,11 @@ def test_fit_with_a_noise_formula_adds_its_keys(command, table):
     assert list(found["coefficients"]) == ["Intercept", "x", "g[T.b]"]
     assert list(found["noise_coefficients"]) == ["Intercept", "x"]
     assert_keys(found["noise_coefficients"]["x"], "mean sd")
-    assert_keys(found["prior_sd"], "q5 median q95")
+    assert found["prior_sd"] is None
     assert isinstance(found["loo_log_density"], float)
     assert files_in("truepost-out") == {"model.json", "trace.nc"}
     draws = xr.load_datatree("truepost-out/trace.nc")["posterior"]
-    assert_keys(draws, "w noise_weights prior_sd")
+    assert_keys(draws, "w noise_weights")
     assert draws["noise_weights"].dims == ("chain", "draw", "noise_feature")
 
     predicted = pd.read_csv(io.StringIO(command("predict", "truepost-out", "table.csv").out))

@@ -27,7 +27,7 @@ def on_paper():
 
 @pytest.fixture(scope="module")
 def learned(table):
-    return truepost.fit("y ~ x + g", table)
+    return truepost.fit("y ~ x + g", table, shrink=True)
 
 
 def test_a_fit_gives_the_answers_worked_on_paper(on_paper):

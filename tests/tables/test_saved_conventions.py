@@ -105,7 +105,7 @@ def test_a_later_option_still_replaces_the_usual_spellings(shell):
 
 def test_only_a_fit_from_files_has_conventions(shell):
     shell.fit(COMMAS)
-    assert json.loads(Path("m/model.json").read_text())["version"] == 3
+    assert "conventions" in json.loads(Path("m/model.json").read_text())
     truepost.fit("y ~ x", {"x": [0, 1], "y": [0, 1]}, prior_precision=0, noise_sd=1).save("m")
     assert "conventions" not in json.loads(Path("m/model.json").read_text())
     assert shell.means("x / 1.500") == pytest.approx([1.5])

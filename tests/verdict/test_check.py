@@ -20,7 +20,7 @@ def exact(three_rows):
 @pytest.fixture(scope="module")
 def learned():
     frame, formula = textbook.random_table(0, 10, 2)
-    posterior = truepost.fit(formula, frame).posterior
+    posterior = truepost.fit(formula, frame, shrink=True).posterior
     return posterior, posterior.draws((4, 1000), seed=0)
 
 
