@@ -78,7 +78,7 @@ def test_a_date_is_written_as_a_date(tmp_path):
     data = {
         "day": pd.date_range("2024-01-01", periods=200),
         "x": np.cos(days),
-        "y": days / 9 + noise,
+        "y": days / 9 + 5 * np.cos(days) + noise,  # Else the fitted value would stand for the day.
     }
     truepost.fit("y ~ day + x", data).report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
