@@ -41,6 +41,8 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
     nodes = posterior.scales
     arrays = [draws.values(variable) for variable in posterior.variables]
     found = {name: draws.values(Variable(name)) for name in nodes.names if name in draws}
+    for each in (each for each in posterior.scalars if each.name in draws):  # Such as γ, whole.
+        found |= zip(each.labels, np.dsplit(draws.values(each), len(each.labels)), strict=True)
     for scale in nodes.scalars:
         if scale.name in found and not np.isfinite(scale.free(found[scale.name])).all():
             raise _outside(scale.name, scale.lower, scale.upper)
