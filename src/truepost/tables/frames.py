@@ -124,7 +124,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()
     spoken_for = set(others) - set(names)
     free = [i for i, column in enumerate(frame.columns) if column not in spoken_for]
     for name in names if spoken_for else ():  # A misspelling is told of all the table's columns.
-        if not match_columns([name], list(frame.columns))[name]:
+        if name not in frame.columns and not match_columns([name], list(frame.columns))[name]:
             raise no_such_column(name, list(frame.columns))
     positions = find_columns(names, frame.columns[free])
     return frame.iloc[:, [free[i] for i in positions.values()]].set_axis(list(positions), axis=1)
