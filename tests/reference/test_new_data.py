@@ -83,3 +83,10 @@ def test_a_table_of_groups_that_is_centred_in_the_graph_is_refused():
         pm.Normal("y", pm.Flat("b") * (size - size.mean())[[0, 1, 1]], 1, observed=X)
     with pytest.raises(truepost.UnsupportedModel, match="several rows together"):
         truepost.reference(model).predict("y", {"size": [5.0, 9.0]})
+
+
+def test_a_grid_of_observations_may_change_along_both_axes():
+    old, new = np.arange(6.0).reshape(2, 3), np.arange(20.0).reshape(5, 4)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("b") * pm.Data("x", old), 1, observed=2 * old)
+    assert_allclose(truepost.reference(model).predict("y", {"x": new}).mean, 2 * new)

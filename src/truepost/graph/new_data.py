@@ -108,7 +108,7 @@ class NewData:
                 tables.append(each)
 
         if rows:
-            old = {each: self.fitted[each] for each in rows}
+            old = {each: _fitted_rows(self.fitted[each], new[each], i) for each, i in rows.items()}
             both = {each: np.concatenate([new[each], old[each]], i) for each, i in rows.items()}
             together = self._at_point({**new, **both})
             apart = np.concatenate([after, self._at_point({**new, **old})], axis)
@@ -193,6 +193,11 @@ class NewData:
 def _first_change(before: tuple[int, ...], after: tuple[int, ...]) -> int:
     """The first axis whose length differs, or else the first axis."""
     return int(np.argmax(np.not_equal(before, after)))
+
+
+def _fitted_rows(fitted: np.ndarray, new: np.ndarray, axis: int) -> np.ndarray:
+    """The fitted values, repeated or cut to the new shape along every axis but that of the rows."""
+    return np.resize(fitted, (*new.shape[:axis], fitted.shape[axis], *new.shape[axis + 1 :]))
 
 
 def _close(one: Array, other: Array) -> np.ndarray:

@@ -57,12 +57,22 @@ def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: s
 
     sd = np.sqrt(marginals.central_moment(2))
     if posterior.scales.effective_size:  # Only the posterior itself knows which are infinite.
-        sd = np.append(posterior.sd, np.sqrt(posterior.variance_of(probes)) if len(probes) else [])
+        sd = np.append(posterior.sd, np.sqrt(_variances(posterior, probes)))
     raw = batteries.raw_moments(list(roles), judged, mean, sd, batteries.moments_of(marginals))
     raw = _with_epistemic_variances(posterior, raw, prefix)
     scored = one_at_a_time(roles, values, scores, raw, has_cdf, on_nodes=theta is None)
     by_chain = [np.stack(np.split(each, len(draws))) for each in (whitened, projected)]
     return replace(scored, whitened=by_chain[0], projected=by_chain[1])
+
+
+def _variances(posterior: Posterior, probes: Array) -> Array:
+    """The probes' variances. A covariance grows as the square of the values, so it is avoided."""
+    if not len(probes):
+        return np.empty(0)
+    means, variances = posterior.at_nodes.project(probes)
+    total = posterior.scales.expect((means - posterior.scales.weights @ means) ** 2 + variances)
+    # Rounding can make one look infinite, and only the covariance's root can tell.
+    return total if np.isfinite(total).all() else posterior.variance_of(probes)
 
 
 def _given_each_draw(posterior: Posterior, draws: Array, theta: Array, matrix: Any) -> list[Array]:
