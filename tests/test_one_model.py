@@ -17,7 +17,6 @@ def grouped(groups=8, each=6, seed=0):
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(x + rng.normal(size=groups)[g])})
 
 
-@NOT_YET
 @pytest.mark.parametrize("seed", range(3))
 def test_a_smooth_is_found_under_large_effects_of_groups(seed):
     rng, t, g = (
@@ -92,7 +91,7 @@ def test_a_wide_design_with_groups_gives_all_its_contrasts():
     assert 0.8 < (contrasts["mean"] / contrasts["sd"]).std() < 1.2
 
 
-@pytest.mark.parametrize("shrink", [None, pytest.param(True, marks=NOT_YET)])
+@pytest.mark.parametrize("shrink", [None, True])
 def test_a_column_of_zeros_has_one_sd_with_and_without_groups(shrink):
     table, formulas = G.assign(z=0.0), ("y ~ z", "y ~ z + (1 | g)")
     fits = [truepost.fit(formula, table, shrink=shrink) for formula in formulas]

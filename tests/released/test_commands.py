@@ -124,7 +124,9 @@ def test_the_version_is_printed(command):
 
 
 def test_fit_prints_the_numbers_of_the_python_fit(command, table):
-    result = command("fit", "table.csv", "y ~ x + g", "--weights", "w", "--shrink", *QUICK, "--json")
+    result = command(
+        "fit", "table.csv", "y ~ x + g", "--weights", "w", "--shrink", *QUICK, "--json"
+    )
     fit, found = truepost.fit("y ~ x + g", table, weights="w", shrink=True), result.json
     summary = fit.posterior.summary()
     assert result.status == 0
