@@ -10,7 +10,7 @@ import numpy as np
 
 from truepost.arrays import Array
 from truepost.features.evaluator import Evaluator
-from truepost.features.nodes import ColumnNode, Node, Operation
+from truepost.features.nodes import ColumnNode, Node, OperationNode
 
 # The partial derivatives of each function, by argument. A step, such as a comparison, has none.
 PARTIALS: dict[np.ufunc, Callable[..., tuple[Array | float, ...]]] = {
@@ -48,14 +48,14 @@ def derivative(evaluator: Evaluator, node: Node, name: str) -> Array | None:
         return None
     if isinstance(node, ColumnNode):
         return np.ones(evaluator.table.rows)
-    if isinstance(node, Operation) and node.function in STEPS:
+    if isinstance(node, OperationNode) and node.function in STEPS:
         return None
     inner = [derivative(evaluator, argument, name) for argument in node.arguments]
     if all(each is None for each in inner):
         return None
     inputs = [evaluator.numbers(argument) for argument in node.arguments]
     with np.errstate(all="ignore"):
-        if isinstance(node, Operation):
+        if isinstance(node, OperationNode):
             pairs = zip(PARTIALS[node.function](*inputs), inner, strict=True)
             return np.sum([outer * each for outer, each in pairs if each is not None], axis=0)
         basis = evaluator.states[node.label]

@@ -16,7 +16,7 @@ from truepost.arrays import EPSILON
 from truepost.features import Features
 from truepost.features.categories import Levels
 from truepost.features.census import Census, FilledCells, crossed_by
-from truepost.features.nodes import ColumnNode, Node, Operation, columns_of
+from truepost.features.nodes import ColumnNode, Node, OperationNode, columns_of
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
@@ -130,7 +130,7 @@ def derived_factors(features: Features, numbers: Collection[str]) -> dict[Node, 
 
 
 def _is_condition(node: Node) -> bool:
-    if not isinstance(node, Operation):
+    if not isinstance(node, OperationNode):
         return False
     joins = node.function in (np.positive, np.multiply)
     return node.function in _COMPARISONS or (joins and all(map(_is_condition, node.arguments)))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.features.bases import Rescaled
 from truepost.features.interface import TermBasis
-from truepost.features.nodes import ColumnNode, Node, Number, Operation
+from truepost.features.nodes import ColumnNode, Node, Number, OperationNode
 
 type Curve = Literal["none", "log", "sqrt", "reciprocal"]
 
@@ -36,7 +36,7 @@ class Transform:
         if isinstance(state := states.get(node.label), Rescaled):
             return cls.of(node.arguments[0], states)._line(1, -state.origin)._line(1 / state.unit)
         variables = [each for each in node.arguments if not isinstance(each, Number)]
-        if not isinstance(node, Operation):
+        if not isinstance(node, OperationNode):
             return cls(node)
         if len(variables) == 2:
             first, second = (cls.of(each, states) for each in variables)
@@ -60,7 +60,7 @@ class Transform:
         labels = (x.label if isinstance(x, ColumnNode) else f"({x.label})" for x in sources)
         sign, joined = (" * ", np.multiply) if power > 0 else (" / ", np.divide)
         return Transform(
-            Operation(sign.join(labels), sources, joined),
+            OperationNode(sign.join(labels), sources, joined),
             "log",
             (self.inner[0] * other.inner[0] ** power, 0.0),
             (self.outer[0], self.outer[1] + other.outer[1]),
@@ -141,7 +141,7 @@ def canonical(node: Node) -> str:
     """Give one spelling for log(y), np.log(y) and I(log(y))."""
     if isinstance(node, Number):
         return repr(node.value)
-    if not isinstance(node, Operation):
+    if not isinstance(node, OperationNode):
         return node.label
     inside = ", ".join(map(canonical, node.arguments))
     return inside if node.function is np.positive else f"{node.function.__name__}({inside})"

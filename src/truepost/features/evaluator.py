@@ -18,7 +18,7 @@ from truepost.features.nodes import (
     LevelMatch,
     Node,
     Number,
-    Operation,
+    OperationNode,
     about,
     columns_of,
     label_of,
@@ -67,7 +67,7 @@ class Evaluator:
             assert isinstance(levels, Levels)
             matches = self.codes(node.arguments[0], levels) == levels.reference
             return (matches != node.negated).astype(np.float64)
-        function = node.function if isinstance(node, Operation) else self.states[node.label]
+        function = node.function if isinstance(node, OperationNode) else self.states[node.label]
         assert callable(function)
         arguments = [self.numbers(argument) for argument in node.arguments]
         with np.errstate(all="ignore"):

@@ -39,7 +39,7 @@ class Number(Node):
 
 
 @dataclass(frozen=True)
-class Operation(Node):
+class OperationNode(Node):
     """Arithmetic, a comparison or a function such as log, which works on each row alone."""
 
     function: np.ufunc = field(compare=False)

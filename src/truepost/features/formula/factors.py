@@ -16,7 +16,7 @@ import numpy as np
 from truepost.features.formula.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
 from truepost.features.kinds import KINDS
 from truepost.features.limits import MAX_NESTING
-from truepost.features.nodes import ColumnNode, LevelMatch, Node, Number, Operation, Placed
+from truepost.features.nodes import ColumnNode, LevelMatch, Node, Number, OperationNode, Placed
 from truepost.tables.names import no_such_column
 
 _ROW_WISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
@@ -201,7 +201,7 @@ class _Reader:
         arguments = tuple(self.node(operand) for operand in operands)
         constants = [argument.value for argument in arguments if isinstance(argument, Number)]
         if len(constants) < len(arguments):
-            return Operation(label, arguments, function)
+            return OperationNode(label, arguments, function)
         with np.errstate(all="ignore"):
             return _number(label, float(function(*constants)))
 
