@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from truepost.integrate.lattice import Lattice
 from truepost.posterior import Conditional
 from truepost.posterior.scale import Intervals
 
 FEWEST_POINTS, MOST_POINTS = 16_384, 300_000
+# However costly the density, a sample of many values needs this many points for each of them.
+_POINTS_A_VALUE = 6000
 _SECOND = 1e9
 _NODE_COUNTS = (1000, 500, 200, 100, 50)
 # By the number of scalars: the error to aim at, and the fewest cells that a lattice usually needs.
@@ -26,8 +26,8 @@ class Effort:
     or is merely acceptable once it would outgrow `ample_cells`. Past `most_cells` it is given up.
     `refine` may then name axes of the finished lattice to halve, once for each mention.
 
-    A sample evaluates about `points` at most, and keeps about `nodes` of them. With `most_cells`
-    or `points` at 0, that method is not tried.
+    A sample spends about `points`, or more where that saves it from being refused, and keeps about
+    `nodes` of them. With `most_cells` or `points` at 0, that method is not tried.
     """
 
     tolerance: float = 1e-9
@@ -43,8 +43,9 @@ class Effort:
         """A lattice wherever it costs at most a second more than a sample, and else the sample."""
         work, node_work = max(conditional.work, 1), max(conditional.node_work, 1)
         nodes = next((n for n in _NODE_COUNTS if n * node_work <= _SECOND), _NODE_COUNTS[-1])
-        points = int(np.clip(40 * _SECOND / work, 2 * FEWEST_POINTS, MOST_POINTS))
         size = len(conditional.chart.scalars)
+        fewest = max(2 * FEWEST_POINTS, _POINTS_A_VALUE * size)
+        points = int(min(max(40 * _SECOND / work, fewest), MOST_POINTS))
         if isinstance(conditional.chart, Intervals) and size in _USUAL_CELLS:
             cell_work = work + node_work / 2**size  # Every second cell on each axis is a node.
             sample_work = FEWEST_POINTS * work + nodes * node_work

@@ -60,8 +60,9 @@ def importance_sample(
     points = chart.values(free)
     sds = [each.light_tailed and (each.lower, each.upper) == (0, np.inf) for each in chart.scalars]
     others = keep(free) if keep else points[:, sds] ** 2
-    if (thinned := thin(free, others, weights, effort.nodes, rng)) is None:
-        raise IntegrationError(f"{effort.nodes} nodes cannot stand for so irregular a posterior")
+    tries = (thin(free, others, weights, more * effort.nodes, rng) for more in (1, 2, 4, 8))
+    if (thinned := next(filter(None, tries), None)) is None:
+        raise IntegrationError("a few nodes cannot stand for so irregular a posterior")
     nearest_mode = partial(_nearest_mode, first)
     sample = ImportanceSample(
         scalars=chart.scalars,
@@ -109,12 +110,14 @@ def _fitted(
     most = _PILOT // (4 if first.centres.shape[1] <= 4 else 1)
     pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, most)))
 
+    @np.errstate(invalid="ignore")  # On a plateau, all of a ridge's points can be impossible.
     def will_do(proposal: Proposal) -> bool:
         points, log_weights = weighted([proposal], log_density, pilot // 2, rng)
         return effective_size(points, special.softmax(log_weights)) > _NEARLY_GAUSSIAN * len(points)
 
-    found = [adapt(first, log_density, pilot, budget // 2, rng)]
-    if will_do(first):
+    start = first.sliced(log_density) if len(first.shares) == 1 else first
+    found = [adapt(start, log_density, pilot, budget // 2, rng)]
+    if will_do(start):
         return found
     rough = found[0].draw(pilot, rng)
     rough = rough[np.argsort(found[0].log_density(rough))[pilot // 20 :]]  # without the far tails
@@ -132,16 +135,18 @@ def _nearest_mode(modes: Proposal, free: Array) -> np.ndarray:
 def _sample(
     log_density: LogDensity, blend: Sequence[Proposal], budget: int, rng: np.random.Generator
 ) -> tuple[Array, Array, float]:
-    """Points until the error is small enough, their log weights, and their effective size."""
+    """Draw until the error is small. Give the points, their log weights and effective size."""
     batch = 2 ** int(np.log2(np.clip(budget / 16, 512, _PILOT // 2)))
-    most = int(np.clip(budget * 2 / 3 // batch, _FEWEST_REPLICATES, _MOST_REPLICATES))
+    ample = max(budget * 2 // 3 // batch, _FEWEST_REPLICATES)
+    most = min(2 * ample, _MOST_REPLICATES)
     points, log_weights, size = np.empty((0, blend[0].centres.shape[1])), np.empty(0), 0.0
     for count in range(1, most + 1):
         more = weighted(blend, log_density, batch, rng)
         points, log_weights = np.vstack([points, more[0]]), np.append(log_weights, more[1])
         size = effective_size(points, special.softmax(log_weights))
         hopeless = count >= 8 and size * most / count < LARGEST_ERROR**-2 / 2
-        if (size >= AIMED_ERROR**-2 and count >= _FEWEST_REPLICATES) or hopeless:
+        wanted = AIMED_ERROR if count < ample else LARGEST_ERROR
+        if (size >= wanted**-2 and count >= _FEWEST_REPLICATES) or hopeless:
             break
     if not size >= LARGEST_ERROR**-2:
         raise IntegrationError(f"its error stayed at {size**-0.5:.2g} sd, above {LARGEST_ERROR}")

@@ -52,10 +52,11 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """`mass` sums to 1 and has one dimension for each axis. With no axes it is one certain node.
+    """The `Nodes` of a quadrature. With no axes it is one certain node.
 
-    Every second node along each axis is enough for sums, and `error` is the relative change in
-    them from leaving the others out. Interpolation needs them all.
+    `mass` sums to 1 and has one dimension for each axis. Every second node along each axis is
+    enough for sums, and `error` is the relative change in them from leaving the others out.
+    Interpolation needs them all.
     """
 
     axes: tuple[Axis, ...]
@@ -101,7 +102,7 @@ class Lattice:
         return expectation(self.weights, self.far_weights, values)
 
     def graininess(self, means: Array, variances: Array, halvings: int = 0) -> Array:
-        """(S, P): the error that each axis's step leaves in the CDFs of P Gaussian mixtures.
+        """The (S, P) errors that each axis's step leaves in the CDFs of P Gaussian mixtures.
 
         Where the (K, P) means move by more than an sd from node to node, the CDF is a staircase.
         The error is that of the trapezoid rule on a Gaussian, after halving the step so often.
@@ -125,7 +126,10 @@ class Lattice:
         return errors
 
     def axes_to_refine(self, posterior: Posterior, most_nodes: int) -> list[int]:
-        """The scales whose steps to halve, once a mention, to make values smooth at that cost."""
+        """The axes to halve, each listed once for every halving, to make the values' CDFs smooth.
+
+        Values that would need more than `most_nodes` for that are left as they are.
+        """
         if posterior.smooth.all():
             return []
         gaussians, grainy = posterior.at_nodes, ~posterior.smooth

@@ -15,7 +15,10 @@ _POINTS_A_TERM = 2
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    """In (x − centre) / sds. A row of `terms` lists a monomial's factors, and 0 stands for 1."""
+    """A polynomial in (x − centre) / sds.
+
+    Each row of `terms` lists the inputs that a monomial multiplies, counted from 1. A 0 is none.
+    """
 
     centre: Array
     sds: Array
@@ -28,7 +31,7 @@ class Polynomial:
 
     @classmethod
     def fitted(cls, points: Array, values: Array, degree: int) -> Self:
-        """By least squares, to (K, inputs) points and their (K, outputs) values."""
+        """Fit it by least squares to (K, inputs) points and their (K, outputs) values."""
         centre, sds = points.mean(axis=0), points.std(axis=0)
         terms = np.array([*combinations_with_replacement(range(len(centre) + 1), degree)])
         # About their mean, so that rounding is in proportion to how much they vary.
@@ -42,7 +45,7 @@ class Polynomial:
         return _monomials((points - self.centre) / self.sds, self.terms) @ self.coefficients
 
     def distance(self, points: Array) -> Array:
-        """From the centre of the fitted points, in their sds."""
+        """How far each point is from the centre of the fitted points, in their sds."""
         return np.linalg.norm((points - self.centre) / self.sds, axis=1)
 
 

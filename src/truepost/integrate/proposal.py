@@ -28,6 +28,8 @@ _STRAIGHT = 1e6
 _FURTHEST = 25.0
 # The normal scores at which a quantile map has its knots.
 _KNOTS = np.array([-2.6, -1.9, -1.25, -0.6, 0, 0.6, 1.25, 1.9, 2.6])
+# These are the edges of the cells of a slice through a mode, in sds. The middle one holds the mode.
+_SLICE = 3 * np.sinh(np.linspace(-2.2, 2.2, 42))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +59,14 @@ class Warp:
         drawn_in, _ = self.unbent(origin, root, self.reach).inward(points)
         found = quantile_table(drawn_in, weights, _KNOTS)
         trust = kish_size(weights) / (kish_size(weights) + 200)
-        inner = np.tile(special.stdtrit(freedom, special.ndtr(_KNOTS)), (len(root), 1))
-        return Warp(origin, root, self.reach, inner, _KNOTS + trust * (found - _KNOTS))
+        return self.unbent(origin, root, self.reach).bent(
+            _KNOTS + trust * (found - _KNOTS), freedom
+        )
+
+    def bent(self, quantiles: Array, freedom: float) -> Self:
+        """The map in which g takes a t's quantiles to these (S, knots) ones."""
+        inner = np.tile(special.stdtrit(freedom, special.ndtr(_KNOTS)), (len(quantiles), 1))
+        return replace(self, inner=inner, outer=quantiles)
 
     def outward(self, t: Array) -> Array:
         bent = _joined(t, self.inner, self.outer)[0] / self.reach
@@ -67,7 +75,7 @@ class Warp:
         )
 
     def inward(self, x: Array) -> tuple[Array, Array]:
-        """t, and log |dt/dx|."""
+        """The t that `outward` takes to each x, and log |dt/dx| there."""
         far = np.linalg.solve(self.root, (x - self.origin).T).T / self.reach
         t, slopes = _joined(self.reach * np.arcsinh(far), self.outer, self.inner)
         return t, np.log(slopes / np.hypot(1, far)).sum(axis=1) - np.linalg.slogdet(self.root)[1]
@@ -135,6 +143,19 @@ class Proposal:
             terms.append(np.logaddexp(*(constant - falls)) - np.log(np.abs(np.diag(root))).sum())
         return np.log(self.shares)[:, None] + terms + log_jacobian
 
+    def sliced(self, log_density: LogDensity) -> Self:
+        """Bend each axis of an unbent proposal to fit the density along it, with the others held.
+
+        That is already right for independent values, whose skews would defeat a pilot together.
+        """
+        size, middles = self.centres.shape[1], (_SLICE[1:] + _SLICE[:-1]) / 2
+        points = self.warp.outward(np.kron(np.eye(size), middles[:, None]))
+        heights = (log_density(points) - self.warp.inward(points)[1]).reshape(size, -1)
+        masses = special.softmax(heights + np.log(np.diff(_SLICE)), axis=1)
+        below = np.cumsum(np.pad(masses, ((0, 0), (1, 0))), axis=1)
+        quantiles = np.array([np.interp(special.ndtr(_KNOTS), each, _SLICE) for each in below])
+        return replace(self, warp=self.warp.bent(quantiles, self.freedom))
+
     def grown(self, worst: Array) -> Self:
         """Add a t at the point where the proposal falls furthest short (Raftery and Bao, 2010)."""
         nearest = self.roots[[self.log_terms(worst[None]).argmax()]]
@@ -166,7 +187,7 @@ class Proposal:
 def weighted(
     blend: Sequence[Proposal], log_density: LogDensity, count: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """New points, as many from each proposal, and their log weights."""
+    """Draw new points, equally many from each proposal, and give them with their log weights."""
     points = np.vstack([each.draw(count // len(blend), rng) for each in blend])
     densities = {each: each.log_density(points) for each in set(blend)}
     total = np.logaddexp.reduce([densities[each] for each in blend])
@@ -254,7 +275,7 @@ def _shares(masses: Array) -> Array:
 
 
 def _joined(values: Array, knots: Array, images: Array) -> tuple[Array, Array]:
-    """Each column through the straight lines that join its knots' images, and their slopes."""
+    """Map each column by the broken line from its knots to their images, and give the slopes."""
     piece = np.column_stack([*map(np.searchsorted, knots[:, 1:-1], values.T)])
     axis = np.arange(len(knots))
     slopes = (np.diff(images) / np.diff(knots))[axis, piece]

@@ -22,7 +22,7 @@ _PROJECTIONS, _MOST_PAIRS = 20, 200
 
 @dataclass(frozen=True, eq=False)
 class _Points:
-    """The last `far_count` nodes lie far out in the tails."""
+    """Weighted values of θ, of which the last `far_count` lie far out in the tails."""
 
     scalars: tuple[Scale, ...]
     nodes: Array
@@ -68,7 +68,7 @@ class GivenDraws(_Points):
 
     @property
     def error(self) -> float:
-        """From the means of batches of successive draws, which allow for autocorrelation."""
+        """The error of a mean, from batches of successive draws, to allow for autocorrelation."""
         free, count = unconstrained(self.scalars, self.nodes), min(_BATCHES, len(self.nodes))
         means = [batch.mean(axis=0) for batch in np.array_split(free, count)]
         with np.errstate(all="ignore"):
@@ -95,7 +95,11 @@ class GivenDraws(_Points):
 
 @dataclass(frozen=True, eq=False)
 class Modes:
-    """Each mode's share of the mass, which one free values are nearest, and the starts tried."""
+    """The modes that a sample covers, with each one's share of the mass.
+
+    `nearest` gives the mode that each of some free values belongs to, and `starts` counts the
+    starts that the search climbed from.
+    """
 
     shares: Array
     nearest: Callable[[Array], np.ndarray]
@@ -125,7 +129,7 @@ class ImportanceSample(_Points):
 
     @cached_property
     def unthinned(self) -> Self:
-        """With every point as a node, for what needs no Gaussians."""
+        """The same sample with every point as a node, for whatever needs no Gaussians."""
         far = slice(len(self.nodes) - self.far_count, None)
         nodes = np.vstack([self.nodes[:1], self.points, self.nodes[far]])
         weights = np.concatenate([[0], self.point_weights, self.weights[far]])

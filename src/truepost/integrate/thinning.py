@@ -20,7 +20,7 @@ _MOST_STEPS = 50
 class Thinned:
     """The nodes' positions among the points, their weights, and the functions that they keep.
 
-    Nodes that are all of the points keep everything, and list nothing.
+    If every point is a node, then nothing is lost and `kept` is None.
     """
 
     chosen: np.ndarray
@@ -43,12 +43,12 @@ def thin(
     """About `count` nodes, or None if no weights on them have the right moments.
 
     They keep the points' means and variances, their covariances if there are nodes enough, and the
-    means of the (K, any) `others` if that can be done.
+    means of the (K, any) `others`.
     """
     if count >= len(weights):
         return Thinned(np.arange(len(weights)), weights)
     size = points.shape[1]
-    count = max(count, 2 * _NODES_A_MOMENT * size)
+    count = max(count, _NODES_A_MOMENT * (2 * size + others.shape[1]))
     # Choosing by the square root of the weight leaves some light nodes in the tails.
     chances = np.sqrt(weights) / np.sqrt(weights).sum()
     picks = np.searchsorted(np.cumsum(chances)[:-1], (np.arange(count) + rng.random()) / count)
@@ -64,11 +64,9 @@ def thin(
     others = others[:, np.ptp(others, axis=0) > 1e-9 * np.abs(others).max(axis=0)]
     others = others - weights @ others
     others = others[chosen] / np.sqrt(weights @ others**2)
-    for more in (others, others[:, :0]):
-        kept = linalg.orth(np.hstack([white[chosen], quadratic, more]), rcond=1e-6)
-        if (tilted := _tilted(np.log(times * chances[chosen]), kept)) is not None:
-            return Thinned(chosen, tilted, kept)
-    return None
+    kept = linalg.orth(np.hstack([white[chosen], quadratic, others]), rcond=1e-6)
+    tilted = _tilted(np.log(times * chances[chosen]), kept)
+    return None if tilted is None else Thinned(chosen, tilted, kept)
 
 
 def _tilted(log_weights: Array, functions: Array) -> Array | None:
