@@ -119,8 +119,9 @@ def _fitted(
     found = [adapt(start, log_density, pilot, budget // 2, rng)]
     if will_do(start):
         return found
-    rough = found[0].draw(pilot, rng)
-    rough = rough[np.argsort(found[0].log_density(rough))[pilot // 20 :]]  # without the far tails
+    # A proposal that fits badly can be far too wide, but its heaviest points are near the mass.
+    points, log_weights = weighted(found, log_density, pilot, rng)
+    rough = points[np.argsort(-log_weights)[: pilot // 16]]
     for ridge in ridge_proposals(log_density, rough, budget // 2, rng):
         found.append(ridge)
         if will_do(ridge):

@@ -18,6 +18,8 @@ from truepost.integrate.sampled import quantile_table
 from truepost.posterior.scale import LogDensity
 
 _MOST_PILOTS = 16
+# A pilot may be worth this many effective points by luck alone, however poor its proposal.
+_BY_CHANCE = 30
 # Wide points keep the weights bounded, and show a pilot the tails (Hesterberg, 1995).
 _WIDE_SHARE = 0.15
 # With more values than this, a pilot has too few points to fit one more t.
@@ -227,7 +229,7 @@ def adapt(
         share = effective_size(new, own) / count
         idle = 0 if share > 1.1 * best_share else idle + 1
         # A pilot that looks best may only have missed a tail, which later ones have seen.
-        if share > best_share / 2:
+        if share > best_share / 2 or best_share * count < _BY_CHANCE:
             best, best_share = proposal, max(share, best_share)
         if share > 0.65 or (share > 0.15 and idle >= 3) or not share > 0:
             break
