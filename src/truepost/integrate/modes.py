@@ -49,8 +49,8 @@ def find_peak(
     (3.0, 4.0)
     """
     tops, heights, found = _climb_from_possible(log_density, starts, widths, tolerance=0.03)
-    best = heights.argmax()
-    mode = _measured(log_density, tops[best], heights[best], found[best])
+    best = int(heights.argmax())
+    mode = _measured(log_density, tops[best], float(heights[best]), found[best])
     return mode.at, root_at(log_density, mode)
 
 
