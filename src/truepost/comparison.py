@@ -32,11 +32,22 @@ def compare(
 ) -> pd.DataFrame:
     """Rank formulas by leave-one-out, the best first, on the rows that all of them can use.
 
-    `loo_difference` is from the best, and `difference_se` its standard error, from the rows'
+    `loo_difference` is from the best, and `difference_se` is its standard error, from the rows'
     paired differences. `evidence_rank` ranks by `log_evidence`, which is NaN where it cannot be
     compared. `attrs` holds `rows`, `dropped_rows`, `warnings` and the formulas whose weights are
-    `shrunk`. `options` are those of `fit`, so a `noise` formula goes with each, and a prior by name
-    with each that has the name. With groups, it is a row that is left out, not a group.
+    `shrunk`. With groups, it is a row that is left out, not a group.
+
+    Args:
+        formulas: Two or more formulas, with one response or with transforms of one.
+        data: The table, in any form that fits in memory.
+        weights: The rows' precisions, as a column's name or an array.
+        se: Each row's known noise sd, in the same form.
+        options: Any other options of `fit`. A `noise` formula goes with each formula, and a prior
+            by name with each that has the name.
+
+    >>> rows = {"x": [0, 1, 2, 3, 4], "y": [0, 3, 4, 5, 8]}
+    >>> compare(["y ~ 1", "y ~ x"], rows, noise_sd=1).index.tolist()
+    ['y ~ x', 'y ~ 1']
     """
     if isinstance(formulas, str) or len(set(formulas)) < 2:
         raise ValueError("Give at least two different formulas to compare.")
@@ -108,6 +119,15 @@ def maximise_evidence(formula: str, data: TableLike, *, weights: Weights = None)
 
     The result treats them as known, so its intervals are too narrow when rows are few. They are
     `result.state.prior.precision` and `result.state.noise_sd`, and an update keeps them.
+
+    Args:
+        formula: The response and the terms, with no groups.
+        data: The table.
+        weights: The rows' precisions, as a column's name or an array.
+
+    >>> state = maximise_evidence("y ~ 1", {"y": [1, 2, 3]}).state
+    >>> round(state.prior.precision, 3), round(state.noise_sd, 3)
+    (0.273, 1.0)
     """
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         start = fit(formula, data, prior_precision=1, noise_sd=1, weights=weights)

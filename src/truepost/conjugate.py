@@ -48,6 +48,16 @@ def posterior(
     """Σ⁻¹ = αI + βΦᵀΦ and μ = βΣΦᵀy (Bishop 3.53 and 3.54).
 
     With no rows this is the prior, and with α = 0 its mean is least squares.
+
+    Args:
+        features: Φ, of shape (N, M).
+        y: The N observations.
+        prior_precision: α, which may be 0.
+        noise_precision: β = 1/σ².
+
+    >>> w = posterior([[1, -1], [1, 0], [1, 1]], [0, 1, 5], prior_precision=1, noise_precision=1)
+    >>> w.mean.round(3), w.covariance.diagonal().round(3)
+    (array([1.5  , 1.667]), array([0.25 , 0.333]))
     """
     phi, y = _rows(features, y)
     alpha = _precision("prior_precision", prior_precision, may_be_zero=True)
@@ -62,7 +72,18 @@ def posterior(
 
 
 def predict(w: Gaussian, new_features: ArrayLike, *, noise_precision: float) -> Predictive:
-    """y ~ N(φᵀμ, φᵀΣφ + 1/β) for each row φ of `new_features` (Bishop 3.58 and 3.59)."""
+    """y ~ N(φᵀμ, φᵀΣφ + 1/β) for each row φ of `new_features` (Bishop 3.58 and 3.59).
+
+    Args:
+        w: The posterior of the weights.
+        new_features: The features of the new rows, of shape (rows, M).
+        noise_precision: β = 1/σ².
+
+    >>> w = posterior([[1, -1], [1, 0], [1, 1]], [0, 1, 5], prior_precision=1, noise_precision=1)
+    >>> new = predict(w, [[1, 2]], noise_precision=1)
+    >>> new.mean.round(3), new.epistemic_variance.round(3), new.aleatoric_variance
+    (array([4.833]), array([1.583]), array([1.]))
+    """
     phi = _matrix("new_features", new_features)
     beta = _precision("noise_precision", noise_precision)
     if phi.shape[1] != len(w.mean):
@@ -80,6 +101,15 @@ def log_evidence(
     """log p(y), with the weights integrated out (Bishop 3.82 and 3.86).
 
     2 log p(y) = M log α + N log β − β‖y − Φμ‖² − α‖μ‖² + log |Σ| − N log 2π
+
+    Args:
+        features: Φ, of shape (N, M).
+        y: The N observations.
+        prior_precision: α, which must be above 0.
+        noise_precision: β = 1/σ².
+
+    >>> round(log_evidence([[1]], [0], prior_precision=1, noise_precision=1), 3)  # N(0; 0, 2)
+    -1.266
     """
     phi, y = _rows(features, y)
     alpha, beta = _precision("prior_precision", prior_precision), noise_precision

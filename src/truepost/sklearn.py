@@ -49,6 +49,17 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     Where X and y, or the weights, both have labels, those pair the rows. Row numbers never do,
     since a transformer leaves them in place of the labels, and cross-validation then splits them.
+
+    Args:
+        prior_precision: α, for the prior N(0, α⁻¹I) on all the weights. 0 is a flat prior.
+        prior_sd: The same prior, by its sd 1/√α. Without either, the sd is learned.
+        noise_sd: σ, if it is known.
+        noise_precision: The same noise, as β = 1/σ².
+        fit_intercept: Whether to add a constant feature.
+
+    >>> model = BayesianRegressor(prior_sd=1, noise_sd=1).fit([[-1], [0], [1]], [0, 1, 5])
+    >>> model.predict([[2]]).round(3)
+    array([4.833])
     """
 
     def __init__(
@@ -67,6 +78,16 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.fit_intercept = fit_intercept
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit these rows, and forget any earlier ones.
+
+        Args:
+            X: The (rows, columns) predictors.
+            y: The response, or a column for each of several.
+            sample_weight: Each row's precision.
+
+        >>> BayesianRegressor(prior_precision=0, noise_sd=1).fit([[0], [1]], [1, 3]).coef_.round(3)
+        array([2.])
+        """
         self._solutions = ()
         rows, self._summary = self._summarise(X, y, sample_weight, reset=True)
         self._solve(lambda of: of(replace(rows, design=self._design(rows.design))))
@@ -75,7 +96,17 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add rows. The first ones may be too few to predict from, and are kept all the same."""
+        """Add rows. The first ones may be too few to predict from, and are kept all the same.
+
+        Args:
+            X: The (rows, columns) predictors.
+            y: The response, or a column for each of several.
+            sample_weight: Each row's precision.
+
+        >>> model = BayesianRegressor(prior_precision=0, noise_sd=1)
+        >>> model.partial_fit([[0]], [1]).partial_fit([[1]], [3]).coef_.round(3)
+        array([2.])
+        """
         first = not hasattr(self, "_summary")
         _, summary = self._summarise(X, y, sample_weight, reset=first)
         if not first and summary.origin.shape != self._summary.origin.shape:
@@ -88,13 +119,30 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
-        """The predictive mean and, with `return_std`, the sd of a new observation."""
+        """Give the predictive mean at each row.
+
+        Args:
+            X: The (rows, columns) predictors.
+            return_std: Whether to give the sd of a new observation too.
+
+        >>> model = BayesianRegressor(prior_sd=1, noise_sd=1).fit([[-1], [0], [1]], [0, 1, 5])
+        >>> np.round(model.predict([[2]], return_std=True), 3).tolist()
+        [[4.833], [1.607]]
+        """
         prediction = self.predict_distribution(X)
         mean = prediction.mean
         return (mean, np.sqrt(prediction.variance)) if return_std else mean
 
     def predict_distribution(self, X: Any) -> LinearPrediction | Predictions:
-        """The prediction with its `epistemic_variance`, `aleatoric_variance` and `interval`."""
+        """Give the prediction with its `epistemic_variance`, `aleatoric_variance` and `interval`.
+
+        Args:
+            X: The (rows, columns) predictors.
+
+        >>> model = BayesianRegressor(prior_sd=1, noise_sd=1).fit([[-1], [0], [1]], [0, 1, 5])
+        >>> model.predict_distribution([[2]]).epistemic_variance.round(3)
+        array([1.583])
+        """
         if hasattr(self, "_not_yet") and not self._solutions:
             raise NotFittedError(self._not_yet)
         check_is_fitted(self)
@@ -111,7 +159,7 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return Predictions(parts, range(len(parts)) if self._outputs is None else self._outputs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """R² of the predictive mean."""
+        """Give the R² of the predictive mean, with any labelled rows paired by their labels."""
         check_is_fitted(self)
         return super().score(X, *self._aligned(X, y, sample_weight))
 

@@ -29,9 +29,21 @@ def condition(
     observed: ArrayLike,
     offset: ArrayLike = 0.0,
 ) -> Posterior:
-    """The posterior of x from m, S, A, V, y and b.
+    """Give the posterior of x ~ N(m, S), once y ~ N(Ax + b, V) has been observed.
 
     Labelled input is put in the order of the matrix or, if that has no labels, of m and of y.
+
+    Args:
+        prior_mean: m, of shape (M,).
+        prior_covariance: S, of shape (M, M).
+        matrix: A, of shape (N, M).
+        noise_covariance: V, of shape (N, N).
+        observed: y, of shape (N,).
+        offset: b, which is one number or N of them.
+
+    >>> x = condition([0], [[1]], [[1]], [[1]], [2])
+    >>> x.mean.round(3), x.covariance.round(3)
+    (array([1.]), array([[0.5]]))
     """
     of_prior = [labels_along(prior_mean), *labels_of(prior_covariance)]
     of_data = [labels_along(observed), labels_along(offset), *labels_of(noise_covariance)]

@@ -38,11 +38,11 @@ class RowVariances(Protocol):
     """A variance at each new row that depends on θ, and that no weight carries."""
 
     def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
-        """(nodes, rows), for these positions."""
+        """Give the (nodes, rows) variances at the nodes and the rows that have these positions."""
         ...
 
     def mean(self, over: Nodes) -> Array:
-        """(rows,)"""
+        """Give each row's variance, averaged over the posterior of θ."""
         ...
 
 
@@ -153,11 +153,11 @@ class LinearPrediction(Prediction):
         return self.noise.mean(self.posterior.scales)
 
     def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
-        """With the input's index, and the rows' flags."""
+        """Tabulate the prediction as `Prediction.to_frame` does, with the rows' index and flags."""
         return self.labelled(Prediction.to_frame(self, interval))
 
     def labelled(self, results: pd.DataFrame) -> pd.DataFrame:
-        """Results for these rows, with their index and flags. An unpredicted row's flags are NA."""
+        """Give results the rows' index and flags. An unpredicted row's flags are NA."""
         flags = {"extrapolating": self.extrapolating} if self.flag_rows else {}
         flags |= {"new_group": self.new_group} if self._is_sparse else {}
         unknown = np.isnan(self.mean)
@@ -168,7 +168,7 @@ class LinearPrediction(Prediction):
         return results if index is None else results.set_axis(index)
 
     def epistemic_root(self) -> Array:
-        """Z, with ZZᵀ the covariance among the rows' means, less what is unexpressed."""
+        """Give a Z for which ZZᵀ is the covariance of the rows' means, less what is unexpressed."""
         weights, shared = self.posterior.scales.weights, []
         new = [
             (own, code)
@@ -229,7 +229,18 @@ class LinearPrediction(Prediction):
     def draws(
         self, size: int, seed: int | np.random.Generator | None = None, *, noise: bool = True
     ) -> Array:
-        """New observations or, with `noise=False`, their means: (draw, row), and joint."""
+        """Draw all the rows jointly, as a (draw, row) array.
+
+        Args:
+            size: How many to draw.
+            seed: An integer or a NumPy generator. By default it is random.
+            noise: Whether to draw new observations. If not, their means are drawn.
+
+        >>> import truepost
+        >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, noise_sd=1)
+        >>> result.predict({"x": [2, 3]}).draws(100, seed=0).shape
+        (100, 2)
+        """
         if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
             raise ValueError(f"The number of draws must be a whole number from 1 up, not {size!r}.")
         rng, weights = np.random.default_rng(seed), self.posterior.scales.weights
@@ -263,7 +274,16 @@ class LinearPrediction(Prediction):
         return found[0], found[1]
 
     def log_density(self, y: ArrayLike) -> Array:
-        """The log predictive density of one observation at each row."""
+        """Give the log predictive density of one observation at each row.
+
+        Args:
+            y: A value for each row, or one for them all. A Series is paired by its labels.
+
+        >>> import truepost
+        >>> result = truepost.fit("y ~ 1", {"y": [2, 4]}, noise_sd=1)
+        >>> result.predict().log_density([3, 6]).round(3)
+        array([-1.122, -4.122])
+        """
         values = self._one_per_row(y)
 
         def with_faint_part(mixture: Mixture, rows: np.ndarray) -> Array:
@@ -283,7 +303,15 @@ class LinearPrediction(Prediction):
         return total
 
     def cdf(self, y: ArrayLike) -> Array:
-        """The probability that a new observation at each row falls below `y`."""
+        """Give the probability that a new observation at each row falls below a value.
+
+        Args:
+            y: A value for each row, or one for them all. A Series is paired by its labels.
+
+        >>> import truepost
+        >>> truepost.fit("y ~ 1", {"y": [2, 4]}, noise_sd=1).predict().cdf([3, 6]).round(3)
+        array([0.5  , 0.993])
+        """
         values = self._one_per_row(y)
         return self.from_mixtures(lambda mixture, rows: mixture.cdf(values[rows]))
 

@@ -138,17 +138,17 @@ class Posterior:
 
     @property
     def mean(self) -> Array:
-        """(M,)"""
+        """The posterior mean of each of the M values."""
         return self._mean.copy()
 
     @property
     def sd(self) -> Array:
-        """(M,), and inf where the variance is infinite."""
+        """The posterior sd of each of the M values, which is inf where the variance is infinite."""
         return self._sd.copy()
 
     @property
     def covariance(self) -> Array:
-        """(M, M), and ±inf where it diverges."""
+        """The M-by-M posterior covariance of the values, with ±inf where it diverges."""
         root, far = self._roots
         covariance, tail = root @ root.T, far @ far.T
         infinite = np.diag(tail) > DIVERGENT_SHARE * np.diag(covariance)
@@ -166,14 +166,14 @@ class Posterior:
 
     @cached_property
     def smooth(self) -> np.ndarray:
-        """(M,): whether `marginals` gives the value's quantiles and density, not only its moments.
+        """For each value, whether `marginals` gives its quantiles and density, beside its moments.
 
         It does not for a constant, a function of the scales alone, or what is very nearly one.
         """
         return self._are_smooth(*self._moments)
 
     def is_smooth(self, matrix: Array) -> np.ndarray:
-        """The same for the P combinations in a (P, M) matrix."""
+        """Say whether each of the P combinations in a (P, M) matrix is `smooth`."""
         return self._are_smooth(*self.at_nodes.project(matrix))
 
     def select(self, labels: Sequence[str]) -> "Posterior":
@@ -199,13 +199,23 @@ class Posterior:
         return np.where(far > DIVERGENT_SHARE * total, np.inf, total)
 
     def marginals(self, matrix: Array) -> Mixture:
-        """The distributions of those combinations."""
+        """Give the distribution of each of the P combinations in a (P, M) matrix."""
         return self._mixture(*self.at_nodes.project(matrix))
 
     def draws(
         self, size: int | tuple[int, ...], seed: int | np.random.Generator | None = None
     ) -> dict[str, Array]:
-        """Independent draws by name. With `size=(chains, draws)` they are shaped like a trace."""
+        """Draw the values and the scales independently, and give the draws by name.
+
+        Args:
+            size: How many to draw. With (chains, draws) they are shaped like a trace.
+            seed: An integer or a NumPy generator. By default it is random.
+
+        >>> import truepost
+        >>> posterior = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}).posterior
+        >>> {name: draws.shape for name, draws in posterior.draws(100, seed=0).items()}
+        {'w': (100, 2), 'noise_sd': (100,), 'prior_sd': (100,)}
+        """
         rng = np.random.default_rng(seed)
         shape = tuple(np.atleast_1d(size))
         count = int(np.prod(shape))
@@ -222,18 +232,37 @@ class Posterior:
     def to_arviz(
         self, draws: int = 1000, chains: int = 4, seed: int | np.random.Generator | None = None
     ) -> "xr.DataTree":
-        """Independent draws, from no sampler, as the `posterior` group of an ArviZ trace."""
+        """Give independent draws, from no sampler, as the `posterior` group of an ArviZ trace.
+
+        Args:
+            draws: How many draws each chain has.
+            chains: How many chains the draws are set out in.
+            seed: An integer or a NumPy generator. By default it is random.
+
+        >>> import truepost
+        >>> posterior = truepost.fit("y ~ 1", {"y": [1, 2, 6]}, noise_sd=1).posterior
+        >>> posterior.to_arviz(draws=100, seed=0)["posterior"]["w"].dims
+        ('chain', 'draw', 'feature')
+        """
         found = self.draws(shape_of_trace(chains, draws), seed)
         return as_trace(
             found, {each.name: each.axes for each in self.variables + self.scale_variables}
         )
 
     def summary(self, interval: float = 0.9) -> pd.DataFrame:
-        """The mean, sd, median and central interval of every value and scale.
+        """Tabulate the mean, sd, median and central interval of every value and scale.
 
-        The interval's ends are named by their percentages: q5 and q95, or q2.5 and q97.5 for 0.95.
         A moment that is infinite is inf, and a mean that does not exist is NaN. So are the
         quantiles of a value that is not `smooth`, unless it is constant or follows one scale.
+
+        Args:
+            interval: The probability inside the interval. Its ends are named by their percentages:
+                q5 and q95, or q2.5 and q97.5 for 0.95.
+
+        >>> import truepost
+        >>> truepost.fit("y ~ 1", {"y": [1, 2, 4, 5]}, noise_sd=2).posterior.summary().round(2)
+                      mean   sd    q5  median   q95
+        w[Intercept]   3.0  1.0  1.36     3.0  4.64
         """
         levels, (means, variances) = _levels(interval), self._moments
         quantiles = self._quantiles_of_functions(np.array(list(levels.values())))
@@ -269,7 +298,10 @@ class Posterior:
         return mean, float(np.sqrt(variance)) if tail_index > 2 else np.inf
 
     def _quantiles_of_functions(self, levels: Array) -> Array:
-        """(M, levels) for the values that only rise, or only fall, with one scale. Else NaN."""
+        """Give the (M, levels) quantiles of values that only rise, or only fall, with one scale.
+
+        Those of any other value are NaN.
+        """
         quantiles = np.full((len(self._mean), len(levels)), np.nan)
         if self.smooth.all():
             return quantiles

@@ -27,33 +27,60 @@ def tail_of(probability: Any) -> float:
 
 
 class Prediction(ABC):
-    """Every array has one value for each row."""
+    """A prediction at some rows. Every array has one value for each row."""
 
     @property
     @abstractmethod
-    def mean(self) -> Array: ...
+    def mean(self) -> Array:
+        """The mean of a new observation."""
+        ...
 
     @property
     @abstractmethod
-    def epistemic_variance(self) -> Array: ...
+    def epistemic_variance(self) -> Array:
+        """The uncertainty about that mean, which more data would remove."""
+        ...
 
     @property
     @abstractmethod
-    def aleatoric_variance(self) -> Array: ...
+    def aleatoric_variance(self) -> Array:
+        """The variance of the noise, which more data would not remove."""
+        ...
 
     @property
     def variance(self) -> Array:
+        """The variance of a new observation, which is the sum of the two parts."""
         return self.epistemic_variance + self.aleatoric_variance
 
     def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
-        """The central interval of a new observation or, with `noise=False`, of its mean.
+        """Give the lower and upper bounds of each row's central interval.
 
         The bounds are quantiles of the true mixture, not of a Gaussian with the same variance.
+
+        Args:
+            probability: The probability inside the interval.
+            noise: Whether it is the interval of a new observation. If not, it is that of the mean.
+
+        >>> import truepost
+        >>> new = truepost.fit("y ~ 1", {"y": [1, 2, 4, 5]}, noise_sd=2).predict()
+        >>> lower, upper = new.interval(0.95, noise=False)
+        >>> print(lower[0].round(2), upper[0].round(2))
+        1.04 4.96
         """
         return self._bounds(tail_of(probability), noise)
 
     def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
-        """The mean, the sd and its two parts, and the central interval of a new observation."""
+        """Tabulate the mean, the sd and its two parts, and the interval of a new observation.
+
+        Args:
+            interval: The probability between `lower` and `upper`.
+
+        >>> import truepost
+        >>> new = truepost.fit("y ~ 1", {"y": [1, 2, 4, 5]}, noise_sd=2).predict()
+        >>> new.to_frame()[["mean", "epistemic_sd", "aleatoric_sd"]].head(1).round(3)
+           mean  epistemic_sd  aleatoric_sd
+        0   3.0           1.0           2.0
+        """
         lower, upper = self.interval(interval)
         epistemic, aleatoric = self.epistemic_variance, self.aleatoric_variance
         columns = {

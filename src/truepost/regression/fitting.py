@@ -128,7 +128,10 @@ def fit(
 
 
 def load(path: str | Path) -> Fit:
-    """Read a saved fit, of any release, from its model.json or from the folder that holds it.
+    """Read a saved fit, of any release.
+
+    Args:
+        path: Its model.json, or the folder that holds it.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

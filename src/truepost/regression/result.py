@@ -55,7 +55,7 @@ _PROBE_CANDIDATES = 1000
 
 
 class FitWarning(UserWarning):
-    """Something in `Fit.warnings`."""
+    """The category under which each of `Fit.warnings` is raised."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,7 +122,7 @@ class Fit:
 
     @property
     def noise_features(self) -> Features | None:
-        """Of the noise formula, if there is one. It has the mean's response on its left."""
+        """The features of any noise formula, which has the mean's response on its left."""
         return self.state.noise and self.state.noise.features
 
     @property
@@ -131,7 +131,7 @@ class Fit:
 
     @property
     def has_every_row(self) -> bool:
-        """False without `rows`, or where they are only a sample of a table too long to hold."""
+        """Whether `rows` holds every fitted row, and not none or a sample of a long table."""
         return self.rows is not None and len(self.rows) == self.state.summary.rows
 
     @cached_property
@@ -144,12 +144,13 @@ class Fit:
 
     @property
     def posterior(self) -> Posterior | Posteriors:
+        """The posterior of the weights and of the learned scales."""
         first, *others = self.posteriors.values()
         return Posteriors(self.posteriors) if others else first
 
     @property
     def log_evidence(self) -> float | None:
-        """log p(y), over all the outputs. None for a flat prior, a perfect fit or given draws."""
+        """This is log p(y), or None under a flat prior, a perfect fit or given draws."""
         each = [solution.posterior.log_evidence for solution in self.solutions]
         return None if None in each else sum(value or 0.0 for value in each)
 
@@ -165,7 +166,7 @@ class Fit:
 
     @cached_property
     def adequacy(self) -> Mapping[str, Adequacy] | None:
-        """Whether the model fits the data, by response. None without the rows."""
+        """Whether the model fits the data, by response. It is None without the rows."""
         if self.table is None or self.rows is None or self.leave_one_out is None:
             return None
         return {
@@ -177,6 +178,7 @@ class Fit:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
+        """What a user should know before trusting the fit."""
         if self.state.kept and self.rows is None:  # They took the rows, and so were saved.
             return self.remarks
         loo = self.leave_one_out if self.solutions[0].needs_rows else None
@@ -198,7 +200,7 @@ class Fit:
 
     @cached_property
     def verdict(self) -> Verdict | None:
-        """The check of `trace`."""
+        """The check of `trace` against the posterior, or None if NUTS cannot run."""
         from truepost.checking import check
 
         return None if self.trace is None else check(self.trace, self.posterior)
@@ -234,17 +236,24 @@ class Fit:
         new_group: bool = False,
         scale: str = "model",
     ) -> Any:
-        """Predict every row, in order. A row with a missing predictor gets NaN.
+        """Predict every row of a table, in order. A row with a missing predictor gets NaN.
 
-        Without `data` they are the fitted rows, with their own weights and index labels.
+        Args:
+            data: The new rows. By default they are the fitted rows, with their own weights and
+                index labels.
+            weights: The rows' precisions, as a column's name or an array. By default they come from
+                the fit's weights column where the data have it, and are otherwise 1.
+            se: The rows' standard errors, in the same form. A row without one has no such error, so
+                its true value is predicted.
+            new_group: Whether a column of ids that the table lacks stands for one new group, which
+                all its rows share. An id that the fit has not seen is always a new group.
+            scale: "response" undoes a log, a square root or a reciprocal, and gives medians.
 
-        A row's noise is that of its weight: from `weights`, else from the fit's weights column
-        where the data have it, else 1. The same goes for `se`, but a row without one has no noise.
-
-        An id that the fit has not seen is a new group. With `new_group`, so is a column of ids that
-        the table lacks: all its rows then share one.
-
-        `scale="response"` undoes a log, a square root or a reciprocal, and gives medians.
+        >>> import truepost
+        >>> rows = {"x": [-1, 0, 1], "y": [0, 1, 5]}
+        >>> new = truepost.fit("y ~ x", rows, prior_sd=1, noise_sd=1).predict({"x": [2]})
+        >>> new.mean.round(3), new.epistemic_variance.round(3), new.aleatoric_variance
+        (array([4.833]), array([1.583]), array([1.]))
         """
         if not isinstance(new_group, bool):
             raise ValueError(f"new_group is True or False, not {new_group!r}.")
@@ -269,7 +278,23 @@ class Fit:
         interval: float = 0.9,
         scale: effects.ResponseScale = "model",
     ) -> pd.DataFrame:
-        """The mean at each level of `term`, by the convention of emmeans."""
+        """Give the mean at each level of a predictor, by the convention of R's emmeans.
+
+        Other factors are averaged with equal weights, and other numbers are held at their means.
+
+        Args:
+            term: The name of a predictor's column.
+            by: A column, or a list of them. Each combination of their values gets its own results.
+            at: The value, or the list of values, at which to hold each column that it names.
+            interval: The probability between `lower` and `upper`.
+            scale: "response" undoes a transformed response, and gives medians.
+
+        >>> import truepost
+        >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+        >>> result = truepost.fit("y ~ g", rows, prior_precision=0, noise_sd=1)
+        >>> result.means("g")["mean"].round(3).tolist()
+        [1.0, 4.0]
+        """
         return effects.means(self.state, self.solutions, term, by, at, interval, scale)
 
     def contrasts(
@@ -280,7 +305,21 @@ class Fit:
         interval: float = 0.9,
         scale: effects.ResponseScale = "model",
     ) -> pd.DataFrame:
-        """The difference of every pair of those means or, undoing a log, their ratio."""
+        """Give the difference of every pair of the `means` of a predictor.
+
+        Args:
+            term: The name of a predictor's column.
+            by: A column, or a list of them. Each combination of their values gets its own results.
+            at: The value, or the list of values, at which to hold each column that it names.
+            interval: The probability between `lower` and `upper`.
+            scale: "response" undoes the log of a response, and gives ratios.
+
+        >>> import truepost
+        >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+        >>> result = truepost.fit("y ~ g", rows, prior_precision=0, noise_sd=1)
+        >>> result.contrasts("g")[["contrast", "mean", "sd"]].round(3).to_dict("records")
+        [{'contrast': 'a - b', 'mean': -3.0, 'sd': 1.0}]
+        """
         return effects.contrasts(self.state, self.solutions, term, by, at, interval, scale)
 
     def slopes(
@@ -291,11 +330,31 @@ class Fit:
         interval: float = 0.9,
         scale: effects.ResponseScale = "model",
     ) -> pd.DataFrame:
-        """The derivative of the mean along the number `term`, in the units of the data."""
+        """Give the derivative of the mean along a numeric predictor, in the units of the data.
+
+        Args:
+            term: The name of the predictor's column.
+            by: A column, or a list of them. Each combination of their values gets its own results.
+            at: The value, or the list of values, at which to hold each column that it names.
+            interval: The probability between `lower` and `upper`.
+            scale: "response" undoes the log of a response, and gives factors per unit.
+
+        >>> import truepost
+        >>> rows = {"x": [0, 1, 2, 3], "y": [0, 1, 4, 9]}
+        >>> result = truepost.fit("y ~ poly(x, 2)", rows, prior_precision=0, noise_sd=1)
+        >>> result.slopes("x", by="x", at={"x": [1, 2]})["mean"].round(3).tolist()
+        [2.0, 4.0]
+        """
         return effects.slopes(self.state, self.solutions, term, by, at, interval, scale)
 
     def r2(self) -> effects.RSquared:
-        """The posterior `mean` and `sd` of the share of the variance that the fit explains."""
+        """Give the posterior `mean` and `sd` of the share of the variance that the fit explains.
+
+        >>> import truepost
+        >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, noise_sd=0.01)
+        >>> round(result.r2().mean, 2)
+        0.89
+        """
         return effects.r_squared(self.state, self.posteriors)
 
     def plan(
@@ -307,7 +366,20 @@ class Fit:
         se: Weights = None,
         new_group: bool = False,
     ) -> pd.DataFrame:
-        """The `n` rows to measure next, and what each removes. The options are `predict`'s."""
+        """Choose the rows to measure next, and say how much epistemic variance each removes.
+
+        Args:
+            candidates: The rows that could be measured, which are also where you want to predict.
+            n: How many to choose. A row may be chosen more than once.
+            weights: The candidates' precisions, as in `predict`.
+            se: Their standard errors, as in `predict`.
+            new_group: Whether they are all in one new group, as in `predict`.
+
+        >>> import truepost
+        >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, noise_sd=1)
+        >>> result.plan({"x": [0, 1, 4]}, 1)["x"].tolist()
+        [4]
+        """
         predict = partial(self.predict, weights=weights, se=se, new_group=new_group)
         return effects.plan(self.state, predict, candidates, n)
 
@@ -319,19 +391,51 @@ class Fit:
         interval: float = 0.9,
         ax: Axes | None = None,
     ) -> Axes:
-        """The data, the mean and the two bands, by default along the strongest predictor."""
+        """Draw the data, the mean, and the bands of the mean and of new observations.
+
+        Args:
+            predictor: The column on the x axis. By default it is the one that moves the mean most.
+            response: The response to draw, where there are several.
+            interval: The probability inside each band.
+            ax: The matplotlib axes to draw on, which are also returned. By default they are new.
+
+        >>> import truepost
+        >>> from matplotlib.figure import Figure
+        >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, noise_sd=1)
+        >>> result.plot(ax=Figure().subplots()).get_xlabel()
+        'x'
+        """
         from truepost.report.plot import plot_fit
 
         return plot_fit(self.as_subject(), predictor, response, interval, ax)
 
     def group_effects(self, grouping: str, interval: float = 0.9) -> pd.DataFrame:
-        """Each level's departures from the ordinary weights, with their central intervals."""
+        """Give each level's departures from the ordinary weights, with their central intervals.
+
+        Args:
+            grouping: The name after the bar of a group term, such as "g" in (1 | g).
+            interval: The probability between `lower` and `upper`.
+
+        >>> import truepost
+        >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+        >>> result = truepost.fit("y ~ (1 | g)", rows, noise_sd=1, group_sds={"sd(1|g)": 1})
+        >>> result.group_effects("g")["mean"].round(3).tolist()
+        [-1.0, 1.0]
+        """
         return effects.group_effects(self.solutions, grouping, interval)
 
     def update(self, data: TableLike, *, weights: Weights = None, se: Weights = None) -> Fit:
-        """A new fit on the earlier rows and these, with the same centres, knots and categories.
+        """Make a new fit of the earlier rows and these, with the same centres, knots and levels.
 
-        The rows may belong to new groups.
+        Args:
+            data: The new rows, which may belong to new groups.
+            weights: Their precisions. By default they come from the fit's weights column.
+            se: Their standard errors, if the fit had them. The default is the same.
+
+        >>> import truepost
+        >>> result = truepost.fit("y ~ 1", {"y": [1, 2]}, noise_sd=1)
+        >>> result.update({"y": [6]}).posterior.mean.round(3)
+        array([3.])
         """
         self.require_updatable()
         state = self.state
@@ -373,19 +477,49 @@ class Fit:
             )
 
     def save(self, path: str | Path) -> None:
-        """Write the file `path`, or model.json inside it if it is a folder or has no suffix."""
+        """Write the fit as JSON, which `truepost.load` reads.
+
+        Args:
+            path: The file. A folder, or a path with no suffix, stands for the model.json inside it.
+
+        >>> import tempfile, truepost
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     truepost.fit("y ~ 1", {"y": [1, 2, 6]}, noise_sd=1).save(folder)
+        ...     (Path(folder) / "model.json").is_file()
+        True
+        """
         kept = tuple(filter(None, (each.to_keep() for each in self.solutions))) or None
         write_fit(replace(self.state, kept=kept), self.warnings if kept else (), path)
 
     def maximum_likelihood(self) -> MaximumLikelihood:
-        """The least-squares fit of the same features, whatever the prior, noise and groups."""
+        """Fit the same features by least squares, whatever the prior, the noise and the groups.
+
+        >>> import truepost
+        >>> rows = {"x": [-1, 0, 1], "y": [0, 1, 5]}
+        >>> result = truepost.fit("y ~ x", rows, prior_sd=1, noise_sd=1)
+        >>> result.maximum_likelihood().weights.round(3)
+        array([2. , 2.5])
+        """
         again = self._own_rows().sum_over if self.has_every_row else None
         return maximum_likelihood(self.state.summary, self.features, again)
 
     def to_pymc(
         self, data: TableLike | None = None, *, weights: Weights = None, se: Weights = None
     ) -> pm.Model:
-        """The plain PyMC model. A loaded or updated fit needs all its rows again as `data`."""
+        """Write the plain PyMC model, which shares no algebra with the fit.
+
+        Args:
+            data: All the fitted rows again. Only a fit that does not hold them needs this: one that
+                was loaded or updated, or one of a long table.
+            weights: The precisions of those rows. By default they come from the fit's weights
+                column.
+            se: Their standard errors, if the fit had them. The default is the same.
+
+        >>> import truepost
+        >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, prior_sd=1)
+        >>> result.to_pymc().free_RVs
+        [w, noise_sd]
+        """
         from truepost.mcmc.plain import plain_model
 
         state = self.state
@@ -416,19 +550,45 @@ class Fit:
         plain: bool = False,
         progress: Progress | None = None,
     ) -> xr.DataTree:
-        """Run NUTS on the fast model or, with `plain`, on the model of `to_pymc`.
+        """Run NUTS, and give its draws as an ArviZ trace.
 
-        `tune` is 1000 by default for the plain model, and 400 for the fast one, which starts out
-        whitened. `progress` is called now and then with the steps done and the steps in all.
+        By default NUTS draws only the learned scales, and each draw's weights and effects then come
+        from their exact Gaussian. That is fast, but it shares the fit's algebra.
+
+        Args:
+            seed: The sampler's seed. By default it is random.
+            draws: How many draws each chain keeps.
+            tune: How many steps each chain takes first: by default 400, or 1000 with `plain`.
+            chains: How many chains to run.
+            plain: Whether to sample the model of `to_pymc`, which is the independent test of the
+                fit.
+            progress: A function that is called now and then with the steps done and the steps in
+                all.
+
+        >>> import truepost
+        >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, noise_sd=1)
+        >>> result.sample(seed=1, draws=50, tune=50, chains=2)["posterior"]["w"].shape
+        (2, 50, 2)
         """
         return self._sample(Run.of(seed, draws, tune, chains, plain, progress))
 
     def report(
         self, path: str | Path, trace: xr.DataTree | None = None, verdict: Verdict | None = None
     ) -> None:
-        """Write the HTML report. A trace that comes without its verdict is checked here.
+        """Write the report, as one HTML file.
 
-        Without a trace, a fit with varying noise shows its own draws.
+        Args:
+            path: The file to write.
+            trace: Draws to show beside the posterior. Without them, a fit that has a noise formula
+                or rests on draws shows its own.
+            verdict: The check of those draws. If it is not given, they are checked here.
+
+        >>> import tempfile, truepost
+        >>> result = truepost.fit("y ~ 1", {"y": [1, 2, 6]}, noise_sd=1)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result.report(page := Path(folder) / "report.html")
+        ...     page.is_file()
+        True
         """
         from truepost.report import write_report
 
@@ -437,7 +597,7 @@ class Fit:
         write_report(path, self.as_subject(), trace, verdict)
 
     def as_subject(self) -> Subject:
-        """What a report is about."""
+        """Gather what a report or a plot shows of the fit."""
         from truepost.regression.trace import with_predictive_groups
         from truepost.report.subject import Output, Subject
 
@@ -486,7 +646,7 @@ class Fit:
         return self.rows
 
     def _with_probes(self, solution: Solution) -> Posterior:
-        """Predictions for the check: at the mean row, and at the most extreme rows."""
+        """Add to a posterior the predictions that the check tests: at the mean and extreme rows."""
         mean_row = self.state.summary.means[: len(self.features.names)]
         probes, added = {"prediction at the mean row": mean_row}, {}
         if self.rows is not None and self.table is not None and len(self.rows):
@@ -500,7 +660,7 @@ class Fit:
 
 
 def announced(result: Fit) -> Fit:
-    """Raise its warnings, as from the caller's caller."""
+    """Raise a fit's warnings at the user's own line, and give the fit back."""
     for message in result.warnings:
         warnings.warn(message, FitWarning, stacklevel=3)
     return result

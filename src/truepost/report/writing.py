@@ -28,9 +28,25 @@ def write_report(
 def write_check_report(
     path: str | Path, trace: Any, reference: Reference | Matched, verdict: Verdict, title: str
 ) -> None:
-    """Write the sampler's parts alone, for any draws and reference that `check` takes.
+    """Write a page about a sampler alone: its draws, their right answer, and the verdict.
 
-    Where the two have been matched already, the `Matched` may stand for the reference.
+    Args:
+        path: The HTML file to write.
+        trace: The draws, in any form that `check` takes.
+        reference: The posterior or the known marginals that they were checked against. Where the
+            two have been matched already, the `Matched` may stand for it.
+        verdict: What `check` found.
+        title: The page's heading.
+
+    >>> import tempfile, truepost
+    >>> from scipy import stats
+    >>> truth = {"p": stats.beta(4, 1)}
+    >>> draws = {"p": truth["p"].rvs((4, 200), random_state=0)}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = Path(folder) / "check.html"
+    ...     write_check_report(page, draws, truth, truepost.check(draws, truth), "A coin")
+    ...     "A coin" in page.read_text(encoding="utf-8")
+    True
     """
     from truepost.report.compose import check_page
     from truepost.report.sampler import Sampled
