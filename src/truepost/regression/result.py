@@ -355,7 +355,7 @@ class Fit:
         >>> round(result.r2().mean, 2)
         0.89
         """
-        return effects.r_squared(self.state, self.posteriors)
+        return effects.r_squared(self.state, self.solutions)
 
     def plan(
         self,
