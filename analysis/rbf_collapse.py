@@ -49,7 +49,7 @@ def draw_fit(axes: Axes, fit: truepost.Fit, x: Array, weights: Array, seed: int)
     assert isinstance(along, truepost.Prediction)
     assert isinstance(at, truepost.Prediction)
     draw_bands(axes, x, along)
-    curves = np.random.default_rng(seed).normal(weights @ at.design.T, at.unexpressed_variance**0.5)
+    curves = np.random.default_rng(seed).normal(weights @ at.matrix.T, at.unexpressed_variance**0.5)
     mark_sampled(axes, np.tile(MARKED, 2), np.quantile(curves, [0.05, 0.95], axis=0).ravel())
     axes.plot(x, SINUSOID.truth(x), color=EXACT, ls=":", lw=1, label="truth")
 

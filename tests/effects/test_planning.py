@@ -45,7 +45,7 @@ def expected_removal(fit, row, candidates):
     """Var(E[mean | y]) over the new y, by Bayes' rule at each node of the scales."""
     prediction, posterior = fit.predict(row), fit.posterior
     nodes, weights = np.arange(len(posterior.scales.weights)), posterior.scales.weights
-    design, new = fit.predict(candidates).design, prediction.design
+    design, new = fit.predict(candidates).matrix, prediction.matrix
     means, variances = posterior.at_nodes.project(design)
     centre, spread = posterior.at_nodes.project(new)
     covariances = (posterior.at_nodes.project(design + new)[1] - variances - spread) / 2

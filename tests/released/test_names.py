@@ -13,7 +13,6 @@ import xarray as xr
 from scipy import stats
 
 import truepost
-from truepost.regression import fit_varying
 
 PRIORS = "prior_precision=None, prior_sd=None, prior_mean=None, prior_covariance=None"
 SAMPLING = "seed=None, draws=1000, tune=None, chains=4, plain=False, progress=None"
@@ -148,7 +147,7 @@ def objects(table):
     }
     posterior = xr.Dataset(draws, {"feature": names, "noise_feature": names})
     trace = xr.DataTree.from_dict({"posterior": posterior})
-    varying = fit_varying("y ~ x", table, "~ x", prior_precision=2, trace=trace)
+    varying = truepost.fit("y ~ x", table, noise="~ x", prior_precision=2, trace=trace)
     return {
         "fit": fit,
         "varying fit": varying,

@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 import truepost
 from truepost.cli.folder import MODEL, REPORT, TRACE, interruptible, staged
-from truepost.cli.options import Json, Seed
+from truepost.cli.options import AsJson, SamplerSeed
 from truepost.cli.outputs import write_trace
 from truepost.cli.terminal import number, progress_bar, shortened, show, show_json, show_table, warn
 
@@ -38,7 +38,7 @@ Script = Annotated[
 ]
 
 
-def exact(script: Script, as_json: Json = False) -> None:
+def exact(script: Script, as_json: AsJson = False) -> None:
     """Print the exact posterior of your own PyMC or Bambi model, without sampling."""
     model = _load_model(script)
     from truepost.graph.limits import NoPosterior
@@ -85,8 +85,8 @@ def check(
     false_alarm_rate: Annotated[
         float, Option(metavar="P", help="How often right draws may get disagrees.")
     ] = 0.01,
-    seed: Seed = 1,
-    as_json: Json = False,
+    seed: SamplerSeed = 1,
+    as_json: AsJson = False,
 ) -> None:
     """Check draws, from any sampler, against your own PyMC or Bambi model."""
     from truepost.io.traces import read_trace
@@ -99,8 +99,7 @@ def check(
         )
     # A trace.nc that is there may be the very draws to check.
     names = (REPORT,) if traces else (TRACE, REPORT)
-    place = staged(out, names) if out else nullcontext()
-    with place as folder:
+    with staged(out, names) if out else nullcontext() as folder:
         model = _load_model(script)
         trace = read_trace(traces) if traces else None
         from truepost.checking.models import ModelCheck
@@ -191,7 +190,7 @@ def _warn_if_rough(posterior: Posterior | None) -> None:
 
 
 def _sample(model: Any, seed: int) -> Any:
-    """PyMC's defaults, since the question is whether what the user would run is right."""
+    """Sample with PyMC's defaults, since the question is whether the user's own run is right."""
     import pandas as pd
     import pymc as pm
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import truepost
-from truepost.cli.options import Json, Model
+from truepost.cli.options import AsJson, FitPath, OnScale, Probability
 from truepost.cli.terminal import note, number, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def effects(
-    model: Model,
+    model: FitPath,
     term: Annotated[str, Argument(metavar="TERM", help="A predictor's column.")],
     by: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Answer at each of its values. Repeatable.")
@@ -24,13 +24,9 @@ def effects(
         list[str] | None,
         Option(metavar="COLUMN=VALUE", help="Hold a predictor there. Repeat for several values."),
     ] = None,
-    interval: Annotated[
-        float, Option(metavar="P", help="The probability between lower and upper.")
-    ] = 0.9,
-    scale: Annotated[
-        str, Option(metavar="model|response", help="response undoes a log, sqrt or 1/y.")
-    ] = "model",
-    as_json: Json = False,
+    interval: Probability = 0.9,
+    scale: OnScale = "model",
+    as_json: AsJson = False,
 ) -> None:
     """Give the means and contrasts of a category, or the slopes of a number."""
     from truepost.effects import contrasts, means, slopes

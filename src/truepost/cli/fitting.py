@@ -12,64 +12,40 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import truepost
-from truepost.cli.options import (
-    Json,
-    Noise,
-    NoiseSd,
-    Out,
-    Prior,
-    PriorPrecision,
-    PriorSd,
-    Scheduler,
-    Se,
-    Seed,
-    Shrink,
-    Weights,
-    noise_options,
-    priors_of,
-    row_column,
-)
+from truepost.cli import options
+from truepost.cli.options import AsJson, OutFolder, SamplerSeed, Scheduler
 from truepost.cli.outputs import deliver
-from truepost.cli.tables import (
-    DATA_HELP,
-    load_for_formulas,
-    open_for_formulas,
-    reads_table,
-)
+from truepost.cli.tables import load_for_formulas, open_for_formulas
 from truepost.cli.terminal import progress_bar
 from truepost.tables.options import TableOptions
 
 DEMO_FORMULA = "body_mass_g ~ flipper_length_mm + species"
 
 
-def demo(out: Out = Path("truepost-demo"), seed: Seed = 1, as_json: Json = False) -> None:
+def demo(
+    out: OutFolder = Path("truepost-demo"), seed: SamplerSeed = 1, as_json: AsJson = False
+) -> None:
     """Fit the Palmer penguins, sample the plain PyMC model, and check it."""
     with resources.as_file(resources.files("truepost") / "data" / "penguins.csv") as path:
         frame = load_for_formulas(path, [DEMO_FORMULA], TableOptions())
     deliver(truepost.fit(DEMO_FORMULA, frame), out, seed=seed, plain=True, as_json=as_json)
 
 
-@reads_table
+@options.reads_table
+@options.describes_model
 def fit(
     *,
-    first: Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)],
+    first: Annotated[Path, Argument(metavar="DATA", help=options.DATA_HELP)],
     more: Annotated[list[Path] | None, Argument(metavar="MORE", help="Further files.")] = None,
     formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + (1 | g)".')],
-    out: Out = Path("truepost-out"),
-    noise_sd: NoiseSd = None,
-    prior_sd: PriorSd = None,
-    prior_precision: PriorPrecision = None,
-    prior: Prior = None,
-    shrink: Shrink = None,
-    weights: Weights = None,
-    se: Se = None,
-    noise: Noise = None,
+    out: OutFolder = Path("truepost-out"),
     plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
     no_mcmc: Annotated[bool, Option("--no-mcmc", help="Do not check the fit with NUTS.")] = False,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
-    seed: Seed = 1,
-    as_json: Json = False,
+    seed: SamplerSeed = 1,
+    as_json: AsJson = False,
     scheduler: Scheduler = None,
+    model: dict[str, Any],
     table_options: TableOptions,
 ) -> None:
     """Fit a formula to a table exactly, sample it with NUTS, and compare the two."""
@@ -78,30 +54,15 @@ def fit(
     data = [first, *(more or [])]
     if "~" not in formula and (more or os.path.isfile(formula)):
         raise ValueError('Give the files and then one formula in quotes, as in: a.csv "y ~ x".')
-    model: dict[str, Any] = {
-        "noise_sd": noise_sd,
-        "prior_sd": prior_sd,
-        "prior_precision": prior_precision,
-        "priors": priors_of(prior),
-        "shrink": shrink,
-        "weights": weights,
-        "se": se,
-    }
-    model |= noise_options(noise, noise_sd, seed)
-    held_for = "--noise" if noise is not None else "--plain" if plain else None
+    has_noise = "noise" in model
+    held_for = "--noise" if has_noise else "--plain" if plain else None
     if held_for and scheduler:
         raise ValueError(f"{held_for} needs every row here, so it cannot go with --scheduler.")
     with open_for_formulas(
-        data,
-        [formula],
-        table_options,
-        row_column(weights, se),
-        noise=noise,
-        scheduler=scheduler,
-        held_for=held_for,
+        data, [formula], table_options, model, scheduler=scheduler, held_for=held_for
     ) as parts:
         table = parts.held() if held_for else parts
-        with nullcontext() if noise is None else progress_bar("Integrating the noise"):
-            result = truepost.fit(formula, table, **model)
+        with progress_bar("Integrating the noise") if has_noise else nullcontext():
+            result = truepost.fit(formula, table, **model, seed=seed if has_noise else None)
     result = replace(result, state=replace(result.state, conventions=parts.conventions))
     deliver(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)

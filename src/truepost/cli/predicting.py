@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any
-
-from typer import Option
+from typing import IO, TYPE_CHECKING, Any
 
 import truepost
-from truepost.cli.options import Model
-from truepost.cli.tables import Data, needs_of_fit, reads_table
+from truepost.cli import options
+from truepost.cli.options import DataPaths, FitPath, NewGroup, OnScale, OutFile, Probability
+from truepost.cli.tables import open_for_fit
 from truepost.cli.terminal import note, progress_bar, warn
 from truepost.io.files import replacing
 from truepost.tables.options import TableOptions
@@ -23,7 +22,6 @@ from truepost.tables.options import TableOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from truepost.posterior import LinearPrediction, Predictions
     from truepost.regression import Fit
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
@@ -33,44 +31,29 @@ _NEW = "are in a group that the fit has not seen, and so have wider intervals"
 _EXTRAPOLATING = "extrapolate beyond the fitted rows"
 
 
-@reads_table
+@options.reads_table
 def predict(
-    model: Model,
-    data: Data,
-    interval: Annotated[
-        float, Option(metavar="P", help="The probability between lower and upper.")
-    ] = 0.9,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="The CSV file to write. Else standard output.")
-    ] = None,
-    new_group: Annotated[
-        bool, Option("--new-group", help="Take a missing column of ids for one new group.")
-    ] = False,
-    scale: Annotated[
-        str, Option(metavar="model|response", help="response undoes a log, sqrt or 1/y.")
-    ] = "model",
+    model: FitPath,
+    data: DataPaths,
+    interval: Probability = 0.9,
+    out: OutFile = None,
+    new_group: NewGroup = False,
+    scale: OnScale = "model",
     *,
     table_options: TableOptions,
 ) -> None:
     """Predict each row of a table, with its epistemic and aleatoric uncertainty."""
-    from truepost.tables.files import open_files
     from truepost.tables.parts import no_bar
 
     require_csv_destination("predict", out, data)
     fit = truepost.load(model)
-    features = fit.state.all_features
-    expected = [name for each in features for name in each.formula.known_columns]
     # A bar would garble results that go to the same terminal.
     on_screen = (out is None or str(out) == "-") and sys.stdout.isatty()
     bar = no_bar if on_screen else progress_bar
-    with open_files(data, table_options, expected, note, bar) as files:
-        needs = needs_of_fit(features, fit.state.weights_column, files, responses=False)
-        contents = files.scan(needs, fit.state.conventions, to_copy=True)
-        levels = {name: values for each in features for name, values in each.levels.items()}
-        conventions = contents.conventions(levels)
+    with open_for_fit(data, fit.state, table_options, to_copy=True, bar=bar) as (contents, how):
         predictor = _Predictor(fit, interval, scale, new_group, contents.rows)
         with destination(out) as stream:
-            contents.copy(stream, conventions, predictor.results_of, "Predicting")
+            contents.copy(stream, how, predictor.results_of, "Predicting")
 
 
 @dataclass(eq=False)
@@ -79,7 +62,7 @@ class _Predictor:
 
     fit: Fit
     interval: float
-    scale: str
+    scale: Any
     new_group: bool
     rows: int
     done: int = 0
@@ -99,13 +82,14 @@ class _Predictor:
         return pd.concat(parts)
 
     def _predict(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
-        from truepost.effects import on_scale
         from truepost.tables.frames import row_name
 
-        prediction = self.fit.predict(frame, new_group=self.new_group)
-        unknown, weights = _unknown(prediction), self.fit.state.weights_column
-        flagged = {_UNKNOWN: unknown, _EXTRAPOLATING: prediction.extrapolating}
-        flagged[_NEW] = prediction.new_group & (not self.new_group)
+        prediction = self.fit.predict(frame, new_group=self.new_group, scale=self.scale)
+        results = prediction.to_frame(self.interval).reset_index(drop=True)
+        unknown, weights = results["extrapolating"].isna().to_numpy(), self.fit.state.weights_column
+        flags = results.reindex(columns=["extrapolating", "new_group"]).fillna(False).to_numpy(bool)
+        flagged = {_UNKNOWN: unknown, _EXTRAPOLATING: flags[:, 0]}
+        flagged[_NEW] = flags[:, 1] & (not self.new_group)
         if weights is not None and weights in frame:
             flagged[_UNWEIGHTED] = ~(frame[weights].to_numpy(float) > 0) & ~unknown
         for state, rows in flagged.items():
@@ -113,8 +97,7 @@ class _Predictor:
                 self.counts[state] += int(rows.sum())
                 first = row_name(frame, int(rows.argmax())) + (f" of {file}" if file else "")
                 self.firsts.setdefault(state, first)
-        found = on_scale(self.fit.features, prediction, self.scale)
-        return found.to_frame(self.interval).reset_index(drop=True)
+        return results
 
     def _explain(self, *, has_weights: bool) -> None:
         from truepost.features.nodes import ColumnNode
@@ -132,13 +115,6 @@ class _Predictor:
         for state in (_UNWEIGHTED, _UNKNOWN, _EXTRAPOLATING, _NEW):
             if count := self.counts[state]:
                 warn(f"{count} of {self.done} rows {state} (the first is {self.firsts[state]}).")
-
-
-def _unknown(prediction: LinearPrediction | Predictions) -> Any:
-    import numpy as np
-
-    missing = np.isnan(prediction.mean)
-    return missing if missing.ndim == 1 else missing[:, 0]
 
 
 def require_csv_destination(command: str, out: Path | None, data: Sequence[Path]) -> None:

@@ -131,7 +131,7 @@ def _show_estimates(fit: Fit, response: str, verdict: Verdict | None) -> None:
     for label, mean, sd, low, _, high, title, variable in table.itertuples():
         row = [title, number(mean, sd), number(sd), number(low, sd), number(high, sd)]
         label = f"{response}: {label}" if several else label
-        if label in sampled and not np.isnan(mean):
+        if label in sampled:
             draws_mean, z = sampled[label]
             row += [number(draws_mean, sd), "" if np.isnan(z) else f"{z:+.1f}"]
         rows.setdefault(variable, []).append(row)

@@ -1,73 +1,26 @@
-"""What every command that reads a table shares: its options, and saying what was detected."""
+"""Open a table for some formulas or for a saved fit, and say what was detected in it."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
-
-from truepost.cli.folder import interruptible
 from truepost.cli.terminal import note, progress_bar
 from truepost.tables.options import TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from truepost.features import Features
-    from truepost.regression import Fit
-    from truepost.tables.files import Files
-    from truepost.tables.kinds import Need
-    from truepost.tables.parts import Parts
-
-DATA_HELP = "CSV, TSV, xlsx or Parquet files, a folder or pattern of them, or - for standard input."
-Data = Annotated[list[Path], Argument(metavar="DATA", help=DATA_HELP)]
+    from truepost.analytic.state import State
+    from truepost.tables.files import Contents, Files
+    from truepost.tables.kinds import Conventions, Need
+    from truepost.tables.parts import Parts, ProgressBar
 
 # What is held in memory where every row is needed. Values are rows times the columns that are read.
 MAX_HELD_ROWS, MAX_HELD_VALUES = 5_000_000, 50_000_000
-
-_OPTIONS = {
-    "sheet": (str, "NAME", "The sheet of a workbook, by name or number."),
-    "encoding": (str, "NAME", "The text encoding, such as cp1251."),
-    "delimiter": (str, "CHAR", "What separates fields: a character, tab or space."),
-    "header_line": (int, "N", "The line that holds the column names."),
-    "decimal": (str, "MARK", "The decimal mark: . or ,"),
-    "date_order": (str, "ORDER", "How to read 03/04/25: dmy, mdy or ymd."),
-    "missing": (list[str], "TEXT", "What means missing, in place of NA and the like. Repeatable."),
-    "real": (list[float], "NUMBER", "A true value that looks like a code, as -999. Repeatable."),
-}
-
-
-def reads_table(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the reader's options, and pass them on as its `table_options` argument."""
-
-    @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in _OPTIONS}
-        given |= {name: tuple(given[name] or ()) for name in ("missing", "real")}
-        with interruptible():
-            command(**arguments, table_options=TableOptions(**given))
-
-    own = inspect.signature(command, eval_str=True).parameters.values()
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[kind | None, Option(metavar=metavar, help=text)],
-        )
-        for name, (kind, metavar, text) in _OPTIONS.items()
-    ]
-    parameters = [*(parameter for parameter in own if parameter.name != "table_options"), *added]
-    # Typer reads a command's options from these two.
-    vars(with_options)["__signature__"] = inspect.Signature(parameters)
-    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_options
 
 
 @contextmanager
@@ -75,19 +28,20 @@ def open_for_formulas(
     paths: Sequence[Path],
     formulas: Sequence[str],
     table_options: TableOptions,
-    weights: str | None = None,
+    model: Mapping[str, Any] | None = None,
     *,
-    noise: str | None = None,
     scheduler: str | None = None,
     held_for: str | None = None,
 ) -> Iterator[Parts]:
-    """Open the columns that the `formulas`, the `noise` formula and the `weights` mention.
+    """Open the columns that the `formulas` and the options of the `model` mention.
 
     `held_for` names an option that needs every row in memory, and so limits their number.
     """
     from truepost.features import Formula
     from truepost.tables.files import open_files
 
+    model = model or {}
+    noise, weights = model.get("noise"), model.get("se", model.get("weights"))
     expected = [name for text in (*formulas, noise or "") for name in Formula.names_in(text)]
     expected += filter(None, [weights])
     with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
@@ -106,16 +60,9 @@ def open_for_formulas(
         yield contents.parts(contents.conventions(), removed)
 
 
-def load_for_formulas(
-    paths: Path | Sequence[Path],
-    formulas: Sequence[str],
-    table_options: TableOptions,
-    weights: str | None = None,
-    held_for: str = "This",
-) -> pd.DataFrame:
+def load_for_formulas(path: Path, formulas: Sequence[str], options: TableOptions) -> pd.DataFrame:
     """Read all that `open_for_formulas` opens into one frame, which is indexed by line."""
-    paths = [paths] if isinstance(paths, Path) else paths
-    with open_for_formulas(paths, formulas, table_options, weights, held_for=held_for) as parts:
+    with open_for_formulas([path], formulas, options) as parts:
         return parts.held()
 
 
@@ -123,15 +70,13 @@ def _needs_of_formulas(
     files: Files, formulas: Sequence[str], noise: str | None, weights: str | None
 ) -> tuple[dict[str, Need], list[str]]:
     """Say what each needed column must hold, and list those only removed, as in `y ~ . - id`."""
-    from truepost.features import Formula, needs_of
+    from truepost.features import Formula, needs_of, parse_noise
     from truepost.tables.names import folded, listing
 
     def parse(names: Sequence[str]) -> list[Formula]:
         # A column with no name mostly holds row numbers, which `.` must not take for a predictor.
         parsed = [Formula.parse(text, filter(None, names), weights) for text in formulas]
         if noise is not None:
-            from truepost.features import parse_noise
-
             parsed.append(parse_noise(noise, parsed[0], list(filter(None, names)), weights))
         return parsed
 
@@ -160,28 +105,35 @@ def _needs_of_formulas(
 
 @contextmanager
 def open_for_fit(
-    paths: Sequence[Path], fit: Fit, table_options: TableOptions, scheduler: str | None = None
-) -> Iterator[Parts]:
-    """Open a fit's columns, as the kinds that it froze. Responses and weights may be absent."""
+    paths: Sequence[Path],
+    state: State,
+    table_options: TableOptions,
+    *,
+    to_copy: bool = False,
+    bar: ProgressBar = progress_bar,
+    scheduler: str | None = None,
+) -> Iterator[tuple[Contents, Conventions]]:
+    """Scan a fit's columns, and decide how to read them as the kinds that it froze.
+
+    A table that is opened `to_copy`, with results beside its rows, has its responses left unread.
+    """
     from truepost.tables.files import open_files
 
-    expected = fit.features.formula.known_columns
-    with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
-        needs = needs_of_fit([fit.features], fit.state.weights_column, files, responses=True)
-        contents = files.scan(needs, fit.state.conventions)
-        yield contents.parts(contents.conventions(fit.features.levels))
+    expected = [name for each in state.all_features for name in each.formula.known_columns]
+    with open_files(paths, table_options, expected, note, bar, scheduler) as files:
+        needs = _needs_of_fit(state, files, responses=not to_copy)
+        contents = files.scan(needs, state.conventions, to_copy=to_copy)
+        yield contents, contents.conventions(state.levels)
 
 
-def needs_of_fit(
-    features: Sequence[Features], weights: str | None, files: Files, *, responses: bool
-) -> dict[str, Need]:
+def _needs_of_fit(state: State, files: Files, *, responses: bool) -> dict[str, Need]:
     """Say what each of a fit's columns must hold in a later table.
 
     The predictors must be there. The weights, the ids and any `responses` are read if they are.
     """
     from truepost.tables.names import find_columns
 
-    formulas = [each.formula for each in features]
+    formulas, weights = [each.formula for each in state.all_features], state.weights_column
     ids = formulas[0].id_columns
     predictors = [name for each in formulas for name in each.input_columns if name not in ids]
     optional = [*formulas[0].response_columns] if responses else []
@@ -199,6 +151,6 @@ def needs_of_fit(
     found = present(files.names)
     files.require_of_each(require_no_more)
     needs: dict[str, Need] = {}
-    for each in features:
+    for each in state.all_features:
         needs = each.needs | needs
     return {name: needs.get(name, "numbers") for name in found}

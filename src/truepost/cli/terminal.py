@@ -51,7 +51,7 @@ def shortened(rows: list[list[str]], last: int = 0) -> list[list[str]]:
 
 
 def number(value: float, uncertainty: float = math.nan) -> str:
-    """Four digits, or as many as it takes to show the first two of the uncertainty."""
+    """Write four digits, or as many as it takes to show the first two of the uncertainty."""
     if math.isnan(value):
         return ""
     digits = 4
@@ -82,6 +82,6 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def _printable(text: str, encoding: str | None) -> str:
-    """A name from a data file must not drive the terminal, nor a σ crash an ASCII one."""
+    """Escape what would drive the terminal, and what its encoding lacks."""
     text = _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
     return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")

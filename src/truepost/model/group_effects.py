@@ -122,7 +122,8 @@ class GroupEffects(ModelPart, frozen=True):
         learned = "each sd in D is Exponential" + f", and Ω is LKJ({LKJ_SHAPE:g})" * correlated
         priors = [learned] * bool(self.learned) + [f"{k} = {v:g}" for k, v in self.held.items()]
         pieces = ("b(", name, f") ~ N(0, {'DΩD' if correlated else 'D²'})")
-        gloss = f"each level’s effects on {', '.join(self.grouping.effects)}; {'; '.join(priors)}"
+        effects = ("the intercept" if each == "1" else each for each in self.grouping.effects)
+        gloss = "; ".join([f"each level’s effects on {', '.join(effects)}", *priors])
         return [EquationLine(pieces, gloss, summand=("Z\N{NO-BREAK SPACE}b(", name, ")"))]
 
     def plain(self, sheet: Sheet, position: int) -> Any:

@@ -36,16 +36,16 @@ def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | Non
     why = subject.why_not_to_sample or "NUTS was not run."
     why += " Every result here is the closed form’s." * subject.is_exact
     skipped = Answer(sampler.QUESTION, "Not sampled", "absent", (why,))
-    latent = int(subject.model.is_latent.sum())
-    sizes = [counted(len(subject.model.features.names) - latent, "coefficient")]
-    sizes += [counted(latent, gp.WEIGHT)] * bool(latent)
+    latent, variables = int(subject.model.is_latent.sum()), subject.outputs[0].solution.variables
+    weights, *effects = (len(each.labels) for each in variables)
+    others = {gp.WEIGHT: latent, "group effect": sum(effects)}
+    sizes = [counted(weights - latent, "coefficient")]
+    sizes += [counted(count, noun) for noun, count in others.items() if count]
     sizes += [f"the noise {subject.state.noise.formula}"] if subject.state.noise else []
-    effects = sum(len(each.labels) for each in subject.outputs[0].solution.variables[1:])
-    sizes += [counted(effects, "group effect")] * bool(effects)
     return Page(
         title=subject.state.features.formula.text,
         subtitle=f"Bayesian linear regression on {counted(subject.row_count, 'row')}, with "
-        f"{' and '.join(sizes)}",
+        + " and ".join(filter(None, [", ".join(sizes[:-1]), sizes[-1]])),
         answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(subject)),
         equation=equation(subject),
         warnings=subject.warnings,

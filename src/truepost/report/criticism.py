@@ -26,6 +26,7 @@ from truepost.report.predictor_axis import jittered, label_levels
 from truepost.report.subject import Output, Subject, fitted_name, some_rows
 from truepost.spec import OBSERVED
 from truepost.verdict.adequacy import Covariate, residuals
+from truepost.wording import listed
 
 QUESTION = "Does the model fit these data?"
 _BINS = 20
@@ -42,7 +43,7 @@ def adequacy_answer(subject: Subject) -> Answer:
     for output, adequacy in sorted(judged, key=lambda pair: pair[1].fits is not False):
         names.setdefault(adequacy.message, []).append(output.name)
     sentences = tuple(
-        f"{', '.join(these)}: {message}" if len(judged) > 1 else message
+        f"{listed(these)}: {message}" if len(judged) > 1 else message
         for message, these in names.items()
     )
     details = tuple(
@@ -59,7 +60,7 @@ def adequacy_answer(subject: Subject) -> Answer:
 
 
 def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled: bool) -> Section:
-    """`predictive` is a trace with the groups that `Fit.sample` adds. The model has its rows."""
+    """The section for a fit that has its rows. `predictive` holds the draws' replicated data."""
     paragraphs = [
         "This is a separate question: a sampler can be exactly right about a model that is wrong "
         "for the data. Each row is compared with its prediction from all the other rows. "
@@ -178,7 +179,7 @@ def _replicated_panel(
 
 
 def _expected_counts(at: LinearPrediction, edges: Array) -> Array:
-    """`LinearPrediction.cdf` would work out each row's mixture again for every edge."""
+    """The expected number of rows in each bin. `cdf` would work out each mixture once an edge."""
 
     def below(mixture: Mixture, _: np.ndarray) -> Array:
         seen = mixture.weights > _INVISIBLE

@@ -31,8 +31,7 @@ def diagnostics(
 ) -> tuple[Plate | PageTable, ...]:
     """The summary covers all that were `found`, and the plots the first of the `ranked`."""
     shown = [quantity for quantity in found if quantity in ranked[:_MOST_PANELS]]
-    some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
-    notes = (some,) if len(shown) < len(found) else ()
+    notes = left_out_note(shown, found)
     labels, draws = [quantity.label for quantity in shown], _numbered(shown)
     # The warnings are about ArviZ's own use of xarray.
     with (
@@ -45,6 +44,11 @@ def diagnostics(
             _ranks(labels, draws, notes),
             _energy(stats),
         )
+
+
+def left_out_note(shown: Sequence[Quantity], found: Sequence[Quantity]) -> tuple[str, ...]:
+    note = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
+    return (note,) * (len(shown) < len(found))
 
 
 def _summary(labels: Sequence[str], draws: xr.Dataset) -> PageTable:

@@ -25,7 +25,7 @@ type _Draw = Callable[[Axes, Subject, Output, str], Panel]
 
 
 def effect_plates(subject: Subject) -> list[Plate]:
-    """Those that have a panel. A slope that is simply a coefficient is left to that table."""
+    """The plates of contrasts and slopes. A slope that is a coefficient is left to their table."""
     features = subject.state.features
     if not subject.row_count or len(features.names) > _MOST_COLUMNS:
         return []

@@ -11,10 +11,7 @@ _SPELT = {NOISE_SD: "noise sd", PRIOR_SD: "prior sd", NOISE_WEIGHTS: "log noise 
 
 
 def estimates(model: Model, posterior: Posterior) -> pd.DataFrame:
-    """The posterior's summary, with each row's `variable` and a `title` for people to read.
-
-    Kernel weights are left out. A scale whose moments can be infinite is given by its quantiles.
-    """
+    """The summary less any kernel weights, with a `title` and a `variable` for each row."""
     titles, variables = [*model.features.names], []
     for variable in posterior.variables + posterior.scale_variables:
         variables += [variable.name] * len(variable.labels)
@@ -22,6 +19,4 @@ def estimates(model: Model, posterior: Posterior) -> pd.DataFrame:
         title = _SPELT.get(variable.name, variable.name)
         titles += [f"{title}: {at}" for labels in variable.coords for at in labels] or [title]
     table = posterior.summary().assign(title=titles, variable=variables)
-    heavy = [each.name for each in posterior.scales.scalars if each.tail_index < np.inf]
-    table.loc[heavy, ["mean", "sd"]] = np.nan
     return table.drop(table.index[np.flatnonzero(model.is_latent)])

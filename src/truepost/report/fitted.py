@@ -11,7 +11,7 @@ from truepost.report.noise import noise_plate
 from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
 from truepost.report.panels import new_axes, panel, size_for
 from truepost.report.plot import draw_fit, inside, predict_along, typical_weight
-from truepost.report.predictor_axis import MOST_NAMED_LEVELS, bars, place_levels, place_numbers
+from truepost.report.predictor_axis import MOST_NAMED_LEVELS, draw_band, lay_out
 from truepost.report.priors import prior_plates
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
 from truepost.report.subject import Output, Subject, some_rows
@@ -106,13 +106,9 @@ def _split_panel(
 ) -> Panel:
     total, noise = at.variance, at.aleatoric_variance
     finite = np.isfinite(total)
-    if cut.span is None:
-        places = place_levels(axes, cut)
-        bars(axes, places, 0 * noise, noise, style.ALEATORIC_FILL)
-        bars(axes, places[finite], noise[finite], total[finite], style.EPISTEMIC_FILL)
-    else:
-        style.draw_split(axes, cut.values.astype(float), at)
-        place_numbers(axes, subject, cut, cut.span)
+    draw_band(axes, cut, 0 * noise, noise, style.ALEATORIC_FILL)
+    draw_band(axes, cut, noise, total, style.EPISTEMIC_FILL)
+    lay_out(axes, subject, cut)
     within = total[finite & inside(cut)].max(initial=noise.max())
     axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * within))
     axes.set_ylabel("variance")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from truepost.arrays import Array, spread_out
 from truepost.report import style
 from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
 from truepost.report.panels import HALF, new_axes, panel, size_for
-from truepost.report.predictor_axis import MOST_NAMED_LEVELS, bars, label_levels
+from truepost.report.predictor_axis import MOST_NAMED_LEVELS, as_bars, label_levels
 from truepost.report.subject import Output, Subject
 from truepost.spec import Grouping
 from truepost.wording import counted
@@ -123,7 +124,7 @@ def _effects_panel(axes: Axes, effect: _Effect) -> Panel:
     label_levels(axes, list(names), effect.grouping.name)
     if len(names) < len(labels):
         axes.set_xlabel(f"{len(labels):,} levels of {style.literal(effect.grouping.name, 22)}")
-    bars(axes, places.astype(float), effect.bounds[0], effect.bounds[1], style.EPISTEMIC_FILL)
+    axes.fill_between(*as_bars(*effect.bounds), color=style.EPISTEMIC_FILL, lw=0)
     axes.axhline(0, color=style.GUIDE, lw=0.8)
     size = 3.5 if len(names) <= MOST_NAMED_LEVELS else 2
     axes.plot(places, means, "o", color=style.EXACT, ms=size, mew=0)
@@ -184,16 +185,8 @@ def _shrinkage_panel(axes: Axes, effect: _Effect, levels: np.ndarray) -> Panel:
     if few:
         axes.vlines(own, own, means, color=style.EPISTEMIC_FILL, lw=0.8)
     areas = (24 if few else 14) * (0.15 + 0.85 * weights / weights.max())
-    axes.scatter(
-        own,
-        means,
-        areas,
-        style.EPISTEMIC,
-        lw=0,
-        alpha=1 if few else 0.6,
-        zorder=3,
-        rasterized=not few,
-    )
+    look: dict[str, Any] = {"alpha": 1 if few else 0.6, "rasterized": not few}
+    axes.scatter(own, means, areas, style.EPISTEMIC, lw=0, zorder=3, **look)
     axes.set(xlabel="from its own rows alone", ylabel="effect")
     alt = (
         f"Shrinkage of the {effect.title}. The levels’ own answers run from {number(own.min())} to "

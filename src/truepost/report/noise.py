@@ -7,7 +7,7 @@ from truepost.arrays import Array
 from truepost.report import style
 from truepost.report.page import LegendKey, Panel, Plate, number
 from truepost.report.panels import new_axes, panel, size_for
-from truepost.report.predictor_axis import bars, jittered, place_levels, place_numbers
+from truepost.report.predictor_axis import draw_band, draw_line, draw_points, lay_out
 from truepost.report.slices import Slice, Slicer, with_weight
 from truepost.report.subject import Output, Subject
 from truepost.spec import Rows
@@ -51,22 +51,15 @@ def noise_plate(subject: Subject, slicer: Slicer) -> Plate:
 
 def _noise_panel(axes: Axes, subject: Subject, output: Output, cut: Slice) -> Panel:
     # A standard error of 0 leaves only the noise that is learned.
-    x, weight = cut.row_values, np.inf if subject.state.se else 1.0
+    weight = np.inf if subject.state.se else 1.0
     low, median, high = _quantiles(output, with_weight(cut.path, weight))
-    if cut.span is None:
-        places = place_levels(axes, cut)
-        bars(axes, places, low, high, style.ALEATORIC_FILL)
-        axes.hlines(median, places - 0.35, places + 0.35, color=style.EXACT, lw=1.2)
-        x = None if x is None else jittered(x, list(cut.values))
-    else:
-        values = cut.values.astype(float)
-        axes.fill_between(values, low, high, color=style.ALEATORIC_FILL, lw=0)
-        axes.plot(values, median, color=style.EXACT, lw=1.2)
-        place_numbers(axes, subject, cut, cut.span)
-    if subject.rows is not None and cut.moved is not None and x is not None:
+    draw_band(axes, cut, low, high, style.ALEATORIC_FILL)
+    draw_line(axes, cut, median)
+    lay_out(axes, subject, cut)
+    if subject.rows is not None and cut.moved is not None:
         rows = subject.rows[subject.drawn_rows]
         scale = _quantiles(output, with_weight(cut.moved, weight))[1] / _quantiles(output, rows)[1]
-        style.draw_data(axes, x, np.abs(subject.residuals(output)) * scale)
+        draw_points(axes, cut, np.abs(subject.residuals(output)) * scale)
     axes.set(ylabel="noise sd", ylim=(0, None))
     title = subject.about(output, f"by {cut.name}")
     alt = (

@@ -55,7 +55,7 @@ class PageRow:
 
 @dataclass(frozen=True)
 class PageTable:
-    """The first `text_columns` hold text and the others numbers. `ranking` says what interests."""
+    """The first `text_columns` hold text. `ranking` describes the rows that stay in view."""
 
     title: str
     reading: str
@@ -122,7 +122,7 @@ class Page:
 
 
 def number(value: float | None, resolution: float = math.nan) -> str:
-    """Down to the second digit of `resolution`, such as a standard error, or else to four."""
+    """Write a number down to the second digit of `resolution`, or else to four digits."""
     if value is None or math.isnan(value):
         return "–"
     if math.isinf(value) or value == 0:

@@ -69,7 +69,7 @@ def panel(axes: Axes, title: str, alt: str) -> Panel:
 
 
 def _make_room_for_labels(axes: Axes) -> None:
-    """One measurement does for one axes. A layout engine would draw the figure twice."""
+    """Shrink the axes to fit their labels. A layout engine would draw the figure twice for it."""
     whole, frame = axes.figure.bbox, axes.bbox.frozen()
     renderer = RendererSVG(whole.width, whole.height, io.StringIO())
     labels = [
@@ -84,5 +84,5 @@ def _make_room_for_labels(axes: Axes) -> None:
 
 
 def _shorten_path(path: re.Match[str]) -> str:
-    """A hundredth of a point is finer than any screen."""
+    """Round a path to hundredths of a point, which is finer than any screen."""
     return re.sub(r"(\.\d\d)\d+", r"\1", path[0]).replace(" \n", "")

@@ -7,14 +7,8 @@ from matplotlib.axes import Axes
 
 from truepost.arrays import Array
 from truepost.posterior import LinearPrediction
+from truepost.report import predictor_axis as along
 from truepost.report import style
-from truepost.report.predictor_axis import (
-    MOST_NAMED_LEVELS,
-    bars,
-    jittered,
-    place_levels,
-    place_numbers,
-)
 from truepost.report.slices import Slice, Slicer, with_weight
 from truepost.report.subject import Output, Subject
 from truepost.tables.names import listing, match_columns
@@ -30,7 +24,7 @@ def plot_fit(
     interval: float = 0.9,
     ax: Axes | None = None,
 ) -> Axes:
-    """By default, the first response along the predictor that moves it most, on a new figure."""
+    """Draw a fit. By default it is the first response, along the predictor that moves it most."""
     if ax is not None and not isinstance(ax, Axes):
         raise ValueError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
     names, slicer = [output.name for output in subject.outputs], Slicer(subject)
@@ -60,12 +54,15 @@ def plot_fit(
 
 
 def typical_weight(subject: Subject) -> float:
-    return 1.0 if subject.rows is None else float(np.median(subject.rows.weights))
+    """The rows' median weight. Without the rows it is their mean weight, and 1 with no data."""
+    if subject.rows is None:
+        return subject.state.summary.total_weight / subject.row_count if subject.row_count else 1.0
+    return float(np.median(subject.rows.weights))
 
 
 def predict_along(subject: Subject, output: Output, cut: Slice) -> tuple[Slice, LinearPrediction]:
-    """For a row of typical weight. Levels that are too many to name are put in order."""
-    if cut.span is None and len(cut.values) > MOST_NAMED_LEVELS:
+    """Predict rows of typical weight. Levels that are too many to name are sorted by the result."""
+    if cut.span is None and len(cut.values) > along.MOST_NAMED_LEVELS:
         order = np.argsort(output.solution.predict(cut.path).mean)
         cut = replace(cut, values=cut.values[order], path=cut.path[order])
     return cut, output.solution.predict(with_weight(cut.path, typical_weight(subject)))
@@ -79,33 +76,31 @@ def draw_fit(
     at: LinearPrediction,
     probability: float = 0.9,
 ) -> None:
-    """Each point is moved onto the path, and keeps its residual."""
-    x, y = cut.row_values, np.empty(0)
+    """Draw the mean, the bands and the points, each moved onto the path with its own residual."""
+    y = np.empty(0)
     if subject.rows is not None and cut.moved is not None:
         y = subject.residuals(output) + cut.moved.design @ output.posterior.mean
     outer = np.array(at.interval(probability))
     if cut.span is None:
-        places = place_levels(axes, cut)
-        bars(axes, places, outer[0], outer[1], style.ALEATORIC_FILL)
-        bars(axes, places, *at.interval(probability, noise=False), style.EPISTEMIC_FILL)
-        axes.hlines(at.mean, places - 0.35, places + 0.35, color=style.EXACT, lw=1.2)
-        x = None if x is None else jittered(x, list(cut.values))
+        along.draw_band(axes, cut, outer[0], outer[1], style.ALEATORIC_FILL)
+        along.draw_band(axes, cut, *at.interval(probability, noise=False), style.EPISTEMIC_FILL)
+        along.draw_line(axes, cut, at.mean)
     else:
         style.draw_bands(axes, cut.values.astype(float), at, probability)
-        place_numbers(axes, subject, cut, cut.span)
         seen = np.append(outer[:, inside(cut)], y[np.isfinite(y)])
         margin = _MOST_MARGIN * np.ptp(seen)
         low, high = axes.get_ylim()
         if margin > 0:
             axes.set_ylim(max(low, seen.min() - margin), min(high, seen.max() + margin))
-    if x is not None:
-        style.draw_data(axes, x, y)
+    along.lay_out(axes, subject, cut)
+    if cut.moved is not None:
+        along.draw_points(axes, cut, y)
         axes.set_ylim(_holding(axes.get_ylim(), y[np.isfinite(y)]))
     axes.set_ylabel(style.literal(output.name, 26))
 
 
 def inside(cut: Slice) -> np.ndarray:
-    """Which of the path's points lie within the data."""
+    """Whether each of the path's points lies within the data."""
     if cut.span is None:
         return np.ones(len(cut.values), dtype=bool)
     within = (cut.span[0] <= cut.values) & (cut.values <= cut.span[1])

@@ -32,20 +32,38 @@ def label_levels(axes: Axes, levels: list[object], name: str | None) -> None:
     axes.set_xlabel(style.literal(name or "", 34))
 
 
-def place_levels(axes: Axes, cut: Slice) -> Array:
-    label_levels(axes, list(cut.values), cut.name)
-    return np.arange(len(cut.values), dtype=float)
-
-
-def place_numbers(axes: Axes, subject: Subject, cut: Slice, span: tuple[float, float]) -> None:
-    axes.set_xlim(cut.values.min(), cut.values.max())
-    axes.set_xlabel(style.literal(cut.name, 34))
-    style.shade_beyond(axes, *span)
+def lay_out(axes: Axes, subject: Subject, cut: Slice) -> None:
+    """Give the axis the slice's levels, or its numbers with a shade beyond the data."""
+    if cut.span is None:
+        label_levels(axes, list(cut.values), cut.name)
+        return
+    axes.set(xlim=(cut.values.min(), cut.values.max()), xlabel=style.literal(cut.name, 34))
+    style.shade_beyond(axes, *cut.span)
     if cut.name in subject.state.dates:
         style.label_dates(axes)
 
 
-def bars(axes: Axes, places: Array, low: Array, high: Array, colour: str) -> None:
-    """One polygon for each bar, which is far quicker than a patch for each."""
-    x = (places[:, None] + [-0.35, 0.35, np.nan]).ravel()
-    axes.fill_between(x, np.repeat(low, 3), np.repeat(high, 3), color=colour, lw=0)
+def draw_band(axes: Axes, cut: Slice, low: Array, high: Array, colour: str) -> None:
+    """Fill between two values along a slice: as a bar for each level, or else as one band."""
+    axes.fill_between(*_outline(cut, low, high), color=colour, lw=0)
+
+
+def draw_line(axes: Axes, cut: Slice, values: Array) -> None:
+    axes.plot(*_outline(cut, values), color=style.EXACT, lw=1.2, solid_capstyle="butt")
+
+
+def draw_points(axes: Axes, cut: Slice, y: Array) -> None:
+    """Draw a value for each of the rows that were moved onto the slice."""
+    assert cut.row_values is not None
+    x = jittered(cut.row_values, list(cut.values)) if cut.span is None else cut.row_values
+    style.draw_data(axes, x, y)
+
+
+def as_bars(*heights: Array) -> tuple[Array, ...]:
+    """The x and the heights that outline a bar at 0, 1, 2, …. This is far quicker than patches."""
+    x = np.arange(len(heights[0]))[:, None] + [-0.35, 0.35, np.nan]
+    return x.ravel(), *(np.repeat(each, 3) for each in heights)
+
+
+def _outline(cut: Slice, *heights: Array) -> tuple[Array, ...]:
+    return as_bars(*heights) if cut.span is None else (cut.values.astype(float), *heights)

@@ -16,7 +16,7 @@ from truepost.verdict.matching import Matched, Reference, match
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """`draws` is (chain, draw). The other two are the reference's, if there is one."""
+    """One scalar's (chain, draw) values, with its `density` and `quantile` under any reference."""
 
     label: str
     draws: Array

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from truepost.report import gp, style
-from truepost.report.diagnostics import diagnostics
+from truepost.report.diagnostics import diagnostics, left_out_note
 from truepost.report.page import (
     Answer,
     LegendKey,
@@ -37,7 +37,7 @@ _ANSWERS: dict[str, tuple[str, Tone]] = {
 }
 _BASES = {
     "exact": "the exact posterior",
-    "reference": "an importance-sampled reference, with an error of {:.2g} sd",
+    "reference": "an importance-sampled reference",
     "score": "the score identities, with no reference posterior",
 }
 _MOST_DENSITIES = 12
@@ -73,7 +73,7 @@ class Sampled:
 def sampler_answer(verdict: Verdict) -> Answer:
     cause = [f"Likely cause: {verdict.cause}"] if verdict.cause else []
     word, tone = _ANSWERS[verdict.status]
-    basis = f"Basis: {_BASES[verdict.basis].format(verdict.reference_error)}."
+    basis = f"Basis: {_BASES[verdict.basis]}."
     said = (verdict.message, *cause, basis, *verdict.notes)
     return Answer(QUESTION, word, tone, said, verdict.findings, "sampler")
 
@@ -115,7 +115,7 @@ def sampler_section(sampled: Sampled, what_was_sampled: str) -> Section:
 
 
 def _worst_first(found: Sequence[Quantity], verdict: Verdict, minor: Set[str]) -> list[Quantity]:
-    """Failures, then the scales, which are the hardest to sample, then the largest errors."""
+    """Put failures first, then the scales, which are hardest to sample, then the largest errors."""
     table = verdict.comparisons
     errors = table["z"].abs().fillna(0).groupby(table["quantity"]).max().to_dict()
     flagged = set(table.loc[table["flagged"], "quantity"])
@@ -161,14 +161,13 @@ def _comparisons(checked: Sampled, left_out: Set[str]) -> PageTable:
 def _densities(found: Sequence[Quantity], ranked: Sequence[Quantity], word: str) -> Plate:
     drawn = [quantity for quantity in ranked if quantity.density][:_MOST_DENSITIES]
     shown = [quantity for quantity in found if quantity in drawn]
-    some = f"Of {len(found)} quantities, these are the scales and those with the largest errors."
     return Plate(
         f"{word.capitalize()} densities over the draws",
         "The line is computed, not fitted to the draws. A right sampler’s histogram follows it, "
         "give or take a ragged edge.",
         tuple(_density_panel(quantity, word) for quantity in shown),
         (LegendKey(word, style.EXACT, "line"), LegendKey("sampled", style.SAMPLED_FILL)),
-        (some,) if len(shown) < len(found) else (),
+        left_out_note(shown, found),
     )
 
 

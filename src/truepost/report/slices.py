@@ -58,7 +58,7 @@ class Slicer:
         return typical
 
     def slices(self, output: Output, most: int) -> list[Slice]:
-        """One for each predictor or, past `most`, for those that move the prediction furthest."""
+        """A slice along each predictor, or along the `most` that move the prediction furthest."""
         names = list(self.typical)
         if not names:
             path = _rows(self.subject.state, pd.DataFrame(index=[0]))
@@ -108,7 +108,7 @@ class Slicer:
         return np.union1d(np.linspace(low - margin, high + margin, points), [low, high])
 
     def _frame(self, paths: Mapping[str, np.ndarray]) -> pd.DataFrame:
-        """The paths one after another."""
+        """A table that holds the paths one after another, with typical values elsewhere."""
         count = sum(map(len, paths.values()))
         columns = {
             name: np.full(count, value, dtype=object if name in self._levels else float)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def write_report(
     path: str | Path, subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None
 ) -> None:
-    """A trace that comes without its verdict is checked."""
+    """Write a fit's page. A trace that comes without its verdict is checked."""
     from truepost.report.compose import fit_page
 
     _write(path, fit_page(subject, trace, verdict))
