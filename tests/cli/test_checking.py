@@ -130,7 +130,7 @@ def write_logistic(size):
 @pytest.mark.parametrize(
     ("size", "basis", "verdict", "status", "shown"),
     [
-        (4, "reference", "agrees", 0, "with an error of 0.0"),
+        (4, "reference", "agrees", 0, "importance-sampled"),
         (51, "score", "consistent", 4, "score"),
     ],
 )

@@ -57,3 +57,17 @@ def test_a_fit_with_groups_has_a_report(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "typical group" in page
     assert "corr(1,x|a)" in page
+
+
+@pytest.mark.parametrize(
+    ("formula", "flags"),
+    [("y ~ x", ["--se", "w"]), ("y ~ x + (1 | a)", []), ("y + x ~ (1 | a)", ["--weights", "w"])],
+)
+def test_a_noise_formula_goes_with_standard_errors_groups_and_responses(formula, flags, command):
+    dense.table().to_csv("table.csv", index=False)
+    found = command("fit", "table.csv", formula, "--noise", "~ z", *flags, *QUICK, "--json").json
+    for each in found.get("outputs", {"y": found}).values():
+        assert list(each["noise_coefficients"]) == ["Intercept", "z"]
+        assert list(each["groups"]) == ["sd(1|a)"] * ("|" in formula)
+    predicted = pd.read_csv(io.StringIO(command("predict", "truepost-out", "table.csv").out))
+    assert (predicted.filter(like="aleatoric_sd") > 0).sum().min() == len(dense.table())

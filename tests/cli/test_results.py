@@ -20,6 +20,9 @@ def test_a_gp_term_shows_its_length_scales_and_not_its_weights(mcycle, capsys):
     assert float(line.split()[1]) == pytest.approx(slope, rel=1e-3)
     result = as_json(fit, None)
     assert list(result["length_scales"].values()) == [{"times": 4.5}]
+    (term,) = result["length_scales"]
+    expected = fit.posterior.summary().loc[f"sd({term})", ["q5", "median", "q95"]]
+    assert result["smooths"] == {term: expected.to_dict()}
     assert len(result["coefficients"]) == len(fit.features.names)
 
 

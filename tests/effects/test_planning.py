@@ -19,7 +19,7 @@ def left(fit, candidates):
     [
         ("y ~ a * x", {"prior_sd": 3}),
         ("y ~ rbf(x, 6)", {"prior_sd": 1e5, "weights": "z"}),
-        ("y ~ gp(x, centres=4, kernel='matern32', length_scale=1)", {"prior_sd": 2}),
+        ("y ~ gp(x, centres=4, kernel='matern32', length_scale=1)", {"prior_sd": 0.4}),
     ],
 )
 def test_each_row_removes_what_an_update_does_and_no_other_removes_more(trial, formula, options):

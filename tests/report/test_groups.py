@@ -4,27 +4,22 @@ import pytest
 
 import truepost
 from tests.groups import dense
+from truepost.report.groups import _effects
 from truepost.report.page import number
 
 
-def test_each_panel_has_its_own_levels_intervals_and_a_loaded_fit_has_the_same(
-    tmp_path, parse, monkeypatch
-):
-    from truepost.report import groups
-
-    frame, drawn, draw = dense.table(), {}, groups._effects_panel
-    monkeypatch.setattr(
-        groups, "_effects_panel", lambda axes, e: draw(axes, drawn.setdefault(e.title, e))
-    )
-    fit = truepost.fit("y ~ x + (1 | b) + (x | a)", frame.replace({"b": {"p": "<b>$p$"}}))
-    fit.report(tmp_path / "first.html")
-    assert [*drawn] == ["intercept by b", "intercept by a", "slope of x by a"]
-    for effect in drawn.values():
+def test_each_panel_has_its_own_levels_intervals_and_a_loaded_fit_has_the_same(tmp_path, parse):
+    frame = dense.table().replace({"b": {"p": "<b>$p$"}})
+    fit = truepost.fit("y ~ x + (1 | b) + (x | a)", frame)
+    subject = fit.as_subject()
+    drawn = list(_effects(subject, subject.outputs[0], [(0, 0), (1, 0), (1, 1)]))
+    assert [each.title for each in drawn] == ["intercept by b", "intercept by a", "slope of x by a"]
+    for effect, term in zip(drawn, ["1", "1", "x"], strict=True):
         table = fit.group_effects(effect.grouping.name)
-        table = table[table["term"] == effect.term].sort_values("mean")
+        table = table[table["term"] == term].sort_values("mean")
         np.testing.assert_allclose(effect.bounds, table[["lower", "upper"]].T, 1e-7)
 
-    drawn.clear()
+    fit.report(tmp_path / "first.html")
     fit.save(tmp_path)
     truepost.load(tmp_path).report(tmp_path / "loaded.html")
     first, loaded = (parse(tmp_path / f"{name}.html") for name in ("first", "loaded"))
