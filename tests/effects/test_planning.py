@@ -19,7 +19,7 @@ def left(fit, candidates):
     [
         ("y ~ a * x", {"prior_sd": 3}),
         ("y ~ rbf(x, 6)", {"prior_sd": 1e5, "weights": "z"}),
-        ("y ~ gp(x, centres=4, kernel='matern32', length_scale=1)", {"prior_sd": 2}),
+        ("y ~ gp(x, centres=4, kernel='matern32', length_scale=1)", {"prior_sd": 0.4}),
     ],
 )
 def test_each_row_removes_what_an_update_does_and_no_other_removes_more(trial, formula, options):
@@ -45,7 +45,7 @@ def expected_removal(fit, row, candidates):
     """Var(E[mean | y]) over the new y, by Bayes' rule at each node of the scales."""
     prediction, posterior = fit.predict(row), fit.posterior
     nodes, weights = np.arange(len(posterior.scales.weights)), posterior.scales.weights
-    design, new = fit.predict(candidates).design, prediction.design
+    design, new = fit.predict(candidates).matrix, prediction.matrix
     means, variances = posterior.at_nodes.project(design)
     centre, spread = posterior.at_nodes.project(new)
     covariances = (posterior.at_nodes.project(design + new)[1] - variances - spread) / 2
