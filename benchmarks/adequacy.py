@@ -2,8 +2,8 @@
 
     python benchmarks/adequacy.py [--runs 200] [--seed 0]
 
-Each run simulates a table, fits it in closed form, and asks for its `adequacy`. The stated false-alarm
-rate is 1%.
+Each run simulates a table, fits it in closed form, and asks for its `adequacy`. The stated
+false-alarm rate is 1%.
 """
 
 import argparse

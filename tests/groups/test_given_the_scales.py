@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from truepost.analytic.groups import equations, prediction
 
 import truepost
 from tests.groups import dense
-from truepost.analytic.groups import equations, prediction
 
 MEAN, COVARIANCE = np.array([0.5, -1.0]), np.array([[4.0, 1.0], [1.0, 2.0]])
 MODELS = {

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from truepost.analytic.groups.pooling import Pooling
 
 import truepost
 from tests.groups import dense
-from truepost.analytic.groups.pooling import Pooling
 
 HELD = {"sd(1|a)": 1.0, "sd(x|a)": 0.4, "corr(1,x|a)": -0.3, "sd(1|b)": 0.7}
 

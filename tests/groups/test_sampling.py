@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from truepost.analytic.groups.scales import GroupScales
 
 import truepost
-from truepost.analytic.groups.scales import GroupScales
 from truepost.regression.sampling import DensityMismatch
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")

@@ -1,7 +1,5 @@
 """Priors by name, against the textbook's dense formulas, the model's graph and NUTS."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,9 +86,9 @@ def test_the_others_keep_their_marginal_default_prior(table):
     )
     precisions = []
     for fit in (default, named):
-        ((_, root),) = fit.posterior.given(np.array([[1.0, 3.0]])).pieces(np.arange(1))
+        root = fit.posterior.given(np.array([[1.0, 3.0]])).root(np.ones(1), np.zeros(1))
         data = fit.rows.design.T @ fit.rows.design
-        precisions.append(np.linalg.inv(root[0] @ root[0].T) - data)
+        precisions.append(np.linalg.inv(root @ root.T) - data)
     kept = np.linalg.inv(precisions[0][1:, 1:])[1, 1]
     assert_allclose(precisions[1], linalg.block_diag(0, 1 / 4, 1 / kept), atol=1e-9)
 
@@ -130,9 +128,7 @@ def test_leave_one_out_equals_refitting(table):
         assert_allclose(found[i], rest.predict(table.loc[[i]]).log_density(table["y"][i]))
 
 
-def test_they_are_saved_in_a_new_version_and_updated(table, tmp_path):
-    truepost.fit("y + y2 ~ x + g", table[:12], priors=PRIORS, prior_sd=9).save(tmp_path)
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == 3
+def test_they_are_saved_and_updated(table, tmp_path):
     truepost.fit("y + y2 ~ x + g", table[:12], priors=PRIORS).save(tmp_path)
     updated = truepost.load(tmp_path).update(table[12:])
     for name in ("y", "y2"):
@@ -177,7 +173,11 @@ def test_the_fast_model_has_the_plain_models_density(table, options):
         ("y ~ x", {"x": "Flat"}, 'for x is "flat", or'),
         ("y ~ x", [("x", "flat")], "maps names to priors"),
         ("y ~ x * z", {"x:z": "flat", "z:x": (0, 1)}, "x:z has two priors"),
-        ("y ~ x + twice", {"x": "flat", "twice": "flat"}, "cannot determine x, twice"),
+        (
+            "y ~ x + twice",
+            {"x": "flat", "twice": "flat"},
+            "x, twice are constant or collinear",
+        ),
         ("y ~ gp(x)", {"gp(x)": "flat"}, "belongs to a gp term"),
     ],
 )

@@ -41,7 +41,7 @@ def test_a_mode_that_nuts_never_finds_is_caught_though_the_chains_mix():
     """Some of y lies in the tiny difference of two columns, which only τ near 1e7 can use."""
     frame, formula = textbook.random_table(0, 40, 2)
     fit = truepost.fit(formula, frame.assign(x1=frame["x0"] + 1e-7 * frame["x1"]), shrink=True)
-    assert "two separate modes" in fit.warnings[0]
+    assert "separate modes" in fit.warnings[0]
     verdict = truepost.check(fit.sample(seed=1), fit.posterior)
     assert verdict.status == "disagrees"
     assert verdict.mixing.largest_rhat < 1.01

@@ -61,11 +61,11 @@ class ModelConditional:
         products = _products(model, units, summary, spectrum, scales, output)
         return cls(scales, spectrum, products, effects_of(model, units), summary.rows, constant)
 
-    @cached_property
+    @property
     def chart(self) -> Chart:
         return Intervals(self.scales.scalars) if self.scales.is_separable else self.scales
 
-    @cached_property
+    @property
     def work(self) -> float:
         layout = self.products.layout
         panels = layout.length - len(layout.tail) ** 2

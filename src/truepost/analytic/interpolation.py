@@ -148,7 +148,7 @@ def integrate_roughly(
         np.random.default_rng(seed),
     )
     inputs = np.count_nonzero(np.ptp(large.inputs(scales(scales.draw(3, rng))), axis=0) > 1e-12)
-    sizes = {degree: Polynomial.points_needed(inputs, degree) for degree in _DEGREES}
+    sizes = {degree: Polynomial.points_needed(int(inputs), degree) for degree in _DEGREES}
     if not (sizes := {degree: size for degree, size in sizes.items() if size <= _MOST_FITTED}):
         return None
     mode, steps = find_peak(exact.log_density, exact.starts()[:1])

@@ -122,7 +122,7 @@ class Layout:
                 q, levels = stages[j].places.shape
                 effect = np.arange(q)[:, None, None]
                 found = stage.places, slots[j] + effect, firsts[j] + effect * levels + parents
-                each.append(np.reshape(np.broadcast_arrays(*found), (3, -1)))
+                each.append(np.stack([own.ravel() for own in np.broadcast_arrays(*found)]))
         return tuple(np.hstack(each))
 
     def unpacked(self, entries: Array) -> tuple[list[Array], Array]:

@@ -75,8 +75,10 @@ def leave_one_out(solution: Solution, rows: Rows) -> LeaveOneOut:
         return _LeftOut.of(prediction, y, rule, chosen)
 
     if not solution.posterior.is_exact:
-        found = every_node.apply(lambda *each: left_out(*each).smoothed(), np.arange(len(rows)))
-        return LeaveOneOut(*found[:3], has_all, found[3])
+        log_densities, pit, leverages, pareto_k = every_node.apply(
+            lambda *each: left_out(*each).smoothed(), np.arange(len(rows))
+        )
+        return LeaveOneOut(log_densities, pit, leverages, has_all, pareto_k)
     log_densities, pit, leverages, edge_mass = integrate_rows(
         every_node,
         len(rows),

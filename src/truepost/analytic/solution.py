@@ -175,7 +175,7 @@ class Solution:
         at = (
             at if levels is None else at.reshape(self.variables[grouping + 1].shape)[levels].ravel()
         )
-        return self.combinations(sparse.eye_array(sum(sizes), format="csr")[at])
+        return self.combinations(sparse.csr_array(sparse.eye_array(sum(sizes)))[at])
 
     def noise(self, rows: Rows) -> RowVariances:
         """The variance of the noise at these rows."""

@@ -171,6 +171,13 @@ class Features:
         """A sentence for each kernel term, which says what the posterior takes as known."""
         return tuple(basis.note(call) for call, basis in self._kernel_terms.items())
 
+    @property
+    def has_placed_centres(self) -> bool:
+        """Whether the rows chose some gp term's centres, so that other rows might choose others."""
+        return any(
+            not isinstance(call.options.get("centres"), tuple) for call in self._kernel_terms
+        )
+
     def unexpressed_roots(
         self, frame: pd.DataFrame, known: np.ndarray
     ) -> tuple[Callable[[], Array], ...]:

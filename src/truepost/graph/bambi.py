@@ -49,13 +49,13 @@ def row_by_row(model: pm.Model) -> list[Any]:
 
 def _copy(model: pm.Model) -> pm.Model:
     """PyMC refuses to copy a model that has initial values, so they are carried over by hand."""
-    initial = model.rvs_to_initial_values
-    model.rvs_to_initial_values = dict.fromkeys(initial)
+    initial = dict(model.rvs_to_initial_values)
+    model.rvs_to_initial_values.update(dict.fromkeys(initial))
     try:
         copy = model.copy()
     finally:
-        model.rvs_to_initial_values = initial
-    copy.rvs_to_initial_values = {copy[rv.name]: value for rv, value in initial.items()}
+        model.rvs_to_initial_values.update(initial)
+    copy.rvs_to_initial_values.update({copy[rv.name]: value for rv, value in initial.items()})
     return copy
 
 

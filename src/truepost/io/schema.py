@@ -79,7 +79,7 @@ def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
     return msgspec.to_builtins(document, enc_hook=_as_lists)
 
 
-def decoded[T](content: Any, kind: type[T]) -> T:
+def decoded[T](content: Any, kind: type[T] | Any) -> T:
     """Check the types of a file's content, and make its arrays."""
     # Not strict, since some JSON writers print the count 3 as 3.0.
     return msgspec.convert(content, kind, strict=False, dec_hook=_as_array)

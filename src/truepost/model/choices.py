@@ -80,7 +80,8 @@ def choose_priors(
             priors = [Ordinary(tuple(j for j in ordinary if j in free), ordinary, shrink)]
             priors += [Intercept((0,), not shrink)] * (features.has_intercept and 0 in free)
         else:
-            priors, flat = [Flat(tuple(sorted({*free, *flat} - curved)))], []
+            priors = [Flat(tuple(sorted({*free, *flat} - curved)))]
+            flat = []
         for term, own in smooths.items():
             others = tuple(sorted(taken))
             priors.append(Smooth(tuple(j for j in own if j in free), term, ordinary, others))

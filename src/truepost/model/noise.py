@@ -41,6 +41,6 @@ class ConstantNoise(Noise, frozen=True):
         import pytensor.tensor as pt
 
         if self.sd is not None:
-            return self.sd / pt.sqrt(weights)
+            return self.sd / pt.as_tensor(weights) ** 0.5
         sd = pm.Exponential(NOISE_SD, scale=sheet.each(sheet.noise_unit), dims=sheet.outputs)
         return pt.shape_padright(sd) / pt.sqrt(weights)

@@ -137,8 +137,8 @@ class Joined(Share):
     def __call__(self, free: Array) -> Any:
         return [share(free[:, own]) for share, own in self._places]
 
-    @cached_property
-    def scalars(self) -> tuple[Scale, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
+    @property
+    def scalars(self) -> tuple[Scale, ...]:
         return tuple(scalar for share in self.shares for scalar in share.scalars)
 
     @property

@@ -7,7 +7,7 @@ has one value for each output.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,45 +17,26 @@ from truepost.spec import Factor, Rows
 from truepost.summaries.factorise import Reduced, reduce_to_rank
 from truepost.summaries.summary import Summary
 
+if TYPE_CHECKING:
+    from truepost.features import Features
+
 # A study whose standard error is this many times the median's says nothing of what is typical.
 VAGUE_STUDY = 10.0
 # A study this many of its standard errors from the mean shows that the studies really differ.
 DISTANT_STUDY = 3.0
 
 
-class Columns(Protocol):
-    """What a model needs to know of a design's columns. `Features` has it all."""
-
-    @property
-    def names(self) -> tuple[str, ...]: ...
-
-    @property
-    def responses(self) -> tuple[str, ...]: ...
-
-    @property
-    def has_intercept(self) -> bool:
-        """Whether column 0 is a column of ones."""
-        ...
-
-    @property
-    def scale_groups(self) -> tuple[int, ...]:
-        """An id for each column. Those with the same id share one scale."""
-        ...
-
-    @property
-    def contrasts(self) -> tuple[tuple[Factor, ...], tuple[int, ...]]:
-        """The factors that the default priors recode, and the scale groups of the result."""
-        ...
-
-    @property
-    def kernels(self) -> tuple[range, ...]:
-        """The columns of each gp term. They are not scaled, and mean nothing one by one."""
-        ...
+type Columns = Features | BareColumns
 
 
 @dataclass(frozen=True)
 class BareColumns:
-    """The `Columns` of a matrix that came with no formula."""
+    """What a model needs of `Features`, for a matrix that came with no formula.
+
+    With an intercept, column 0 holds ones. `kernels` holds each gp term's columns, which are not
+    scaled. Columns with the same id in `scale_groups` share one scale. `contrasts` gives the
+    factors that the default priors recode, and the scale groups of the result.
+    """
 
     names: tuple[str, ...]
     responses: tuple[str, ...]

@@ -81,7 +81,8 @@ class Gaussians:
     def holding(cls, means: Array, roots: Array, entries: Array | None = None, **rest: Any) -> Self:
         """Make a batch from (K, n) means and (K, n, any) square roots of the covariances."""
         whole = Piece(means, roots, means[:, :0] if entries is None else entries)
-        return cls(*roots.shape, _Held(whole), **rest)
+        count, size, shared = roots.shape
+        return cls(count, size, shared, _Held(whole), **rest)
 
     def held(self) -> Self:
         """The same batch, which is worked out only once if there is room to keep it."""

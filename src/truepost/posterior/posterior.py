@@ -180,7 +180,7 @@ class Posterior:
         """The marginal posterior of some values, each as a variable of its own, and the scales."""
         position = {label: i for i, label in enumerate(self.labels)}
         chosen = np.array([position[label] for label in labels], dtype=int)
-        whole, matrix = self.conditional, sparse.eye_array(len(position), format="csr")[chosen]
+        whole, matrix = self.conditional, sparse.csr_array(sparse.eye_array(len(position)))[chosen]
 
         def given(theta: Array) -> Gaussians:
             return whole.given(theta).mapped(matrix)

@@ -464,7 +464,8 @@ class Fit:
             later = replace(later, conventions=completed(state.conventions, data.conventions))
         result = Fit.of(later)
         for before, after in zip(self.solutions, result.solutions, strict=True):
-            if (reason := beyond_the_centres(after)) and not beyond_the_centres(before):
+            reason = self.features.has_placed_centres and beyond_the_centres(after)
+            if reason and not beyond_the_centres(before):
                 raise ValueError(f"These rows cannot be added. {reason}")
         return announced(result)
 

@@ -36,8 +36,9 @@ def solved(
     if again:
         state = replace(state, refined=refine(solutions, again))
     solutions = anchored(solutions, state.refined)
-    for each in solutions if table is not None and solutions[0].needs_rows else ():
-        require_even_enough(each, table)
+    if table is not None and solutions[0].needs_rows:
+        for each in solutions:
+            require_even_enough(each, table)
     try:
         for each in solutions if trace is None else ():
             _ = each.posterior

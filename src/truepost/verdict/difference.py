@@ -101,7 +101,7 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
     unshared = tuple(first.index.symmetric_difference(second.index, sort=False))
     paired = [shared[i] for i in few_enough_to_pair(shared)]
     in_second = {new: old for old, new in names.items()}
-    both = correlations(a, paired), correlations(b, [in_second.get(x, x) for x in paired])
+    both = correlations(a, paired), correlations(b, [in_second.get(x) or x for x in paired])
     table = pd.concat(
         [_marginals(first.loc[shared], second.loc[shared]), _largest_gaps(*both, paired)]
     )
@@ -202,5 +202,5 @@ def correlations(posterior: Posterior, wanted: Sequence[str]) -> Array:
     covariance[:size, :size] = posterior.covariance
     sd = np.append(posterior.sd, [posterior.scale_moments(name)[1] for name in scales.names])
     sd = np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
-    at = pd.Index([*posterior.labels, *scales.names]).get_indexer_for(wanted)
+    at = pd.Index([*posterior.labels, *scales.names]).get_indexer_for(pd.Index(wanted))
     return (covariance / np.outer(sd, sd))[np.ix_(at, at)]

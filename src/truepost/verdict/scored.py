@@ -48,7 +48,7 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
             raise _outside(scale.name, scale.lower, scale.upper)
     leading, theta = [*arrays, *found.values()][0].shape[:2], None
     if all(name in found or says_nothing_more(nodes, name) for name in nodes.names):
-        theta = np.tile(nodes.mode, (np.prod(leading), 1))
+        theta = np.tile(nodes.mode, (leading[0] * leading[1], 1))
         for name, column in found.items():
             theta[:, nodes.names.index(name)] = column.ravel()
     if not nodes.effective_size and (theta is None or not arrays):
@@ -123,7 +123,7 @@ def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
     labels, values = variable.labels, draws.values(variable)
     lowers, uppers = (np.broadcast_to(end, shape).ravel() for end in known.support())
     if len(outside := np.flatnonzero(((values < lowers) | (values > uppers)).any(axis=(0, 1)))):
-        raise _outside(labels[outside[0]], lowers[outside[0]], uppers[outside[0]])
+        raise _outside(labels[first := outside[0]], lowers.item(first), uppers.item(first))
     uniform = known.cdf(values.reshape(values.shape[:2] + shape)).reshape(values.shape)
     # Moments by quadrature over the normal score, out to where the quantiles lose their digits.
     score = np.linspace(-7.5, 7.5, 301)

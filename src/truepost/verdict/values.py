@@ -27,7 +27,8 @@ def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: s
     roles = {prefix + label: "parameter" for label in posterior.labels}
     roles |= {prefix + label: "prediction" for label in posterior.probes}
     probes = np.reshape([*posterior.probes.values()], (-1, flat.shape[1]))
-    matrix = sparse.vstack([sparse.eye_array(flat.shape[1]), sparse.csr_array(probes)], "csr")
+    stacked = sparse.vstack([sparse.eye_array(flat.shape[1]), sparse.csr_array(probes)])
+    matrix = sparse.csr_array(stacked)
     values, mean = (flat @ matrix.T).reshape(shape), matrix @ posterior.mean
     whitened, projected, judged = flat[:, :0], flat[:, :0], values
 

@@ -14,15 +14,16 @@ X = np.linspace(0, 10, 25)
 FRAME = pd.DataFrame({"x": X, "y": 2 * np.sin(X) + np.random.default_rng(0).normal(0, 0.3, 25)})
 # So few centres that much of the prior variance lies between them.
 SPARSE = "y ~ gp(x, centres=4, length_scale=1.5)"
+SD = "sd(gp(x, centres=4, length_scale=1.5))"
 
 
 def test_far_away_the_epistemic_variance_is_the_priors_and_the_row_is_flagged():
     fit = truepost.fit(SPARSE, FRAME)
     far, draws = fit.predict({"x": [1e3]}), fit.posterior.draws(8000, seed=0)
-    values = draws["w"][:, 0] + draws["prior_sd"] * np.random.default_rng(1).normal(size=8000)
+    values = draws["w"][:, 0] + draws[SD] * np.random.default_rng(1).normal(size=8000)
     lower, upper = far.interval(0.8, noise=False)
     assert abs(np.mean((lower < values) & (values < upper)) - 0.8) < 5 * np.sqrt(0.8 * 0.2 / 8000)
-    tau = fit.posterior.summary().loc["prior_sd"]
+    tau = fit.posterior.summary().loc[SD]
     expected = tau["mean"] ** 2 + tau["sd"] ** 2 + fit.posterior.sd[0] ** 2
     assert_allclose(far.epistemic_variance, expected)
     assert far.extrapolating.all()
@@ -59,24 +60,24 @@ def test_the_added_variance_is_on_both_sides_of_the_check_and_in_the_predictive_
     table = verdict.comparisons.set_index(["quantity", "statistic"])
     compared = table.loc[f"prediction at row {row}", "epistemic variance"]
     assert compared["exact"] == pytest.approx(at.epistemic_variance[row])
-    of_weights = np.var(trace["posterior"]["w"].to_numpy() @ at.design[row])
+    of_weights = np.var(trace["posterior"]["w"].to_numpy() @ at.matrix[row])
     assert compared["sampled"] == pytest.approx(of_weights + at.unexpressed_variance[row], 1e-3)
     replicated = trace["posterior_predictive"]["y"].var(("chain", "draw"))[row]
     assert at.unexpressed_variance[row] > 0.8 * at.variance[row]
     assert replicated == pytest.approx(at.variance[row], rel=5 * np.sqrt(2 / 8000))
 
 
-@pytest.mark.parametrize("prior", [{"prior_precision": 0}, {"prior_covariance": np.eye(5)}])
-def test_a_prior_that_gives_the_kernel_no_sd_is_refused(prior):
-    with pytest.raises(ValueError, match="takes the kernel's sd from the prior"):
-        truepost.fit(SPARSE, FRAME, **prior)
+def test_a_covariance_matrix_for_the_weights_of_a_kernel_is_refused():
+    with pytest.raises(ValueError, match="gp term's prior is its kernel"):
+        truepost.fit(SPARSE, FRAME, prior_covariance=np.eye(5))
 
 
-def test_an_update_with_rows_beyond_the_centres_warns_and_one_among_them_does_not():
+def test_an_update_with_rows_beyond_the_centres_is_refused_and_one_among_them_is_not():
     fit, rng = truepost.fit("y ~ gp(x)", FRAME), np.random.default_rng(1)
     near, far = ({"x": x, "y": 2 * np.sin(x) + rng.normal(0, 0.3, 25)} for x in (X[::-1], X + 15))
     assert not fit.update(near).warnings
-    assert "do not cover the rows" in fit.update(far).warnings[0]
+    with pytest.raises(ValueError, match="do not cover the rows"):
+        fit.update(far)
     assert "do not cover the rows" in truepost.fit(SPARSE, FRAME).warnings[0]
 
 
