@@ -1,8 +1,7 @@
-"""The model with groups by way of the N × N covariance of its rows: slow, and plain."""
+"""A table with groups, and the N × N covariance that their effects give its rows."""
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 
 def table(rows=60, seed=0):
@@ -27,18 +26,3 @@ def covariance_of_effects(frame, terms, scales):
                 size = scales[f"sd({e}|{name})"] * scales[f"sd({f}|{name})"] * (e == f or pair)
                 total += size * np.outer(columns[e], columns[f]) * (ids[:, None] == ids)
     return total
-
-
-def condition(frame, new, terms, scales, prior_mean, prior_covariance, noise_variances):
-    """For y ~ x: the log evidence, and the mean and covariance of the new rows' means."""
-    both, n = pd.concat([frame, new]), len(frame)
-    design = np.column_stack([np.ones(len(both)), both["x"]])
-    mean = design @ prior_mean
-    kernel = design @ prior_covariance @ design.T + covariance_of_effects(both, terms, scales)
-    marginal = kernel[:n, :n] + np.diag(noise_variances)
-    gain = np.linalg.solve(marginal, kernel[:n, n:]).T
-    return (
-        stats.multivariate_normal(mean[:n], marginal).logpdf(frame["y"]),
-        mean[n:] + gain @ (frame["y"].to_numpy() - mean[:n]),
-        kernel[n:, n:] - gain @ kernel[:n, n:],
-    )

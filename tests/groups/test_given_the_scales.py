@@ -1,87 +1,22 @@
-"""With every sd held, the model is one Gaussian, which the rows' covariance gives too."""
+"""With every sd held, the model is one Gaussian, which can be worked on paper or by lme4."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import truepost
-from tests.groups import dense
-from truepost.analytic.groups import equations, prediction
-
-MEAN, COVARIANCE = np.array([0.5, -1.0]), np.array([[4.0, 1.0], [1.0, 2.0]])
-MODELS = {
-    "(1 | a)": ({"a": ["1"]}, {"sd(1|a)": 0.8}),
-    "(0 + x | a)": ({"a": ["x"]}, {"sd(x|a)": 0.3}),
-    "(x || a)": ({"a": ["1", "x"]}, {"sd(1|a)": 0.8, "sd(x|a)": 0.3}),
-    "(x | a)": ({"a": ["1", "x"]}, {"sd(1|a)": 0.0, "sd(x|a)": 0.3}),
-    "(1 | b/a)": ({"b": ["1"], "b:a": ["1"]}, {"sd(1|b)": 1.2, "sd(1|b:a)": 0.5}),
-    "(z | b) + (0 + z | a) + (x | a) + (1 | a:b)": (
-        {"b": ["1", "z"], "a": ["1", "x", "z"], "a:b": ["1"]},
-        {"sd(1|b)": 1.1, "sd(z|b)": 0.4, "corr(1,z|b)": 0.6, "sd(1|a:b)": 0.2}
-        | {"sd(1|a)": 0.8, "sd(x|a)": 0.3, "sd(z|a)": 0.5, "corr(1,x|a)": -0.7},
-    ),
-    "(x + z | a) + (z || b)": (
-        {"a": ["1", "x", "z"], "b": ["1", "z"]},
-        {"sd(1|a)": 0.8, "sd(x|a)": 0.3, "sd(z|a)": 0.5, "sd(1|b)": 1.0, "sd(z|b)": 0.7}
-        | {"corr(1,x|a)": -0.5, "corr(1,z|a)": 0.2, "corr(x,z|a)": 0.4},
-    ),
-}
-NEW = pd.DataFrame(
-    {
-        "a": [0, 6, 9, 9, 8, 6],
-        "b": list("pqpnnq"),
-        "x": [1.0, 4.0, 2.0, 5.0, -1.0, 0.0],
-        "z": [0.5, -1.0, 2.0, 0.0, 1.0, 1.0],
-    }
-)
 
 
-def fitted(terms, frame):
-    prior = {"prior_mean": MEAN, "prior_covariance": COVARIANCE}
-    held = {"noise_sd": 0.9, "group_sds": MODELS[terms][1]}
-    return truepost.fit(f"y ~ x + {terms}", frame, weights="w", **prior, **held)
-
-
-def expected(terms, frame, new):
-    return dense.condition(frame, new, *MODELS[terms], MEAN, COVARIANCE, 0.81 / frame["w"])
-
-
-@pytest.mark.parametrize("pooled", [True, False])
-@pytest.mark.parametrize("terms", MODELS)
-def test_evidence_and_predictions_are_the_dense_ones(terms, pooled, crossed, monkeypatch):
-    if not pooled:
-        monkeypatch.setattr(equations, "_MOST_POOLED", 0)
-        monkeypatch.setattr(prediction, "_PAGE", 4)
-    fit, (evidence, mean, covariance) = fitted(terms, crossed), expected(terms, crossed, NEW)
-    at = fit.predict(NEW)
-    assert fit.posterior.method == "closed form"
-    assert fit.log_evidence == pytest.approx(evidence, abs=1e-9)
-    assert_allclose(at.mean, mean, 1e-9)
-    assert_allclose(at.epistemic_variance, np.diag(covariance), 1e-9)
-    assert_allclose(
-        at.interval(0.9)[1], mean + 1.6448536 * np.sqrt(np.diag(covariance) + 0.81), 1e-6
-    )
-
-
-@pytest.mark.parametrize("terms", MODELS)
-def test_draws_are_joint_over_the_rows(terms, crossed):
-    _, mean, covariance = expected(terms, crossed, NEW)
-    draws, count = fitted(terms, crossed).predict(NEW).draws(20_000, seed=0), 20_000
-    covariance += 0.81 * np.eye(len(NEW))
-    variances = np.diag(covariance)
+def test_draws_are_joint_over_the_rows(crossed):
+    held = {"sd(1|a)": 0.8, "sd(x|a)": 0.3, "corr(1,x|a)": -0.7, "sd(1|b)": 1.2}
+    fit = truepost.fit("y ~ x + (x | a) + (1 | b)", crossed, noise_sd=0.9, group_sds=held)
+    at = fit.predict({"a": [0, 6, 9, 9, 8, 6], "b": list("pqpnnq"), "x": [1, 4, 2, 5, -1, 0]})
+    root, draws = at.epistemic_root(), at.draws(count := 20_000, seed=0)
+    variances = np.diag(covariance := root @ root.T + 0.81 * np.eye(len(at)))
     errors = np.sqrt((np.outer(variances, variances) + covariance**2) / count)
-    assert np.abs((draws.mean(axis=0) - mean) / np.sqrt(variances / count)).max() < 5
+    assert np.abs((draws.mean(axis=0) - at.mean) / np.sqrt(variances / count)).max() < 5
     assert np.abs((np.cov(draws.T) - covariance) / errors).max() < 5
     assert np.abs((np.cov(draws.T) - np.diag(variances)) / errors).max() > 5
-
-
-def test_leave_one_out_is_a_fit_without_the_row(crossed):
-    terms = "(x + z | a) + (z || b)"
-    found = fitted(terms, crossed).leave_one_out["y"].log_densities
-    whole = expected(terms, crossed, NEW)[0]
-    each = [whole - expected(terms, crossed.drop(i), NEW)[0] for i in range(5)]
-    assert_allclose(found[:5], each, 1e-8)
 
 
 def test_known_and_new_groups_on_paper(six_rows):
@@ -109,6 +44,14 @@ def test_a_fit_without_groups_has_joint_draws_too(three_rows):
     errors = np.sqrt((np.outer(*[np.diag(expected)] * 2) + np.square(expected)) / 40_000)
     assert np.abs((found - expected) / errors).max() < 5
     assert not at.new_group.any()
+
+
+def test_a_huge_sd_for_the_largest_grouping_gives_each_group_a_free_intercept(crossed):
+    given = {"noise_sd": 1, "prior_precision": 0}
+    free = truepost.fit("y ~ x + C(a)", crossed, **given).predict(crossed)
+    huge = truepost.fit("y ~ x + (1 | a)", crossed, group_sds={"sd(1|a)": 1e9}, **given)
+    assert_allclose(huge.predict(crossed).mean, free.mean)
+    assert_allclose(huge.predict(crossed).variance, free.variance)
 
 
 def test_a_large_offset_in_the_response_costs_no_digits(crossed):

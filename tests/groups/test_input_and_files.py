@@ -32,9 +32,7 @@ def with_ids(ids):
         ("y ~ (1 | a:b) + (1 | b:a)", {}, "effect 1 twice"),
         ("y ~ (gp(x) | a)", {}, "cannot vary by group"),
         ("y ~ (y | a)", {}, "predict itself"),
-        ("y + z ~ (1 | a)", {}, "one response"),
-        ("y ~ (1 | a)", {"noise": "~ x"}, "cannot go with group terms"),
-        ("y ~ x", {"noise": "~ (1 | a)"}, "cannot go with group terms"),
+        ("y ~ x", {"noise": "~ (1 | a)"}, "takes no group term"),
         ("y ~ (1 | one)", {}, "only one level"),
         ("y ~ (1 | row)", {}, "cannot be told from the noise"),
         ("y ~ (one | a)", {}, "same in every row"),
@@ -45,11 +43,12 @@ def with_ids(ids):
         ("y ~ (1 | a)", {"group_sds": {"a": 1}}, r"has sd\(1\|a\)"),
         ("y ~ (1 | a)", {"group_sds": 1}, "maps names"),
         ("y ~ (1 | a)", {"group_sds": {"sd(1|a)": -1}}, "positive"),
-        ("y ~ (1 | a)", {"group_sds": {"sd(1|a)": 1e9}, "noise_sd": 1}, "million times"),
+        ("y ~ (1 | a) + (1 | b)", {"group_sds": {"sd(1|b)": 1e9}, "noise_sd": 1}, "million times"),
+        ("y ~ (1 | a)", {"group_sds": {"sd(1|a)": 1e9}, "noise": "~ x"}, "million times"),
         ("y ~ (x | a)", {"group_sds": {"corr(1,x|a)": 1}}, "between -1 and 1"),
         ("y ~ (x + z | a)", {"group_sds": {"corr(1,x|a)": 0}}, "Hold all"),
         ("y ~ (1 | a)", {"se": "w", "weights": "w"}, "not both"),
-        ("y ~ (1 | a)", {"se": "w", "noise_sd": 1}, "no noise sd"),
+        ("y ~ (1 | a)", {"se": "w", "noise_sd": 1}, "not both"),
         ("y ~ (1 | a)", {"se": "a"}, "standard error must be a positive"),
         ("y ~ (1 | a)", {"se": [1, 2]}, "2 standard errors"),
     ],
@@ -62,7 +61,7 @@ def test_what_cannot_be_fitted_is_refused_by_name(formula, options, message, cro
 
 def test_too_many_crossed_effects_are_refused():
     rows = np.arange(12_000)
-    with pytest.raises(ValueError, match="at most 5,000 effects outside the largest grouping, a"):
+    with pytest.raises(ValueError, match="at most 5,000 effects.* of b"):
         truepost.fit("y ~ (1 | a) + (1 | b)", {"a": rows // 2, "b": rows % 5001, "y": np.sin(rows)})
 
 
@@ -139,12 +138,12 @@ def test_a_saved_fit_grows_with_the_levels_and_not_their_square(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [{"columns": [0, 1, 99]}, {"counts": [3, 1, -1]}, {"levels": [[["a"]] * 3]}, {"origin": []}],
+    [{"ordinary": [[1.0]]}, {"origins": [[1.0]]}, {"ids": [[["a"]] * 3]}, {"origin": []}],
 )
 def test_damaged_groups_are_refused(damage, tmp_path):
     with_ids(list("aabbcc")).save(tmp_path)
     document = json.loads((tmp_path / "model.json").read_text())
-    document["groups"] |= damage
+    document["summary"]["levels"] |= damage
     del document["sha256"]
     (tmp_path / "model.json").write_text(json.dumps(document | {"sha256": _checksum(document)}))
     with pytest.raises(ValueError, match="its groups do not have"):

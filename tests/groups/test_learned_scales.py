@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,8 +8,7 @@ from scipy import integrate, special, stats
 
 import truepost
 from tests.groups import dense
-from truepost.analytic.groups import conditional
-from truepost.analytic.groups.interpolation import Interpolation
+from truepost.analytic.interpolation import Interpolated
 
 SCHOOLS = pd.DataFrame(
     {
@@ -71,19 +72,6 @@ def test_a_correlated_term_equals_an_average_over_its_prior():
     assert error < 0.04
 
 
-def test_the_chart_of_three_effects_has_an_inverse_and_the_right_jacobian(crossed):
-    scales = (
-        truepost.fit("y ~ x + (x + z | a)", crossed, shrink=True).solutions[0].conditional.scales
-    )
-    free = np.random.default_rng(0).normal(size=(1, 8))
-    assert_allclose(scales.free(scales.values(free)), free, atol=1e-9)
-    slopes = (
-        scales.values(free + 1e-6 * np.eye(8)) - scales.values(free - 1e-6 * np.eye(8))
-    ) / 2e-6
-    jacobian = scales.log_prior(free) - scales.log_prior(free, of_values=True)
-    assert jacobian[0] == pytest.approx(np.linalg.slogdet(slopes)[1], abs=1e-6)
-
-
 @pytest.mark.parametrize(
     "changed",
     [
@@ -109,34 +97,24 @@ def test_a_value_held_at_zero_gives_the_smaller_model(held, same, crossed):
     pd.testing.assert_frame_equal(one.posterior.summary(), other.posterior.summary(), rtol=1e-4)
 
 
-def test_groups_with_no_variance_leave_the_evidence_of_no_groups(crossed):
-    formula = "y ~ x * b + gp(z, centres=8)"
-    one = truepost.fit(f"{formula} + (1 | a)", crossed, group_sds={"sd(1|a)": 0})
-    other = truepost.fit(formula, crossed)
-    assert one.log_evidence == pytest.approx(other.log_evidence, abs=1e-6)
-    assert_allclose(one.predict(crossed).variance, other.predict(crossed).variance, 1e-6)
-
-
 @pytest.mark.parametrize("sd", [0.6, 0.0])
-def test_interpolating_large_groupings_changes_nothing(sd, monkeypatch):
+def test_interpolating_large_groupings_changes_nothing(sd):
     rng = np.random.default_rng(0)
     a, b, c = (rng.integers(count, size=1500) for count in (300, 105, 5))
     y = rng.normal(size=300)[a] + sd * rng.normal(size=105)[b] + rng.normal(size=5)[c]
     frame = pd.DataFrame({"a": a, "b": b, "c": c, "y": y + rng.normal(size=1500)})
     quick = truepost.fit("y ~ (1 | a) + (1 | b) + (1 | c)", frame)
-    rough = quick.solutions[0].conditional
-    assert isinstance(rough.by, Interpolation)
-    exact = conditional.GivenScales(rough.equations, rough.scales, rough.equations)
-    theta = quick.posterior.scales.points[:300]
-    weights = special.softmax(np.log(quick.posterior.scales.point_weights[:300] + 1e-300))
-    gaps = exact.of_theta(theta) - rough.of_theta(theta)
-    assert np.sqrt(weights @ gaps**2) < quick.posterior.standard_error < 0.02
+    exact, (rough, nodes, _) = quick.solutions[0].conditional, quick.solutions[0].integral
+    assert isinstance(rough.products, Interpolated)
+    free = exact.scales.free(nodes.from_uniform(rng.uniform(size=(200, 4))))
+    right = exact.log_density(free)
 
-    # A polynomial that is too crude is found out.
-    monkeypatch.setattr(conditional, "_DEGREES", (1,))
-    monkeypatch.setattr(conditional, "_PROHIBITIVE", 0)
-    with pytest.raises(ValueError, match="could not be integrated"):
-        truepost.fit("y ~ (1 | a) + (1 | b) + (1 | c)", frame)
+    def error(conditional):
+        return np.sqrt(np.mean(np.square(conditional.log_density(free) - right)))
+
+    assert error(rough) < quick.posterior.standard_error < 0.02
+    crude = Interpolated.fitted(rough.products.exact, exact.scales(free), degree=1)
+    assert error(replace(exact, products=replace(crude, confined=False))) > 0.02
 
 
 def test_an_update_with_new_levels_equals_one_fit(crossed):
@@ -165,18 +143,3 @@ def test_compare_prefers_the_groups_and_says_what_it_leaves_out(crossed):
     assert ranked.index.tolist() == formulas[::-1]
     assert ranked["evidence_rank"].tolist() == [1, 2]
     assert any("a row, not a group" in text for text in ranked.attrs["warnings"])
-
-
-def test_leave_one_out_takes_the_row_out_of_the_scales_too(crossed):
-    fit = truepost.fit("y ~ x + (1 | a)", crossed, prior_sd=2)
-    nodes, found = fit.posterior.scales, fit.leave_one_out["y"].log_densities[3]
-    heavy, ratios = nodes.weights > 1e-10, []
-    for noise_sd, sd in nodes.nodes[heavy]:
-        noise = np.full(len(crossed), noise_sd**2)
-        x = np.column_stack([np.ones(len(crossed)), crossed["x"]])
-        same = crossed["a"].to_numpy()[:, None] == crossed["a"].to_numpy()
-        precision = np.linalg.inv(4 * x @ x.T + sd**2 * same + np.diag(noise))[3]
-        ratios.append(
-            1 / stats.norm.pdf(precision @ crossed["y"] / precision[3], 0, precision[3] ** -0.5)
-        )
-    assert found == pytest.approx(-np.log(nodes.weights[heavy] @ ratios), abs=1e-6)

@@ -5,13 +5,13 @@ from numpy.testing import assert_allclose
 
 import truepost
 from tests.groups import dense
-from truepost.analytic.groups.pooling import Pooling
+from truepost.analytic.pooling import Pooling
 
 HELD = {"sd(1|a)": 1.0, "sd(x|a)": 0.4, "corr(1,x|a)": -0.3, "sd(1|b)": 0.7}
 
 
 def pooling_of(fit):
-    return Pooling(fit.posterior, fit.state.groups)
+    return Pooling(fit.solutions[0])
 
 
 def test_a_levels_own_answer_is_least_squares_on_its_rows_less_the_rest(crossed):
@@ -42,7 +42,7 @@ def test_a_nested_grouping_stays_in_the_outer_ones_own_mean(crossed):
 
 def test_each_sources_variance_is_its_mean_over_the_rows(crossed):
     fit = truepost.fit("y ~ x + (x | a) + (1 | b)", crossed, se="w", group_sds=HELD)
-    ordinary, *others = pooling_of(fit).variances(fit.state.summary).T
+    ordinary, *others = pooling_of(fit).variances().T
     each = [dense.covariance_of_effects(crossed, t, HELD) for t in ({"a": "1x"}, {"b": "1"})]
     weights = crossed["w"] ** -2
     expected = np.average([*map(np.diag, each), crossed["w"] ** 2], 1, weights)
@@ -82,11 +82,11 @@ def test_too_many_crossed_effects_are_not_sampled():
     frame = {"a": rng.permutation(4000) % 1502, "b": np.arange(4000) % 1501, "y": rng.random(4000)}
     held = {"sd(1|a)": 1, "sd(1|b)": 1}
     fit = truepost.fit("y ~ (1 | a) + (1 | b)", frame, group_sds=held, noise_sd=1)
-    with pytest.raises(ValueError, match="at most 1,500 effects outside the largest grouping"):
+    with pytest.raises(ValueError, match="at most 1,500 effects"):
         fit.sample()
 
 
 def test_the_judgement_of_fit_says_where_leave_one_out_is_unreliable(crossed):
     frame = crossed.assign(y=crossed["y"] + 30 * (crossed.index == 7))
-    message = truepost.fit("y ~ x + (1 | a)", frame).adequacy["y"].message
+    message = truepost.fit("y ~ x + (x | a)", frame).adequacy["y"].message
     assert "Leave-one-out is unreliable (Pareto k above 0.7) at 1 of 60 rows" in message

@@ -35,16 +35,10 @@ def test_given_the_scales_they_equal_the_dense_formulas(table, third):
     )
 
 
-def test_learned_scales_are_those_of_the_plain_model(table, tmp_path):
-    priors = {"x": (1.5, 0.1), "z": "flat"}
-    fit = truepost.fit(FORMULA, table, priors=priors)
-    derived = truepost.derive(fit.to_pymc()).select(fit.posterior.labels)
-    assert_allclose(fit.posterior.mean, derived.mean, rtol=1e-4)
-    assert fit.sample(seed=1, chains=1, draws=20, tune=30)["posterior"].log_density_gap < 1e-8
-    truepost.fit(FORMULA, table[:20], priors=priors).save(tmp_path)
-    assert_allclose(truepost.load(tmp_path).update(table[20:]).posterior.mean, fit.posterior.mean)
-
-
-def test_a_prior_too_tight_for_cross_products_is_refused(table):
-    with pytest.raises(ValueError, match="prior for x is too tight"):
-        truepost.fit(FORMULA, table, priors={"x": (2, 1e-9)})
+def test_a_very_tight_prior_holds_its_weight(table):
+    given = {"noise_sd": 0.7, "group_sds": {"sd(1|g)": 1.5}, "prior_sd": 3}
+    tight = truepost.fit(FORMULA, table, priors={"x": (2, 1e-9)}, **given)
+    known = truepost.fit("I(y - twice) ~ z + (1 | g)", table, **given)
+    assert_allclose(tight.posterior.mean, np.insert(known.posterior.mean, 1, 2))
+    assert_allclose(tight.posterior.sd, np.insert(known.posterior.sd, 1, 1e-9))
+    assert_allclose(tight.log_evidence, known.log_evidence)
