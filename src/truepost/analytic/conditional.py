@@ -11,7 +11,7 @@ from scipy import sparse
 from truepost.analytic.elimination import Factorised, dense_work
 from truepost.analytic.layout import Layout
 from truepost.analytic.products import LevelsFirst, Products, RowByRow, WeightsFirst
-from truepost.analytic.refusals import require_room
+from truepost.analytic.refusals import require_digits, require_room
 from truepost.analytic.scales import Point, Scales
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import Array, Matrix, blocks
@@ -249,6 +249,7 @@ def _products(
     widths = [len(each.active) for each in model.groupings]
     layout = Layout.of(size, spectrum.diagonal if scales.has_summary else None, widths, sums)
     require_room(model, layout)
+    require_digits(model, units, layout)
     anchor = np.zeros(size) if layout.first == size else _anchor(spectrum, scales, units)
     if not scales.has_summary:
         assert units.rows is not None

@@ -23,6 +23,8 @@ MOST_WORK = 2e7
 _LARGEST_POWER = 135
 # Cross-products have too few digits for noise below this share of what least squares leaves.
 _LEAST_NOISE = 1e-5
+# They also have too few for a group sd that is held at more than this many times the noise.
+_LARGEST_HELD = 1e6
 
 
 class UndeterminedError(ValueError):
@@ -95,6 +97,21 @@ def require_room(model: Model, layout: Layout) -> None:
             raise ValueError(
                 f"A model may have at most {most:,} {what}, and this has {count:,}: use fewer "
                 "terms, or a part of the groups."
+            )
+
+
+def require_digits(model: Model, units: Units, layout: Layout) -> None:
+    """Refuse held sds so large that their prior would be lost in the cross-products' rounding.
+
+    The grouping that leads is eliminated without cancellation, and so has no such limit.
+    """
+    noise = (model.noise.known_sd or units.noise_unit.min()) * np.sqrt(units.summary.rows)
+    for f, each in enumerate(model.groupings):
+        size = each.largest_held(units, f) * np.sqrt(units.summary.total_weight)
+        if size > _LARGEST_HELD * noise > 0 and not (layout.lead and layout.lead.grouping == f):
+            raise ValueError(
+                f"The group_sds of {each.grouping.name} are over a million times the noise, which "
+                "leaves too few digits: give smaller ones, or make it an ordinary category."
             )
 
 

@@ -98,6 +98,11 @@ class GroupEffects(ModelPart, frozen=True):
             matrix[0, j] = -means[j]
         return matrix[:, self.active]
 
+    def largest_held(self, units: Units, position: int) -> float:
+        """The largest sd that is held, in the response's units for each sd of its column."""
+        held = [self.held.get(name, 0.0) for name in self.sds(range(len(self.grouping.effects)))]
+        return float(np.max(held * self._moments(units, position)[1]))
+
     def share(self, units: Units, position: int, output: int) -> Covariances:
         """Its share of θ. It is at this `position` among the model's groupings."""
         unit = units.heterogeneity[position] if units.se else units.response_sd
