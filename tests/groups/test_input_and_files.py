@@ -61,7 +61,7 @@ def test_what_cannot_be_fitted_is_refused_by_name(formula, options, message, cro
 
 def test_too_many_crossed_effects_are_refused():
     rows = np.arange(12_000)
-    with pytest.raises(ValueError, match="at most 5,000 effects.* of b"):
+    with pytest.raises(ValueError, match=r"at most 5,000 effects.* of b"):
         truepost.fit("y ~ (1 | a) + (1 | b)", {"a": rows // 2, "b": rows % 5001, "y": np.sin(rows)})
 
 

@@ -276,7 +276,7 @@ class Dense:
 
     @cached_property
     def _heterogeneities(self):
-        """Under standard errors, the unit of each grouping's sds. That of added noise is at None."""
+        """Under standard errors, the unit of the sds of each grouping and, at None, the noise."""
         if "se" not in self._options:
             return {}
         ids = {term.grouping: _ids(self.table, term) for term in self.case.groups}
