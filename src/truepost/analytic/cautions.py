@@ -147,7 +147,7 @@ def _conflicts(solution: Solution) -> Iterator[str]:
 
 
 def _likeliest(conditional: ModelConditional) -> Array:
-    """The peak of θ's density without the noise's prior. There σ² is RSS / degrees of freedom."""
+    """Find the peak of θ's density without the noise's prior, where σ² is RSS over its freedom."""
     noise, starts = conditional.scales.shares[0], conditional.starts()[:1]
 
     def log_density(free: Array) -> Array:

@@ -29,10 +29,12 @@ _MOST_STARTS = 5
 
 @dataclass(frozen=True, eq=False)
 class ModelConditional:
-    """One output's. `given` has the weights alone, unless it is `with_effects` of the groups too.
+    """The `Conditional` of one response of a model.
 
-    `effects` takes each grouping's unknowns to its effects as the user has them. `constant` is the
-    part of the log density that is the same at every θ. `known_starts` spare a search for them.
+    `given` gives the Gaussians of the weights alone or, if `with_effects`, of the groups' effects
+    too. `effects` takes each grouping's unknowns to its effects as the user has them. `constant` is
+    the part of the log density that is the same at every θ. `known_starts` spare a search for
+    starts.
     """
 
     scales: Scales
@@ -78,25 +80,25 @@ class ModelConditional:
 
     @property
     def node_work(self) -> float:
-        """It counts all of x, and a few hundred predictions from it."""
+        """Roughly the nanoseconds for all of x at one node, and a few hundred predictions."""
         layout = self.products.layout
         return 2 * self.work + 3 * dense_work(len(layout.tail)) + 20 * self._width + 20_000
 
     @np.errstate(all="ignore")
     def log_density(self, free: Array) -> Array:
-        """log p(y, θ) in the chart's coordinates, less `set_aside`, and −inf where undefined."""
+        """Give log p(y, θ) in the chart's coordinates, less `set_aside`, or −inf if undefined."""
         each = [self.log_likelihood(found) for found in self.factorised(self.scales(free))]
         total = (np.concatenate(each) if each[1:] else each[0]) + self.scales.log_prior(free)
         return np.where(np.isfinite(total), total, -np.inf)
 
     def log_likelihood(self, found: Factorised) -> Array:
-        """log p(y | θ), less `set_aside`."""
+        """Give log p(y | θ) at the points that were factorised, less `set_aside`."""
         sigma = found.point.sigma
         misfit = found.log_det + found.noise_log_det + found.squares / np.square(sigma)
         return self.constant - (self.rows - self.spectrum.flat) * np.log(sigma) - misfit / 2
 
     def log_joint(self, found: Factorised, white: Array) -> Array:
-        """log p(y, x | θ) at the draws that these standard normals make, up to a constant."""
+        """Give log p(y, x | θ), up to a constant, at the draws that the normals `white` make."""
         point, layout = found.point, self.products.layout
         volume = np.log(point.sds[:, self.spectrum.owners[self.spectrum.flat :]]).sum(axis=1)
         volume += self.spectrum.flat * np.log(point.sigma)
@@ -132,6 +134,7 @@ class ModelConditional:
             yield Factorised.of(self.products, point[part], self.spectrum.owners)
 
     def given(self, theta: Array) -> Gaussians:
+        """Give x's Gaussian at each of (K, S) values of θ. Each is worked out when it is used."""
         layout, point = self.products.layout, self.scales.at(theta)
         goes_back = self.with_effects or bool(layout.first)
 
@@ -146,7 +149,7 @@ class ModelConditional:
         return Gaussians(len(theta), size, len(layout.tail) - 1, source, rows, levels, own)
 
     def at_one(self, theta: Array) -> tuple[Array, Point, Array, Array]:
-        """One θ, as it is and as a point, with the mean and a root of the weights' coordinates."""
+        """For one θ, give θ, its `Point`, and the mean and a covariance root of the weights' u."""
         own = replace(self.given(theta[None]), coordinates=()).held()
         return (
             theta,
@@ -157,7 +160,7 @@ class ModelConditional:
 
     @cached_property
     def typical(self) -> tuple[Array, Point, Array, Array]:
-        """The same at the likeliest start."""
+        """What `at_one` gives at the likeliest start, which needs no integral."""
         return self.at_one(self.scales.values(self.starts()[:1])[0])
 
     def _pieces(self, point: Point, width: int, positions: np.ndarray) -> Iterator[Piece]:
@@ -244,7 +247,7 @@ def group_products(model: Model, units: Units, summary: Summary) -> tuple[Matrix
 def _products(
     model: Model, units: Units, summary: Summary, spectrum: Spectrum, scales: Scales, output: int
 ) -> Products:
-    """The one choice of solver. It goes by the structure of the prior and of the noise."""
+    """Choose how the cross-products are formed, by the structure of the prior and of the noise."""
     size, sums = len(spectrum.owners), summary.levels
     widths = [len(each.active) for each in model.groupings]
     layout = Layout.of(size, spectrum.diagonal if scales.has_summary else None, widths, sums)

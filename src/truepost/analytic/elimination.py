@@ -1,4 +1,4 @@
-"""x, integrated out at given θ. In units of σ, it solves the least-squares problem
+"""Integrate x out at given θ. In units of σ, its mean solves the least-squares problem
 
     minimise  ‖y − Xu − ZΛe‖² + Σⱼ (σ/sⱼ)² uⱼ² + ‖e‖²
 
@@ -35,10 +35,11 @@ _TINY = 4.0**-500
 
 @dataclass(frozen=True, eq=False)
 class Factorised:
-    """The problem at K points. Every array is NaN where θ is too extreme for double precision.
+    """The least-squares problem, factorised at K values of θ.
 
-    `lower` holds the tail's Cholesky factors, whose weights are measured from `start`. `squares`
-    is the minimum. `log_det` is that of x's precision over its prior's, with 1/σ² for a flat one.
+    `lower` holds the tail's Cholesky factors, whose weights are measured from `start`. `squares` is
+    the minimum. `log_det` is the log determinant of x's precision over its prior's, with 1/σ² for a
+    flat prior. Every array is NaN where θ is too extreme for double precision.
     """
 
     products: Products
@@ -53,7 +54,7 @@ class Factorised:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, products: Products, point: Point, owners: np.ndarray) -> Self:
-        """`owners` says which of the point's sds belongs to each weight."""
+        """Factorise the problem. `owners` says which of the point's sds belongs to each weight."""
         layout, (entries, log_det, noise_log_det) = products.layout, products.at(point)
         tail, steps, more = through_the_chain(layout, entries, point)
         with_priors(layout, tail, point, layout.crossed)
@@ -127,9 +128,11 @@ class Factorised:
         return means, roots * self.point.sigma[:, None, None]
 
     def _back(self, tail: Array, own: Callable[[int, Step, Array], None]) -> Array:
-        """From (K, tail, columns) values to (unknowns, K, columns). y enters the last column.
+        """Substitute back through the stages, from the tail's values to those of every unknown.
 
-        `own` adds to a stage's (q, levels, K, columns) values what the later unknowns do not fix.
+        It takes (K, tail, columns) values and gives (unknowns, K, columns), and y enters the last
+        column. `own` adds to a stage's (q, levels, K, columns) values what the later unknowns do
+        not fix.
         """
         products, layout, point = self.products, self.products.layout, self.point
         weights = slice(layout.first, layout.size)
@@ -227,7 +230,10 @@ def _times_roots(layout: Layout, values: Array, roots: dict[int, Array]) -> None
 def _linked(
     stage: Stage, outward: Sequence[Stage], tail: np.ndarray, links: Array, values: Array
 ) -> Array:
-    """The `links` of a `Step`, from a stage's (q, later columns, K, levels) cross-products."""
+    """Multiply a stage's cross-products with the later unknowns by those unknowns' values.
+
+    This is the `links` of a `Step`. The cross-products are (q, later columns, K, levels).
+    """
     own = links[:, -len(tail) :].transpose(0, 2, 3, 1)
     found = (own @ values[tail].transpose(1, 0, 2)).transpose(0, 2, 1, 3)
     if outward:

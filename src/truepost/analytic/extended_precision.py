@@ -18,9 +18,10 @@ _TEMPORARIES = 30
 
 
 def gradient_and_squares(w: Array, rows: Rows) -> np.ndarray:
-    """For (M, outputs) weights and r = y − Φw: ΦᵀWr above rᵀWr, (M + 1, outputs).
+    """Work out ΦᵀWr and rᵀWr for (M, outputs) weights, where r = y − Φw and W weights the rows.
 
-    They are Fractions, so that the results for parts of a table add up without rounding.
+    They are stacked as an (M + 1, outputs) array of Fractions, so that the results for parts of a
+    table add up without rounding.
     """
     total = np.zeros((len(w) + 1, w.shape[1]), dtype=object)
     exact = np.vectorize(Fraction, otypes=[object])
@@ -45,7 +46,7 @@ def _sum(a: Array, b: Array) -> Pair:
 
 
 def _halves(a: Array) -> Pair:
-    """Two floats of 26 bits each, so that products of halves are exact."""
+    """Split each float into two of 26 bits, so that products of halves are exact."""
     shifted = (2.0**27 + 1) * a
     high = shifted - (shifted - a)
     return high, a - high

@@ -24,7 +24,7 @@ from truepost.arrays import Array
 from truepost.integrate import Effort, IntegrationError, find_peak, integrate
 from truepost.integrate.sampled import ImportanceSample
 
-# So many effects of the smallest groupings are left out of the elimination.
+# Up to this many effects of the smallest groupings are left out of the elimination.
 _MOST_LEFT = 100
 # An integral that would take fewer nanoseconds than this is not worth interpolating.
 _CHEAP = 1.5e9
@@ -32,34 +32,42 @@ _CHEAP = 1.5e9
 _REACH = 3.5
 # A polynomial is fitted to points this much wider than the posterior, and tested on fresh ones.
 _WIDENING, _DEGREES, _MOST_FITTED, _TESTED = 1.6, (3, 4, 5, 6), 2500, 24
-# The error that it may add to a mean, in posterior sds.
+# The error that a polynomial may add to a mean, in posterior sds.
 _AIMED_ERROR = 0.005
 
 
 @dataclass(frozen=True, eq=False)
 class LargeGroupings:
-    """Their exact elimination. `information` is what an average level has on each effect."""
+    """The exact elimination of the large groupings, which the polynomial is fitted to.
+
+    `information` holds, for each grouping, what an average level's rows say about each effect.
+    """
 
     products: Products
     information: tuple[Array, ...]
 
     @cached_property
     def layout(self) -> Layout:
-        """The layout of what is left."""
+        """The layout of the unknowns that are left once the large groupings are eliminated."""
         whole = self.products.layout
         tails = (whole.crossed[i:] for i in range(len(whole.crossed) + 1))
         left = next(t for t in tails if sum(whole.places[f].size for f in t) <= _MOST_LEFT)
         return Layout(whole.size, whole.places, None, (), left)
 
     def at(self, point: Point) -> Formed:
-        """Points that differ only in what is left share one elimination."""
+        """Eliminate them at each point. Points that differ only in the rest share the work."""
         key = np.hstack([point.relative_root(f).reshape(len(point), -1) for f in self._groupings])
         _, first, which = np.unique(key, axis=0, return_index=True, return_inverse=True)
         entries, log_dets = zip(*(self._at_one(point[[k]]) for k in first), strict=True)
         return Formed(np.array(entries)[which.ravel()], np.array(log_dets)[which.ravel()])
 
     def inputs(self, point: Point) -> Array:
-        """Each covariance's Cholesky factor, as its diagonal's logs and its rows over that."""
+        """Give the polynomial's inputs: the Cholesky factor of each covariance plus a level's
+        noise.
+
+        A factor is given as the logs of its diagonal, and then as its rows divided by that
+        diagonal.
+        """
         columns = []
         for f in self._groupings:
             root = point.relative_root(f)
@@ -88,7 +96,7 @@ class LargeGroupings:
 
 @dataclass(frozen=True, eq=False)
 class Interpolated(Products):
-    """The products by a polynomial. Beyond its reach they are exact or, if `confined`, NaN."""
+    """Cross-products from a polynomial. Beyond its reach they are exact or, if `confined`, NaN."""
 
     exact: LargeGroupings
     polynomial: Polynomial

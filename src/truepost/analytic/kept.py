@@ -25,7 +25,7 @@ class KeptWeights:
 
 @dataclass(frozen=True, eq=False)
 class KeptGaussians:
-    """x's Gaussian at each node, and there the `Solution`'s `noise_limits` and `mean_noise`.
+    """The Gaussian of x at each node, with the `Solution`'s `noise_limits` and `mean_noise` there.
 
     `origin`, `matrix` and `dual` are the weights' `Coordinates`. The rest are as in `Gaussians`.
     """
@@ -76,9 +76,10 @@ class KeptGaussians:
 
 @dataclass(frozen=True, eq=False)
 class Kept:
-    """One output's values of θ. Without `importance` they are a sampler's draws.
+    """The nodes of one response. Without `importance` weights, they are a sampler's draws.
 
-    The Gaussians are there too where the noise has no summary, since they then take the rows.
+    Where the noise has no summary, their `gaussians` are kept too, since those take the rows to
+    work out.
     """
 
     theta: Array

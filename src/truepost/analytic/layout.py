@@ -41,10 +41,11 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """`places` numbers each grouping's (q, levels) effects, and the weights are the first `size`.
+    """The plan of an elimination. The weights are the first `size` unknowns.
 
-    The `lead`, if there is one, goes before the cross-products are formed. Then come the stages of
-    the `chain`. The tail holds the `crossed` groupings, the weights from `first` on, and y.
+    `places` numbers each grouping's (q, levels) effects, where a level has q of them. The `lead`,
+    if there is one, is eliminated as the cross-products are formed. Then come the stages of the
+    `chain`. The tail holds the `crossed` groupings, the weights from `first` on, and y.
     """
 
     size: int
@@ -85,7 +86,7 @@ class Layout:
 
     @cached_property
     def unknowns(self) -> int:
-        """How many there are, which is also the number of y."""
+        """How many weights and effects there are. y comes after them, so this is its number too."""
         return self.size + sum(places.size for places in self.places)
 
     @property
@@ -94,12 +95,13 @@ class Layout:
 
     @cached_property
     def tail(self) -> np.ndarray:
+        """The numbers of the unknowns that are factorised as one dense matrix, and then y's."""
         effects = (self.places[f].ravel() for f in self.crossed)
         return np.concatenate([*effects, np.arange(self.first, self.size), [self.unknowns]])
 
     @cached_property
     def order(self) -> np.ndarray:
-        """All that the lead leaves, as the columns of a matrix of cross-products have it."""
+        """The numbers of all that the lead leaves, in the order of the cross-products' columns."""
         return np.concatenate([*(stage.places.ravel() for stage in self.chain), self.tail])
 
     @cached_property
@@ -126,7 +128,7 @@ class Layout:
         return tuple(np.hstack(each))
 
     def unpacked(self, entries: Array) -> tuple[list[Array], Array]:
-        """Views of (K, `length`) entries: a (q, columns, K, levels) panel a stage, and the tail.
+        """View (K, `length`) entries as a (q, columns, K, levels) panel a stage, and the tail.
 
         A level's columns are its own effects, those of the levels that hold it, and the tail's.
         """
@@ -139,7 +141,7 @@ class Layout:
         return panels, entries[:, self._ends[-1] :].reshape(count, size, size)
 
     def packed(self, products: Matrix) -> Array:
-        """The entries of a symmetric matrix over `order`."""
+        """Pack a symmetric matrix, whose columns are in `order`, into `length` entries."""
         if not self.chain and not sparse.issparse(products):
             return products.ravel()
         found: Matrix = sparse.coo_array(products)
@@ -147,7 +149,7 @@ class Layout:
         return np.bincount(at[at >= 0], found.data[at >= 0], self.length)
 
     def positions(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Where these elements of such a matrix are kept, or −1 where only their mirror is."""
+        """Find a matrix's elements among the packed entries, with −1 if only the mirror is kept."""
         slots, firsts, bases, strides = self._addresses
         across = slots[columns] - firsts[rows]
         return np.where(across >= 0, bases[rows] + across * strides[rows], -1)

@@ -33,7 +33,7 @@ _NOTABLE_EDGE_MASS = 0.01
 _REFIT_WORK = 2e11
 # Below these, 1 − h has too few digits left: on average, and at one node.
 _LEAST_FREEDOM, _LEAST_AT_A_NODE = 1e-8, 1e-11
-# Nodes at which it has too few may be passed over, if they have no more weight than this.
+# Nodes at which 1 − h has too few digits may be passed over, if they weigh no more than this.
 _MOST_PASSED = 1e-4
 # Taking out a row that keeps this share of the nodes' effective number leaves no tail to smooth.
 _MILD = 0.8
@@ -41,7 +41,7 @@ _MILD = 0.8
 
 @dataclass(frozen=True, eq=False)
 class LeaveOneOut:
-    """log p(yᵢ | the rest), the PIT value P(y < yᵢ | the rest), and the leverage of each row.
+    """For each row: log p(yᵢ | the rest), the PIT value P(y < yᵢ | the rest), and its leverage.
 
     The first two are NaN for a row without which a flat prior leaves the posterior improper. If the
     rows are only a sample of the fit's, the totals are NaN, and so is the density of a gross
@@ -126,7 +126,7 @@ class _LeftOut:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, prediction: LinearPrediction, y: Array, rule: Rule, rows: np.ndarray) -> Self:
-        """A row's leverage is its mean's variance over its noise variance."""
+        """Leave out each row at each node. Its leverage is its mean's variance over its noise's."""
         means, variances = prediction.at_nodes(rule.nodes, rows)
         noise = prediction.noise.at(rule.nodes, rows)
         freedom = np.maximum(1 - variances / noise, EPSILON)
@@ -143,14 +143,14 @@ class _LeftOut:
 
     @np.errstate(all="ignore")
     def exact(self) -> Array:
-        """The (4, N) log densities, PIT values, leverages, and masses on the faintest nodes."""
+        """Give each row's log density, PIT value, leverage, and mass on the faintest nodes."""
         log_tilted = self._log_tilted()
         at_edge = np.exp(log_tilted[self.weights < _FAINT]).sum(axis=0)
         return self._results(log_tilted, at_edge)
 
     @np.errstate(all="ignore")
     def smoothed(self) -> Array:
-        """The same with Pareto k last, which is 0 where no smoothing was needed."""
+        """Do as `exact` does by smoothed weights, with Pareto k last, or 0 if none was needed."""
         log_tilted = self._log_tilted()
         kept = (self.weights @ self.weights) / np.exp(2 * log_tilted).sum(axis=0)
         k = np.zeros(len(kept))

@@ -9,13 +9,17 @@ import numpy as np
 
 from truepost.arrays import Array
 
-# It is fitted to this many points for each of its terms.
+# A polynomial is fitted to this many points for each of its terms.
 _POINTS_A_TERM = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    """In (x − centre) / sds. A row of `terms` lists a monomial's factors, and 0 stands for 1."""
+    """A polynomial in the standardised inputs (x − centre) / sds.
+
+    A row of `terms` lists one monomial's factors, where 0 stands for the constant 1 and j for the
+    j-th input.
+    """
 
     centre: Array
     sds: Array
@@ -28,7 +32,7 @@ class Polynomial:
 
     @classmethod
     def fitted(cls, points: Array, values: Array, degree: int) -> Self:
-        """By least squares, to (K, inputs) points and their (K, outputs) values."""
+        """Fit one by least squares to (K, inputs) points and their (K, outputs) values."""
         centre, sds = points.mean(axis=0), points.std(axis=0)
         terms = np.array([*combinations_with_replacement(range(len(centre) + 1), degree)])
         # About their mean, so that rounding is in proportion to how much they vary.
@@ -42,7 +46,7 @@ class Polynomial:
         return _monomials((points - self.centre) / self.sds, self.terms) @ self.coefficients
 
     def distance(self, points: Array) -> Array:
-        """From the centre of the fitted points, in their sds."""
+        """Measure how far points lie from the centre of the fitted ones, in their sds."""
         return np.linalg.norm((points - self.centre) / self.sds, axis=1)
 
 

@@ -15,10 +15,11 @@ _MOST_KEPT = 15_000_000
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """Σₗ BₗᵀSₗBₗ, where each Bₗ is q of the `rows`, and Sₗ depends only on θ and on l's kind.
+    """The sum Σₗ BₗᵀSₗBₗ over L levels or rows, whose matrix Sₗ depends only on θ and on l's kind.
 
-    `rows` has a column for each unknown in the layout's order, and Bₗ's rows are L apart. In most
-    tables many l are of one kind, as when groups have the same size, and their products are pooled.
+    Each Bₗ is q of the `rows`, which lie L apart and have a column for each unknown in the layout's
+    order. In most tables many l are of one kind, as when groups have the same size, and their
+    products are added up once.
     """
 
     rows: Matrix
@@ -26,7 +27,7 @@ class Pooled:
     layout: Layout
 
     def __call__(self, weights: Array) -> Array:
-        """The (K, entries) sums, from the (q, q, K, kinds) matrices S."""
+        """Give the packed sum at each of K points, from the (q, q, K, kinds) matrices S."""
         weights = weights.transpose(2, 0, 1, 3)
         if (table := self._table) is not None:
             return weights.reshape(len(weights), -1) @ table
@@ -34,7 +35,7 @@ class Pooled:
 
     @cached_property
     def counts(self) -> Array:
-        """How many there are of each kind."""
+        """How many levels or rows there are of each kind."""
         return np.bincount(self.kinds).astype(float)
 
     @property
@@ -46,7 +47,7 @@ class Pooled:
 
     @property
     def width(self) -> int:
-        """How many weights one θ has."""
+        """How many numbers the matrices S of one θ hold."""
         return self._q**2 * len(self.counts)
 
     @property
@@ -82,7 +83,7 @@ class Pooled:
         return table.transpose(1, 3, 0, 2, 4).reshape(shape)
 
     def _sparse_table(self, shape: tuple[int, int]) -> Matrix:
-        """One sparse product does it, once each kind has been given columns of its own."""
+        """Work out `_table` as one sparse product, by giving each kind columns of its own."""
         found, (count, size) = self._rows.tocoo(), (len(self.kinds), self.rows.shape[1])
         effect, level = np.divmod(found.row.astype(np.int64), count)
         column, width = effect * size + found.col, self._q * size

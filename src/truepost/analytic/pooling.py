@@ -20,12 +20,15 @@ _DRAWS = 2000
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """Effects are in the user's coding, and f is a grouping's position."""
+    """What a solution's groups show. Effects are in the user's coding.
+
+    The argument f of each method is a grouping's position in the model.
+    """
 
     solution: Solution
 
     def means(self, f: int) -> Array:
-        """The (levels, effects) posterior means."""
+        """Give the posterior means of a grouping's effects, as a (levels, effects) array."""
         whole, variables = self.solution.posterior.whole, self.solution.variables
         assert whole is not None
         parts = np.split(whole.mean, np.cumsum([len(each.labels) for each in variables]))

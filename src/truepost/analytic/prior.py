@@ -16,9 +16,10 @@ SCALES = "scales"
 
 
 def log_prior(solution: Solution, draws: Mapping[str, Array]) -> dict[str, Array]:
-    """Parts that add up to it: the weights given θ, those by name, θ, and each grouping's effects.
+    """Give the log prior at some draws, in parts that add up to it.
 
-    A flat prior adds nothing, so `WEIGHTS` is always there but may be 0.
+    The parts are the weights given θ, those with priors by name, θ, and each grouping's effects. A
+    flat prior adds nothing, so `WEIGHTS` is always there but may be 0.
     """
     model, spectrum, scales = solution.model, solution.spectrum, solution.scales
     own, count = spectrum.coordinates, len(draws[WEIGHTS])

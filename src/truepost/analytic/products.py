@@ -35,10 +35,11 @@ _NULL = 1e-13
 
 
 class Step(NamedTuple):
-    """A stage's unknowns given the later ones, x: N(−gains·links(x), σ² roots·rootsᵀ) by level.
+    """What eliminating a stage leaves: the Gaussian of its unknowns given the later ones, x.
 
-    The two arrays are (q, q, K, levels). `links` takes all the unknowns' (any, K, columns) values,
-    with −1 for y, to (q, levels, K, columns).
+    At each level that is N(−gains·links(x), σ² roots·rootsᵀ), and the two arrays are (q, q, K,
+    levels). `links` takes all the unknowns' (any, K, columns) values, with −1 for y, to (q, levels,
+    K, columns).
     """
 
     roots: Array
@@ -56,7 +57,10 @@ class Formed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Products(ABC):
-    """`set_aside` is a part of the residual sum of squares that the cross-products leave out."""
+    """A way to form the cross-products at any θ, packed as the `layout` has them.
+
+    `set_aside` is a part of the residual sum of squares that they leave out.
+    """
 
     layout: Layout
     anchor: Array
@@ -76,6 +80,7 @@ class Products(ABC):
     def at(self, point: Point) -> Formed: ...
 
     def lead_step(self, point: Point) -> Step:
+        """Give the Gaussian of the unknowns that were eliminated as the products were formed."""
         raise NotImplementedError
 
 
@@ -110,7 +115,7 @@ class WeightsFirst(_Led):
     def of(
         cls, layout: Layout, spectrum: Spectrum, anchor: Array, own: Matrix, constant: bool
     ) -> Self:
-        """`own` holds the groups' cross-products. A `constant` residual is set aside."""
+        """Set it up. `own` holds the groups' cross-products. A `constant` residual is set aside."""
         count, d = spectrum.diagonal, spectrum.singular_values[: spectrum.diagonal]
         anchor = np.append(np.zeros(count), anchor[count:])
         rest = np.column_stack(
@@ -201,7 +206,7 @@ class LevelsFirst(_Led):
         return Step(times(prior, own)[..., kinds], gains[..., kinds], self._links)
 
     def _seen(self, point: Point) -> tuple[Array, Array]:
-        """Λ and RΛ."""
+        """Give Λ, the root of a level's prior in units of σ, and RΛ for each kind of level."""
         assert self.layout.lead is not None
         assert self.layout.lead.grouping is not None
         prior = for_each_level(point.relative_root(self.layout.lead.grouping))

@@ -36,7 +36,10 @@ class Refined:
 
 @dataclass(frozen=True, eq=False)
 class Typical:
-    """At a typical `theta`, the `mean`, a covariance's `root` and the prior sds of u."""
+    """A solution's Gaussian at one typical `theta`, in the spectrum's coordinates u.
+
+    It has their `mean`, a `root` of their covariance, and their `prior_sds`.
+    """
 
     solution: Solution
     theta: Array

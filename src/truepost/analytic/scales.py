@@ -1,4 +1,4 @@
-"""θ for one output: the shares of all the model's parts, side by side."""
+"""The θ of one output, which is the shares of all the model's parts, side by side."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -41,7 +41,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Scales(Joined):
-    """The noise's share, then those of the `count` priors on weights, and then the groupings'."""
+    """All of θ: the noise's share, those of the `count` priors on weights, and the groupings'."""
 
     noise: Noise
     has_summary: bool
@@ -64,7 +64,7 @@ class Scales(Joined):
         return Point(sigma, noise, np.array(others[: self.count]).T, tuple(others[self.count :]))
 
     def at(self, theta: Array) -> Point:
-        """The same from θ itself."""
+        """Give the `Point` at (K, S) values of θ as a user sees them, and not at coordinates."""
         with np.errstate(all="ignore"):
             return self(self.free(theta))
 

@@ -41,7 +41,7 @@ class Integral(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Nothing is worked out until it is asked for.
+    """The posterior of one response, of which nothing is worked out until it is asked for.
 
     θ's posterior is the one that was `kept`, or rests on a sampler's `draws`, or is integrated from
     the `seed`. The priors take their `units` from the `summary`, or from more rows than it has.
@@ -104,7 +104,7 @@ class Solution:
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        """x, as a trace holds it: the weights, and then each grouping's effects."""
+        """The variables in which a trace holds x: the weights, and then each grouping's effects."""
         sums = self.summary.levels
         effects = zip(self.model.groupings, sums.ids if sums else (), strict=True)
         weights = Variable(WEIGHTS, (self.model.features.names,), ("feature",))
@@ -131,7 +131,7 @@ class Solution:
 
     @cached_property
     def points(self) -> Point:
-        """θ at the nodes."""
+        """The values of θ at the nodes, as the algebra takes them."""
         return self.scales.at(self.integral.nodes.nodes)
 
     def to_keep(self) -> Kept | None:
@@ -245,7 +245,7 @@ class Solution:
         return draws
 
     def curve_sds(self, point: Point) -> Array:
-        """The (K, gp terms) prior sds of the curves."""
+        """Give the prior sd of each gp term's curve at each point, as a (K, gp terms) array."""
         return point.sds[:, [self.model.owners[term.start] for term in self.model.features.kernels]]
 
     def on(self, summary: Summary) -> "Solution":
@@ -332,7 +332,7 @@ class Solution:
 
     @property
     def _information(self) -> tuple[Array, ...]:
-        """What an average level has on each effect of each grouping."""
+        """How much an average level's rows say about each effect of each grouping."""
         diagonal, layout = (
             group_products(self.model, self.units, self.summary)[1].diagonal(),
             self.conditional.products.layout,
@@ -373,9 +373,10 @@ def solve(
 
 @dataclass(frozen=True, eq=False)
 class _WithinLimits:
-    """`RowVariances` by which no new row is noisier or quieter, at a node, than every fitted row.
+    """The noise of new rows, none of which is noisier or quieter than every fitted row.
 
-    exp(ψᵀγ) would otherwise grow without limit, and the data say nothing for that.
+    exp(ψᵀγ) would otherwise grow without limit, and the data give no ground for that. `limits`
+    holds the least and the greatest log σ at each node.
     """
 
     noise: Noise

@@ -29,14 +29,14 @@ from truepost.summaries.summary import Summary
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """One output's problem. Coordinate j belongs to the prior `owners[j]`, and the flat come first.
+    """One response's regression in the coordinates u, of which the `flat` ones come first.
 
-    The columns of the first `diagonal` coordinates are diag(d), and `others` holds the rest. They
-    have as many rows as the `projections`. `links` are the groups' cross-products with all those
-    columns and with y.
+    Coordinate j belongs to the prior `owners[j]`. The columns of the first `diagonal` coordinates
+    are diag(d), and `others` holds the rest. They have as many rows as the `projections` z. `links`
+    are the groups' cross-products with all those columns and with y.
 
-    A perfect fit would drive a learned σ to 0. So there the `residual`, and the `noise_unit` of
-    σ's prior, are set at the level of rounding, which stops it.
+    A perfect fit would drive a learned σ to 0. So there the `residual`, and the `noise_unit` of σ's
+    prior, are set at the level of rounding, which stops it.
     """
 
     coordinates: Coordinates
@@ -63,7 +63,7 @@ class Spectrum:
 
     @classmethod
     def of(cls, model: Model, units: Units, summary: Summary) -> tuple[Self, ...]:
-        """One for each output. The priors' `units` may come from more rows than the `summary`."""
+        """Make one for each output. The `units` may come from more rows than the `summary` has."""
         data = units if summary is units.summary else replace(units, summary=summary)
         size, aside = len(model.features.names), int(model.has_flat_intercept)
         # A flat intercept takes up the columns' means, so the others are centred.

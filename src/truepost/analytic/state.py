@@ -44,14 +44,14 @@ class NoiseInputs:
         return formula.text.removeprefix(formula.responses[0].label).strip()
 
     def design(self, table: pd.DataFrame) -> Array:
-        """Ψ, from a table that has days for dates."""
+        """Give the noise's design Ψ, from a table whose dates have been turned into days."""
         held = table.copy(deep=False)
         for name, (low, high) in self.ranges.items():
             held[name] = np.clip(table[name].to_numpy(dtype=float), low, high)
         return self.features.design(held)
 
     def to_predict(self, frame: pd.DataFrame) -> tuple[Array, NDArray[np.bool_]]:
-        """Ψ, with NaN where a predictor is missing, and which rows are beyond the data."""
+        """Give Ψ for new rows, with NaN for a missing predictor, and which rows extrapolate."""
         design, outside = rows_to_predict(self.features, frame, self.ranges, self.design)
         return design, outside | self._hull.excludes(design)
 
@@ -62,10 +62,12 @@ class NoiseInputs:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """`ranges` spans each numeric predictor. `weights_column` is None if an array gave weights.
+    """Everything that a fit saves, from which its posterior can be worked out again.
 
-    The posterior follows from the model and the summary, but for two things that took the rows: the
-    digits that were `refined` from them, and nodes that had to be `kept`. Each has one an output.
+    That follows from the `model` and the `summary`, but for two things that took the rows: the
+    digits that were `refined` from them, and nodes that had to be `kept`. Those have an entry for
+    each output. `ranges` spans each numeric predictor. `weights_column` is None if an array gave
+    the weights.
     """
 
     model: Model
@@ -92,7 +94,7 @@ class State:
 
     @property
     def noise_sd(self) -> float | None:
-        """σ, or None if the noise is learned."""
+        """The noise sd σ, or None if the noise is learned."""
         return self.model.noise.known_sd
 
     @property

@@ -1,4 +1,4 @@
-"""Algebra on very many tiny matrices. Their own two axes come first, so that each step is long."""
+"""Algebra on very many tiny matrices. Their own two axes come first, so NumPy's loops are long."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from truepost.arrays import Array
 
 
 def times(left: Array, right: Array) -> Array:
+    """Multiply stacks of matrices, whose rows and columns are the first two axes."""
     return np.einsum("ab...,bc...->ac...", left, right)
 
 

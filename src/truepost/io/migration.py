@@ -130,7 +130,7 @@ def _priors(old: _OldDocument, features: Features) -> tuple[AnyPrior, ...]:
 
 
 def _levels(groups: dict[str, Any]) -> LevelSums:
-    """They were measured from a row of the table, which must not be saved again."""
+    """Convert the groups' sums, and centre them, since their origin was a row of the table."""
     own = {key: groups[key] for key in ("origins", "origin")}
     own["upper"] = {key: groups[key] for key in ("counts", "columns", "values")}
     own["ordinary"] = np.reshape(groups["ordinary"], (len(groups["counts"]), -1))

@@ -44,7 +44,10 @@ class SavedNoiseInputs(Struct):
 
 
 class Document(Reading, kw_only=True, omit_defaults=True):
-    """The posterior is worked out again from the parts and the summary, unless it was `kept`."""
+    """The content of model.json, in today's format.
+
+    The posterior is worked out again from the parts and the summary, unless it was `kept`.
+    """
 
     priors: tuple[AnyPrior, ...]
     noise: AnyNoise

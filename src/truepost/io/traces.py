@@ -20,7 +20,7 @@ from truepost.labels import align
 from truepost.tables.parts import naming
 from truepost.tables.streams import decoded, encoding_of, open_bytes, start_of
 
-# Of one file, after unzipping.
+# The most that one file may hold, after unzipping.
 MOST_BYTES = 1 << 30
 
 _GROUPS = ("posterior", "sample_stats")
@@ -187,7 +187,7 @@ def _table(path: Path, lines: list[str]) -> pd.DataFrame:
 
 
 def _by_chain(path: Path, table: pd.DataFrame, chain: str, draw: str) -> np.ndarray:
-    """(chain, draw, column), whatever the order of the rows."""
+    """Arrange a table's rows, in whatever order they come, as a (chain, draw, column) array."""
     if table[[chain, draw]].isna().any(axis=None):
         raise ValueError(f"In {path}, some rows have no {chain} or no {draw}.")
     if table.duplicated([chain, draw]).any():

@@ -1,5 +1,5 @@
-"""PyMC models, NUTS and predictive draws: the route that starts from the model's density.
+"""The route that starts from a model's density: the plain PyMC model, and NUTS.
 
-`plain` is the model as one would write it. `fast` and `whitened` have the same posterior, for
-constant and for varying noise. This package may import `spec` only, never the exact posterior.
+`plain` is the model as one would write it. `collapsed` is the fast sampler, which is handed the
+density of θ alone. `nuts` runs either. This package never imports `analytic` or `integrate`.
 """

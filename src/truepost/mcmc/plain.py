@@ -20,7 +20,7 @@ from truepost.spec import OBSERVED, WEIGHTS, Rows
 
 
 def plain_model(model: Model, rows: Rows) -> pm.Model:
-    """y ~ N(Φw + Zb, the noise), with the dimensions row, feature and, for several, output."""
+    """Write y ~ N(Φw + Zb, the noise) in PyMC, with the dimensions row, feature and any output."""
     return _written(model, rows).model
 
 
@@ -70,7 +70,7 @@ def _written(model: Model, rows: Rows) -> Sheet:
 
 
 def _weights(sheet: Sheet, model: Model) -> Any:
-    """w, with any outputs first, from each prior's variable and the directions that it moves."""
+    """Write w, with any outputs first, from each prior's variable and the directions it moves."""
     variables, parts = zip(*(prior.plain(sheet) for prior in model.weight_priors), strict=True)
     if WEIGHTS in sheet.model.named_vars:
         return sheet.model[WEIGHTS]

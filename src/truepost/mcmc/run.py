@@ -11,7 +11,10 @@ type Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class Run:
-    """`progress` is called now and then with the steps done and the steps in all."""
+    """How NUTS is to be run: its seed, its length, and whether it samples the `plain` model.
+
+    `progress` is called now and then with the steps done and the steps in all.
+    """
 
     seed: int
     draws: int = 1000
@@ -30,7 +33,7 @@ class Run:
         plain: bool = False,
         progress: Progress | None = None,
     ) -> Self:
-        """A fast model starts out whitened, and so needs less tuning."""
+        """Fill in the defaults. The fast sampler starts out whitened, and so needs less tuning."""
         seed = secrets.randbelow(2**31) if seed is None else seed
         tune = (1000 if plain else 400) if tune is None else tune
         return cls(seed, draws, tune, chains, progress, plain)

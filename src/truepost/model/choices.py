@@ -19,7 +19,7 @@ from truepost.spec import LARGEST_VALUE, Grouping, storable
 
 
 def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:
-    """σ from either way to give it (β = 1/σ²), or None where it is to be learned."""
+    """Give σ from its sd or its precision β = 1/σ², or None where it is to be learned."""
     _at_most_one(noise_sd=sd, noise_precision=precision)
     if precision is not None:
         return 1 / math.sqrt(_positive("noise precision", precision))
@@ -27,7 +27,7 @@ def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:
 
 
 def choose_precision(sd: float | None, precision: float | None) -> float | None:
-    """α from either way to give it (α = 1/sd²), or None. It is 0 for a flat prior."""
+    """Give α from a prior's sd 1/√α or its precision: 0 if it is flat, and None if not given."""
     _at_most_one(prior_sd=sd, prior_precision=precision)
     if sd is not None:
         return _positive("prior sd", sd) ** -2

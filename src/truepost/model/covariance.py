@@ -22,7 +22,7 @@ LKJ_SHAPE = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Covariance(Share):
-    """The covariance of some correlated effects. Its value is a lower-triangular root, (K, q, q).
+    """The covariance of q correlated effects. Its value at K points is K lower-triangular roots.
 
     `sds` and `correlations` name those that are learned. `held_sds` is NaN where an sd is learned,
     and `held_root` is the Cholesky factor of correlations that are held. A learned sd is
@@ -104,7 +104,7 @@ class Covariance(Share):
         return np.hstack([np.log(sds), np.arctanh(partials)])
 
     def _log_left(self, free: Array) -> Array:
-        """log(1 − r²) for each partial correlation r."""
+        """Give log(1 − r²) for each partial correlation r."""
         return -2 * np.log(np.cosh(free[:, len(self.sds) :]))
 
     @cached_property
@@ -121,7 +121,7 @@ class Covariance(Share):
 
 
 class Covariances(Joined):
-    """Independent sets of correlated effects. Its value is the root for them all, (K, q, q)."""
+    """Independent sets of correlated effects. Its value is their block-diagonal (K, q, q) root."""
 
     def __call__(self, free: Array) -> Array:
         roots = super().__call__(free)

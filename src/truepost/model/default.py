@@ -46,11 +46,12 @@ class Intercept(WeightPrior, frozen=True):
 
 
 class Ordinary(WeightPrior, frozen=True):
-    """A weak prior or, with `shrink`, one whose sd τ is learned. With None, the rows decide.
+    """The default prior on the ordinary columns: weak or, with `shrink`, of a learned sd τ.
 
-    The weak prior is N(0, (10 u)²) on orthogonal columns of mean square 1, where u is the spread
-    of the response. The other is N(0, τ²) on scaled columns, with τ half-Cauchy in units of sd(y).
-    With `contrasts`, those are sum-to-zero contrasts and centred products.
+    The weak prior is N(0, (10 u)²) on orthogonal columns of mean square 1, where u is the spread of
+    the response. The other is N(0, τ²) on scaled columns, with τ half-Cauchy in units of sd(y).
+    With `contrasts`, those are sum-to-zero contrasts and centred products. Where `shrink` is None,
+    the number of rows decides.
 
     Either is first worked out for all the columns `among`, as if none had a prior by name. The
     block's own columns then keep their marginal.

@@ -6,17 +6,18 @@ from typing import NamedTuple
 from truepost.model.units import Columns
 from truepost.wording import listed
 
-# It parts two statements on one line.
+# This stands between two statements on one line.
 AND = ",\N{EM SPACE}"
 RECODED = "for sum-to-zero contrasts and centred products"
 _MOST_NAMED = 4
 
 
 class EquationLine(NamedTuple):
-    """The `pieces` alternate between mathematics and a user's names, and start with mathematics.
+    """One line of the model's equation, as a report shows it.
 
-    The `gloss` explains them in words. A part that adds more than weights to a row's mean says what
-    in `summand`, whose pieces alternate likewise.
+    The `pieces` alternate between mathematics and a user's names, and start with mathematics. The
+    `gloss` explains them in words. A part that adds more than weights to a row's mean says what in
+    `summand`, whose pieces alternate likewise.
     """
 
     pieces: tuple[str, ...]

@@ -16,7 +16,7 @@ _MOST_LINES = 6
 
 
 class Flat(WeightPrior, frozen=True):
-    """A constant density, which is the limit α → 0."""
+    """A flat prior: the constant density that N(0, α⁻¹I) tends to as α goes to 0."""
 
     is_flat = True
     has_evidence = False
@@ -51,7 +51,7 @@ class Isotropic(WeightPrior, frozen=True):
 
 
 class AnyGaussian(WeightPrior, frozen=True):
-    """N(mean, covariance), on the columns as they are."""
+    """The prior N(mean, covariance), on the columns as they are."""
 
     mean: Array
     covariance: Array
@@ -97,7 +97,7 @@ class ByName(WeightPrior, frozen=True):
         return lines
 
     def symbols(self, column: int) -> str:
-        """One weight's prior, as in N(0, 2²)."""
+        """Write one weight's prior as text, such as N(0, 2²)."""
         at = self.columns.index(column)
         return f"N({self.means[at]:.6g}, {self.sds[at]:.6g}²)".replace("-", "\N{MINUS SIGN}")
 

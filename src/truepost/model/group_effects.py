@@ -22,10 +22,11 @@ _FURTHEST_MEAN = 1e5
 
 
 class GroupEffects(ModelPart, frozen=True):
-    """Each sd is Exponential, in units of sd(y) for each sd of its column, and Ω is LKJ.
+    """The prior N(0, DΩD) on each level's effects, with the sds in D and the correlations in Ω.
 
-    `held` fixes some of them, by name. An effect whose sd is held at 0 is not in the model. `unit`
-    takes the place of sd(y), if it is given.
+    Each sd is Exponential, in units of sd(y) for each sd of its column, and Ω is LKJ. `held` fixes
+    some of them, by name. An effect whose sd is held at 0 is not in the model. `unit` takes the
+    place of sd(y), if it is given.
     """
 
     grouping: Grouping
@@ -46,6 +47,7 @@ class GroupEffects(ModelPart, frozen=True):
 
     @property
     def learned(self) -> tuple[str, ...]:
+        """The names of the sds and correlations that are not held."""
         names = (name for block in self.blocks for name in self.scales(block))
         return tuple(name for name in names if name not in self.held)
 
@@ -53,9 +55,11 @@ class GroupEffects(ModelPart, frozen=True):
         return "group_sds" if self.learned and not (units.se or self.unit) else None
 
     def sds(self, block: Sequence[int]) -> list[str]:
+        """Name the sds of some effects, as in sd(1|g)."""
         return [storable(f"sd({self.grouping.effects[j]}|{self.grouping.name})") for j in block]
 
     def correlations(self, block: Sequence[int]) -> list[str]:
+        """Name the correlation of each pair of these effects, as in corr(1,x|g)."""
         pairs = combinations((self.grouping.effects[j] for j in block), 2)
         return [storable(f"corr({a},{b}|{self.grouping.name})") for a, b in pairs]
 
@@ -76,7 +80,7 @@ class GroupEffects(ModelPart, frozen=True):
         return has_both and self.held.keys().isdisjoint(self.scales(block))
 
     def variable(self, levels: Sequence[Id]) -> Variable:
-        """The effects, as a trace holds them."""
+        """Describe the variable in which a trace holds the effects of these levels."""
         name = storable(self.grouping.name)
         labels = tuple(":".join(map(str, level)) for level in levels)
         if len(set(labels)) < len(labels):
@@ -104,7 +108,7 @@ class GroupEffects(ModelPart, frozen=True):
         return float(np.max(held * self._moments(units, position)[1]))
 
     def share(self, units: Units, position: int, output: int) -> Covariances:
-        """Its share of θ. It is at this `position` among the model's groupings."""
+        """Make its share of θ for one response. `position` is its place among the groupings."""
         unit = units.heterogeneity[position] if units.se else units.response_sd
         means = (self.unit or unit[output]) / self._moments(units, position)[1]
         to_user, shares, start = self.to_user(units, position), [], 0
@@ -132,7 +136,7 @@ class GroupEffects(ModelPart, frozen=True):
         return [EquationLine(pieces, gloss, summand=("Z\N{NO-BREAK SPACE}b(", name, ")"))]
 
     def plain(self, sheet: Sheet, position: int) -> Any:
-        """Its part in each row's mean: standard normals, which are scaled and correlated."""
+        """Write its term of each row's mean in PyMC, from scaled, correlated standard normals."""
         import pymc as pm
         import pytensor.tensor as pt
 

@@ -111,9 +111,11 @@ class NoiseFormula(Noise, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class LogLinear(Share):
-    """γ. The coordinates are log σ at the mean row, the `centre`, and the whitened slopes.
+    """The weights γ of a noise formula, as a share of θ.
 
-    `root` is a lower-triangular root of the slopes' prior covariance. σ is Exponential(`unit`).
+    Its coordinates are log σ at the mean row, which is `centre`, and then the whitened slopes. That
+    σ is Exponential with the mean `unit`, and `root` is a lower-triangular root of the slopes'
+    prior covariance. `on_top` says whether the variance adds to known standard errors.
     """
 
     features: tuple[str, ...]
@@ -141,7 +143,7 @@ class LogLinear(Share):
 
     @property
     def tilts(self) -> Array:
-        """A mean that cannot suit every row may suit these or those, so make each part quiet."""
+        """Steps that each make some rows quiet, since the mean may suit only those rows."""
         steps = np.eye(len(self.features))
         return _TILT * np.vstack([-steps[1:], 1 - steps[:1]])[: len(steps) * (len(steps) > 1)]
 
@@ -174,7 +176,10 @@ class LogLinear(Share):
 
 
 def _root(features: Columns, psi: Array) -> Array:
-    """Each recoded column's range sets its prior sd. Two levels lie √2 apart."""
+    """Give a root of the prior covariance of the slopes of log σ.
+
+    Each recoded column's range sets its prior sd. In contrasts, two levels lie √2 apart.
+    """
     factors, groups = features.contrasts
     matrix, groups = recoding(factors, psi.mean(axis=0)), np.array(groups)
     ranges = np.append(1.0, np.ptp(psi @ matrix[:, 1:], axis=0))
@@ -188,7 +193,7 @@ def _root(features: Columns, psi: Array) -> Array:
 
 
 def _plain_root(features: Columns, psi: Array) -> Array:
-    """The same prior, worked out as the plain model works out its contrasts."""
+    """Work out the prior of `_root` again for the plain model, with none of the algebra's code."""
     factors, groups = features.contrasts
     effects, groups = effects_of(factors, psi.mean(axis=0)), np.array(groups)
     ranges = np.ptp(psi @ effects, axis=0)

@@ -33,18 +33,21 @@ class Shape(NamedTuple):
 
 
 class ModelPart(Struct, frozen=True, tag=True, tag_field="kind", forbid_unknown_fields=True):
-    """Any part. In a saved fit, the name of its class says which kind it is."""
+    """The base of every part. In a saved fit, the name of a part's class says which kind it is."""
 
     def settled(self, units: Units) -> Self:
-        """The part, once the data have made any choice that it leaves to them."""
+        """Give the part as it is once the data have made any choice that it leaves to them."""
         return self
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
-        """Its lines of the model's equation, which a report shows."""
+        """Write the part's lines of the model's equation, which a report shows."""
         raise NotImplementedError
 
     def needs_spread(self, units: Units) -> str | None:
-        """If its prior is in units of sd(y), what a user can give in its place."""
+        """Say what a user can give in place of a prior in units of sd(y), if the part has one.
+
+        The error for a constant response quotes it.
+        """
         return None
 
 
@@ -62,20 +65,24 @@ class WeightPrior(ModelPart, frozen=True):
     warns_if: ClassVar[Literal["it dominates", "it conflicts", "never"]] = "never"
 
     def shape(self, units: Units) -> Shape:
-        """The prior, but for its sd. By default the weights are independent, about 0."""
+        """Give the prior's mean and directions. By default the weights are independent, about 0."""
         size = len(units.features.names)
         return Shape(np.zeros(size), np.eye(size)[:, self.columns])
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
-        """The sd for one response. The rows bear on `seen` directions of the block."""
+        """Give the prior's sd for the response `output`, as a known or a learned share of θ.
+
+        `seen` counts the block's directions that the rows bear on, which sets how heavy a learned
+        sd's tail is.
+        """
         return KnownSd(np.inf if self.is_flat else 1.0)
 
     def log_constant(self, units: Units, output: int) -> float:
-        """The log of a flat prior's density."""
+        """Give the log of the constant density that a flat prior has in the evidence."""
         return 0.0
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:
-        """Its variable in the PyMC model, and the directions in which that moves the weights."""
+        """Write its variable in PyMC, and give that and the directions in which it moves w."""
         raise NotImplementedError
 
 
@@ -93,7 +100,7 @@ class Noise(ModelPart, frozen=True):
         return "the noise sd" if self.known_sd is None and not self.se else None
 
     def share(self, units: Units, output: int, unit: float) -> Share:
-        """Its share of θ for one response. `unit` is the usual size of σ under the prior."""
+        """Make its share of θ for one response. `unit` is the usual size of σ under the prior."""
         raise NotImplementedError
 
     def has_summary(self, units: Units) -> bool:
@@ -101,21 +108,27 @@ class Noise(ModelPart, frozen=True):
         return True
 
     def sigma(self, value: Any) -> Array:
-        """Where it has a summary, the (K,) sds of a row of weight 1, from its share's value."""
+        """Give the sd of a row of weight 1 at each of K points, where the noise has a summary.
+
+        `value` is what its share gives at those points.
+        """
         return value
 
     def log_sds(self, value: Any, rows: Rows) -> Array:
-        """The log of each row's sd at weight 1: (K, rows), or (K, 1) if they are all the same."""
+        """Give the log of each row's sd at weight 1: (K, rows), or (K, 1) if they are all alike."""
         return np.log(self.sigma(value))[:, None]
 
     def variances(self, log_sds: Array, weights: Array) -> Array:
-        """The (K, rows) variances of the noise."""
+        """Give the (K, rows) variances of the noise, from its `log_sds` and the rows' weights."""
         return np.exp(2 * log_sds) / weights
 
     def kinds(self, rows: Rows) -> Array:
-        """A line for each row. Rows with the same line have the same variance times weight."""
+        """Give each row some numbers, which are equal where rows have the same noise at weight 1.
+
+        The cross-products of such rows are added up once, and not at every θ.
+        """
         return rows.design[:, :0]
 
     def plain(self, sheet: Sheet, weights: Any) -> Any:
-        """The sd of each row in the PyMC model, with any outputs first."""
+        """Write each row's noise sd in PyMC, with any outputs on the first axis."""
         raise NotImplementedError

@@ -19,14 +19,18 @@ from truepost.posterior.scale import Scale, constrained, unconstrained
 
 
 class Share(ABC):
-    """Unless a share says otherwise, each scalar has a coordinate of its own, such as its log."""
+    """The scalars that one part learns, with their prior and the coordinates of their integral.
+
+    Unless a share says otherwise, each scalar has a coordinate of its own, such as its log.
+    """
 
     @abstractmethod
     def __call__(self, free: Array) -> Any:
-        """What the algebra needs at each point, such as an sd or the root of a covariance."""
+        """Give what the algebra needs at each point, such as an sd or the root of a covariance."""
 
     @property
     def scalars(self) -> tuple[Scale, ...]:
+        """The name and the support of each scalar that is learned."""
         return ()
 
     @property
@@ -45,9 +49,11 @@ class Share(ABC):
         return np.empty((0, len(self.scalars)))
 
     def values(self, free: Array) -> Array:
+        """Turn coordinates into the scalars that a user sees."""
         return constrained(self.scalars, free)
 
     def free(self, theta: Array) -> Array:
+        """Turn the scalars that a user sees into coordinates."""
         return unconstrained(self.scalars, theta)
 
     def log_prior(self, free: Array) -> Array:
@@ -55,7 +61,7 @@ class Share(ABC):
         return np.zeros(len(free))
 
     def log_jacobian(self, free: Array) -> Array:
-        """What to take from `log_prior` to leave the density of θ itself."""
+        """Give what must be taken from `log_prior` to leave the density of θ itself."""
         each = (scalar.log_jacobian(x) for scalar, x in zip(self.scalars, free.T, strict=True))
         return sum(each, np.zeros(len(free)))
 
@@ -64,7 +70,7 @@ class Share(ABC):
         return np.empty((len(log_sizes), 0))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Points that are drawn from the prior."""
+        """Draw the coordinates of `count` points from the prior."""
         return np.empty((count, 0))
 
 

@@ -26,10 +26,11 @@ CENTRED_INTERCEPT, LOG_JACOBIAN = "centred_intercept", "log_jacobian"
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """The `model` that is being written, and the rows. `has_names` says if some priors are by name.
+    """The PyMC `model` that is being written, and the data that its parts are written from.
 
-    A part whose own variables are not those of a trace adds to `inverses` a function that works
-    them out from a trace's draws, with any `LOG_JACOBIAN` that takes their density to the trace's.
+    `has_names` says whether some priors are by name. A part whose own variables are not those of a
+    trace adds to `inverses` a function that works them out from a trace's draws, with any
+    `LOG_JACOBIAN` that takes their density to the trace's.
     """
 
     model: pm.Model
@@ -47,7 +48,7 @@ class Sheet:
         return ("output",) if self.features.responses[1:] else None
 
     def each(self, values: Array) -> Array:
-        """A value for each output, in the shape of a scalar."""
+        """Shape a value for each output as a scalar variable is: with no axis if there is one."""
         return values if self.outputs else np.asarray(values[0])
 
     def dims(self, name: str, columns: Sequence[int]) -> tuple[str, ...]:
@@ -59,7 +60,10 @@ class Sheet:
     def weights(
         self, distribution: Any, name: str, columns: Sequence[int], **parameters: Any
     ) -> tuple[Any, Array]:
-        """A variable that is these columns' weights. If that is all of them, it is w itself."""
+        """Declare the weights of some columns, and give the variable and its directions in w.
+
+        If they are all the columns, of one response, the variable is w itself.
+        """
         directions = np.eye(len(self.features.names))[:, columns]
         if len(columns) == len(directions) and not self.outputs:
             return distribution(WEIGHTS, **parameters, dims="feature"), directions
@@ -70,7 +74,7 @@ class Sheet:
     def gaussian(
         self, name: str, columns: Sequence[int], sd: Any, root: Array
     ) -> tuple[Any, Array]:
-        """Weights that are N(0, sd² root·rootᵀ), as `weights` gives them."""
+        """Declare, as `weights` does, weights whose prior is N(0, sd² root·rootᵀ)."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -83,7 +87,7 @@ class Sheet:
         return self.weights(pm.MvNormal, name, columns, **given)
 
     def centred_intercept(self) -> tuple[Any, Array]:
-        """The fit's height above ȳ at the mean row, which the other weights do not affect."""
+        """Declare the fit's height above ȳ at the mean row, which no other weight affects."""
         import pymc as pm
 
         height: Any = pm.Flat(CENTRED_INTERCEPT, dims=self.outputs)
@@ -112,7 +116,7 @@ class Sheet:
 
     @property
     def noise_unit(self) -> Array:
-        """σ belongs to a row of weight 1, so its unit grows with the weights."""
+        """The unit of σ's prior. σ belongs to a row of weight 1, so it grows with the weights."""
         return self.response_sd * np.sqrt(self.rows.weights.mean())
 
     @property
@@ -146,7 +150,7 @@ class Sheet:
         return np.where(is_left, np.maximum(left, self._usual_noise), self.reach)
 
     def scaled(self, contrasts: bool) -> Array:
-        """Column j holds the weights that one unit of the j-th scaled column gives."""
+        """Give the matrix whose column j holds the weights of one unit of scaled column j."""
         features, design = self.features, self.rows.design
         factors, groups = features.contrasts if contrasts else ((), features.scale_groups)
         effects, groups = effects_of(factors, self.mean(design)), np.array(groups)
@@ -171,11 +175,12 @@ class Sheet:
         return root / np.where(spreads > rounding, spreads, 1)
 
     def _centred(self, values: Array) -> Array:
-        """Centred if there is an intercept, and scaled so that squares add up to mean squares."""
+        """Centre columns if there is an intercept, and scale them so squares add up to means."""
         shares = self.rows.weights / self.rows.weights.sum()
         return np.sqrt(shares)[:, None] * (values - self.features.has_intercept * self.mean(values))
 
     def _of_studies(self, codes: np.ndarray, y: Array) -> float:
+        """Work out the unit of heterogeneity, where `codes` says which study each row is from."""
         weights, study = self.rows.weights, np.unique(codes, return_inverse=True)[1]
         y = y - np.average(y, weights=weights)
         variances = 1 / np.bincount(study, weights)
@@ -196,13 +201,16 @@ class Sheet:
         return np.sqrt(total / self.rows.weights.sum())
 
     def _offsets(self, values: Array, origin: Array | float) -> Iterator[tuple[Array, Array]]:
-        """The weights and values − origin, in blocks that stay in the processor's cache."""
+        """Yield the row weights and values − origin, in blocks that fit the processor's cache."""
         parts = blocks(len(values), 20 * values[:1].size)
         return ((self.rows.weights[part], values[part] - origin) for part in parts)
 
 
 def effects_of(factors: Sequence[Factor], means: Array) -> Array:
-    """Column j holds the weights that one unit of the j-th contrast or centred product gives."""
+    """Give the matrix whose column j holds the weights of one unit of the j-th recoded column.
+
+    A recoded column is a sum-to-zero contrast or a centred product.
+    """
     w, means = np.eye(len(means)), means.copy()
     for factor in factors:
         means[factor.margins[factor.in_full]] += means[factor.columns[factor.in_full]].sum(axis=1)

@@ -14,10 +14,10 @@ from truepost.spec import storable
 
 
 class Smooth(WeightPrior, frozen=True):
-    """N(0, sd²) on the scaled columns of the `term`. The sd is half-Cauchy.
+    """The prior N(0, sd²) on the scaled columns of one `term`, whose sd is half-Cauchy.
 
-    Its unit is what the `ordinary` columns leave unexplained, so that a strong linear term does not
-    make the curve seem large. The weights that have a prior by name are `named`.
+    The sd's unit is what the `ordinary` columns leave unexplained, so that a strong linear term
+    does not make the curve seem large. `named` lists the columns that have a prior by name.
     """
 
     term: str
@@ -54,7 +54,10 @@ class Smooth(WeightPrior, frozen=True):
         return weights, self._own(sheet.scaled(contrasts=True))
 
     def _own(self, scaled: Array) -> Array:
-        """In a product, a centred column of the term also moves the weights of its margins."""
+        """Pick the term's directions, and keep them from moving a weight that has a prior by name.
+
+        In a product, a centred column of the term also moves the weights of its margins.
+        """
         directions = scaled[:, self.columns]
         directions[list(self.named)] = 0
         return directions

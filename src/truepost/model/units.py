@@ -73,7 +73,11 @@ class BareColumns:
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """`known_noise` is the sd of a row of weight 1, or 0. Only a noise formula needs the `rows`."""
+    """The sizes in the data by which the default priors are measured.
+
+    `known_noise` is the sd of a row of weight 1, or 0 if that is learned. `se` says whether the
+    rows' weights came from standard errors. Only a noise formula needs the `rows`.
+    """
 
     summary: Summary
     features: Columns
@@ -85,12 +89,12 @@ class Units:
 
     @cached_property
     def response_sd(self) -> Array:
-        """sd(y), which is exactly 0 if y varies only by rounding."""
+        """The sd of each response, which is exactly 0 if it varies only by rounding."""
         return self._sizes(self.summary.centred)[self._size :] / self._root_weight
 
     @cached_property
     def noise_unit(self) -> Array:
-        """sd(y) for a row of weight 1, to which σ belongs."""
+        """The unit of σ's prior: sd(y), scaled to a row of weight 1, to which σ belongs."""
         return self.response_sd * self._root_weight / np.sqrt(max(self.summary.rows, 1))
 
     @cached_property
@@ -101,7 +105,10 @@ class Units:
 
     @cached_property
     def reach(self) -> Array:
-        """How much the terms may have to explain. With no intercept, that includes y's level."""
+        """The unit of the weak prior, which is how much the terms may have to explain.
+
+        With no intercept, that includes the level of y.
+        """
         level = self._sizes(self.summary.raw)[self._size :] / self._root_weight
         return np.max(
             [self.spread, level * (not self.features.has_intercept), *self.heterogeneity], 0
@@ -133,7 +140,7 @@ class Units:
         return np.where(left > 0, left / self._root_weight, self.reach)
 
     def least_squares(self, columns: Sequence[int], centred: bool | None = None) -> Reduced:
-        """The problem of y on these columns, which by default are centred beside an intercept."""
+        """Reduce the regression of y on these columns. An intercept centres them by default."""
         centred = self.features.has_intercept if centred is None else centred
         if (key := (tuple(columns), centred)) not in self._solved:
             table, at = self.summary.centred if centred else self.summary.raw, list(columns)

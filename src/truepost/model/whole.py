@@ -28,7 +28,7 @@ type AnyNoise = ConstantNoise | NoiseFormula
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """y = Φw + Zb + ε. Each column of Φ belongs to one of the `priors`, and so does each grouping.
+    """The regression y = Φw + Zb + ε. Each column of Φ, and each grouping, has one of the `priors`.
 
     θ holds the noise's share, and then each prior's, in order. Several responses each have their
     own x and θ, and are independent.
@@ -80,7 +80,7 @@ class Model:
         return all(prior.has_evidence for prior in self.weight_priors)
 
     def units(self, summary: Summary, rows: Rows | None = None) -> Units:
-        """What its default priors read from these data."""
+        """Gather what the default priors read from these data."""
         known = 1.0 if self.noise.se else self.noise.known_sd or 0.0
         return Units(summary, self.features, known, self.noise.se, self.noise_features, rows)
 

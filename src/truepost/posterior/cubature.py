@@ -24,13 +24,13 @@ _TEMPORARIES = 20
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Positions among the quadrature's nodes, and their weights."""
+    """A rule of integration: the positions of some of the quadrature's nodes, and their weights."""
 
     nodes: np.ndarray
     weights: Array
 
     def apply(self, compute: "OnRows", rows: np.ndarray) -> Array:
-        """`compute` by blocks of rows, joined on the last axis."""
+        """Call `compute` on blocks of the rows, and join its results on their last axis."""
         parts = blocks(len(rows), min(_TEMPORARIES * len(self.nodes), 4000))
         return np.concatenate([compute(self, rows[part]) for part in parts], axis=-1)
 
@@ -59,9 +59,10 @@ def integrate_rows(
     integrands: OnRows,
     unit: Callable[[Array], Array | float] = lambda _: 1.0,
 ) -> Array:
-    """`compute(rule, all the rows)`, (any, count), to within TOLERANCE times the results' `unit`.
+    """Give the (any, count) results of `compute` for all the rows, from few nodes where it can.
 
-    `integrands` gives the (K, any) functions of the nodes that `compute` integrates for some rows.
+    They are within TOLERANCE times their `unit` of what the whole `rule` gives. `integrands` gives
+    the (K, any) functions of the nodes that `compute` integrates for some rows.
     """
     rows = np.arange(count)
     if count < _MANY_ROWS or len(rule.nodes) < _MANY_NODES:

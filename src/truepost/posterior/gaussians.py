@@ -35,7 +35,10 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """The u in values = origin + matrix @ (u − anchor). `dual` takes the values back to u."""
+    """A change of coordinates from u to values = origin + matrix @ (u − anchor).
+
+    `dual` is the matrix that takes the values back to u.
+    """
 
     origin: Array
     matrix: Matrix
@@ -114,12 +117,12 @@ class Gaussians:
 
     @property
     def means(self) -> Array:
-        """The (K, values) means."""
+        """The mean of each value under each Gaussian, as a (K, values) array."""
         return self._origin + self._moments[0]
 
     @property
     def variances(self) -> Array:
-        """The (K, values) variances."""
+        """The variance of each value under each Gaussian, as a (K, values) array."""
         return self._moments[1]
 
     def mean(self, weights: Array) -> Array:
@@ -127,7 +130,7 @@ class Gaussians:
         return self._origin + weights @ self._moments[0]
 
     def spread(self, weights: Array, centre_weights: Array) -> Array:
-        """Σₖ weightsₖ Eₖ[(x − c)²] for each value, where c is the mean under `centre_weights`."""
+        """Give Σₖ weightsₖ Eₖ[(x − c)²] for each value, with c the mean under `centre_weights`."""
         steps, between = self._moments[0], np.empty(len(self._origin))
         for some in blocks(len(between), self.count):
             offsets = steps[:, some] - steps[np.argmax(centre_weights), some]  # 0 for a constant
@@ -157,7 +160,7 @@ class Gaussians:
         return steps + matrix @ self._origin, variances
 
     def mapped(self, matrix: Matrix) -> "Gaussians":
-        """The joint Gaussians of those combinations."""
+        """Give the joint Gaussians of the P combinations in a (P, values) matrix."""
         loadings, origin = self._loadings(matrix), matrix @ self._origin
         rows, levels, terms = self._terms(loadings)
         width = len(origin) * (1 + self.shared) + len(rows)
@@ -336,7 +339,7 @@ def _taken(
 
 
 def _product(matrix: Matrix, other: Matrix) -> Matrix:
-    """matrix @ other. A sparse matrix's rows of zeros take no time and no memory."""
+    """Multiply two matrices, so that a sparse one's rows of zeros take no time and no memory."""
     if not sparse.issparse(matrix) or sparse.issparse(other):
         return matrix @ other
     used = np.flatnonzero(np.diff(matrix.indptr))
@@ -359,7 +362,7 @@ def _times(loadings: Matrix, roots: Array) -> Array:
 
 
 def _root_of(covariance: Array) -> Array:
-    """Cholesky's method, with pivots, takes a singular matrix and keeps its zeros exact."""
+    """Give a square root by pivoted Cholesky, which takes a singular matrix and keeps its zeros."""
     sd = np.sqrt(np.diag(covariance))
     unit, root = np.where(sd > 0, sd, 1), np.empty_like(covariance)
     if not len(sd):

@@ -12,7 +12,10 @@ _MOST_STEPS = 200
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """P mixtures that share K weights. Means and variances are (K, P); arguments are (..., P)."""
+    """P mixtures of K Gaussians each, which all have the same K weights.
+
+    The means and variances are (K, P), and the values that the methods take are (..., P).
+    """
 
     weights: Array
     means: Array
@@ -37,7 +40,7 @@ class Mixture:
         return log_normal + np.log(self.weights)[:, None]
 
     def central_moment(self, order: int) -> Array:
-        """E[(x − mean)^order], from each component's moments about the common mean."""
+        """Give E[(x − mean)^order], from each component's moments about the common mean."""
         result = np.empty(self.means.shape[1])
         for some in blocks(len(result), len(self.weights)):
             offset = self.means[:, some] - self.weights @ self.means[:, some]
@@ -48,7 +51,7 @@ class Mixture:
         return result
 
     def quantile(self, probability: float) -> Array:
-        """Newton's method on the normal score of the CDF, which is nearly a straight line."""
+        """Find the quantiles by Newton's method on the CDF's nearly linear normal score."""
         if probability > 0.5:  # The lower tail keeps its digits.
             return -Mixture(self.weights, -self.means, self.variances).quantile(1 - probability)
         target = special.ndtri(probability)

@@ -52,7 +52,7 @@ class Conditional(Protocol):
 
     @property
     def node_work(self) -> float:
-        """The same count for one node's Gaussian, and for predicting from it."""
+        """Roughly the nanoseconds that one node's Gaussian takes, with predictions from it."""
         ...
 
     def log_density(self, free: Array, /) -> Array:
@@ -115,7 +115,7 @@ class Nodes(Protocol):
 
     @property
     def nodes(self) -> Array:
-        """The (K, S) values of θ."""
+        """The values of θ, with a row for each of K nodes and a column for each of S scalars."""
         ...
 
     @property
@@ -130,7 +130,7 @@ class Nodes(Protocol):
 
     @property
     def mode(self) -> Array:
-        """The most probable, or else the most typical, θ, (S,)."""
+        """The S values of the most probable θ or, where that is not known, the most typical."""
         ...
 
     @property
@@ -165,5 +165,5 @@ class Nodes(Protocol):
         ...
 
     def from_uniform(self, uniform: Array) -> Array:
-        """Draws of θ, from as many independent uniforms."""
+        """Turn (K, S) independent uniforms into K draws of θ."""
         ...

@@ -23,7 +23,7 @@ def shape_of_trace(chains: int, draws: int) -> tuple[int, int]:
 def as_trace(
     draws: Mapping[str, Array], axes: Mapping[str, Sequence[tuple[str, Sequence[object]]]]
 ) -> "xr.DataTree":
-    """`axes` has the name and labels of each variable's dimensions after the chain and the draw."""
+    """Label draws as a trace. `axes` names each variable's dimensions after chain and draw."""
     import xarray as xr
 
     arrays = {}

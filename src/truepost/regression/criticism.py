@@ -66,6 +66,7 @@ def usual_responses(state: State) -> dict[str, tuple[float, float]]:
 def judge_fit(
     state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut, output: int
 ) -> Adequacy:
+    """Judge whether one response's leave-one-out residuals show any misfit."""
     from truepost.report.subject import fitted_name, some_rows
     from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
 
@@ -126,7 +127,7 @@ def _whitened(rows: Rows, output: int) -> tuple[Array, Array]:
 
 
 def _binary_responses(state: State) -> Iterator[str]:
-    """The summary tells, with no need of the rows: y² has the mean of y where y is 0 or 1."""
+    """Warn of a response that is only 0 and 1. There y² has the mean of y, so the summary tells."""
     summary, responses = state.summary, state.features.responses
     for i, response in enumerate(responses, -len(responses)):
         mean, squares = summary.means[i], np.square(summary.centred[:, i]).sum()

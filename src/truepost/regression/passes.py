@@ -16,7 +16,10 @@ _WEIGHT = "\0weight"  # a name that no formula can spell
 
 
 class Passes:
-    """The first pass, whatever it is for, also counts the rows and draws the sample."""
+    """A table in parts, to be read as often as needed.
+
+    The first pass, whatever it is for, also counts the rows and draws the sample.
+    """
 
     def __init__(self, parts: Parts, columns: Sequence[str], weights: Weights) -> None:
         self._parts, self._columns, self._weights = parts, columns, weights
@@ -43,7 +46,7 @@ class Passes:
         return self._census["offered"] - self._census["complete"]
 
     def sample(self, width: int = 1) -> tuple[pd.DataFrame, Array]:
-        """Few enough rows for a design of this width, and their weights."""
+        """Give a sample of rows that is small enough for a design this wide, and its weights."""
         if (sample := self._census.get("sample")) is None:
             return self.template, np.empty(0)
         sample = sample.thinned(sample_size(width))

@@ -13,7 +13,7 @@ _MOST_LISTED = 100
 
 
 class UnknownNames(ValueError):
-    """`keys` are those of the `priors` that are not among the `known` names."""
+    """The error for `keys` of a user's `priors` that are not among the `known` names."""
 
     def __init__(self, keys: tuple[Any, ...], known: tuple[str, ...]) -> None:
         super().__init__(keys, known)

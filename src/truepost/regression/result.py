@@ -179,7 +179,7 @@ class Fit:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """What a user should know before trusting the fit."""
-        if self.state.kept and self.rows is None:  # They took the rows, and so were saved.
+        if self.state.kept and self.rows is None:  # They needed the rows, so they were saved.
             return self.remarks
         loo = self.leave_one_out if self.solutions[0].needs_rows else None
         found = [*warnings_of(self.state, self.solutions, self.table, loo), *self.remarks]

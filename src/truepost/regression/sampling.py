@@ -33,7 +33,10 @@ class DensityMismatch(RuntimeError):
 def sample(
     solutions: Sequence[Solution], rows: Rows | None, predictors: pd.DataFrame | None, run: Run
 ) -> xr.DataTree:
-    """There is a solution for each output. The plain model needs every one of the `rows`."""
+    """Run NUTS on the model of these solutions, one for each output, and give the whole trace.
+
+    The plain model needs every one of the `rows`. `predictors` holds their numeric columns.
+    """
     first, attrs = solutions[0], {"model": "plain" if run.plain else "fast"}
     if run.plain:
         assert rows is not None

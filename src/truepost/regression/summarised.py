@@ -37,8 +37,9 @@ MOST_NOISE_COLUMNS, MOST_NOISE_CELLS = 200, 1_000_000
 
 @dataclass(frozen=True, eq=False)
 class Summarised:
-    """`table` and `rows` hold every row or, where there are too many, a random sample of them.
+    """A table's frozen features and its summary, with what was counted on the way.
 
+    `table` and `rows` hold every row or, where there are too many, a random sample of them.
     `sum_over_rows(f)` reads every row again, and adds up f(some rows) over the parts.
     """
 

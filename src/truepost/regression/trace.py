@@ -60,7 +60,10 @@ def other_groups(
     chains: int,
     seed: int,
 ) -> dict[str, xr.Dataset]:
-    """There are `draws` for each of the `solutions`. `predictors` holds the numeric ones."""
+    """Make the groups of a trace other than its posterior and the sampler's statistics.
+
+    There are `draws` for each of the `solutions`. `predictors` holds the rows' numeric columns.
+    """
     first, rng = solutions[0], np.random.default_rng(seed)
     groups = {"log_prior": labelled(first, by_output([*map(log_prior, solutions, draws)]), chains)}
     if rows is None or not len(rows):
@@ -150,7 +153,7 @@ def _at_rows(solution: Solution, draws: Draws, rows: Rows, rng: np.random.Genera
 
 
 def _predictors(table: pd.DataFrame | None, chosen: np.ndarray) -> xr.Dataset:
-    """The last is the row's position, so that a formula without numbers has an axis too."""
+    """Give the chosen rows' numeric predictors and position, so that a plot always has an axis."""
     columns = {}
     for label, values in () if table is None else table.iloc[chosen].items():
         name = storable(str(label))

@@ -12,8 +12,8 @@ import numpy as np
 from truepost.arrays import Array
 from truepost.spec import Rows
 
-# Of the columns scaled to length 1. Squared, and with the rounding of long sums, it leaves ten
-# digits.
+# The largest condition number of the columns, scaled to length 1. Squared, and with the rounding
+# of long sums, it leaves ten digits.
 LARGEST_CONDITION = 100.0
 # A table shorter than this takes no time by QR, or has too few rows a column to gain much.
 _FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN = 10_000, 20
@@ -74,7 +74,10 @@ def _plainly_collinear(few: Array) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Pilot:
-    """The origin of [Φ | y], and (M, outputs) slopes. Either is 0 where it would gain little."""
+    """What a few rows suggest taking out first: an origin of [Φ | y], and (M, outputs) slopes.
+
+    Either is 0 where it would gain little.
+    """
 
     origin: Array
     slopes: Array
@@ -94,7 +97,7 @@ class _Pilot:
 
 
 def _cross_products(rows: Rows, pilot: _Pilot) -> Array:
-    """Of √weights · [1 | x | y − origin − x @ slopes], where x = Φ − origin."""
+    """Sum the cross-products of √weights · [1 | x | y − origin − x @ slopes]. x is Φ − origin."""
     size, outputs = pilot.slopes.shape
     step = min(max(_BLOCK_VALUES // size, _SHORTEST_BLOCK), len(rows))
     buffer = np.empty_like(rows.design[:step])
@@ -125,5 +128,5 @@ def _cross_products(rows: Rows, pilot: _Pilot) -> Array:
 
 
 def _times(few: Array, x: Array) -> Array:
-    """few @ x. For a row or two, a matrix product takes longer to pack x than to multiply it."""
+    """Work out few @ x. For a row or two, a matrix product spends longest on packing x."""
     return few @ x if len(few) > 2 else np.array([row @ x for row in few])

@@ -35,7 +35,10 @@ _ROUNDING = 1e-4  # the only row of a level has h = 1 exactly
 
 @dataclass(frozen=True, eq=False)
 class Hull:
-    """`factor` is the R factor of S, and `groups` pairs each group's columns with theirs."""
+    """The region that the fitted rows fill, as their leverages describe it.
+
+    `factor` is the R factor of S, and `groups` pairs each group's columns with their own.
+    """
 
     rows: int
     columns: list[int]
@@ -49,7 +52,7 @@ class Hull:
     def of(
         cls, summary: Summary, sources: Sequence[frozenset[str]], categories: Collection[str]
     ) -> Self:
-        """`sources` says what each design column reads, and is empty for one to leave out."""
+        """Make it. `sources` names each design column's predictors, or none to leave it out."""
         size, n = len(sources), summary.rows
         mean_weight = summary.total_weight / n if n else 1.0
         centred, raw = (r[:, :size] / np.sqrt(mean_weight) for r in (summary.centred, summary.raw))
@@ -77,7 +80,7 @@ class Hull:
         return cls(n, used, means, factor(used), every, crossed, float(allowance))
 
     def excludes(self, design: Array) -> NDArray[np.bool_]:
-        """False for a row that holds NaN."""
+        """Say whether each row of a design lies outside. A row that holds NaN does not."""
         if not self.rows:
             return ~np.isnan(design).any(axis=1)
         parts = blocks(len(design), len(self.means))

@@ -16,7 +16,7 @@ _WIDE = 300
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
-    """‖targets − matrix·w‖² + residuals, with only as many rows as the matrix has rank.
+    """The least-squares problem ‖targets − matrix·w‖² + residuals, with as many rows as its rank.
 
     `dependent` lists the columns that take part in a linear dependence.
     """
@@ -75,7 +75,7 @@ def svd(
     matter = (sizes > 0) & ~np.asarray(negligible_if_small)
     smallest = min(sizes[matter].min(initial=np.inf), sizes[~matter].max(initial=0) or np.inf)
     if sizes.max(initial=0) > _GRADED * smallest:
-        # Of the transpose: joba=2 for scaled rows and columns, jobu=1 for the full basis.
+        # It takes the transpose. joba=2 is for scaled rows and columns, and jobu=1 the full basis.
         values, right, left, work, _, failed = linalg.lapack.dgejsv(  # type: ignore[attr-defined]
             matrix.T, joba=2, jobu=1, jobv=0, jobr=0, jobt=0, jobp=0
         )

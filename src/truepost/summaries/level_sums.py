@@ -19,10 +19,11 @@ from truepost.spec import GroupRows, Id, Rows
 
 @dataclass(frozen=True, eq=False)
 class LevelSums:
-    """`upper` is the upper triangle of ZᵀWZ, and `ordinary` is ZᵀW[1 | Φ − origin | y − origin].
+    """The cross-products of the groups' columns Z, under the row weights W. They add.
 
-    Each grouping has a constant column, whether or not the formula gives it an intercept, and its
-    slopes are measured from `origins`. The origins are means, so that a saved fit holds no row.
+    `upper` is the upper triangle of ZᵀWZ, and `ordinary` is ZᵀW[1 | Φ − origin | y − origin]. Each
+    grouping has a constant column, whether or not the formula gives it an intercept, and its slopes
+    are measured from `origins`. The origins are means, so that a saved fit holds no row.
     """
 
     ids: tuple[tuple[Id, ...], ...]
@@ -98,7 +99,7 @@ class LevelSums:
         return sparse.csr_array(change.T @ (self.upper + sparse.triu(self.upper, 1).T) @ change)
 
     def _as_in(self, other: Self, ids: Sequence[Sequence[Id]]) -> tuple[Matrix, Array]:
-        """Both cross-products, from the other's origins and among more levels."""
+        """Give ZᵀWZ and `ordinary` as measured from the other's origins, among the levels `ids`."""
         moves = []
         for few, many in zip(self.ids, ids, strict=True):
             at = (
@@ -141,7 +142,7 @@ def _upper(matrix: Matrix) -> Matrix:
 
 
 def _from_mean(columns: Array, weights: Array) -> tuple[Array, Array]:
-    """√weights · [1 | columns − their means], and the means. A constant column becomes 0."""
+    """Give √weights · [1 | columns − their means], and the means. A constant column becomes 0."""
     origin = np.zeros(columns.shape[1])
     if len(columns):
         origin = columns[0] + np.average(columns - columns[0], axis=0, weights=weights)
