@@ -63,11 +63,11 @@ def _no_places() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Gaussians:
-    """`count` Gaussians over `size` coordinates. A batch of one serves any number of draws.
+    """A batch of `count` Gaussians over `size` coordinates. A batch of one serves any draws.
 
     `source` works out the Gaussians at the positions that it is given, a few at a time. η has
-    `shared` elements, and S has its entries at `rows` and `levels`. The values are u itself or,
-    if there are `coordinates`, what those make of successive parts of it.
+    `shared` elements, and S has its entries at `rows` and `levels`. The values are u itself or, if
+    there are `coordinates`, what those make of successive parts of it.
 
     The covariances may be singular, as where one value is the sum of two others.
     """
@@ -275,7 +275,7 @@ class Gaussians:
             yield slice(start, start := stop), piece
 
     def _sparse(self, entries: Array) -> Matrix:
-        """The S of each of k Gaussians, side by side."""
+        """Set the sparse matrices S of several Gaussians side by side, from their entries."""
         count, width = len(entries), self._level_count
         columns = self.levels + width * np.arange(count)[:, None]
         places = np.tile(self.rows, count), columns.ravel()

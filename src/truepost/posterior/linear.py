@@ -84,7 +84,7 @@ class Unseen:
         return (np.where(pairs != 0, covariance, 0) * pairs).sum(axis=(1, 2))
 
     def draws(self, nodes: np.ndarray, rng: np.random.Generator) -> Array:
-        """One (rows,) draw at each of these nodes."""
+        """Draw what these columns add to each row's mean, once at each of these nodes."""
         codes = np.arange(len(self.loadings)) if self.codes is None else self.codes
         if self.joint:
             root, white = self.joint(), rng.standard_normal((len(nodes), len(codes)))

@@ -28,14 +28,14 @@ class Mixture:
         return self.weights @ self.cdf_terms(values)
 
     def cdf_terms(self, values: Array) -> Array:
-        """Each component's CDF, (..., K, P)."""
+        """Give each component's own CDF at these values, as a (..., K, P) array."""
         return special.ndtr(self._standardise(values))
 
     def log_density(self, values: Array) -> Array:
         return np.asarray(special.logsumexp(self.log_terms(values), axis=-2))
 
     def log_terms(self, values: Array) -> Array:
-        """The log of each component's part in the density, (..., K, P)."""
+        """Give the log of each component's part in the density, as a (..., K, P) array."""
         log_normal = -0.5 * (self._standardise(values) ** 2 + np.log(2 * np.pi * self.variances))
         return log_normal + np.log(self.weights)[:, None]
 

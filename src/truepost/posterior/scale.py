@@ -60,13 +60,13 @@ class Scale:
 
 
 def unconstrained(scales: Sequence[Scale], values: Array) -> Array:
-    """The free values of (K, S) values of θ."""
+    """Map (K, S) values of θ to their free values, which range over the whole real line."""
     columns = [s.free(x) for s, x in zip(scales, values.T, strict=True)]
     return np.column_stack(columns) if columns else values
 
 
 def constrained(scales: Sequence[Scale], free: Array) -> Array:
-    """The values of θ at (K, S) free values."""
+    """Map (K, S) free values back to values of θ."""
     columns = [s.constrain(x) for s, x in zip(scales, free.T, strict=True)]
     return np.column_stack(columns) if columns else free
 
