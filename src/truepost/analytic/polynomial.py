@@ -9,15 +9,16 @@ import numpy as np
 
 from truepost.arrays import Array
 
-# It is fitted to this many points for each of its terms.
+# A polynomial is fitted to this many points for each of its terms.
 _POINTS_A_TERM = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    """A polynomial in (x − centre) / sds.
+    """A polynomial in the standardised inputs (x − centre) / sds.
 
-    Each row of `terms` lists the inputs that a monomial multiplies, counted from 1. A 0 is none.
+    A row of `terms` lists one monomial's factors, where 0 stands for the constant 1 and j for the
+    j-th input.
     """
 
     centre: Array
@@ -31,7 +32,7 @@ class Polynomial:
 
     @classmethod
     def fitted(cls, points: Array, values: Array, degree: int) -> Self:
-        """Fit it by least squares to (K, inputs) points and their (K, outputs) values."""
+        """Fit one by least squares to (K, inputs) points and their (K, outputs) values."""
         centre, sds = points.mean(axis=0), points.std(axis=0)
         terms = np.array([*combinations_with_replacement(range(len(centre) + 1), degree)])
         # About their mean, so that rounding is in proportion to how much they vary.
@@ -45,7 +46,7 @@ class Polynomial:
         return _monomials((points - self.centre) / self.sds, self.terms) @ self.coefficients
 
     def distance(self, points: Array) -> Array:
-        """How far each point is from the centre of the fitted points, in their sds."""
+        """Measure how far points lie from the centre of the fitted ones, in their sds."""
         return np.linalg.norm((points - self.centre) / self.sds, axis=1)
 
 

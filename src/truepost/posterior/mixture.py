@@ -12,7 +12,10 @@ _MOST_STEPS = 200
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """P mixtures that share K weights. Means and variances are (K, P); arguments are (..., P)."""
+    """P mixtures of K Gaussians each, which all have the same K weights.
+
+    The means and variances are (K, P), and the values that the methods take are (..., P).
+    """
 
     weights: Array
     means: Array
@@ -25,19 +28,19 @@ class Mixture:
         return self.weights @ self.cdf_terms(values)
 
     def cdf_terms(self, values: Array) -> Array:
-        """Each component's CDF, (..., K, P)."""
+        """Give each component's own CDF at these values, as a (..., K, P) array."""
         return special.ndtr(self._standardise(values))
 
     def log_density(self, values: Array) -> Array:
         return np.asarray(special.logsumexp(self.log_terms(values), axis=-2))
 
     def log_terms(self, values: Array) -> Array:
-        """The log of each component's part in the density, (..., K, P)."""
+        """Give the log of each component's part in the density, as a (..., K, P) array."""
         log_normal = -0.5 * (self._standardise(values) ** 2 + np.log(2 * np.pi * self.variances))
         return log_normal + np.log(self.weights)[:, None]
 
     def central_moment(self, order: int) -> Array:
-        """E[(x − mean)^order], from each component's moments about the common mean."""
+        """Give E[(x − mean)^order], from each component's moments about the common mean."""
         result = np.empty(self.means.shape[1])
         for some in blocks(len(result), len(self.weights)):
             offset = self.means[:, some] - self.weights @ self.means[:, some]
@@ -48,7 +51,7 @@ class Mixture:
         return result
 
     def quantile(self, probability: float) -> Array:
-        """Newton's method on the normal score of the CDF, which is nearly a straight line."""
+        """Find the quantiles by Newton's method on the CDF's nearly linear normal score."""
         if probability > 0.5:  # The lower tail keeps its digits.
             return -Mixture(self.weights, -self.means, self.variances).quantile(1 - probability)
         target = special.ndtri(probability)
