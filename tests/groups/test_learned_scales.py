@@ -5,8 +5,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
-from truepost.analytic.groups import conditional
-from truepost.analytic.groups.interpolation import Interpolation
 
 import truepost
 from tests.groups import dense

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from truepost.analytic.groups.pooling import Pooling
 
 import truepost
 from tests.groups import dense
