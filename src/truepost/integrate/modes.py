@@ -58,7 +58,7 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
     """The distinct modes that the (K, S) starts lead to, the heaviest first."""
     tops, heights, widths = _climb_from_possible(log_density, starts, None, tolerance=1e-7)
     peaks, _ = distinct_peaks(log_density, tops, heights)
-    modes = [_measured(log_density, tops[i], heights[i], widths[i]) for i in peaks]
+    modes = [_measured(log_density, tops[i], float(heights[i]), widths[i]) for i in peaks]
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
@@ -171,7 +171,7 @@ def _climb_from_possible(
 
 
 def _measured(log_density: LogDensity, at: Array, height: float, guess: Array) -> Mode:
-    return Mode(at, float(height), guess * _lengths(log_density, at, height, np.diag(guess)))
+    return Mode(at, height, guess * _lengths(log_density, at, height, np.diag(guess)))
 
 
 def _lengths(log_density: LogDensity, at: Array, height: float, rays: Array) -> Array:

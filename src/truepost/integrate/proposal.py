@@ -151,7 +151,7 @@ class Proposal:
         That is already right for independent values, whose skews would defeat a pilot together.
         """
         size, middles = self.centres.shape[1], (_SLICE[1:] + _SLICE[:-1]) / 2
-        points = self.warp.outward(linalg.block_diag(*[middles[:, None]] * size))
+        points = self.warp.outward(np.kron(np.eye(size), middles[:, None]).astype(float))
         heights = (log_density(points) - self.warp.inward(points)[1]).reshape(size, -1)
         masses = special.softmax(heights + np.log(np.diff(_SLICE)), axis=1)
         below = np.cumsum(np.pad(masses, ((0, 0), (1, 0))), axis=1)
