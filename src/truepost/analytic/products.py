@@ -186,7 +186,7 @@ class LevelsFirst(_Led):
         within = total - between(identity)[0]
         # A column that is the same within each level, as an intercept is, leaves exactly nothing.
         within[np.abs(within) < 4 * EPSILON * (4 + np.sqrt(len(kinds))) * np.abs(total)] = 0
-        factors = (lengths * axes.mT * unit).transpose(1, 2, 0)[:, :, None]
+        factors = (lengths * axes.mT * unit).transpose(1, 2, 0)[:, :, None].copy()
         return cls(layout, anchor, 0.0, within, between, factors)
 
     def at(self, point: Point) -> Formed:
@@ -203,7 +203,7 @@ class LevelsFirst(_Led):
         )
         gains = times(times(prior, transposed(seen)), times(rows, transposed(rows)))
         kinds = self.between.kinds
-        return Step(times(prior, own)[..., kinds], gains[..., kinds], self._links)
+        return Step(times(prior, own).take(kinds, 3), gains.take(kinds, 3), self._links)
 
     def _seen(self, point: Point) -> tuple[Array, Array]:
         """Give Λ, the root of a level's prior in units of σ, and RΛ for each kind of level."""

@@ -7,7 +7,7 @@ from truepost.arrays import Array
 
 def times(left: Array, right: Array) -> Array:
     """Multiply stacks of matrices, whose rows and columns are the first two axes."""
-    return np.einsum("ab...,bc...->ac...", left, right)
+    return np.einsum("ab...,bc...->ac...", left, right, order="C")
 
 
 def transposed(matrices: Array) -> Array:

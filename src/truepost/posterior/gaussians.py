@@ -229,9 +229,10 @@ class Gaussians:
         for part, (means, roots, entries) in self._beside(self.count, count):
             steps[part] = (means - self._anchor) @ loadings.T
             variances[part] = np.square(entries if apart else entries @ terms.T) @ squares.T  # pyright: ignore[reportPossiblyUnboundVariable]
-            for some in blocks(count, len(roots) * self.shared) if self.shared else ():
-                shared = _times(loadings[some], roots)
-                variances[part, some] += np.einsum("kpd,kpd->kp", shared, shared)
+            wide = np.ascontiguousarray(_side_by_side(roots))
+            for some in blocks(count, wide.shape[1]) if self.shared else ():
+                shared = (loadings[some] @ wide).reshape(-1, len(roots), self.shared)
+                variances[part, some] += np.vecdot(shared, shared).T
         return steps, variances
 
     def _loadings(self, matrix: Matrix) -> Matrix:
