@@ -20,7 +20,7 @@ _ROUNDING = 1e-3
 
 
 class FreeDraws:
-    """Every array has all the chains' draws along its first axis, and NaN where there are none."""
+    """Draws beside their model. Arrays have a row for each draw, and NaN for what is absent."""
 
     def __init__(self, draws: Draws, model: pm.Model) -> None:
         shapes, self._draws, self._model = shapes_of(model), draws, model

@@ -22,7 +22,7 @@ from truepost.verdict.matching import Matched, find, match
 
 
 class ModelCheck:
-    """The basis is settled before any draws are seen. `posterior` is None if it is the score."""
+    """A model's basis, settled before any draws are seen. `posterior` is None for the score."""
 
     def __init__(self, model: Any) -> None:
         self.posterior, self._refusal = None, ""

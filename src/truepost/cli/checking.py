@@ -192,7 +192,7 @@ def _warn_if_rough(posterior: Posterior | None) -> None:
 
 
 def _sample(model: Any, seed: int) -> Any:
-    """PyMC's defaults, since the question is whether what the user would run is right."""
+    """Sample at PyMC's defaults, since the question is whether the user's own run is right."""
     import pandas as pd
     import pymc as pm
 

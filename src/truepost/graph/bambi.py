@@ -47,7 +47,7 @@ def row_by_row(model: pm.Model) -> list[Any]:
     return [each for each in model.deterministics if ROWS in dims.get(each.name, ())]
 
 
-def _copy(model: pm.Model) -> pm.Model:
+def _copy(model: Any) -> pm.Model:
     """PyMC refuses to copy a model that has initial values, so they are carried over by hand."""
     initial = model.rvs_to_initial_values
     model.rvs_to_initial_values = dict.fromkeys(initial)

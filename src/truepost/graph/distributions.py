@@ -74,7 +74,7 @@ def gaussian_factors(distribution: Any, value: Any) -> list[GaussianFactor[Any]]
 
 
 def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> GaussianFactor[Any] | None:
-    """PyMC's coordinates for a ZeroSumNormal are orthonormal, so they are independent Normals."""
+    """The density of a ZeroSumNormal's coordinates, which are independent Normals, or None."""
     if type(rv.owner.op) is not multivariate.ZeroSumNormalRV:
         return None
     tied_axes = rv.owner.op.ndim_supp or 0

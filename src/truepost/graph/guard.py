@@ -61,7 +61,7 @@ def _own_values(reading: Reading, names: list[str]) -> Any:
     wanted = [*model.potentials, *(model[name] for name in names)]
     found = replace_rvs_by_values(wanted, rvs_to_values=values)
     terms = [*densities.values(), *found[: len(model.potentials)]]
-    outputs = [sum(map(pt.sum, terms)), *found[len(model.potentials) :]]
+    outputs = [pt.add(*map(pt.sum, terms)), *found[len(model.potentials) :]]
     inputs = [values[rv] for rv in model.free_RVs]
     # For a few evaluations, NumPy is quicker than compiling.
     return pytensor.function(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")

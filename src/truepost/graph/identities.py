@@ -45,7 +45,7 @@ def _has_a_jump(space: Space, draws: Array, heights: Array) -> bool:
     direction = draws - np.roll(draws, 1, axis=0)
 
     def at(positions: Array) -> Array:
-        """(…, lines) positions give (3, …, lines): themselves, the log density and its slope."""
+        """Stack (…, lines) positions along the lines with the log density and its slope there."""
         points = draws + positions[..., None] * direction
         height, slope = space.with_gradient(points.reshape(-1, draws.shape[1]))
         along = (slope.reshape(points.shape) * direction).sum(axis=-1)

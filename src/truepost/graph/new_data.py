@@ -80,7 +80,7 @@ class NewData:
         return self.rv.owner.op.dist_params(self.rv.owner)
 
     def _used(self, tensors: list[Any]) -> set[Any]:
-        """What they are made of, where another observed variable stands for its observed values."""
+        """Everything that the tensors use, with an observed variable standing for its values."""
         used = set(ancestors(tensors, self.model.basic_RVs))
         observed = [self.model.rvs_to_values[rv] for rv in used & set(self.model.observed_RVs)]
         return used | set(ancestors(observed))
@@ -95,7 +95,7 @@ class NewData:
             raise self._misfit() from error
 
     def _require_separate_cases(self, new: Data) -> None:
-        """Mix the new values with the fitted ones. No case may notice what stands beside it."""
+        """Mix the new values with the fitted ones, and require that no row's parameters change."""
         before, after = self._at_point({}), self._at_point(new)
         axis = _first_change(before.shape, after.shape)
         counts = before.shape[axis], after.shape[axis]
@@ -201,7 +201,7 @@ def _fitted_rows(fitted: np.ndarray, new: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _close(one: Array, other: Array) -> np.ndarray:
-    """Equal but for rounding, which is judged by each parameter's largest value."""
+    """Find where they are equal but for rounding, judged by each parameter's largest value."""
     sizes = np.abs(np.nan_to_num(other, posinf=0, neginf=0)).reshape(-1, other.shape[-1])
     return np.isclose(one, other, rtol=0, atol=1e-11 * sizes.max(axis=0), equal_nan=True)
 

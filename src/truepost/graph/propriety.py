@@ -27,14 +27,14 @@ _MOST_IN_A_RIDGE = 50
 
 
 def require_determined_block(system: System, points: Iterable[Array]) -> None:
-    """A flat direction is flat at all values of the scalars, and an extreme one can mimic it."""
+    """Refuse a block that is flat in some direction at every point. One alone may mislead."""
     flat = [names for point in points if (names := system.undetermined(point)) is not None]
     if flat and all(flat):
         raise _undetermined(flat[-1])
 
 
 def require_proper(space: Space, density: LogDensity, at: Array, widths: Array) -> None:
-    """Along the axes that a flat prior or a Potential may have left without an integral.
+    """Refuse an improper posterior, by looking along the axes of flat priors and Potentials.
 
     Values that have no integral given the others have none at all, so `at` may be any point.
     """
@@ -49,7 +49,7 @@ def require_proper(space: Space, density: LogDensity, at: Array, widths: Array) 
 def require_falling_tails(
     density: LogDensity, centre: Array, widths: Array, names: Sequence[str], bounded: Sequence[bool]
 ) -> None:
-    """A plateau, as from p(τ) ∝ 1/τ on a hierarchy's sd, can lie too low for an integral to meet.
+    """Refuse a plateau, as from p(τ) ∝ 1/τ on an sd, which can lie too low for an integral.
 
     `density` is that of the free values, each of which is a log or a logit if it is `bounded`.
     """
@@ -61,7 +61,7 @@ def require_falling_tails(
         return near - far if np.isfinite(far) else np.inf
 
     def levels_off_until_overflow(axis: int, side: int) -> bool:
-        """The log of an sd does so if the plateau is the top, where the search then ends."""
+        """Whether the density is flat up to overflow, as that of the log of an sd can be."""
         points = np.tile(centre, (len(_LOGS), 1))
         points[:, axis] = side * _LOGS
         start, near, far, beyond = density(points)
@@ -84,7 +84,7 @@ def require_falling_tails(
 
 
 def require_no_ridge(density: LogDensity, start: Array, names: Sequence[str]) -> None:
-    """Collinear or separating predictors leave a ridge that runs for ever, along no one axis.
+    """Refuse a ridge that runs for ever along no one axis, as collinear predictors leave.
 
     A climb that begins far along it stays far away, and ends as high as at the top.
     """
@@ -104,7 +104,7 @@ def require_no_ridge(density: LogDensity, start: Array, names: Sequence[str]) ->
 
 
 def require_noise_above_rounding(system: System, nodes: Nodes) -> None:
-    """A perfect fit drives a noise sd towards 0, and only rounding would stop it."""
+    """Refuse a perfect fit, which drives a noise sd towards 0 until only rounding stops it."""
     for i, name in enumerate(nodes.names):
         points = np.tile(nodes.mode, (2, 1))
         points[:, i] = nodes.quantile(name, [_TAIL, 1 - _TAIL])

@@ -87,7 +87,7 @@ def data_of(model: pm.Model) -> dict[Any, np.ndarray]:
 
 
 def translator_of(model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> Translator:
-    """One that knows each free variable as it stands, and each observed one by its values."""
+    """A translator that takes the free variables as unknowns, and the observed as their values."""
     translate = Translator({rv: free_variable(rv.name, shapes[rv.name]) for rv in model.free_RVs})
     for rv in model.observed_RVs:
         translate.known[rv] = translate(model.rvs_to_values[rv], rv.name)

@@ -89,7 +89,7 @@ class _Target:
 
 
 def _with_block(model: pm.Model) -> _Target | None:
-    """None where nothing is proved Gaussian, if only because the graph cannot be read."""
+    """The target with the Gaussian block integrated out, or None if no block can be proved."""
     try:
         reading = read(model)
         # A variable with tied values has more elements than coordinates.

@@ -85,7 +85,7 @@ def compress(form: Form, sds: Indices, layout: LevelLayout) -> tuple[Form, Indic
 
 
 def _merged(form: Form, sds: Indices, layout: LevelLayout) -> Form:
-    """Of the rows with one sd, one level and one coefficient of it, only one keeps the level."""
+    """Rotate the rows that share an sd, a level and its coefficient, so that one has the level."""
     size, (rows, keys, values) = len(form), form.entries()
     own = layout.of_keys(keys) >= 0
     own &= np.bincount(rows[own], minlength=size)[rows] == 1

@@ -48,7 +48,7 @@ class RowMaker:
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """Rows that are white once divided by `sign` times their coefficient `divisor`."""
+    """Rows whose sd is `sign` times the coefficient at `divisor`, which has yet to divide them."""
 
     form: Form
     divisor: Indices

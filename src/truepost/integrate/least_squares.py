@@ -59,7 +59,7 @@ class Solved:
 
 
 def solve(problems: Array, *, large: bool = False) -> Solved:
-    """`problems` is (K, rows, M + 1), with b last. A singular one gets NaN squares.
+    """Solve (K, rows, M + 1) problems, each with b last. A singular one gets NaN squares.
 
     Wide ones count as `large` in any case.
     """

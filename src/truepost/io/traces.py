@@ -187,7 +187,7 @@ def _table(path: Path, lines: list[str]) -> pd.DataFrame:
 
 
 def _by_chain(path: Path, table: pd.DataFrame, chain: str, draw: str) -> np.ndarray:
-    """(chain, draw, column), whatever the order of the rows."""
+    """Arrange the table as (chain, draw, column), whatever the order of its rows."""
     if table[[chain, draw]].isna().any(axis=None):
         raise ValueError(f"In {path}, some rows have no {chain} or no {draw}.")
     if table.duplicated([chain, draw]).any():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,9 @@ _NORMAL_RANGE = 3.29  # from the 5% to the 95% quantile, in sds
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """`table` has a row for each shared quantity and statistic, the largest `gap` first.
+    """How two posteriors differ.
 
+    `table` has a row for each shared quantity and statistic, the largest `gap` first.
     A gap is in posterior sds, except that of a correlation. `unshared` names what only one
     posterior has, and `log_evidence` is the first's minus the second's, where both have one.
     """
@@ -100,7 +102,7 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
         )
     unshared = tuple(first.index.symmetric_difference(second.index, sort=False))
     paired = [shared[i] for i in few_enough_to_pair(shared)]
-    in_second = {new: old for old, new in names.items()}
+    in_second: dict[Any, Any] = {new: old for old, new in names.items()}
     both = correlations(a, paired), correlations(b, [in_second.get(x, x) for x in paired])
     table = pd.concat(
         [_marginals(first.loc[shared], second.loc[shared]), _largest_gaps(*both, paired)]
@@ -202,5 +204,5 @@ def correlations(posterior: Posterior, wanted: Sequence[str]) -> Array:
     covariance[:size, :size] = posterior.covariance
     sd = np.append(posterior.sd, [posterior.scale_moments(name)[1] for name in scales.names])
     sd = np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
-    at = pd.Index([*posterior.labels, *scales.names]).get_indexer_for(wanted)
+    at = pd.Index([*posterior.labels, *scales.names]).get_indexer(pd.Index(wanted))
     return (covariance / np.outer(sd, sd))[np.ix_(at, at)]

@@ -125,7 +125,7 @@ def _joint_findings(scored: Scored, failed: pd.DataFrame, source: str) -> list[s
         if len(some := [labels[i] for i in few_enough_to_pair(labels)]) < 2:
             continue
         exact = correlations(posterior, some)
-        columns = scored.roles.index.get_indexer_for([prefix + label for label in some])
+        columns = scored.roles.index.get_indexer(pd.Index([prefix + label for label in some]))
         draws = np.concatenate(scored.values[..., columns])
         with np.errstate(all="ignore"):
             sampled: Any = np.corrcoef(draws.T)

@@ -21,7 +21,7 @@ _DRAWS_A_COORDINATE = 10
 
 
 def score_tests(labels: Sequence[str], free: Array, slopes: Array) -> pd.DataFrame:
-    """For a Gaussian, `centre` is the draws' shift in sds, and `spread` a ratio of variances."""
+    """Test the identities. For a Gaussian, `centre` is a shift and `spread` a variance ratio."""
     own = _standardised(free, slopes, whiten=False)
     tables = [table.assign(family="marginal") for table in _each_coordinate(labels, *own)]
     size = free.shape[-1]
@@ -62,7 +62,7 @@ def _together(labels: Sequence[str], position: Array, pull: Array) -> list[pd.Da
 
 
 def _standardised(free: Array, slopes: Array, whiten: bool) -> tuple[Array, Array]:
-    """θ − c and −g, in units of about an sd.
+    """Put θ − c and −g into units of about an sd.
 
     Each half of the chains takes c and its units from the other half. Its own would bias every test
     a little, which adds up over many coordinates.

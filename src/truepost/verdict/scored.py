@@ -42,7 +42,7 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
             raise _outside(scale.name, scale.lower, scale.upper)
     leading, theta = [*arrays, *found.values()][0].shape[:2], None
     if all(name in found or says_nothing_more(nodes, name) for name in nodes.names):
-        theta = np.tile(nodes.mode, (np.prod(leading), 1))
+        theta = np.tile(nodes.mode, (leading[0] * leading[1], 1))
         for name, column in found.items():
             theta[:, nodes.names.index(name)] = column.ravel()
     if not nodes.effective_size and (theta is None or not arrays):
@@ -124,7 +124,7 @@ def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
     return one_at_a_time(dict.fromkeys(labels, "parameter"), values, normal_scores(uniform), raw)
 
 
-def _outside(name: str, lower: float, upper: float) -> ValueError:
+def _outside(name: str, lower: Any, upper: Any) -> ValueError:
     return ValueError(
         f"Some draws of {name} lie outside its support, {lower:g} to {upper:g}. Are they on a "
         "transformed scale?"

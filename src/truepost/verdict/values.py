@@ -27,7 +27,7 @@ def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: s
     roles = {prefix + label: "parameter" for label in posterior.labels}
     roles |= {prefix + label: "prediction" for label in posterior.probes}
     probes = np.reshape([*posterior.probes.values()], (-1, flat.shape[1]))
-    matrix = sparse.vstack([sparse.eye_array(flat.shape[1]), sparse.csr_array(probes)], "csr")
+    matrix: Any = sparse.vstack([sparse.eye_array(flat.shape[1]), sparse.csr_array(probes)], "csr")
     values, mean = (flat @ matrix.T).reshape(shape), matrix @ posterior.mean
     whitened, projected, judged = flat[:, :0], flat[:, :0], values
 
