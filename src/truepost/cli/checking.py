@@ -190,7 +190,7 @@ def _warn_if_rough(posterior: Posterior | None) -> None:
 
 
 def _sample(model: Any, seed: int) -> Any:
-    """Sample with PyMC's defaults, since the question is whether the user's own run is right."""
+    """Sample at PyMC's defaults, since the question is whether the user's own run is right."""
     import pandas as pd
     import pymc as pm
 

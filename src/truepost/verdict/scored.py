@@ -135,7 +135,7 @@ def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
     return one_at_a_time(dict.fromkeys(labels, "parameter"), values, normal_scores(uniform), raw)
 
 
-def _outside(name: str, lower: float, upper: float) -> ValueError:
+def _outside(name: str, lower: Any, upper: Any) -> ValueError:
     return ValueError(
         f"Some draws of {name} lie outside its support, {lower:g} to {upper:g}. Are they on a "
         "transformed scale?"
