@@ -156,7 +156,7 @@ class Dense:
         units = {}
         if not (self._known_noise or self._gammas):
             units["noise_sd"] = self._noise_unit
-        if self._options.get("shrink"):
+        if self._is_shrunk:
             units["prior_sd"] = self._sd_y
         ordinary = self._phi[:, self._ordinary], self._phi[:, : "Intercept" in self.names]
         root, design = np.sqrt(self._weights), np.hstack(ordinary)
@@ -190,7 +190,7 @@ class Dense:
         elif "prior_sd" in options:
             covariance += options["prior_sd"] ** 2 * np.eye(size)
         elif self._is_default:
-            own = theta["prior_sd"] ** 2 * self._shrinking if options.get("shrink") else self._weak
+            own = theta["prior_sd"] ** 2 * self._shrinking if self._is_shrunk else self._weak
             covariance[np.ix_(self._ordinary, self._ordinary)] = own
         for term, own in self._smooths.items():
             scale = 1 if term.startswith("gp") else self._squares[own].mean()
@@ -363,6 +363,12 @@ class Dense:
     @property
     def _known_noise(self):
         return 1.0 if "se" in self._options else self._options.get("noise_sd", 0.0)
+
+    @cached_property
+    def _is_shrunk(self):
+        return "shrink" in self._options and any(
+            self.names[j] not in self._named for j in self._ordinary
+        )
 
     @property
     def _is_default(self):
