@@ -19,8 +19,8 @@ CASES = {
     "smooths, shrinkage and noise on top of standard errors": Case(
         ("1", "x", "z", "k", GP_T, RBF),
         (Term("d"),),
-        {"shrink": True, "se": "error", "noise": "~ z", "priors": {"z": "flat"}},
-    ),
+        {"shrink": True, "se": "error", "noise": "~ 1", "priors": {"z": "flat"}},
+    ).holding_the_groups(),
     "a Gaussian prior and three effects": Case(
         groups=(Term("d", ("1", "x", "z")),),
         options={"prior_mean": [1, 0], "prior_covariance": [[4, 1], [1, 2]], "se": "error"},
