@@ -84,7 +84,7 @@ def main(right_runs: int, faulty_runs: int) -> None:
             right_runs,
         ),
         (
-            "right, scales learned, fast model",
+            "right, scales learned, fast sampler",
             lambda seed: learned.sample(seed=seed),
             learned.posterior,
             right_runs,

@@ -17,6 +17,9 @@ from truepost.arrays import Array
 WEIGHTS, NOISE_SD, PRIOR_SD, OBSERVED = "w", "noise_sd", "prior_sd", "y"
 NOISE_WEIGHTS, NOISE_FEATURE = "noise_weights", "noise_feature"  # γ, and its dimension
 
+# The weak prior's sd, in units of the response's. With 2.5, a covariate that varies between a few
+# groups would be moved by over 0.1 sd.
+WEAK_SD = 10.0
 # Squares of such numbers, and sums of them, still fit in a float.
 LARGEST_VALUE = 1e100
 

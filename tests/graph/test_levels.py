@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 import truepost
 from truepost import UnsupportedModel, compare_posteriors, derive
 from truepost.graph import sparsity
+from truepost.graph.least_squares import solve
 from truepost.graph.levels import Merger
 from truepost.graph.reading import choose_block, read
 from truepost.graph.system import System
-from truepost.integrate.least_squares import solve
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
 

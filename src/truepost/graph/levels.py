@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from truepost.arrays import Array
-from truepost.integrate.least_squares import Solved, solve
+from truepost.graph.least_squares import Solved, solve
 
 
 class Merger:

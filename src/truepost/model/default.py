@@ -14,12 +14,9 @@ from truepost.model.parts import Shape, WeightPrior
 from truepost.model.shares import HalfCauchySd, KnownSd, Share
 from truepost.model.sheet import Sheet, triangular
 from truepost.model.units import Units
-from truepost.spec import PRIOR_SD
+from truepost.spec import PRIOR_SD, WEAK_SD
 from truepost.summaries.factorise import lower_root, svd
 
-# The weak prior's sd, in units of the response's. With 2.5, a covariate that varies between a few
-# groups would be moved by over 0.1 sd.
-WEAK_SD = 10.0
 # Where the rows leave fewer degrees of freedom than this, the weights are shrunk by default.
 _FEWEST_LEFT = 2
 

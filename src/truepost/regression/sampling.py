@@ -27,7 +27,7 @@ _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
 
 
 class DensityMismatch(RuntimeError):
-    """The fast model and the plain one are not the same model. This is a fault in truepost."""
+    """The fast sampler and the plain model disagree. This is a fault in truepost."""
 
 
 def sample(
@@ -116,7 +116,7 @@ def _compare_with_plain(
     )
     if not gap <= 1e-7 + 100 * EPSILON * rounding:
         raise DensityMismatch(
-            f"The fast model's log density differs from the plain model's by {gap:.3g} between "
+            f"The fast sampler's log density differs from the plain model's by {gap:.3g} between "
             "draws, so neither it nor the closed form can be trusted for these data."
         )
     return gap

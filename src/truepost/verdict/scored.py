@@ -54,8 +54,8 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
     if not nodes.effective_size and (theta is None or not arrays):
         wanted = ", ".join(each.name for each in posterior.scale_variables)
         raise ValueError(
-            "Varying noise is checked by the weights given each draw's noise, so the draws need "
-            f"some weights and all of {wanted}."
+            "A fit that rests on given draws is checked by the weights given each draw's scales, "
+            f"so the draws need some weights and all of {wanted}."
         )
     parts = [of_values(posterior, np.dstack(arrays), theta, prefix)] if arrays else []
     parts += [_of_scales(posterior, found, prefix)] if found else []

@@ -13,12 +13,11 @@ from truepost.features.gp.evidence import RandomColumns, SearchRows
 from truepost.features.gp.nystrom import choose_centres
 from truepost.features.gp.search import SearchSettings, most_likely_hyperparameters
 from truepost.features.gp.stationary import Kernel
+from truepost.spec import WEAK_SD
 
 MOST_CANDIDATES = 10_000
 # A sample takes this many rows of a group together, or the whole group if it is smaller.
 _RUN = 10
-# The prior sd of orthogonal ordinary columns, over the response's, as in a fit.
-_WEAK_PRIOR = 2.5
 # However weak the signal seems, the centres express all but this share of the prior variance.
 _LOOSEST_TOLERANCE = 1e-3
 # In columns. Copies then make up at most a fifth of the degrees of freedom that are left for σ.
@@ -155,7 +154,7 @@ def _without_units(
         left = y - linear @ (linear.T @ (typical[:, None] * y)) / typical.sum()
     unexplained, smooth_sd = _root_mean_square(left, typical), relative(prior_sd, y_unit)
     unexplained = np.where(unexplained > 1 / _WIDEST_RATIO, unexplained, 1.0)
-    weak_sd = _WEAK_PRIOR * _root_mean_square(y, typical)
+    weak_sd = WEAK_SD * _root_mean_square(y, typical)
     # On top of known variances, the learned part of the noise is not weighted.
     noise_unit = y_unit * np.sqrt(1 if has_known else weights.mean())
     ones = np.ones(len(y))

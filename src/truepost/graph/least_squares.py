@@ -58,13 +58,10 @@ class Solved:
         return -(roots @ self.offset[..., None])[..., 0], roots
 
 
-def solve(problems: Array, *, large: bool = False) -> Solved:
-    """Solve (K, rows, M + 1) problems, each with b last. A singular one gets NaN squares.
-
-    Wide ones count as `large` in any case.
-    """
+def solve(problems: Array) -> Solved:
+    """Solve (K, rows, M + 1) problems, each with b last. A singular one gets NaN squares."""
     _, rows, width = problems.shape
-    if not (large or width > _WIDE) or rows < width or not len(problems):
+    if width <= _WIDE or rows < width or not len(problems):
         return Solved(*_pivoted(problems))
     each = [
         _cholesky(problem) or _presorted(problem) or [part[0] for part in _pivoted(problem[None])]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from truepost.integrate import least_squares
+from truepost.graph import least_squares
 
 
 @pytest.mark.parametrize("weight", [1, 1e3, 1e9, 1e25])
