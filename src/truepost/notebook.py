@@ -12,7 +12,7 @@ _NOT_MATHEMATICS = "tex2jax_ignore mathjax_ignore"
 
 
 def as_html(table: pd.DataFrame, title: str = "", notes: Iterable[str] = ()) -> str:
-    """A long or wide table loses its middle."""
+    """Show a table under a title and above notes. A long or wide one loses its middle."""
     heading = f"<p><strong>{escape(title)}</strong></p>" if title else ""
     cells = table.to_html(escape=True, border=0, max_rows=_MOST_ROWS, max_cols=_MOST_COLUMNS)
     remarks = "".join(f"<p>{escape(note)}</p>" for note in notes)
@@ -20,7 +20,7 @@ def as_html(table: pd.DataFrame, title: str = "", notes: Iterable[str] = ()) -> 
 
 
 def predictions_html(outputs: Mapping[str, Any]) -> str:
-    """Predictions by their responses' names, or one under "". Intervals would take too long."""
+    """Show predictions, given by their responses' names. Intervals would take too long."""
     columns = {
         f"{name}_{key}" if name else key: values.ravel()
         for name, part in outputs.items()

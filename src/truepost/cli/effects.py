@@ -29,7 +29,6 @@ def effects(
     as_json: AsJson = False,
 ) -> None:
     """Give the means and contrasts of a category, or the slopes of a number."""
-    from truepost.effects import contrasts, means, slopes
     from truepost.effects.grid import MAX_RESULTS, predictor_named
     from truepost.effects.response import responses_on
 
@@ -37,9 +36,9 @@ def effects(
     asked: dict[str, Any] = {"by": by, "at": values, "interval": interval, "scale": scale}
     name, tables, remarks = predictor_named(fit.features, term), {}, []
     if name not in fit.features.levels:
-        tables["slopes"] = slopes(fit.state, fit.solutions, name, **asked)
+        tables["slopes"] = fit.slopes(name, **asked)
     else:
-        tables["means"] = found = means(fit.state, fit.solutions, name, **asked)
+        tables["means"] = found = fit.means(name, **asked)
         responses = responses_on(fit.features, scale) or {}
         first = int(len(fit.posteriors) > 1)
         keys = [*found.columns[:first], *found.columns[first + 1 : -4 - (scale == "model")]]
@@ -53,7 +52,7 @@ def effects(
         if pairs > MAX_RESULTS:
             remarks.append("The contrasts are too many to give: choose some levels with --at.")
         elif pairs:
-            tables["contrasts"] = contrasts(fit.state, fit.solutions, name, **asked)
+            tables["contrasts"] = fit.contrasts(name, **asked)
 
     notes = [*dict.fromkeys(text for each in tables.values() for text in each.attrs["notes"])]
     notes = [text.replace("`at`", "--at") for text in notes] + remarks
@@ -70,7 +69,7 @@ def effects(
 
 
 def _values(settings: list[str]) -> dict[str, list[str]]:
-    """A comma never parts values, since it may be a decimal mark or belong to a level."""
+    """Read the --at options. A comma parts nothing, as it may belong to a number or a level."""
     values: dict[str, list[str]] = {}
     for setting in settings:
         name, equals, value = setting.partition("=")

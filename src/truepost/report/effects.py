@@ -38,7 +38,7 @@ def effect_plates(subject: Subject) -> list[Plate]:
         if name not in levels and (name not in plain or len(partners(features, name)) > 1)
     ]
     many = any(len(levels[name]) > _MOST_LEVELS for name in categories)
-    plates = (
+    return [
         _plate(
             subject,
             "Contrasts",
@@ -56,8 +56,7 @@ def effect_plates(subject: Subject) -> list[Plate]:
             _slopes_panel,
             [],
         ),
-    )
-    return [plate for plate in plates if plate.panels]
+    ]
 
 
 def _plate(

@@ -3,17 +3,17 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from truepost.posterior import LinearPrediction, Posterior
+from truepost.posterior import Posterior
 from truepost.report import gp, style
 from truepost.report.effects import effect_plates
 from truepost.report.estimates import estimates
 from truepost.report.noise import noise_plate
 from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
 from truepost.report.panels import new_axes, panel, size_for
-from truepost.report.plot import draw_fit, inside, predict_along, typical_weight
+from truepost.report.plot import Curve
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, draw_band, lay_out
 from truepost.report.priors import prior_plates
-from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
+from truepost.report.slices import DEFAULT_RANGE, Slicer
 from truepost.report.subject import Output, Subject, some_rows
 from truepost.spec import WEIGHTS
 from truepost.verdict.adequacy import date_of
@@ -28,72 +28,49 @@ _TYPICAL_GROUP = (
 
 
 def fit_section(subject: Subject) -> Section:
-    slicer, most = Slicer(subject), _MOST_PANELS // len(subject.drawn_outputs)
-    cuts = [
-        (output, cut) for output in subject.drawn_outputs for cut in slicer.slices(output, most)
-    ]
-    weight = typical_weight(subject)
-    size, fits, splits = size_for(len(cuts)), [], []
-    for output, cut in cuts:
-        cut, prediction = predict_along(subject, output, cut)
-        fits.append(_fit_panel(new_axes(size), subject, output, cut, prediction))
-        if np.isfinite(prediction.variance).any():
-            splits.append(_split_panel(new_axes(size), subject, output, cut, prediction))
-
-    beyond = any(cut.name in subject.state.spans for _, cut in cuts)
-    shade = [LegendKey("beyond the data", style.BEYOND_FILL)] if beyond else []
-    points = [] if subject.rows is None else [LegendKey("data", style.DATA, "dot")]
+    slicer, outputs = Slicer(subject), subject.drawn_outputs
+    most = _MOST_PANELS // len(outputs)
+    curves = [Curve.of(subject, out, cut) for out in outputs for cut in slicer.slices(out, most)]
+    size, beyond = size_for(len(curves)), any(c.cut.name in subject.state.spans for c in curves)
+    shade = [LegendKey("beyond the data", style.BEYOND_FILL)] * beyond
+    epistemic = LegendKey("epistemic", style.EPISTEMIC_FILL)
     fit = Plate(
         "Predictions",
         "The blue band holds the true mean with 90% probability: it is what the model does not "
         "know. The orange band adds the noise, and should hold 90% of new observations.",
-        tuple(fits),
+        tuple(_fit_panel(new_axes(size), each) for each in curves),
         (
             LegendKey("exact mean" if subject.is_exact else "mean", style.EXACT, "line"),
-            LegendKey("epistemic", style.EPISTEMIC_FILL),
+            epistemic,
             LegendKey("with aleatoric", style.ALEATORIC_FILL),
-            *points,
+            *[LegendKey("data", style.DATA, "dot")] * (subject.rows is not None),
             *shade,
         ),
-        (*_fit_notes(subject, slicer, most, weight), *subject.omissions),
+        (*_fit_notes(subject, slicer, most), *subject.omissions),
     )
-    infinite = "Where the epistemic variance is infinite it is not drawn: read the bands above."
+    notes = [_TYPICAL_GROUP] * bool(subject.model.groupings)
+    notes += [_average_split(subject, output) for output in outputs if subject.rows is not None]
+    if any(np.isinf(output.posterior.sd).any() for output in subject.outputs):
+        notes += ["Where the epistemic variance is infinite it is not drawn: read the bands above."]
+    finite = [each for each in curves if np.isfinite(each.prediction.variance).any()]
     split = Plate(
         "What more data would remove",
         "The height is a prediction’s variance. More data would remove the blue, epistemic part; "
         "the orange, aleatoric part is noise, and would stay.",
-        tuple(splits),
-        (
-            LegendKey("epistemic", style.EPISTEMIC_FILL),
-            LegendKey("aleatoric", style.ALEATORIC_FILL),
-            *shade,
-        ),
-        (
-            *([_TYPICAL_GROUP] if subject.model.groupings else []),
-            *(
-                _average_split(subject, out)
-                for out in subject.drawn_outputs
-                if subject.rows is not None
-            ),
-            *(
-                [infinite]
-                if any(np.isinf(out.posterior.sd).any() for out in subject.outputs)
-                else []
-            ),
-        ),
+        tuple(_split_panel(new_axes(size), each) for each in finite),
+        (epistemic, LegendKey("aleatoric", style.ALEATORIC_FILL), *shade),
+        tuple(notes),
     )
-    noise = [plate for plate in [noise_plate(subject, slicer)] if plate.panels]
+    others = (noise_plate(subject, slicer), *effect_plates(subject), *prior_plates(subject))
+    plates = (fit, split, *(plate for plate in others if plate.panels))
     tables = (table for table in (_coefficients(subject), gp.length_scales(subject)) if table.rows)
-    plates = (fit, split, *noise, *effect_plates(subject), *prior_plates(subject))
     return Section("fit", "The fit", (), (*plates, *tables))
 
 
-def _fit_panel(
-    axes: Axes, subject: Subject, output: Output, cut: Slice, at: LinearPrediction
-) -> Panel:
-    draw_fit(axes, subject, output, cut, at)
-    title = f"{output.name} by {cut.name}" if cut.name else output.name
-    means = at.mean[inside(cut)]
+def _fit_panel(axes: Axes, curve: Curve) -> Panel:
+    curve.draw(axes)
+    title = " by ".join(filter(None, [curve.output.name, curve.cut.name]))
+    means = curve.prediction.mean[curve.cut.inside]
     alt = (
         f"{title}, with 90% bands. The predicted mean lies between {number(means.min())} and "
         f"{number(means.max())}."
@@ -101,15 +78,14 @@ def _fit_panel(
     return panel(axes, title, alt)
 
 
-def _split_panel(
-    axes: Axes, subject: Subject, output: Output, cut: Slice, at: LinearPrediction
-) -> Panel:
+def _split_panel(axes: Axes, curve: Curve) -> Panel:
+    subject, output, cut, at = curve
     total, noise = at.variance, at.aleatoric_variance
     finite = np.isfinite(total)
     draw_band(axes, cut, 0 * noise, noise, style.ALEATORIC_FILL)
     draw_band(axes, cut, noise, total, style.EPISTEMIC_FILL)
     lay_out(axes, subject, cut)
-    within = total[finite & inside(cut)].max(initial=noise.max())
+    within = total[finite & cut.inside].max(initial=noise.max())
     axes.set_ylim(0, 1.08 * min(total[finite].max(), _MOST_VARIANCE_RATIO * within))
     axes.set_ylabel("variance")
     share = 1 - noise / total
@@ -118,38 +94,36 @@ def _split_panel(
     return panel(axes, title, alt)
 
 
-def _fit_notes(subject: Subject, slicer: Slicer, most: int, weight: float) -> list[str]:
-    notes, typical = [], slicer.typical
+def _fit_notes(subject: Subject, slicer: Slicer, most: int) -> list[str]:
+    notes, typical, state, has_rows = [], slicer.typical, subject.state, subject.rows is not None
     if not subject.row_count:
         low, high = DEFAULT_RANGE
         notes.append(f"There are no rows, so this is the prior, drawn from {low:g} to {high:g}.")
     elif subject.rows is None:
         notes.append("A loaded or updated fit keeps no rows, so there are no points to draw.")
     if len(typical) > 1:
-        held = "midpoint or first level" if subject.rows is None else "median or commonest level"
+        held = slicer.typical_rule
         if len(typical) <= _MOST_LISTED_PREDICTORS:
             shown = [_typical(subject, name, value) for name, value in typical.items()]
             held += f" ({', '.join(map(' = '.join, zip(typical, shown, strict=True)))})"
-        moved = (
-            "" if subject.rows is None else " Each point is moved there too, keeping its residual."
-        )
+        moved = " Each point is moved there too, keeping its residual." * has_rows
         notes.append(f"In each panel the other predictors stay at their {held}.{moved}")
-        if subject.state.noise and subject.rows is not None:
+        if state.noise and has_rows:
             notes.append("A point keeps its own row’s noise, which can differ from the band’s.")
     if len(typical) > most:
         notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
-    if any(len(levels) > MOST_NAMED_LEVELS for levels in subject.state.levels.values()):
+    if any(len(levels) > MOST_NAMED_LEVELS for levels in state.levels.values()):
         notes.append("Levels that are too many to name are sorted by their prediction.")
     if subject.model.groupings:
-        moved = " Each point has its own group’s effects taken out." * (subject.rows is not None)
+        moved = " Each point has its own group’s effects taken out." * has_rows
         notes.append(f"The bands are for a typical group, whose effects are 0.{moved}")
-    if subject.state.se:
-        notes.append(f"The noise is that of a standard error of {weight**-0.5:.4g}.")
-    elif subject.state.weighted:
-        notes.append(f"The noise is that of a row of weight {weight:.4g}.")
-    if not set(subject.model.features.responses) <= set(
-        subject.state.features.formula.response_columns
-    ):
+    if state.se:
+        notes.append(
+            f"The noise is that of a standard error of {subject.typical_weight**-0.5:.4g}."
+        )
+    elif state.weighted:
+        notes.append(f"The noise is that of a row of weight {subject.typical_weight:.4g}.")
+    if not set(state.features.responses) <= set(state.features.formula.response_columns):
         notes.append("Every result is on the scale of the transformed response.")
     return notes
 
@@ -164,14 +138,12 @@ def _typical(subject: Subject, name: str, value: object) -> str:
 
 
 def _average_split(subject: Subject, output: Output) -> str:
-    assert subject.rows is not None
-    rows = subject.rows[subject.drawn_rows]
     at = subject.drawn_predictions[output.index]
     epistemic, aleatoric = at.epistemic_variance.mean(), at.aleatoric_variance.mean()
     share = 1 - aleatoric / (epistemic + aleatoric)
     return subject.about(
         output,
-        f"Averaged over {some_rows(len(rows), subject.row_count)}, {share:.1%} of the variance is "
+        f"Averaged over {some_rows(len(at), subject.row_count)}, {share:.1%} of the variance is "
         f"epistemic: an sd of {number(np.sqrt(epistemic))}, beside {number(np.sqrt(aleatoric))} "
         "for the noise.",
     )

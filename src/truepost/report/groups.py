@@ -124,7 +124,8 @@ def _effects_panel(axes: Axes, effect: _Effect) -> Panel:
     label_levels(axes, list(names), effect.grouping.name)
     if len(names) < len(labels):
         axes.set_xlabel(f"{len(labels):,} levels of {style.literal(effect.grouping.name, 22)}")
-    axes.fill_between(*as_bars(*effect.bounds), color=style.EPISTEMIC_FILL, lw=0)
+    x, low, high = as_bars(*effect.bounds)
+    axes.fill_between(x, low, high, color=style.EPISTEMIC_FILL, lw=0)
     axes.axhline(0, color=style.GUIDE, lw=0.8)
     size = 3.5 if len(names) <= MOST_NAMED_LEVELS else 2
     axes.plot(places, means, "o", color=style.EXACT, ms=size, mew=0)

@@ -45,7 +45,8 @@ def lay_out(axes: Axes, subject: Subject, cut: Slice) -> None:
 
 def draw_band(axes: Axes, cut: Slice, low: Array, high: Array, colour: str) -> None:
     """Fill between two values along a slice: as a bar for each level, or else as one band."""
-    axes.fill_between(*_outline(cut, low, high), color=colour, lw=0)
+    x, low, high = _outline(cut, low, high)
+    axes.fill_between(x, low, high, color=colour, lw=0)
 
 
 def draw_line(axes: Axes, cut: Slice, values: Array) -> None:
@@ -61,7 +62,7 @@ def draw_points(axes: Axes, cut: Slice, y: Array) -> None:
 
 def as_bars(*heights: Array) -> tuple[Array, ...]:
     """The x and the heights that outline a bar at 0, 1, 2, …. This is far quicker than patches."""
-    x = np.arange(len(heights[0]))[:, None] + [-0.35, 0.35, np.nan]
+    x: Array = np.arange(len(heights[0]))[:, None] + np.array([-0.35, 0.35, np.nan])
     return x.ravel(), *(np.repeat(each, 3) for each in heights)
 
 

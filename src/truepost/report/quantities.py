@@ -21,7 +21,7 @@ class Quantity:
     label: str
     draws: Array
     density: Callable[[Array], Array] | None
-    quantile: Callable[[float], float] | None
+    quantile: Callable[[float], Any] | None
     is_scale: bool = False
 
 
@@ -34,18 +34,13 @@ def quantities(draws: Draws, reference: Reference | Matched) -> list[Quantity]:
         if posterior is None:
             return [Quantity(name, x.to_numpy(), None, None) for name, x in draws.variables.items()]
         return [*_of_values(draws, posterior), *_of_scales(draws, posterior)]
-    if isinstance(reference, Posteriors):
-        return [
-            replace(quantity, label=f"{output}: {quantity.label}")
-            for output, posterior in reference.outputs.items()
-            for quantity in quantities(
-                draws.of_output(
-                    output, [*reference.outputs], posterior.variables + posterior.scale_variables
-                ),
-                posterior,
-            )
-        ]
-    return [*_of_marginals(draws, reference)]
+    if not isinstance(reference, Posteriors):
+        return [*_of_marginals(draws, reference)]
+    found, names = [], [*reference.outputs]
+    for name, posterior in reference.outputs.items():
+        own = draws.of_output(name, names, posterior.variables + posterior.scale_variables)
+        found += [replace(q, label=f"{name}: {q.label}") for q in quantities(own, posterior)]
+    return found
 
 
 def _of_values(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
@@ -66,15 +61,11 @@ def _of_values(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
 
 def _of_scales(draws: Draws, posterior: Posterior) -> Iterator[Quantity]:
     scales = posterior.scales
-
-    def quantile(name: str, probability: float) -> float:
-        return float(scales.quantile(name, probability))
-
     for name in scales.names:
         if name in draws:
             values = draws.values(Variable(name))[..., 0]
             density = partial(scales.density, name) if scales.effective_size else None
-            yield Quantity(name, values, density, partial(quantile, name), is_scale=True)
+            yield Quantity(name, values, density, partial(scales.quantile, name), is_scale=True)
 
 
 def _of_marginals(draws: Draws, reference: Mapping[str, Any]) -> Iterator[Quantity]:

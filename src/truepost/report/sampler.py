@@ -189,7 +189,7 @@ def _density_panel(quantity: Quantity, word: str) -> Panel:
     axes.spines["left"].set_visible(False)
     alt = (
         f"The draws of {quantity.label} under its {word} density. Their median is "
-        f"{number(np.median(draws))}, and the density’s is {number(quantity.quantile(0.5))}."
+        f"{number(np.median(draws))}, and the density’s is {number(float(quantity.quantile(0.5)))}."
     )
     return panel(axes, quantity.label, alt)
 

@@ -36,6 +36,14 @@ class Slice:
     row_values: np.ndarray | None = None
     moved: Rows | None = None
 
+    @property
+    def inside(self) -> np.ndarray:
+        """Whether each of the path's points lies within the data. If none does, all count."""
+        if self.span is None:
+            return np.ones(len(self.values), dtype=bool)
+        within = (self.span[0] <= self.values) & (self.values <= self.span[1])
+        return within | ~within.any()
+
 
 @dataclass(frozen=True, eq=False)
 class Slicer:
@@ -57,15 +65,19 @@ class Slicer:
                 )
         return typical
 
+    @property
+    def typical_rule(self) -> str:
+        has_rows = self.subject.table is not None
+        return "median or commonest level" if has_rows else "midpoint or first level"
+
     def slices(self, output: Output, most: int) -> list[Slice]:
         """A slice along each predictor, or along the `most` that move the prediction furthest."""
         names = list(self.typical)
         if not names:
             path = _rows(self.subject.state, pd.DataFrame(index=[0]))
-            if (rows := self.subject.rows) is None:
-                return [Slice(None, np.array(["all"]), path)]
-            drawn = rows[self.subject.drawn_rows]
-            return [Slice(None, np.array(["all"]), path, None, np.full(len(drawn), "all"), drawn)]
+            drawn = self.subject.rows and self.subject.rows[self.subject.drawn_rows]
+            at = np.full(len(self.subject.drawn_rows), "all")
+            return [Slice(None, np.array(["all"]), path, None, at, drawn)]
         if len(names) > most:
             mean = output.posterior.mean
             moves = [np.ptp(part @ mean) if len(part) else -1 for part in self._coarse_designs]
@@ -80,10 +92,8 @@ class Slicer:
         path = _rows(self.subject.state, self._frame({name: values}))
         defined = ~np.isnan(path.design[:, 0])
         span = None if name in self._levels else self._span(name)
-        if table is None:
-            return Slice(name, values[defined], path[defined], span)
-        at = table[name].to_numpy()[self.subject.drawn_rows]
-        moved = _rows(self.subject.state, self._frame({name: at}))
+        at = None if table is None else table[name].to_numpy()[self.subject.drawn_rows]
+        moved = None if at is None else _rows(self.subject.state, self._frame({name: at}))
         return Slice(name, values[defined], path[defined], span, at, moved)
 
     @cached_property

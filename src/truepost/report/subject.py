@@ -74,6 +74,13 @@ class Subject:
         return self.outputs[0].posterior.is_exact
 
     @property
+    def typical_weight(self) -> float:
+        """The rows' median weight. Without the rows it is their mean weight, and 1 with no data."""
+        if self.rows is None:
+            return self.state.summary.total_weight / self.row_count if self.row_count else 1.0
+        return float(np.median(self.rows.weights))
+
+    @property
     def drawn_outputs(self) -> tuple[Output, ...]:
         return self.outputs[:MOST_DRAWN_OUTPUTS]
 
