@@ -43,7 +43,7 @@ _OF_MODEL = {
     "prior": (
         list[str],
         "NAME=MEAN,SD",
-        "A coefficient's or term's prior, or NAME=flat. Repeatable.",
+        "A Normal prior on a coefficient or a term, or NAME=flat. Repeatable.",
     ),
     "shrink": (
         bool,

@@ -62,7 +62,7 @@ def draw_points(axes: Axes, cut: Slice, y: Array) -> None:
 
 def as_bars(*heights: Array) -> tuple[Array, ...]:
     """The x and the heights that outline a bar at 0, 1, 2, …. This is far quicker than patches."""
-    x: Array = np.arange(len(heights[0]))[:, None] + np.array([-0.35, 0.35, np.nan])
+    x = np.add.outer(np.arange(len(heights[0])), [-0.35, 0.35, np.nan])
     return x.ravel(), *(np.repeat(each, 3) for each in heights)
 
 
