@@ -94,7 +94,7 @@ def test_with_no_trace_nuts_is_run_and_does_not_pass_the_centred_schools(command
     ("source", "cause"),
     [
         ("x = 1", "needs a build()"),
-        ("def build(): return 3", "not a int"),
+        ("def build(): return 3", "gives <class 'int'>"),
         ("x = 1\nimport nowhere", "at line 2: ModuleNotFoundError"),
         ("def (", "SyntaxError"),
         ("import sys; sys.exit(1)", "SystemExit"),

@@ -151,8 +151,6 @@ def gamma_logp(x):
 
 LOG = {"transform": pm.distributions.transforms.log}
 ACCEPTED = {
-    "no bounds": (lambda: pm.Censored("x", NORMAL(1), None, None), 1),
-    "a bound out of reach": (lambda: pm.Censored("x", NORMAL(1), lower=-50), 1),
     "a smooth map": (lambda: custom(lambda z: pt.exp(z / 2), **LOG), np.exp(1 / 8)),
     "a logp that tests for 0": (lambda: pm.CustomDist("x", logp=gamma_logp, **LOG), 3),
     "a logit-normal": (lambda: pm.LogitNormal("x", 0, 1), 1 / 2),

@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from truepost import UnsupportedModel, derive
+from truepost import UnsupportedModel, check, derive, reference
 from truepost.graph import distributions
 
 Y = np.linspace(-1, 1, 5)
@@ -85,9 +85,10 @@ def test_the_refusal_names_its_cause(reason):
         derive(model)
 
 
-def test_something_that_is_no_model_is_an_error():
-    with pytest.raises(ValueError, match=r"PyMC or a Bambi model, not a dict"):
-        derive({})
+@pytest.mark.parametrize("use", [derive, reference, lambda model: check({}, model)])
+def test_another_librarys_model_is_named_in_full(use):
+    with pytest.raises(ValueError, match=r"PyMC or (a )?Bambi model.*elsewhere\.Model"):
+        use(type("Model", (), {"__module__": "elsewhere"})())
 
 
 def test_a_misread_density_is_caught_by_the_models_own(monkeypatch):

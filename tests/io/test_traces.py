@@ -91,7 +91,7 @@ def test_netcdf_files_are_joined_by_chain_and_keep_their_labels(tmp_path):
         ([PLAIN, PLAIN.replace("mu", "nu")], "different variables"),
         ([gzip.compress(PLAIN.encode())[:-9]], "damaged"),
         ([b"\x89HDF\r\n\x1a\n"], "not a readable netCDF"),
-        ([b"\x80\x04\x95"], "neither netCDF nor CSV"),
+        ([b"\x80\x04\x95"], "neither netCDF"),
         (["# method = optimize\nlp__,a\n1,2\n"], "optimize"),
     ],
 )

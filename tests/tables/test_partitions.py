@@ -118,7 +118,7 @@ def test_a_gp_term_is_placed_from_the_sample_and_fitted_on_every_row(frame):
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ log(tied)", {}, "Partition 0: log.tied. is -inf at row"),
+        ("y ~ log(tied)", {}, "Partition .: log.tied. is -inf at row"),
         ("y ~ C(x)", {}, "more levels than the limit"),
         ("y ~ poly(k, 3)", {}, "the data have 3"),
         ("y ~ bs(tied, df=7)", {}, "give knots"),

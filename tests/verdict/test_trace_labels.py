@@ -143,13 +143,12 @@ def test_given_draws_of_the_noise_are_paired_by_label():
         mean(gamma.assign_coords(noise_feature=["x", "z"]), "w")
 
 
-def test_netcdf_3_files_are_read_whatever_the_order_of_their_coords(tmp_path):
+def test_files_whose_coords_differ_in_order_are_refused(tmp_path):
     b, paths = labelled([*"abc"]), [tmp_path / "1.nc", tmp_path / "2.nc"]
     for path, part in zip(paths, (b[:2], b[2:, :, ::-1]), strict=True):
-        xr.Dataset({"b": part}).to_netcdf(path, engine="scipy")
-    assert_array_equal(read_trace(paths)["posterior"]["b"], DRAWS)
-    paths[0].write_bytes(paths[0].read_bytes()[:60])
-    with pytest.raises(ValueError, match="not a readable netCDF"):
+        xr.Dataset({"b": part}).to_netcdf(path, engine="h5netcdf")
+    assert_array_equal(read_trace(paths[:1])["posterior"]["b"], DRAWS[:2])
+    with pytest.raises(ValueError, match="different coordinates"):
         read_trace(paths)
 
 

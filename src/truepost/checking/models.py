@@ -12,7 +12,7 @@ from truepost.graph.bambi import as_pymc, is_model, row_by_row
 from truepost.graph.identities import scores_at
 from truepost.graph.limits import NoPosterior
 from truepost.graph.result import ModelPosterior
-from truepost.graph.rules import listing
+from truepost.graph.rules import in_words
 from truepost.graph.space import Space
 from truepost.posterior import Variable
 from truepost.verdict import Verdict
@@ -32,7 +32,7 @@ class ModelCheck:
         if not is_model(model):
             raise ValueError(
                 "Check draws against a Posterior, such as fit.posterior, a PyMC or Bambi model, or "
-                f"a dict of SciPy's frozen distributions, not a {type(model).__name__}."
+                f"a dict of SciPy's frozen distributions, not {type(model)}."
             )
         self.model = as_pymc(model)
         try:
@@ -65,7 +65,7 @@ class ModelCheck:
             if lacking := [x.name for x in space.variables if set(x.labels) - elements.keys()]:
                 raise UnsupportedModel(
                     "The score identities need draws of all the free variables, and these lack "
-                    f"{listing(lacking)}."
+                    f"{in_words(lacking)}."
                 )
             theta = np.stack([elements[scale.name] for scale in space.scalars], axis=-1)
             found = scores_at(space, np.concatenate(theta))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import runpy
 import sys
 import traceback
-import warnings
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,7 +19,6 @@ from truepost.cli.outputs import write_trace
 from truepost.cli.terminal import number, progress_bar, shortened, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
-    from truepost.checking.models import ModelCheck
     from truepost.posterior import Posterior
     from truepost.verdict import Verdict
     from truepost.verdict.matching import Matched
@@ -111,7 +109,9 @@ def check(
             trace = _sample(basis.model, seed)
             if folder:
                 write_trace(trace, folder / TRACE)
-        verdict, matched = _check(trace, basis, false_alarm_rate)
+        verdict, matched = basis.run(trace, false_alarm_rate)
+        if matched.may_be_misnamed:
+            warn(f"Is a variable misnamed? {matched}")
         _show_check(verdict, matched, basis.posterior, as_json)
         if folder:
             from truepost.report import write_check_report
@@ -119,17 +119,6 @@ def check(
             with progress_bar("Drawing the report"):
                 write_check_report(folder / REPORT, trace, matched, verdict, script.name)
     raise typer.Exit(verdict.exit_status)
-
-
-def _check(trace: Any, basis: ModelCheck, false_alarm_rate: float) -> tuple[Verdict, Matched]:
-    """The check's own warnings, which it points at its caller, are passed on to the user."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", category=UserWarning, module=__name__)
-        result = basis.run(trace, false_alarm_rate)
-    for warning in caught:
-        if warning.filename == __file__:
-            warn(str(warning.message))
-    return result
 
 
 def _show_check(
@@ -171,15 +160,9 @@ def _load_model(script: Path) -> Any:
     finally:
         sys.path.remove(folder)
     if not is_model(model):
-        others = [name for name, value in names.items() if is_model(value)]
-        found = "" if model is None else f", not a {type(model).__name__}"
-        if model is None and "build" in names:
-            found = ", but its build() returned None"
-        elif model is None and others:
-            found = f": rename {others[0]}"
         raise ValueError(
-            f"{script} needs a build() that returns a pm.Model, or a pm.Model named model{found}."
-            " A Bambi model will do too."
+            f"{script} needs a build() that returns a PyMC or Bambi model, or such a model named "
+            f"model, but it gives {None if model is None else type(model)}."
         )
     return model
 

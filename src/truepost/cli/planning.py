@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -19,7 +17,8 @@ from truepost.tables.options import TableOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-_POSITION = "\0position"  # a name that no formula can spell
+# The column that carries each candidate as a line of CSV. No formula can spell its name.
+_LINE = "\0line"
 
 
 @reads_table
@@ -33,47 +32,31 @@ def plan(
     table_options: TableOptions,
 ) -> None:
     """Choose the rows to measure next, to remove the most epistemic variance."""
-    import pandas as pd
+    import pyarrow as pa
 
     from truepost.effects import planning
+    from truepost.tables.formats import writing
     from truepost.tables.parts import stacked
 
     require_csv_destination("plan", out, candidates)
     planning.require_row_count(rows)
     fit = truepost.load(model)
-    state, frames, results = fit.state, [], planning.result_names(fit.state)
+    state = fit.state
+    frames = []
 
-    def keep(frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
-        frames.append(frame.set_axis(frame.index.astype(str) + f" of {file}") if file else frame)
-        return pd.DataFrame(index=frame.index, columns=results, dtype=float)
+    def keep(frame: pd.DataFrame, lines: pa.Array) -> None:
+        frames.append(frame.assign(**{_LINE: lines.to_pylist()}))
 
-    # Every candidate is copied as `predict` would copy it, with empty cells for the results.
-    with TemporaryFile() as copy:
-        with open_for_fit(candidates, state, table_options, to_copy=True) as (contents, how):
-            planning.require_few_candidates(state, contents.rows)
-            contents.copy(copy, how, keep, "Reading the candidates")
-        table = stacked(frames).assign(**{_POSITION: range(contents.rows)})
-        chosen = fit.plan(table, rows, new_group=new_group)
-        copy.seek(0)
-        records = _records(copy)
-        header, wanted = next(records), set(chosen[_POSITION])
-        lines = {i: record for i, record in enumerate(records) if i in wanted}
+    with open_for_fit(candidates, state, table_options, to_copy=True) as (contents, how):
+        planning.require_few_candidates(state, contents.rows)
+        contents.copy(how, keep, "Reading the candidates")
+    table = stacked(frames)
+    chosen = fit.plan(table, rows, new_group=new_group)
+    results = planning.result_names(state)
     with destination(out) as stream:
-        stream.write(header + b"\n")
-        for position, removed in zip(chosen[_POSITION], chosen[results].to_numpy(), strict=True):
-            cells = ",".join(map(repr, removed.tolist()))
-            stream.write(lines[position][: -len(results)] + f",{cells}\n".encode())
+        writing.write_header(stream, contents.files.names, results, note)
+        writing.write_rows(stream, pa.array(chosen[_LINE].tolist()), chosen.loc[:, results])
     if state.weighted and state.weights_column not in table:
         note("The table has no weights, so the noise is that of a row of weight 1.")
     for text in chosen.attrs["notes"]:
         note(text)
-
-
-def _records(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Join the lines of our own CSV, where a line break inside open quotes belongs to a cell."""
-    pending, quotes = [], 0
-    for line in lines:
-        pending.append(line)
-        if (quotes := quotes + line.count(b'"')) % 2 == 0:
-            yield b"".join(pending)[:-1]
-            pending.clear()

@@ -21,8 +21,10 @@ from truepost.tables.options import TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
     from truepost.regression import Fit
+    from truepost.tables.files import Contents
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
 _UNWEIGHTED = "have no weight, and so no sd or interval"
@@ -50,10 +52,12 @@ def predict(
     # A bar would garble results that go to the same terminal.
     on_screen = (out is None or str(out) == "-") and sys.stdout.isatty()
     bar = no_bar if on_screen else progress_bar
-    with open_for_fit(data, fit.state, table_options, to_copy=True, bar=bar) as (contents, how):
-        predictor = _Predictor(fit, interval, scale, new_group, contents.rows)
-        with destination(out) as stream:
-            contents.copy(stream, how, predictor.results_of, "Predicting")
+    with (
+        open_for_fit(data, fit.state, table_options, to_copy=True, bar=bar) as (contents, how),
+        destination(out) as stream,
+    ):
+        predictor = _Predictor(fit, interval, scale, new_group, contents, stream)
+        contents.copy(how, predictor.write, "Predicting")
 
 
 @dataclass(eq=False)
@@ -64,24 +68,28 @@ class _Predictor:
     interval: float
     scale: Any
     new_group: bool
-    rows: int
+    contents: Contents
+    stream: IO[bytes]
     done: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     firsts: dict[str, str] = field(default_factory=dict)
 
-    def results_of(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
-        import pandas as pd
-
+    def write(self, frame: pd.DataFrame, lines: pa.Array) -> None:
+        """Write the `lines` of a block, beside the predictions from its `frame`."""
         from truepost.arrays import blocks
+        from truepost.tables.formats import writing
 
         width = sum(len(each.names) for each in self.fit.state.all_features)
-        parts = [self._predict(frame.iloc[rows], file) for rows in blocks(len(frame), width)]
-        self.done += len(frame)
-        if self.done == self.rows:
-            self._explain(has_weights=self.fit.state.weights_column in frame)
-        return pd.concat(parts)
+        for rows in blocks(len(frame), width):
+            results = self._predict(frame.iloc[rows])
+            if not self.done:
+                writing.write_header(self.stream, self.contents.files.names, [*results], note)
+            self.done += len(results)
+            if self.done == self.contents.rows:  # Before the last rows, which may close a pipe.
+                self._explain(has_weights=self.fit.state.weights_column in frame)
+            writing.write_rows(self.stream, lines[rows], results)
 
-    def _predict(self, frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
+    def _predict(self, frame: pd.DataFrame) -> pd.DataFrame:
         from truepost.tables.frames import row_name
 
         prediction = self.fit.predict(frame, new_group=self.new_group, scale=self.scale)
@@ -95,8 +103,7 @@ class _Predictor:
         for state, rows in flagged.items():
             if rows.any():
                 self.counts[state] += int(rows.sum())
-                first = row_name(frame, int(rows.argmax())) + (f" of {file}" if file else "")
-                self.firsts.setdefault(state, first)
+                self.firsts.setdefault(state, row_name(frame, int(rows.argmax())))
         return results
 
     def _explain(self, *, has_weights: bool) -> None:

@@ -23,7 +23,7 @@ def is_model(value: Any) -> bool:
 def as_pymc(model: Any) -> pm.Model:
     """A PyMC model itself, or a copy of a Bambi model's with the intercepts that Bambi reports."""
     if not is_model(model):
-        raise ValueError(f"Give a PyMC or a Bambi model, not a {type(model).__name__}.")
+        raise ValueError(f"Give a PyMC or a Bambi model, not {type(model)}.")
     if isinstance(model, pm.Model):
         return model
     if not model.built:

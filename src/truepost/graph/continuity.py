@@ -19,7 +19,6 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
-from truepost.arrays import EPSILON
 from truepost.graph.distributions import is_distribution, is_users, name_of, support, truncated_base
 from truepost.graph.expressions import Translator
 from truepost.graph.limits import NoPosterior, UnsupportedModel
@@ -80,8 +79,6 @@ class _Search:
                 yield "components whose supports may not meet"
         elif type(op) is pm.Truncated.rv_type:
             yield from self.causes(truncated_base(rv))
-        elif type(op) is pm.Censored.rv_type and self._censors_nothing(*inputs):
-            yield from self.causes(inputs[0])
         elif isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:
             pairs = zip(op.inner_inputs, inputs, strict=True)
             random = {inner: outer for inner, outer in pairs if self._is_random(outer)}
@@ -147,18 +144,6 @@ class _Search:
             return True
         lowers, uppers = zip(*ends, strict=True)
         return max(map(np.max, lowers)) > min(map(np.min, uppers))
-
-    def _censors_nothing(self, base: Any, lower: Any, upper: Any) -> bool:
-        for bound, sign, tail in ((lower, -1, pm.logcdf), (upper, 1, pm.logccdf)):
-            end = self._translate(bound, self._name)
-            if end.depends or not np.all(end.sample == sign * np.inf):
-                try:
-                    mass = self._translate(tail(base, bound, warn_rvs=False), self._name)
-                except NotImplementedError:
-                    return False
-                if mass.depends or not np.all(mass.sample < np.log(EPSILON)):
-                    return False
-        return True
 
     def _value(self, variable: Any) -> Any:
         return self._translate(variable, self._name).sample

@@ -19,11 +19,11 @@ from truepost.graph.propriety import (
     require_falling_tails,
     require_noise_above_rounding,
 )
-from truepost.graph.reading import Reading, choose_block, read, variable_of
+from truepost.graph.reading import choose_block, read, variable_of
 from truepost.graph.reported import Reported, choose_reported
 from truepost.graph.result import ModelPosterior
-from truepost.graph.rules import listing
-from truepost.graph.starts import hints
+from truepost.graph.rules import in_words
+from truepost.graph.starts import prior_draws
 from truepost.graph.system import System
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.integrate.errors import EndlessTail
@@ -61,11 +61,12 @@ def derive(model: Any) -> ModelPosterior:
     >>> posterior.mean.round(6), posterior.sd.round(6)
     (array([1.5]), array([0.5]))
     """
-    reading = read(model := as_pymc(model))
+    model = as_pymc(model)
+    reading = read(model)
     supports = {
         name: support(each.rv, model.rvs_to_transforms[each.rv], reading.translate)[:2]
         for name, each in reading.unknowns.items()
-        if each.value is each.coordinates
+        if not each.is_tied
     }
     system = System(reading, choose_block(reading))
     scalars = tuple(variable_of(model, name, shape) for name, shape in system.scalars.items())
@@ -73,19 +74,18 @@ def derive(model: Any) -> ModelPosterior:
     affordable = _affordable(system, len(scales))
     chart, density = Intervals(tuple(scales)), on_free_values(system.log_density, scales)
     bounded = [bool(np.isfinite([scale.lower, scale.upper]).any()) for scale in scales]
-    starts = _starts(reading, system, chart, density, bounded)
+    starts = _starts(system, chart, density, bounded)
     if not reading.normalised:
         plain = np.full((1, len(scales)), 0.3)
         require_determined_block(system, chart.values(np.vstack([plain, starts[:1]])))
-    observations = Observations.of(reading, system)
+    observations = Observations(model, system.scalars, system)
     of_scales = Assembled(chart, density, starts.copy, work=system.cost)
 
     @lru_cache(maxsize=1)  # The last lattice's moments are the answer's.
     def posterior_on(lattice: Lattice) -> ModelPosterior:
-        reported, omitted = choose_reported(reading, system, len(lattice.weights))
+        reported, omitted = choose_reported(system, len(lattice.weights))
         variables = tuple(variable_of(model, name, each.shape) for name, each in reported.items())
-        gaussians = Reported(system, list(reported.values()), lattice.nodes)
-        conditional = replace(of_scales, given=gaussians.given)
+        conditional = replace(of_scales, given=Reported(system, list(reported.values())).given)
         known = {"scalars": scalars, "omitted": omitted, "observations": observations}
         return ModelPosterior(variables, conditional, lattice, None, **known)
 
@@ -115,9 +115,9 @@ def derive(model: Any) -> ModelPosterior:
         centre, widths = np.reshape([(a.centre, a.width) for a in lattice.axes], (-1, 2)).T
         require_falling_tails(density, centre, widths, lattice.names, bounded)
     evidence = log_total if reading.normalised else None
-    posterior = replace(posterior_on(lattice), log_evidence=evidence)
-    confirm(reading, system, posterior)
-    return posterior
+    posterior = posterior_on(lattice)
+    confirm(system, posterior)
+    return replace(posterior, log_evidence=evidence, known=posterior.at_nodes)
 
 
 def _affordable(system: System, scalars: int) -> dict[str, int]:
@@ -126,7 +126,7 @@ def _affordable(system: System, scalars: int) -> dict[str, int]:
     affordable = {task: min(int(time / system.cost), most) for task, time in _NANOSECONDS.items()}
     if scalars and affordable["all"] < _FEWEST_ALONG_AN_AXIS**scalars:
         raise UnsupportedModel(
-            f"With {system.size:,} Gaussian values, the integral over {listing(system.scalars)} "
+            f"With {system.size:,} Gaussian values, the integral over {in_words(system.scalars)} "
             "would take too long: fix one at a known value with pm.do, or check a smaller version "
             "of the model."
         )
@@ -141,14 +141,13 @@ def _scales(variable: Variable, supports: Mapping[str, tuple[Any, Any]]) -> Iter
         yield Scale(label, float(lower), float(upper))
 
 
-def _starts(
-    reading: Reading, system: System, chart: Intervals, density: LogDensity, bounded: list[bool]
-) -> Array:
+def _starts(system: System, chart: Intervals, density: LogDensity, bounded: list[bool]) -> Array:
     """The free values of the scalars at each mode that a search finds."""
     if not chart.scalars:
         return np.empty((1, 0))
     sizes = {name: int(np.prod(shape)) for name, shape in system.scalars.items()}
-    _, draws = hints(reading.model, sizes, dict.fromkeys(reading.model.free_RVs), seed=0)
+    model = system.reading.model
+    draws = prior_draws(model, sizes, dict.fromkeys(model.free_RVs), seed=0)
     region = Region(np.zeros(len(bounded)), chart.free(draws), np.array(bounded))
     budget = int(_NANOSECONDS["search"] / system.cost)
     return search(density, region, budget, np.random.default_rng(0))[0]

@@ -64,6 +64,9 @@ class Form:
 
 
 def stack(forms: Sequence[Form]) -> Form:
+    """Put the rows of these forms one below the other."""
+    if not forms:
+        return Form(sparse.csr_array((0, 0)), np.zeros(0, dtype=np.int64))
     keys = np.unique(np.concatenate([form.keys for form in forms]))
     parts = []
     for form in forms:

@@ -14,7 +14,7 @@ from pymc.logprob.utils import replace_rvs_by_values
 from truepost.arrays import EPSILON
 from truepost.graph.evaluation import split
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.reading import Reading, plain_densities
+from truepost.graph.reading import ModelReading, plain_densities
 from truepost.graph.system import System
 from truepost.posterior import Posterior
 
@@ -24,8 +24,9 @@ _LEVELS = np.array([[0.5, 0.4, 0.6], [0.1, 0.8, 0.3], [0.9, 0.2, 0.85]])
 _SINGLE = 1e-6
 
 
-def confirm(reading: Reading, system: System, posterior: Posterior) -> None:
+def confirm(system: System, posterior: Posterior) -> None:
     """Require log p(s, data) + log p(x | s, data) to be the model's own log p(x, s, data)."""
+    reading = system.reading
     shapes = {variable.name: variable.shape for variable in posterior.variables}
     evaluate, rng = _own_values(reading, list(shapes)), np.random.default_rng(0)
     points = posterior.scales.from_uniform(_LEVELS[:, : len(posterior.scales.names)])
@@ -54,7 +55,7 @@ def confirm(reading: Reading, system: System, posterior: Posterior) -> None:
                 raise _misread(f"values of {name} differ from the model's own")
 
 
-def _own_values(reading: Reading, names: list[str]) -> Any:
+def _own_values(reading: ModelReading, names: list[str]) -> Any:
     """A function from the free variables to the model's log density and its named values."""
     model = reading.model
     values, densities = plain_densities(model)

@@ -6,6 +6,7 @@ prediction may use only its own row of them. `x - x.mean()` does not, nor does a
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from truepost.arrays import Array
 from truepost.graph.expressions import Expression, Translator
 from truepost.graph.limits import UnreadableOperation, UnsupportedModel
-from truepost.graph.rules import listing
+from truepost.graph.rules import in_words
 from truepost.labels import Labels, align, labels_along, leading_labels
 
 # From the model's shared variables to their values.
@@ -43,13 +44,13 @@ class NewData:
             raise ValueError("Give the new data as a dict, from each pm.Data's name to its values.")
         given = {self._variable(name): data[name] for name in data}
         new = {each: self._values(each, given) for each in given}
-        used = self._used(self._own)
+        used = self._used
         changed = [each for each in new if not np.array_equal(new[each], self.fitted[each])]
         # PyMC's users give the observations a placeholder, to set their shape.
         placeholder = self.model.rvs_to_values[self.rv] if used & new.keys() else None
         if unused := [each.name for each in set(changed) - used - {placeholder}]:
             raise ValueError(
-                f"New values of {listing(unused)} would change nothing: {self.rv.name} does not "
+                f"New values of {in_words(unused)} would change nothing: {self.rv.name} does not "
                 "use them, or does so only through another variable that is already fitted, such "
                 "as a Gaussian process or an observed one. Leave them out."
             )
@@ -69,7 +70,7 @@ class NewData:
         data = {each: Expression(values) for each, values in {**self.fitted, **new}.items()}
         translate = Translator({**free, **data})
         try:
-            for each in self._used(self._own) & set(self.model.observed_RVs):
+            for each in self._used & set(self.model.observed_RVs):
                 translate.known[each] = translate(self.model.rvs_to_values[each], each.name)
             return [translate(each, self.rv.name) for each in self._own]
         except UnreadableOperation as error:
@@ -79,9 +80,10 @@ class NewData:
     def _own(self) -> list[Any]:
         return self.rv.owner.op.dist_params(self.rv.owner)
 
-    def _used(self, tensors: list[Any]) -> set[Any]:
-        """Everything that the tensors use, with an observed variable standing for its values."""
-        used = set(ancestors(tensors, self.model.basic_RVs))
+    @cached_property
+    def _used(self) -> set[Any]:
+        """Collect what the parameters use, with an observed variable standing for its values."""
+        used = set(ancestors(self._own, self.model.basic_RVs))
         observed = [self.model.rvs_to_values[rv] for rv in used & set(self.model.observed_RVs)]
         return used | set(ancestors(observed))
 
@@ -97,7 +99,8 @@ class NewData:
     def _require_separate_cases(self, new: Data) -> None:
         """Mix the new values with the fitted ones, and require that no row's parameters change."""
         before, after = self._at_point({}), self._at_point(new)
-        axis = _first_change(before.shape, after.shape)
+        # The rows lie along the first axis whose length differs, or else along the first axis.
+        axis = int(np.argmax(np.not_equal(before.shape, after.shape)))
         counts = before.shape[axis], after.shape[axis]
         rows, tables = {}, []
         for each, values in new.items():
@@ -118,7 +121,8 @@ class NewData:
                 raise self._not_separate([*rows])
 
         # A table, such as a value for each group, is looked up by the rows and keeps its length.
-        priors = set(ancestors(x for rv in self._variables_used() for x in rv.owner.inputs))
+        variables = self._used & set(self.model.basic_RVs)
+        priors = set(ancestors(x for rv in variables for x in rv.owner.inputs))
         for each in tables:
             old = np.resize(self.fitted[each], new[each].shape)
             half = np.arange(old.size).reshape(old.shape) < old.size / 2
@@ -127,32 +131,27 @@ class NewData:
             if each in priors or not (_close(mixed, after) | _close(mixed, unchanged)).all():
                 raise self._not_separate([each])
 
-    def _variables_used(self) -> set[Any]:
-        return self._used(self._own) & set(self.model.basic_RVs)
-
     def _not_separate(self, data: list[Any]) -> UnsupportedModel:
         return UnsupportedModel(
-            f"New values of {listing(each.name for each in data)} would change what the fitted "
+            f"New values of {in_words(each.name for each in data)} would change what the fitted "
             f"parameters mean: {self.rv.name} uses several rows together, as in x - x.mean(), or "
             "a prior uses them too. Work such things out from the fitted data with NumPy, so "
             "that the model holds them as constants."
         )
 
     def _misfit(self) -> ValueError:
-        used = self._used(self._own)
-        needed = [each.name for each in self.model.data_vars if each in used]
+        needed = [each.name for each in self.model.data_vars if each in self._used]
         return ValueError(
             f"The new data do not fit together in {self.rv.name}, or an index is out of range. "
             "Whatever has a value for each row must be a pm.Data, and be given: it uses "
-            f"{listing(needed) if needed else 'none'}. A variable with a value for each fitted "
+            f"{in_words(needed)}. A variable with a value for each fitted "
             "row, such as a Gaussian process, has none for new rows."
         )
 
     def _variable(self, name: str) -> Any:
         settable = {each.name: each for each in self.model.data_vars if each in self.fitted}
         if name not in settable:
-            held = listing(settable) if settable else "none"
-            raise ValueError(f"{name} is not one of the model's pm.Data: {held}.")
+            raise ValueError(f"{name} is not one of the model's pm.Data: {in_words(settable)}.")
         return settable[name]
 
     def _dims(self, variable: Any) -> tuple[Any, ...]:
@@ -188,11 +187,6 @@ class NewData:
                 f"{name} holds whole numbers in the model, but its new values are not."
             )
         return array if old.dtype.kind == "f" else array.astype(np.int64)
-
-
-def _first_change(before: tuple[int, ...], after: tuple[int, ...]) -> int:
-    """The first axis whose length differs, or else the first axis."""
-    return int(np.argmax(np.not_equal(before, after)))
 
 
 def _fitted_rows(fitted: np.ndarray, new: np.ndarray, axis: int) -> np.ndarray:

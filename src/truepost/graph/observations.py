@@ -1,8 +1,6 @@
 """A model's observed variables at new data: their distributions' parameters, as functions of θ."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -11,42 +9,33 @@ from numpy.typing import ArrayLike
 from truepost.arrays import Array
 from truepost.graph.distributions import name_of
 from truepost.graph.evaluation import Program, split
-from truepost.graph.expressions import Expression, free_variable
+from truepost.graph.expressions import free_variable
 from truepost.graph.families import LIKELIHOODS, ModelPrediction
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.new_data import Data, NewData
-from truepost.graph.reading import Reading, data_of
+from truepost.graph.new_data import NewData
+from truepost.graph.reading import data_of
 from truepost.graph.reported import Reported
-from truepost.graph.rules import listing, obstacle_to_affine
+from truepost.graph.rules import in_words, obstacle_to_affine
 from truepost.graph.system import System
 from truepost.posterior import Posterior, Prediction
 
 MOST_ROWS = 20_000
 
 
-@dataclass(frozen=True, eq=False)
 class Observations:
     """What a posterior needs of its model in order to predict.
 
-    `free` has an expression for each free variable, and `fitted` the data as they were.
     `scalars` has the shapes of the variables in θ, and `system` is None where none is Gaussian.
     """
 
-    model: pm.Model
-    free: Mapping[Any, Expression]
-    fitted: Data
-    scalars: Mapping[str, tuple[int, ...]]
-    system: System | None = None
-
-    @classmethod
-    def of(cls, reading: Reading, system: System) -> Self:
-        free = {each.rv: each.value for each in reading.unknowns.values()}
-        return cls(reading.model, free, data_of(reading.model), system.scalars, system)
-
-    @classmethod
-    def without_block(cls, model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> Self:
-        free = {model[name]: free_variable(name, shape) for name, shape in shapes.items()}
-        return cls(model, free, data_of(model), shapes)
+    def __init__(
+        self, model: pm.Model, scalars: Mapping[str, tuple[int, ...]], system: System | None
+    ) -> None:
+        self.model, self.scalars, self.system = model, scalars, system
+        self.fitted = data_of(model)  # The user may change the model's own later.
+        self.free = {model[name]: free_variable(name, shape) for name, shape in scalars.items()}
+        if system:
+            self.free |= {each.rv: each.value for each in system.reading.unknowns.values()}
 
     def predict(self, name: str, data: Mapping[str, ArrayLike], posterior: Posterior) -> Prediction:
         observed = {rv.name: rv for rv in self.model.observed_RVs}
@@ -56,8 +45,7 @@ class Observations:
                 "predicted. Build the model without those rows."
             )
         if name not in observed:
-            held = listing(observed) if observed else "none"
-            raise ValueError(f"{name} is not one of the model's observed variables: {held}.")
+            raise ValueError(f"{name} is not one of the observed variables: {in_words(observed)}.")
         if (family := LIKELIHOODS.get(type(observed[name].owner.op))) is None:
             raise UnsupportedModel(
                 f"{name} is {name_of(observed[name])}, and only these observations can be "

@@ -7,7 +7,7 @@ import numpy as np
 
 from truepost.arrays import EPSILON, Array
 from truepost.graph.limits import NoPosterior
-from truepost.graph.rules import listing
+from truepost.graph.rules import in_words
 from truepost.graph.space import Space
 from truepost.graph.system import System
 from truepost.integrate.modes import along, climb, laplace_root
@@ -127,6 +127,6 @@ def _with_others_held(density: LogDensity, at: Array, chosen: np.ndarray, values
 
 def _undetermined(names: Sequence[str]) -> NoPosterior:
     return NoPosterior(
-        f"The posterior is improper, because nothing determines {listing(set(names))} in some "
+        f"The posterior is improper, because nothing determines {in_words(set(names))} in some "
         "direction: use a proper prior, or drop a collinear term."
     )

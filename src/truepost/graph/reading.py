@@ -27,7 +27,7 @@ from truepost.graph.limits import (
     UnsupportedModel,
     too_dense,
 )
-from truepost.graph.rules import Obstacle, listing, obstacle_to_affine, obstacle_to_fixed
+from truepost.graph.rules import Obstacle, in_words, obstacle_to_affine, obstacle_to_fixed
 from truepost.posterior import Variable
 
 
@@ -40,9 +40,13 @@ class Unknown:
     value: Expression
     gaussian: bool
 
+    @property
+    def is_tied(self) -> bool:
+        return self.value is not self.coordinates
+
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class ModelReading:
     """The joint density is the product of the Gaussian `factors` and of exp(`others`).
 
     Each comes with words for where it is in the model.
@@ -104,7 +108,7 @@ def plain_densities(model: pm.Model) -> tuple[dict[Any, Any], dict[Any, Any]]:
         raise UnsupportedModel(f"PyMC has no density for this model: {error}") from error
 
 
-def read(model: pm.Model) -> Reading:
+def read(model: pm.Model) -> ModelReading:
     """Turn every density of the model into expressions, and say which ones are Gaussian."""
     shapes = shapes_of(model)
     _require_a_readable_size(model, shapes)
@@ -119,7 +123,7 @@ def read(model: pm.Model) -> Reading:
     for rv in model.observed_RVs:
         if unknown := translate.known[rv].depends:
             raise UnsupportedModel(
-                f"The observed values of {rv.name} depend on {listing(unknown)}: "
+                f"The observed values of {rv.name} depend on {in_words(unknown)}: "
                 "move that into its mean."
             )
 
@@ -144,10 +148,10 @@ def read(model: pm.Model) -> Reading:
     )
     others = _other_densities(model, [rv for rv in symbolic if symbolic[rv] is None], translate)
     normalised = distributions.has_evidence(model, translate)
-    return Reading(model, unknowns, factors, tuple(others), normalised, translate)
+    return ModelReading(model, unknowns, factors, tuple(others), normalised, translate)
 
 
-def choose_block(reading: Reading, most: int = MOST_SCALARS) -> frozenset[str]:
+def choose_block(reading: ModelReading, most: int = MOST_SCALARS) -> frozenset[str]:
     """The Gaussian block that leaves the fewest scalars to be integrated numerically.
 
     A Normal variable that stands in the way of the proof is counted as a scalar like any other.
@@ -169,7 +173,7 @@ def choose_block(reading: Reading, most: int = MOST_SCALARS) -> frozenset[str]:
         tries += [(scalars | way, (*reasons, obstacle.reason)) for way in obstacle.ways_out]
 
 
-def _obstacles(reading: Reading, block: frozenset[str]) -> Iterator[Obstacle | None]:
+def _obstacles(reading: ModelReading, block: frozenset[str]) -> Iterator[Obstacle | None]:
     for where, density in reading.others:
         yield obstacle_to_fixed(density, block, where)
     for name, factor in reading.factors:
@@ -253,7 +257,7 @@ def _too_large(size: int) -> UnsupportedModel:
 
 
 def _too_many_scalars(
-    reading: Reading, scalars: frozenset[str], reasons: tuple[str, ...], most: int
+    reading: ModelReading, scalars: frozenset[str], reasons: tuple[str, ...], most: int
 ) -> UnsupportedModel:
     causes = list(reasons)
     for name in sorted(scalars):

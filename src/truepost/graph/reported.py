@@ -16,7 +16,7 @@ from truepost.graph.limits import (
     MOST_SHARED_VALUES,
     UnsupportedModel,
 )
-from truepost.graph.reading import Reading, require_no_vast_matrix
+from truepost.graph.reading import require_no_vast_matrix
 from truepost.graph.rules import obstacle_to_affine
 from truepost.graph.system import RowMaker, System
 from truepost.posterior.gaussians import Gaussians, Piece
@@ -25,10 +25,9 @@ from truepost.posterior.gaussians import Gaussians, Piece
 _MOST_TERMS = 1_000_000
 
 
-def choose_reported(
-    reading: Reading, system: System, nodes: int
-) -> tuple[dict[str, Expression], dict[str, str]]:
-    """The Gaussian variables and the exact Deterministics, and why each other one is left out."""
+def choose_reported(system: System, nodes: int) -> tuple[dict[str, Expression], dict[str, str]]:
+    """Choose the Gaussian variables and exact Deterministics, and say why others are left out."""
+    reading = system.reading
     reported = {name: reading.unknowns[name].value for name in system.block}
     with_levels = min(system.size + 2 * len(system.layout.levels), MOST_HELD_MOMENTS // nodes)
     room = max(min(MOST_REPORTED_VALUES, MOST_MOMENTS // nodes), with_levels) - system.size
@@ -68,11 +67,9 @@ def _has_too_many_terms(value: Expression, system: System) -> bool:
 class Reported:
     """The Gaussians of the reported values T(s)·x + t(s), given the scalars s."""
 
-    def __init__(
-        self, system: System, values: list[Expression], nodes: Array | None = None
-    ) -> None:
+    def __init__(self, system: System, values: list[Expression]) -> None:
         algebra, layout = Algebra(system.block), system.layout
-        form = stack([algebra(each) for each in [Expression(np.zeros(0)), *values]])
+        form = stack([algebra(each) for each in values])
         rows, keys, weights = form.entries()
         levels, count = layout.of_keys(keys), max(len(layout.levels), 1)
         own = levels >= 0
@@ -90,13 +87,8 @@ class Reported:
         self._system, self._matrix = system, RowMaker(form.take(self._mapped), algebra, layout)
         self._coefficients, width = algebra.evaluator()
         self._size, self._width = len(form), width + (2 * len(form) + len(pairs)) * layout.width
-        # The moments at the nodes are costly, so every user shares them.
-        self._nodes, self._at_nodes = nodes, None if nodes is None else self._given(nodes)
 
     def given(self, scalars: Array) -> Gaussians:
-        return (scalars is self._nodes and self._at_nodes) or self._given(scalars)
-
-    def _given(self, scalars: Array) -> Gaussians:
         shared, source = len(self._system.layout.shared), partial(self._pieces, scalars)
         return Gaussians(len(scalars), self._size, shared, source, self._rows, self._levels)
 

@@ -144,7 +144,9 @@ def obstacle_to_affine(
         factors = [each for each in uses if each]
         if rule.kind in (Operation.MULTIPLY, Operation.DOT) and len(factors) > 1:
             first, second = factors[:2]
-            reason = f"{listing(first)} is multiplied by {listing(second)} ({operation}) in {where}"
+            reason = (
+                f"{in_words(first)} is multiplied by {in_words(second)} ({operation}) in {where}"
+            )
             return Obstacle(reason, (first, second))
     return None
 
@@ -156,11 +158,12 @@ def obstacle_to_fixed(root: Expression, block: frozenset[str], where: str) -> Ob
 
 
 def _enters(names: frozenset[str]) -> str:
-    return f"{listing(names)} {'enters' if len(names) == 1 else 'enter'}"
+    return f"{in_words(names)} {'enters' if len(names) == 1 else 'enter'}"
 
 
-def listing(names: Iterable[str]) -> str:
-    *first, last = sorted(names)
+def in_words(names: Iterable[str]) -> str:
+    """Write some variables' names as in "a, b and c", or else "none"."""
+    *first, last = sorted(names) or ["none"]
     if len(first) > 5:
         first, last = first[:5], f"{len(first) - 4} more"
     return f"{', '.join(first)} and {last}" if first else last

@@ -5,7 +5,7 @@ coordinates. It never sees the draws that it will judge.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from truepost.graph.propriety import (
     require_determined_block,
     require_proper,
 )
-from truepost.graph.reading import Reading, choose_block, read, variable_of
+from truepost.graph.reading import choose_block, read, variable_of
 from truepost.graph.reported import Reported, choose_reported
 from truepost.graph.result import ModelPosterior
 from truepost.graph.space import Space
@@ -36,9 +36,9 @@ from truepost.integrate.search import search
 from truepost.posterior import Variable
 from truepost.posterior.gaussians import Gaussians
 from truepost.posterior.parts import Assembled, no_gaussians
-from truepost.posterior.scale import LogDensity
 
 _NANOSECONDS = {"search": 8e9, "sample": 40e9, "nodes": 5e9, "all": 300e9}
+_COST_OF_A_CALL = 10_000
 _FEWEST_NODES, _MOST_NODES = 2000, 20_000
 
 
@@ -64,83 +64,72 @@ def reference(model: Any, seed: int = 0) -> ModelPosterior:
     model = as_pymc(model)
     try:
         return derive(model)
-    except NoPosterior:
-        raise
-    except UnsupportedModel:
-        pass
+    except UnsupportedModel as refusal:
+        if isinstance(refusal, NoPosterior):
+            raise
     return importance_sampled(model, seed)
 
 
 def importance_sampled(model: pm.Model, seed: int) -> ModelPosterior:
+    """Sample the values that are not proved Gaussian, even where `derive` could integrate them."""
     try:
-        return _sampled(_with_block(model) or _without_block(model), seed)
+        return _sampled(model, _gaussian_block(model), seed)
     except IntegrationError as reason:
         raise UnsupportedModel(f"Importance sampling cannot be trusted here: {reason}.") from reason
 
 
-@dataclass(frozen=True, eq=False)
-class _Target:
-    """The density of the values in `space`, with the nanoseconds that a point roughly costs."""
-
-    space: Space
-    log_density: LogDensity
-    cost: float
-    block: tuple[Reading, System] | None = None
-
-
-def _with_block(model: pm.Model) -> _Target | None:
-    """The target with the Gaussian block integrated out, or None if no block can be proved."""
+def _gaussian_block(model: pm.Model) -> System | None:
+    """Give the system that integrates some values out, or None if no block can be proved."""
     try:
         reading = read(model)
         # A variable with tied values has more elements than coordinates.
         block = choose_block(reading, 4 * MOST_VALUES)
         others = [each for name, each in reading.unknowns.items() if name not in block]
-        if not block or not others or any(x.value is not x.coordinates for x in others):
+        if not block or not others or any(each.is_tied for each in others):
             return None
-        system = System(reading, block)
+        return System(reading, block)
     except UnsupportedModel:
         return None
-    space = Space(model, without=block)
-    density = space.on_free_values(system.log_density)
-    return _Target(space, density, system.cost + 10_000, (reading, system))
 
 
-def _without_block(model: pm.Model) -> _Target:
-    space = Space(model)
-    observed = (model.rvs_to_values[rv].size for rv in model.observed_RVs)
+def _cost(space: Space, system: System | None) -> float:
+    """Count a point's work in about nanoseconds. Nothing is timed, so every machine agrees."""
+    if system:
+        return _COST_OF_A_CALL + system.cost
+    observed = (space.model.rvs_to_values[rv].size for rv in space.model.observed_RVs)
     rows = sum(int(size.eval(mode="FAST_COMPILE")) for size in observed)
-    return _Target(space, space.log_density, 10_000 + max(rows * (30 + space.size / 2), space.work))
+    return _COST_OF_A_CALL + max(rows * (30 + space.size / 2), space.work)
 
 
-def _affordable(target: _Target) -> dict[str, int]:
-    """The evaluations for each task, from a count of their work, so alike on every machine."""
-    affordable = {task: int(allowed / target.cost) for task, allowed in _NANOSECONDS.items()}
-    if affordable["all"] < FEWEST_POINTS + 1000 * target.space.size:
-        raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
-    return affordable
-
-
-def _sampled(target: _Target, seed: int) -> ModelPosterior:
-    space, density, rng = target.space, target.log_density, np.random.default_rng(seed)
+def _sampled(model: pm.Model, system: System | None, seed: int) -> ModelPosterior:
+    """Find the modes, refuse what is improper, and sample all that is outside the `system`."""
+    space = Space(model, without=system.block if system else ())
+    cost = _cost(space, system)
     if space.size > MOST_VALUES:
         raise UnsupportedModel(
             f"The model has {space.size:,} values that could not be integrated out, and at most "
             f"{MOST_VALUES} can be importance-sampled."
         )
-    affordable, region = _affordable(target), space.region(seed)
-    if target.block and not space.normalised:
-        require_determined_block(target.block[1], space.values(region.scattered(3, rng)))
+    affordable = {task: int(allowed / cost) for task, allowed in _NANOSECONDS.items()}
+    if affordable["all"] < FEWEST_POINTS + 1000 * space.size:
+        raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
+
+    density = space.on_free_values(system.log_density) if system else space.log_density
+    rng = np.random.default_rng(seed)
+    region = space.region(seed)
+    if system and not space.normalised:
+        require_determined_block(system, space.values(region.scattered(3, rng)))
     peaks, widths, starts = search(density, region, affordable["search"], rng)
     if not len(peaks):
         raise NoPosterior(
             "The model's density is zero or undefined wherever it was tried: check its data."
         )
     require_proper(space, density, peaks[0], widths)
-    if target.block:
-        require_above_rounding(target.block[1], space.values(peaks[:1]))
+    if system:
+        require_above_rounding(system, space.values(peaks[:1]))
 
-    given, variables, count = _gaussian_part(target, affordable["nodes"])
-    conditional = Assembled(space, density, peaks.copy, given, target.cost)
+    given, variables, count = _gaussian_part(system, affordable["nodes"])
+    conditional = Assembled(space, density, peaks.copy, given, cost)
     points = int(np.clip(affordable["sample"], FEWEST_POINTS, MOST_POINTS))
     sample, log_total = integrate(conditional, seed, effort=Effort(points=points, nodes=count))
     assert isinstance(sample, ImportanceSample)
@@ -152,24 +141,22 @@ def _sampled(target: _Target, seed: int) -> ModelPosterior:
         replace(sample, modes=sample.modes and replace(sample.modes, starts=starts)),
         log_total if space.normalised else None,
         scalars=space.variables,
-        observations=Observations.of(*target.block)
-        if target.block
-        else Observations.without_block(space.model, space.shapes),
+        observations=Observations(model, space.shapes, system),
     )
-    if target.block:
-        confirm(*target.block, posterior)
+    if system:
+        confirm(system, posterior)
     return with_dependents(posterior, space, rng)
 
 
 def _gaussian_part(
-    target: _Target, nodes: int
+    system: System | None, nodes: int
 ) -> tuple[Callable[[Array], Gaussians], tuple[Variable, ...], int]:
     """The values that are Gaussian given the rest, and how many nodes there is room for."""
-    if not target.block:
+    if not system:
         return no_gaussians, (), MOST_POINTS
-    reading, system = target.block
     count = int(np.clip(min(nodes, MOST_MOMENTS / 10 / system.size), _FEWEST_NODES, _MOST_NODES))
-    affine = choose_reported(reading, system, count)[0]
+    affine = choose_reported(system, count)[0]
     values = {name: each for name, each in affine.items() if each.depends & set(system.block)}
-    variables = tuple(variable_of(reading.model, name, x.shape) for name, x in values.items())
+    model = system.reading.model
+    variables = tuple(variable_of(model, name, each.shape) for name, each in values.items())
     return Reported(system, list(values.values())).given, variables, count

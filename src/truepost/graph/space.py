@@ -28,7 +28,7 @@ from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Translator, free_variable, is_random
 from truepost.graph.limits import NoPosterior, UnsupportedModel, not_fixed
 from truepost.graph.reading import data_of, shapes_of, translator_of, variable_of
-from truepost.graph.starts import hints
+from truepost.graph.starts import initial_point, prior_draws
 from truepost.integrate.search import Region
 from truepost.posterior.scale import Scale
 
@@ -142,8 +142,10 @@ class Space:
 
     def region(self, seed: int) -> Region:
         """Where to search for modes."""
-        first, draws = hints(self.model, Counter(self.names), self._transforms, seed)
-        return Region(np.nan_to_num(first[0], posinf=0, neginf=0), draws, self.bounded)
+        sizes = Counter(self.names)
+        first = initial_point(self.model, sizes, self._transforms, seed)
+        draws = prior_draws(self.model, sizes, self._transforms, seed)
+        return Region(np.nan_to_num(first, posinf=0, neginf=0), draws, self.bounded)
 
     @cached_property
     def _backward(self) -> OnPoints:

@@ -1,7 +1,10 @@
-"""Where the search for a model's modes should look: at PyMC's first point, and over the prior."""
+"""Where the search for a model's modes should look: at PyMC's first point, and over the prior.
+
+`sizes` names the variables that are searched over, with how many coordinates each has.
+"""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,34 +19,36 @@ from truepost.graph.distributions import is_normalised
 _DRAWS = 200
 
 
-def hints(
+def initial_point(
     model: pm.Model, sizes: Mapping[str, int], transforms: Mapping[Any, Any], seed: int
-) -> tuple[Array, Array]:
-    """PyMC's (1, S) initial point and (K, S) draws from the prior, after these transforms.
+) -> Array:
+    """Give PyMC's initial point, after these `transforms`, for the variables in `sizes`."""
+    return _points(model, sizes, transforms, model.rvs_to_initial_values, 1, seed)[0]
 
-    `sizes` names the variables, with how many values each has. The points only guide a search, so
-    they are NaN where the prior is improper or PyMC cannot make them.
-    """
-    rvs, given = [model[name] for name in sizes], model.rvs_to_initial_values
-    drawn = {rv: "prior" if is_normalised(rv) else own for rv, own in given.items()}
-    proper = np.repeat([is_normalised(rv) for rv in rvs], list(sizes.values()))
-    first, draws = np.full((1, len(proper)), np.nan), np.full((_DRAWS, len(proper)), np.nan)
+
+def prior_draws(
+    model: pm.Model, sizes: Mapping[str, int], transforms: Mapping[Any, Any], seed: int
+) -> Array:
+    """Give (K, S) draws from the prior, after these `transforms`, with NaN where it is improper."""
+    given = model.rvs_to_initial_values
+    strategies = {rv: "prior" if is_normalised(rv) else own for rv, own in given.items()}
+    proper = np.repeat([is_normalised(model[name]) for name in sizes], list(sizes.values()))
+    return np.where(proper, _points(model, sizes, transforms, strategies, _DRAWS, seed), np.nan)
+
+
+def _points(
+    model: Any, sizes: Mapping[str, int], transforms: Any, strategies: Any, count: int, seed: int
+) -> Array:
+    """Make `count` points. They only guide a search, so they are NaN if PyMC cannot make them."""
     errors = NotImplementedError, RuntimeError, ValueError, TypeError
-    for points, strategies in ((first, given), (draws, drawn)):
-        with suppress(*errors), warnings.catch_warnings(action="ignore"):
-            draw = _compiled(model, rvs, transforms, strategies, seed)
-            points[:] = [draw() for _ in points]
-    return first, np.where(proper, draws, np.nan)
-
-
-def _compiled(
-    model: pm.Model, rvs: Sequence[Any], transforms: Any, strategies: Any, seed: int
-) -> Any:
-    points = make_initial_point_expression(
-        free_rvs=model.free_RVs,
-        rvs_to_transforms=transforms,
-        initval_strategies=strategies,
-        return_transformed=True,
-    )
-    joined = pt.concatenate([points[model.free_RVs.index(rv)].ravel() for rv in rvs])
-    return pm.compile([], joined, random_seed=seed, mode="FAST_COMPILE")
+    with suppress(*errors), warnings.catch_warnings(action="ignore"):
+        points = make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=transforms,
+            initval_strategies=strategies,
+            return_transformed=True,
+        )
+        wanted = [points[model.free_RVs.index(model[name])].ravel() for name in sizes]
+        draw = pm.compile([], pt.concatenate(wanted), random_seed=seed, mode="FAST_COMPILE")
+        return np.reshape([draw() for _ in range(count)], (count, sum(sizes.values())))
+    return np.full((count, sum(sizes.values())), np.nan)

@@ -10,7 +10,6 @@ of them, and one for each shared value: see `sparsity`.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, sparse
@@ -22,8 +21,8 @@ from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, Form, Indices, stack
 from truepost.graph.levels import Merger, SolvedLevels
 from truepost.graph.limits import MOST_SHARED_VALUES, UnsupportedModel, allow_entries, too_dense
-from truepost.graph.reading import Reading
-from truepost.graph.rules import listing
+from truepost.graph.reading import ModelReading
+from truepost.graph.rules import in_words
 from truepost.graph.sparsity import LevelLayout, choose_layout, compress
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
@@ -46,22 +45,15 @@ class RowMaker:
         return np.ascontiguousarray(flat.T).reshape(len(coefficients), *self.shape)
 
 
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """Rows whose sd is `sign` times the coefficient at `divisor`, which has yet to divide them."""
-
-    form: Form
-    divisor: Indices
-    sign: Array
-
-
 class System:
     """The least-squares problem of a model whose `block` of variables is Gaussian.
 
-    `scalars` arguments are (K, S): the elements of the variables outside the block, in order.
+    `block` gives each Gaussian variable's positions in x, and `scalars` the shapes of the others.
+    An argument named `scalars` is (K, S): the elements of those others, in order.
     """
 
-    def __init__(self, reading: Reading, block: frozenset[str]) -> None:
+    def __init__(self, reading: ModelReading, block: frozenset[str]) -> None:
+        self.reading = reading
         self.block: dict[str, Indices] = {}
         self.scalars: dict[str, tuple[int, ...]] = {}
         self.size = 0
@@ -72,25 +64,32 @@ class System:
             else:
                 self.scalars[name] = unknown.coordinates.shape
 
+        # Rows have an sd each, but for the `correlated`, whose covariance is factorised at each s.
         algebra = Algebra(self.block)
         self._constant = 0.0
-        independent, correlated = [_no_rows()], []
+        forms, codes, correlated = [], [], []
         for name, factor in reading.factors:
             self._constant -= factor.residual.size * _LOG_ROOT_TWO_PI
             if not factor.residual.size:
                 continue
-            rows = (self._correlated if factor.joint else self._independent)(algebra, name, factor)
-            if rows:
-                independent.append(rows)
-            else:
+            if factor.joint and not _has_one_fixed_covariance(factor):
                 correlated.append((algebra(factor.residual), factor))
+                continue
+            make_rows = self._decorrelated if factor.joint else self._independent
+            form, sd_codes = make_rows(algebra, name, factor)
+            if not np.isfinite(form.matrix.data).all():
+                raise UnsupportedModel(
+                    f"The data or the mean of {name} include NaN or infinite values."
+                )
+            forms.append(form)
+            codes.append(sd_codes)
 
-        # A code for each distinct sd: its coefficient, and whether that should be negative.
-        codes = np.concatenate([2 * rows.divisor + (rows.sign < 0) for rows in independent])
+        codes = np.concatenate([np.zeros(0, dtype=int), *codes])
         sds, which, self._counts = np.unique(codes, return_inverse=True, return_counts=True)
-        self._divisors, self._signs = sds // 2, 1.0 - 2 * (sds % 2)
-        form = stack([rows.form for rows in independent])
-        self.layout = layout = self._layout(reading, form, [form for form, _ in correlated])
+        self._divisors = sds // 2
+        self._signs = np.where(sds % 2, -1.0, 1.0)
+        form = stack(forms)
+        self.layout = layout = self._layout(form, [form for form, _ in correlated])
         form, self._sd_of_row = compress(form, which, layout)
         self._matrix = RowMaker(form, algebra, layout)
         self._joint = [
@@ -170,22 +169,26 @@ class System:
         flat[self.layout.levels] = follows | (heads[:, 0] == 0)
         return [name for name, positions in self.block.items() if flat[positions].any()]
 
-    def _layout(self, reading: Reading, independent: Form, correlated: list[Form]) -> LevelLayout:
+    def _layout(self, independent: Form, correlated: list[Form]) -> LevelLayout:
         """A value that a constraint or a covariance mixes with others cannot be a level."""
         eligible = np.ones(self.size + 1, dtype=bool)
         for name, positions in self.block.items():
-            eligible[positions] = reading.unknowns[name].value is reading.unknowns[name].coordinates
+            eligible[positions] = not self.reading.unknowns[name].is_tied
         for form in correlated:
             eligible[form.keys % len(eligible)] = False
         layout = choose_layout(independent, eligible[:-1])
         if len(layout.shared) > MOST_SHARED_VALUES:
             names = [name for name, at in self.block.items() if (layout.level[at] < 0).any()]
-            raise too_dense(f"{len(layout.shared):,} values of {listing(names)} are tied together")
+            raise too_dense(f"{len(layout.shared):,} values of {in_words(names)} are tied together")
         return layout
 
     def _independent(
         self, algebra: Algebra, name: str, factor: GaussianFactor[Expression]
-    ) -> _Rows:
+    ) -> tuple[Form, Indices]:
+        """Divide each row by the fixed part of its sd, and give a code for the part that varies.
+
+        The code is twice the number of that coefficient, plus 1 if the sd is its negative.
+        """
         sd = algebra(factor.spread)
         if (np.diff(sd.matrix.indptr) != 1).any():
             sd = algebra.as_coefficients(factor.spread)
@@ -195,15 +198,13 @@ class System:
             raise UnsupportedModel(f"The sd of {name} must be positive and finite everywhere.")
         self._constant -= np.log(np.abs(multiples)).sum()
         form = algebra(factor.residual).mix(len(rows), rows, rows, 1 / np.abs(multiples))
-        return _Rows(_finite(form, name), keys // algebra.width, np.sign(multiples))
+        return form, 2 * (keys // algebra.width) + (multiples < 0)
 
-    def _correlated(
+    def _decorrelated(
         self, algebra: Algebra, name: str, factor: GaussianFactor[Expression]
-    ) -> _Rows | None:
-        """A covariance that is the same at every s, and for every vector, is factorised once."""
+    ) -> tuple[Form, Indices]:
+        """Whiten rows by their fixed covariance. Each then has the sd 1, whose code is 0."""
         length, size = factor.residual.shape[-1], factor.residual.size
-        if factor.spread.depends or factor.spread.size != length**2:
-            return None
         try:
             root = np.linalg.cholesky(factor.spread.sample.reshape(length, length).astype(float))
         except np.linalg.LinAlgError:
@@ -212,18 +213,12 @@ class System:
         inverse = linalg.solve_triangular(root, np.eye(length), lower=True)
         each = sparse.coo_array(sparse.kron(sparse.eye_array(size // length), inverse))
         form = algebra(factor.residual).mix(size, each.row, each.col, each.data)
-        return _Rows(_finite(form, name), np.zeros(size, dtype=int), np.ones(size))
+        return form, np.zeros(size, dtype=int)
 
 
-def _no_rows() -> _Rows:
-    nothing = np.zeros(0, dtype=np.int64)
-    return _Rows(Form.of(0, nothing, nothing, np.zeros(0)), nothing, np.zeros(0))
-
-
-def _finite(form: Form, name: str) -> Form:
-    if not np.isfinite(form.matrix.data).all():
-        raise UnsupportedModel(f"The data or the mean of {name} include NaN or infinite values.")
-    return form
+def _has_one_fixed_covariance(factor: GaussianFactor[Expression]) -> bool:
+    """Tell whether a covariance is the same at every s, and for every vector of the residual."""
+    return not factor.spread.depends and factor.spread.size == factor.residual.shape[-1] ** 2
 
 
 def _decorrelate(rows: Array, covariances: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -6,17 +6,16 @@ to a model's is left to the check.
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from truepost.labels import align
 from truepost.tables.parts import naming
 from truepost.tables.streams import decoded, encoding_of, open_bytes, start_of
 
@@ -24,203 +23,169 @@ from truepost.tables.streams import decoded, encoding_of, open_bytes, start_of
 MOST_BYTES = 1 << 30
 
 _GROUPS = ("posterior", "sample_stats")
-_CHAIN, _DRAW = (
-    ("chain", ".chain", "chain__"),
-    ("draw", ".iteration", "iteration", "iter__", ".draw", "draw__"),
-)
+_DIMS = ("chain", "draw")
+# The names that columns have in the tables of various samplers.
+_CHAIN = ("chain", ".chain", "chain__")
+_DRAW = ("draw", ".iteration", "iteration", "iter__", ".draw", "draw__")
 _DIVERGENT = ("divergent__", "diverging")
 
 
 def read_trace(paths: Sequence[Path | str]) -> xr.DataTree:
-    """The chains of all the files, as the groups posterior and sample_stats."""
-    files = [Path(path) for path in paths]
-    if not files:
+    """Read the chains of all the files into the groups posterior and sample_stats."""
+    if not paths:
         raise ValueError("Name at least one file of draws.")
-    parts = [_read(path) for path in files]
-    first = parts[0]["posterior"]
-    for i, (path, part) in enumerate(zip(files, parts, strict=True)):
-        draws = part["posterior"]
-        if set(draws) != set(first):
-            odd = min(map(str, set(draws) ^ set(first)))
-            raise ValueError(f"{path} and {files[0]} hold different variables, such as {odd}.")
-        if draws.sizes["draw"] != first.sizes["draw"]:
-            raise ValueError(
-                f"{path} has {draws.sizes['draw']} draws a chain and {files[0]} has "
-                f"{first.sizes['draw']}: the chains must be equally long."
-            )
-        for dim in set(draws.indexes) & set(first.indexes) - {"chain", "draw"}:
-            labels, expected = [draws.indexes[dim]], [first.indexes[dim]]
-            what, positions = f"{dim} in {path}", np.arange(draws.sizes[dim])
-            order = align(positions, expected, what, str(files[0]), labels=labels)
-            draws = part["posterior"] = draws.isel({dim: order})
-        for earlier, other in zip(files[:i], parts, strict=False):
-            if draws.equals(other["posterior"]):
-                raise ValueError(f"{path} holds the same draws as {earlier}: give each chain once.")
+    parts = []
+    for path in map(Path, paths):
+        if str(path) != "-":
+            path.stat()  # A caller can catch FileNotFoundError.
+        with naming(str(path)):
+            part = _read(path)
+            for earlier, other in zip(paths, parts, strict=False):
+                _require_other_chains(part["posterior"], other["posterior"], earlier)
+        parts.append(part)
     groups = [group for group in _GROUPS if all(group in part for part in parts)]
     return xr.DataTree.from_dict({group: _chains([p[group] for p in parts]) for group in groups})
 
 
-def _chains(parts: list[xr.Dataset]) -> xr.Dataset:
-    shared = [name for name in parts[0] if all(name in part for part in parts)]
-    try:
-        whole = (
-            xr.concat([part[shared] for part in parts], "chain", join="exact")
-            if shared
-            else parts[0]
+def _require_other_chains(draws: xr.Dataset, earlier: xr.Dataset, file: Path | str) -> None:
+    """Require the `draws` to be further chains of the same run as those of an `earlier` file."""
+    if odd := sorted(map(str, set(draws) ^ set(earlier))):
+        raise ValueError(f"This and {file} hold different variables, such as {odd[0]}.")
+    if draws.sizes["draw"] != earlier.sizes["draw"]:
+        raise ValueError(
+            f"It has {draws.sizes['draw']} draws a chain and {file} has {earlier.sizes['draw']}: "
+            "the chains must be equally long."
         )
+    if draws.equals(earlier):
+        raise ValueError(f"It holds the same draws as {file}: give each chain once.")
+
+
+def _chains(parts: list[xr.Dataset]) -> xr.Dataset:
+    """Join the files' chains, with the variables that all of them have."""
+    if not (shared := [name for name in parts[0] if all(name in part for part in parts)]):
+        return xr.Dataset()
+    try:
+        whole = xr.concat([part[shared] for part in parts], "chain", join="exact")
     except ValueError as error:
         raise ValueError(f"The files' variables have different coordinates: {error}") from None
-    return whole.assign_coords({dim: np.arange(whole.sizes[dim]) for dim in ("chain", "draw")})
+    return whole.assign_coords({dim: np.arange(whole.sizes[dim]) for dim in _DIMS})
 
 
 def _read(path: Path) -> dict[str, xr.Dataset]:
-    if str(path) != "-":
-        path.stat()  # A caller can catch FileNotFoundError.
-    with ExitStack() as stack:
-        with naming(str(path)):
-            stream = stack.enter_context(open_bytes(path))
+    with open_bytes(path) as stream:
         if stream.seek(0, io.SEEK_END) > MOST_BYTES:
-            raise ValueError(f"{path} holds more than {MOST_BYTES >> 30} GiB: thin the draws.")
-        if start_of(stream, 4) in (b"\x89HDF", b"CDF\x01", b"CDF\x02"):
-            return _netcdf(path, stream.read())
+            raise ValueError(f"It holds more than {MOST_BYTES >> 30} GiB: thin the draws.")
+        if start_of(stream, 4) == b"\x89HDF":
+            return _netcdf(stream.read())
         try:
             with decoded(stream, encoding_of(stream)) as text:
-                content = text.read()
+                lines = [line for line in text if line.strip()]
         except ValueError:
-            raise ValueError(f"{path} is neither netCDF nor CSV text in UTF-8.") from None
-    return _csv(path, content)
+            raise ValueError("It is neither netCDF-4, as ArviZ writes, nor CSV text.") from None
+    return _csv(lines)
 
 
-def _netcdf(path: Path, content: bytes) -> dict[str, xr.Dataset]:
+def _netcdf(content: bytes) -> dict[str, xr.Dataset]:
+    """Read a DataTree's groups, or a lone Dataset as the posterior."""
     groups = {}
     try:
-        with _open_tree(content) as tree:
+        with xr.open_datatree(io.BytesIO(content), engine="h5netcdf") as tree:
             nodes = tree.children if "posterior" in tree.children else {"posterior": tree}
-            for name in _GROUPS:
-                if name in nodes and {"chain", "draw"} <= set(nodes[name].dims):
-                    group = nodes[name].to_dataset().drop_vars(["chain", "draw"], errors="ignore")
-                    drawn = [n for n in group if {"chain", "draw"} <= set(group[n].dims)]
-                    groups[name] = group[drawn].load()
+            for name in nodes.keys() & _GROUPS:
+                group = nodes[name].to_dataset().drop_vars(_DIMS, errors="ignore")
+                drawn = [each for each in group if set(_DIMS) <= set(group[each].dims)]
+                groups[name] = group[drawn].load()
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise ValueError(f"{path} is not a readable netCDF file: {error}") from None
-    if not groups.get("posterior"):
-        raise ValueError(f"{path} has no posterior group with chain and draw dimensions.")
+        raise ValueError(f"It is not a readable netCDF file: {error}") from None
+    if not groups["posterior"]:
+        raise ValueError("It has no posterior group with chain and draw dimensions.")
     return groups
 
 
-def _open_tree(content: bytes) -> xr.DataTree:
-    if content.startswith(b"CDF"):  # netCDF-3 has no groups.
-        return xr.DataTree(xr.load_dataset(io.BytesIO(content), engine="scipy"))
-    return xr.open_datatree(io.BytesIO(content), engine="h5netcdf")
-
-
-def _csv(path: Path, text: str) -> dict[str, xr.Dataset]:
-    lines = [line for line in text.splitlines() if line.strip()]
-    table = _table(path, [line for line in lines if not line.startswith("#")])
+def _csv(lines: list[str]) -> dict[str, xr.Dataset]:
+    """Read a table with a row for each draw. Its comments may hold CmdStan's settings."""
+    table = _table([line for line in lines if not line.startswith("#")])
     chain, draw = (next((c for c in names if c in table), None) for names in (_CHAIN, _DRAW))
     if chain and draw:
-        values = _by_chain(path, table, chain, draw)
+        values = _by_chain(table, chain, draw)
     elif "lp__" in table and not chain:
-        values = table.to_numpy()[None, _warm_up(path, lines) :]
+        values = table.to_numpy()[None, _warm_up(lines) :]
     else:
         raise ValueError(
-            f"{path} is not from CmdStan, so it needs columns named chain and draw; its first "
-            f"column is {table.columns[0]!r}."
+            "It is not from CmdStan, so it needs columns named chain and draw; its first column "
+            f"is {table.columns[0]!r}."
         )
-    if not values.size:
-        raise ValueError(f"{path} holds no draws after its warm-up.")
-    columns = {name: (("chain", "draw"), values[..., i]) for i, name in enumerate(table.columns)}
+    columns = {name: values[..., i] for i, name in enumerate(table.columns)}
     others = (*_CHAIN, *_DRAW, *_DIVERGENT, "")
-    draws = {n: c for n, c in columns.items() if n not in others and not n.endswith("__")}
-    if not draws:
-        raise ValueError(f"{path} has no column of draws.")
+    draws = {n: (_DIMS, x) for n, x in columns.items() if n not in others and not n.endswith("__")}
+    if not draws or not values.size:
+        raise ValueError("It holds no draws, besides any warm-up.")
     if slashed := [name for name in draws if "/" in name]:
-        raise ValueError(f"In {path}, {slashed[0]} has a slash, which ArviZ forbids: number it.")
-    groups = {"posterior": xr.Dataset(draws)}
-    stats = {}
-    if name := next((name for name in _DIVERGENT if name in columns), None):
-        stats["diverging"] = ("chain", "draw"), columns[name][1] > 0
+        raise ValueError(f"The column {slashed[0]} has a slash, which ArviZ forbids: number it.")
+    stats = {"diverging": (_DIMS, columns[name] > 0) for name in _DIVERGENT if name in columns}
     if "energy__" in columns:
-        stats["energy"] = ("chain", "draw"), columns["energy__"][1]
-    if stats:
-        groups["sample_stats"] = xr.Dataset(stats)
-    return groups
+        stats["energy"] = _DIMS, columns["energy__"]
+    groups = {"posterior": draws, "sample_stats": stats}
+    return {name: xr.Dataset(group) for name, group in groups.items() if group}
 
 
-def _table(path: Path, lines: list[str]) -> pd.DataFrame:
+def _table(lines: list[str]) -> pd.DataFrame:
+    """Read a header and rows of numbers. The chains may have names instead of numbers."""
     if len(lines) < 2:
-        raise ValueError(f"{path} holds no draws.")
+        raise ValueError("It holds no draws.")
     separator = next((mark for mark in ";\t" if mark in lines[0] and mark in lines[1]), ",")
     # Some programs leave beta[1,2] unquoted in a header.
     header = re.sub(r"\[[^][]*\]", lambda index: index[0].replace(",", "\x1f"), lines[0])
-    names = [
-        n.strip().replace("\x1f", ",") for n in next(csv.reader([header], delimiter=separator))
-    ]
+    fields = next(csv.reader([header], delimiter=separator))
+    names = [field.strip().replace("\x1f", ",") for field in fields]
     names = [name.lower() if name.lower() in _CHAIN + _DRAW else name for name in names]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{path} has two columns named {repeated[0]!r}.")
-    body = "\n".join(lines[1:])
+        raise ValueError(f"It has two columns named {repeated[0]!r}.")
+    if lines[-1].count(separator) < len(names) - 1:
+        raise ValueError("It ends in the middle of a row: was the sampler still running?")
+    body = "".join(lines[1:])
+    text = io.StringIO(body.replace(",", ".") if separator == ";" else body)
     try:
         table = pd.read_csv(
-            io.StringIO(body.replace(",", ".") if separator == ";" else body),
-            sep=separator,
-            header=None,
-            skipinitialspace=True,
-            low_memory=False,
+            text, sep=separator, header=None, skipinitialspace=True, low_memory=False
         )
-    except pd.errors.ParserError as error:
-        raise ValueError(f"{path} has rows of different lengths: {str(error).strip()}") from None
-    if table.shape[1] != len(names):
-        raise ValueError(f"{path} has {len(names)} names but {table.shape[1]} values in a row.")
-    if lines[-1].count(separator) < len(names) - 1:
-        raise ValueError(f"{path} ends in the middle of a row: was the sampler still running?")
-    table.columns = pd.Index(names)
-    for name in names:
-        if name in _CHAIN and table[name].notna().all():
-            table[name] = pd.factorize(table[name], sort=True)[0]
-        elif not pd.api.types.is_numeric_dtype(table[name]):
-            numbers = pd.to_numeric(table[name], errors="coerce")
-            if len(words := table.loc[numbers.isna() & table[name].notna(), name]):
-                raise ValueError(f"In {path}, {name} holds {words.iloc[0]!r}, which is no number.")
-            table[name] = numbers
-    return table.astype(float)
+        table.columns = pd.Index(names)
+    except ValueError as error:
+        raise ValueError(f"Its rows have different lengths: {str(error).strip()}") from None
+    for name in table.columns.intersection(_CHAIN):
+        table[name] = table[name].rank(method="dense")
+    try:
+        return table.astype(float)
+    except ValueError as error:
+        raise ValueError(f"Every cell must be a number, but it {error}.") from None
 
 
-def _by_chain(path: Path, table: pd.DataFrame, chain: str, draw: str) -> np.ndarray:
+def _by_chain(table: pd.DataFrame, chain: str, draw: str) -> np.ndarray:
     """Arrange the table as (chain, draw, column), whatever the order of its rows."""
     if table[[chain, draw]].isna().any(axis=None):
-        raise ValueError(f"In {path}, some rows have no {chain} or no {draw}.")
+        raise ValueError(f"Some rows have no {chain} or no {draw}.")
     if table.duplicated([chain, draw]).any():
-        raise ValueError(f"In {path}, two rows have the same {chain} and {draw}.")
+        raise ValueError(f"Two rows have the same {chain} and {draw}.")
     lengths = table[chain].value_counts()
     if lengths.nunique() > 1:
         raise ValueError(
-            f"In {path}, the chains have from {lengths.min()} to {lengths.max()} draws: they must "
-            "be equally long."
+            f"The chains have from {lengths.min()} to {lengths.max()} draws: they must be equally "
+            "long."
         )
     return table.sort_values([chain, draw]).to_numpy().reshape(len(lengths), -1, table.shape[1])
 
 
-def _warm_up(path: Path, lines: list[str]) -> int:
-    """How many of a CmdStan file's rows are saved warm-up."""
-    comments = "\n".join(line for line in lines if line.startswith("#"))
-    settings = dict(reversed(re.findall(r"^#\s*(\w+)\s*=\s*(\S+)", comments, re.MULTILINE)))
+def _warm_up(lines: list[str]) -> int:
+    """Count the rows of a CmdStan file that are saved warm-up, from the settings at its top."""
+    found = (re.match(r"#\s*(\w+)\s*=\s*(\S+)", line) for line in reversed(lines))
+    settings = {each[1]: each[2] for each in found if each}
     if settings.get("method", "sample") != "sample":
-        raise ValueError(f"{path} is from CmdStan's {settings['method']} method, not from sample.")
-    rows = 0
-    for line in lines:
-        if line.startswith("# Adaptation terminated"):
-            return max(rows - 1, 0)
-        rows += not line.startswith("#")
-    if (
-        settings.get("save_warmup") not in ("1", "true")
-        or settings.get("algorithm") == "fixed_param"
-    ):
+        raise ValueError(f"It is from CmdStan's {settings['method']} method, not from sample.")
+    is_saved = settings.get("save_warmup") in ("1", "true")
+    if not is_saved or settings.get("algorithm") == "fixed_param":
         return 0
-    warm_up, thin = (
-        settings.get("num_warmup", settings.get("warmup", "")),
-        settings.get("thin", "1"),
-    )
-    if not (warm_up.isdecimal() and thin.isdecimal() and int(thin)):
-        raise ValueError(f"{path} has saved its warm-up, but does not say how long that is.")
-    return -(-int(warm_up) // int(thin))
+    iterations = settings.get("num_warmup", settings.get("warmup", ""))
+    thin = settings.get("thin", "1")
+    if not (iterations.isdecimal() and thin.isdecimal() and int(thin)):
+        raise ValueError("It has saved its warm-up, but does not say how long that is.")
+    return math.ceil(int(iterations) / int(thin))

@@ -120,35 +120,22 @@ def _run(
 ) -> Any:
     """Do the task on each source, on the `client` or else on Dask's current scheduler."""
     delayed = _extra("dask").delayed
-    attempt = delayed(partial(_attempt, task), name="truepost-read", pure=False)
-    level = leaves = [attempt(i, delayed(each, traverse=False)) for i, each in enumerate(sources)]
+    read = delayed(partial(_named, task), name="truepost-read", pure=False)
+    level = leaves = [read(i, delayed(each, traverse=False)) for i, each in enumerate(sources)]
     while len(level) > 1:
-        level = [delayed(_add)(*level[i : i + _BRANCHES]) for i in range(0, len(level), _BRANCHES)]
+        branches = (level[i : i + _BRANCHES] for i in range(0, len(level), _BRANCHES))
+        level = [delayed(reduce)(plus, branch) for branch in branches]
     if client is None:
-        result = level[0].compute()
-    else:
-        # These marks, unlike the leaves, may be kept until the end at no cost in memory.
-        total, *marks = client.compute([level[0], *map(delayed(ignore), leaves)])
-        with bar(doing) as show:
-            for done, _ in enumerate(
-                _extra("distributed").as_completed(marks, loop=client.loop), 1
-            ):
-                show(done, len(marks))
-            result = total.result()
-    if isinstance(result, ValueError):
-        raise result
-    return result
+        return level[0].compute()
+    # These marks, unlike the leaves, may be kept until the end at no cost in memory.
+    total, *marks = client.compute([level[0], *map(delayed(ignore), leaves)])
+    with bar(doing) as show:
+        for done, _ in enumerate(_extra("distributed").as_completed(marks, loop=client.loop), 1):
+            show(done, len(marks))
+        return total.result()
 
 
-def _attempt(task: Task, number: int, source: Any) -> Any:
-    """Return an error as a result, so that the one raised is the table's first, not the soonest."""
-    try:
-        with naming(source.name):
-            return task(number, source, ignore)
-    except ValueError as error:
-        return ValueError(str(error))
-
-
-def _add(*results: Any) -> Any:
-    errors = [result for result in results if isinstance(result, ValueError)]
-    return errors[0] if errors else reduce(plus, results)
+def _named(task: Task, number: int, source: Any) -> Any:
+    """Do the task on one source, and name that source in any error."""
+    with naming(source.name):
+        return task(number, source, ignore)

@@ -15,7 +15,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 import pandas as pd
 import pyarrow as pa
@@ -28,9 +27,9 @@ from truepost.tables.conventions.numbers import MISSING
 from truepost.tables.conventions.reading import NeededColumn, read, to_frame
 from truepost.tables.conventions.remarks import remarks_on
 from truepost.tables.conventions.restyling import number_styles, plainly
-from truepost.tables.formats import writing
 from truepost.tables.formats.file import File, Location
 from truepost.tables.formats.paths import files_at
+from truepost.tables.formats.writing import as_lines
 from truepost.tables.kinds import Conventions, Level, Need
 from truepost.tables.names import find_columns, folded, listing
 from truepost.tables.options import TableOptions
@@ -44,6 +43,7 @@ from truepost.tables.parts import (
     in_turn,
     naming,
     no_bar,
+    with_file_name,
 )
 from truepost.tables.streams import open_bytes
 from truepost.tables.typed import all_as_seen, as_text, is_labels
@@ -236,30 +236,24 @@ class Contents:
         )
 
     def copy(
-        self,
-        stream: IO[bytes],
-        conventions: Conventions,
-        results_of: Callable[[pd.DataFrame, str | None], pd.DataFrame],
-        doing: str,
+        self, conventions: Conventions, use: Callable[[pd.DataFrame, pa.Array], None], doing: str
     ) -> None:
-        """Write every column as CSV, with `results_of(block, file's name)` beside them."""
-        files, columns, started = self.files, self._columns(conventions), False
+        """Give `use` each block's needed columns, and the whole of its rows as lines of CSV.
+
+        A table with no rows gives one empty block.
+        """
+        files, columns = self.files, self._columns(conventions)
         styles = number_styles(self.text, columns.values())
 
-        def write(_: int, file: File, advance: Advance) -> None:
-            nonlocal started
+        def copy_file(_: int, file: File, advance: Advance) -> None:
             for cells in file.blocks(None, advance) if self.rows else [file.empty]:
-                results = results_of(to_frame(cells, columns, files.options.real), file.name)
-                if not started:
-                    writing.write_header(stream, files.names, list(results.columns), files.note)
-                    started = True
                 own = [plainly(c, styles.get(i)) for i, c in enumerate(cells.table.columns)]
                 if file.opened.delimiter is None:
                     own = list(map(all_as_seen, own))
-                more = [pa.array(results[name], from_pandas=True) for name in results]
-                writing.write_rows(stream, [*own, *more])
+                frame = to_frame(cells, columns, files.options.real)
+                use(with_file_name(frame, file.name), as_lines(own))
 
-        files.run(write, files.each if self.rows else files.each[:1], doing)
+        files.run(copy_file, files.each if self.rows else files.each[:1], doing)
 
     def _columns(self, conventions: Conventions) -> dict[str, NeededColumn]:
         at, needs = self.positions, self.needs

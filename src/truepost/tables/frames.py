@@ -58,11 +58,10 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return from_arrow(data).rename(columns=str)
     if not isinstance(data, Mapping):
-        is_path = isinstance(data, str | PathLike)
-        raise ValueError(
-            f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
-            + " Give the formula first, and read a file with pandas.read_csv or the like." * is_path
-        )
+        message = f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
+        if isinstance(data, str | PathLike):
+            message += " Give the formula first, and read a file with pandas.read_csv or the like."
+        raise ValueError(message)
     rows = row_labels(data)
     columns = {
         str(name): _as_column(name, align(values, [rows], f"column {name}", "the other columns"))

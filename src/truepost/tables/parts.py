@@ -75,9 +75,12 @@ class Parts:
 
     def labelled(self, frame: pd.DataFrame, source: int) -> pd.DataFrame:
         """Index the frame as in "line 17 of b.csv", if there are several files."""
-        if not self.files:
-            return frame
-        return frame.set_axis(frame.index.astype(str) + f" of {self.files[source]}")
+        return with_file_name(frame, self.files[source]) if self.files else frame
+
+
+def with_file_name(frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
+    """Add the name of a frame's `file`, if it has one, to the line numbers in its index."""
+    return frame.set_axis(frame.index.astype(str) + f" of {file}") if file else frame
 
 
 class Tally(dict[Any, Any]):

@@ -4,8 +4,7 @@ A normal score is Φ⁻¹(F(x)) for the exact CDF F. Right draws have standard n
 heavy their tails, so scores can always be tested. Every array is (chain, draw, quantity).
 """
 
-from collections.abc import Callable, Sequence
-from itertools import combinations
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -79,13 +78,19 @@ def joint_scores(subjects: Sequence[str], scores: Array) -> pd.DataFrame:
         names = [f"projection {i + 1}" for i in range(_PROJECTIONS)]
         tables.append(compare_means(names, "spread", _squares(projected), 1.0, 2.0, np.sqrt(8)))
     elif size > 1:
-        pairs = np.array(list(combinations(range(size), 2)))
-        for part in blocks(len(pairs), scores[..., 0].size):
-            first, second = pairs[part].T
-            names = [f"{subjects[i]} × {subjects[j]}" for i, j in pairs[part]]
-            products = scores[..., first] * scores[..., second]
+        for names, products in cross_products(subjects, scores, scores, np.triu_indices(size, 1)):
             tables.append(compare_means(names, "cross-product", products, 0.0, 1.0))
     return pd.concat(tables)
+
+
+def cross_products(
+    subjects: Sequence[str], left: Array, right: Array, pairs: tuple[np.ndarray, ...]
+) -> Iterator[tuple[list[str], Array]]:
+    """Give the names and the products of these `pairs` of series, a few at a time."""
+    for part in blocks(len(pairs[0]), left[..., 0].size):
+        first, second = pairs[0][part], pairs[1][part]
+        names = [f"{subjects[i]} × {subjects[j]}" for i, j in zip(first, second, strict=True)]
+        yield names, left[..., first] * right[..., second]
 
 
 def frequency(

@@ -13,6 +13,7 @@ from truepost.labels import align, order_of_dims, spelling
 from truepost.posterior import Posterior, Variable
 from truepost.verdict.draws import dims_of
 from truepost.verdict.matching import few_enough_to_pair
+from truepost.wording import listed
 
 _MOST_SHOWN = 5
 # A quantile's error, in sds, can be this many times that of a mean: by quadrature, and by sampling.
@@ -57,8 +58,7 @@ class Difference:
                 f"and {row['second']:.6g} in the second."
             )
         if self.unshared:
-            more = " and more" if len(self.unshared) > _MOST_SHOWN else ""
-            lines.append(f"In only one: {', '.join(self.unshared[:_MOST_SHOWN])}{more}.")
+            lines.append(f"In only one: {listed(self.unshared, _MOST_SHOWN)}.")
         if self.log_evidence is not None:
             lines.append(f"The log evidences differ by {self.log_evidence:.3g}.")
         return "\n".join(lines)

@@ -128,12 +128,9 @@ def _chains_first(name: object, values: Any) -> xr.DataArray:
 
 
 def _in_step(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
-    """Put the chains and draws of separate arrays in one order, as a Dataset's are."""
-    leading = {}
-    for name, array in arrays.items():
-        for dim in {"chain", "draw"} & set(array.indexes):
-            what, labels = f"the {dim}s of {name}", [array.indexes[dim]]
-            expected = [leading.setdefault(dim, labels[0])]
-            order = align(np.arange(array.sizes[dim]), expected, what, "the others", labels=labels)
-            arrays[name] = arrays[name].isel({dim: order})
-    return arrays
+    """Put the chains and draws of separate arrays in one order, as a Dataset's are.
+
+    A draw that some array lacks becomes NaN there, which is refused when it is used.
+    """
+    others = {dim for array in arrays.values() for dim in array.dims} - {"chain", "draw"}
+    return dict(zip(arrays, xr.align(*arrays.values(), join="outer", exclude=others), strict=True))

@@ -78,8 +78,10 @@ def explain_scores(tests: pd.DataFrame, mixing: Convergence) -> tuple[tuple[str,
 
 
 def _first(findings: list[str]) -> tuple[str, ...]:
-    rest = len(findings) - _MOST_FINDINGS
-    return (*findings[:_MOST_FINDINGS], *[f"And {rest} more, smaller than these."] * (rest > 0))
+    """Keep the first few findings, and count the rest."""
+    if (rest := len(findings) - _MOST_FINDINGS) <= 0:
+        return tuple(findings)
+    return (*findings[:_MOST_FINDINGS], f"And {rest} more, smaller than these.")
 
 
 def _describe(test: Any, sd: float | None, source: str) -> str:
@@ -121,8 +123,9 @@ def _joint_findings(scored: Scored, failed: pd.DataFrame, source: str) -> list[s
         return []
     findings = []
     for prefix, posterior in scored.posteriors.items():
-        labels = posterior.labels
-        if len(some := [labels[i] for i in few_enough_to_pair(labels)]) < 2:
+        names = [*posterior.labels, *posterior.scales.names]
+        drawn = [name for name in names if prefix + name in scored.roles.index]
+        if len(some := [drawn[i] for i in few_enough_to_pair(drawn)]) < 2:
             continue
         exact = correlations(posterior, some)
         columns = scored.roles.index.get_indexer(pd.Index([prefix + label for label in some]))
@@ -140,32 +143,10 @@ def _joint_findings(scored: Scored, failed: pd.DataFrame, source: str) -> list[s
     worst: Any = next(failed.itertuples())
     return [
         *findings,
-        f"{_involved(scored, worst.quantity)}: after whitening, the {worst.statistic} is "
+        f"All parameters together: after whitening, the {worst.statistic} is "
         f"{worst.sampled:.3g} where it should be {worst.exact:.3g} "
         f"({worst.size:.1f} standard errors).",
     ]
-
-
-def _involved(scored: Scored, subject: str) -> str:
-    """Name whitened directions by the parameters that they follow most closely."""
-    if not subject.startswith("direction"):
-        return "All parameters together"
-    keep = np.flatnonzero(scored.roles != "prediction")
-    scores = scored.scores[..., keep] - scored.scores[..., keep].mean(axis=(0, 1))
-    names = []
-    for direction in subject.split(" × "):
-        white = np.dstack([scored.whitened, scored.projected])[
-            ..., scored.directions.index(direction)
-        ]
-        # A product follows no parameter, but its size follows those of its factors.
-        links = [
-            np.tensordot(a - a.mean(), b, 2)
-            for a, b in ((white, scores), (abs(white), abs(scores)))
-        ]
-        strengths = np.abs(links).max(axis=0)
-        leading = [i for i in np.argsort(-strengths)[:2] if strengths[i] > strengths.max() / 2]
-        names += [scored.roles.index[keep[i]] for i in leading[: 1 if " × " in subject else 2]]
-    return f"A combination led by {' and '.join(dict.fromkeys(names))}"
 
 
 def _sampler_fault(mixing: Convergence) -> str | None:

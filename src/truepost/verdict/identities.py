@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from truepost.arrays import Array, blocks
-from truepost.verdict.batteries import directions
+from truepost.arrays import Array
+from truepost.verdict.batteries import cross_products, directions
 from truepost.verdict.statistics import compare_unknown
 
 # Up to this many, every pair is tested. Beyond it, random directions stand in.
@@ -23,17 +23,14 @@ _DRAWS_A_COORDINATE = 10
 def score_tests(labels: Sequence[str], free: Array, slopes: Array) -> pd.DataFrame:
     """Test the identities. For a Gaussian, `centre` is a shift and `spread` a variance ratio."""
     own = _standardised(free, slopes, whiten=False)
-    tables = [table.assign(family="marginal") for table in _each_coordinate(labels, *own)]
-    size = free.shape[-1]
-    if size > 1:
-        enough = free[..., 0].size / 2 > _DRAWS_A_COORDINATE * size
-        tables += [
-            t.assign(family="joint")
-            for t in _together(
-                labels, *(_standardised(free, slopes, whiten=True) if enough else own)
-            )
-        ]
-    return pd.concat(tables, ignore_index=True)
+    marginal = pd.concat(_each_coordinate(labels, *own), ignore_index=True)
+    marginal["family"] = "marginal"
+    if len(labels) == 1:
+        return marginal
+    if free[..., 0].size / 2 > _DRAWS_A_COORDINATE * len(labels):
+        own = _standardised(free, slopes, whiten=True)
+    joint = pd.concat(_together(labels, *own)).assign(family="joint")
+    return pd.concat([marginal, joint], ignore_index=True)
 
 
 def _each_coordinate(labels: Sequence[str], position: Array, pull: Array) -> list[pd.DataFrame]:
@@ -47,16 +44,11 @@ def _together(labels: Sequence[str], position: Array, pull: Array) -> list[pd.Da
     size = len(labels)
     tables = [compare_unknown(["all"], "spread", (position * pull).mean(-1, keepdims=True), 1.0)]
     if size > _MOST_CROSSED:
-        mixing, names = directions(_PROJECTIONS, size).T, range(1, _PROJECTIONS + 1)
-        return tables + _each_coordinate(
-            [f"projection {i}" for i in names], position @ mixing, pull @ mixing
-        )
+        mixing = directions(_PROJECTIONS, size).T
+        names = [f"projection {i + 1}" for i in range(_PROJECTIONS)]
+        return tables + _each_coordinate(names, position @ mixing, pull @ mixing)
     tables += _each_coordinate([f"the direction nearest {name}" for name in labels], position, pull)
-    pairs = np.argwhere(~np.eye(size, dtype=bool))
-    for part in blocks(len(pairs), position[..., 0].size):
-        first, second = pairs[part].T
-        names = [f"{labels[i]} × {labels[j]}" for i, j in pairs[part]]
-        products = position[..., first] * pull[..., second]
+    for names, products in cross_products(labels, position, pull, np.nonzero(1 - np.eye(size))):
         tables.append(compare_unknown(names, "cross-product", products, 0.0))
     return tables
 

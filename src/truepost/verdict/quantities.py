@@ -19,41 +19,36 @@ _SMALLEST_PROBABILITY = 1e-9
 class Scored:
     """Draws that are ready to be judged. Every array is (chain, draw, quantity).
 
-    `values` and `scores` belong to the quantities that `roles` names, each as a parameter, a scale
-    or a prediction. `tests` has their tests, with `on_nodes` true where one rests on the nodes of
+    `values` belong to the quantities that `roles` names, each as a parameter, a scale or a
+    prediction. `tests` has their tests, with `on_nodes` true where one rests on the nodes of
     the posterior, and so shares any error that those have.
 
-    The joint distribution is tested by further scores. Those in `whitened` should be independent,
+    The joint distribution is tested by normal scores. Those in `whitened` should be independent,
     and those in `projected` need not be. `posteriors` has what the draws are judged by, under the
     prefix of its labels. `unvisited` is the largest share of the mass in a mode with no draw.
     """
 
     roles: pd.Series
     values: Array
-    scores: Array
     tests: pd.DataFrame
     whitened: Array
     projected: Array
     posteriors: Mapping[str, Posterior] = field(default_factory=dict)
     unvisited: float = 0.0
 
-    @property
-    def directions(self) -> list[str]:
-        """Names for the whitened scores, and then for the projected ones."""
-        count = self.whitened.shape[-1] + self.projected.shape[-1]
-        return [f"direction {i + 1}" for i in range(count)]
-
     def all_tests(self) -> pd.DataFrame:
         """The tests of each quantity, and then those of the joint distribution."""
-        size, names, joint = self.whitened.shape[-1], self.directions, []
+        scores = np.dstack([self.whitened, self.projected])
+        names = [f"direction {i + 1}" for i in range(scores.shape[-1])]
+        size = self.whitened.shape[-1]
+        joint = []
         if names:
-            each = batteries.marginal_scores(names, np.dstack([self.whitened, self.projected]))
+            each = batteries.marginal_scores(names, scores)
             joint.append(each.assign(on_nodes=each["quantity"].isin(names[size:])))
         if size:
             joint.append(batteries.joint_scores(names[:size], self.whitened).assign(on_nodes=False))
-        return pd.concat(
-            [self.tests, *(t.assign(family="joint") for t in joint)], ignore_index=True
-        )
+        joint = [table.assign(family="joint") for table in joint]
+        return pd.concat([self.tests, *joint], ignore_index=True)
 
 
 def normal_scores(uniform: Array) -> Array:
@@ -77,7 +72,7 @@ def one_at_a_time(
     marginal["z"] = marginal["z"].where(np.resize(has_cdf, len(marginal)))
     marginal = marginal.assign(family="marginal", on_nodes=on_nodes)
     tests, none = pd.concat([raw.assign(family="raw", on_nodes=True), marginal]), scores[..., :0]
-    return Scored(pd.Series(roles), values, scores, tests, none, none)
+    return Scored(pd.Series(roles), values, tests, none, none)
 
 
 def join(parts: Sequence[Scored]) -> Scored:
@@ -87,7 +82,6 @@ def join(parts: Sequence[Scored]) -> Scored:
     return Scored(
         roles=pd.concat([part.roles for part in parts]),
         values=np.dstack([part.values for part in parts]),
-        scores=np.dstack([part.scores for part in parts]),
         tests=pd.concat([part.tests for part in parts]),
         whitened=np.dstack([part.whitened for part in parts]),
         projected=np.dstack([part.projected for part in parts]),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import IO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from truepost.arrays import blocks
 from truepost.tables.cells import ArrowColumn, Say, has, matches, pc
 from truepost.tables.conventions.numbers import plain_numbers
 
@@ -27,18 +27,22 @@ def write_header(
                 new = f"input_{new}"
             renamed[position] = new
             note(f"The table's column {name!r} is written as {new!r}.")
-    _write_rows(stream, [pa.array([name], pa.string()) for name in (*renamed, *results)])
+    _write_lines(stream, as_lines([pa.array([name]) for name in (*renamed, *results)]))
 
 
-def write_rows(stream: IO[bytes], columns: Sequence[ArrowColumn]) -> None:
-    """Write the rows. A float gets the fewest digits that read back as itself, and null none."""
-    for rows in blocks(len(columns[0]), 4 * len(columns)):
-        _write_rows(stream, [column[rows] for column in columns])
+def write_rows(stream: IO[bytes], lines: pa.Array, results: pd.DataFrame) -> None:
+    """Write each of the `lines` of CSV, with its row of `results` beside it."""
+    more = as_lines([pa.array(results[name], from_pandas=True) for name in results])
+    _write_lines(stream, pc.binary_join_element_wise(lines, more, ","))
 
 
-def _write_rows(stream: IO[bytes], columns: Sequence[ArrowColumn]) -> None:
+def as_lines(columns: Sequence[ArrowColumn]) -> pa.Array:
+    """Join each row's cells. A float gets the fewest digits that read back as it, and null none."""
     lines = pc.binary_join_element_wise(*map(_fields, columns), ",", null_handling="replace")
-    lines = lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
+    return lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
+
+
+def _write_lines(stream: IO[bytes], lines: pa.Array) -> None:
     if len(lines):
         whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
         stream.write(whole[0].as_buffer().to_pybytes() + b"\n")
