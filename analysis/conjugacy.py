@@ -14,18 +14,17 @@ from scipy import stats
 from xarray import DataTree
 
 import truepost
+from shared.nuts import draw_ellipses, weights_in
 from truepost.report.style import EPISTEMIC, GUIDE, tint
 from truepost.studies import (
     LINE,
     FalseAlarmRate,
     Out,
     Seed,
-    draw_ellipses,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 PRIOR_MEAN, PRIOR_COVARIANCE = np.array([0.4, 0.2]), np.array([[0.3, 0.1], [0.1, 0.2]])

@@ -18,20 +18,9 @@ from scipy import optimize
 from xarray import DataTree
 
 import truepost
+from shared.nuts import check_each, draw_ellipses, mark_sampled, weights_in
 from truepost.report.style import EXACT, GUIDE, WRONG
-from truepost.studies import (
-    LINE,
-    FalseAlarmRate,
-    Out,
-    Seed,
-    check_each,
-    draw_ellipses,
-    mark_sampled,
-    run,
-    save_figure,
-    show_table,
-    weights_in,
-)
+from truepost.studies import LINE, FalseAlarmRate, Out, Seed, run, save_figure, show_table
 
 SAMPLED_ALPHAS, STRONG_ALPHA = (0.01, 1, 100, 10_000), 100
 

@@ -11,18 +11,10 @@ import numpy as np
 import pymc as pm
 from matplotlib import pyplot as plt
 
+from shared.nuts import mark_sampled
 from truepost import conjugate
 from truepost.report.style import EXACT, GUIDE
-from truepost.studies import (
-    LINE,
-    Out,
-    Seed,
-    mark_sampled,
-    run,
-    save_figure,
-    shared_legend,
-    show_table,
-)
+from truepost.studies import LINE, Out, Seed, run, save_figure, shared_legend, show_table
 
 CHAINS, LENGTHS = 100, 2 ** np.arange(5, 12)
 

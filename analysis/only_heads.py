@@ -11,17 +11,9 @@ from matplotlib import pyplot as plt
 from scipy import stats
 
 import truepost
+from shared.nuts import mark_sampled
 from truepost.report.style import EXACT, GUIDE, SAMPLED_FILL, WRONG
-from truepost.studies import (
-    FalseAlarmRate,
-    Out,
-    Seed,
-    mark_sampled,
-    run,
-    save_figure,
-    shared_legend,
-    show_table,
-)
+from truepost.studies import FalseAlarmRate, Out, Seed, run, save_figure, shared_legend, show_table
 
 A, B, HEADS = 2, 2, 3
 

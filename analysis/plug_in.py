@@ -14,18 +14,17 @@ from scipy import stats
 from xarray import DataTree
 
 import truepost
+from shared.nuts import draw_prediction, weights_in
 from truepost.report.style import BEYOND_FILL, EXACT, GUIDE, WRONG
 from truepost.studies import (
     LINE,
     FalseAlarmRate,
     Out,
     Seed,
-    draw_prediction,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 DATA_SETS, X = 500, LINE.grid(81)

@@ -14,19 +14,17 @@ from numpy.polynomial.polynomial import polyval, polyvander
 from xarray import DataTree
 
 import truepost
+from shared.nuts import check_each, draw_prediction, weights_in
 from truepost.report.style import EXACT, GUIDE, SERIES, WRONG
 from truepost.studies import (
     SINE,
     FalseAlarmRate,
     Out,
     Seed,
-    check_each,
-    draw_prediction,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 DEGREES, DRAWN, DATA_SETS, X = range(11), (1, 3, 10), 50, SINE.grid(201)

@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from xarray import DataTree
 
 import truepost
+from shared.nuts import check_each, draw_variances, mark_sampled, weights_in
 from truepost.arrays import Array
 from truepost.report.style import EPISTEMIC, EXACT, draw_bands, draw_data, shade_beyond
 from truepost.studies import (
@@ -24,14 +25,10 @@ from truepost.studies import (
     FalseAlarmRate,
     Out,
     Seed,
-    check_each,
-    draw_variances,
-    mark_sampled,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 FORMULAS = {

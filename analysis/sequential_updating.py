@@ -16,19 +16,17 @@ from scipy import stats
 from xarray import DataTree
 
 import truepost
+from shared.nuts import check_each, draw_ellipses, weights_in
 from truepost.report.style import GUIDE, SAMPLED, WRONG, draw_data, tint
 from truepost.studies import (
     LINE,
     FalseAlarmRate,
     Out,
     Seed,
-    check_each,
-    draw_ellipses,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 SHOWN, LINES = (0, 1, 2, 20), 8

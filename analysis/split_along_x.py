@@ -16,6 +16,7 @@ from scipy import optimize
 from xarray import DataTree
 
 import truepost
+from shared.nuts import check_each, draw_prediction, draw_variances, weights_in
 from truepost.report.style import DATA, GUIDE
 from truepost.studies import (
     GAP,
@@ -23,14 +24,10 @@ from truepost.studies import (
     FalseAlarmRate,
     Out,
     Seed,
-    check_each,
-    draw_prediction,
-    draw_variances,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 PROBLEMS = {"One cluster": LINE, "Two clusters": GAP}

@@ -16,19 +16,17 @@ from matplotlib import pyplot as plt
 from xarray import DataTree
 
 import truepost
+from shared.nuts import check_each, mark_sampled, weights_in
 from truepost.report.style import ALEATORIC, EPISTEMIC, EXACT, GUIDE
 from truepost.studies import (
     LINE,
     FalseAlarmRate,
     Out,
     Seed,
-    check_each,
-    mark_sampled,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 SIZES = np.unique(np.geomspace(3, 30_000, 33).round().astype(int))

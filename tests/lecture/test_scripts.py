@@ -13,17 +13,8 @@ from scipy import stats
 
 import truepost
 from models import coin_toss, groups, line, multi_output, polynomial, rbf, unknown_noise
-from truepost.studies import (
-    GAP,
-    LINE,
-    SINUSOID,
-    FalseAlarmRate,
-    NoiseSd,
-    Out,
-    RowCount,
-    check_each,
-    run,
-)
+from shared.nuts import check_each
+from truepost.studies import GAP, LINE, SINUSOID, FalseAlarmRate, NoiseSd, Out, RowCount, run
 
 ROOT = Path(__file__).parents[2]
 

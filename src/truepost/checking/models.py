@@ -9,7 +9,7 @@ from truepost.checking.bambi import as_sampled
 from truepost.checking.free_draws import FreeDraws
 from truepost.graph import UnsupportedModel, reference
 from truepost.graph.bambi import as_pymc, is_model, row_by_row
-from truepost.graph.identities import scores_at
+from truepost.graph.gradients import scores_at
 from truepost.graph.limits import NoPosterior
 from truepost.graph.result import ModelPosterior
 from truepost.graph.rules import in_words

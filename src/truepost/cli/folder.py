@@ -2,11 +2,11 @@
 
 import shutil
 import signal
-import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from truepost.cli.terminal import note
 from truepost.io.files import copy_permissions, replaceable, replacing
@@ -24,11 +24,10 @@ def staged(out: Path, names: Sequence[str] = (MODEL, TRACE, REPORT)) -> Iterator
     error, the files that were finished are kept: in `out`, or in a folder inside it where they
     would replace earlier results.
     """
-    with locked(out), ExitStack() as cleanup:
+    # It lies inside `out`, since only a move within one file system is atomic.
+    with locked(out), TemporaryDirectory(prefix=".truepost-", dir=out) as hidden:
         _require_no_other_fit(out, names)
-        with _holding_signals():
-            stage = _new_stage(out)
-            cleanup.callback(_remove, stage)
+        stage = Path(hidden)
         try:
             with interruptible():
                 yield stage
@@ -70,7 +69,7 @@ def locked(out: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            with _holding_signals():
+            with interruptible(at_once=False):
                 # Before the release: filelock tries again if the file that it locked has gone.
                 if lock.lock_counter == 1:
                     with suppress(OSError):  # On Windows, the release removes it.
@@ -83,21 +82,29 @@ def locked(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
-    """End as interrupted after Ctrl-C or SIGTERM, whatever a library has made of it.
+def interruptible(*, at_once: bool = True) -> Iterator[None]:
+    """End as interrupted after Ctrl-C or SIGTERM: `at_once`, or else when the block has ended.
 
-    An import, for one, can turn it into another error.
+    That holds whatever a library has made of it. An import, for one, can turn it into another
+    error. A signal that is being ignored stays so, as in a shell's background job.
     """
     stops: list[BaseException] = []
 
-    def stop(number: int) -> None:
+    def stop(number: int, _: object) -> None:
         stops.append(KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number))
-        raise stops[-1]
+        if at_once:
+            raise stops[-1]
 
+    earlier = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                earlier[number] = signal.signal(number, stop)
     try:
-        with _on_signals(stop):
-            yield
+        yield
     finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
         if stops:
             raise stops[0]
 
@@ -114,19 +121,6 @@ def _require_no_other_fit(out: Path, names: Sequence[str]) -> None:
                 )
 
 
-def _new_stage(out: Path) -> Path:
-    """Make a private folder inside `out`, since only a move within one file system is atomic."""
-    try:
-        return Path(tempfile.mkdtemp(prefix=".truepost-", dir=out))
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(out)) from error
-
-
-def _remove(stage: Path) -> None:
-    with _holding_signals():
-        shutil.rmtree(stage, ignore_errors=True)
-
-
 def _move_in(stage: Path, out: Path, names: Sequence[str], verb: str) -> None:
     """Move the staged files into `out`, in place of all earlier files of these `names`.
 
@@ -139,7 +133,7 @@ def _move_in(stage: Path, out: Path, names: Sequence[str], verb: str) -> None:
     for name in new:
         copy_permissions(stage.parent / name, stage / name)
     earlier = [name for name in names if name not in new[:1] and (out / name).is_file()]
-    with _holding_signals():
+    with interruptible(at_once=False):
         with ExitStack() as undo:  # As on Windows, where a file that is open cannot be moved.
             for name in reversed(earlier):
                 (out / name).replace(aside := stage / f"earlier-{name}")
@@ -165,30 +159,3 @@ def _put(file: Path, place: Path, target: Path) -> None:
             link.replace(place)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(place)) from error
-
-
-@contextmanager
-def _holding_signals() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM until the block has ended."""
-    held: list[int] = []
-    try:
-        with _on_signals(held.append):
-            yield
-    finally:
-        if held:
-            signal.raise_signal(held[0])
-
-
-@contextmanager
-def _on_signals(handle: Callable[[int], None]) -> Iterator[None]:
-    """Let `handle` take Ctrl-C and SIGTERM, unless they are ignored or this is another thread."""
-    earlier = {}
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                earlier[number] = signal.signal(number, lambda sent, _: handle(sent))
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

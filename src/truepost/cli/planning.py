@@ -35,7 +35,7 @@ def plan(
     import pyarrow as pa
 
     from truepost.effects import planning
-    from truepost.tables.formats import writing
+    from truepost.tables import writing
     from truepost.tables.parts import stacked
 
     require_csv_destination("plan", out, candidates)

@@ -77,7 +77,7 @@ class _Predictor:
     def write(self, frame: pd.DataFrame, lines: pa.Array) -> None:
         """Write the `lines` of a block, beside the predictions from its `frame`."""
         from truepost.arrays import blocks
-        from truepost.tables.formats import writing
+        from truepost.tables import writing
 
         width = sum(len(each.names) for each in self.fit.state.all_features)
         for rows in blocks(len(frame), width):

@@ -1,5 +1,17 @@
 """The posterior of a PyMC model, from its graph: exact by `derive`, or else by `reference`.
 
+Start at `derivation`, whose steps are these:
+
+1. `reading` turns the model's densities into `expressions`, and the `rules` prove which variables
+   enter them affinely. Those are the Gaussian *block* x, and the others are the *scalars* θ.
+2. `system` writes the block as one least-squares problem for each θ, out of `forms`. `sparsity`,
+   `levels` and `least_squares` solve it.
+3. `integrate` does the integral over θ, and `reported` gives the Gaussians at its nodes.
+4. `continuity`, `propriety` and `guard` refuse what would be a wrong answer.
+
+With too many scalars, `sampling` importance-samples them in the model's `space` instead. Either
+way the `result` predicts through `observations`. `gradients` serves the check's score identities.
+
 It may import `integrate` and `posterior`, never `analytic`.
 """
 

@@ -3,7 +3,7 @@
 Only a loop is ever compiled, so the operations here are the ones that the user wrote.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -16,7 +16,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors, toposort, walk_toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import Cast, Clip, Second
 from pytensor.scalar.math import Log1mexp, Softplus
@@ -40,7 +40,7 @@ _ARRAY_FUNCTIONS: dict[type, Any] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Expression:
     """A constant, a free variable, or one output of an operation on other expressions.
 
@@ -65,9 +65,6 @@ class Expression:
     @property
     def op(self) -> Any:
         return self.node.op if self.node else None
-
-    def __repr__(self) -> str:
-        return f"<{describe(self.op)} of {sorted(self.depends)}>"
 
 
 def describe(op: Any) -> str:
@@ -203,14 +200,10 @@ def _elementwise(node: Apply, values: Sequence[Any]) -> np.ndarray:
     return np.asarray(result).astype(dtype, copy=False)
 
 
-def in_order(roots: Iterable[Expression], stop: Any = ()) -> list[Expression]:
-    """Each expression after its inputs, without looking into those in `stop`."""
-    order: dict[Expression, None] = {}
-    stack = [(root, False) for root in roots]
-    while stack:
-        expression, opened = stack.pop()
-        if opened:
-            order[expression] = None
-        elif expression not in order and expression not in stop:
-            stack += [(expression, True), *((each, False) for each in expression.inputs)]
-    return list(order)
+def in_order(roots: Iterable[Expression], stop: Container[Expression] = ()) -> list[Expression]:
+    """List each expression after its inputs, without those in `stop` or what lies behind them."""
+
+    def unstopped(expressions: Iterable[Expression]) -> list[Any]:
+        return [each for each in expressions if each not in stop]
+
+    return list(walk_toposort(unstopped(roots), lambda each: unstopped(each.inputs)))

@@ -138,17 +138,14 @@ def read(model: pm.Model) -> ModelReading:
         unknowns[rv.name] = Unknown(rv, coordinates[rv], translate.known[rv], gaussian)
     symbolic |= {rv: _gaussian_factors(rv) for rv in model.observed_RVs}
 
-    factors = tuple(
-        (
-            rv.name,
-            GaussianFactor(translate(f.residual, rv.name), translate(f.spread, rv.name), f.joint),
-        )
-        for rv, parts in symbolic.items()
-        for f in parts or ()
-    )
+    factors = []
+    for rv, parts in symbolic.items():
+        for part in parts or ():
+            residual, spread = translate(part.residual, rv.name), translate(part.spread, rv.name)
+            factors.append((rv.name, GaussianFactor(residual, spread, part.joint)))
     others = _other_densities(model, [rv for rv in symbolic if symbolic[rv] is None], translate)
     normalised = distributions.has_evidence(model, translate)
-    return ModelReading(model, unknowns, factors, tuple(others), normalised, translate)
+    return ModelReading(model, unknowns, tuple(factors), tuple(others), normalised, translate)
 
 
 def choose_block(reading: ModelReading, most: int = MOST_SCALARS) -> frozenset[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from truepost.arrays import Array, summing
+from truepost.graph.evaluation import split
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, stack
 from truepost.graph.limits import (
@@ -98,7 +99,7 @@ class Reported:
             (mean, root), count = solved.shared.gaussians(), len(solved.squares)
             centres, loadings, sds = solved.levels(mean, root)
             with np.errstate(all="ignore"):
-                coefficients = self._coefficients(self._system.named(scalars[part]), count)
+                coefficients = self._coefficients(split(self._system.scalars, scalars[part]), count)
                 entries = coefficients @ self._entries.T
                 means = (entries * centres[:, self._levels]) @ self._by_row.T
                 roots = np.zeros((count, self._size, mean.shape[1]))

@@ -97,11 +97,8 @@ def _listed(expression: Expression) -> AffineRule | None:
     if kind in (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor):
         if op.set_instead_of_inc:
             return AffineRule(Operation.MOVE, (0, 1))
-        return (
-            None
-            if getattr(op, "ignore_duplicates", False)
-            else AffineRule(Operation.INCREMENT, (0, 1))
-        )
+        if not getattr(op, "ignore_duplicates", False):
+            return AffineRule(Operation.INCREMENT, (0, 1))
     if kind is math.Sum:
         return AffineRule(Operation.SUM, (0,))
     if kind is extra_ops.CumOp and op.mode == "add":
@@ -144,10 +141,8 @@ def obstacle_to_affine(
         factors = [each for each in uses if each]
         if rule.kind in (Operation.MULTIPLY, Operation.DOT) and len(factors) > 1:
             first, second = factors[:2]
-            reason = (
-                f"{in_words(first)} is multiplied by {in_words(second)} ({operation}) in {where}"
-            )
-            return Obstacle(reason, (first, second))
+            product = f"{in_words(first)} is multiplied by {in_words(second)}"
+            return Obstacle(f"{product} ({operation}) in {where}", (first, second))
     return None
 
 

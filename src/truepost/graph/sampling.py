@@ -64,10 +64,10 @@ def reference(model: Any, seed: int = 0) -> ModelPosterior:
     model = as_pymc(model)
     try:
         return derive(model)
-    except UnsupportedModel as refusal:
-        if isinstance(refusal, NoPosterior):
-            raise
-    return importance_sampled(model, seed)
+    except NoPosterior:
+        raise
+    except UnsupportedModel:
+        return importance_sampled(model, seed)
 
 
 def importance_sampled(model: pm.Model, seed: int) -> ModelPosterior:

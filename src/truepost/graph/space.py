@@ -116,10 +116,9 @@ class Space:
         """Roughly how many arithmetic operations the model's own density takes at one point."""
         values = {self.model.rvs_to_values[rv]: self._free_shapes[rv.name] for rv in self.rvs}
         translate = Translator({x: free_variable(x.name, shape) for x, shape in values.items()})
+        logp = self._logp
         try:
-            return Program([translate(self._logp, "the density")]).work
-        except NoPosterior:
-            raise
+            return Program([translate(logp, "the density")]).work
         except UnsupportedModel:  # What cannot be read cannot be counted.
             return 0
 

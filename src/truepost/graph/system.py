@@ -9,7 +9,7 @@ smallest ‖Ax + b‖² and det R. A row has one column for all the levels, sinc
 of them, and one for each shared value: see `sparsity`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import linalg, sparse
@@ -110,12 +110,9 @@ class System:
         self.cost += (entries * len(layout.shared) + cubes) / 20
         self.cost += (50 + 10 * layout.width) * int((self._level_of_row >= 0).sum())
 
-    def named(self, scalars: Array) -> Mapping[str, Array]:
-        return split(self.scalars, scalars)
-
     def whitened(self, scalars: Array) -> tuple[Array, Array]:
         """The rows [a | B | b], and `rest`, which is −inf where the scalars are impossible."""
-        named, count = self.named(scalars), len(scalars)
+        named, count = split(self.scalars, scalars), len(scalars)
         with np.errstate(all="ignore"):
             coefficients = self._coefficients(named, count)
             sds = coefficients[:, self._divisors] * self._signs

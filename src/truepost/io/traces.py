@@ -122,7 +122,9 @@ def _csv(lines: list[str]) -> dict[str, xr.Dataset]:
         raise ValueError("It holds no draws, besides any warm-up.")
     if slashed := [name for name in draws if "/" in name]:
         raise ValueError(f"The column {slashed[0]} has a slash, which ArviZ forbids: number it.")
-    stats = {"diverging": (_DIMS, columns[name] > 0) for name in _DIVERGENT if name in columns}
+    stats = {}
+    for name in columns.keys() & _DIVERGENT:
+        stats["diverging"] = _DIMS, columns[name] > 0
     if "energy__" in columns:
         stats["energy"] = _DIMS, columns["energy__"]
     groups = {"posterior": draws, "sample_stats": stats}

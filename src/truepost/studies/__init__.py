@@ -13,17 +13,10 @@ from truepost.studies.command import (
     Small,
     run,
 )
-from truepost.studies.figures import (
-    draw_ellipses,
-    draw_prediction,
-    draw_variances,
-    mark_sampled,
-    save_figure,
-    shared_legend,
-)
+from truepost.studies.figures import save_figure, shared_legend
 from truepost.studies.printing import show_table
 from truepost.studies.problems import GAP, LINE, SINE, SINUSOID, Problem
-from truepost.studies.verdicts import announce, check_each, weights_in
+from truepost.studies.verdicts import announce
 
 __all__ = [
     "GAP",
@@ -39,14 +32,8 @@ __all__ = [
     "Seed",
     "Small",
     "announce",
-    "check_each",
-    "draw_ellipses",
-    "draw_prediction",
-    "draw_variances",
-    "mark_sampled",
     "run",
     "save_figure",
     "shared_legend",
     "show_table",
-    "weights_in",
 ]

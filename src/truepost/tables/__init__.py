@@ -8,8 +8,8 @@ These modules are the door:
   does that with Dask, and `sample` draws rows on the way.
 - `frames` takes a table that is already in memory, and `series` tells what its columns hold.
   `codes` refuses the numbers in it that may mean missing.
-- `names` finds a column by its name, `kinds` says what one can hold and how it is written, and
-  `streams` turns a path into bytes and bytes into text.
+- `names` finds a column by its name, `kinds` says what one can hold and how it is written,
+  `streams` turns a path into bytes and bytes into text, and `writing` writes results as CSV.
 
 The rest is plumbing, which nothing outside imports: `formats/` splits a file into `cells`,
 `conventions/` reads those as numbers, dates and levels, and `typed` guards what has a type already.

@@ -18,6 +18,7 @@ type ArrowColumn = pa.Array | pa.ChunkedArray
 type Say = Callable[[str], None]  # tells the user of something that was detected
 
 MAX_TABLE_COLUMNS = 20_000
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _BLOCK_CELLS, _BLOCK_ROWS = 400_000, 4000
 # Besides spaces: a NUL, no-break and zero-width spaces, and a stray byte-order mark.
 PADDING = " \t\n\r\0\xa0\u2007\u2009\u202f\u200b\u3000\ufeff"
@@ -96,7 +97,7 @@ def ignore(_: object) -> None:
 
 
 def is_text(column: ArrowColumn) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+    return column.type in TEXT_TYPES
 
 
 def trimmed(text: ArrowColumn) -> ArrowColumn:

@@ -29,7 +29,6 @@ from truepost.tables.conventions.remarks import remarks_on
 from truepost.tables.conventions.restyling import number_styles, plainly
 from truepost.tables.formats.file import File, Location
 from truepost.tables.formats.paths import files_at
-from truepost.tables.formats.writing import as_lines
 from truepost.tables.kinds import Conventions, Level, Need
 from truepost.tables.names import find_columns, folded, listing
 from truepost.tables.options import TableOptions
@@ -47,6 +46,7 @@ from truepost.tables.parts import (
 )
 from truepost.tables.streams import open_bytes
 from truepost.tables.typed import all_as_seen, as_text, is_labels
+from truepost.tables.writing import as_lines
 from truepost.wording import listed
 
 # About 32 MB of text. A table with no more cells than this is better held than read many times.
@@ -119,10 +119,8 @@ class Files:
         """Pass on remarks, each given with its file's number. One on several files is said once."""
         about = defaultdict(list)
         for number, remark in remarks:
-            file = self.each[number]
-            about[remark].append(
-                file.name or ("Input" if str(file.path) == "-" else file.path.name)
-            )
+            name, path = self.each[number].name, self.each[number].path
+            about[remark].append(name or ("Input" if str(path) == "-" else path.name))
         for remark, names in about.items():
             self.note(f"{listed(names, 1)}: {remark}")
 

@@ -15,20 +15,14 @@ from truepost.tables.names import find_columns, match_columns, no_such_column
 from truepost.tables.typed import from_arrow, with_categoricals
 
 
-class ArrowTable(Protocol):
-    """A Polars or pyarrow table, or any other that Arrow can read."""
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
-
-
-class Partitioned(Protocol):
-    """A Dask DataFrame, or the command line's files. Only a fit or an update can take one."""
+class OtherTable(Protocol):
+    """A Polars or pyarrow table. A fit or an update also takes a Dask DataFrame, or `Parts`."""
 
     @property
-    def npartitions(self) -> int: ...
+    def columns(self) -> Any: ...
 
 
-type TableLike = pd.DataFrame | ArrowTable | Partitioned | Mapping[str, ArrayLike]
+type TableLike = pd.DataFrame | OtherTable | Mapping[str, ArrayLike]
 type Weights = str | ArrayLike | None
 
 
@@ -81,17 +75,15 @@ def row_labels(data: Any) -> pd.Index | None:
     return labels_along(data)
 
 
-def aligned_weights(data: TableLike, weights: Any) -> Weights:
-    """Put labelled weights in the order of the table's rows. After this, they go by position."""
+def chosen_weights(data: TableLike, weights: Any, se: Any) -> Weights:
+    """Give the weights, which the user gave either as `weights` or as standard errors.
+
+    Labelled ones are put in the order of the table's rows. After this, they go by position.
+    """
     if is_dask(weights) and not is_dask(data):
         weights = weights.compute()
-    return align(weights, [row_labels(data)], "the weights", "the table's rows")
-
-
-def chosen_weights(data: TableLike, weights: Any, se: Any) -> Weights:
-    """Give the aligned weights, which the user gave either as `weights` or as standard errors."""
     if se is None:
-        return aligned_weights(data, weights)
+        return align(weights, [row_labels(data)], "the weights", "the table's rows")
     if weights is not None:
         raise ValueError("Give either weights or se, not both: a row's weight is 1/se².")
     if isinstance(se, str):

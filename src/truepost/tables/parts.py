@@ -58,10 +58,6 @@ class Parts:
     def columns(self) -> pd.Index:
         return self.template.columns
 
-    @property
-    def npartitions(self) -> int:
-        return len(self.sources)
-
     def add_up(self, of: Callable[[TablePart], Any], doing: str) -> Any:
         """Add up `of` over the parts that have rows. The sum is None if none has."""
         return self.run(partial(_over_source, of), self.sources, doing)

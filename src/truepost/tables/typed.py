@@ -7,10 +7,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from truepost.tables.cells import ArrowColumn, flags, is_text, matches, pc
+from truepost.tables.cells import TEXT_TYPES, ArrowColumn, flags, is_text, matches, pc
 
 UNCALCULATED = "#UNCALCULATED!"  # stands in a sheet for a formula that was saved without its value
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _EXACT = re.compile(r"-?\d+e[-+]0\d{3}")
 
 
@@ -36,7 +35,7 @@ def all_as_seen(column: ArrowColumn) -> ArrowColumn:
 
 def is_labels(column: ArrowColumn) -> bool:
     """Tell whether a column is a dictionary of text, as a categorical is stored."""
-    return pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS
+    return pa.types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES
 
 
 def as_text(column: ArrowColumn) -> ArrowColumn:

@@ -158,23 +158,16 @@ def _allowance(posterior: Posterior) -> float:
 
 
 def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """Set two summaries side by side, with each gap in units of the larger sd."""
+
     def unit(table: pd.DataFrame) -> Array:
         sd, width = table["sd"].to_numpy(), (table["q95"] - table["q5"]).to_numpy()
         return np.where(np.isfinite(sd), sd, width / _NORMAL_RANGE)
 
-    one, other = first.to_numpy(), second.to_numpy()
-    with np.errstate(all="ignore"):
-        gap = np.abs(one - other) / np.fmax(unit(first), unit(second))[:, None]
-    table = pd.DataFrame(
-        {
-            "quantity": np.repeat(first.index, first.shape[1]),
-            "statistic": np.tile(first.columns, len(first)),
-            "first": one.ravel(),
-            "second": other.ravel(),
-            "gap": np.where(one == other, 0, gap).ravel(),
-        }
-    )
-    return table.dropna(subset="gap")
+    gap = (first - second).abs().div(np.fmax(unit(first), unit(second)), axis=0)
+    each = {"first": first, "second": second, "gap": gap.mask(first == second, 0)}
+    table = pd.DataFrame({name: values.stack() for name, values in each.items()})
+    return table.rename_axis(["quantity", "statistic"]).reset_index().dropna(subset="gap")
 
 
 def _largest_gaps(first: Array, second: Array, shared: list[str]) -> pd.DataFrame:

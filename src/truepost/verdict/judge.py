@@ -64,26 +64,16 @@ def judge(matched: Matched, false_alarm_rate: float) -> Verdict:
     if worst := max(sampled, key=lambda each: each.standard_error, default=None):
         notes.append(_of_reference(worst))
 
-    least = tests[tests["family"] == "marginal"].groupby("statistic")[["ess", "power_ess"]].min()
-    ess, power_ess = least.loc[["centre", "spread"]].to_numpy().T
+    least_ess = min(_least(tests, "ess"))
     # With the weights alone, no test would see what a diverging sampler misses of the noise.
     labels, divergences = list(scored.roles.index), matched.draws.divergences
-    mixing = _mixing(labels, scored.values, ess.min(), divergences, strict=weights_only)
+    mixing = _mixing(labels, scored.values, least_ess, divergences, strict=weights_only)
     if scored.unvisited > _SLIGHTEST_MODE and not mixing.problem:
         problem = f"no draw is in a mode that holds {100 * scored.unvisited:.2g}% of the posterior"
         mixing = replace(mixing, problem=problem)
 
-    def passed(count: int) -> tuple[str, float, float]:
-        shift, scale_error = smallest_errors(false_alarm_rate / count, *power_ess)
-        message = (
-            f"{subject} agree with {target}: {count} tests found no discrepancy, and would have "
-            f"seen a shift of {shift:.2f} sd or an sd that is {scale_error:.0%} off."
-        )
-        return message, shift, scale_error
-
-    failure = f"{subject if weights_only else 'The draws'} disagree with {target}"
     explained = partial(explain, scored, basis)
-    verdict = _verdict(tests, false_alarm_rate, mixing, basis, passed, failure, explained)
+    verdict = _verdict(tests, false_alarm_rate, mixing, basis, explained, subject, target)
     return replace(verdict, notes=tuple(notes), reference_error=worst and worst.standard_error)
 
 
@@ -93,13 +83,8 @@ def judge_scores(
     """Judge (chain, draw, coordinate) draws by the log density's gradient, `slopes`, at them."""
     tests = with_p_values(score_tests(labels, free, slopes))
     mixing = _mixing(labels, free, effective_size(by_rank(free)).min(), divergences, strict=True)
-
-    def passed(count: int) -> tuple[str, float, float]:
-        found = f"{count} tests of the score identities found no discrepancy"
-        return f"The draws are consistent with the model's density: {found}.", np.nan, np.nan
-
-    failure = "The draws disagree with the model's density"
-    verdict = _verdict(tests, false_alarm_rate, mixing, "score", passed, failure, explain_scores)
+    subject, target = "The draws", "the model's density"
+    verdict = _verdict(tests, false_alarm_rate, mixing, "score", explain_scores, subject, target)
     return replace(verdict, notes=(_BLIND,))
 
 
@@ -108,22 +93,24 @@ def _verdict(
     rate: float,
     mixing: Convergence,
     basis: VerdictBasis,
-    passed: Callable[[int], tuple[str, float, float]],
-    failure: str,
     explained: Callable[[pd.DataFrame, Convergence], tuple[tuple[str, ...], str]],
+    subject: str,
+    target: str,
 ) -> Verdict:
     """Pass the draws, unless a test failed or the chains are too poor.
 
-    From the number of tests, `passed` gives the message and the smallest errors that they see.
+    The message calls what was tested the `subject`, and what it was tested against the `target`.
     """
     if not (count := int(tests["p"].count())):
         raise ValueError(NOTHING_TO_TEST)
     # Bonferroni's bound holds however the tests are related.
     tests = tests.assign(flagged=tests["p"] < rate / count)
-    status, findings, cause = "consistent" if basis == "score" else "agrees", (), None
-    message, shift, scale_error = passed(count)
+    findings, cause, shift, scale_error = (), None, np.nan, np.nan
+    if basis != "score":
+        shift, scale_error = smallest_errors(rate / count, *_least(tests, "power_ess"))
     if failed := tests["flagged"].sum():
-        status, message = "disagrees", f"{failure}: {failed} of {count} tests failed."
+        status = "disagrees"
+        message = f"The draws disagree with {target}: {failed} of {count} tests failed."
         findings, cause = explained(tests, mixing)
         if tests["p"].min() > rate / count / 100:
             cause += (
@@ -133,10 +120,25 @@ def _verdict(
     elif mixing.problem:
         status = "inconclusive"
         message = f"The check is inconclusive: it found no discrepancy, but {mixing.problem}."
+    elif basis == "score":
+        status, found = "consistent", f"{count} tests of the score identities found no discrepancy"
+        message = f"{subject} are consistent with {target}: {found}."
+    else:
+        status = "agrees"
+        message = (
+            f"{subject} agree with {target}: {count} tests found no discrepancy, and would have "
+            f"seen a shift of {shift:.2f} sd or an sd that is {scale_error:.0%} off."
+        )
     table = _comparisons(tests[tests["family"] == ("marginal" if basis == "score" else "raw")])
     return Verdict(
         status, message, findings, cause, table, count, rate, shift, scale_error, mixing, (), basis
     )
+
+
+def _least(tests: pd.DataFrame, size: str) -> list[float]:
+    """Give the least effective `size` behind any quantity's centre, and behind any one's spread."""
+    marginal = tests[tests["family"] == "marginal"]
+    return marginal.groupby("statistic")[size].min().loc[["centre", "spread"]].tolist()
 
 
 def _of_reference(posterior: Posterior) -> str:

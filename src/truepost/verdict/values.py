@@ -61,8 +61,8 @@ def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: s
     raw = batteries.raw_moments(list(roles), judged, mean, sd, batteries.moments_of(marginals))
     raw = _with_epistemic_variances(posterior, raw, prefix)
     scored = one_at_a_time(roles, values, scores, raw, has_cdf, on_nodes=theta is None)
-    by_chain = [np.stack(np.split(each, len(draws))) for each in (whitened, projected)]
-    return replace(scored, whitened=by_chain[0], projected=by_chain[1])
+    whitened, projected = (np.stack(np.split(each, len(draws))) for each in (whitened, projected))
+    return replace(scored, whitened=whitened, projected=projected)
 
 
 def _variances(posterior: Posterior, probes: Array) -> Array:

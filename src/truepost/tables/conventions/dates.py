@@ -21,14 +21,8 @@ _NAMED = re.compile(
 )
 
 _ORDERED = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
-_SELF_EVIDENT = (
-    "%Y %m %d",
-    *(
-        form.format(m)
-        for m in ("%b", "%B")
-        for form in ("%d {} %Y", "%d {} %y", "{} %d %Y", "{} %Y")
-    ),
-)
+_SHORT_MONTHS = ("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y")
+_SELF_EVIDENT = ("%Y %m %d", *_SHORT_MONTHS, *(form.replace("%b", "%B") for form in _SHORT_MONTHS))
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 

@@ -88,10 +88,8 @@ class Survey:
             self.counts[way].update(found)
             if new := [form for form in found if form not in firsts]:
                 rows = pc.index_in(pa.array(new, forms.type), forms).to_numpy()
-                met = zip(
-                    new, lines[rows].tolist(), trimmed(text.take(rows)).to_pylist(), strict=True
-                )
-                firsts |= {form: _First(file, line, cell) for form, line, cell in met}
+                met = zip(new, lines[rows].tolist(), text.take(rows).to_pylist(), strict=True)
+                firsts |= {form: _First(file, at, cell.strip(PADDING)) for form, at, cell in met}
 
         shapes = _shapes(text)
         if missing:  # -999 has the shape of an ordinary number, and must not stand for it

@@ -26,9 +26,8 @@ def remarks_on(name: str, examples: ArrowColumn, need: Need, how: Convention) ->
     if spellings := sorted(filter(None, examples.filter(pc.is_null(text)).to_pylist())):
         yield f"{listing(spellings)} read as missing (--missing)"
     if how.kind in ("text", "categories") and need != "text":
-        yield from _on_levels(
-            sorted(set(respelt([*map(composed, text.drop_null().to_pylist())]))), need
-        )
+        levels = respelt([*map(composed, text.drop_null().to_pylist())])
+        yield from _on_levels(sorted(set(levels)), need)
 
 
 def _on_numbers(name: str, text: ArrowColumn, need: Need, how: Convention) -> Iterator[str]:

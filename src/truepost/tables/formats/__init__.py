@@ -1,4 +1,4 @@
-"""From a file to blocks of cells, and back. Start at `file`.
+"""From a file to blocks of cells. Start at `file`.
 
 `delimited`, `workbooks` and `parquet` are the formats. `margins` and `totals` tell the data from
 the titles and notes around them. Of `conventions`, these take only what a number looks like.

@@ -27,10 +27,8 @@ def open_parquet(stream: IO[bytes], folder: Path) -> Opened:
     with _reader(stream) as file:
         schema, rows = file.schema_arrow, file.metadata.num_rows
     require_few_columns(len(schema))
-    schema, of_pandas = (
-        [f for f in schema if not f.name.startswith(_INDEXES)],
-        schema.pandas_metadata,
-    )
+    of_pandas = schema.pandas_metadata
+    schema = [field for field in schema if not field.name.startswith(_INDEXES)]
     stored = [field.name for field in schema]
     folders = list(takewhile(lambda name: "=" in name[1:], reversed(folder.parts)))
     pairs = (map(unquote, name.split("=", 1)) for name in reversed(folders))

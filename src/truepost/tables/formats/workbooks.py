@@ -122,11 +122,9 @@ def _inspect(stream: IO[bytes]) -> dict[str, list[tuple[int, int]]]:
         if "xl/workbook.xml" not in archive.namelist():  # another kind of workbook, such as ods
             return {}
         links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        targets = {link.get("Id"): link.attrib["Target"] for link in links}
+        targets = {link.get("Id"): posixpath.join("xl", link.attrib["Target"]) for link in links}
         return {
-            sheet.attrib["name"]: _uncalculated(
-                archive.open(posixpath.join("xl", path).lstrip("/"))
-            )
+            sheet.attrib["name"]: _uncalculated(archive.open(path.lstrip("/")))
             for sheet in fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
             for key, link in sheet.items()
             if key.endswith("}id") and (path := targets.get(link))

@@ -1,0 +1,1 @@
+"""What several studies use, beyond the parts of `truepost.studies` that model scripts use too."""
