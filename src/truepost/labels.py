@@ -78,6 +78,7 @@ def labels_of(values: Any) -> tuple[pd.Index | None, ...]:
 
 
 def labels_along(values: Any, axis: int = 0) -> pd.Index | None:
+    """Give the labels along one axis, or None if it has none."""
     labels = labels_of(values)
     return labels[axis] if axis < len(labels) else None
 
@@ -100,6 +101,7 @@ def order_of_dims(dims: Sequence[Hashable], expected: Sequence[Hashable]) -> lis
 
 
 def is_default(labels: pd.Index) -> bool:
+    """Tell whether the labels are 0 to n − 1 in order, as those of unlabelled values are."""
     return labels.dtype.kind in "iu" and labels.equals(pd.RangeIndex(len(labels)))
 
 

@@ -17,7 +17,7 @@ from truepost.verdict.draws import Draws
 
 
 def as_sampled(draws: Draws, model: pm.Model) -> Draws:
-    """The draws with those free variables added, if the model is one of Bambi's."""
+    """Add the free variables that Bambi left out, if the model is one of Bambi's."""
     if ROWS not in model.coords:
         return draws
     variables = dict(draws.variables)

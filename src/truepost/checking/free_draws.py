@@ -32,7 +32,7 @@ class FreeDraws:
         self._translate = translator_of(model, shapes)
 
     def of(self, name: str, shape: tuple[int, ...]) -> Array:
-        """The draws of a free variable or a Deterministic."""
+        """Give the draws of a free variable or of a Deterministic."""
         variable = variable_of(self._model, name, shape)
         elements = self._elements if name in self.shapes else find(self._draws, (variable,))[0]
         absent = np.full(self.leading, np.nan)
@@ -40,13 +40,13 @@ class FreeDraws:
         return np.stack(columns, axis=-1).reshape(-1, *shape)
 
     def evaluate(self, tensor: Any, held: Mapping[str, Array] | None = None) -> Array:
-        """A function of the free variables at each draw, with some of them held at given values."""
+        """Work out a tensor at each draw, with some free variables `held` at given values."""
         values = self._values | {name: value[None] for name, value in (held or {}).items()}
         program = Program([self._translate(tensor, str(tensor.name))])
         return program(values, int(np.prod(self.leading)))[0]
 
     def require_support(self) -> None:
-        """A possible value comes back from its transform unchanged, and no other value does."""
+        """Refuse draws that lie outside a variable's support."""
         for rv in self._model.free_RVs:
             given, shape = self._model.rvs_to_transforms[rv], self.shapes[rv.name]
             if transform := transform_of(rv, given, shape, keep_edges=False):
@@ -54,6 +54,7 @@ class FreeDraws:
                     self._require_round_trip(rv, transform)
 
     def _require_round_trip(self, rv: Any, transform: Any) -> None:
+        """A possible value comes back from its transform unchanged, and no other value does."""
         free = transform.forward(rv, *rv.owner.inputs)
         back, values = transform.backward(free, *rv.owner.inputs), self._values[rv.name]
         needed = self._translate(back, rv.name).depends

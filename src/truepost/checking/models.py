@@ -43,7 +43,7 @@ class ModelCheck:
             self._refusal = f"There is no reference posterior. {refusal}"
 
     def run(self, trace: Any, false_alarm_rate: float) -> tuple[Verdict, Matched]:
-        """The verdict, and the draws under the model's names."""
+        """Judge a trace. Give the verdict, and the draws under the model's names."""
         draws = as_sampled(Draws.of(trace), self.model)
         FreeDraws(draws, self.model).require_support()
         if self.posterior:
@@ -59,6 +59,7 @@ class ModelCheck:
         return verdict, matched
 
     def _by_score(self, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Matched]:
+        """Judge the draws by the score identities, or say why neither basis can judge them."""
         space = Space(self.model, keep_edges=True)
         elements, matched = find(draws, space.variables)
         try:

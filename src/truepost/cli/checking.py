@@ -204,6 +204,7 @@ def _posterior_json(posterior: Posterior) -> dict[str, Any]:
 
 
 def _show_comparisons(verdict: Verdict, scales: int) -> None:
+    """Print each mean and sd beside the draws'. The last `scales` rows are never cut."""
     table = verdict.comparisons
     means, sds = (table[table["statistic"] == s].to_dict("records") for s in ("mean", "sd"))
     rows = []

@@ -107,6 +107,7 @@ class _Predictor:
         return results
 
     def _explain(self, *, has_weights: bool) -> None:
+        """Say what the results mean, and warn of the rows that were counted."""
         from truepost.features.nodes import ColumnNode
 
         for node in self.fit.features.formula.responses:
@@ -125,6 +126,7 @@ class _Predictor:
 
 
 def require_csv_destination(command: str, out: Path | None, data: Sequence[Path]) -> None:
+    """Refuse an --out that is no CSV file, or that a later command would read as data."""
     if out and out.is_dir():
         raise ValueError(f"--out must name a file, and {out} is a folder.")
     if out and out.suffix.lower() in _OTHER_FORMATS:
@@ -138,6 +140,7 @@ def require_csv_destination(command: str, out: Path | None, data: Sequence[Path]
 
 @contextmanager
 def destination(out: Path | None) -> Iterator[IO[bytes]]:
+    """Open the stream for the results. An ordinary file is replaced only once all are written."""
     if out is None or str(out) == "-":
         try:
             yield sys.stdout.buffer

@@ -16,12 +16,12 @@ CENTRED = "{}_centered"
 
 
 def is_model(value: Any) -> bool:
-    """Whether this is a PyMC or a Bambi model. Bambi is optional, so it is never imported here."""
+    """Tell whether this is a PyMC or a Bambi model. Bambi is optional, so it is not imported."""
     return isinstance(value, pm.Model | getattr(sys.modules.get("bambi"), "Model", pm.Model))
 
 
 def as_pymc(model: Any) -> pm.Model:
-    """A PyMC model itself, or a copy of a Bambi model's with the intercepts that Bambi reports."""
+    """Give a PyMC model as it is, or copy a Bambi model's and add the intercepts it reports."""
     if not is_model(model):
         raise ValueError(f"Give a PyMC or a Bambi model, not {type(model)}.")
     if isinstance(model, pm.Model):
@@ -42,7 +42,7 @@ def as_pymc(model: Any) -> pm.Model:
 
 
 def row_by_row(model: pm.Model) -> list[Any]:
-    """The Deterministics that Bambi made with a value for each row, such as `mu`."""
+    """List the Deterministics that Bambi made with a value for each row, such as `mu`."""
     dims = model.named_vars_to_dims
     return [each for each in model.deterministics if ROWS in dims.get(each.name, ())]
 

@@ -67,7 +67,7 @@ class _Search:
         self._name, self._given, self._translate = name, given, translate
 
     def causes(self, rv: Any) -> Iterator[str]:
-        """Words for each part of a distribution that is not known to have a density."""
+        """Describe each part of a distribution that is not known to have a density."""
         op, inputs = rv.owner.op, rv.owner.inputs
         if not rv.dtype.startswith("float") or type(op) in _TIED:
             yield f"its {name_of(rv)} distribution"
@@ -91,6 +91,7 @@ class _Search:
             yield from self._in_written_logp(rv)
 
     def _in_graph(self, variable: Any) -> Iterator[str]:
+        """Follow the graph that defines a CustomDist back to the distributions in it."""
         if not self._is_random(variable):
             yield "a fixed value in its CustomDist"
             return
@@ -126,6 +127,7 @@ class _Search:
                     yield "a point that its logp singles out"
 
     def _stands_out(self, rv: Any, point: Any) -> bool:
+        """Tell whether the logp at this point differs from that on both sides of it."""
         centre = self._value(point).astype(float)
         centre = centre + np.zeros([size or 1 for size in rv.type.shape])
         step = 1e-9 * (1 + np.abs(centre))
@@ -137,7 +139,7 @@ class _Search:
             return bool((np.isfinite(at) & ~(np.abs(beside - at) < 1e-4).any(axis=0)).any())
 
     def _may_have_a_gap(self, components: list[Any]) -> bool:
-        """An integral that begins on one side of a gap would stop at it."""
+        """Tell whether a mixture's supports may not meet. An integral would stop at the gap."""
         try:
             ends = [support(each, None, self._translate)[:2] for each in components]
         except UnsupportedModel:  # Their bounds move.
@@ -154,5 +156,5 @@ class _Search:
 
 
 def _declared_continuous(family: Any) -> set[type]:
-    """The operations of PyMC's continuous distributions, and of those that a user has added."""
+    """Collect the operations of PyMC's continuous distributions, and of any that a user added."""
     return {family.rv_type}.union(*map(_declared_continuous, family.__subclasses__()))

@@ -9,7 +9,7 @@ from pymc.logprob.transforms import Transform
 
 
 def transform_of(rv: Any, given: Any, shape: tuple[int, ...], keep_edges: bool) -> Any:
-    """The transform to use. A variable with none gets its default, unless `keep_edges` is set."""
+    """Choose a variable's transform. One with none gets its default, unless `keep_edges` is set."""
     if given is None and not keep_edges:
         given = transforms._default_transform(rv.owner.op, rv)
     if given is transforms.circular:  # It goes round for ever, so a density has no integral.

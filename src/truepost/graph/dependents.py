@@ -27,7 +27,10 @@ def with_dependents(
     rng: np.random.Generator,
     undefined: tuple[str, ...] = (),
 ) -> ModelPosterior:
-    """Add those Deterministics to its scales, with a fine table of every scale's quantiles."""
+    """Add the Deterministics that are not Gaussian to the scales, and tabulate their quantiles.
+
+    Those named in `undefined` are left out. They are found to be NaN on a first try.
+    """
     sample, done = posterior.scales, {variable.name for variable in posterior.variables}
     assert isinstance(sample, ImportanceSample)
     room = min(MOST_REPORTED_VALUES, MOST_MOMENTS // len(sample.points))

@@ -45,7 +45,7 @@ _FEWEST_ALONG_AN_AXIS = 30
 
 
 def derive(model: Any) -> ModelPosterior:
-    """The exact posterior of a model that is Gaussian given at most three continuous scalars.
+    """Find the exact posterior of a model that is Gaussian given at most three other values.
 
     Its values are the Gaussian variables and the Deterministics that are affine in them, and its
     scales are the other variables. Anything else raises `UnsupportedModel`, and so does a
@@ -121,7 +121,7 @@ def derive(model: Any) -> ModelPosterior:
 
 
 def _affordable(system: System, scalars: int) -> dict[str, int]:
-    """How many evaluations of the density each task has time for, and memory for the moments of."""
+    """Count the evaluations of the density that each task has the time and the memory for."""
     most = 2**scalars * MOST_HELD_MOMENTS // max(system.size, 1)
     affordable = {task: min(int(time / system.cost), most) for task, time in _NANOSECONDS.items()}
     if scalars and affordable["all"] < _FEWEST_ALONG_AN_AXIS**scalars:
@@ -134,6 +134,7 @@ def _affordable(system: System, scalars: int) -> dict[str, int]:
 
 
 def _scales(variable: Variable, supports: Mapping[str, tuple[Any, Any]]) -> Iterator[Scale]:
+    """Give each element of a variable as a scale, with the bounds that it has in `supports`."""
     if variable.name not in supports:
         raise UnsupportedModel(f"The ZeroSumNormal {variable.name} must enter the model affinely.")
     bounds = (np.broadcast_to(end, variable.shape).flat for end in supports[variable.name])
@@ -142,7 +143,7 @@ def _scales(variable: Variable, supports: Mapping[str, tuple[Any, Any]]) -> Iter
 
 
 def _starts(system: System, chart: Intervals, density: LogDensity, bounded: list[bool]) -> Array:
-    """The free values of the scalars at each mode that a search finds."""
+    """Search for modes, and give the free values of the scalars at each."""
     if not chart.scalars:
         return np.empty((1, 0))
     sizes = {name: int(np.prod(shape)) for name, shape in system.scalars.items()}

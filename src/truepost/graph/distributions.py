@@ -42,7 +42,7 @@ class GaussianFactor[T]:
 
 
 def gaussian_factors(distribution: Any, value: Any) -> list[GaussianFactor[Any]] | None:
-    """The density of `value` as Gaussian factors, or None if it is not known to be such.
+    """Write the density of `value` as Gaussian factors, or give None if it is not known to be so.
 
     Types are matched exactly, since a subclass may have another density.
     """
@@ -74,7 +74,10 @@ def gaussian_factors(distribution: Any, value: Any) -> list[GaussianFactor[Any]]
 
 
 def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> GaussianFactor[Any] | None:
-    """The density of a ZeroSumNormal's coordinates, which are independent Normals, or None."""
+    """Give the density of a ZeroSumNormal's coordinates, or None for any other variable.
+
+    Its values are tied by their sum, but the coordinates of its transform are independent Normals.
+    """
     if type(rv.owner.op) is not multivariate.ZeroSumNormalRV:
         return None
     tied_axes = rv.owner.op.ndim_supp or 0
@@ -85,7 +88,7 @@ def zero_sum_factor(rv: Any, transform: Any, coordinates: Any) -> GaussianFactor
 
 
 def support(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any, bool]:
-    """Each element's bounds, and whether the user's transform cuts off part of the prior."""
+    """Give each element's bounds, and whether the user's transform cuts off part of the prior."""
     own = _range(rv, transforms._default_transform(rv.owner.op, rv), translate)
     given = _range(rv, transform, translate)
     lower, upper = np.maximum(own[0], given[0]), np.minimum(own[1], given[1])
@@ -93,7 +96,7 @@ def support(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any, b
 
 
 def is_cut(rv: Any, transform: Any, translate: Translator) -> bool:
-    """Whether the transform may leave out part of the prior, as an ordering does."""
+    """Tell whether the transform may leave out part of the prior, as an ordering does."""
     try:
         return support(rv, transform, translate)[2]
     except UnsupportedModel:
@@ -102,13 +105,13 @@ def is_cut(rv: Any, transform: Any, translate: Translator) -> bool:
 
 
 def has_evidence(model: pm.Model, translate: Translator) -> bool:
-    """Whether the model's density is known to integrate to 1, over its data and its unknowns."""
+    """Tell whether the model's density is known to integrate to 1, over its data and unknowns."""
     cut = (is_cut(rv, model.rvs_to_transforms[rv], translate) for rv in model.free_RVs)
     return not model.potentials and all(map(is_normalised, model.basic_RVs)) and not any(cut)
 
 
 def is_normalised(rv: Any) -> bool:
-    """Whether a density is known to integrate to 1, as a flat one and a user's own are not."""
+    """Tell whether a density is known to integrate to 1. A flat one and a user's own are not."""
     op = rv.owner.op
     parts = [each for each in rv.owner.inputs if each.name is None]
     if isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:  # PyMC derives its density.
@@ -121,12 +124,12 @@ def is_normalised(rv: Any) -> bool:
 
 
 def is_users(op: Any) -> bool:
-    """Whether a distribution's class was written outside PyMC."""
+    """Tell whether a distribution's class was written outside PyMC."""
     return not type(op).__module__.startswith(("pymc.", "pytensor."))
 
 
 def name_of(rv: Any) -> str:
-    """The name of a variable's distribution, as a user would write it."""
+    """Name a variable's distribution as a user would write it."""
     op = rv.owner.op
     name = getattr(op, "_print_name", (type(op).__name__.removesuffix("RV"),))[0]
     name = "Hurdle" if "Hurdle" in type(op).__name__ else name  # It prints as any mixture does.
@@ -139,7 +142,7 @@ def is_distribution(variable: Any) -> bool:
 
 
 def truncated_base(rv: Any) -> Any:
-    """The distribution that a Truncated one was cut from."""
+    """Rebuild the distribution that a Truncated one was cut from."""
     return rv.owner.op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
 
 
@@ -148,6 +151,7 @@ def _independent(residual: Any, sd: Any) -> GaussianFactor[Any]:
 
 
 def _range(rv: Any, transform: Any, translate: Translator) -> tuple[Any, Any]:
+    """Give the fixed bounds that a transform maps the real line into, or refuse the transform."""
     if type(transform) in _FIXED_RANGES:
         return _FIXED_RANGES[type(transform)]
     if type(transform) not in (IntervalTransform, transforms.Interval):

@@ -51,7 +51,7 @@ class Program:
 
 
 def split(shapes: Mapping[str, tuple[int, ...]], table: Any) -> dict[str, Any]:
-    """The leading elements along the last axis, of an array or a tensor, as named variables."""
+    """Cut the last axis of an array or tensor into variables of these `shapes`, from its start."""
     named, start = {}, 0
     for name, shape in shapes.items():
         part = table[..., start : (start := start + int(np.prod(shape)))]
@@ -60,6 +60,7 @@ def split(shapes: Mapping[str, tuple[int, ...]], table: Any) -> dict[str, Any]:
 
 
 def _work(expression: Expression) -> float:
+    """Estimate the arithmetic operations that one expression takes, given its inputs."""
     op, inputs = expression.op, expression.inputs
     core = op.core_op if isinstance(op, Blockwise) else op
     size = max(each.size for each in (expression, *inputs))
@@ -73,6 +74,7 @@ def _work(expression: Expression) -> float:
 
 
 def _step(expression: Expression) -> Evaluation:
+    """Choose a way to evaluate an operation at K points at once, or else at each in turn."""
     node: Any = expression.node
     op, shape, rule = node.op, expression.shape, rule_of(expression)
     core = op.core_op if isinstance(op, Blockwise) else op
@@ -102,6 +104,8 @@ def _step(expression: Expression) -> Evaluation:
 
 
 def _gather(expression: Expression, operands: tuple[int, ...], sources: np.ndarray) -> Evaluation:
+    """Evaluate an operation that only moves elements, by indexing its operands with `sources`."""
+
     def step(values: list[Any]) -> np.ndarray:
         count, inputs = _count(expression, values), expression.inputs
         full = [np.broadcast_to(values[i], (count, *inputs[i].shape)) for i in operands]
@@ -120,6 +124,7 @@ def _cholesky(expression: Expression, values: list[Any]) -> np.ndarray:
 
 
 def _one_by_one(expression: Expression, values: list[Any]) -> np.ndarray:
+    """Perform any operation at each point. The result is NaN where a matrix is singular."""
     node: Any = expression.node
     count = _count(expression, values)
     result = np.empty((count, *expression.shape), np.asarray(expression.sample).dtype)

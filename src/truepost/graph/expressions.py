@@ -68,19 +68,19 @@ class Expression:
 
 
 def describe(op: Any) -> str:
-    """An operation's name, as near as may be to the function that made it."""
+    """Name an operation, as nearly as may be after the function that made it."""
     if isinstance(op, Elemwise):
         return str(op.scalar_op).lower()
     return type(op.core_op if isinstance(op, Blockwise) else op).__name__
 
 
 def is_random(tensors: Iterable[Any], given: Iterable[Any] = ()) -> bool:
-    """Whether the tensors use random numbers, other than through the `given` variables."""
+    """Tell whether the tensors use random numbers, other than through the `given` variables."""
     return any(isinstance(each.type, RandomType) for each in ancestors(tensors, list(given)))
 
 
 def free_variable(name: str, shape: tuple[int, ...]) -> Expression:
-    """The expression for one of the model's unknowns."""
+    """Make the expression for one of the model's unknowns."""
     return Expression(np.random.default_rng(0).uniform(0.3, 0.7, shape), frozenset([name]))
 
 
@@ -110,6 +110,7 @@ class Translator:
 
 
 def _apply(node: Apply, inputs: tuple[Expression, ...], owner: str) -> list[Expression]:
+    """Make the expressions for a node's outputs, which are constants if its inputs all are."""
     op: Any = node.op
     if any(isinstance(each.type, RandomType) for each in node.inputs):
         raise UnsupportedModel(not_fixed(owner))
@@ -133,6 +134,7 @@ def _apply(node: Apply, inputs: tuple[Expression, ...], owner: str) -> list[Expr
 
 
 def _keeps_its_shape(node: Apply, inputs: tuple[Expression, ...]) -> bool:
+    """Tell whether the shape of the node's result is the same whatever the unknowns are."""
     op = node.op
     if isinstance(op, Elemwise | DimShuffle | MakeVector | CheckAndRaise):
         return True
@@ -144,7 +146,7 @@ def _keeps_its_shape(node: Apply, inputs: tuple[Expression, ...]) -> bool:
 
 
 def perform(node: Apply, values: Sequence[Any], *, often: bool = False) -> list[Any]:
-    """One operation's outputs. Where a check on a parameter fails, they are NaN.
+    """Work out one operation's outputs. Where a check on a parameter fails, they are NaN.
 
     A loop that is performed `often` is worth compiling.
     """
@@ -175,7 +177,7 @@ def _outputs(node: Apply, values: Sequence[Any], often: bool) -> list[Any]:
 
 
 def _as_function(node: Apply, mode: str | None) -> Any:
-    """A loop or a branch, which PyTensor must run itself, as a function of its own inputs."""
+    """Compile a loop or a branch, which PyTensor must run itself, and keep it with the node."""
     if mode not in (functions := vars(node.tag).setdefault("truepost_functions", {})):
         inputs = [each.type() for each in node.inputs]
         outputs = node.op.make_node(*inputs).outputs
@@ -184,6 +186,7 @@ def _as_function(node: Apply, mode: str | None) -> Any:
 
 
 def _elementwise(node: Apply, values: Sequence[Any]) -> np.ndarray:
+    """Apply an elementwise operation to whole arrays, by NumPy's or SciPy's own function for it."""
     op: Any = node.op
     scalar, dtype = op.scalar_op, np.dtype(node.outputs[0].type.dtype)
     arrays = [np.asarray(value) for value in values]

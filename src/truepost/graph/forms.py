@@ -38,6 +38,7 @@ class Form:
 
     @classmethod
     def of(cls, size: int, rows: Indices, keys: Indices, values: Array) -> "Form":
+        """Make a form of `size` rows from the row, key and value of each term."""
         keys, columns = np.unique(keys, return_inverse=True)
         return cls(sparse.csr_array((values, (rows, columns)), shape=(size, len(keys))), keys)
 
@@ -45,11 +46,12 @@ class Form:
         return self.matrix.shape[0]
 
     def entries(self) -> tuple[Indices, Indices, Array]:
-        """The row, key and value of each term."""
+        """Give the row, key and value of each term."""
         table = self.matrix.tocoo()
         return table.row.astype(np.int64), self.keys[table.col], table.data
 
     def take(self, rows: Indices) -> "Form":
+        """Make a form of these rows, which may repeat."""
         allow_entries(int(np.diff(self.matrix.indptr)[rows].sum()))
         return _trimmed(self.matrix[rows], self.keys)
 
@@ -105,7 +107,7 @@ class Algebra:
         return self._forms[root]
 
     def as_coefficients(self, expression: Expression) -> Form:
-        """A form with at most one term in each element, without looking inside the expression."""
+        """Make a form with at most one term in each element, without looking inside."""
         size, one = expression.size, self.width - 1
         if not expression.depends:
             values = np.ravel(expression.sample).astype(float)
@@ -120,7 +122,7 @@ class Algebra:
         return Form.of(size, np.arange(size), keys, np.ones(size))
 
     def evaluator(self) -> tuple[Callable[[Mapping[str, Array], int], Array], int]:
-        """A function from K values of the scalars to (K, count) coefficients, and its cost."""
+        """Give a function from K values of the scalars to (K, count) coefficients, and its cost."""
         steps, total = list(self._steps), self.count
         program = Program([source for source, _ in steps if isinstance(source, Expression)])
 
@@ -139,12 +141,17 @@ class Algebra:
         return coefficients, total + program.width
 
     def _extend(self, source: Expression | Indices, chosen: Indices) -> Indices:
+        """Add coefficients, and give their numbers.
+
+        They are the `chosen` elements of an expression, or else the products of the earlier
+        coefficients `source` and `chosen`.
+        """
         self._steps.append((source, chosen))
         self.count += len(chosen)
         return np.arange(self.count - len(chosen), self.count)
 
     def _rule(self, expression: Expression) -> AffineRule | None:
-        """The rule by which to take it apart, or None if its elements are to be coefficients."""
+        """Give the rule by which to take it apart, or None if its elements are coefficients."""
         rule = rule_of(expression)
         if rule is None or expression.depends & self.block.keys():
             return rule
@@ -154,6 +161,7 @@ class Algebra:
         return None if product or (rule.kind is Operation.DIVIDE and varying[1]) else rule
 
     def _build(self, expression: Expression) -> Form:
+        """Make the form of one operation from the forms of its operands."""
         rule: Any = self._rule(expression)
         op, size = expression.op, expression.size
         operands = [expression.inputs[i] for i in rule.operands]
@@ -197,7 +205,7 @@ class Algebra:
     def _product(
         self, size: int, into: Indices, factors: list[Expression], rows: list[Indices]
     ) -> Form:
-        """Add the products of the factors' elements `rows` into `into`."""
+        """Multiply the factors' elements at `rows`, and add each product to its row in `into`."""
         weights, varying = np.ones(len(into)), []
         for factor, chosen in zip(factors, rows, strict=True):
             if factor.depends:
@@ -211,7 +219,7 @@ class Algebra:
         return product.mix(size, into, np.arange(len(into)), weights)
 
     def _times(self, form: Form, multiplier: Form) -> Form:
-        """The elementwise product with a form that does not use the block."""
+        """Multiply element by element by a form that does not use the block."""
         rows, multiplier_keys, multiplier_values = multiplier.entries()
         term, keys, values = form.take(rows).entries()
         pairs = keys // self.width * self.count + multiplier_keys[term] // self.width
@@ -221,7 +229,7 @@ class Algebra:
         return Form.of(len(form), rows[term], keys, values * multiplier_values[term])
 
     def _alike(self, root: Expression) -> Indices:
-        """A number for each element, which is the same only for elements that are always equal.
+        """Number the elements, so that two share a number only if they are always equal.
 
         So `exp(log_sd[group])` has a coefficient for each group, not for each row.
         """
@@ -250,11 +258,12 @@ def _numbered(expression: Expression) -> Indices:
 
 
 def _spread(expression: Expression, shape: tuple[int, ...]) -> Indices:
+    """List, for each element of `shape`, the element of the expression that broadcasts to it."""
     return np.broadcast_to(_numbered(expression), shape).ravel()
 
 
 def _targets(expression: Expression) -> Indices:
-    """The elements that an increment adds to."""
+    """Find the elements that an increment adds to."""
     node: Any = expression.node
     advanced = isinstance(node.op, subtensor.AdvancedIncSubtensor)
     select = (subtensor.AdvancedSubtensor if advanced else subtensor.Subtensor)(node.op.idx_list)

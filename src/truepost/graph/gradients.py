@@ -18,7 +18,7 @@ _SMALLEST_JUMP = 1e-3
 
 
 def scores_at(space: Space, theta: Array) -> tuple[Array, Array]:
-    """The unconstrained coordinates of (K, ...) draws, and the log density's gradient there."""
+    """Give the unconstrained coordinates of (K, ...) draws, and the log density's gradient."""
     free = space.free(theta)
     heights, slopes = space.with_gradient(free)
     if not np.isfinite(heights + (free + slopes).sum(axis=1)).all():
@@ -41,7 +41,7 @@ def scores_at(space: Space, theta: Array) -> tuple[Array, Array]:
 
 
 def _has_a_jump(space: Space, draws: Array, heights: Array) -> bool:
-    """Each line goes from one draw through another. Keep halving it where it is least smooth."""
+    """Look for a jump on lines from one draw through another, by halving their roughest parts."""
     direction = draws - np.roll(draws, 1, axis=0)
 
     def at(positions: Array) -> Array:
@@ -63,7 +63,10 @@ def _has_a_jump(space: Space, draws: Array, heights: Array) -> bool:
 
 @np.errstate(all="ignore")
 def _unexplained(stops: Array, heights: Array) -> Array:
-    """The change between stops that their slopes do not explain, over the density at the draw."""
+    """Measure the change between stops that their slopes do not explain.
+
+    It is given as a share of the density at the line's own draw, whose log is in `heights`.
+    """
     positions, values, slopes = stops
     explained = np.diff(positions, axis=0) * (slopes[1:] + slopes[:-1]) / 2
     gap = np.nan_to_num(np.abs(np.diff(values, axis=0) - explained), nan=np.inf)

@@ -56,7 +56,7 @@ def confirm(system: System, posterior: Posterior) -> None:
 
 
 def _own_values(reading: ModelReading, names: list[str]) -> Any:
-    """A function from the free variables to the model's log density and its named values."""
+    """Make PyMC's own function from the free variables to the log density and these values."""
     model = reading.model
     values, densities = plain_densities(model)
     wanted = [*model.potentials, *(model[name] for name in names)]

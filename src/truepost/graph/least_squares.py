@@ -45,7 +45,7 @@ class Solved(NamedTuple):
         return np.log(np.abs(np.diagonal(self.triangle, 0, 1, 2))).sum(axis=1)
 
     def gaussians(self) -> tuple[Array, Array]:
-        """The (K, M) minima, and (K, M, M) square roots of the covariances (AᵀA)⁻¹."""
+        """Give the (K, M) minima, and (K, M, M) square roots of the covariances (AᵀA)⁻¹."""
         roots = np.full(self.triangle.shape, np.nan)
         for k, triangle in enumerate(np.triu(self.triangle) if self.triangle.size else ()):
             inverse, singular = lapack.dtrtri(triangle.T, lower=True, overwrite_c=True)

@@ -35,7 +35,7 @@ class Merger:
         self.heads = rows
 
     def rotation(self, column: Array) -> sparse.coo_array:
-        """The orthogonal matrix that gathers a fixed column of a's into the heads."""
+        """Build the orthogonal matrix that gathers a fixed column of a's into the heads."""
         column, total = column.copy(), sparse.eye_array(self.size, format="csr")
         for first, second in self.rounds:
             cos, sin, column[first] = _givens(column[first], column[second])
@@ -59,6 +59,7 @@ class Merger:
         return problems.take(self.heads, axis=1), np.concatenate(left, axis=1)
 
     def solve(self, problems: Array) -> "SolvedLevels":
+        """Merge each level's rows, and solve what is left for the shared values."""
         heads, left = self.merge(problems)
         return SolvedLevels(heads, solve(left))
 
@@ -88,7 +89,7 @@ class SolvedLevels:
 
 
 def _givens(one: Array, other: Array) -> tuple[Array, Array, Array]:
-    """The cosine and sine that turn (one, other) into (length, 0), and that length."""
+    """Give the cosine and sine that turn (one, other) into (length, 0), and that length."""
     length = np.hypot(one, other)
     empty = length == 0
     return (one + empty) / (length + empty), other / (length + empty), length

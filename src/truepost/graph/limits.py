@@ -27,7 +27,7 @@ class UnreadableOperation(UnsupportedModel):
 
 
 def too_dense(cause: str) -> UnsupportedModel:
-    """The refusal of too many Gaussian values that must be solved for together."""
+    """Make the error for too many Gaussian values that must be solved for together."""
     return UnsupportedModel(
         f"{cause}, and the limit is {MOST_SHARED_VALUES:,} Gaussian values besides levels, of "
         "which no observation or prior involves two, as in effect[group]: check a smaller version "
@@ -36,7 +36,7 @@ def too_dense(cause: str) -> UnsupportedModel:
 
 
 def not_fixed(subject: str) -> str:
-    """The words that refuse random numbers which are not among the model's variables."""
+    """Word the refusal of random numbers that are not among the model's variables."""
     return (
         f"{subject} depends on random numbers that are not variables of the model, as from a "
         "minibatch, a simulator or a .dist(), so it has no fixed density."

@@ -39,7 +39,7 @@ class NewData:
     point: Mapping[str, Array]
 
     def read(self, data: Mapping[str, ArrayLike]) -> Data:
-        """The values by variable, in the model's order and type, or an error."""
+        """Check the new values, and give them by variable in the model's own order and type."""
         if not isinstance(data, Mapping | pd.DataFrame):
             raise ValueError("Give the new data as a dict, from each pm.Data's name to its values.")
         given = {self._variable(name): data[name] for name in data}
@@ -66,7 +66,7 @@ class NewData:
         return new
 
     def parameters(self, new: Data, free: Mapping[Any, Expression]) -> list[Expression]:
-        """The distribution's parameters, in terms of these expressions for the free variables."""
+        """Write the distribution's parameters in terms of these expressions for the unknowns."""
         data = {each: Expression(values) for each, values in {**self.fitted, **new}.items()}
         translate = Translator({**free, **data})
         try:
@@ -88,7 +88,7 @@ class NewData:
         return used | set(ancestors(observed))
 
     def _at_point(self, new: Data) -> Array:
-        """The parameters' values, stacked along the last axis."""
+        """Work out the parameters at the plausible `point`, stacked along the last axis."""
         free = {rv: Expression(self.point[rv.name]) for rv in self.model.free_RVs}
         values = [np.atleast_1d(each.sample) for each in self.parameters(new, free)]
         try:
@@ -158,7 +158,11 @@ class NewData:
         return tuple(self.model.named_vars_to_dims.get(variable.name) or (None,))
 
     def _rows(self, variable: Any, given: Mapping[Any, Any]) -> Labels:
-        """The labels of its first axis: a free variable's, or else those of the other new data."""
+        """Find the labels for a variable's first axis.
+
+        They are the model's own if a free variable has that dim, and else those of the other new
+        data.
+        """
         dim, length = self._dims(variable)[0], self.fitted[variable].shape[:1]
         if dim and any(dim in self._dims(rv) for rv in self.model.free_RVs):
             return self.model.coords.get(dim)
@@ -170,6 +174,7 @@ class NewData:
         )
 
     def _values(self, variable: Any, given: Mapping[Any, Any]) -> np.ndarray:
+        """Align one variable's new values by their labels, and check their shape and type."""
         name, old = variable.name, self.fitted[variable]
         columns = map(self.model.coords.get, self._dims(variable)[1:])
         expected = [self._rows(variable, given), *columns]
@@ -190,7 +195,7 @@ class NewData:
 
 
 def _fitted_rows(fitted: np.ndarray, new: np.ndarray, axis: int) -> np.ndarray:
-    """The fitted values, repeated or cut to the new shape along every axis but that of the rows."""
+    """Repeat or cut the fitted values to the new shape, along every axis but that of the rows."""
     return np.resize(fitted, (*new.shape[:axis], fitted.shape[axis], *new.shape[axis + 1 :]))
 
 
@@ -201,5 +206,6 @@ def _close(one: Array, other: Array) -> np.ndarray:
 
 
 def _indices(graph: set[Any]) -> set[Any]:
+    """Collect the tensors that the graph uses as indices."""
     nodes = (each.owner for each in graph if each.owner)
     return {x for node in nodes if isinstance(node.op, AdvancedSubtensor) for x in node.inputs[1:]}

@@ -38,6 +38,7 @@ class Observations:
             self.free |= {each.rv: each.value for each in system.reading.unknowns.values()}
 
     def predict(self, name: str, data: Mapping[str, ArrayLike], posterior: Posterior) -> Prediction:
+        """Predict the observed variable `name` at new `data`, or say why that cannot be done."""
         observed = {rv.name: rv for rv in self.model.observed_RVs}
         if name not in observed and f"{name}_observed" in observed:
             raise UnsupportedModel(

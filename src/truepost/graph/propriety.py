@@ -112,6 +112,7 @@ def require_noise_above_rounding(system: System, nodes: Nodes) -> None:
 
 
 def require_above_rounding(system: System, points: Array) -> None:
+    """Refuse noise so small, at these values of the scalars, that rounding the data shows."""
     if EPSILON * np.abs(system.whitened(points)[0][..., -1]).max(initial=0) > 1e-2:
         raise NoPosterior(
             "The model fits the data to within rounding, so its posterior is improper or "

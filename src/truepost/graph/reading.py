@@ -60,6 +60,7 @@ class ModelReading:
     translate: Translator
 
     def size(self, names: frozenset[str]) -> int:
+        """Count the coordinates of these unknowns."""
         return sum(self.unknowns[name].coordinates.size for name in names)
 
 
@@ -78,20 +79,20 @@ def variable_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> Variable:
 
 
 def shapes_of(model: pm.Model) -> dict[str, tuple[int, ...]]:
-    """The shapes of the free variables, and of their unconstrained values, by name."""
+    """Give the shapes of the free variables, and of their unconstrained values, by name."""
     _require_a_density(model)
     return {name: tuple(map(int, shape)) for name, shape in model.eval_rv_shapes().items()}
 
 
 def data_of(model: pm.Model) -> dict[Any, np.ndarray]:
-    """The present values of the model's `pm.Data` and dims' lengths, which can change later."""
+    """Copy the present values of the model's `pm.Data` and dims' lengths, which may change."""
     observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     inputs = graph_inputs([*model.named_vars.values(), *observed])
     return {each: each.get_value() for each in inputs if isinstance(each, TensorSharedVariable)}
 
 
 def translator_of(model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> Translator:
-    """A translator that takes the free variables as unknowns, and the observed as their values."""
+    """Make a translator in which free variables are unknowns, and observed ones are constants."""
     translate = Translator({rv: free_variable(rv.name, shapes[rv.name]) for rv in model.free_RVs})
     for rv in model.observed_RVs:
         translate.known[rv] = translate(model.rvs_to_values[rv], rv.name)
@@ -99,7 +100,7 @@ def translator_of(model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> Tra
 
 
 def plain_densities(model: pm.Model) -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """A tensor for each variable's untransformed value, and PyMC's log density of each tensor."""
+    """Make a tensor for each variable's untransformed value, and PyMC's log density of each."""
     values = {rv: rv.type(rv.name) for rv in model.free_RVs}
     values |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
     try:
@@ -149,7 +150,7 @@ def read(model: pm.Model) -> ModelReading:
 
 
 def choose_block(reading: ModelReading, most: int = MOST_SCALARS) -> frozenset[str]:
-    """The Gaussian block that leaves the fewest scalars to be integrated numerically.
+    """Choose the Gaussian block that leaves the fewest scalars to be integrated numerically.
 
     A Normal variable that stands in the way of the proof is counted as a scalar like any other.
     """
@@ -171,6 +172,7 @@ def choose_block(reading: ModelReading, most: int = MOST_SCALARS) -> frozenset[s
 
 
 def _obstacles(reading: ModelReading, block: frozenset[str]) -> Iterator[Obstacle | None]:
+    """Try each step of the proof for this block. A step that succeeds gives None."""
     for where, density in reading.others:
         yield obstacle_to_fixed(density, block, where)
     for name, factor in reading.factors:
@@ -181,6 +183,7 @@ def _obstacles(reading: ModelReading, block: frozenset[str]) -> Iterator[Obstacl
 
 
 def _require_a_density(model: pm.Model) -> None:
+    """Refuse a model with no free variable, or with one that no integral can take."""
     if not model.free_RVs:
         raise NoPosterior("The model has no free variables, so it has no posterior.")
     for rv in model.basic_RVs:
@@ -221,6 +224,7 @@ def require_no_vast_matrix(variables: list[Any]) -> None:
 
 
 def _gaussian_factors(rv: Any) -> list[GaussianFactor[Any]] | None:
+    """Write a variable's density as Gaussian factors, also where some observations are missing."""
     if not isinstance(rv.owner.op, PartialObservedRV):
         return distributions.gaussian_factors(rv, rv)
     # The observed and the missing part share one density, which goes with the first.
@@ -235,7 +239,7 @@ def _gaussian_factors(rv: Any) -> list[GaussianFactor[Any]] | None:
 def _other_densities(
     model: pm.Model, rvs: list[Any], translate: Translator
 ) -> Iterator[tuple[str, Expression]]:
-    """PyMC's own log densities of these variables, and the Potentials."""
+    """Translate PyMC's own log densities of these variables, and the Potentials."""
     if rvs:
         values, densities = plain_densities(model)
         translate.known |= {value: translate.known[rv] for rv, value in values.items()}

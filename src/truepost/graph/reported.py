@@ -54,7 +54,7 @@ def choose_reported(system: System, nodes: int) -> tuple[dict[str, Expression], 
 
 
 def _has_too_many_terms(value: Expression, system: System) -> bool:
-    """Whether it is too dense, as when the mean of thousands of levels is taken from each."""
+    """Tell whether a value is too dense, as when thousands of levels are centred on their mean."""
     if not len(system.layout.levels):
         return False
     try:
@@ -90,10 +90,12 @@ class Reported:
         self._size, self._width = len(form), width + (2 * len(form) + len(pairs)) * layout.width
 
     def given(self, scalars: Array) -> Gaussians:
+        """Give the Gaussians at (K, S) values of the scalars. They are solved only when needed."""
         shared, source = len(self._system.layout.shared), partial(self._pieces, scalars)
         return Gaussians(len(scalars), self._size, shared, source, self._rows, self._levels)
 
     def _pieces(self, scalars: Array, chosen: np.ndarray) -> Iterator[Piece]:
+        """Solve at the `chosen` values of the scalars, a few at a time, and map x to the values."""
         scalars = scalars[chosen]
         for part, solved, _ in self._system.solved(scalars, self._width):
             (mean, root), count = solved.shared.gaussians(), len(solved.squares)

@@ -31,7 +31,7 @@ class ModelPosterior(Posterior):
         return self.scales.unthinned if isinstance(self.scales, ImportanceSample) else self.scales
 
     def scale_moments(self, name: str) -> tuple[float, float]:
-        """A scale's mean and sd, or NaN where they rest on a few points, as near a pole."""
+        """Give a scale's mean and sd, or NaN where they rest on a few points, as near a pole."""
         (mean, sd), sample = super().scale_moments(name), self.scales
         i = sample.names.index(name)
         if isinstance(sample, ImportanceSample) and sample.scalars[i].dependent and 0 < sd < np.inf:

@@ -72,7 +72,7 @@ _MOVES_OF_THE_FIRST_INPUT = (
 
 
 def rule_of(expression: Expression) -> AffineRule | None:
-    """An operation's rule, if any. Only float64 counts, since a cast to another type rounds."""
+    """Give an operation's rule, if it has one. Only float64 counts, since any other type rounds."""
     if expression.node is None or np.asarray(expression.sample).dtype != np.float64:
         return None
     rule = _listed(expression)
@@ -109,7 +109,7 @@ def _listed(expression: Expression) -> AffineRule | None:
 
 
 def origins(expression: Expression, rule: AffineRule) -> np.ndarray:
-    """Where each element of a move comes from, among those of its operands laid end to end."""
+    """Find where each element of a move comes from, among those of its operands end to end."""
     values, start = [each.sample for each in expression.inputs], 0.0
     for i in rule.operands:
         operand = expression.inputs[i]

@@ -43,7 +43,7 @@ _FEWEST_NODES, _MOST_NODES = 2000, 20_000
 
 
 def reference(model: Any, seed: int = 0) -> ModelPosterior:
-    """The posterior of a continuous model, without a Markov chain, or `UnsupportedModel`.
+    """Find a continuous model's posterior without a Markov chain, or raise `UnsupportedModel`.
 
     It is that of `derive` where there is one. Otherwise it is importance-sampled, in up to 50
     values besides those that are Gaussian given them, to a `standard_error` of about 0.01.
@@ -151,7 +151,7 @@ def _sampled(model: pm.Model, system: System | None, seed: int) -> ModelPosterio
 def _gaussian_part(
     system: System | None, nodes: int
 ) -> tuple[Callable[[Array], Gaussians], tuple[Variable, ...], int]:
-    """The values that are Gaussian given the rest, and how many nodes there is room for."""
+    """Give the Gaussians as a function of θ, their variables, and how many nodes can be held."""
     if not system:
         return no_gaussians, (), MOST_POINTS
     count = int(np.clip(min(nodes, MOST_MOMENTS / 10 / system.size), _FEWEST_NODES, _MOST_NODES))

@@ -85,9 +85,11 @@ class Space:
         return labels
 
     def values(self, free: Array) -> Array:
+        """Map points from the unconstrained coordinates to θ."""
         return self._backward(free)[:, :-1]
 
     def free(self, theta: Array) -> Array:
+        """Map points from θ to the unconstrained coordinates."""
         return self._forward(theta[:, : len(self.scalars)])
 
     def log_jacobian(self, free: Array) -> Array:
@@ -104,10 +106,11 @@ class Space:
         return of_free
 
     def log_density(self, free: Array) -> Array:
-        """The model's own log density, which is whole only if no variable was left out."""
+        """Evaluate the model's own log density, which is whole only if no variable is left out."""
         return _or_impossible(self._log_density(free)[:, 0])
 
     def with_gradient(self, free: Array) -> tuple[Array, Array]:
+        """Evaluate the model's own log density, and its gradient in the coordinates."""
         both = self._with_gradient(free)
         return _or_impossible(both[:, 0]), both[:, 1:]
 
@@ -130,7 +133,7 @@ class Space:
         return self._compiled(point, _replaced(outputs, given))
 
     def shapes_of(self, tensors: Sequence[Any]) -> dict[str, tuple[int, ...]]:
-        """The shapes of some Deterministics, by name."""
+        """Give the shapes of some Deterministics by name, without working out their values."""
         model, shapes = self.model, self._all_shapes
         given = {rv: pt.zeros(shapes[rv.name]) + 0.5 for rv in model.free_RVs}
         given |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
@@ -140,7 +143,7 @@ class Space:
         return {x.name: tuple(map(int, shape)) for x, shape in zip(tensors, found, strict=True)}
 
     def region(self, seed: int) -> Region:
-        """Where to search for modes."""
+        """Say where to search for modes: around PyMC's initial point, and over the prior."""
         sizes = Counter(self.names)
         first = initial_point(self.model, sizes, self._transforms, seed)
         draws = prior_draws(self.model, sizes, self._transforms, seed)

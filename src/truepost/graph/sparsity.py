@@ -31,11 +31,11 @@ class LevelLayout:
         self.column[np.append(self.shared, size)] = np.arange(1, self.width)
 
     def of_keys(self, keys: Indices) -> Indices:
-        """The level in each of a form's keys, or −1."""
+        """Give the level in each of a form's keys, or −1."""
         return self.level[keys % len(self.level)]
 
     def of_rows(self, form: Form) -> Indices:
-        """The level that each row touches, or −1."""
+        """Give the level that each row touches, or −1."""
         found, own = np.full(len(form), -1), np.flatnonzero(self.of_keys(form.keys) >= 0)
         table = form.matrix[:, own].tocoo()
         found[table.row] = self.of_keys(form.keys[own])[table.col]

@@ -111,7 +111,7 @@ class System:
         self.cost += (50 + 10 * layout.width) * int((self._level_of_row >= 0).sum())
 
     def whitened(self, scalars: Array) -> tuple[Array, Array]:
-        """The rows [a | B | b], and `rest`, which is −inf where the scalars are impossible."""
+        """Give the rows [a | B | b], and `rest`, which is −inf where the scalars are impossible."""
         named, count = split(self.scalars, scalars), len(scalars)
         with np.errstate(all="ignore"):
             coefficients = self._coefficients(named, count)
@@ -136,7 +136,7 @@ class System:
             yield part, self._merger.solve(rows), rest
 
     def log_density(self, scalars: Array) -> Array:
-        """log p(s, data), with the block integrated out."""
+        """Evaluate log p(s, data), with the block integrated out."""
         result = np.empty(len(scalars))
         for part, solved, rest in self.solved(scalars):
             with np.errstate(all="ignore"):
@@ -144,13 +144,13 @@ class System:
         return np.where(np.isfinite(result), result + self.size * _LOG_ROOT_TWO_PI, -np.inf)
 
     def sizes(self, scalars: Array, x: Array) -> Array:
-        """The sum of the absolute terms in each row of Ax + b, at one value of the scalars."""
+        """Add up the absolute terms in each row of Ax + b, at one value of the scalars."""
         rows, layout = np.abs(self.whitened(scalars[None])[0][0]), self.layout
         own = np.append(x[layout.levels], 0)[self._level_of_row]
         return rows[:, 0] * np.abs(own) + rows[:, 1:] @ np.abs(np.append(x[layout.shared], 1))
 
     def undetermined(self, scalars: Array) -> list[str] | None:
-        """The variables along which the density is flat, or None if the scalars are impossible."""
+        """Name the variables along which the density is flat, or give None for an impossible s."""
         (rows,), (rest,) = self.whitened(scalars[None])
         if not self.size or np.isinf(rest):
             return None
@@ -167,7 +167,7 @@ class System:
         return [name for name, positions in self.block.items() if flat[positions].any()]
 
     def _layout(self, independent: Form, correlated: list[Form]) -> LevelLayout:
-        """A value that a constraint or a covariance mixes with others cannot be a level."""
+        """Choose the levels. A value that a constraint or a covariance ties to others is none."""
         eligible = np.ones(self.size + 1, dtype=bool)
         for name, positions in self.block.items():
             eligible[positions] = not self.reading.unknowns[name].is_tied

@@ -40,7 +40,7 @@ class Effort:
 
     @classmethod
     def of(cls, conditional: Conditional) -> Self:
-        """A lattice wherever it costs at most a second more than a sample, and else the sample."""
+        """Allow a lattice wherever it costs at most a second more than a sample would."""
         work, node_work = max(conditional.work, 1), max(conditional.node_work, 1)
         nodes = next((n for n in _NODE_COUNTS if n * node_work <= _SECOND), _NODE_COUNTS[-1])
         size = len(conditional.chart.scalars)

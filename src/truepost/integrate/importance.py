@@ -82,7 +82,7 @@ def importance_sample(
 
 
 def pareto_smoothed(log_weights: Array) -> tuple[Array, float]:
-    """Normalised log weights with a smoothed tail, and its shape k (Vehtari et al., 2024)."""
+    """Smooth the tail of the log weights, and give its shape k too (Vehtari et al., 2024)."""
     from arviz_stats.base import array_stats
 
     try:
@@ -94,7 +94,7 @@ def pareto_smoothed(log_weights: Array) -> tuple[Array, float]:
 
 
 def _around_modes(log_density: LogDensity, modes: list[Mode]) -> Proposal:
-    """A t at every mode that holds any mass."""
+    """Make the first proposal, with a Student t at every mode that holds any mass."""
     roots = np.array([root_at(log_density, mode) for mode in modes])
     masses = np.array([mode.height for mode in modes]) + np.linalg.slogdet(roots)[1]
     kept = np.argsort(-masses)[: np.sum(masses > masses.max() - _IRRELEVANT)]
@@ -106,7 +106,7 @@ def _around_modes(log_density: LogDensity, modes: list[Mode]) -> Proposal:
 def _fitted(
     first: Proposal, log_density: LogDensity, budget: int, rng: np.random.Generator
 ) -> list[Proposal]:
-    """The proposals to draw from: the first one refitted, and any that follow ridges."""
+    """Choose the proposals to draw from: the first one refitted, and any that follow ridges."""
     most = _PILOT // (4 if first.centres.shape[1] <= 4 else 1)
     pilot = 2 ** int(np.log2(np.clip(budget / 16, 1024, most)))
 
@@ -159,7 +159,7 @@ def _sample(
 
 
 def _require_alike(points: Array, weights: Array, replicates: int, size: float) -> None:
-    """Each batch is an independent replicate, so their means must scatter as the error says."""
+    """Refuse a sample whose batches, which are independent, scatter more than its error allows."""
     offsets = points - weights @ points
     parts = weights[:, None] * offsets / np.sqrt(weights @ offsets**2)
     totals = parts.reshape(replicates, -1, points.shape[1]).sum(axis=1)
@@ -169,7 +169,7 @@ def _require_alike(points: Array, weights: Array, replicates: int, size: float) 
 
 
 def _largest_error(conditional: Conditional, points: Array, thinned: Thinned, size: float) -> float:
-    """The largest error of a mean. Thinning adds none to θ's, but can to the Gaussian values'."""
+    """Find the largest error of a mean. Thinning adds none to θ's, but can to those of x."""
     gaussians, weights = conditional.given(points[thinned.chosen]), thinned.weights
     means = gaussians.means - weights @ gaussians.means
     variances = weights @ means**2 / size + thinned.added_variance(means)

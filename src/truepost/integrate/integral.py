@@ -26,7 +26,7 @@ def integrate(
     effort: Effort | None = None,
     keep: Callable[[Array], Array] | None = None,
 ) -> tuple[Nodes, float | None]:
-    """The posterior of θ, and the log of the integral of the conditional's density.
+    """Find the posterior of θ, and the log of the integral of the conditional's density.
 
     The nodes are one point if there is no θ, a lattice if that is affordable, and otherwise an
     importance sample. A mode that none of the conditional's starts leads to may be missed.

@@ -98,11 +98,11 @@ class Lattice:
         return self._rule[2]
 
     def expect(self, values: Array) -> Array:
-        """The mean of a (K, ...) function of the nodes: ±inf, or NaN, where it does not exist."""
+        """Average a (K, ...) function of the nodes. A mean that does not exist is ±inf or NaN."""
         return expectation(self.weights, self.far_weights, values)
 
     def graininess(self, means: Array, variances: Array, halvings: int = 0) -> Array:
-        """The (S, P) errors that each axis's step leaves in the CDFs of P Gaussian mixtures.
+        """Estimate the (S, P) errors that each axis's step leaves in the CDFs of P mixtures.
 
         Where the (K, P) means move by more than an sd from node to node, the CDF is a staircase.
         The error is that of the trapezoid rule on a Gaussian, after halving the step so often.
@@ -126,7 +126,7 @@ class Lattice:
         return errors
 
     def axes_to_refine(self, posterior: Posterior, most_nodes: int) -> list[int]:
-        """The axes to halve, each listed once for every halving, to make the values' CDFs smooth.
+        """List the axes to halve, once for every halving, to make the values' CDFs smooth.
 
         Values that would need more than `most_nodes` for that are left as they are.
         """
@@ -144,14 +144,14 @@ class Lattice:
         return np.repeat(np.arange(len(halvings)), halvings).tolist()
 
     def cdf(self, name: str, values: ArrayLike) -> Array:
-        """The marginal CDF of one scale."""
+        """Evaluate the marginal CDF of one scale."""
         i = self.names.index(name)
         table, offset = self._marginal(i), self._offset(i, values)
         parts = [_cumulative(table, offset.flat[part]) for part in blocks(offset.size, len(table))]
         return np.concatenate(parts).reshape(offset.shape)
 
     def density(self, name: str, values: ArrayLike) -> Array:
-        """The marginal density of one scale, inside its support."""
+        """Evaluate the marginal density of one scale, inside its support."""
         i = self.names.index(name)
         axis, offset = self.axes[i], self._offset(i, values)
         index = offset + axis.first
@@ -159,7 +159,7 @@ class Lattice:
         return np.maximum(_sinc(offset, self.mass.shape[i]) @ self._marginal(i), 0) / stretch
 
     def quantile(self, name: str, probabilities: ArrayLike) -> Array:
-        """The marginal quantiles of one scale."""
+        """Find the marginal quantiles of one scale."""
         i = self.names.index(name)
         wanted = np.asarray(probabilities, dtype=float)
         tables = np.broadcast_to(self._marginal(i), (wanted.size, self.mass.shape[i]))
@@ -167,7 +167,7 @@ class Lattice:
         return self.axes[i].value(offset + self.axes[i].first)
 
     def to_uniform(self, theta: Array) -> Array:
-        """Each column's CDF given those before it: (D, S) draws become independent uniforms."""
+        """Turn (D, S) draws into independent uniforms, by each axis's CDF given those before."""
         uniform = np.empty_like(theta)
         for rows in blocks(len(theta), self._table_size):
             offsets = [self._offset(i, column) for i, column in enumerate(theta[rows].T)]
@@ -176,7 +176,7 @@ class Lattice:
         return uniform
 
     def from_uniform(self, uniform: Array) -> Array:
-        """The inverse of `to_uniform`, which makes exact draws."""
+        """Invert `to_uniform`, which turns uniform numbers into exact draws."""
         values = np.empty_like(uniform)
         for rows in blocks(len(values), self._table_size):
             offsets: list[Array] = []
@@ -212,13 +212,13 @@ class Lattice:
         return self.mass.sum(axis=tuple(j for j in range(self.mass.ndim) if j != i))
 
     def _offset(self, i: int, values: ArrayLike) -> Array:
-        """Where values lie in the table, in steps from its start."""
+        """Find where values lie in the table, in steps from its start."""
         axis = self.axes[i]
         index = axis.index(axis.scale.free(np.asarray(values, dtype=float)))
         return np.clip(index - axis.first, -1, self.mass.shape[i])
 
     def _given(self, offsets: list[Array]) -> Array:
-        """The next axis's unnormalised table for each of D positions on the axes before it."""
+        """Interpolate the next axis's unnormalised table, at D positions on the axes before it."""
         table = self.mass.sum(axis=tuple(range(len(offsets) + 1, self.mass.ndim)))
         for i, offset in enumerate(offsets):
             sinc = _sinc(offset, self.mass.shape[i])
@@ -231,7 +231,7 @@ def _sinc(offset: Array, size: int) -> Array:
 
 
 def _cumulative(table: Array, offset: Array) -> Array:
-    """The share of the sinc series through `table` (..., n) that lies below `offset` (...)."""
+    """Find the share of the sinc series through `table` (..., n) that is below `offset` (...)."""
     sine_integral, _ = special.sici(np.pi * (offset[..., None] - np.arange(table.shape[-1])))
     below = (table * (0.5 + sine_integral / np.pi)).sum(axis=-1)
     return np.clip(below / np.maximum(table.sum(axis=-1), np.finfo(float).tiny), 0, 1)

@@ -37,7 +37,7 @@ class Mode:
 def find_peak(
     log_density: LogDensity, starts: Array, widths: Array | None = None
 ) -> tuple[Array, Array]:
-    """The highest mode, to about 0.01 sd, and an (S, S) square root of the covariance there.
+    """Find the highest mode, to about 0.01 sd, and an (S, S) square root of the covariance there.
 
     Args:
         log_density: A map from (K, S) points to (K,) values, which are -inf where undefined.
@@ -55,7 +55,7 @@ def find_peak(
 
 
 def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
-    """The distinct modes that the (K, S) starts lead to, the heaviest first."""
+    """Find the distinct modes that the (K, S) starts lead to, the heaviest first."""
     tops, heights, widths = _climb_from_possible(log_density, starts, None, tolerance=1e-7)
     peaks, _ = distinct_peaks(log_density, tops, heights)
     modes = [_measured(log_density, tops[i], float(heights[i]), widths[i]) for i in peaks]
@@ -65,7 +65,10 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
 def distinct_peaks(
     log_density: LogDensity, at: Array, height: Array
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which tops have valleys between them, the highest first, and how many tops belong to each."""
+    """Pick the tops that have valleys between them, the highest first.
+
+    It gives their positions in `at`, and how many of the tops belong to each.
+    """
     first, *others = np.argsort(-height, kind="stable")
     distinct, arrivals = [first], [1]
     for i in others:
@@ -83,7 +86,7 @@ def distinct_peaks(
 def climb(
     log_density: LogDensity, starts: Array, widths: Array | None = None, tolerance: float = 1e-5
 ) -> tuple[Array, Array, Array]:
-    """Where each of the (K, S) starts stops, its height there, and the widths along each axis.
+    """Climb from (K, S) starts. Give where each stops, its height, and its widths on each axis.
 
     A climb ends after three steps that gain less than `tolerance`, as at a kink, or after one that
     promised a thousandth of that, as at a smooth top. `widths` is a first guess.
@@ -115,7 +118,7 @@ def climb(
 
 
 def root_at(log_density: LogDensity, mode: Mode) -> Array:
-    """An (S, S) square root of the covariance of a Gaussian that is as wide as the peak.
+    """Find an (S, S) square root of the covariance of a Gaussian that is as wide as the peak.
 
     The curvature gives its directions. Their lengths are measured, since the curvature is infinite
     at a kink and 0 on a plateau.
@@ -125,7 +128,7 @@ def root_at(log_density: LogDensity, mode: Mode) -> Array:
 
 
 def laplace_root(log_density: LogDensity, at: Array, widths: Array) -> Array:
-    """An (S, S) square root of the inverse of the density's curvature at a point.
+    """Find an (S, S) square root of the inverse of the density's curvature at a point.
 
     Differences along the axes lose a long ridge in rounding, so they are taken again along the
     directions found. One that is flat grows in every round.
@@ -143,7 +146,7 @@ def laplace_root(log_density: LogDensity, at: Array, widths: Array) -> Array:
 
 
 def curvature(log_density: LogDensity, at: Array, steps: Array) -> Array | None:
-    """The negative Hessian in units of the columns of `steps`, or None beside an edge."""
+    """Give the negative Hessian in units of the columns of `steps`, or None beside an edge."""
     size = len(at)
     first, second = np.triu_indices(size)
     # Half a step each way along each pair of columns, which is a whole step where the two are one.
@@ -157,7 +160,7 @@ def curvature(log_density: LogDensity, at: Array, steps: Array) -> Array | None:
 
 
 def along(log_density: LogDensity, origin: Array, root: Array, z: Array) -> Array:
-    """The log density at origin + root @ z, for each row of z."""
+    """Evaluate the log density at origin + root @ z, for each row of z."""
     return log_density(origin + z @ root.T)
 
 
@@ -175,7 +178,10 @@ def _measured(log_density: LogDensity, at: Array, height: float, guess: Array) -
 
 
 def _lengths(log_density: LogDensity, at: Array, height: float, rays: Array) -> Array:
-    """The multiple of each ray at which the steeper side has fallen by 1/2: a Gaussian's sd."""
+    """Find the multiple of each ray at which the log density has fallen by 1/2 on either side.
+
+    For a Gaussian, that is one sd along the ray.
+    """
     lengths, going = np.ones(len(rays)), np.arange(len(rays))
     for _ in range(60):
         offsets = lengths[going, None] * rays[going]
@@ -191,7 +197,10 @@ def _lengths(log_density: LogDensity, at: Array, height: float, rays: Array) -> 
 def _line_search(
     log_density: LogDensity, at: Array, height: Array, move: Array, promised: Array
 ) -> tuple[Array, Array]:
-    """The steps to take and the heights that they reach. Most moves gain what they promised."""
+    """Choose the steps along each `move`, and give the heights that they reach.
+
+    Most moves gain about what they `promised`. Only for the others are more lengths tried.
+    """
     reached, multiple = log_density(at + move), np.ones(len(at))
     poor = ~(np.abs(reached - height - promised) < promised / 2 + _SLIGHT)
     if poor.any():
@@ -206,7 +215,7 @@ def _line_search(
 def _first_slopes(
     log_density: LogDensity, at: Array, height: Array, guess: Array | float
 ) -> tuple[Array, Array]:
-    """The gradient and the widths, by shorter and shorter differences if the guess was too wide."""
+    """Find the gradient and the widths, by ever shorter differences if the guess was too wide."""
     guess = np.broadcast_to(guess, at.shape)
     slope, widths = _slopes(log_density, at, height, guess)
     for _ in range(6):
@@ -220,7 +229,7 @@ def _first_slopes(
 def _slopes(
     log_density: LogDensity, at: Array, height: Array, widths: Array
 ) -> tuple[Array, Array]:
-    """The gradient, and better widths. Beside an edge of the support, both are given as 0."""
+    """Find the gradient, and better widths. Beside an edge of the support, both are given as 0."""
     size = at.shape[1]
     steps = _FINE_STEP * np.minimum(widths, 1 + np.abs(at)) + 1e-13 * np.abs(at)
     offsets = np.multiply.outer([1, -1], np.eye(size) * steps[:, None])
@@ -231,7 +240,7 @@ def _slopes(
 
 
 def _bfgs(inverse: Array, step: Array, change: Array) -> Array:
-    """The next inverse curvatures. They are NaN where the density did not curve downward."""
+    """Update the inverse curvatures. They are NaN where the density did not curve downward."""
     bend = np.vecdot(step, change)[:, None, None]
     bend = np.where(bend > 0, bend, np.nan)
     mixing = np.eye(step.shape[1]) - step[:, :, None] * change[:, None] / bend

@@ -50,12 +50,12 @@ class Warp:
 
     @classmethod
     def unbent(cls, origin: Array, root: Array, reach: float) -> Self:
-        """The map in which g changes nothing."""
+        """Make the map in which g changes nothing."""
         knots = np.tile([-1.0, 1.0], (len(origin), 1))
         return cls(origin, root, reach, knots, knots)
 
     def refitted(self, points: Array, weights: Array, freedom: float) -> "Warp":
-        """The map that gives each axis a t's quantiles, as far as the number of points warrants."""
+        """Make the map that gives each axis a t's quantiles, as far as the points warrant."""
         origin = weights @ points
         root = _along_the_axes(np.linalg.qr(np.sqrt(weights)[:, None] * (points - origin), "r").T)
         drawn_in, _ = self.unbent(origin, root, self.reach).inward(points)
@@ -66,7 +66,7 @@ class Warp:
         )
 
     def bent(self, quantiles: Array, freedom: float) -> Self:
-        """The map in which g takes a t's quantiles to these (S, knots) ones."""
+        """Make the map in which g takes a t's quantiles to these (S, knots) ones."""
         inner = np.tile(special.stdtrit(freedom, special.ndtr(_KNOTS)), (len(quantiles), 1))
         return replace(self, inner=inner, outer=quantiles)
 
@@ -77,7 +77,7 @@ class Warp:
         )
 
     def inward(self, x: Array) -> tuple[Array, Array]:
-        """The t that `outward` takes to each x, and log |dt/dx| there."""
+        """Give the t that `outward` takes to each x, and log |dt/dx| there."""
         far = np.linalg.solve(self.root, (x - self.origin).T).T / self.reach
         t, slopes = _joined(self.reach * np.arcsinh(far), self.outer, self.inner)
         return t, np.log(slopes / np.hypot(1, far)).sum(axis=1) - np.linalg.slogdet(self.root)[1]
@@ -94,7 +94,7 @@ class Proposal:
 
     @classmethod
     def around(cls, log_masses: Array, centres: Array, roots: Array) -> Self:
-        """A t for each of C Gaussians, with (C, S, S) square roots of their covariances."""
+        """Make a t for each of C Gaussians, whose covariances have the (C, S, S) square `roots`."""
         shares = _shares(special.softmax(log_masses))
         origin, root = centres[log_masses.argmax()], _along_the_axes(roots[log_masses.argmax()])
         white = np.linalg.solve(root, (centres - origin).T).T
@@ -133,7 +133,7 @@ class Proposal:
         return np.logaddexp.reduce(self.log_terms(points))
 
     def log_terms(self, points: Array) -> Array:
-        """The log of each t's part in the density, (C, points)."""
+        """Give the log of each t's part in the density, as a (C, points) array."""
         size, terms, (share, freedom, scale) = points.shape[1], [], self._kinds.T[..., None]
         t, log_jacobian = self.warp.inward(points)
         constant = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
@@ -169,7 +169,7 @@ class Proposal:
         )
 
     def refitted(self, points: Array, weights: Array, warped: bool) -> Self:
-        """Each t moves to the moments of its own points, as far as their number warrants."""
+        """Move each t to the moments of its own points, as far as their number warrants."""
         owned = weights * special.softmax(self.log_terms(points), axis=0)
         warp = self.warp.refitted(points, weights, self.freedom) if warped else self.warp
         t, size = warp.inward(points)[0], points.shape[1]
@@ -247,25 +247,26 @@ def adapt(
 
 @np.errstate(invalid="ignore", divide="ignore")
 def effective_size(points: Array, weights: Array) -> float:
-    """How many independent draws would be as good, for the worst of the means and variances."""
+    """Count the independent draws that would be as good, for the worst mean or variance."""
     offsets = points - weights @ points
     squares = np.square(np.hstack([offsets, offsets**2 - weights @ offsets**2]))
     return min(kish_size(weights), float(((weights @ squares) / (weights**2 @ squares)).min()))
 
 
 def _along_the_axes(root: Array) -> Array:
-    """The square root of the same covariance that mixes the values least."""
+    """Give the square root of the same covariance that mixes the values least."""
     sds = np.linalg.norm(root, axis=1, keepdims=True)
     vectors, values, _ = np.linalg.svd(root / sds)
     return sds * (vectors * values) @ vectors.T
 
 
 def kish_size(weights: Array) -> float:
+    """Count the equal weights that would be as good as these, which sum to 1."""
     return float(1 / (weights @ weights))
 
 
 def _triangles(roots: Array) -> Array:
-    """Lower triangular roots of the same covariances. Forming those would lose a funnel's neck."""
+    """Give lower triangular roots of the same covariances. Squaring would lose a funnel's neck."""
     lower = np.linalg.qr(roots.mT, mode="r").mT
     # Rounding can flip the signs that QR gives, and would then change every point of a sample.
     return lower * np.sign(np.diagonal(lower, 0, -2, -1))[..., None, :]

@@ -63,13 +63,13 @@ def quadrature(
 
 
 def _blur(log_density: LogDensity, mode: Mode) -> float:
-    """The rounding noise in the log density, from its differences over steps too short to bend."""
+    """Measure the log density's rounding noise, by differences over steps too short to bend."""
     heights = log_density(mode.at + np.outer(0.1 + 1e-5 * np.arange(12), mode.widths))
     return float(np.abs(np.diff(heights, 3)).max()) if np.isfinite(heights).all() else 0.0
 
 
 def _extents(log_density: LogDensity, mode: Mode) -> Array:
-    """The peak's widths, or its marginal sds where strong correlations make those far larger."""
+    """Give the peak's widths, or its marginal sds where correlations make those far larger."""
     found = curvature(log_density, mode.at, np.diag(mode.widths))
     if found is None or np.linalg.eigvalsh(found)[0] <= 0:
         return mode.widths
@@ -78,7 +78,7 @@ def _extents(log_density: LogDensity, mode: Mode) -> Array:
 
 
 def _require_tails_in_range(mass: Array, axes: list[Axis]) -> None:
-    """Overflow, or rounding onto a bound, cuts a tail off and would pass for its end."""
+    """Refuse a tail that overflow, or rounding onto a bound, has cut off before its end."""
     for i, axis in enumerate(axes):
         scale, index = axis.scale, axis.first + np.arange(mass.shape[i], dtype=float)
         with np.errstate(all="ignore"):
@@ -131,6 +131,7 @@ class _Growing:
             self._evaluate(np.nonzero(todo))
 
     def halve(self, i: int) -> None:
+        """Halve the step of axis i. The new nodes between the old ones are not yet evaluated."""
         axis, shape = self.axes[i], list(self.table.shape)
         shape[i] = 2 * shape[i] - 1
         table = self._blank(shape)
@@ -178,7 +179,7 @@ class _Growing:
 
 
 def _change(mass: Array, axes: list[Axis], thinned: list[int]) -> float:
-    """How much the total and the first two moments move if these axes lose their odd nodes."""
+    """Measure how the total and the first two moments move if these axes lose their odd nodes."""
     difference = mass.copy()
     for i in thinned:
         even = (np.arange(mass.shape[i]) + axes[i].first) % 2 == 0

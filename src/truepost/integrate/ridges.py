@@ -40,7 +40,7 @@ class Station:
 def ridge_proposals(
     log_density: LogDensity, points: Array, budget: int, rng: np.random.Generator
 ) -> Iterator[Proposal]:
-    """A proposal for each value worth holding, the likeliest first, as far as `budget` goes.
+    """Make a proposal for each value worth holding, the likeliest first, within the `budget`.
 
     The `points` are roughly where the mass is. A mode may be no guide: it lies in a funnel's neck.
     """
@@ -63,6 +63,7 @@ def ridge_proposals(
 
 
 def _proposal(stations: list[Station], axis: int) -> Proposal:
+    """Put a t at each station that has any mass, long enough to reach the next one."""
     masses = np.array([each.log_mass + np.log(abs(each.step[axis])) for each in stations])
     kept = masses > masses.max() - _FALL
     centres = np.array([each.at for each in stations])
@@ -71,7 +72,7 @@ def _proposal(stations: list[Station], axis: int) -> Proposal:
 
 
 def _misfit(log_density: LogDensity, at: Array, root: Array, rng: np.random.Generator) -> float:
-    """How far the log density is from a quadratic, by its third differences along random lines."""
+    """Measure how far the log density is from a quadratic, by third differences on random lines."""
     z = np.multiply.outer([-1.5, -0.5, 0.5, 1.5], rng.standard_normal((_LINES, root.shape[1])))
     heights = along(log_density, at, root, np.concatenate(z)).reshape(4, _LINES)
     return float(np.log1p(np.abs(np.diff(np.maximum(heights, -1e300), 3, axis=0))).mean())
@@ -85,7 +86,7 @@ def _split(centre: Array, root: Array, axis: int) -> Station:
 
 
 def _next(log_density: LogDensity, last: Station, step: Array, axis: int) -> tuple[Station, float]:
-    """The station a step on, and how far its Gaussian is from what the last one foretold."""
+    """Fit the station a step on, and measure how far its Gaussian is from the last one's."""
     held = partial(along, log_density, last.at + step, last.root)
     if not np.isfinite(held(start := np.zeros((1, last.root.shape[1])))[0]):
         return replace(last, log_mass=-np.inf), 0.0
@@ -101,6 +102,7 @@ def _next(log_density: LogDensity, last: Station, step: Array, axis: int) -> tup
 def _walk(
     log_density: LogDensity, last: Station, axis: int, most: int, side: int
 ) -> Iterator[Station]:
+    """Step along the ridge to one `side` until its mass has gone, more slowly where it changes."""
     highest = last.log_mass
     step = side * _next(log_density, last, last.step / 2, axis)[0].step
     yield replace(last, step=step)

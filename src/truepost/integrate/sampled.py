@@ -87,6 +87,7 @@ class GivenDraws(_Points):
         raise ValueError(f"{name} is known only by its draws, so it has no density here.")
 
     def to_uniform(self, theta: Array) -> Array:
+        """Give no columns, since draws have no known CDF by which to score other draws."""
         return theta[:, :0]
 
     def from_uniform(self, uniform: Array) -> Array:
@@ -157,7 +158,11 @@ class ImportanceSample(_Points):
         return np.exp(-(score**2) / 2 - scalar.log_jacobian(free)) * slope / np.sqrt(2 * np.pi)
 
     def to_uniform(self, theta: Array) -> Array:
-        """The CDFs of uncorrelated free values, their mixtures and products, and their length."""
+        """Score draws of θ jointly, by the sample's CDFs of several functions of them.
+
+        Those are the decorrelated free values, some random combinations and products of them, and
+        their length. Each column is uniform for right draws, but they are not independent.
+        """
         known, free = self.chart.free(self.points), self.chart.free(theta)
         if not np.isfinite(free).all():
             raise ValueError(
@@ -181,7 +186,7 @@ class ImportanceSample(_Points):
         return special.ndtr(np.column_stack([np.interp(*each, FINE_SCORES) for each in columns]))
 
     def unvisited(self, theta: Array) -> float:
-        """The largest share of the mass in a mode that none of these values is nearest."""
+        """Give the largest share of the mass in a mode that none of these values is nearest."""
         if self.modes is None:
             return 0.0
         visited = self.modes.nearest(self.chart.free(theta))
@@ -196,7 +201,7 @@ class ImportanceSample(_Points):
 
 
 def quantile_table(values: Array, weights: Array, scores: Array = SCORES) -> Array:
-    """Each column's weighted quantiles at these normal scores, (columns, scores)."""
+    """Tabulate each column's weighted quantiles at these normal scores, as (columns, scores)."""
     rows, known = [], np.clip(scores, -_REACH, _REACH)
     for column in values.T:
         order = np.argsort(column)

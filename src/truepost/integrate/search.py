@@ -37,7 +37,7 @@ class Region:
     bounded: np.ndarray
 
     def scattered(self, count: int, rng: np.random.Generator) -> Array:
-        """The centre, and then in turn draws from the prior and points far and near the centre."""
+        """Give the centre, and then by turns a draw from the prior and a point scattered about."""
         reach = np.where(self.bounded, 5.0, 1000.0) ** rng.uniform(-0.2, 1, (count, 1))
         points = self.centre + reach * rng.standard_normal((count, len(self.centre)))
         drawn = rng.choice(self.draws, count // 2, replace=count // 2 > len(self.draws))
@@ -45,7 +45,7 @@ class Region:
         return np.vstack([self.centre, points[1:]])
 
     def axis(self, i: int, count: int) -> Array:
-        """Values for a grid: half of them spread over the magnitudes, and half over the prior."""
+        """Choose a grid's values on axis i: half over many magnitudes, and half over the prior."""
         spread, draws = np.linspace(-1, 1, count // 2), self.draws[np.isfinite(self.draws[:, i]), i]
         wide = 3 * np.sinh(2.7 * spread) if self.bounded[i] else 0.1 * np.sinh(16 * spread)
         low, high = np.quantile(draws, [0.02, 0.98]) if len(draws) > 1 else (-4, 4)
@@ -56,7 +56,7 @@ class Region:
 def search(
     log_density: LogDensity, region: Region, budget: int, rng: np.random.Generator
 ) -> tuple[Array, Array, int]:
-    """The distinct peaks, the heaviest first; that one's widths; and the number of starts.
+    """Find the distinct peaks, heaviest first. Also give its widths, and the number of starts.
 
     A peak that only one scattered start reached suggests others that none did, so the starts are
     then doubled, as far as a `budget` of evaluations allows.
@@ -98,7 +98,7 @@ def search(
 
 
 def _peaks_on_a_grid(log_density: LogDensity, region: Region, budget: int) -> Array:
-    """The points of a grid that are as high as all their neighbours, the highest first."""
+    """Find the points of a grid that are as high as all their neighbours, the highest first."""
     size = len(region.centre)
     count = int(np.clip(budget, 9**size, _MOST_GRID_POINTS[size]) ** (1 / size))
     axes = [region.axis(i, count) for i in range(size)]
@@ -109,7 +109,7 @@ def _peaks_on_a_grid(log_density: LogDensity, region: Region, budget: int) -> Ar
 
 
 def _peaks_on_lines(log_density: LogDensity, at: Array, widths: Array, budget: int) -> Array:
-    """Where the density peaks again along each axis and the diagonal, the highest first.
+    """Find where the density peaks again along each axis and the diagonal, the highest first.
 
     A narrow mode has short slopes, which a start may well miss and a line through them does not.
     """

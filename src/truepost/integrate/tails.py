@@ -20,7 +20,7 @@ _VERY_FAR = np.array([1e4, 1e6])
 
 
 def far_nodes(conditional: Conditional, mode: Mode) -> tuple[Array, Array]:
-    """Values of θ in the tails of the scalars that may be heavy-tailed, and their weights.
+    """Find values of θ in the tails of the scalars that may be heavy-tailed, and their weights.
 
     Tails so heavy that no sample can measure an sd are an `IntegrationError`.
     """
@@ -41,7 +41,9 @@ def far_nodes(conditional: Conditional, mode: Mode) -> tuple[Array, Array]:
 
 
 def _require_fourth_moments(of_free: LogDensity, mode: Array, rays: Array, reach: Array) -> None:
-    """An sd's error rests on them. Over m axes, the density must fall faster than r^−(m + 4).
+    """Refuse tails with no fourth moment, on which the error of an sd rests.
+
+    Over m axes, the density must fall faster than r^−(m + 4).
 
     It is tried along the diagonal of the m axes with the longest tails, for each m.
     """

@@ -28,7 +28,7 @@ class Thinned:
     kept: Array | None = None
 
     def added_variance(self, values: Array) -> Array:
-        """What thinning adds to the sampling variance of the means of (nodes, P) values."""
+        """Give what thinning adds to the sampling variance of the means of (nodes, P) values."""
         if self.kept is None:
             return np.zeros(values.shape[1])
         root, count = np.sqrt(self.weights)[:, None], len(self.weights)
@@ -40,7 +40,7 @@ class Thinned:
 def thin(
     points: Array, others: Array, weights: Array, count: int, rng: np.random.Generator
 ) -> Thinned | None:
-    """About `count` nodes, or None if no weights on them have the right moments.
+    """Choose about `count` nodes, or give None if no weights on them have the right moments.
 
     They keep the points' means and variances, their covariances if there are nodes enough, and the
     means of the (K, any) `others`.
@@ -70,7 +70,7 @@ def thin(
 
 
 def _tilted(log_weights: Array, functions: Array) -> Array | None:
-    """The nearest weights, in relative entropy, under which the functions have a mean of 0."""
+    """Find the nearest weights, in relative entropy, under which the functions average 0."""
     for _ in range(_MOST_STEPS):
         weights = special.softmax(log_weights)
         means = weights @ functions

@@ -50,9 +50,11 @@ class Cells:
         return replace(self, table=table, lines=self.lines[rows])
 
     def only(self, positions: Sequence[int]) -> Self:
+        """Keep the columns at these positions."""
         return replace(self, table=self.table.select(positions))
 
     def within(self, lines: range) -> Self:
+        """Keep the rows that are at these lines of the file."""
         return self[slice(*np.searchsorted(self.lines, [lines.start, lines.stop]))]
 
     def is_empty(self) -> NDArray[np.bool_]:
@@ -67,6 +69,7 @@ class Cells:
         return [column[position].as_py().strip(PADDING) for column in self.table.columns]
 
     def place(self, position: int) -> str:
+        """Say where a row is in the file, as in "line 17"."""
         return f"{self.unit} {self.lines[position]}"
 
 
@@ -117,10 +120,12 @@ def flags(mask: ArrowColumn) -> NDArray[np.bool_]:
 
 
 def has(text: ArrowColumn, pattern: str) -> NDArray[np.bool_]:
+    """Tell, for each cell, whether the regular expression matches any part of it."""
     return flags(pc.match_substring_regex(text, pattern))
 
 
 def matches(text: ArrowColumn, pattern: str) -> NDArray[np.bool_]:
+    """Tell, for each cell, whether the regular expression matches the whole of it."""
     return has(text, f"^(?:{pattern})$")
 
 

@@ -103,6 +103,8 @@ def _require_workers(client: Any) -> None:
 
 
 def _partition(name: str, data: pd.DataFrame) -> RowSource:
+    """Make a source of one partition's rows, which refuses weights that found no partner."""
+
     def frames(_: object) -> Iterator[pd.DataFrame]:
         frame = as_frame(data)
         if _PAIRED in frame and len(missing := frame.index[frame[_PAIRED].isna()]):

@@ -44,7 +44,7 @@ class Tails:
 
     @classmethod
     def of(cls, column: pd.Series, low: float, high: float) -> Self:
-        """`low` and `high` are the ends of the `column`, which has no missing value."""
+        """Take the ends of a `column` that has no missing value, and runs from `low` to `high`."""
         values = column.to_numpy(dtype=float)
         if low not in _CODES and low not in _ROUND and high not in _CODES:
             # Most columns need no sorting: with ordinary ends, a few values between them will do.

@@ -113,6 +113,7 @@ class Files:
         return sum(file.opened.size for file in self.each) <= SHORT
 
     def say(self, remark: str) -> None:
+        """Pass on a remark that holds for all the files."""
         self.tell((number, remark) for number in range(len(self.each)))
 
     def tell(self, remarks: Iterable[tuple[int, str]]) -> None:

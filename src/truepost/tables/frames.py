@@ -173,6 +173,7 @@ def without_gaps(
 
 
 def require_some_row(offered: int, complete: int, gaps: pd.Series) -> None:
+    """Refuse a table of which no row is complete. `gaps` counts each column's missing values."""
     if offered and not complete:
         if not gaps.any():
             raise ValueError("In every row, the weights have a missing value or 0.")

@@ -58,6 +58,7 @@ def find_columns(
 
 
 def no_such_column(name: str, available: Sequence[str]) -> ValueError:
+    """Make the error for a name that no column has, with the nearest one that there is."""
     spellings = {folded(column): column for column in available}
     if nearest := difflib.get_close_matches(folded(name), spellings, n=1):
         advice = f"did you mean {spellings[nearest[0]]!r}?"

@@ -104,6 +104,7 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def no_bar(_: str) -> AbstractContextManager[Callable[[int, int], None]]:
+    """Stand in for a progress bar, and show nothing."""
     return nullcontext(lambda done, total: None)
 
 

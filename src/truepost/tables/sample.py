@@ -18,6 +18,7 @@ _SOURCE_SHIFT, _RUN = np.uint64(40), np.uint64(8)
 
 
 def sample_size(width: int) -> int:
+    """Choose how many rows to keep, if each has `width` values."""
     return min(MOST_ROWS, MOST_VALUES // width)
 
 
@@ -34,6 +35,7 @@ class RowSample:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: int, start: int, size: int) -> "RowSample":
+        """Sample a frame that begins at the row `start` of the source with this number."""
         places = np.arange(start, start + len(frame), dtype=np.uint64)
         return cls(size, frame, places + (np.uint64(source) << _SOURCE_SHIFT)).thinned(size)
 
@@ -44,6 +46,7 @@ class RowSample:
         return replace(self, frame=frame, places=places).thinned(self.size)
 
     def thinned(self, size: int) -> Self:
+        """Keep the `size` rows whose lots are lowest."""
         if len(self.places) <= size:
             return self
         lots = _lots(self.places)

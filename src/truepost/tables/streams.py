@@ -74,6 +74,7 @@ def _unpack(packed: IO[bytes], unpacked: IO[bytes]) -> None:
 
 
 def encoding_of(stream: IO[bytes]) -> str:
+    """Detect the encoding of a text, and refuse bytes that are no text at all."""
     found = chardet.detect(
         start_of(stream, _DETECTED_BYTES),
         max_bytes=_DETECTED_BYTES,

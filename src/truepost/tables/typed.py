@@ -27,6 +27,7 @@ def as_seen(cell: str) -> str:
 
 
 def all_as_seen(column: ArrowColumn) -> ArrowColumn:
+    """Undo `exactly` in a whole column, and blank the formulas that have no value."""
     if not is_text(column) or not matches(column, f"{_EXACT.pattern}|{UNCALCULATED}").any():
         return column
     cells = ("" if cell == UNCALCULATED else as_seen(cell) for cell in column.to_pylist())
@@ -39,6 +40,7 @@ def is_labels(column: ArrowColumn) -> bool:
 
 
 def as_text(column: ArrowColumn) -> ArrowColumn:
+    """Turn a dictionary of text into plain text. Any other column stays as it is."""
     return column.cast(pa.string()).fill_null("") if is_labels(column) else column
 
 

@@ -49,6 +49,7 @@ def _write_lines(stream: IO[bytes], lines: pa.Array) -> None:
 
 
 def _fields(column: ArrowColumn) -> ArrowColumn:
+    """Write a column as fields of CSV: quoted where they need it, and guarded if like a formula."""
     types = pa.types
     if any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean)):
         return column.cast(pa.string())

@@ -47,7 +47,7 @@ def raw_moments(
 
 
 def moments_of(mixture: Mixture) -> Callable[[int], Array]:
-    """The `moment` function of a mixture, for `raw_moments`."""
+    """Make the `moment` function of a mixture, for `raw_moments`."""
     unit = np.sqrt(mixture.central_moment(2))
     return Mixture(
         mixture.weights, mixture.means / unit, mixture.variances / unit**2
@@ -108,7 +108,7 @@ def frequency(
 
 
 def directions(count: int, size: int) -> Array:
-    """Unit vectors that are random, but the same in every check."""
+    """Give unit vectors that are random, but the same in every check."""
     vectors = np.random.default_rng(0).standard_normal((count, size))
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 

@@ -117,7 +117,7 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
 
 
 def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
-    """The first's names for the second's elements, whatever its dims' order and labels' types.
+    """Map the second variable's labels to the first's, across orders of dims and types of coords.
 
     Unlike draws, two models may share only some elements, so a label that one lacks is no error.
     """
@@ -145,7 +145,7 @@ def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
 
 
 def _summary(posterior: Posterior) -> pd.DataFrame:
-    """The summary, less what a sampler's draws give badly for a scale with a heavy tail."""
+    """Summarise, without what a sampler's draws give badly for a scale with a heavy tail."""
     table = posterior.summary()
     if not posterior.scales.effective_size:
         heavy = [each.name for each in posterior.scales.scalars if not each.light_tailed]
@@ -171,7 +171,7 @@ def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
 
 
 def _largest_gaps(first: Array, second: Array, shared: list[str]) -> pd.DataFrame:
-    """Each quantity's correlation with the one for which the two posteriors differ most."""
+    """List, for each quantity, its correlation on which the two posteriors differ most."""
     gaps = np.nan_to_num(np.abs(first - second), nan=-1.0)
     np.fill_diagonal(gaps, -1.0)
     pairs = {tuple(sorted((i, int(j)))) for i, j in enumerate(gaps.argmax(axis=1))}
@@ -185,7 +185,7 @@ def _largest_gaps(first: Array, second: Array, shared: list[str]) -> pd.DataFram
 
 
 def correlations(posterior: Posterior, wanted: Sequence[str]) -> Array:
-    """The correlations among some values and scales. They are NaN where a variance is 0 or inf."""
+    """Give the correlations among some values and scales, with NaN where a variance is 0 or inf."""
     among = set(wanted)
     kept = [label for label in posterior.labels if label in among]
     if len(kept) < len(posterior.labels):

@@ -65,7 +65,7 @@ class Draws:
         return Draws(chosen, self.divergences)
 
     def values(self, variable: Variable) -> Array:
-        """A variable's (chain, draw, element) values, ordered by any names and labels."""
+        """Give a variable's (chain, draw, element) values, ordered by any names and labels."""
         name = variable.name
         if name not in self:
             held = ", ".join(self.variables) or "nothing"
@@ -88,7 +88,7 @@ class Draws:
         return values
 
     def is_labelled_otherwise(self, variable: Variable) -> bool:
-        """Whether a formula's weights are labelled by another thing, such as their bumps' centres.
+        """Tell whether a formula's weights have other labels, such as their bumps' centres.
 
         The dim then has another name and no label in common, so that only positions can pair them.
         """
@@ -113,7 +113,7 @@ def dims_of(variable: Variable) -> list[Hashable]:
 
 
 def _as_labels(coords: tuple[str, ...]) -> pd.Index:
-    """The coords of an array with no labels spell its positions."""
+    """Make an index of coords. Those that only spell their positions become the default one."""
     positions = pd.RangeIndex(len(coords))
     return positions if coords == tuple(map(str, positions)) else pd.Index(coords)
 

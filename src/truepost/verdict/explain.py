@@ -29,7 +29,7 @@ _ASPECTS = {
 def explain(
     scored: Scored, basis: VerdictBasis, tests: pd.DataFrame, mixing: Convergence
 ) -> tuple[tuple[str, ...], str]:
-    """The findings, worst first, and the likely cause."""
+    """Give the findings, worst first, and the likely cause."""
     failed = tests[tests["flagged"]].assign(size=lambda table: table["z"].abs())
     failed = failed.sort_values("size", ascending=False)
     roles = scored.roles.to_dict()
@@ -52,7 +52,7 @@ def explain(
 
 
 def explain_scores(tests: pd.DataFrame, mixing: Convergence) -> tuple[tuple[str, ...], str]:
-    """The findings and the likely cause where the score identities fail, which say less."""
+    """Give the findings and the likely cause where the score identities fail, which say less."""
     failed = tests[tests["flagged"]].sort_values("z", key=abs, ascending=False)
     failed = failed.sort_values("quantity", key=lambda name: name != "all", kind="stable")
     if len(named := failed[(failed["family"] == "marginal") | (failed["quantity"] == "all")]):
@@ -85,6 +85,7 @@ def _first(findings: list[str]) -> tuple[str, ...]:
 
 
 def _describe(test: Any, sd: float | None, source: str) -> str:
+    """Put one failed test into a sentence. `sd` is the quantity's own, and `source` says whose."""
     errors = f"{test.size:.1f} standard errors"
     direction = "high" if test.z > 0 else "low"
     if test.aspect == "tails":
@@ -150,6 +151,7 @@ def _joint_findings(scored: Scored, failed: pd.DataFrame, source: str) -> list[s
 
 
 def _sampler_fault(mixing: Convergence) -> str | None:
+    """Say what is wrong with the chains themselves, if that is enough to explain a failure."""
     if mixing.largest_rhat > 1.05:
         return f"the sampler has not converged: {mixing.problem}."
     if mixing.divergences > 0.002 * mixing.chains * mixing.draws:
@@ -161,6 +163,7 @@ def _sampler_fault(mixing: Convergence) -> str | None:
 
 
 def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Convergence) -> str:
+    """Guess the cause from the pattern of `direct` failures, those of the parameters and scales."""
     if fault := _sampler_fault(mixing):
         return fault
     if scored.unvisited > 0.005:

@@ -41,6 +41,7 @@ def _each_coordinate(labels: Sequence[str], position: Array, pull: Array) -> lis
 
 
 def _together(labels: Sequence[str], position: Array, pull: Array) -> list[pd.DataFrame]:
+    """Test the identities for all the coordinates at once, and for pairs or for projections."""
     size = len(labels)
     tables = [compare_unknown(["all"], "spread", (position * pull).mean(-1, keepdims=True), 1.0)]
     if size > _MOST_CROSSED:

@@ -154,7 +154,7 @@ def _of_reference(posterior: Posterior) -> str:
 
 
 def _comparisons(raw: pd.DataFrame) -> pd.DataFrame:
-    """The tests that a user reads, with each quantity's rows together."""
+    """Lay out the tests that a user reads, with each quantity's rows together."""
     order = np.argsort(pd.factorize(raw["quantity"])[0], kind="stable")
     columns = ["quantity", "statistic", "exact", "sampled", "z", "ess", "flagged"]
     return raw.iloc[order][columns].reset_index(drop=True)
@@ -163,7 +163,7 @@ def _comparisons(raw: pd.DataFrame) -> pd.DataFrame:
 def _mixing(
     labels: Sequence[str], values: Array, least_ess: float, divergences: int, strict: bool
 ) -> Convergence:
-    """How well the chains mixed. If `strict`, a single divergence is a problem too."""
+    """Say how well the chains mixed. If `strict`, a single divergence is a problem too."""
     chains, length = values.shape[:2]
     if chains == 1:  # ArviZ wants two chains, so compare the halves of the one.
         values = values[0, : length // 2 * 2].reshape(2, length // 2, -1)

@@ -60,7 +60,7 @@ class Matched:
     def holding(
         self, variables: Sequence[Variable], elements: Mapping[str, Array], posterior: Any = None
     ) -> "Matched":
-        """The same match, with just these variables as its draws."""
+        """Make a copy of the match that has just these variables as its draws."""
         arrays = {variable.name: _array(variable, elements) for variable in variables}
         return replace(self, draws=Draws(arrays, self.draws.divergences), posterior=posterior)
 
@@ -95,7 +95,7 @@ def match(draws: Draws, posterior: Reference) -> Matched:
 
 
 def says_nothing_more(nodes: Nodes, name: str) -> bool:
-    """Whether a scale is a Deterministic, or a constant such as a zero of an LKJCorr's factor."""
+    """Tell whether a scale is a Deterministic, or a constant such as a Cholesky factor's zero."""
     i = nodes.names.index(name)
     return nodes.scalars[i].dependent or bool(
         nodes.effective_size and not np.ptp(nodes.nodes[:, i])
@@ -103,7 +103,7 @@ def says_nothing_more(nodes: Nodes, name: str) -> bool:
 
 
 def find(draws: Draws, variables: Sequence[Variable]) -> tuple[dict[str, Array], Matched]:
-    """Each element's (chain, draw) values by its label, and an account of how they were found.
+    """Give each element's (chain, draw) values by its label, and an account of how it was found.
 
     A variable is one array, or columns such as b[1], b.1, b_1, b[1,2] or b[north].
     """
@@ -138,7 +138,7 @@ def find(draws: Draws, variables: Sequence[Variable]) -> tuple[dict[str, Array],
 
 
 def few_enough_to_pair(labels: Sequence[str]) -> np.ndarray:
-    """The positions of all the labels or, of thousands, of a fixed sample from each variable."""
+    """Give the positions of all the labels or, of thousands, a fixed sample from each variable."""
     if len(labels) <= _MOST_PAIRED:
         return np.arange(len(labels))
     shuffled = pd.Series(labels).sample(frac=1, random_state=0)
@@ -147,7 +147,7 @@ def few_enough_to_pair(labels: Sequence[str]) -> np.ndarray:
 
 
 def _can_be_scored(nodes: Nodes, name: str) -> bool:
-    """A constant has no CDF to score draws by, nor has an indicator or a clipped Deterministic."""
+    """Tell whether a scale has a continuous CDF. A constant or a clipped Deterministic has none."""
     if not says_nothing_more(nodes, name):
         return True
     quantiles = nodes.quantile(name, special.ndtr(np.linspace(-3.4, 3.4, 200)))
@@ -155,7 +155,7 @@ def _can_be_scored(nodes: Nodes, name: str) -> bool:
 
 
 def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str]]:
-    """Each way of reading the variable's columns under which all of them are elements of it."""
+    """Find each way of counting under which all of a variable's columns are elements of it."""
     pattern = re.compile(re.escape(variable.name) + r"(?:\[(.+)\]|((?:\.\d+)+)|((?:__?\d+)+))")
     matches = [each for column in columns if (each := pattern.fullmatch(column))]
     # beta_2 may be a variable of its own: beside beta[1], or where beta is a scalar.
@@ -198,6 +198,7 @@ def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str
 
 
 def _choose(variable: Variable, ways: Mapping[str, object], counts: set[str]) -> str:
+    """Choose a way of counting. If there are two, follow the other variables' `counts`."""
     if len(ways) == 1:
         return next(iter(ways))
     if len(counts) == 1:

@@ -37,7 +37,7 @@ class Scored:
     unvisited: float = 0.0
 
     def all_tests(self) -> pd.DataFrame:
-        """The tests of each quantity, and then those of the joint distribution."""
+        """Give the tests of each quantity, and then those of the joint distribution."""
         scores = np.dstack([self.whitened, self.projected])
         names = [f"direction {i + 1}" for i in range(scores.shape[-1])]
         size = self.whitened.shape[-1]

@@ -38,6 +38,7 @@ def score(draws: Draws, reference: Reference) -> Scored:
 
 
 def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
+    """Score the Gaussian values and the scales in the draws, and θ jointly if all is there."""
     nodes = posterior.scales
     arrays = [draws.values(variable) for variable in posterior.variables]
     found = {name: draws.values(Variable(name)) for name in nodes.names if name in draws}
@@ -77,6 +78,7 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
 
 
 def _of_scales(posterior: Posterior, found: Mapping[str, Array], prefix: str) -> Scored:
+    """Test the moments, median and normal scores of each scale that was `found` in the draws."""
     scales, names, values = posterior.finest_scales, list(found), np.dstack([*found.values()])
     labels = [prefix + name for name in names]
     roles = dict.fromkeys(labels, "scale")
@@ -115,7 +117,7 @@ def _of_scales(posterior: Posterior, found: Mapping[str, Array], prefix: str) ->
 
 
 def _of_marginal(draws: Draws, name: str, known: Any) -> Scored:
-    """A frozen SciPy distribution, which may have array parameters, says nothing of the joint."""
+    """Score draws by a frozen SciPy distribution, which says nothing of the joint distribution."""
     if not all(hasattr(known, each) for each in ("cdf", "pdf", "ppf", "mean", "std", "support")):
         raise ValueError(f"The reference for {name} is not a frozen, continuous distribution.")
     shape = np.shape(known.ppf(0.5))

@@ -18,14 +18,14 @@ _ESS_PER_DEGREE_OF_FREEDOM = 10
 
 
 def effective_size(series: Array) -> Array:
-    """The ESS for the mean of each series in (chain, draw, series)."""
+    """Estimate the ESS for the mean of each series in (chain, draw, series)."""
     spread = np.ptp(series, axis=(0, 1))
     scaled = (series - series[0, 0]) / np.where(spread > 0, spread, 1)
     return np.atleast_1d(array_stats.ess(scaled, chain_axis=0, draw_axis=1, method="mean"))
 
 
 def by_rank(series: Array) -> Array:
-    """Normal scores under each series' own distribution."""
+    """Turn each series into normal scores under its own distribution."""
     flat = np.concatenate(series)
     return special.ndtri(stats.rankdata(flat, axis=0) / (len(flat) + 1)).reshape(series.shape)
 
@@ -39,7 +39,7 @@ def compare_means(
     skewness: Array | float = 0.0,
     most_ess: Array | float = np.inf,
 ) -> pd.DataFrame:
-    """A row for each series in (chain, draw, series), with its error z in standard errors."""
+    """Give a row for each series in (chain, draw, series), with its error z in standard errors."""
     ess = np.minimum(effective_size(series), most_ess)
     sampled = series.mean(axis=(0, 1))
     with np.errstate(all="ignore"):
@@ -89,7 +89,7 @@ def with_p_values(tests: pd.DataFrame, reference_size: Array | float = np.inf) -
 
 
 def smallest_errors(level: float, mean_ess: float, variance_ess: float) -> tuple[float, float]:
-    """The shift, in sds, and the relative error of an sd that one test finds 95 times in 100."""
+    """Find the shift, in sds, and the error of an sd that one test sees 95 times in 100."""
 
     def critical(ess: float) -> float:
         return -special.stdtrit(max(ess / _ESS_PER_DEGREE_OF_FREEDOM, 2), level / 2)

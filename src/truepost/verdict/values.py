@@ -66,7 +66,7 @@ def of_values(posterior: Posterior, draws: Array, theta: Array | None, prefix: s
 
 
 def _variances(posterior: Posterior, probes: Array) -> Array:
-    """The probes' variances. A covariance grows as the square of the values, so it is avoided."""
+    """Give the probes' variances, if possible without a covariance, which may be very large."""
     if not len(probes):
         return np.empty(0)
     means, variances = posterior.at_nodes.project(probes)
@@ -76,7 +76,7 @@ def _variances(posterior: Posterior, probes: Array) -> Array:
 
 
 def _given_each_draw(posterior: Posterior, draws: Array, theta: Array, matrix: Any) -> list[Array]:
-    """The means and variances of the combinations in `matrix`, and the whitened draws."""
+    """Given each draw's θ, find the means and variances of `matrix` @ x, and whiten the draw."""
     parts = []
     for some in blocks(len(theta), matrix.size):
         with np.errstate(all="ignore"):
@@ -123,7 +123,7 @@ def _scores_of_projections(posterior: Posterior, draws: Array) -> Array:
 
 
 def _scores(marginals: Mixture, values: Array) -> Array:
-    """The normal scores: exact at order statistics evenly spaced in score, interpolated between."""
+    """Give the normal scores. They are exact at some order statistics, and interpolated between."""
     if not values.size:
         return values
     flat = values.reshape(-1, values.shape[-1])

@@ -124,6 +124,7 @@ class TextColumns:
 
 
 def _kind(column: Examples, need: Need) -> ColumnKind:
+    """Decide what a column holds, from its examples and from what the formula needs of it."""
     if need in ("numbers", "dates", "booleans", "text"):
         return need
     booleans = len(column.text) and is_among(pc.ascii_lower(column.text), BOOLEANS).all()
@@ -155,7 +156,7 @@ def _mostly(column: Examples, test: Callable[[str], bool]) -> bool:
 
 
 def require_same_unit(name: str, unit: str, fitted: str) -> None:
-    """A bare number is taken to be in the other table's unit, but 0.12 may well be 12%."""
+    """Refuse another unit than the fit's. A bare number passes, unless it may be a percentage."""
     if unit != fitted and ((unit and fitted) or {unit, fitted} & set(PARTS)):
         here, there = (f"the unit {each!r}" if each else "no unit" for each in (unit, fitted))
         raise ValueError(
@@ -165,6 +166,7 @@ def require_same_unit(name: str, unit: str, fitted: str) -> None:
 
 
 def _order(column: Examples, fitted: str | None) -> str | None:
+    """Decide whether the day or the month comes first. The `fitted` order holds if it fits."""
     text = column.text.filter(matches(column.text, r"\d\d?[-/.]\d.*"))
     if fitted and len(text) and not read_dates(text, fitted)[1].any():
         return fitted
@@ -195,7 +197,7 @@ def _are_numbered(column: Examples, decimal: str, unit: str) -> bool:
 
 
 def _require_plain_na(column: Examples) -> None:
-    """Among two-letter codes, NA is as likely Namibia or North America as missing."""
+    """Refuse an NA among two-letter codes, where it is as likely Namibia as missing."""
     others = column.without(MISSING_WORDS).text
     if "NA" in column.places and len(others) and matches(others, "[A-Z]{2}").all():
         raise ValueError(

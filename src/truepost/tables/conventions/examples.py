@@ -50,6 +50,7 @@ class Examples:
         return replace(self, text=self.text.filter(present), counts=self.counts[present])
 
     def about(self, cell: str) -> str:
+        """Begin a message about one cell, with its column and its place."""
         return f"Column {self.name!r} has {cell!r} at {self.places[cell]}"
 
 
@@ -119,7 +120,7 @@ class Survey:
         return both
 
     def examples(self, name: str, places: Sequence[tuple[str, str]]) -> Examples:
-        """`places` gives, for each file, the words before and after a line's number."""
+        """Gather the examples. `places` has each file's words before and after a line's number."""
         found: dict[str, str] = {}
         for file, line, cell in sorted(f for way in self.firsts.values() for f in way.values()):
             found.setdefault(cell, str(line).join(places[file]))

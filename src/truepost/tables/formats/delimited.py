@@ -239,7 +239,7 @@ def _reach(fields: Sequence[str]) -> int:
 
 
 def _fits(fields: list[str], dialect: Dialect) -> bool:
-    """A row may differ from the header only by empty fields at the end of either."""
+    """Tell whether a row is as wide as the header, but for empty fields at the end of either."""
     return len(fields) >= _reach(dialect.names) and _reach(fields) <= len(dialect.names)
 
 

@@ -26,6 +26,7 @@ def column_names(row: Sequence[str]) -> tuple[str, ...]:
 
 
 def count_named(row: Sequence[str], expected: Collection[str]) -> int:
+    """Count the `expected` names that a row holds, however they are spelt."""
     return len({folded(cell.strip(PADDING)) for cell in row} & set(map(folded, expected)))
 
 
@@ -51,6 +52,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
 
 
 def check_header(names: Sequence[str], line: int, expected: Collection[str], say: Say) -> None:
+    """Refuse a header that is empty or seems to be data, and say where it is if not at the top."""
     if not any(names):
         raise ValueError(f"Line {line} holds no column names; give --header-line, or add them.")
     numbers = [name for name in names if is_number(name)]

@@ -39,6 +39,7 @@ def _require_no_log(files: Sequence[Path]) -> None:
 
 
 def _matches(path: Path) -> list[Path]:
+    """Expand a pattern. Any other path stands for itself."""
     if not re.search(r"[*?\[]", str(path)) or path.exists():
         return [path]
     found = [Path(match) for match in glob.glob(str(path), recursive=True)]
@@ -50,6 +51,7 @@ def _matches(path: Path) -> list[Path]:
 
 
 def _inside(path: Path, say: Say) -> list[Path]:
+    """List the tables in a folder and its subfolders. A file stands for itself."""
     if str(path) == "-" or not path.is_dir():
         return [path]
     everything = glob.glob(f"{glob.escape(str(path))}/**", recursive=True)
