@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy import special
 
 import truepost
 from truepost.checking.bambi import as_sampled
@@ -30,6 +31,17 @@ def test_the_intercept_is_bambis_own_and_the_model_is_left_as_it_was(line):
     means = found.summary()["mean"].to_dict()
     assert means == pytest.approx({"Intercept": 1, "Intercept_centered": 21, "x": 2})
     assert set(model.backend.model.named_vars) == {"Intercept", "x", "mu", "y"}
+
+
+def test_derive_and_reference_take_a_model_of_counts_that_was_never_built():
+    import bambi
+
+    # Under a flat prior on its log, the rate after 12 events in 3 rows is Gamma(12, 3).
+    flat = {"Intercept": bambi.Prior("Normal", mu=0, sigma=1e4)}
+    for find in (truepost.derive, truepost.reference):
+        model = bambi.Model("y ~ 1", pd.DataFrame({"y": [2, 3, 7]}), family="poisson", priors=flat)
+        found = find(model).summary().loc["Intercept", "mean"]
+        assert found == pytest.approx(special.digamma(12) - np.log(3), abs=1e-6)
 
 
 @pytest.mark.parametrize(("maker", "at"), [("bambi", 0), ("pymc", 10)])
