@@ -26,6 +26,20 @@ def spread_out(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
+def kinds_of(keys: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct rows of a matrix. It gives each row's number, and a row of each number."""
+    import pandas as pd
+
+    kinds, count = np.zeros(len(keys), dtype=np.intp), min(len(keys), 1)
+    for column in keys.T:  # Hashing takes time in proportion to the rows, and sorting does not.
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        kinds, distinct = pd.factorize(kinds * len(distinct) + codes)
+        count = len(distinct)
+    examples = np.empty(count, dtype=np.intp)
+    examples[kinds] = np.arange(len(keys))
+    return kinds, examples
+
+
 def dense(matrix: Matrix) -> Array:
     """The matrix as a NumPy array, whether it is one already or is sparse."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -15,6 +15,7 @@ from truepost.arrays import Array
 
 # The names of the variables in every trace, and of the quantities in every posterior.
 WEIGHTS, NOISE_SD, PRIOR_SD, OBSERVED = "w", "noise_sd", "prior_sd", "y"
+NOISE_CORR = "noise_corr"
 NOISE_WEIGHTS, NOISE_FEATURE = "noise_weights", "noise_feature"  # γ, and its dimension
 
 # The weak prior's sd, in units of the response's. With 2.5, a covariate that varies between a few
@@ -58,6 +59,44 @@ class GroupRows:
         return GroupRows(self.codes[index], self.levels, self.slopes[index])
 
 
+@dataclass(frozen=True, eq=False)
+class SeriesRows:
+    """Row i belongs to the series `levels[codes[i]]`, at `times[i]`. Dates count in days.
+
+    Rows to predict come with the `ends` of the fitted series, which are the first of the levels.
+    """
+
+    codes: NDArray[np.intp]
+    levels: tuple[Id, ...]
+    times: Array
+    ends: "Rows | None" = None
+
+    def __getitem__(self, index: Any) -> "SeriesRows":
+        return SeriesRows(self.codes[index], self.levels, self.times[index], self.ends)
+
+    @cached_property
+    def order(self) -> NDArray[np.intp]:
+        """The rows' positions, by series and then by time."""
+        moves = np.diff(self.codes)
+        is_sorted = ((moves > 0) | ((moves == 0) & (np.diff(self.times) > 0))).all()
+        return np.arange(len(self.codes)) if is_sorted else np.lexsort([self.times, self.codes])
+
+    @cached_property
+    def before(self) -> NDArray[np.intp]:
+        """The position of the row before each one in its series, or −1."""
+        return self._previous_in(self.order)
+
+    @cached_property
+    def after(self) -> NDArray[np.intp]:
+        """The position of the row after each one in its series, or −1."""
+        return self._previous_in(self.order[::-1])
+
+    def _previous_in(self, order: NDArray[np.intp]) -> NDArray[np.intp]:
+        previous = np.full(len(order), -1)
+        previous[order[1:]] = np.where(np.diff(self.codes[order]) == 0, order[:-1], -1)
+        return previous
+
+
 @dataclass(frozen=True)
 class Grouping:
     """The `effects` that each group has. Only those in one of the `terms` are correlated.
@@ -84,8 +123,9 @@ def storable(name: str) -> str:
 class Rows:
     """Data as arrays: Φ is (N, M), y is (N, outputs), and the weights, precisions, are (N,).
 
-    Ψ is (N, Q), where the noise varies. `groups` has an entry for each grouping. Rows to predict
-    have `unexpressed_roots`, which say how what each gp term leaves out is correlated among them.
+    Ψ is (N, Q), where the noise varies. `groups` has an entry for each grouping, and `series`
+    places the rows in time. Rows to predict have `unexpressed_roots`, which say how what each gp
+    term leaves out is correlated among them.
     """
 
     design: Array
@@ -93,6 +133,7 @@ class Rows:
     weights: Array
     noise_design: Array | None = None
     groups: tuple[GroupRows, ...] = ()
+    series: SeriesRows | None = None
     unexpressed_roots: tuple[Callable[[], Array], ...] = ()
 
     @classmethod
@@ -108,7 +149,8 @@ class Rows:
     def __getitem__(self, index: Any) -> "Rows":
         noise_design = None if self.noise_design is None else self.noise_design[index]
         arrays = self.design[index], self.response[index], self.weights[index]
-        return Rows(*arrays, noise_design, tuple(each[index] for each in self.groups))
+        groups = tuple(each[index] for each in self.groups)
+        return Rows(*arrays, noise_design, groups, self.series and self.series[index])
 
     @cached_property
     def weighted(self) -> bool:

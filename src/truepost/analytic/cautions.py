@@ -49,7 +49,7 @@ def cautions(solution: Solution) -> list[str]:
 def why_not_to_sample(solution: Solution) -> str | None:
     """The reason why NUTS cannot run, if there is one."""
     if solution.needs_rows and solution.units.rows is None:
-        return "A loaded fit has no rows, which NUTS needs where the noise varies: fit again."
+        return "A loaded fit has no rows, which NUTS needs where the noise varies or is correlated: fit again."
     layout = solution.conditional.products.layout
     counts = {
         "effects of groups": (layout.unknowns - layout.size, MOST_DRAWN_EFFECTS),

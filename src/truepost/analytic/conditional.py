@@ -10,8 +10,9 @@ from scipy import sparse
 
 from truepost.analytic.elimination import Factorised, dense_work
 from truepost.analytic.layout import Layout
-from truepost.analytic.products import LevelsFirst, Products, RowByRow, WeightsFirst
+from truepost.analytic.products import LevelsFirst, Products, WeightsFirst
 from truepost.analytic.refusals import require_digits, require_room
+from truepost.analytic.row_by_row import RowByRow
 from truepost.analytic.scales import Point, Scales
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import Array, Matrix, blocks
@@ -19,6 +20,7 @@ from truepost.model import Model
 from truepost.model.units import Units
 from truepost.posterior.gaussians import Coordinates, Gaussians, Piece
 from truepost.posterior.scale import Chart, Intervals
+from truepost.spec import Rows
 from truepost.summaries.level_sums import by_level
 from truepost.summaries.summary import Summary
 
@@ -250,7 +252,8 @@ def _products(
     """Choose how the cross-products are formed, by the structure of the prior and of the noise."""
     size, sums = len(spectrum.owners), summary.levels
     widths = [len(each.active) for each in model.groupings]
-    layout = Layout.of(size, spectrum.diagonal if scales.has_summary else None, widths, sums)
+    diagonal = spectrum.diagonal if scales.has_summary else None
+    layout = Layout.of(size, diagonal, widths, sums, _linked(model, units.rows))
     require_room(model, layout)
     require_digits(model, units, layout)
     anchor = np.zeros(size) if layout.first == size else _anchor(spectrum, scales, units)
@@ -260,7 +263,7 @@ def _products(
         for f, (each, own) in enumerate(zip(model.groupings, rows.groups, strict=True)):
             z.append(by_level(own, each.grouping.design(own) @ each.to_user(units, f)))
         z = sparse.hstack(z, format="csr") if z else None
-        return RowByRow.of(layout, spectrum, anchor, model.noise, rows, z)
+        return RowByRow.of(layout, spectrum, anchor, model, rows, z)
     own = None
     if any(widths):
         change, own = group_products(model, units, summary)
@@ -268,6 +271,16 @@ def _products(
     if layout.first:
         return WeightsFirst.of(layout, spectrum, anchor, own, not scales.learns_noise)
     return LevelsFirst.of(layout, spectrum, anchor, own)
+
+
+def _linked(model: Model, rows: Rows | None) -> list[int]:
+    """The groupings in which a series of correlated noise passes from one level to another."""
+    if not (model.correlation and rows and rows.series):
+        return []
+    follows, before = rows.series.before >= 0, rows.series.before
+    return [
+        f for f, own in enumerate(rows.groups) if (own.codes != own.codes[before])[follows].any()
+    ]
 
 
 @np.errstate(all="ignore")

@@ -7,6 +7,7 @@ import numpy as np
 
 from truepost.analytic.scales import Scales
 from truepost.arrays import Array
+from truepost.integrate.lattice import Axis, Lattice
 from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
 from truepost.posterior import Nodes
 from truepost.posterior.gaussians import Coordinates, Gaussians, Piece
@@ -21,6 +22,22 @@ class KeptWeights:
     effective_size: float
     error: float
     far_count: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class KeptLattice:
+    """A lattice's `mass` and `error`, and the fields of each `Axis` that follow its scale."""
+
+    axes: list[tuple[float, float, float, float, int]]
+    mass: Array
+    error: float
+
+
+class _AtItsNodes(Lattice):
+    """A lattice that draws only its own nodes, since x's Gaussian is known nowhere else."""
+
+    def from_uniform(self, uniform: Array) -> Array:
+        return self.nodes[np.searchsorted(np.cumsum(self.weights[:-1]), uniform[:, :1].sum(1))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +93,7 @@ class KeptGaussians:
 
 @dataclass(frozen=True, eq=False)
 class Kept:
-    """The nodes of one response. Without `importance` weights, they are a sampler's draws.
+    """The nodes of one response. Without `importance` weights or a `lattice`, they are a sampler's draws.
 
     Where the noise has no summary, their `gaussians` are kept too, since those take the rows to
     work out.
@@ -86,9 +103,14 @@ class Kept:
     importance: KeptWeights | None = None
     gaussians: KeptGaussians | None = None
     log_evidence: float | None = None
+    lattice: KeptLattice | None = None
 
     @classmethod
     def of(cls, nodes: Nodes, gaussians: KeptGaussians | None, log_evidence: float | None) -> Self:
+        if isinstance(nodes, Lattice):
+            axes = [(a.centre, a.width, a.reach, a.step, a.first) for a in nodes.axes]
+            lattice = KeptLattice(axes, nodes.mass, nodes.error)
+            return cls(nodes.nodes, None, gaussians, log_evidence, lattice)
         if not isinstance(nodes, ImportanceSample):
             return cls(nodes.nodes, None, gaussians)
         known = nodes.weights, nodes.knots, nodes.effective_size, nodes.error, nodes.far_count
@@ -98,6 +120,13 @@ class Kept:
         count, size = len(self.theta), len(scales.scalars)
         if not count or self.theta.shape != (count, size):
             raise ValueError("its nodes do not have the size of its model.")
+        if lattice := self.lattice:
+            pairs = zip(scales.scalars, lattice.axes, strict=True)
+            axes = tuple(Axis(scale, *fields) for scale, fields in pairs)
+            found = _AtItsNodes(axes, lattice.mass, lattice.error)
+            if lattice.mass.ndim != size or found.nodes.shape != self.theta.shape:
+                raise ValueError("its lattice does not fit its nodes.")
+            return found
         if (own := self.importance) is None:
             return GivenDraws.of(scales.scalars, self.theta)
         shapes = own.weights.shape, own.knots.shape

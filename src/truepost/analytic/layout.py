@@ -6,6 +6,7 @@ level. So can a grouping in which it is nested, after it, and so on outward. Wha
 `tail`, which is dense. A model without groups eliminates its diagonal coordinates in the same way.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -56,11 +57,19 @@ class Layout:
     first: int = 0
 
     @classmethod
-    def of(cls, size: int, diagonal: int | None, widths: list[int], sums: LevelSums | None) -> Self:
+    def of(
+        cls,
+        size: int,
+        diagonal: int | None,
+        widths: list[int],
+        sums: LevelSums | None,
+        linked: Collection[int] = (),
+    ) -> Self:
         """Plan for `size` weights, and groupings with these numbers of effects in each level.
 
         `diagonal` counts the weights whose cross-products are diagonal. It is None where every θ
-        weights the rows anew, so that nothing can lead.
+        weights the rows anew, so that nothing can lead. The noise ties the levels of a `linked`
+        grouping to one another, so those cannot go one at a time.
         """
         counts = [len(ids) for ids in sums.ids] if sums else []
         starts = list(accumulate(np.multiply(widths, counts).tolist(), initial=size))
@@ -73,7 +82,7 @@ class Layout:
             lead = Stage(None, np.arange(diagonal)[None])
             return cls(size, places, lead, (), tuple(waiting), diagonal)
         nested: list[int] = []
-        for f in waiting if sums else ():
+        for f in (f for f in waiting if f not in linked):
             leads = diagonal is not None and not nested
             is_outer = not nested or sums.parents(nested[-1], f) is not None  # type: ignore[union-attr]
             nested += [f] * (leads or (is_outer and places[f].size > _FEW))

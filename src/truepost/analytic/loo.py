@@ -17,6 +17,7 @@ import numpy as np
 from scipy import special
 
 from truepost.analytic.refusals import UndeterminedError
+from truepost.analytic.series import Neighbours, Sides
 from truepost.analytic.solution import Solution
 from truepost.arrays import EPSILON, Array
 from truepost.integrate.importance import pareto_smoothed
@@ -27,7 +28,7 @@ from truepost.summaries.summary import Summary
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
 _MOST_EDGE_MASS, _FAINT = 1e-7, 1e-16
-# Where refits would take too long, a row with this much there is marked as unreliable.
+# Where refits would take too long or have no summary, a row with this much there is marked as unreliable.
 _NOTABLE_EDGE_MASS = 0.01
 # Refits may take about this many nanoseconds in all.
 _REFIT_WORK = 2e11
@@ -65,9 +66,14 @@ class LeaveOneOut:
         return float(np.sqrt(len(self.pit) * variance))
 
 
-def leave_one_out(solution: Solution, rows: Rows) -> LeaveOneOut:
-    """Leave out each of the `rows`, which are the solution's own or a sample of them."""
-    prediction, y = solution.predict(rows), rows.response[:, solution.output]
+def leave_one_out(solution: Solution, rows: Rows, sides: Sides = "both") -> LeaveOneOut:
+    """Leave out each of the `rows`, which are the solution's own or a sample of them.
+
+    Correlated noise is given the rows on both `sides`. With "before", it is the whitened rows that
+    are left out, whose noise is independent.
+    """
+    prediction = solution.predict(rows, Neighbours.among(rows, solution.model.correlation, sides))
+    y = rows.response[:, solution.output]
     weights, has_all = solution.posterior.scales.weights, len(rows) == solution.summary.rows
     every_node = Rule(np.arange(len(weights)), weights)
 
@@ -87,7 +93,7 @@ def leave_one_out(solution: Solution, rows: Rows) -> LeaveOneOut:
     )
     doubtful = np.flatnonzero(~(edge_mass < _MOST_EDGE_MASS))
     refit = 5000 * solution.conditional.work + len(solution.spectrum.owners) ** 3 + 1e7
-    if has_all and len(doubtful) * refit > _REFIT_WORK:
+    if has_all and len(doubtful) and (solution.needs_rows or len(doubtful) * refit > _REFIT_WORK):
         k = np.where(edge_mass < _NOTABLE_EDGE_MASS, 0, np.inf)
         return LeaveOneOut(log_densities, pit, leverages, pareto_k=k)
     log_densities[doubtful] = np.nan

@@ -7,7 +7,8 @@ If its prior has the root σΛ, eliminating it leaves those rows the covariance 
     cross-products = within + Σₗ Bₗᵀ (I + RₗΛΛᵀRₗᵀ)⁻¹ Bₗ
 
 where `within` is what no level's rows hold. All the terms are positive, so however large Λ is,
-no digits cancel. Where the noise has no summary, each θ weights the rows themselves.
+no digits cancel. Where the noise has no summary, each θ weights the rows themselves: see
+`row_by_row`.
 
 The last column is y less the fit at an `anchor` near the weights' mean, which keeps the digits of
 a small residual.
@@ -27,8 +28,6 @@ from truepost.analytic.scales import Point
 from truepost.analytic.spectrum import Spectrum
 from truepost.analytic.tiny import for_each_level, inverse_root, times, transposed
 from truepost.arrays import EPSILON, Array, Matrix, dense
-from truepost.model.parts import Noise
-from truepost.spec import Rows
 
 # An eigenvalue of a level's cross-products that is below this share of their largest is rounding.
 _NULL = 1e-13
@@ -211,48 +210,6 @@ class LevelsFirst(_Led):
         assert self.layout.lead.grouping is not None
         prior = for_each_level(point.relative_root(self.layout.lead.grouping))
         return prior, times(self.factors, prior)
-
-
-@dataclass(frozen=True, eq=False)
-class RowByRow(Products):
-    """Each θ weights the rows by its own noise. `examples` holds one row of each kind."""
-
-    noise: Noise
-    rows: Pooled
-    examples: Rows
-
-    @classmethod
-    def of(
-        cls, layout: Layout, spectrum: Spectrum, anchor: Array, noise: Noise, rows: Rows, z: Matrix
-    ) -> Self:
-        """The `rows` have one response, and `z` holds the columns of their groups."""
-        own = spectrum.coordinates
-        # What the rows cannot see holds only rounding, which a large prior sd would magnify.
-        design = rows.design @ own.matrix * (spectrum.singular_values > 0)
-        table = np.column_stack([design, rows.response[:, 0] - rows.design @ own.values(anchor)])
-        root_weights = np.sqrt(rows.weights)[:, None]
-        table = root_weights * table
-        if len(effects := layout.order[: -table.shape[1]] - layout.size):
-            table = sparse.hstack([z[:, effects] * root_weights, sparse.csr_array(table)], "csr")
-        _, first, kinds = np.unique(noise.kinds(rows), True, True, axis=0)
-        return cls(layout, anchor, 0.0, noise, Pooled(table, kinds.ravel(), layout), rows[first])
-
-    @property
-    def work(self) -> float:
-        return self.rows.work + 30 * len(self.examples)
-
-    @property
-    def width(self) -> int:
-        return self.rows.width
-
-    def at(self, point: Point) -> Formed:
-        weights = self.examples.weights
-        variances = weights * self.noise.variances(
-            self.noise.log_sds(point.noise, self.examples), weights
-        )
-        return Formed(
-            self.rows(1 / variances[None, None]), 0.0, np.log(variances) @ self.rows.counts
-        )
 
 
 def level_blocks(products: Matrix, places: np.ndarray) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import Array
 from truepost.model import Model
+from truepost.model.correlation import KnownCorrelation
 from truepost.model.parts import Noise
 from truepost.model.shares import Joined
 from truepost.model.units import Units
@@ -20,19 +21,21 @@ class Point:
     The algebra measures in units of `sigma`, which is the noise sd of a row of weight 1, or 1 where
     the noise has no summary. `noise` is the value of the noise's own share. `sds` holds the
     (K, priors) sds of the weights' priors, and `roots` a (K, q, q) root of the covariance of each
-    grouping's effects.
+    grouping's effects. `rho` is the correlation of the noise at one step in time.
     """
 
     sigma: Array
     noise: Any
     sds: Array
     roots: tuple[Array, ...]
+    rho: Array
 
     def __len__(self) -> int:
         return len(self.sigma)
 
     def __getitem__(self, at: Any) -> "Point":
-        return Point(self.sigma[at], self.noise[at], self.sds[at], tuple(r[at] for r in self.roots))
+        roots = tuple(root[at] for root in self.roots)
+        return Point(self.sigma[at], self.noise[at], self.sds[at], roots, self.rho[at])
 
     def relative_root(self, grouping: int) -> Array:
         """A grouping's root in units of `sigma`."""
@@ -41,7 +44,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Scales(Joined):
-    """All of θ: the noise's share, those of the `count` priors on weights, and the groupings'."""
+    """All of θ: the shares of the noise, the `count` priors on weights, the groupings, and ρ."""
 
     noise: Noise
     has_summary: bool
@@ -55,13 +58,21 @@ class Scales(Joined):
             model.noise.share(units, output, spectrum.noise_unit),
             *(prior.sd(units, output, int(n)) for prior, n in zip(priors, seen, strict=True)),
             *(each.share(units, f, output) for f, each in enumerate(model.groupings)),
+            model.correlation.share() if model.correlation else KnownCorrelation(),
         )
-        return cls(shares, model.noise, model.noise.has_summary(units), len(priors))
+        has_summary = model.noise.has_summary(units) and not model.correlation
+        return cls(shares, model.noise, has_summary, len(priors))
 
     def __call__(self, free: Array) -> Point:
-        noise, *others = super().__call__(free)
+        noise, *others, rho = super().__call__(free)
         sigma = self.noise.sigma(noise) if self.has_summary else np.ones(len(free))
-        return Point(sigma, noise, np.array(others[: self.count]).T, tuple(others[self.count :]))
+        sds, roots = np.array(others[: self.count]).T, tuple(others[self.count :])
+        return Point(sigma, noise, sds, roots, rho)
+
+    @property
+    def is_separable(self) -> bool:
+        """Without a summary the nodes must be saved, and a lattice of three has too many."""
+        return super().is_separable and (self.has_summary or len(self.scalars) <= 2)
 
     def at(self, theta: Array) -> Point:
         """Give the `Point` at (K, S) values of θ as a user sees them, and not at coordinates."""

@@ -14,8 +14,9 @@ from truepost.analytic.interpolation import integrate_roughly, is_worthwhile
 from truepost.analytic.kept import Kept, KeptGaussians
 from truepost.analytic.refusals import MOST_WORK, require_noise, require_units
 from truepost.analytic.scales import Point, Scales
+from truepost.analytic.series import CorrelatedNoise, GivenNeighbours, Neighbours, correlated
 from truepost.analytic.spectrum import Spectrum
-from truepost.arrays import Array, Matrix, blocks
+from truepost.arrays import Array, Matrix, blocks, kinds_of
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.model import Model
 from truepost.model.parts import Noise
@@ -81,7 +82,8 @@ class Solution:
         if self.scales.scalars and exact.work > MOST_WORK and self.draws is None:
             raise ValueError(
                 "The table is too large for so many scales, or for so loosely known ones. Use "
-                "fewer effects or columns, or || for no correlations, or hold some with group_sds."
+                "fewer effects or columns, or || for no correlations, or hold some with group_sds. "
+                "With ar, round the times so that fewer gaps differ."
             )
         return Integral(exact, *integrate(exact, self.seed, self.draws, keep=self.scales.variances))
 
@@ -146,8 +148,32 @@ class Solution:
         )
         return Kept.of(self.integral.nodes, gaussians, self.log_evidence)
 
-    def predict(self, rows: Rows) -> LinearPrediction:
-        """Predict rows. Those that come without groups are predicted at effects of 0."""
+    def predict(self, rows: Rows, given: Neighbours | None = None) -> LinearPrediction:
+        """Predict rows. Those that come without groups are predicted at effects of 0.
+
+        Correlated noise is `given` the residuals of some neighbours: by default the series' ends.
+        """
+        alone, correlation = self._from_the_terms(rows), self.model.correlation
+        if correlation is None:
+            return alone
+        given = given or Neighbours.at_the_ends(rows, correlation)
+        noise = CorrelatedNoise(
+            alone.noise, given, self.points.rho, partial(correlated, rows, correlation)
+        )
+        if not given.rows:
+            return replace(alone, noise=noise)
+        others = [*map(self._from_the_terms, given.rows)]
+        observed = np.array([each.response[:, self.output] for each in given.rows])
+        return GivenNeighbours(
+            alone.posterior,
+            alone.matrix,
+            unseen=alone.unseen,
+            noise=noise,
+            others=others,
+            observed=observed,
+        )
+
+    def _from_the_terms(self, rows: Rows) -> LinearPrediction:
         matrix, unseen = self._loadings(rows, self.points)
         posterior = self.posterior.whole if rows.groups else None
         is_quick = not (self.needs_rows or self.kept) and self.conditional.node_work < _QUICK_NODE
@@ -188,8 +214,7 @@ class Solution:
         """At each node, the least and the greatest log σ among the fitted rows."""
         if self.kept and self.kept.gaussians:
             return self.kept.gaussians.limits
-        rows, noise = self.units.rows, self.model.noise
-        assert rows is not None
+        rows, noise = self._kinds_of_rows[0], self.model.noise
         each = (
             noise.log_sds(self.points[part].noise, rows)
             for part in blocks(len(self.points), len(rows))
@@ -201,15 +226,21 @@ class Solution:
         """At each node, the mean over the fitted rows of the noise variance times the weight."""
         if not self.needs_rows:
             return self.points.sigma**2
-        if (rows := self.units.rows) is None:
-            assert self.kept is not None
-            assert self.kept.gaussians is not None
+        if self.kept and self.kept.gaussians:
             return self.kept.gaussians.mean_noise
+        rows, counts = self._kinds_of_rows
         noise, every = self.noise(rows), np.arange(len(self.points))
         each = (
             noise.at(every[part], np.arange(len(rows))) for part in blocks(len(every), len(rows))
         )
-        return np.concatenate([found @ rows.weights for found in each]) / len(rows)
+        return np.concatenate([found @ (counts * rows.weights) for found in each]) / counts.sum()
+
+    @cached_property
+    def _kinds_of_rows(self) -> tuple[Rows, np.ndarray]:
+        """One fitted row for each size of noise that they have, and how many rows have it."""
+        assert self.units.rows is not None
+        kinds, examples = kinds_of(self.model.noise.kinds(self.units.rows))
+        return self.units.rows[examples], np.bincount(kinds)
 
     def complete(
         self, free: Array, leading: Array, rng: np.random.Generator
@@ -372,7 +403,7 @@ def solve(
 
 
 @dataclass(frozen=True, eq=False)
-class _WithinLimits:
+class _WithinLimits(RowVariances):
     """The noise of new rows, none of which is noisier or quieter than every fitted row.
 
     exp(ψᵀγ) would otherwise grow without limit, and the data give no ground for that. `limits`
@@ -402,5 +433,6 @@ def _looked_up(positions: Mapping[bytes, int], gaussians: Gaussians, theta: Arra
 
 def _no_rows(*_: object) -> NoReturn:
     raise ValueError(
-        "A loaded fit has no rows, which sampling and checking a noise formula need: fit again."
+        "A loaded fit has no rows, which sampling and checking need where the noise varies or is "
+        "correlated: fit again."
     )

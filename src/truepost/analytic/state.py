@@ -15,7 +15,8 @@ from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.ids import located
-from truepost.features.rows import groups_to_predict, rows_to_predict
+from truepost.features.rows import ids_to_predict, rows_to_predict
+from truepost.features.series import Ends
 from truepost.model import Model
 from truepost.spec import Rows
 from truepost.summaries.extrapolation import Hull
@@ -67,7 +68,7 @@ class State:
     That follows from the `model` and the `summary`, but for two things that took the rows: the
     digits that were `refined` from them, and nodes that had to be `kept`. Those have an entry for
     each output. `ranges` spans each numeric predictor. `weights_column` is None if an array gave
-    the weights.
+    the weights. Where the noise is correlated, forecasts start from the series' `ends`.
     """
 
     model: Model
@@ -82,6 +83,7 @@ class State:
     refined: tuple[Refined, ...] | None = None
     kept: tuple[Kept, ...] | None = None
     seed: int = 0  # of any importance sample, so that every load gives one answer
+    ends: Ends | None = None
 
     @property
     def features(self) -> Features:
@@ -138,12 +140,14 @@ class State:
     ) -> tuple[Rows, Callable[[], NDArray[np.bool_]]]:
         """The rows, with NaN where a predictor is missing, and a way to flag extrapolation."""
         design, outside = rows_to_predict(self.features, frame, self.ranges)
-        noise_design, groups = None, ()
-        if self.model.groupings:
-            groups, known = groups_to_predict(self.features, frame, new_group)
-            design[~known], outside = np.nan, outside & known
-        elif new_group:
+        noise_design, groups, series, term = None, (), None, self.features.formula.series
+        if new_group and not (self.model.groupings or (term and term.by)):
             raise ValueError("The formula has no group term, so there is no new group to predict.")
+        if self.model.groupings or term:
+            groups, series, known = ids_to_predict(self.features, frame, new_group)
+            design[~known], outside = np.nan, outside & known
+        if series and self.ends:
+            series = self.ends.continued_by(located(series, self.ends.ids))
         if self.noise:
             noise_design, beyond = self.noise.to_predict(frame)
             design[np.isnan(noise_design[:, 0])] = np.nan
@@ -153,9 +157,9 @@ class State:
         precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
         if self.se and weights is None:  # The true value is predicted, which has no noise.
             precisions *= np.inf
-        rows = replace(Rows.to_predict(design, precisions, noise_design), groups=groups)
+        rows = Rows.to_predict(design, precisions, noise_design)
         roots = self.features.unexpressed_roots(frame, ~np.isnan(design[:, 0]))
-        rows = replace(rows, unexpressed_roots=roots)
+        rows = replace(rows, groups=groups, series=series, unexpressed_roots=roots)
         return self.located(rows), partial(self._extrapolating, design, outside)
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -54,15 +54,17 @@ def fit(
     data = [first, *(more or [])]
     if "~" not in formula and (more or os.path.isfile(formula)):
         raise ValueError('Give the files and then one formula in quotes, as in: a.csv "y ~ x".')
-    has_noise = "noise" in model
-    held_for = "--noise" if has_noise else "--plain" if plain else None
+    from truepost.features import Formula
+
+    noisy = "--noise" if "noise" in model else "ar(...)" if Formula.has_series(formula) else None
+    held_for = noisy or ("--plain" if plain else None)
     if held_for and scheduler:
         raise ValueError(f"{held_for} needs every row here, so it cannot go with --scheduler.")
     with open_for_formulas(
         data, [formula], table_options, model, scheduler=scheduler, held_for=held_for
     ) as parts:
         table = parts.held() if held_for else parts
-        with progress_bar("Integrating the noise") if has_noise else nullcontext():
-            result = truepost.fit(formula, table, **model, seed=seed if has_noise else None)
+        with progress_bar("Integrating the noise") if noisy else nullcontext():
+            result = truepost.fit(formula, table, **model, seed=seed)
     result = replace(result, state=replace(result.state, conventions=parts.conventions))
     deliver(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)

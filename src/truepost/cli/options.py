@@ -53,6 +53,7 @@ _OF_MODEL = {
     "weights": (str, "COLUMN", "Row weights: precisions, not counts."),
     "se": (str, "COLUMN", "Each row's known standard error."),
     "noise": (str, "FORMULA", 'Make log sigma linear in features, such as "~ rbf(x, 6)".'),
+    "noise_corr": (float, "R", "The correlation of an ar term, if known. It is learned otherwise."),
 }
 _OF_TABLE = {
     "sheet": (str, "NAME", "The sheet of a workbook, by name or number."),

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula.groups import GroupTerm
 from truepost.features.ids import read_ids
 from truepost.features.interface import TermBasis
 from truepost.features.layout import Block, column_names, lay_out
 from truepost.features.nodes import ColumnNode, about
-from truepost.spec import Grouping, GroupRows
+from truepost.spec import Grouping, GroupRows, Id
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +24,15 @@ class GroupFeatures:
     blocks: tuple[Block, ...]
 
     def rows(self, evaluator: Evaluator) -> GroupRows:
-        for name in self.by:
-            evaluator.table.require_present(name)
-        with about(ColumnNode(f"the ids of {self.grouping.name}", (), "")):
-            codes, levels = read_ids([evaluator.table.columns[name] for name in self.by])
-        return GroupRows(codes, levels, evaluator.design(self.blocks))
+        return GroupRows(*ids_of(self.by, evaluator), evaluator.design(self.blocks))
+
+
+def ids_of(by: Sequence[str], evaluator: Evaluator) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
+    """Give each row's position among the combinations of the ids in these columns, and those."""
+    for name in by:
+        evaluator.table.require_present(name)
+    with about(ColumnNode(f"the ids of {':'.join(by)}", (), "")):
+        return read_ids([evaluator.table.columns[name] for name in by])
 
 
 def by_grouping(

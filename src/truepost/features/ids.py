@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from truepost.features.categories import as_level
 from truepost.labels import respelt
-from truepost.spec import GroupRows, Id
+from truepost.spec import GroupRows, Id, SeriesRows
 from truepost.tables.names import listing
 
 type _Label = str | int | float
@@ -61,8 +61,8 @@ def positions_among(
     return np.array(at, dtype=np.intp), tuple(position)
 
 
-def located(rows: GroupRows, known: Sequence[Id]) -> GroupRows:
-    """Number the rows' groups anew: the `known` ids first, and then any new ones."""
+def located[T: (GroupRows, SeriesRows)](rows: T, known: Sequence[Id]) -> T:
+    """Number the rows' groups or series anew: the `known` ids first, and then any new ones."""
     require_plainly_new(known, rows.levels)
     positions, levels = positions_among(known, rows.levels)
     return replace(rows, codes=positions[rows.codes], levels=levels)

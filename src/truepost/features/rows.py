@@ -1,7 +1,7 @@
 """From a typed table to the arrays of a fit or of a prediction."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.features.columns import ColumnReader
 from truepost.features.feature_map import Features
+from truepost.features.series import series_rows
 from truepost.features.sketches import Span
-from truepost.spec import LARGEST_VALUE, GroupRows, Rows
+from truepost.spec import LARGEST_VALUE, GroupRows, Id, Rows, SeriesRows
 from truepost.tables.codes import Tails, is_code, require_no_codes
 from truepost.tables.frames import Weights, require_some_row, select, without_gaps
 from truepost.tables.names import listing, match_columns
 
-_NEW = "\0new"  # an id that no table has
+_NEW, _UNKNOWN = "\0new", "\0unknown"  # ids that no table has
 
 
 def complete_table(
@@ -95,12 +96,12 @@ def _require_no_codes(
                 require_no_codes({name: Tails.of(table[name][values == end], end, end)}, ranges)
 
 
-def groups_to_predict(
+def ids_to_predict(
     features: Features, frame: pd.DataFrame, new_group: bool
-) -> tuple[tuple[GroupRows, ...], NDArray[np.bool_]]:
-    """The rows' groups, and which rows lack no input. The others get slopes of 0 and a new group.
+) -> tuple[tuple[GroupRows, ...], SeriesRows | None, NDArray[np.bool_]]:
+    """The rows' groups and series, and which rows lack no input. The others get a new id.
 
-    With `new_group`, a column of ids that the table lacks stands for one new group.
+    With `new_group`, a column of ids that the table lacks stands for one new group or series.
     """
     formula = features.formula
     found = match_columns(formula.known_columns, list(frame.columns))
@@ -111,20 +112,31 @@ def groups_to_predict(
         )
     frame = frame.assign(**dict.fromkeys(absent, _NEW))
     table = select(frame, formula.input_columns, formula.known_columns)
-    known, groups = table.notna().all(axis=1).to_numpy(), []
-    for own in features.group_rows(features.with_days(table.loc[known])):
-        codes = np.full(len(frame), len(own.levels))
-        slopes = np.zeros((len(frame), own.slopes.shape[1]))
-        codes[known], slopes[known] = own.codes, own.slopes
-        unknown = ("\0unknown",) * len(features.groups[len(groups)].by)
-        groups.append(replace(own, codes=codes, levels=(*own.levels, unknown), slopes=slopes))
-    return tuple(groups), known
+    known = table.notna().all(axis=1).to_numpy()
+    table = features.with_days(table.loc[known])
+
+    def filled(values: np.ndarray, elsewhere: float) -> Any:
+        whole = np.full((len(frame), *values.shape[1:]), elsewhere, values.dtype)
+        whole[known] = values
+        return whole
+
+    def ids(own: GroupRows | SeriesRows, by: Sequence[str]) -> tuple[Any, tuple[Id, ...]]:
+        unknown = [(_UNKNOWN,) * len(by)] if by else []
+        return filled(own.codes, len(own.levels) if by else 0), (*own.levels, *unknown)
+
+    each = zip(features.group_rows(table), features.groups, strict=True)
+    groups = tuple(GroupRows(*ids(own, term.by), filled(own.slopes, 0)) for own, term in each)
+    if not (term := formula.series):
+        return groups, None, known
+    series = series_rows(term, features.evaluator(table, formula.input_columns))
+    return groups, SeriesRows(*ids(series, term.by), filled(series.times, np.nan)), known
 
 
 def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
     table = ColumnReader.of(table, features.formula.columns)
-    groups = features.group_rows(table)
-    rows = Rows(features.design(table), features.response(table), weights, groups=groups)
+    groups, term = features.group_rows(table), features.formula.series
+    series = term and series_rows(term, features.evaluator(table, features.formula.columns))
+    rows = Rows(features.design(table), features.response(table), weights, None, groups, series)
     known = {j: table.extent(name).size for j, name in features.verbatim.items()}
     _require_moderate(features.names, rows.design, known)
     _require_moderate(features.responses, rows.response, {})

@@ -13,7 +13,9 @@ from truepost.analytic.state import NoiseInputs, State
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.interface import Finite
+from truepost.features.series import Ends
 from truepost.model import Model
+from truepost.model.correlation import Autoregression
 from truepost.model.whole import AnyNoise, AnyPrior
 from truepost.summaries.summary import Summary
 from truepost.tables.frames import StandardErrors
@@ -56,6 +58,8 @@ class Document(Reading, kw_only=True, omit_defaults=True):
     refined: tuple[Refined, ...] | None = None
     kept: tuple[Kept, ...] | None = None
     seed: Annotated[int, Meta(ge=0)] = 0
+    correlation: Autoregression | None = None
+    ends: Ends | None = None
 
 
 def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
@@ -78,6 +82,8 @@ def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
         refined=state.refined,
         kept=state.kept,
         seed=int(state.seed),
+        correlation=state.model.correlation,
+        ends=state.ends,
     )
     return msgspec.to_builtins(document, enc_hook=_as_lists)
 
@@ -95,7 +101,7 @@ def state_of(saved: Document) -> State:
     if inputs := saved.noise_inputs:
         noise = NoiseInputs(Features.from_json(inputs.features), inputs.summary, inputs.ranges)
         _require_fit(noise.features, inputs.summary, inputs.ranges)
-    model = Model(features, saved.priors, saved.noise, noise and noise.features)
+    model = Model(features, saved.priors, saved.noise, noise and noise.features, saved.correlation)
     if [each.grouping for each in model.groupings] != [each.grouping for each in features.groups]:
         raise ValueError("its groups do not belong to its formula.")
     if saved.kept is not None and len(saved.kept) != len(features.responses):
@@ -113,6 +119,7 @@ def state_of(saved: Document) -> State:
         refined=saved.refined,
         kept=saved.kept,
         seed=saved.seed,
+        ends=saved.ends,
     )
 
 

@@ -65,6 +65,10 @@ def _written(model: Model, rows: Rows) -> Sheet:
             mean += grouping.plain(sheet, position)
         sd = noise.plain(sheet, row_weights)
         sd = pt.atleast_2d(sd) if several else sd
+        if model.correlation and rows.series:
+            residuals: Any = response.T - mean  # type: ignore[union-attr]
+            carried, sd = model.correlation.plain(rows.series, residuals, sd, sheet.outputs)
+            mean += carried
         pm.Normal(OBSERVED, mu=mean.T, sigma=sd.T, observed=response, dims=dims)
     return sheet
 

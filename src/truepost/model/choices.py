@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
+from truepost.features import Features
+from truepost.model.correlation import Autoregression
 from truepost.model.default import Intercept, Ordinary
 from truepost.model.given import AnyGaussian, ByName, Flat, Isotropic
 from truepost.model.group_effects import GroupEffects
 from truepost.model.smooth import Smooth
 from truepost.model.units import Columns
 from truepost.model.whole import AnyPrior
-from truepost.spec import LARGEST_VALUE, Grouping, storable
+from truepost.spec import LARGEST_VALUE, Grouping, SeriesRows, storable
 
 
 def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:
@@ -24,6 +26,28 @@ def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:
     if precision is not None:
         return 1 / math.sqrt(_positive("noise precision", precision))
     return None if sd is None else _positive("noise sd", sd)
+
+
+def choose_correlation(
+    features: Features, series: SeriesRows | None, held: float | None
+) -> Autoregression | None:
+    """The correlation that the formula's ar term asks for, or None for independent rows."""
+    if (term := features.formula.series) is None or series is None:
+        if held is not None:
+            raise ValueError("noise_corr is the ρ of an ar term: add ar(time) to the formula.")
+        return None
+    if held is not None:
+        if isinstance(held, bool) or not (isinstance(held, Real) and abs(float(held)) < 1):
+            raise ValueError(f"noise_corr must lie strictly between -1 and 1, not {held!r}.")
+        if not (held := float(held)):
+            return None
+    found = Autoregression.placed(series, term.time.name in features.dates, term.step, held)
+    if found.may_be_negative and not found.is_whole:
+        raise ValueError(
+            f"Some gaps in {term.time.name} are fractions of the step, {found.step_in_words}, and "
+            "a negative noise_corr has no such powers: hold it above 0, or give ar a step=."
+        )
+    return found
 
 
 def choose_precision(sd: float | None, precision: float | None) -> float | None:

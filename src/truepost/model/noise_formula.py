@@ -138,7 +138,6 @@ class LogLinear(Share):
 
     @property
     def is_separable(self) -> bool:
-        # A lattice has too many nodes to save, as a noise without a summary must.
         return len(self.features) == 1 and not self.on_top
 
     @property

@@ -87,7 +87,7 @@ class WeightPrior(ModelPart, frozen=True):
 
 
 class Noise(ModelPart, frozen=True):
-    """The noise of the rows. With `se`, their weights came from known standard errors."""
+    """The size of the rows' noise. With `se`, their weights came from known standard errors."""
 
     se: bool = False
 

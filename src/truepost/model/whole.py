@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
+from truepost.model.correlation import Autoregression
 from truepost.model.default import Intercept, Ordinary
 from truepost.model.given import AnyGaussian, ByName, Flat, Isotropic
 from truepost.model.group_effects import GroupEffects
 from truepost.model.noise import ConstantNoise
 from truepost.model.noise_formula import NoiseFormula
-from truepost.model.parts import WeightPrior
+from truepost.model.parts import ModelPart, WeightPrior
 from truepost.model.smooth import Smooth
 from truepost.model.units import Columns, Units
 from truepost.spec import Rows
@@ -30,19 +31,25 @@ type AnyNoise = ConstantNoise | NoiseFormula
 class Model:
     """The regression y = Φw + Zb + ε. Each column of Φ, and each grouping, has one of the `priors`.
 
-    θ holds the noise's share, and then each prior's, in order. Several responses each have their
-    own x and θ, and are independent.
+    ε has the size that the `noise` gives it, and is independent unless there is a `correlation`.
+    θ holds the noise's share, each prior's in order, and then the correlation's. Several responses
+    each have their own x and θ, and are independent.
     """
 
     features: Columns
     priors: tuple[AnyPrior, ...]
     noise: AnyNoise
     noise_features: Columns | None = None
+    correlation: Autoregression | None = None
 
     def __post_init__(self) -> None:
         columns = sorted(j for prior in self.weight_priors for j in prior.columns)
         if columns != list(range(len(self.features.names))):
             raise ValueError("its priors do not cover its columns, once each.")
+
+    @property
+    def parts(self) -> tuple[ModelPart, ...]:
+        return self.noise, *filter(None, [self.correlation]), *self.priors
 
     @cached_property
     def weight_priors(self) -> tuple[WeightPrior, ...]:

@@ -45,9 +45,13 @@ class RowVariances(Protocol):
         """Give each row's variance, averaged over the posterior of θ."""
         ...
 
+    def draws(self, nodes: np.ndarray, white: Array) -> Array:
+        """Turn (nodes, rows) standard normals into draws that have these variances."""
+        return np.sqrt(self.at(nodes, np.arange(white.shape[1]))) * white
+
 
 @dataclass(frozen=True, eq=False)
-class ScaledVariances:
+class ScaledVariances(RowVariances):
     """The `RowVariances` that are a factor for each node times a factor for each row."""
 
     by_node: Array
@@ -135,11 +139,11 @@ class LinearPrediction(Prediction):
 
     @property
     def mean(self) -> Array:
-        return self._averages[0].copy() if self._is_sparse else self.matrix @ self.posterior.mean
+        return self._averages[0].copy() if self._is_by_node else self.matrix @ self.posterior.mean
 
     @property
     def epistemic_variance(self) -> Array:
-        seen = self._averages[1] if self._is_sparse else self.posterior.variance_of(self.matrix)
+        seen = self._averages[1] if self._is_by_node else self.posterior.variance_of(self.matrix)
         return sum((each.mean(self.posterior.scales) for each in self.unseen), seen.copy())
 
     @property
@@ -250,12 +254,11 @@ class LinearPrediction(Prediction):
             at, own = np.flatnonzero(nodes == node), gaussians.take(np.array([node])).held()
             for some in (at[part] for part in blocks(len(at), own.normals + len(self))):
                 white = rng.standard_normal((len(some), own.normals))
-                draws[some] = own.colour(white) @ self.matrix.T
+                draws[some] = self._means_at(node, own.colour(white))
         for each in self.unseen:
             draws += each.draws(nodes, rng)
         if noise:
-            sds = np.sqrt(self.noise.at(nodes, np.arange(len(self))))
-            draws += sds * rng.standard_normal(draws.shape)
+            draws += self.noise.draws(nodes, rng.standard_normal(draws.shape))
         return draws
 
     def at_nodes(self, nodes: np.ndarray, rows: np.ndarray) -> tuple[Array, Array]:
@@ -327,6 +330,15 @@ class LinearPrediction(Prediction):
     def _is_sparse(self) -> bool:
         """Whether x holds the effects of groups, whose whole covariance may be far too large."""
         return sparse.issparse(self.matrix)
+
+    @property
+    def _is_by_node(self) -> bool:
+        """Whether the rows' moments are taken node by node, and not from those of x."""
+        return self._is_sparse
+
+    def _means_at(self, node: int, x: Array) -> Array:
+        """The rows' means at draws of x, which were made at this node."""
+        return x @ self.matrix.T
 
     @cached_property
     def _averages(self) -> Array:

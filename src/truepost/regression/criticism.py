@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from truepost.analytic.cautions import cautions
-from truepost.analytic.loo import LeaveOneOut
+from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array
@@ -49,7 +49,7 @@ def warnings_of(
     yield from _binary_responses(state)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         found = cautions(solution)
-        if solution.needs_rows and table is not None and loo:
+        if state.noise and solution.needs_rows and table is not None and loo:
             found += _doubtful_rows(solution, table, loo[response])
         yield from (f"{response}: " * (len(solutions) > 1) + text for text in found)
 
@@ -74,11 +74,17 @@ def judge_fit(
         return Adequacy(None, "The fit is perfect, so it leaves no noise to judge.")
     chosen, levels = _runs(len(rows)), state.levels
     is_sample = len(rows) < state.summary.rows
+    times = []
+    if (term := state.features.formula.series) and rows.series:
+        # The whitened residuals are the ones that should be independent, and in order of time.
+        loo = leave_one_out(solution, rows, "before") if state.model.correlation else loo
+        chosen = rows.series.order[chosen]
+        times = [term.time.name] * (term.time.name not in state.predictors)
     table, rows = table.iloc[chosen], rows[chosen]
     covariates = [
         *(
             Covariate(name, table[name].to_numpy(float), dates=name in state.dates)
-            for name in state.predictors
+            for name in (*state.predictors, *times)
             if name not in levels
         ),
         *(Covariate(name, table[name].to_numpy(), categorical=True) for name in levels),

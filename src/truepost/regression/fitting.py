@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from truepost.analytic.state import State
+from truepost.features.series import Ends
 from truepost.io.saved import model_file, read_fit
 from truepost.labels import align, align_covariance
 from truepost.mcmc.run import Run
 from truepost.model import Model
 from truepost.model.choices import (
+    choose_correlation,
     choose_groupings,
     choose_noise_sd,
     choose_precision,
@@ -48,6 +51,7 @@ def fit(
     se: Weights = None,
     group_sds: Mapping[str, float] | None = None,
     noise: str | None = None,
+    noise_corr: float | None = None,
     seed: int | None = None,
     trace: xr.DataTree | None = None,
     **unknown: Any,
@@ -74,6 +78,7 @@ def fit(
         group_sds: The groups' sds and correlations to hold, as in {"sd(1|g)": 2.5}.
         noise: A formula, such as "~ rbf(x, 6)", in whose features log σ is linear. With `se`, its
             variance adds to the squared standard errors.
+        noise_corr: The ρ to hold, where the formula has ar(time) or ar(time, by=id).
         seed: The seed of any importance sample, and of the fit's own `trace`.
         trace: Draws of this model. The posterior then rests on their values of the learned scales.
 
@@ -112,6 +117,7 @@ def fit(
         on_weights + choose_groupings([each.grouping for each in features.groups], group_sds),
         NoiseFormula(se is not None) if found.noise else ConstantNoise(se is not None, noise_sd),
         found.noise and found.noise.features,
+        choose_correlation(features, found.rows.series, noise_corr),
     )
     state = State(
         model=model,
@@ -124,6 +130,8 @@ def fit(
         census=found.census,
         seed=seed or 0,
     )
+    if model.correlation:
+        state = replace(state, ends=Ends.of(state.located(found.rows)))
     return announced(Fit.of(state, found.table, found.rows, found.sum_over_rows, run, trace))
 
 

@@ -31,12 +31,12 @@ def solved(
     trace: xr.DataTree | None,
 ) -> tuple[State, tuple[Solution, ...], xr.DataTree | None, tuple[str, ...]]:
     """The state with any refined digits, its solutions, the draws they rest on, and any warning."""
-    noise_rows, remarks = rows if state.noise else None, ()
+    noise_rows, remarks = rows if state.noise or state.model.correlation else None, ()
     solutions = solve(state.model, state.summary, noise_rows, seed=state.seed, kept=state.kept)
     if again:
         state = replace(state, refined=refine(solutions, again))
     solutions = anchored(solutions, state.refined)
-    if table is not None and solutions[0].needs_rows:
+    if table is not None and state.noise and solutions[0].needs_rows:
         for each in solutions:
             require_even_enough(each, table)
     try:

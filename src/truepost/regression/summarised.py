@@ -16,15 +16,17 @@ from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula, needs_of, parse_noise
 from truepost.features.census import Census
 from truepost.features.columns import ColumnReader
+from truepost.features.evaluator import Evaluator
 from truepost.features.placement import needs_sample, place
 from truepost.features.rows import as_rows, complete_table, detached, spans, tails_of
+from truepost.features.series import require_distinct_times, series_rows
 from truepost.features.sketches import Span
 from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
 from truepost.summaries.summary import Summary
 from truepost.tables.cluster import dask_parts, require_meant_as_text
 from truepost.tables.codes import require_no_codes
-from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask
+from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask, row_name
 from truepost.tables.parts import Parts, Tally, plus
 
 type Ranges = Mapping[str, tuple[float, float]]
@@ -66,13 +68,16 @@ def summarise(
 ) -> Summarised:
     """Freeze features from these data, and summarise the rows. `Features.freeze` explains the sds.
 
-    A `noise` formula needs every row in memory.
+    A `noise` formula, or an ar term, needs every row in memory.
     """
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     parsed = Formula.parse(formula, list(source.columns), weights)
     freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd)
+    if parsed.series:
+        source = source.held() if isinstance(source, Parts) else as_frame(source)
+        freeze = partial(_with_distinct_times, parsed, freeze)
     if noise is not None:
-        return _with_noise(parsed, noise, as_frame(data), weights, partial(freeze, se=se))
+        return _with_noise(parsed, noise, as_frame(source), weights, partial(freeze, se=se))
     if (frame := _in_memory(source)) is None:
         passes = _passes(source, parsed, weights)
         features = _frozen_in_passes(parsed, passes, freeze)
@@ -103,6 +108,16 @@ def summarise_more(
         return _streamed(features, _passes(source, features.formula, weights), ranges, usual)
     table, precisions = complete_table(frame, features.formula.columns, weights)
     return _held(features, table, precisions, len(frame), ranges, usual)
+
+
+def _with_distinct_times(
+    formula: Formula, freeze: Callable[..., Features], table: pd.DataFrame, **options: Any
+) -> Features:
+    assert formula.series is not None
+    series = series_rows(formula.series, Evaluator(ColumnReader(table, formula.columns), {}))
+    shown = table[formula.series.time.name]
+    require_distinct_times(formula.series, series, shown, partial(row_name, table))
+    return freeze(table, **options)
 
 
 def _with_noise(

@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from truepost.analytic.prior import log_prior, prior_draws
+from truepost.analytic.series import Neighbours, correlated
 from truepost.analytic.solution import Solution
 from truepost.arrays import Array, spread_out
 from truepost.model.default import Intercept
@@ -116,7 +117,7 @@ def predictive_groups(
     """The groups that have a value for each row. Their `row` coordinate gives its position."""
     chosen, first = spread_out(len(rows), MOST_ROWS), solutions[0]
     found = by_output(
-        [_at_rows(*each, rows[chosen], rng) for each in zip(solutions, draws, strict=True)]
+        [_at_rows(*each, rows, chosen, rng) for each in zip(solutions, draws, strict=True)]
     )
     found = labelled(first, found, chains, row=chosen.tolist())
     like = found[MEAN].isel(chain=0, draw=0, drop=True)
@@ -131,25 +132,40 @@ def predictive_groups(
     return {name: xr.Dataset(arrays, attrs=dict(attrs)) for name, arrays in groups.items()}
 
 
-def _at_rows(solution: Solution, draws: Draws, rows: Rows, rng: np.random.Generator) -> Draws:
-    """For each draw and row: the mean, a new observation, and the real one's log likelihood."""
+def _at_rows(
+    solution: Solution, draws: Draws, every: Rows, chosen: np.ndarray, rng: np.random.Generator
+) -> Draws:
+    """For each draw and chosen row: the mean, a new observation, and the real one's log likelihood.
+
+    Where the noise is correlated, that likelihood is given the other rows, as leave-one-out needs.
+    """
     model, point = solution.model, solution.scales.at(solution.theta_of(draws))
-    mean = draws[WEIGHTS] @ rows.design.T
-    for each, own, variable in zip(
-        model.groupings, rows.groups, solution.variables[1:], strict=False
-    ):
-        for j, column in enumerate(each.grouping.design(own).T):
-            mean += draws[variable.name][:, own.codes, j] * column
-    weights = rows.weights if rows.weighted else np.ones(1)  # These arrays are large.
-    variance = spread = model.noise.variances(model.noise.log_sds(point.noise, rows), weights)
+
+    def moments(rows: Rows) -> tuple[Array, Array, Array]:
+        """The mean, the residual and the variance of the noise."""
+        mean = draws[WEIGHTS] @ rows.design.T
+        groupings = zip(model.groupings, rows.groups, solution.variables[1:], strict=False)
+        for each, own, variable in groupings:
+            for j, column in enumerate(each.grouping.design(own).T):
+                mean += draws[variable.name][:, own.codes, j] * column
+        weights = rows.weights if rows.weighted else np.ones(1)  # These arrays are large.
+        variance = model.noise.variances(model.noise.log_sds(point.noise, rows), weights)
+        return mean, rows.response[:, solution.output] - mean, variance
+
+    rows = every[chosen]
+    mean, residual, variance = moments(rows)
+    white = correlated(rows, model.correlation, point.rho, rng.standard_normal(mean.shape))
+    new = mean + np.sqrt(variance) * white
     if model.features.kernels:
-        spread = variance + np.square(solution.curve_sds(point)) @ model.unexpressed(rows.design).T
-    squares = np.square(mean - rows.response[:, solution.output]) / variance
-    return {
-        MEAN: mean,
-        OBSERVED: mean + np.sqrt(spread) * rng.standard_normal(mean.shape),
-        "log_likelihood": -(squares + np.log(2 * np.pi * variance)) / 2,
-    }
+        unexpressed = np.square(solution.curve_sds(point)) @ model.unexpressed(rows.design).T
+        new += np.sqrt(unexpressed) * rng.standard_normal(mean.shape)
+    if (neighbours := Neighbours.among(every, model.correlation, "both")[chosen]).rows:
+        weights, left = neighbours.weights(point.rho)
+        for weight, (_, other, size) in zip(weights, map(moments, neighbours.rows), strict=True):
+            residual -= weight * np.sqrt(variance / size) * other
+        variance = variance * left
+    log_likelihood = -(np.square(residual) / variance + np.log(2 * np.pi * variance)) / 2
+    return {MEAN: mean, OBSERVED: new, "log_likelihood": log_likelihood}
 
 
 def _predictors(table: pd.DataFrame | None, chosen: np.ndarray) -> xr.Dataset:

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 from truepost.features.formula.factors import names_among, parse_factor
 from truepost.features.formula.groups import GroupTerm
+from truepost.features.formula.series import SeriesTerm, is_series
 from truepost.features.formula.terms import RightSide, require_order
 from truepost.features.formula.tokens import (
     BACKTICK_HINT,
@@ -32,6 +34,7 @@ class Formula:
     # The columns needed to parse `text` again. They include the z of `y ~ . - z`.
     known_columns: tuple[str, ...] = field(compare=False, repr=False)
     groups: tuple[GroupTerm, ...] = field(default=(), repr=False)
+    series: SeriesTerm | None = field(default=None, repr=False)
 
     @staticmethod
     def parse(text: str, columns: Iterable[str], weights: object = None) -> "Formula":
@@ -56,6 +59,11 @@ class Formula:
         """List the columns that `text` names, before any table is known."""
         return names_among(tokenize(composed(text)))
 
+    @staticmethod
+    def has_series(text: str) -> bool:
+        """Say whether `text` has an ar term, before any table is known."""
+        return any(map(is_series, join_factors(tokenize(composed(text)))))
+
     @property
     def columns(self) -> tuple[str, ...]:
         """All the table columns that a fit reads."""
@@ -63,15 +71,20 @@ class Formula:
 
     @cached_property
     def input_columns(self) -> tuple[str, ...]:
-        """The columns that a prediction reads: the predictors, and the groups' slopes and ids."""
-        ids = (name for group in self.groups for name in group.by)
-        return tuple(dict.fromkeys((*self.predictor_columns, *columns_of(self.factors), *ids)))
+        """The columns that a prediction reads: the predictors, the groups' slopes, times and ids."""
+        terms = (*self.groups, self.series) if self.series else self.groups
+        ids = (name for term in terms for name in term.by)
+        return tuple(dict.fromkeys((*self.predictor_columns, *self._value_columns, *ids)))
 
     @cached_property
     def id_columns(self) -> tuple[str, ...]:
-        """The columns that are read only as the ids of groups."""
-        others = set(columns_of(self.factors))
+        """The columns that are read only as the ids of groups or of series."""
+        others = set(self._value_columns)
         return tuple(name for name in self.input_columns if name not in others)
+
+    @cached_property
+    def _value_columns(self) -> tuple[str, ...]:
+        return columns_of((*self.factors, self.series.time) if self.series else self.factors)
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
@@ -104,7 +117,14 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
         name for name in available if name in side.read or name in response_columns
     )
     formula = Formula(
-        text, responses, terms, response_columns, predictor_columns, known_columns, groups
+        text,
+        responses,
+        terms,
+        response_columns,
+        predictor_columns,
+        known_columns,
+        groups,
+        side.series,
     )
     find_columns(formula.columns, original)
     for response in responses:
@@ -118,12 +138,14 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
 
 
 def _ids_among(tokens: Sequence[Token]) -> set[str]:
-    """Find the names that follow a bar, which a dot leaves out wherever it stands."""
+    """Find the names that follow a bar or ar's by=, which a dot leaves out wherever it stands."""
     ids, after_bar = set(), False
     for token in tokens:
         after_bar = token.text in BARS or (after_bar and token.text != ")")
         if after_bar and token.inside:
             ids.add(token.inside[0].content)
+        if is_series(token):
+            ids |= {b.content for a, b in pairwise(token.inside) if a.text in ("=", ":")}
     return ids
 
 

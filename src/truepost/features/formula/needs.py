@@ -37,6 +37,8 @@ def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
             visit(response, "numbers")
         for factor in formula.factors:
             visit(factor, "anything")
+        if formula.series:
+            visit(formula.series.time, "quantity")
         for name in formula.id_columns:
             needs.setdefault(name, "id")
     return needs

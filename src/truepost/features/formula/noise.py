@@ -28,6 +28,8 @@ def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object =
         parsed = Formula.parse(f"{response.label} ~ {terms}", columns, weights)
         if parsed.groups:
             raise ValueError("It takes no group term: write ~ g for a noise sd at each level of g.")
+        if parsed.series:
+            raise ValueError("It gives the noise's size alone: add ar(...) to the main formula.")
         if () not in parsed.terms:
             raise ValueError("It needs its intercept, which carries the units of the response.")
     except ValueError as error:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from truepost.features.formula.factors import column_node, not_allowed, parse_factor
 from truepost.features.formula.groups import GroupTerm, groupings
+from truepost.features.formula.series import USAGE, SeriesTerm, is_series, parse_series
 from truepost.features.formula.tokens import BACKTICK_HINT, BARS, NESTING, Token
 from truepost.features.limits import MAX_FACTORS, MAX_STEPS, require_width
 from truepost.features.nodes import Node, Term, label_of
@@ -61,6 +62,7 @@ class RightSide:
         self._available, self._others = available, others
         self.mentioned: dict[Node, None] = {}
         self.groups: list[GroupTerm] = []
+        self.series: SeriesTerm | None = None
         self.read: set[str] = set()
         terms = self._sum(_set_of([()]), outermost=True)
         self.terms = tuple(sorted(terms.values(), key=len))
@@ -70,7 +72,7 @@ class RightSide:
             while sign == "+" and (following := self._take(*_SUMS)):
                 sign = following
             removes = sign == "-"
-            if outermost and not removes and self._group_term():
+            if outermost and not removes and (self._group_term() or self._series_term()):
                 continue
             if outermost and self._ends_at(1) and (number := self._take("0", "1")):
                 removes, right = removes != (number == "0"), _set_of([()])  # + 0 is - 1
@@ -102,13 +104,21 @@ class RightSide:
         tokens, bar = [self._tokens.popleft() for _ in range(len(inside) + 1)], bars[0]
         written = f"({' '.join(token.text for token in tokens[1:-1])})"
         effects = RightSide(tokens[1:bar], self._available, self._others)
-        if effects.groups or len(bars) > 1:
+        if effects.groups or effects.series or len(bars) > 1:
             raise ValueError("A group term has effects, one bar and then ids, as in (1 + x | g).")
         if not effects.terms:
             raise ValueError(f"{written} gives its groups no effect; remove it, or add one.")
         for by in groupings(tokens[bar + 1 : -1], self._available, written):
             self.groups.append(GroupTerm(effects.terms, by, tokens[bar].text == "|"))
             self.read |= {*by, *effects.read}
+        return True
+
+    def _series_term(self) -> bool:
+        """Take the formula's one ar term if it comes next, and say whether it did."""
+        if self.series or not (is_series(self._tokens[0]) and self._ends_at(1)):
+            return False
+        self.series = parse_series(self._tokens.popleft(), self._available)
+        self.read |= {self.series.time.name, *self.series.by}
         return True
 
     def _crossing(self) -> _Terms:
@@ -163,6 +173,8 @@ class RightSide:
             raise _misplaced(token.text)
         if token.text in _SUMS:  # Only the effects of a group term may start with one.
             raise ValueError(f"The formula lacks a term between '(' and {token.text!r}.")
+        if is_series(token):
+            raise ValueError(USAGE)
         if token.inside:
             factors = [parse_factor(token.inside, self._available)]
         elif not (factors := list(map(column_node, self._others))):

@@ -1,0 +1,80 @@
+"""What ar(time, by=id) reads from a table: each row's series, and its time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from truepost.arrays import Array
+from truepost.features.evaluator import Evaluator
+from truepost.features.formula.series import SeriesTerm
+from truepost.features.groups import ids_of
+from truepost.spec import GroupRows, Id, Rows, SeriesRows
+
+
+def series_rows(term: SeriesTerm, evaluator: Evaluator) -> SeriesRows:
+    times = evaluator.numbers(term.time)
+    if not term.by:
+        return SeriesRows(np.zeros(len(times), dtype=np.intp), ((),), times)
+    return SeriesRows(*ids_of(term.by, evaluator), times)
+
+
+def require_distinct_times(
+    term: SeriesTerm, series: SeriesRows, shown: pd.Series, row_name: Callable[[int], str]
+) -> None:
+    """Refuse a time that stands twice in a series. `shown` holds the times as the user has them."""
+    twice = (series.before >= 0) & (series.times == series.times[series.before])
+    if twice.any():
+        row = int(twice.argmax())
+        time = str(shown.iloc[row]).removesuffix(" 00:00:00")
+        where = f" of {':'.join(term.by)} {':'.join(map(str, series.levels[series.codes[row]]))}"
+        raise ValueError(
+            f"{term.time.name} is {time} at both {row_name(int(series.before[row]))} and "
+            f"{row_name(row)}, in one series{where if term.by else ''}. Say which series each row "
+            f"is in, as in ar({term.time.label}, by={':'.join([*term.by, 'id'])}), or average "
+            "such rows."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Ends:
+    """The last row of each series, from which a forecast starts, in the form in which it is saved.
+
+    `codes` and `slopes` have an entry for each grouping.
+    """
+
+    ids: tuple[Id, ...]
+    times: Array
+    design: Array
+    response: Array
+    weights: Array
+    noise_design: Array | None
+    codes: tuple[list[int], ...]
+    slopes: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        assert rows.series is not None
+        last = np.flatnonzero(rows.series.after < 0)
+        last = last[np.argsort(rows.series.codes[last])]
+        ends = rows[last]
+        return cls(
+            ids=rows.series.levels,
+            times=rows.series.times[last],
+            design=ends.design,
+            response=ends.response,
+            weights=ends.weights,
+            noise_design=ends.noise_design,
+            codes=tuple(each.codes.tolist() for each in ends.groups),
+            slopes=tuple(each.slopes for each in ends.groups),
+        )
+
+    def continued_by(self, series: SeriesRows) -> SeriesRows:
+        """Attach these ends to new rows, whose series are numbered as the `ids` are."""
+        each = zip(self.codes, self.slopes, strict=True)
+        groups = tuple(GroupRows(np.array(codes, np.intp), (), slopes) for codes, slopes in each)
+        own = SeriesRows(np.arange(len(self.ids)), self.ids, self.times)
+        ends = Rows(self.design, self.response, self.weights, self.noise_design, groups, own)
+        return replace(series, ends=ends)
