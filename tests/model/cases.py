@@ -44,7 +44,8 @@ class Case:
     """`options` go to `fit`. The table has `wide` numbers v0, v1 and so on, which are all terms.
 
     `levels` counts the levels of a, of b and of c, each of which is nested in the next. The
-    grouping d crosses them all.
+    grouping d crosses them all. The noise is correlated within each level of any `series`, whose
+    rows are whole days apart unless they are `uneven`.
     """
 
     terms: tuple[str, ...] = ("1", "x")
@@ -55,10 +56,13 @@ class Case:
     wide: int = 0
     levels: tuple[int, int, int] = (8, 4, 2)
     seed: int = 0
+    series: str | None = None
+    uneven: bool = False
 
     @property
     def formula(self):
         terms = [*self.terms, *(f"v{j}" for j in range(self.wide)), *map(str, self.groups)]
+        terms += [f"ar(day, by={self.series}, step=1)"] * bool(self.series)
         return f"{' + '.join(self.responses)} ~ {' + '.join(terms)}"
 
     @cached_property
@@ -76,7 +80,9 @@ class Case:
         table = pd.DataFrame(columns)
         mean = 2 + 0.5 * table["x"] + np.sin(table["t"]) + (table["k"] == "B")
         y, other = (rng.normal(mean + rng.normal(size=many)[a]) for _ in range(2))
-        return table.assign(y=y, other=5 - 3 * other)
+        gaps = rng.uniform(0.2, 3, rows) if self.uneven else rng.choice([1, 1, 1, 2, 3], rows)
+        days = pd.Series(gaps).sample(frac=1, random_state=rng).groupby(table[self.series or "d"])
+        return table.assign(y=y, other=5 - 3 * other, day=days.cumsum())
 
     @cached_property
     def new(self):
@@ -84,7 +90,10 @@ class Case:
         new = self.table.iloc[[0, 3, 3, 10, 20, 21, 30]].reset_index(drop=True)
         new.loc[[2, 3, 4], "a"], new.loc[[3, 4], "b"] = [1000, 1001, 1001], 1000
         new.loc[4, "c"], new.loc[[4, 5], "d"] = 1000, "new"
-        return new.assign(x=new["x"] + 1, t=[0.7, 2, 3, 9, 5, 30, 1])
+        by = self.series or "d"
+        ends = new[by].map(self.table.groupby(by)["day"].max()).fillna(5)
+        days = ends + np.array([-1, 1, 2, 1, 4, 3, 0])
+        return new.assign(x=new["x"] + 1, t=[0.7, 2, 3, 9, 5, 30, 1], day=days)
 
     @cached_property
     def features(self):
@@ -150,6 +159,12 @@ def at_random(seed):
     )
 
 
+def correlated_at_random(seed):
+    """A random case with series that lie within its groups, or hold several, or cross them."""
+    case = replace(at_random(seed), series="abd"[seed % 3], uneven=seed % 4 == 1)
+    return case.having(noise_corr=-0.6) if seed % 4 == 2 else case
+
+
 def _held(term, rng):
     sds = {name: rng.uniform(0.3, 1.5) for name in term.sds}
     return sds | {name: rng.uniform(-0.45, 0.45) for name in term.correlations}
@@ -183,6 +198,8 @@ LARGE = {
     "row by row with three stages": replace(
         _NESTED, groups=(_A, *_SLOPES[1:], _D), options={"noise": "~ k", "weights": "w"}
     ),
+    "series within nested levels": replace(_NESTED, groups=(_B, _SLOPES[0]), series="a"),
+    "series across nested levels": replace(_NESTED, groups=(_B, _A), series="b", uneven=True),
     "unpooled weights": replace(
         _WIDE, groups=(_A,), wide=252, levels=(246, 2, 2)
     ).holding_the_groups(),

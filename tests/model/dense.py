@@ -36,8 +36,7 @@ class Dense:
 
     def solve(self, theta, with_evidence=False):
         flat, mean, root = self._is_flat, self._prior_mean, self._prior_root(theta)
-        sds = np.sqrt(self.noise(theta, self.table))
-        a, left = self.fitted / sds[:, None], (self.y - self.fitted @ mean) / sds
+        a, left, sds = self._whitened(theta, self.fitted, self.y - self.fitted @ mean)
         # Given the others, the flat weights are at their least squares. So regress them out.
         turn, triangle = np.linalg.qr(a[:, flat])
         inverse, white = np.linalg.inv(triangle), a @ root
@@ -100,6 +99,45 @@ class Dense:
             return variances + 1 / weights if "se" in self._options else variances / weights
         return (self._known_noise or theta["noise_sd"]) ** 2 / weights
 
+    def noise_covariance(self, theta, rows):
+        """The covariance of the noise at these rows with that at the table's."""
+        by, table = self.case.series, self.table
+        sizes = np.sqrt(np.outer(self.noise(theta, rows), self.noise(theta, table)))
+        if by is None:
+            return sizes * np.eye(len(rows), len(table)) * (rows is table)
+        gaps = np.abs(np.subtract.outer(rows["day"].to_numpy(), table["day"].to_numpy()))
+        rho = self._options.get("noise_corr") or theta["noise_corr"]
+        return sizes * rho**gaps * np.equal.outer(rows[by].to_numpy(), table[by].to_numpy())
+
+    def given_the_residuals(self, theta, rows, left_out=None):
+        """Each row is N(matrix @ x + shift, noise), given x and the table's rows.
+
+        New rows are given those only if they are later than their series' end. With `left_out`, it
+        is that row of the table, given all the others.
+        """
+        own = slice(None) if left_out is None else [left_out]
+        design = self.design(rows) if left_out is None else self.fitted[own]
+        noise = self.noise(theta, rows)[own]
+        if (by := self.case.series) is None:
+            return design, 0, noise
+        others = np.delete(np.arange(len(self.table)), [] if left_out is None else own)
+        shared = self.noise_covariance(theta, rows)[own][:, others]
+        if left_out is None:
+            ends = rows[by].map(self.table.groupby(by)["day"].max())
+            shared[~(rows["day"] > ends)] = 0
+        among = self.noise_covariance(theta, self.table)[np.ix_(others, others)]
+        gain = np.linalg.solve(among, shared.T).T
+        left = noise - (gain * shared).sum(axis=1)
+        return design - gain @ self.fitted[others], gain @ self.y[others], left
+
+    def _whitened(self, theta, a, y):
+        """The rows with independent noise of sd 1, and the diagonal of the root that they lost."""
+        if self.case.series is None:
+            sds = np.sqrt(self.noise(theta, self.table))
+            return a / sds[:, None], y / sds, sds
+        root = np.linalg.cholesky(self.noise_covariance(theta, self.table))
+        return *(linalg.solve_triangular(root, each, lower=True) for each in (a, y)), np.diag(root)
+
     def curves(self, theta):
         """The columns and the prior variance of each gp term."""
         return [
@@ -117,7 +155,10 @@ class Dense:
     def at_random(self, rng):
         theta = {name: unit * np.exp(rng.normal(-1, 1)) for name, unit in self._units.items()}
         theta |= {name: rng.uniform(-0.45, 0.45) for name in self._correlations}
-        return theta | {name: rng.normal(0, 0.3) for name in self._gammas}
+        theta |= {name: rng.normal(0, 0.3) for name in self._gammas}
+        if self._learns_rho:
+            theta["noise_corr"] = rng.uniform(0 if self.case.uneven else -0.95, 0.95)
+        return theta
 
     def log_prior(self, theta):
         theta, total = dict(theta), 0.0
@@ -137,6 +178,7 @@ class Dense:
             total += (stats.expon if is_exponential else stats.halfcauchy).logpdf(
                 theta[name], 0, unit
             )
+        total -= np.log(2) * (self._learns_rho and not self.case.uneven)
         return total + (self._log_prior_of_gamma(theta) if self._gammas else 0)
 
     def _log_prior_of_gamma(self, theta):
@@ -173,6 +215,10 @@ class Dense:
     @cached_property
     def _correlations(self):
         return [name for t in self._active for name in t.correlations if name not in self._held]
+
+    @property
+    def _learns_rho(self):
+        return bool(self.case.series) and "noise_corr" not in self._options
 
     @cached_property
     def _gammas(self):

@@ -1,6 +1,6 @@
 """Any combination of parts, by any way through the solver, has the answers of one dense solve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -10,12 +10,23 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import truepost
-from tests.model.cases import GP_T, GP_U, LARGE, LENGTH_SCALE, RBF, Case, Term, at_random
+from tests.model.cases import (
+    GP_T,
+    GP_U,
+    LARGE,
+    LENGTH_SCALE,
+    RBF,
+    Case,
+    Term,
+    at_random,
+    correlated_at_random,
+)
 from tests.model.dense import Dense, scales_of
-from truepost.analytic.products import RowByRow
+from truepost.analytic.row_by_row import RowByRow
 from truepost.posterior import Posterior
 
 AT_DRAWS = {f"seed {seed}": at_random(seed) for seed in range(20)} | LARGE
+AT_DRAWS |= {f"series {seed}": correlated_at_random(seed) for seed in range(20, 32)}
 # On a lattice of one scale, the integral and the dense solves at its nodes are quick.
 HELD = {f"seed {seed}": at_random(seed).holding_the_groups() for seed in range(100, 140)}
 INTEGRATED = {
@@ -23,6 +34,7 @@ INTEGRATED = {
     for name, case in HELD.items()
     if len(scales_of(case)) < 2 and not {"noise", "se"} <= case.options.keys()
 } | {"sampled": Case(groups=(Term("a", ("1", "x")),), options={"noise": "~ z", "weights": "w"})}
+INTEGRATED["series"] = Case(series="b", options={"se": "error"})
 # In sds for a mean, in the product of two sds for a covariance, and as it is for a log density.
 TOLERANCE = 1e-8
 
@@ -64,9 +76,12 @@ class Reference:
         solved = [(theta, self.dense.solve(theta)) for theta in thetas]
         return [solved[k] for k in which.ravel()]
 
-    def at_nodes(self, matrix):
-        """The (nodes, rows) means and variances of `matrix` @ x."""
-        each = [(matrix @ x.mean, np.square(matrix @ x.root).sum(axis=1)) for _, x in self.nodes]
+    def at_nodes(self, rows, left_out=None):
+        """The (nodes, rows) means, their variances and the noise of `given_the_residuals`."""
+        each = []
+        for theta, x in self.nodes:
+            matrix, shift, noise = self.dense.given_the_residuals(theta, rows, left_out)
+            each.append((matrix @ x.mean + shift, np.square(matrix @ x.root).sum(axis=1), noise))
         return np.transpose(each, (1, 0, 2))
 
     def moments(self, matrix):
@@ -142,19 +157,18 @@ def compare_predictions(reference, fit):
     dense, new, weights = reference.dense, reference.dense.case.new, reference.weights
     found, design = fit.predict(new), dense.design(new)
     found = found[dense.response] if dense.case.responses[1:] else found
-    mean, covariance = reference.moments(design)
-    unexpressed, noise = reference.each(dense.unexpressed, design), reference.each(dense.noise, new)
-    root = found.epistemic_root()
-    assert_moments(found.mean, root @ root.T, mean, covariance)
+    if not dense.case.series:  # Only a plan takes the root, and it refuses correlated noise.
+        root = found.epistemic_root()
+        assert_moments(found.mean, root @ root.T, *reference.moments(design))
+    means, variances, noise = reference.at_nodes(new)
+    mean, unexpressed = weights @ means, reference.each(dense.unexpressed, design)
+    epistemic = weights @ (variances + np.square(means - mean) + unexpressed)
+    assert_moments(found.mean, found.epistemic_variance, mean, np.diag(epistemic))
     assert_allclose(found.unexpressed_variance, weights @ unexpressed, TOLERANCE, 1e-12)
-    assert_allclose(
-        found.epistemic_variance, np.diag(covariance) + weights @ unexpressed, TOLERANCE
-    )
     assert_allclose(found.aleatoric_variance, weights @ noise, TOLERANCE)
     is_new = ~dense.fitted.any(axis=0)
     assert found.new_group.tolist() == design[:, is_new].any(axis=1).tolist()
 
-    means, variances = reference.at_nodes(design)
     given, y = stats.norm(means, np.sqrt(variances + unexpressed + noise)), mean + 1
     assert_allclose(found.log_density(y), np.log(weights @ given.pdf(y)), 0, TOLERANCE)
     assert_allclose(weights @ given.cdf(found.interval(0.8)[1]), 0.9, atol=1e-6)
@@ -188,8 +202,7 @@ def compare_leave_one_out(reference, fit):
     """At one row, for which the nodes' weights are neither smoothed nor found by a refit."""
     dense, found = reference.dense, fit.leave_one_out[reference.dense.response]
     i = np.abs(found.pit - 0.3 if found.pareto_k is None else found.pareto_k).argmin()
-    means, variances = reference.at_nodes(dense.fitted[[i]])[..., 0]
-    noise = reference.each(dense.noise, dense.table)[:, i]
+    means, variances, noise = reference.at_nodes(dense.table, left_out=i)[..., 0]
     # Divide the row's likelihood out of its mean's Gaussian.
     variance = 1 / (1 / variances - 1 / noise)
     mean = variance * (means / variances - dense.y[i] / noise)
@@ -236,7 +249,7 @@ def test_a_fit_at_given_draws_is_the_dense_one(name, tmp_path):
 def test_an_integrated_fit_and_its_update_are_the_dense_ones(name, tmp_path):
     case = INTEGRATED[name]
     loaded = compare(case, case.fit(), tmp_path)
-    if name == "sampled":  # Its noise has no summary to update.
+    if name in ("sampled", "series"):  # Their noise has no summary to update.
         return
     more = case.new.assign(t=case.table["t"])
     updated = loaded.update(more)
@@ -279,7 +292,9 @@ def test_the_random_cases_have_every_part():
     cases = [case for name, case in AT_DRAWS.items() if name not in LARGE]
     options = {name for case in cases for name, value in case.options.items() if value is not None}
     assert options >= {"shrink", "prior_sd", "prior_precision", "prior_covariance", "priors"}
-    assert options >= {"weights", "se", "noise", "noise_sd"}
+    assert options >= {"weights", "se", "noise", "noise_sd", "noise_corr"}
+    correlated = [case for case in cases if case.series]
+    assert {name for case in correlated for name in case.options} >= {"se", "noise", "weights"}
     assert {term for case in cases for term in case.terms} >= {"0", "k", GP_T, GP_U, RBF}
     assert {len(term.effects) for case in cases for term in case.groups} == {1, 2, 3}
     assert any(case.responses[1:] for case in cases)
@@ -295,11 +310,17 @@ RIGHT = Case(
 
 @pytest.mark.parametrize(
     "slip",
-    [{"priors": {"x": (0.4, 0.301)}}, {"weights": None}, {"group_sds": {"corr(1,x|a)": 0.301}}],
+    [
+        {"priors": {"x": (0.4, 0.301)}},
+        {"weights": None},
+        {"group_sds": {"corr(1,x|a)": 0.301}},
+        {"noise_corr": 0.501},
+    ],
 )
 def test_each_comparison_rejects_a_model_that_is_slightly_wrong(slip):
-    fit = fitted_at_draws(RIGHT)
-    (right,), (wrong,) = (references(case, fit) for case in (RIGHT, RIGHT.having(**slip)))
+    case = replace(RIGHT, series="b").having(noise_corr=0.5) if "noise_corr" in slip else RIGHT
+    fit = fitted_at_draws(case)
+    (right,), (wrong,) = (references(each, fit) for each in (case, case.having(**slip)))
     for comparison in (
         compare_at_random_scales,
         partial(compare_the_density_of_the_scales, set_aside=0),

@@ -25,6 +25,13 @@ CASES = {
         groups=(Term("d", ("1", "x", "z")),),
         options={"prior_mean": [1, 0], "prior_covariance": [[4, 1], [1, 2]], "se": "error"},
     ),
+    "uneven series across groups, with a noise formula and several responses": Case(
+        groups=(Term("a"),),
+        options={"noise": "~ z", "weights": "w"},
+        responses=("y", "other"),
+        series="d",
+        uneven=True,
+    ),
     "the lecture's prior and values that are held": Case(
         groups=(Term("a", ("1", "x", "z")), Term("b")),
         options={

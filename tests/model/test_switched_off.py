@@ -35,6 +35,7 @@ PAIRS = {
     "a slope": (SLOPES.having(group_sds={"sd(1|a)": 0.8, "sd(x|a)": 0}), GROUPED),
     "a noise formula": pair(PLAIN.having(weights="w"), noise="~ 1"),
     "a noise formula beside groups": pair(GROUPED.having(**CONFLICT), noise="~ 1"),
+    "a correlation": (replace(GROUPED, series="b").having(noise_corr=0), GROUPED),
     "weights": pair(GROUPED, weights=np.ones(PLAIN.rows)),
     "standard errors": (
         PLAIN.having(se="error", shrink=True),

@@ -59,7 +59,8 @@ class Neighbours:
         last = ends.series.times[own]
         is_later = (series.codes < len(ends)) & (series.times > last)
         gaps[0, is_later] = correlation.gaps(last[is_later], series.times[is_later])
-        return cls(ends, own[None], gaps) if is_later.any() else cls.none(rows)
+        gaps[gaps == 0] = np.inf  # It was later only by rounding.
+        return cls(ends, own[None], gaps) if np.isfinite(gaps).any() else cls.none(rows)
 
     @cached_property
     def rows(self) -> tuple[Rows, ...]:
@@ -132,7 +133,10 @@ class GivenNeighbours(LinearPrediction):
         return True
 
     def at_nodes(self, nodes: np.ndarray, rows: np.ndarray) -> tuple[Array, Array]:
-        """Variances alone will do: for weights t, Var Σ tu = Σt Σ t Var u − Σᵢ<ⱼ tᵢtⱼ Var(uᵢ − uⱼ)."""
+        """Give the means and the variances, which need no covariance between the rows.
+
+        For any weights t, Var(Σ tᵢuᵢ) = (Σ tᵢ) Σ tᵢ Var(uᵢ) − Σ tᵢtⱼ Var(uᵢ − uⱼ) over pairs i < j.
+        """
         carried = self._carried(nodes, rows)
         t = [np.ones(carried.shape[1:]), *-carried]
         mean, variance = (carried * self.observed[:, None, rows]).sum(axis=0), 0.0
@@ -145,8 +149,8 @@ class GivenNeighbours(LinearPrediction):
 
     def _means_at(self, node: int, x: Array) -> Array:
         carried = self._carried(np.array([node]), np.arange(len(self)))
-        residuals = (y - x @ each.matrix.T for y, each in zip(self.observed, self.others))  # noqa: B905
-        return x @ self.matrix.T + sum(map(np.multiply, carried, residuals))
+        sides = zip(carried, self.observed, self.others, strict=True)
+        return x @ self.matrix.T + sum(c * (y - x @ each.matrix.T) for c, y, each in sides)
 
     def _carried(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
         """The (sides, nodes, rows) factors cⱼ."""

@@ -44,6 +44,11 @@ def plan(
 ) -> pd.DataFrame:
     """Choose `n` rows of `candidates` in turn, and give the mean variance that each removes."""
     require_row_count(n)
+    if state.model.correlation:
+        raise ValueError(
+            "A plan takes each new row's noise as independent, but under ar(...) it is tied to its "
+            "neighbours' in time, so the plan would overstate what a row tells: fit without ar."
+        )
     frame = as_frame(candidates)
     require_few_candidates(state, len(frame))
     parts = outputs_of(predict(candidates))

@@ -18,7 +18,7 @@ _TIMES = "\N{NO-BREAK SPACE}"
 def equation(subject: Subject) -> tuple[EquationLine, ...]:
     model = subject.model
     context = EquationContext(model.features, model.noise_features, subject.state.weighted)
-    lines = [line for part in (model.noise, *model.priors) for line in part.lines(context)]
+    lines = [line for part in model.parts for line in part.lines(context)]
     lines += gp.processes(subject.state.features)
     return _mean(model, [line.summand for line in lines if line.summand]), *lines
 
