@@ -19,6 +19,11 @@ COLUMNS = ["y", "x", "z", "g"]
         ("C(g, contr.sum)", r"Leave out contr\.sum: .*reference="),
         ("C(g, contr.poly(3))", r"Leave out contr\.poly"),
         ("C(g, Sum)", "Leave out Sum"),
+        ("s(x)", r"In place of s\(x\), write gp\(x\)"),
+        ("s(log(x), k=5, bs='cr', by=g)", r"write gp\(log\(x\), by=g\)"),
+        ("te(x, z, k=c(4, 4))", r"write gp\(x, z\)"),
+        ('s(x, g, bs="fs")', r"write gp\(x, by=g\)"),
+        ('s(g, bs="re")', r"write \(1 \| g\)"),
     ],
 )
 def test_the_error_says_what_to_write(term, advice):

@@ -15,6 +15,7 @@ from truepost.features.interface import TermBasis
 from truepost.features.layout import Block
 from truepost.features.nodes import (
     ColumnNode,
+    LevelCode,
     LevelMatch,
     Node,
     Number,
@@ -49,10 +50,8 @@ class Evaluator:
 
     def factor(self, node: Node) -> NDArray[Any]:
         """Evaluate a factor as a (rows, width) matrix, with a column for every level it has."""
-        state = self.states.get(node.label)
-        if isinstance(state, Levels):
-            codes = self.codes(node.arguments[0] if node.arguments else node, state)
-            return (np.arange(len(state.values))[:, None] == codes).T
+        if isinstance(state := self.states.get(node.label), Levels):
+            return (np.arange(len(state.values))[:, None] == self._category(node)[0]).T
         values = self.numbers(node)
         return values[:, None] if values.ndim == 1 else values
 
@@ -62,11 +61,11 @@ class Evaluator:
             return self.table.numbers(node.name)
         if isinstance(node, Number):
             return np.broadcast_to(node.value, self.table.rows)
+        if isinstance(node, LevelCode):
+            return self._category(node.arguments[0])[0].astype(np.float64)
         if isinstance(node, LevelMatch):
-            levels = self.states[node.label]
-            assert isinstance(levels, Levels)
-            matches = self.codes(node.arguments[0], levels) == levels.reference
-            return (matches != node.negated).astype(np.float64)
+            codes, levels = self._category(node)
+            return ((codes == levels.reference) != node.negated).astype(np.float64)
         function = node.function if isinstance(node, OperationNode) else self.states[node.label]
         assert callable(function)
         arguments = [self.numbers(argument) for argument in node.arguments]
@@ -84,6 +83,12 @@ class Evaluator:
         else:
             self.table.require_present(node.name)
         return self.table.columns[node.name]
+
+    def _category(self, node: Node) -> tuple[NDArray[np.intp], Levels]:
+        """Give the rows' codes, and the levels, of a bare column or a call that is a category."""
+        levels = self.states[node.label]
+        assert isinstance(levels, Levels)
+        return self.codes(node.arguments[0] if node.arguments else node, levels), levels
 
     def _require_finite(self, values: Array, label: str, columns: Sequence[str]) -> None:
         position = first_not_finite(values)

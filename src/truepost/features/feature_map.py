@@ -20,7 +20,16 @@ from truepost.features.groups import GroupFeatures, by_grouping
 from truepost.features.interface import Rest, TermBasis
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, label_of, placed_in
+from truepost.features.nodes import (
+    ColumnNode,
+    Node,
+    Placed,
+    about,
+    bare_columns,
+    columns_of,
+    label_of,
+    placed_in,
+)
 from truepost.features.placement import place
 from truepost.spec import Factor, GroupRows
 from truepost.tables.frames import select
@@ -161,7 +170,7 @@ class Features:
         return {
             call.label: {
                 name_of(node, quoted=False): length
-                for node, length in zip(call.arguments, basis.length_scales, strict=True)
+                for node, length in zip(call.inputs, basis.length_scales, strict=True)
             }
             for call, basis in self._kernel_terms.items()
         }
@@ -309,7 +318,9 @@ class Features:
 
 def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBasis]:
     nodes: list[Node] = [
-        n for n in formula.factors if isinstance(n, ColumnNode) and n.label in saved
+        column
+        for column in bare_columns(formula.factors)
+        if column.label in saved or column not in formula.factors
     ]
     nodes += placed_in([*formula.responses, *formula.factors])
     if unmatched := saved.keys() ^ {node.label for node in nodes}:

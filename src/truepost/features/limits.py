@@ -1,6 +1,7 @@
 """What a formula may ask for. Each limit is checked before the time or memory is spent."""
 
 MAX_COLUMNS = 2_000
+MAX_CURVES = 100  # the levels of g in gp(x, by=g), whose centres share those columns
 MAX_DEGREE = 30
 MAX_CHARACTERS = 50_000
 MAX_NESTING = 100

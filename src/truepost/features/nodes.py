@@ -46,11 +46,24 @@ class OperationNode(Node):
 
 
 @dataclass(frozen=True)
+class LevelCode(Node):
+    """The `by=g` of a call, which gives each row's position among the levels of a category.
+
+    It is the call's last argument, and its own one argument is a column or C(column).
+    """
+
+
+@dataclass(frozen=True)
 class Placed(Node):
     """A call such as C, scale or bs, whose levels, centres or knots come from the data."""
 
     function: str  # one of `KINDS`
     options: dict[str, Any] = field(compare=False)
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        """The arguments other than `by`."""
+        return tuple(node for node in self.arguments if not isinstance(node, LevelCode))
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,16 @@ type Term = tuple[Node, ...]  # a product of factors; the intercept is ()
 
 def columns_of(nodes: Iterable[Node]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for node in nodes for name in node.columns))
+
+
+def bare_columns(factors: Iterable[Node]) -> tuple[ColumnNode, ...]:
+    """List the columns that may be categories by their type: a factor, or the g of `by=g`."""
+    found = (
+        node.arguments[0] if isinstance(node, LevelCode) else factor
+        for factor in factors
+        for node in factor.walk()
+    )
+    return tuple(dict.fromkeys(node for node in found if isinstance(node, ColumnNode)))
 
 
 def label_of(term: Iterable[Node]) -> str:

@@ -17,7 +17,15 @@ from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula
 from truepost.features.interface import Placing, Question, TermBasis
 from truepost.features.kinds import KINDS
-from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, placed_in
+from truepost.features.nodes import (
+    ColumnNode,
+    Node,
+    Placed,
+    about,
+    bare_columns,
+    columns_of,
+    placed_in,
+)
 from truepost.features.sketches import Distinct
 from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.names import find_columns
@@ -34,9 +42,9 @@ def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, 
     dtypes = template.dtypes.tolist()
     positions = find_columns(formula.input_columns, template.columns)
     placings: dict[Node, Placing[TermBasis | None]] = {
-        factor: _bare_category(factor)
-        for factor in formula.factors
-        if isinstance(factor, ColumnNode) and not _is_quantity(dtypes[positions[factor.name]])
+        column: _bare_category(column)
+        for column in bare_columns(formula.factors)
+        if not _is_quantity(dtypes[positions[column.name]])
     }
     for call in placed_in([*formula.responses, *formula.factors]):
         if not KINDS[call.function].place_last:
@@ -87,7 +95,7 @@ def _call(call: Placed) -> Placing[TermBasis]:
 
 
 def _bare_category(column: ColumnNode) -> Placing[Levels | None]:
-    """A column outside any call is a category, unless it turns out to hold numbers or dates."""
+    """A bare column is a category, unless it turns out to hold numbers or dates."""
 
     def question(part: Evaluator) -> Distinct | None:
         if part.table.kind(column.name) in ("numbers", "dates"):

@@ -15,6 +15,11 @@ from truepost.features.gp.evidence import (
 from truepost.features.gp.stationary import ORDERS, Kernel
 
 
+def grams_of(rows, at):
+    first, second = (kernel(x, x) for kernel, x in zip(at.kernels, rows.inputs, strict=True))
+    return [first * (rows.levels[0] == rows.levels[0].T), second]
+
+
 def problem(name, flat):
     """A model with every part, two responses and a repeated row."""
     rng = np.random.default_rng(0)
@@ -27,6 +32,7 @@ def problem(name, flat):
     ones, codes = np.ones((15, 1)), np.arange(15) % 4
     rows = SearchRows(
         inputs=(first, second),
+        levels=(np.arange(15.0)[:, None] // 6, np.empty((15, 0))),
         smooths=(RandomColumns(bumps, 0 * codes),),
         group_effects=(RandomColumns(ones, codes), RandomColumns(slope, codes)),
         linear=linear,
@@ -52,7 +58,7 @@ def test_each_kernel_is_scikit_learns(name):
 def test_the_evidence_is_the_density_of_the_responses(flat):
     rows, at = problem("matern52", flat)
     indicators, slope = np.eye(4)[rows.group_effects[0].codes], rows.group_effects[1].columns
-    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.inputs, strict=True)]
+    grams = grams_of(rows, at)
     grams += [z @ z.T for z in (rows.smooths[0].columns, indicators, slope * indicators)]
     wide = 1e7  # a flat intercept is the limit of a wide Gaussian, times that one's normaliser
     expected = 0
@@ -80,7 +86,7 @@ def test_the_gradient_matches_finite_differences(name, flat):
 
 def test_partial_residuals_are_the_response_less_the_other_parts_posterior_means():
     rows, at = problem("matern52", flat=False)
-    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.inputs, strict=True)]
+    grams = grams_of(rows, at)
     grams += [each.covariance() for each in (*rows.smooths, *rows.group_effects)]
     parts = np.exp(2 * at.log_sds[1])[:, None, None] * grams
     signal = parts.sum(axis=0) + at.linear_sd[1] ** 2 * rows.linear @ rows.linear.T

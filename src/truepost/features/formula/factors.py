@@ -16,7 +16,15 @@ import numpy as np
 from truepost.features.formula.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
 from truepost.features.kinds import KINDS
 from truepost.features.limits import MAX_NESTING
-from truepost.features.nodes import ColumnNode, LevelMatch, Node, Number, OperationNode, Placed
+from truepost.features.nodes import (
+    ColumnNode,
+    LevelCode,
+    LevelMatch,
+    Node,
+    Number,
+    OperationNode,
+    Placed,
+)
 from truepost.tables.names import no_such_column
 
 _ROW_WISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
@@ -45,6 +53,7 @@ _BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 _PI = ("pi", "np.pi")
 _TREATMENT = ("contr.treatment", "Treatment")
 _OTHER_CONTRASTS = re.compile(r"contr\.(?!treatment$)\w+|Sum|Helmert|Poly|Diff")
+_OTHER_SMOOTHS = ("s", "te", "ti", "t2", "hsgp")  # of mgcv and Bambi
 _SYNONYMS = {new: old for kind in KINDS.values() for new, old in kind.synonyms.items()}
 _WORDS = {word: setting for kind in KINDS.values() for word, setting in kind.words.items()}
 
@@ -99,7 +108,8 @@ class _Reader:
             if token.text in _BOOLEANS:
                 source.append(str(_BOOLEANS[token.text]))
             elif token.kind in ("name", "quoted"):
-                if source[-1:] == ["="] and (setting := _WORDS.get(token.text)):
+                setting = token.content not in self._available and _WORDS.get(token.text)
+                if setting and source[-1:] == ["="]:
                     raise ValueError(
                         f"Put the {setting}'s name in quotes: {setting}='{token.text}'."
                     )
@@ -191,6 +201,8 @@ class _Reader:
                 raise ValueError(f"In place of {label}, write C({ast.unparse(column)}).")
             case ast.Call(func=ast.Name(id="offset"), args=[known]):
                 raise ValueError(_offset_advice(label, known))
+            case ast.Call(func=ast.Name(id=name)) if name in _OTHER_SMOOTHS:
+                raise ValueError(f"In place of {label}, write {_smooth_advice(tree)}.")
             case ast.Call(func=ast.Name(id=name)) if name in KINDS:
                 if not outermost:
                     KINDS[name].require_allowed("function", label)
@@ -225,8 +237,22 @@ class _Reader:
             raise misuse
         if len(set(inputs)) < len(inputs):
             raise ValueError(f"In {label}, an input is repeated; give each once.")
+        by = {"by": self._by(given.pop("by"), label)} if "by" in given else {}
         options = {name: self._setting(value, label) for name, value in given.items()}
-        return Placed(label, inputs, function, options)
+        return Placed(label, (*inputs, *by.values()), function, options | by)
+
+    def _by(self, tree: ast.expr, call: str) -> LevelCode:
+        match tree:
+            case (
+                ast.Name()
+                | ast.Constant(value=str())
+                | ast.Call(func=ast.Name(id="C" | "factor"), args=[ast.Name(), *_])
+            ) if (category := self.node(tree, outermost=True)).columns:
+                return LevelCode(f"by={category.label}", (category,))
+        raise ValueError(
+            f"In {call}, by takes one column of categories, as in by=g or by=C(g); add a column "
+            "that holds each row's level."
+        )
 
     def _setting(self, tree: ast.expr, call: str) -> Any:
         match tree:
@@ -248,6 +274,16 @@ class _Reader:
                 f"In {call}, a setting cannot read a column, so {node.label} must be a constant."
             )
         return node.value
+
+
+def _smooth_advice(call: ast.Call) -> str:
+    """Spell another package's smooth as the nearest term here."""
+    inputs = [ast.unparse(each) for each in call.args] or ["x"]
+    settings = {each.arg: ast.unparse(each.value) for each in call.keywords}
+    if settings.get("bs") == "'re'" and len(inputs) == 1:
+        return f"(1 | {inputs[0]})"
+    by = inputs.pop() if settings.get("bs") == "'fs'" and inputs[1:] else settings.get("by")
+    return f"gp({', '.join(inputs)}{f', by={by}' if by else ''}), which learns how smooth to be"
 
 
 def _offset_advice(label: str, known: ast.expr) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from truepost.features.formula.formula import Formula
-from truepost.features.nodes import ColumnNode, Node, Placed
+from truepost.features.nodes import ColumnNode, LevelCode, Node, Placed
 from truepost.tables.kinds import Need
 
 _STRICTNESS: tuple[Need, ...] = (
@@ -44,6 +44,8 @@ def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
 
 def _asked_by(node: Node) -> Need:
     """A category's column must be of the same kind as any level that the formula names."""
+    if isinstance(node, LevelCode):
+        return "anything"
     if not isinstance(node, Placed) or node.function != "C":
         return "quantity"
     levels = node.options.get("levels")

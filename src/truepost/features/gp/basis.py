@@ -34,12 +34,13 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
     origins: tuple[Finite, ...]
     centres: tuple[tuple[float, ...], ...]
     is_local: ClassVar[bool] = True
+    has_levels: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        _require_inputs(self.inputs)
+        _require_inputs(count := self.inputs - self.has_levels)
         _kernel_name(self.kernel)
-        length_scales = _length_scales(self.length_scales, self.inputs)
-        require_within_reach(_listed_centres(self.centres, self.inputs), length_scales)
+        length_scales = _length_scales(self.length_scales, count)
+        require_within_reach(_listed_centres(self.centres, self.inputs)[:, :count], length_scales)
 
     @property
     def inputs(self) -> int:
@@ -73,10 +74,11 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
 
     def note(self, call: Placed) -> str:
         origin = "as given" if "length_scale" in call.options else "point estimates"
+        shared = " The levels' curves share them, and one sd." * self.has_levels
         return (
             f"The length scales of {call.label} ({self.kernel} kernel, {len(self.centres):,} "
             f"centre{'s' * (len(self.centres) > 1)}) are {origin}, so the intervals, the evidence "
-            "and leave-one-out take them as known."
+            f"and leave-one-out take them as known.{shared}"
         )
 
     @cached_property
@@ -85,8 +87,16 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
         return kernel, centres, cholesky_factor(kernel, centres)
 
 
-def gp(*inputs: Node, centres: Any = None, kernel: Any = None, length_scale: Any = None) -> Wish:
-    """Check the arguments, which are those that a formula may give."""
+class KernelBasisByLevel(KernelBasis, frozen=True):
+    """The basis of gp(x, by=g). Its last input is the code of a level, and has no length scale."""
+
+    has_levels: ClassVar[bool] = True
+
+
+def gp(
+    *inputs: Node, by: Any = None, centres: Any = None, kernel: Any = None, length_scale: Any = None
+) -> Wish:
+    """Check the settings that a formula may give, but for `by`, which is checked on the rows."""
     count = len(inputs)
     _require_inputs(count)
     if isinstance(centres, tuple):

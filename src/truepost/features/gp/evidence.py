@@ -53,6 +53,7 @@ class SearchRows:
     """The rows that the evidence is taken of, with what each part of the model reads from them."""
 
     inputs: tuple[Array, ...]  # of each kernel term
+    levels: tuple[Array, ...]  # of each kernel term: one column of codes under `by`, or else none
     smooths: tuple[RandomColumns, ...]  # the other terms with an sd of their own
     group_effects: tuple[RandomColumns, ...]
     linear: Array  # X
@@ -69,6 +70,7 @@ class SearchRows:
         return replace(
             self,
             inputs=tuple(x[rows] for x in self.inputs),
+            levels=tuple(codes[rows] for codes in self.levels),
             smooths=tuple(each[rows] for each in self.smooths),
             group_effects=tuple(each[rows] for each in self.group_effects),
             linear=self.linear[rows],
@@ -77,6 +79,11 @@ class SearchRows:
             responses=self.responses[rows],
             weights=self.weights[rows],
         )
+
+    @property
+    def points(self) -> list[Array]:
+        """What each term's kernel reads, which is its inputs and then any level."""
+        return [np.hstack(pair) for pair in zip(self.inputs, self.levels, strict=True)]
 
     def learned_variances(self, gamma: Array) -> Array:
         """Find the part of the noise variance that γ sets, for each row and each response."""
@@ -120,7 +127,7 @@ class Quadratic:
 
 def log_evidence(rows: SearchRows, at: Hyperparameters) -> Quadratic:
     """Sum the log evidence over the responses, with derivatives in the order of `at.vector`."""
-    pairs = zip(at.kernels, rows.inputs, strict=True)
+    pairs = zip(at.kernels, rows.points, strict=True)
     grams, slopes = zip(*(kernel.with_slopes(x) for kernel, x in pairs), strict=True)
     size, shared = len(at.vector), sum(x.shape[1] for x in rows.inputs)
     value, gradient, curvature = 0.0, np.zeros(size), np.zeros((size, size))
@@ -138,7 +145,7 @@ def partial_residuals(rows: SearchRows, at: Hyperparameters, response: int) -> A
 
     Each column is the posterior mean of that component, s²Ga, plus that of the noise.
     """
-    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.inputs, strict=True)]
+    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.points, strict=True)]
     precision = _Precision(rows, at, response, grams)
     a = precision.finish(precision.whiten(rows.responses[:, [response]]))
     fitted = [variance * g @ a for variance, g in _components(rows, at, response, grams)]

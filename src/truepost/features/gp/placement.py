@@ -1,7 +1,7 @@
 """From rows to each kernel term's length scales and centres, in the inputs' own units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -30,11 +30,20 @@ _WIDEST_RATIO = 1e12
 
 @dataclass(frozen=True, eq=False)
 class Wish:
-    """What the user fixed for one term. `centres` is the most to take, or their positions."""
+    """What the user fixed for one term.
+
+    `centres` is the most to take for each curve, or their positions. `curves` has a row for each
+    curve, which holds the code of its level under `by`, and otherwise nothing.
+    """
 
     kernel: str | None = None
     length_scales: Array | None = None
     centres: int | Array | None = None
+    curves: Array = field(default_factory=lambda: np.empty((1, 0)))
+
+    def on_every_curve(self, x: Array) -> Array:
+        """Repeat these values of the inputs for each curve, with its code."""
+        return np.hstack([np.tile(x, (len(self.curves), 1)), self.curves.repeat(len(x), axis=0)])
 
 
 def candidate_rows(inputs: Sequence[Array], effects: Sequence[RandomColumns]) -> NDArray[np.intp]:
@@ -54,6 +63,7 @@ def place(
     sample: SearchRows,
     wishes: Sequence[Wish],
     *,
+    is_whole: bool,
     total_weight: float,
     prior_sd: float | None,
     noise_sd: float | None,
@@ -62,29 +72,38 @@ def place(
     """Choose each term's kernel and centres, with at most `room` centres in all.
 
     The inputs are measured from an origin among them. `total_weight` is that of all the rows, of
-    which `sample` may be a part.
+    which `sample` is a part unless it `is_whole`.
     """
     distinct = _shuffled_without_copies(sample)
     kernels, noise_to_signal = _choose_kernels(distinct, wishes, prior_sd, noise_sd)
     # Then the variance left unexpressed, summed over all the rows, is less than one row's noise.
     tolerances = np.minimum(noise_to_signal / (total_weight or 1), _LOOSEST_TOLERANCE)
 
-    centres = {k: w.centres for k, w in enumerate(wishes) if isinstance(w.centres, np.ndarray)}
-    for k, (wish, x) in enumerate(zip(wishes, distinct.inputs, strict=True)):
-        if isinstance(wish.centres, int):
-            centres[k] = x[choose_centres(kernels[k], x, wish.centres, 0)]
+    def chosen(k: int, most: int, tolerance: float) -> Array:
+        x, curves = distinct.points[k], len(wishes[k].curves)
+        if is_whole and len(np.unique(distinct.levels[k], axis=0)) == curves:
+            return x[choose_centres(kernels[k], x, max(most, curves), tolerance)]
+        # A level may have few rows here or none, so every curve gets centres from all the rows.
+        x, most = distinct.inputs[k], max(most // curves, 1)
+        return wishes[k].on_every_curve(x[choose_centres(kernels[k], x, most, tolerance)])
+
+    centres: dict[int, Array] = {}
+    for k, wish in enumerate(wishes):
+        if isinstance(wish.centres, np.ndarray):
+            centres[k] = wish.on_every_curve(wish.centres)
+        elif wish.centres:
+            centres[k] = chosen(k, wish.centres * len(wish.curves), 0)
     if (copies := len(sample) - len(distinct)) and noise_sd is None:
         # With a column for each distinct row the fit could be perfect, and copies would then pass
         # for proof that there is no noise. So each copy costs columns, down to half of them.
         others = sample.linear.shape[1] + sample.flat_intercept
         others += sum(each.columns.shape[1] for each in sample.smooths)
         room = min(room, max(len(distinct) - _COST_OF_A_COPY * copies, len(distinct) // 2) - others)
-    # Terms with few inputs need few centres, so they go first and leave the rest to the others.
+    # Terms with few inputs and curves need few centres, so they go first and leave the rest.
     waiting = [k for k in range(len(wishes)) if k not in centres]
-    for k in sorted(waiting, key=lambda k: sample.inputs[k].shape[1]):
+    for k in sorted(waiting, key=lambda k: (sample.inputs[k].shape[1], len(wishes[k].curves))):
         most = (room - sum(map(len, centres.values()))) // (len(wishes) - len(centres))
-        x = distinct.inputs[k]
-        centres[k] = x[choose_centres(kernels[k], x, max(most, 1), tolerances[k])]
+        centres[k] = chosen(k, most, tolerances[k])
     return [(kernel, centres[k]) for k, kernel in enumerate(kernels)]
 
 
@@ -185,12 +204,15 @@ def _shuffled_without_copies(sample: SearchRows) -> SearchRows:
     Rows with the same predictors and groups count once if their responses are all the same too. If
     those differ, the rows are replicates, which tell the noise.
     """
-    columns = [*sample.inputs, sample.linear, sample.noise_columns]
+    columns = [*sample.points, sample.linear, sample.noise_columns]
     for each in (*sample.smooths, *sample.group_effects):
         columns += [each.columns, each.codes]
     _, twin = np.unique(np.column_stack(columns), return_inverse=True, axis=0)
-    # The other predictors only break ties, since they depend on how levels are named.
-    keys = [twin, sample.weights, *sample.responses.T, *np.hstack(sample.inputs).T[::-1]]
+    # The other predictors only break ties, since they depend on how levels are named. The mean
+    # height of a row's curve does not, so it comes before them.
+    y = pd.Series(sample.responses[:, 0])
+    heights = [y.groupby(codes).transform("mean") for codes in np.hstack(sample.levels).T]
+    keys = [twin, *heights, sample.weights, *sample.responses.T, *np.hstack(sample.inputs).T[::-1]]
     order = np.lexsort(keys)
     first = order[np.unique(twin[order], return_index=True)[1]]
     differs = (sample.responses != sample.responses[first[twin]]).any(axis=1)

@@ -109,9 +109,10 @@ def _start(
 ) -> _Contender:
     """Start length scales at about the distance between any two rows, or between neighbours."""
     kernels = []
-    for x, kernel, is_unit in zip(rows.inputs, given.kernels, given.unit_lengths, strict=True):
-        inputs = x.shape[1]
-        length = min(np.sqrt(inputs), 8 * len(x) ** (-1 / inputs) if short else np.inf)
+    each = zip(rows.inputs, rows.levels, given.kernels, given.unit_lengths, strict=True)
+    for x, codes, kernel, is_unit in each:
+        inputs, on_a_curve = x.shape[1], len(x) / max(len(np.unique(codes)), 1)
+        length = min(np.sqrt(inputs), 8 * on_a_curve ** (-1 / inputs) if short else np.inf)
         kernels.append(Kernel(kernel or name, np.full(inputs, 1.0 if is_unit else length)))
     left = np.minimum(given.unexplained, 1)
     smooth_sd = given.unexplained if given.smooth_sd is None else given.smooth_sd

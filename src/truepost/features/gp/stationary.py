@@ -5,6 +5,9 @@ Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), 4.9 and 
 With d = (x − z)/ℓ, S = −f′/r and T = −S′/r, and for directions u and v in units of ℓ (their 9.4),
 
     ∂ᵤk = −S d·u,    ∂ᵤ∂ᵥk = S u·v − T (d·u)(d·v).
+
+A point may have one more column after its inputs, the code of its level. Points of different levels
+are on independent curves, so between them k and its derivatives are 0.
 """
 
 import math
@@ -30,34 +33,44 @@ class Kernel:
 
     def __call__(self, x: Array, z: Array) -> Array:
         """k between each row of x and each row of z."""
-        return self._values(self._exponents(x, z))
+        return self._within_levels(self._values(self._exponents(x, z)), x, z)
 
     def with_slopes(self, x: Array) -> tuple[Array, Array]:
         """k among the rows of x, and S, so that ∂k/∂log ℓⱼ = S dⱼ²."""
         s = self._exponents(x, x)
-        values = self._values(s)
+        values = self._within_levels(self._values(s), x, x)
         if self.name == "matern12":  # S grows as 1/r, but what it multiplies shrinks as r².
             return values, np.divide(values, s, out=np.zeros_like(s), where=s > 1e-9)
         # Where rows coincide S multiplies 0. Making it 0 there too leaves nothing to cancel.
-        return values, self._steepness(s) * (s > 1e-18)
+        return values, self._within_levels(self._steepness(s) * (s > 1e-18), x, x)
 
     def slopes(self, x: Array, z: Array, directions: Array) -> Array:
         """∂ᵤk between each row of x, in its own direction u, and each row of z."""
-        d, u = (x[:, None] - z) / self.length_scales, directions / self.length_scales
+        d, u = self._scaled(x[:, None] - z), self._scaled(directions)
         s = self._from_squares(np.square(d).sum(axis=-1))
-        return -self._steepness(s) * np.einsum("ijk,ik->ij", d, u)
+        return self._within_levels(-self._steepness(s) * np.einsum("ijk,ik->ij", d, u), x, z)
 
     def among_slopes(self, x: Array, directions: Array) -> Array:
         """∂ᵤ∂ᵥk among the rows of x, each in its own direction."""
-        d, u = (x[:, None] - x) / self.length_scales, directions / self.length_scales
+        d, u = self._scaled(x[:, None] - x), self._scaled(directions)
         s = self._from_squares(np.square(d).sum(axis=-1))
         du, dv = np.einsum("ijk,ik->ij", d, u), np.einsum("ijk,jk->ij", d, u)
-        return self._steepness(s) * (u @ u.T) - self._bend(s) * du * dv
+        return self._within_levels(self._steepness(s) * (u @ u.T) - self._bend(s) * du * dv, x, x)
+
+    def _scaled(self, points: Array) -> Array:
+        """Take the points' inputs, in units of ℓ."""
+        return points[..., : len(self.length_scales)] / self.length_scales
+
+    def _within_levels(self, values: Array, x: Array, z: Array) -> Array:
+        """In place, clear the values between a row of x and a row of z of another level."""
+        for j in range(len(self.length_scales), x.shape[1]):
+            values *= x[:, [j]] == z[:, j]
+        return values
 
     def _exponents(self, x: Array, z: Array) -> Array:
         from scipy.spatial.distance import cdist  # slow to import
 
-        squares = cdist(x / self.length_scales, z / self.length_scales, "sqeuclidean")
+        squares = cdist(self._scaled(x), self._scaled(z), "sqeuclidean")
         s = self._from_squares(np.asarray(squares, dtype=np.float64))
         return np.minimum(s, _LARGEST_EXPONENT, out=s)
 
