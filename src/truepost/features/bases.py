@@ -138,12 +138,10 @@ class Splines(TermBasis, frozen=True):
         knots, z = self.knots, x - self.origin
         inside = np.clip(z, knots[0], knots[-1])
         columns = BSpline.design_matrix(inside, self._padded, self.degree).toarray()
-        # At each bound only the outermost two splines have a slope: ±degree / (the end interval).
-        out = np.flatnonzero(z != inside)
-        beyond = self.degree * (z[out] - inside[out])
-        columns[out, :2] += np.outer(np.minimum(beyond, 0) / (knots[1] - knots[0]), [-1, 1])
-        columns[out, -2:] += np.outer(np.maximum(beyond, 0) / (knots[-1] - knots[-2]), [-1, 1])
-        return columns[:, self.numbering.start :]
+        columns, out = columns[:, self.numbering.start :], np.flatnonzero(z != inside)
+        if self.degree and len(out):
+            columns[out] += self.slopes(x[out, None], (z - inside)[out, None])
+        return columns
 
     def slopes(self, x: Array, directions: Array) -> Array | None:
         """Differentiate the splines. At a corner, this takes the slope to its right."""

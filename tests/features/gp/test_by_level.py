@@ -96,6 +96,14 @@ def test_the_length_scale_maximises_the_evidence_of_all_the_curves():
     assert cost(own) < best.fun + 0.2 < cost(pooled)
 
 
+def test_the_rise_in_each_type_of_plant_is_near_mgcvs(reference_data):
+    table = pd.read_csv(reference_data / "groups" / "CO2.csv")
+    fit = truepost.fit("uptake ~ Type + Treatment + gp(log(conc), by=Type) + (1 | Plant)", table)
+    rises = fit.contrasts("conc", by="Type", at={"conc": [500, 95]})
+    assert_allclose(rises["mean"], [13.3, 24.5], atol=0.3)
+    assert_allclose(rises["sd"], [1.2, 1.3], rtol=0.1)
+
+
 def test_a_row_is_flagged_where_its_own_level_has_no_rows():
     data = curves((40, 40)).query("g == 'a' or x < 1.5")
     fit = truepost.fit("y ~ gp(x, by=g, kernel='matern32', length_scale=1)", data)

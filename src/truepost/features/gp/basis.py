@@ -74,11 +74,10 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
 
     def note(self, call: Placed) -> str:
         origin = "as given" if "length_scale" in call.options else "point estimates"
-        shared = " The levels' curves share them, and one sd." * self.has_levels
         return (
             f"The length scales of {call.label} ({self.kernel} kernel, {len(self.centres):,} "
             f"centre{'s' * (len(self.centres) > 1)}) are {origin}, so the intervals, the evidence "
-            f"and leave-one-out take them as known.{shared}"
+            "and leave-one-out take them as known."
         )
 
     @cached_property
@@ -91,6 +90,12 @@ class KernelBasisByLevel(KernelBasis, frozen=True):
     """The basis of gp(x, by=g). Its last input is the code of a level, and has no length scale."""
 
     has_levels: ClassVar[bool] = True
+
+    def note(self, call: Placed) -> str:
+        return (
+            f"{super().note(call)} The levels share them and one sd. Each curve holds part of its "
+            "level's height, so compare levels by their contrasts, not by a coefficient."
+        )
 
 
 def gp(
