@@ -27,7 +27,7 @@ def spread_out(count: int, most: int) -> np.ndarray:
 
 
 def kinds_of(keys: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows of a matrix. It gives each row's number, and a row of each number."""
+    """Number the distinct rows of a matrix. Give each row's number, and a row of each number."""
     import pandas as pd
 
     kinds, count = np.zeros(len(keys), dtype=np.intp), min(len(keys), 1)

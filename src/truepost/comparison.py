@@ -192,7 +192,7 @@ def _log_jacobians(
 
 def _doubts(fit: Fit) -> Iterator[str]:
     """A fit's own warnings include these only under a noise formula, since they are costly."""
-    for loo in () if fit.solutions[0].needs_rows else (fit.leave_one_out or {}).values():
+    for loo in () if fit.solutions[0].noise_varies else (fit.leave_one_out or {}).values():
         if loo.pareto_k is not None and (count := np.count_nonzero(loo.pareto_k > LARGEST_K)):
             yield f"{UNRELIABLE} at {count} of {fit.state.summary.rows} rows."
 

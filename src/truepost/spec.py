@@ -91,6 +91,11 @@ class SeriesRows:
         """The position of the row after each one in its series, or −1."""
         return self._previous_in(self.order[::-1])
 
+    @property
+    def repeats(self) -> NDArray[np.bool_]:
+        """Whether each row has the same time as the one before it in its series."""
+        return (self.before >= 0) & (self.times == self.times[self.before])
+
     def _previous_in(self, order: NDArray[np.intp]) -> NDArray[np.intp]:
         previous = np.full(len(order), -1)
         previous[order[1:]] = np.where(np.diff(self.codes[order]) == 0, order[:-1], -1)

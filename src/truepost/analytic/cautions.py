@@ -10,7 +10,7 @@ from scipy import special
 from truepost.analytic.conditional import ModelConditional
 from truepost.analytic.refinement import Typical, lost_digits
 from truepost.analytic.refusals import dependence
-from truepost.analytic.solution import Solution
+from truepost.analytic.solution import NO_ROWS, Solution
 from truepost.arrays import EPSILON, Array
 from truepost.integrate import IntegrationError, find_peak
 from truepost.integrate.lattice import Lattice
@@ -49,7 +49,7 @@ def cautions(solution: Solution) -> list[str]:
 def why_not_to_sample(solution: Solution) -> str | None:
     """The reason why NUTS cannot run, if there is one."""
     if solution.needs_rows and solution.units.rows is None:
-        return "A loaded fit has no rows, which NUTS needs where the noise varies or is correlated: fit again."
+        return NO_ROWS
     layout = solution.conditional.products.layout
     counts = {
         "effects of groups": (layout.unknowns - layout.size, MOST_DRAWN_EFFECTS),

@@ -93,7 +93,7 @@ class KeptGaussians:
 
 @dataclass(frozen=True, eq=False)
 class Kept:
-    """The nodes of one response. Without `importance` weights or a `lattice`, they are a sampler's draws.
+    """One response's nodes: those of a `lattice`, an `importance` sample, or a sampler's draws.
 
     Where the noise has no summary, their `gaussians` are kept too, since those take the rows to
     work out.

@@ -28,7 +28,7 @@ from truepost.summaries.summary import Summary
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
 _MOST_EDGE_MASS, _FAINT = 1e-7, 1e-16
-# Where refits would take too long or have no summary, a row with this much there is marked as unreliable.
+# Where it cannot be refitted, a row with this much there is marked as unreliable.
 _NOTABLE_EDGE_MASS = 0.01
 # Refits may take about this many nanoseconds in all.
 _REFIT_WORK = 2e11

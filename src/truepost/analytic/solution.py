@@ -30,6 +30,10 @@ from truepost.summaries.summary import Summary
 
 # A gross outlier gets an integral of its own if one node's Gaussian takes fewer nanoseconds.
 _QUICK_NODE = 1e6
+NO_ROWS = (
+    "A loaded fit has no rows, which sampling and checking need where the noise varies or is "
+    "correlated: fit again."
+)
 
 
 class Integral(NamedTuple):
@@ -125,6 +129,11 @@ class Solution:
     def needs_rows(self) -> bool:
         """Whether no summary stands for the rows, so that every θ must read them."""
         return not self.scales.has_summary or bool(self.kept and self.kept.gaussians)
+
+    @property
+    def noise_varies(self) -> bool:
+        """Whether θ gives some rows a larger share of the noise than others."""
+        return not self.model.noise.has_summary(self.units)
 
     @property
     def noise_is_rounding(self) -> bool:
@@ -432,7 +441,4 @@ def _looked_up(positions: Mapping[bytes, int], gaussians: Gaussians, theta: Arra
 
 
 def _no_rows(*_: object) -> NoReturn:
-    raise ValueError(
-        "A loaded fit has no rows, which sampling and checking need where the noise varies or is "
-        "correlated: fit again."
-    )
+    raise ValueError(NO_ROWS)

@@ -15,10 +15,10 @@ from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.ids import located
-from truepost.features.rows import ids_to_predict, rows_to_predict
+from truepost.features.rows import as_rows, ids_to_predict, rows_to_predict
 from truepost.features.series import Ends
 from truepost.model import Model
-from truepost.spec import Rows
+from truepost.spec import Rows, SeriesRows
 from truepost.summaries.extrapolation import Hull
 from truepost.summaries.summary import Summary
 from truepost.tables.frames import Weights, row_weights, weights_to_predict
@@ -135,6 +135,17 @@ class State:
         known = self.summary.levels.ids if self.summary.levels else ()
         return replace(rows, groups=tuple(map(located, rows.groups, known)))
 
+    def with_days(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table, with days since 1970 for the dates of either formula."""
+        each = ((features.dates, features.with_days(table)) for features in self.all_features)
+        return table.assign(**{name: own[name] for dates, own in each for name in dates})
+
+    def rows_of(self, table: pd.DataFrame, weights: Array) -> Rows:
+        """The rows of a complete table that has the responses, and days for its dates."""
+        rows = self.located(as_rows(self.features, table, weights))
+        noise_design = self.noise and self.noise.design(table)
+        return replace(rows, noise_design=noise_design, series=self._continued(rows.series))
+
     def to_predict(
         self, frame: pd.DataFrame, weights: Weights, new_group: bool = False
     ) -> tuple[Rows, Callable[[], NDArray[np.bool_]]]:
@@ -146,8 +157,6 @@ class State:
         if self.model.groupings or term:
             groups, series, known = ids_to_predict(self.features, frame, new_group)
             design[~known], outside = np.nan, outside & known
-        if series and self.ends:
-            series = self.ends.continued_by(located(series, self.ends.ids))
         if self.noise:
             noise_design, beyond = self.noise.to_predict(frame)
             design[np.isnan(noise_design[:, 0])] = np.nan
@@ -159,8 +168,14 @@ class State:
             precisions *= np.inf
         rows = Rows.to_predict(design, precisions, noise_design)
         roots = self.features.unexpressed_roots(frame, ~np.isnan(design[:, 0]))
-        rows = replace(rows, groups=groups, series=series, unexpressed_roots=roots)
+        rows = replace(rows, groups=groups, series=self._continued(series), unexpressed_roots=roots)
         return self.located(rows), partial(self._extrapolating, design, outside)
+
+    def _continued(self, series: SeriesRows | None) -> SeriesRows | None:
+        """Number the rows' series as in the fit, and attach the ends that they go on from."""
+        if series is None or self.ends is None:
+            return series
+        return self.ends.continued_by(located(series, self.ends.ids))
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
         unexpressed = self.model.unexpressed(design).sum(axis=1) > _MOST_UNEXPRESSED

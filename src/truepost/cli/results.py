@@ -10,7 +10,7 @@ from truepost.cli.terminal import number, shortened, show, show_table
 from truepost.model.smooth import Smooth
 from truepost.regression.criticism import MOST_JUDGED_ROWS
 from truepost.report.estimates import estimates
-from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS
+from truepost.spec import NOISE_CORR, NOISE_SD, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS
 from truepost.wording import counted
 
 if TYPE_CHECKING:
@@ -106,6 +106,7 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
         "coefficients": {name: {"mean": mean, "sd": sd} for name, mean, sd in moments},
         "scales": scales,
         "noise_sd": picked(NOISE_SD, _MOMENTS),
+        "noise_corr": picked(NOISE_CORR, [*_MOMENTS, "q5", "q95"]),
         "prior_sd": picked(PRIOR_SD, _QUANTILES),
         "smooths": {each.term: picked(each.name, _QUANTILES) for each in smooths},
         "groups": {name: picked(name, [*_MOMENTS, "q5", "q95"]) for name in groups},
@@ -143,12 +144,14 @@ def _show_estimates(fit: Fit, response: str, verdict: Verdict | None) -> None:
 
 def _show_remarks(fit: Fit, response: str, solution: Solution) -> None:
     posterior, loo = solution.posterior, (fit.leave_one_out or {}).get(response)
-    if solution.needs_rows:
+    if solution.noise_varies:
         weights = posterior.scales.weights
         limits = np.quantile(solution.noise_limits, 0.5, 0, weights=weights, method="inverted_cdf")
         (low, high), beyond = np.exp(limits), "beyond the standard errors, " * fit.state.se
         spread = f"runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
         show(f"Noise:   {beyond}its sd {spread if low < high else f'is {low:.3g}'}")
+    if correlation := fit.model.correlation:
+        show(f"Series:  noise_corr is the correlation at one step, of {correlation.step_in_words}")
     if fit.shrinks:
         show("Prior:   the weights are shrunk towards 0, by the learned prior sd")
     groupings = zip(fit.model.groupings, solution.variables[1:], strict=True)

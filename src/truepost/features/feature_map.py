@@ -181,11 +181,9 @@ class Features:
         return tuple(basis.note(call) for call, basis in self._kernel_terms.items())
 
     @property
-    def has_placed_centres(self) -> bool:
-        """Whether the rows chose some gp term's centres, so that other rows might choose others."""
-        return any(
-            not isinstance(call.options.get("centres"), tuple) for call in self._kernel_terms
-        )
+    def has_default_centres(self) -> bool:
+        """Whether some gp term took as many centres as its rows needed, and not the user's own."""
+        return any(call.options.get("centres") is None for call in self._kernel_terms)
 
     def unexpressed_roots(
         self, frame: pd.DataFrame, known: np.ndarray

@@ -25,9 +25,8 @@ def require_distinct_times(
     term: SeriesTerm, series: SeriesRows, shown: pd.Series, row_name: Callable[[int], str]
 ) -> None:
     """Refuse a time that stands twice in a series. `shown` holds the times as the user has them."""
-    twice = (series.before >= 0) & (series.times == series.times[series.before])
-    if twice.any():
-        row = int(twice.argmax())
+    if series.repeats.any():
+        row = int(series.repeats.argmax())
         time = str(shown.iloc[row]).removesuffix(" 00:00:00")
         where = f" of {':'.join(term.by)} {':'.join(map(str, series.levels[series.codes[row]]))}"
         raise ValueError(
@@ -53,6 +52,11 @@ class Ends:
     noise_design: Array | None
     codes: tuple[list[int], ...]
     slopes: tuple[Array, ...]
+
+    def __post_init__(self) -> None:
+        each = self.times, self.design, self.response, self.weights, *self.codes, *self.slopes
+        if any(len(own) != len(self.ids) for own in each):
+            raise ValueError("its series' ends do not have a row for each series.")
 
     @classmethod
     def of(cls, rows: Rows) -> Self:

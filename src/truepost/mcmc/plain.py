@@ -37,7 +37,9 @@ def log_densities(model: Model, rows: Rows, draws: Mapping[str, Array]) -> Array
     for variable in sheet.model.free_RVs:
         value: Any = found[str(variable.name)]
         if transform := sheet.model.rvs_to_transforms[variable]:
-            value = transform.forward(pt.as_tensor(value)).eval(mode="FAST_COMPILE")
+            value = transform.forward(pt.as_tensor(value), *variable.owner.inputs).eval(
+                mode="FAST_COMPILE"
+            )
         values[str(sheet.model.rvs_to_values[variable].name)] = value
     # For a few evaluations, NumPy is quicker than compiling.
     evaluate = sheet.model.compile_fn(sheet.model.logp(jacobian=False), mode="FAST_COMPILE")

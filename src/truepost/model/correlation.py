@@ -39,6 +39,10 @@ class Autoregression(ModelPart, frozen=True):
     usual_gap: float = 1.0
     held: float | None = None
 
+    def __post_init__(self) -> None:
+        if not (self.step > 0 and self.usual_gap > 0 and abs(self.held or 0) < 1):
+            raise ValueError("its step in time or its noise_corr is out of range.")
+
     @classmethod
     def placed(
         cls, series: SeriesRows, are_dates: bool, step: float | None, held: float | None
@@ -87,6 +91,14 @@ class Autoregression(ModelPart, frozen=True):
         own, other = series.times[has], series.times[others[has]]
         gaps[has] = self.gaps(np.minimum(own, other), np.maximum(own, other))
         return gaps
+
+    def times_after(self, time: float, count: int) -> Array:
+        """Give the times that are 1 to `count` steps later."""
+        steps = self.step * np.arange(1, count + 1)
+        if self.unit != "month":
+            return time + steps
+        date = pd.Timestamp(np.floor(time), unit="D")
+        return time + np.array([(date + pd.DateOffset(months=int(k)) - date).days for k in steps])
 
     def share(self) -> Share:
         if self.held is not None:

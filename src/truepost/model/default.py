@@ -93,7 +93,7 @@ class Ordinary(WeightPrior, frozen=True):
             return [EquationLine((f"vⱼ ~ N(0, ({WEAK_SD:g} u)²)",), gloss)]
         is_recoded = self.contrasts and bool(context.features.contrasts[0])
         symbols = f"{'v' if is_recoded else 'w'}ⱼ ~ N(0, τ² / sⱼ²){AND}τ ~ sd(y) × half‑Cauchy(1)"
-        gloss = f"τ (prior_sd) is learned, and shrinks {own}; sⱼ is column j’s scale"
+        gloss = f"{own} are shrunk by τ (prior_sd), which is learned; sⱼ is column j’s scale"
         return [EquationLine((symbols,), gloss + f"; v is w {RECODED}" * is_recoded)]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:

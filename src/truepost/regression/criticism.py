@@ -15,13 +15,14 @@ from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array
+from truepost.features.formula.factors import column_node
 from truepost.integrate import find_peak
 from truepost.integrate.importance import LARGEST_K
 from truepost.spec import GroupRows, Rows
 from truepost.tables.frames import row_name
 
 if TYPE_CHECKING:
-    from truepost.verdict.adequacy import Adequacy
+    from truepost.verdict.adequacy import Adequacy, Covariate
 
 # This many rows show any misfit that matters, and the time to judge them grows with their number.
 MOST_JUDGED_ROWS = 100_000
@@ -49,7 +50,7 @@ def warnings_of(
     yield from _binary_responses(state)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         found = cautions(solution)
-        if state.noise and solution.needs_rows and table is not None and loo:
+        if solution.noise_varies and table is not None and loo:
             found += _doubtful_rows(solution, table, loo[response])
         yield from (f"{response}: " * (len(solutions) > 1) + text for text in found)
 
@@ -68,10 +69,10 @@ def judge_fit(
 ) -> Adequacy:
     """Judge whether one response's leave-one-out residuals show any misfit."""
     from truepost.report.subject import fitted_name, some_rows
-    from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
+    from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy, residuals
 
     if solution.noise_is_rounding:
-        return Adequacy(None, "The fit is perfect, so it leaves no noise to judge.")
+        return Adequacy(None, "The fit is perfect, so it leaves no noise to judge.", pit=loo.pit)
     chosen, levels = _runs(len(rows)), state.levels
     is_sample = len(rows) < state.summary.rows
     times = []
@@ -105,6 +106,10 @@ def judge_fit(
         response=rows.response[:, output],
         regression=None if rows.groups or solution.needs_rows else _whitened(rows, output),
     )
+    judged = replace(judged, pit=loo.pit)
+    if any(finding.aspect == "order" for finding in judged.findings):
+        advice = _series_advice(state, residuals(loo.pit[chosen]), covariates)
+        judged = replace(judged, message=f"{judged.message} {advice}")
     if loo.pareto_k is not None and (doubtful := loo.pareto_k[chosen] > LARGEST_K).any():
         judged = replace(judged, message=f"{judged.message} {_at(UNRELIABLE, doubtful, table)}")
     if len(rows) == state.summary.rows:
@@ -113,6 +118,24 @@ def judge_fit(
     if is_sample:
         basis = f"{some_rows(len(rows), state.summary.rows)}, in short runs"
     return replace(judged, message=f"{judged.message} This was judged on {basis}.")
+
+
+def _series_advice(state: State, z: Array, covariates: Sequence[Covariate]) -> str:
+    """Say what to type, given that neighbouring residuals `z` are alike."""
+    from truepost.verdict.serial import likeliest_term
+
+    formula = state.features.formula
+    if formula.series:
+        return "Check the ar term's time and by=, and look for a cycle that the formula lacks."
+    times, ids = {}, {}
+    for each in covariates:
+        columns = [each.name] if each.name in state.predictors else each.name.split(":")
+        if each.ids or each.name in state.predictors:
+            name = ":".join(column_node(column).label for column in columns)
+            (ids if each.categorical else times)[name] = each.values
+    if term := likeliest_term(z, times, ids):
+        return f"If the rows are in time, fit {formula.text} + {term}."
+    return "If the rows are in time, add ar(time) or ar(time, by=id), with your own columns' names."
 
 
 def _runs(rows: int) -> np.ndarray:

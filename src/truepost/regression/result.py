@@ -20,7 +20,6 @@ from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.features import Features
 from truepost.features.ids import require_plainly_new
-from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
 from truepost.model import Model
@@ -181,7 +180,7 @@ class Fit:
         """What a user should know before trusting the fit."""
         if self.state.kept and self.rows is None:  # They needed the rows, so they were saved.
             return self.remarks
-        loo = self.leave_one_out if self.solutions[0].needs_rows else None
+        loo = self.leave_one_out if self.solutions[0].noise_varies else None
         found = [*warnings_of(self.state, self.solutions, self.table, loo), *self.remarks]
         if self.given_trace is not None and self.verdict and self.verdict.exit_status:
             found.append(f"Every result rests on NUTS's draws. {self.verdict.message}")
@@ -464,7 +463,7 @@ class Fit:
             later = replace(later, conventions=completed(state.conventions, data.conventions))
         result = Fit.of(later)
         for before, after in zip(self.solutions, result.solutions, strict=True):
-            reason = self.features.has_placed_centres and beyond_the_centres(after)
+            reason = self.features.has_default_centres and beyond_the_centres(after)
             if reason and not beyond_the_centres(before):
                 raise ValueError(f"These rows cannot be added. {reason}")
         return announced(result)
@@ -472,9 +471,9 @@ class Fit:
     def require_updatable(self) -> None:
         if self.solutions[0].needs_rows:
             raise ValueError(
-                "A fit with varying noise cannot be updated, because new rows change the noise of "
-                "the earlier ones, so that no summary can stand in for those: fit again on all the "
-                "rows."
+                "A fit with varying or correlated noise cannot be updated, because new rows change "
+                "how much each earlier one counts, and it keeps no summary that could stand in for "
+                "those: fit again on all the rows."
             )
 
     def save(self, path: str | Path) -> None:
@@ -531,14 +530,12 @@ class Fit:
         table, precisions = complete_rows(as_frame(data), columns, weights)
         if len(table) != state.summary.rows:
             raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
-        rows = state.located(as_rows(self.features, self.features.with_days(table), precisions))
+        rows = state.rows_of(state.with_days(table), precisions)
         effects = self.solutions[0].variables[1:]
         for each, own, variable in zip(self.model.groupings, rows.groups, effects, strict=True):
             if len(own.levels) > variable.shape[0]:
                 name = each.grouping.name
                 raise ValueError(f"These rows have groups of {name} that the fit has not.")
-        if noise := state.noise:
-            rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
         return plain_model(self.model, rows)
 
     def sample(
@@ -593,7 +590,7 @@ class Fit:
         """
         from truepost.report import write_report
 
-        if trace is None and (self.given_trace is not None or self.solutions[0].needs_rows):
+        if trace is None and (self.given_trace is not None or self.solutions[0].noise_varies):
             trace, verdict = self.trace, self.verdict
         write_report(path, self.as_subject(), trace, verdict)
 

@@ -36,7 +36,7 @@ def solved(
     if again:
         state = replace(state, refined=refine(solutions, again))
     solutions = anchored(solutions, state.refined)
-    if table is not None and state.noise and solutions[0].needs_rows:
+    if table is not None and solutions[0].noise_varies:
         for each in solutions:
             require_even_enough(each, table)
     try:

@@ -14,6 +14,7 @@ from truepost.report.groups import groups_section
 from truepost.report.page import Answer, Page
 from truepost.report.panels import own_style
 from truepost.report.sampler import Sampled, sampler_answer, sampler_section
+from truepost.report.series import series_section
 from truepost.report.subject import Subject
 from truepost.verdict import Verdict
 from truepost.wording import counted
@@ -26,6 +27,8 @@ def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | Non
     sections, sampled = [fit_section(subject)], None
     if subject.model.groupings:
         sections.append(groups_section(subject))
+    if subject.model.correlation and subject.rows is not None:
+        sections.append(series_section(subject))
     if trace is not None:
         verdict = verdict or check(trace, subject.posterior)
         sampled = Sampled(trace, subject.posterior, verdict, gp.short_names(subject))

@@ -125,19 +125,19 @@ def _residual_plate(subject: Subject) -> Plate:
         named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
         fitted = Covariate(fitted_name(subject.state), subject.rows.design @ output.posterior.mean)
         wanted += [(output, covariate) for covariate in (*named, fitted)]
+    whitened = ["Each is whitened first."] * bool(subject.model.correlation)
     size = HALF if len(wanted) == 1 else size_for(len(wanted))
     return Plate(
         "Leave-one-out residuals",
         "Each row’s distance from its prediction, in sds. The points should form an even band, "
         "with 90% of them between the dashed lines, and no curve and no funnel.",
         tuple(_residual_panel(new_axes(size), subject, *each) for each in wanted),
-        notes=subject.omissions,
+        notes=(*whitened, *subject.omissions),
     )
 
 
 def _residual_panel(axes: Axes, subject: Subject, output: Output, along: Covariate) -> Panel:
-    assert output.loo is not None
-    x, z = along.values[subject.drawn_rows], residuals(output.loo.pit[subject.drawn_rows])
+    x, z = along.values[subject.drawn_rows], residuals(output.judged_pit[subject.drawn_rows])
     axes.set(xlabel=style.literal(along.name, 34), ylabel="residual (sds)")
     if along.categorical:
         levels = list(pd.unique(along.values))
@@ -151,7 +151,7 @@ def _residual_panel(axes: Axes, subject: Subject, output: Output, along: Covaria
         style.label_dates(axes)
     title = subject.about(output, f"by {along.name}")
     return panel(
-        axes, title, f"Residuals, {title}. {_coverage(output.loo.pit)} lie within the lines."
+        axes, title, f"Residuals, {title}. {_coverage(output.judged_pit)} lie within the lines."
     )
 
 

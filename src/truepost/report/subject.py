@@ -39,6 +39,13 @@ class Output:
     adequacy: Adequacy | None
     loo: LeaveOneOut | None
 
+    @property
+    def judged_pit(self) -> Array:
+        """The leave-one-out PIT values: of the whitened rows, where the noise is correlated."""
+        assert self.adequacy is not None
+        assert self.adequacy.pit is not None
+        return self.adequacy.pit
+
 
 @dataclass(frozen=True, eq=False)
 class Subject:

@@ -10,7 +10,7 @@ can multiply a statistic's variance by about N / (N − p), so every test allows
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -80,6 +80,7 @@ class Adequacy:
     fits: bool | None
     message: str
     findings: tuple[Finding, ...] = ()
+    pit: Array | None = field(default=None, repr=False, compare=False, kw_only=True)  # as judged
 
 
 def residuals(pit: Array) -> Array:
@@ -274,7 +275,7 @@ def _order_test(scores: Array, order: _Order, inflation: float) -> Finding:
         "order",
         float(special.ndtr((inflation - 1 - r) * np.sqrt(len(before) / inflation))),
         f"The residuals have a serial correlation of {r:.2f} {order.words}, as from a time series, "
-        "or a curve or group that is left out. The model takes the rows as independent, so the "
+        "or a curve or group that is left out. The model takes them as independent, so the "
         "sds of the intercept and of slowly changing terms are too small, by a factor of about "
         f"{np.sqrt((1 + r) / max(1 - r, EPSILON)):.1f}.",
     )

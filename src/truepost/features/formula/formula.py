@@ -71,7 +71,7 @@ class Formula:
 
     @cached_property
     def input_columns(self) -> tuple[str, ...]:
-        """The columns that a prediction reads: the predictors, the groups' slopes, times and ids."""
+        """The columns that a prediction reads: predictors, the groups' slopes, times and ids."""
         terms = (*self.groups, self.series) if self.series else self.groups
         ids = (name for term in terms for name in term.by)
         return tuple(dict.fromkeys((*self.predictor_columns, *self._value_columns, *ids)))

@@ -10,7 +10,7 @@ from truepost.features.nodes import ColumnNode, columns_of
 
 USAGE = (
     "ar(time) or ar(time, by=id) stands once in a formula, added to the other terms. It takes a "
-    "column of times, and may take by=, the columns of ids joined by :, and step=, a number above 0."
+    "column of times, and may take by=, the columns of ids joined by :, and a positive step=."
 )
 
 
