@@ -205,5 +205,5 @@ def test_the_commands_fit_report_and_forecast_monthly_dates(tmp_path, capsys):
     run("predict", tmp_path / "out", tmp_path / "later.csv", "--out", tmp_path / "found.csv")
     right = truepost.fit(formula, past, noise_corr=0.5).predict(later)
     assert_allclose(pd.read_csv(tmp_path / "found.csv")["mean"], right.mean, rtol=1e-6)
-    learned = json.loads(run(*fit, "--json", "--no-report"))["outputs"]["y"]["noise_corr"]
+    learned = json.loads(run(*fit, "--json", "--no-report"))["noise_corr"]
     assert learned["q5"] < 0.7 < learned["q95"]

@@ -149,7 +149,8 @@ def test_where_digits_must_go_levels_lose_no_more_than_pivoted_qr(is_centred):
 def test_whitening_undoes_the_covariance_of_whatever_values_are_kept(hierarchy, names):
     part = hierarchy.select([x for x in hierarchy.labels if x.split("[")[0] in names])
     given = part.given(np.array([[0.7]]))
-    means, (root,) = next(given.pieces(np.arange(1)))
+    mapped = given.mapped(np.eye(len(part.labels)))
+    means, root = mapped.means, mapped.root(np.ones(1), np.ones(1))
     white = given.whiten(means + root.T)
     assert white.shape[1] == np.linalg.matrix_rank(root)
     assert_allclose(white.T @ white, np.eye(white.shape[1]), atol=1e-12)

@@ -25,13 +25,6 @@ CASES = {
         groups=(Term("d", ("1", "x", "z")),),
         options={"prior_mean": [1, 0], "prior_covariance": [[4, 1], [1, 2]], "se": "error"},
     ),
-    "uneven series across groups, with a noise formula and several responses": Case(
-        groups=(Term("a"),),
-        options={"noise": "~ z", "weights": "w"},
-        responses=("y", "other"),
-        series="d",
-        uneven=True,
-    ),
     "the lecture's prior and values that are held": Case(
         groups=(Term("a", ("1", "x", "z")), Term("b")),
         options={
@@ -76,3 +69,19 @@ def test_a_traces_prior_and_likelihood_add_up_to_the_plain_and_the_dense_density
             [values[k] for k in dense.labels[at]], x.mean[at], given
         )
         assert_allclose(last["total"], right + dense.log_density(theta), 0, 1e-7)
+
+
+def test_under_correlated_noise_a_traces_likelihood_of_a_row_is_given_the_other_rows():
+    options = {"noise": "~ z", "weights": "w"}
+    case = Case(options=options, responses=("y", "other"), series="d", uneven=True)
+    trace = case.fit().sample(seed=1, draws=8, tune=8, chains=1)
+    assert trace["posterior"].attrs["log_density_gap"] < 1e-8
+
+    last, dense = trace.isel(chain=0, draw=-1, output=1), Dense(case, "other", case.table)
+    draw, names = last["posterior"], ["noise_weights[Intercept]", "noise_weights[z]"]
+    theta = dict(zip(names, draw["noise_weights"].to_numpy(), strict=True))
+    theta["noise_corr"] = float(draw["noise_corr"])
+    for i in range(0, case.rows, 7):
+        matrix, shift, noise = dense.given_the_residuals(theta, case.table, left_out=i)
+        right = stats.norm.logpdf(dense.y[i], matrix @ draw["w"].to_numpy() + shift, noise**0.5)
+        assert_allclose(last["log_likelihood"]["y"][i], right[0], 0, 1e-8)
