@@ -177,6 +177,19 @@ def test_the_formula_that_the_advice_gives_leaves_no_misfit(series, formula, ter
     assert truepost.fit(f"{formula} + {term}", table).adequacy["y"].fits
 
 
+def test_a_curve_is_not_made_rough_to_stand_for_the_correlation():
+    table = simulate(200).eval("y = y - x - 0.05 * t + 3 * sin(t / 25)")
+    fit = truepost.fit("y ~ gp(t) + ar(t)", table)
+    independent = truepost.fit("y ~ gp(t) + ar(t)", table, noise_corr=0)
+    assert fit.posterior.summary().loc["noise_corr", "q5"] > 0.5
+    errors = [np.std(f.predict().mean - 3 * np.sin(table["t"] / 25)) for f in (fit, independent)]
+    assert errors[0] < errors[1] / 2
+    assert (
+        independent.features.length_scales
+        == truepost.fit("y ~ gp(t)", table).features.length_scales
+    )
+
+
 def test_a_cycle_that_ar_cannot_describe_is_still_found():
     table = simulate(300).eval("y = y + 3 * sin(t / 2)")
     judged = truepost.fit("y ~ x + t + ar(t)", table).adequacy["y"]
@@ -206,4 +219,5 @@ def test_the_commands_fit_report_and_forecast_monthly_dates(tmp_path, capsys):
     right = truepost.fit(formula, past, noise_corr=0.5).predict(later)
     assert_allclose(pd.read_csv(tmp_path / "found.csv")["mean"], right.mean, rtol=1e-6)
     learned = json.loads(run(*fit, "--json", "--no-report"))["noise_corr"]
-    assert learned["q5"] < 0.7 < learned["q95"]
+    right = truepost.fit(formula, past).posterior.summary().loc["noise_corr"]
+    assert learned == pytest.approx(dict(right.drop("median")), rel=1e-5)

@@ -31,7 +31,8 @@ from truepost.features.nodes import (
     placed_in,
 )
 from truepost.features.placement import place
-from truepost.spec import Factor, GroupRows
+from truepost.features.series import series_rows
+from truepost.spec import Factor, GroupRows, SeriesRows
 from truepost.tables.frames import select
 from truepost.tables.kinds import Level, Need
 
@@ -72,12 +73,13 @@ class Features:
         placed: Mapping[str, TermBasis] | None = None,
         noise_features: "Features | None" = None,
         se: bool = False,
+        noise_corr: float | None = None,
     ) -> Self:
         """Place the formula's bases and levels from `frame`, which has no missing values.
 
         If `frame` is a sample, `placed` is what `place` took from the whole table. The other
         arguments matter only to a term that is placed by the evidence of the whole model: the row
-        weights, σ and τ where they are given, the features of a noise formula, and whether the
+        weights, σ, τ and ρ where they are given, the features of a noise formula, and whether the
         weights are 1/se² for known standard errors, to whose squares a noise formula then adds.
         """
         table = ColumnReader(frame, formula.columns)
@@ -99,7 +101,9 @@ class Features:
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
                 others = cls(replace(formula, terms=terms), states, dates)
                 weights = np.ones(len(frame)) if weights is None else weights
-                rest = Rest(frame, weights, others, noise_features, se, noise_sd, prior_sd)
+                rest = Rest(
+                    frame, weights, others, noise_features, se, noise_sd, prior_sd, noise_corr
+                )
                 states |= kind.place_last(calls, rest)
         return cls(formula, states, dates)
 
@@ -280,6 +284,11 @@ class Features:
     def design(self, frame: pd.DataFrame | ColumnReader) -> Array:
         """Build the finite design matrix Φ, with a row for each row of `frame`."""
         return self.evaluator(frame, self.formula.predictor_columns).design(self.blocks)
+
+    def series_rows(self, frame: pd.DataFrame | ColumnReader) -> SeriesRows | None:
+        """Give each row's series and time, if the formula has an ar term."""
+        term = self.formula.series
+        return term and series_rows(term, self.evaluator(frame, self.formula.columns))
 
     def group_rows(self, frame: pd.DataFrame | ColumnReader) -> tuple[GroupRows, ...]:
         if not self.groups:

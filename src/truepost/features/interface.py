@@ -75,6 +75,7 @@ class Rest:
     se: bool  # whether the weights are 1/se², for known standard errors
     noise_sd: float | None
     prior_sd: float | None
+    noise_corr: float | None
 
 
 @dataclass(frozen=True)

@@ -134,8 +134,7 @@ def ids_to_predict(
 
 def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
     table = ColumnReader.of(table, features.formula.columns)
-    groups, term = features.group_rows(table), features.formula.series
-    series = term and series_rows(term, features.evaluator(table, features.formula.columns))
+    groups, series = features.group_rows(table), features.series_rows(table)
     rows = Rows(features.design(table), features.response(table), weights, None, groups, series)
     known = {j: table.extent(name).size for j, name in features.verbatim.items()}
     _require_moderate(features.names, rows.design, known)

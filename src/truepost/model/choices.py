@@ -28,6 +28,15 @@ def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:
     return None if sd is None else _positive("noise sd", sd)
 
 
+def choose_noise_corr(held: object) -> float | None:
+    """Give the ρ that is held, or None to learn it."""
+    if held is None:
+        return None
+    if isinstance(held, bool) or not (isinstance(held, Real) and abs(float(held)) < 1):
+        raise ValueError(f"noise_corr must lie strictly between -1 and 1, not {held!r}.")
+    return float(held)
+
+
 def choose_correlation(
     features: Features, series: SeriesRows | None, held: float | None
 ) -> Autoregression | None:
@@ -36,11 +45,8 @@ def choose_correlation(
         if held is not None:
             raise ValueError("noise_corr is the ρ of an ar term: add ar(time) to the formula.")
         return None
-    if held is not None:
-        if isinstance(held, bool) or not (isinstance(held, Real) and abs(float(held)) < 1):
-            raise ValueError(f"noise_corr must lie strictly between -1 and 1, not {held!r}.")
-        if not (held := float(held)):
-            return None
+    if held == 0:
+        return None
     found = Autoregression.placed(series, term.time.name in features.dates, term.step, held)
     if found.may_be_negative and not found.is_whole:
         raise ValueError(

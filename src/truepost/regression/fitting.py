@@ -19,6 +19,7 @@ from truepost.model import Model
 from truepost.model.choices import (
     choose_correlation,
     choose_groupings,
+    choose_noise_corr,
     choose_noise_sd,
     choose_precision,
     choose_priors,
@@ -99,6 +100,7 @@ def fit(
     data, se = _by_name(data, se, may_add=True)
     weights, alpha = chosen_weights(data, weights, se), choose_precision(prior_sd, prior_precision)
     scales = {"noise_sd": noise_sd, "prior_sd": alpha**-0.5 if alpha else None}
+    scales["noise_corr"] = noise_corr = choose_noise_corr(noise_corr)
     found = summarise(formula, data, weights, **scales, noise=noise, se=se is not None)
 
     features, against = found.features, "the formula's weights"

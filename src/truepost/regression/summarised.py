@@ -65,6 +65,7 @@ def summarise(
     prior_sd: float | None = None,
     noise: str | None = None,
     se: bool = False,
+    noise_corr: float | None = None,
 ) -> Summarised:
     """Freeze features from these data, and summarise the rows. `Features.freeze` explains the sds.
 
@@ -75,7 +76,7 @@ def summarise(
     freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd)
     if parsed.series:
         source = source.held() if isinstance(source, Parts) else as_frame(source)
-        freeze = partial(_with_distinct_times, parsed, freeze)
+        freeze = partial(_with_distinct_times, parsed, freeze, noise_corr=noise_corr)
     if noise is not None:
         return _with_noise(parsed, noise, as_frame(source), weights, partial(freeze, se=se))
     if (frame := _in_memory(source)) is None:

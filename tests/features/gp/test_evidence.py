@@ -20,7 +20,7 @@ def grams_of(rows, at):
     return [first * (rows.levels[0] == rows.levels[0].T), second]
 
 
-def problem(name, flat):
+def problem(name, flat, correlated=False):
     """A model with every part, two responses and a repeated row."""
     rng = np.random.default_rng(0)
     first, second = rng.normal(size=(15, 2)), rng.normal(size=(15, 1))
@@ -41,10 +41,12 @@ def problem(name, flat):
         responses=responses,
         weights=rng.uniform(0.5, 2, 15),
         flat_intercept=flat,
+        series=np.column_stack([np.arange(15.0) ** 0.7, codes % 2]) if correlated else None,
     )
     kernels = Kernel(name, np.array([0.7, 2.0])), Kernel("matern32", np.array([1.3]))
     gamma = np.array([[-1.2, 0.4], [-0.5, -0.3]])
-    return rows, Hyperparameters(kernels, rng.normal(0, 0.5, (2, 5)), gamma, np.array([0.8, 1.5]))
+    log_sds, log_memory = rng.normal(0, 0.5, (2, 5)), rng.normal(size=(2, int(correlated)))
+    return rows, Hyperparameters(kernels, log_sds, gamma, log_memory, np.array([0.8, 1.5]))
 
 
 @pytest.mark.parametrize("name", ORDERS)
@@ -54,9 +56,10 @@ def test_each_kernel_is_scikit_learns(name):
     assert_allclose(Kernel(name, lengths)(x, z), Matern(lengths, nu=ORDERS[name])(x, z))
 
 
+@pytest.mark.parametrize("correlated", [False, True])
 @pytest.mark.parametrize("flat", [False, True])
-def test_the_evidence_is_the_density_of_the_responses(flat):
-    rows, at = problem("matern52", flat)
+def test_the_evidence_is_the_density_of_the_responses(flat, correlated):
+    rows, at = problem("matern52", flat, correlated)
     indicators, slope = np.eye(4)[rows.group_effects[0].codes], rows.group_effects[1].columns
     grams = grams_of(rows, at)
     grams += [z @ z.T for z in (rows.smooths[0].columns, indicators, slope * indicators)]
@@ -66,16 +69,21 @@ def test_the_evidence_is_the_density_of_the_responses(flat):
         covariance = np.tensordot(np.exp(2 * at.log_sds[k]), grams, 1) * (1 + NUGGET * np.eye(15))
         covariance += at.linear_sd[k] ** 2 * rows.linear @ rows.linear.T + flat * wide
         noise = np.exp(2 * rows.noise_columns @ at.gamma[k]) / rows.weights
-        root = np.linalg.cholesky(covariance + np.diag(noise + rows.known_variances[:, k]))
+        sds, correlation = np.diag(np.sqrt(noise + rows.known_variances[:, k])), np.eye(15)
+        if correlated:
+            (t, ids), rho = rows.series.T, np.exp(-1 / np.exp(at.log_memory[k, 0]))
+            correlation = rho ** np.abs(t[:, None] - t) * (ids[:, None] == ids)
+        root = np.linalg.cholesky(covariance + sds @ correlation @ sds)
         expected += stats.multivariate_normal.logpdf(y, cov=stats.Covariance.from_cholesky(root))
         expected += flat * np.log(2 * np.pi * wide) / 2
     assert log_evidence(rows, at).value == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("correlated", [False, True])
 @pytest.mark.parametrize("flat", [False, True])
 @pytest.mark.parametrize("name", ORDERS)
-def test_the_gradient_matches_finite_differences(name, flat):
-    rows, at = problem(name, flat)
+def test_the_gradient_matches_finite_differences(name, flat, correlated):
+    rows, at = problem(name, flat, correlated)
 
     def value(shift):
         return log_evidence(rows, at.moved_to(at.vector + shift)).value

@@ -2,11 +2,14 @@
 
 With all the weights integrated out, one response is y ~ N(0, V), or that plus a flat intercept:
 
-    V = s₁²G₁ + s₂²G₂ + … + diag(known variance + exp(2Ψγ) / row weight) + λ²XXᵀ
+    V = s₁²G₁ + s₂²G₂ + … + R + λ²XXᵀ        Rᵢᵢ = known variance + exp(2ψᵢᵀγ) / row weight
 
 Each G is a variance component with its own sd s: a kernel term, an rbf term, or one effect of a
 grouping. Ψ holds the columns that the noise depends on, and X the ordinary columns, whose prior sd
-λ is fixed. Write P for V⁻¹ with the intercept projected out, a = Py, and Vᵢ for the derivative of
+λ is fixed. Under an ar term, the noise of two rows of a series has the correlation
+exp(−gap / memory).
+
+Write P for V⁻¹ with the intercept projected out, a = Py, and Vᵢ for the derivative of
 V in the i-th hyperparameter. The gradient is ½ (aᵀVᵢa − tr PVᵢ). In place of the negative Hessian
 stands the "average information" ½ (Vᵢa)ᵀP(Vⱼa) of Gilmour, Thompson and Cullis (1995), which is
 never indefinite and nearly free.
@@ -21,9 +24,9 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
+from scipy import linalg, sparse
 
-from truepost.arrays import Array
+from truepost.arrays import Array, Matrix
 from truepost.features.gp.stationary import Kernel
 
 # The share that is added to each G's diagonal, so that data without noise can still be factorised.
@@ -62,6 +65,7 @@ class SearchRows:
     responses: Array
     weights: Array
     flat_intercept: bool
+    series: Array | None = None  # under ar, the time in usual gaps and the code of the series
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -78,6 +82,7 @@ class SearchRows:
             known_variances=self.known_variances[rows],
             responses=self.responses[rows],
             weights=self.weights[rows],
+            series=None if self.series is None else self.series[rows],
         )
 
     @property
@@ -92,6 +97,14 @@ class SearchRows:
     def noise_variances(self, gamma: Array) -> Array:
         return self.known_variances + self.learned_variances(gamma)
 
+    def noise_covariance(self, at: "Hyperparameters", response: int) -> Matrix:
+        """Form the matrix R of one response."""
+        variances = self.noise_variances(at.gamma)[:, response]
+        if self.series is None:
+            return sparse.diags_array(variances)
+        correlation = Kernel("matern12", np.exp(at.log_memory[response]))
+        return np.sqrt(np.outer(variances, variances)) * correlation(self.series, self.series)
+
 
 @dataclass(frozen=True, eq=False)
 class Hyperparameters:
@@ -100,20 +113,22 @@ class Hyperparameters:
     kernels: tuple[Kernel, ...]
     log_sds: Array  # log s of each kernel, then each other smooth, then each group effect
     gamma: Array
+    log_memory: Array  # one column under ar, and otherwise none
     linear_sd: Array  # λ, which the search leaves alone
 
     @property
     def vector(self) -> Array:
-        """List every log length scale, and then log s and γ of one response after another."""
+        """List every log length scale, and then the values of one response after another."""
         lengths = [np.log(kernel.length_scales) for kernel in self.kernels]
-        return np.concatenate([*lengths, *np.hstack([self.log_sds, self.gamma])])
+        return np.concatenate([*lengths, *np.hstack([self.log_sds, self.gamma, self.log_memory])])
 
     def moved_to(self, vector: Array) -> "Hyperparameters":
         """Make a copy that has this `vector`."""
         *logs, rest = np.split(vector, np.cumsum([len(k.length_scales) for k in self.kernels]))
         kernels = (Kernel(k.name, np.exp(new)) for k, new in zip(self.kernels, logs, strict=True))
-        log_sds, gamma = np.hsplit(rest.reshape(len(self.gamma), -1), [self.log_sds.shape[1]])
-        return Hyperparameters(tuple(kernels), log_sds, gamma, self.linear_sd)
+        ends = np.cumsum([self.log_sds.shape[1], self.gamma.shape[1]])
+        log_sds, gamma, log_memory = np.hsplit(rest.reshape(len(self.gamma), -1), ends)
+        return Hyperparameters(tuple(kernels), log_sds, gamma, log_memory, self.linear_sd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +164,7 @@ def partial_residuals(rows: SearchRows, at: Hyperparameters, response: int) -> A
     precision = _Precision(rows, at, response, grams)
     a = precision.finish(precision.whiten(rows.responses[:, [response]]))
     fitted = [variance * g @ a for variance, g in _components(rows, at, response, grams)]
-    return np.hstack(fitted) + rows.noise_variances(at.gamma)[:, [response]] * a
+    return np.hstack(fitted) + rows.noise_covariance(at, response) @ a
 
 
 def _components(
@@ -181,9 +196,16 @@ def _one_response(
         nugget = NUGGET * np.diag(g)
         moved.append(2 * variance * (g @ a + nugget * a))
         traces.append(2 * variance * (np.vdot(p, g) + np.diag(p) @ nugget))
-    learned = rows.learned_variances(at.gamma)[:, response]
-    moved.append(2 * (learned * a)[:, None] * rows.noise_columns)
-    traces.append(2 * (learned * np.diag(p)) @ rows.noise_columns)
+    noise = rows.noise_covariance(at, response)
+    learned_share = rows.learned_variances(at.gamma)[:, response] / noise.diagonal()
+    growth = learned_share[:, None] * rows.noise_columns  # of each row's log sd, with each γ
+    moved.append(growth * (noise @ a)[:, None] + noise @ (growth * a[:, None]))
+    traces.append(2 * (noise * p).sum(axis=1) @ growth)
+    if rows.series is not None:
+        times = rows.series[:, 0] / np.exp(at.log_memory[response])
+        slope = noise * np.abs(times[:, None] - times)
+        moved.append(slope @ a)
+        traces.append(np.vdot(p, slope))
 
     moved, freedom = precision.whiten(np.column_stack(moved)), len(rows) - rows.flat_intercept
     return Quadratic(
@@ -212,8 +234,9 @@ class _Precision:
         self, rows: SearchRows, at: Hyperparameters, response: int, grams: Sequence[Array]
     ) -> None:
         parts = (variance * g for variance, g in _components(rows, at, response, grams))
-        covariance, noise = reduce(operator.iadd, parts), rows.noise_variances(at.gamma)
-        np.fill_diagonal(covariance, (1 + NUGGET) * np.diag(covariance) + noise[:, response])
+        covariance = reduce(operator.iadd, parts)
+        np.fill_diagonal(covariance, (1 + NUGGET) * np.diag(covariance))
+        covariance = rows.noise_covariance(at, response) + covariance
         linear, flat = at.linear_sd[response] * rows.linear, int(rows.flat_intercept)
         width = linear.shape[1]
         # The transpose is the same matrix, in the order that LAPACK can overwrite.

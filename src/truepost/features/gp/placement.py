@@ -205,6 +205,7 @@ def _shuffled_without_copies(sample: SearchRows) -> SearchRows:
     those differ, the rows are replicates, which tell the noise.
     """
     columns = [*sample.points, sample.linear, sample.noise_columns]
+    columns += [] if sample.series is None else [sample.series]
     for each in (*sample.smooths, *sample.group_effects):
         columns += [each.columns, each.codes]
     _, twin = np.unique(np.column_stack(columns), return_inverse=True, axis=0)

@@ -119,7 +119,9 @@ def _start(
     sds = [smooth_sd] * (len(kernels) + len(rows.smooths)) + [left] * len(rows.group_effects)
     gamma = np.zeros((len(left), rows.noise_columns.shape[1]))
     gamma[:, 0] = np.log(0.3 * left if given.noise_sd is None else given.noise_sd)
-    return _Contender(name, Hyperparameters(tuple(kernels), np.log(sds).T, gamma, given.linear_sd))
+    log_memory = np.zeros((len(left), int(rows.series is not None)))
+    at = Hyperparameters(tuple(kernels), np.log(sds).T, gamma, log_memory, given.linear_sd)
+    return _Contender(name, at)
 
 
 def _renamed(contender: _Contender, given: SearchSettings, name: str) -> _Contender:
@@ -135,6 +137,7 @@ def _climb(rows: SearchRows, given: SearchSettings, start: _Contender, steps: in
         [given.smooth_sd is None, True, given.noise_sd is None],
         [len(at.kernels) + len(rows.smooths), len(rows.group_effects), at.gamma.shape[1]],
     )
+    own = np.pad(own, (0, at.log_memory.shape[1]), constant_values=True)
     lengths = np.repeat(np.logical_not(given.unit_lengths), [x.shape[1] for x in rows.inputs])
     free = np.append(lengths, np.tile(own, len(at.gamma)))
     here, damping = _log_posterior(rows, given, at), 0.0
@@ -169,18 +172,20 @@ def _log_posterior(rows: SearchRows, given: SearchSettings, at: Hyperparameters)
 
     A smooth's sd is half-Cauchy, a group effect's sd and σ are exponential, and the
     rest of γ is normal. Each length scale has a wide log-normal prior about the distance between
-    rows, which matters only where the evidence is flat.
+    rows, which matters only where the evidence is flat, and the noise's memory has one about a gap.
     """
     priors = [
         _normal(np.log(kernel.length_scales), np.log(x.shape[1]) / 2, _LENGTH_PRIOR_SD)
         for kernel, x in zip(at.kernels, rows.inputs, strict=True)
     ]
     smooths = len(at.kernels) + len(rows.smooths)
-    for log_sds, gamma, units in zip(at.log_sds, at.gamma, given.smooth_units, strict=True):
+    each = zip(at.log_sds, at.gamma, at.log_memory, given.smooth_units, strict=True)
+    for log_sds, gamma, log_memory, units in each:
         priors += [
             _half_cauchy(log_sds[:smooths] - np.log(units)),
             _exponential(np.append(log_sds[smooths:], gamma[0])),
             _normal(gamma[1:], 0.0, 1.0),
+            _normal(log_memory, 0.0, _LENGTH_PRIOR_SD),
         ]
     values, slopes, bends = np.hstack(priors)
     evidence = log_evidence(rows, at)

@@ -99,7 +99,22 @@ def _search_rows(
         responses=responses,
         weights=weights,
         flat_intercept=flat,
+        series=None if (series := _series(rest)) is None else series[rows],
     )
+
+
+def _series(rest: Rest) -> Array | None:
+    """Give each row's time, in usual gaps, and the code of its series, if the noise is correlated.
+
+    A curve could pass only for a positive correlation, so the search knows no other.
+    """
+    series = rest.features.series_rows(rest.frame)
+    if series is None or (rest.noise_corr is not None and rest.noise_corr <= 0):
+        return None
+    gaps = (series.times - series.times[series.before])[series.before >= 0]
+    if not len(gaps):
+        return None
+    return np.column_stack([(series.times - series.times.min()) / np.median(gaps), series.codes])
 
 
 def _require_moderate(*arrays: Array) -> None:
