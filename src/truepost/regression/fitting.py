@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from truepost.analytic.state import State
+from truepost.features.series import Ends
 from truepost.io.saved import model_file, read_fit
 from truepost.labels import align, align_covariance
 from truepost.mcmc.run import Run
 from truepost.model import Model
 from truepost.model.choices import (
+    choose_correlation,
     choose_groupings,
+    choose_noise_corr,
     choose_noise_sd,
     choose_precision,
     choose_priors,
@@ -48,6 +52,7 @@ def fit(
     se: Weights = None,
     group_sds: Mapping[str, float] | None = None,
     noise: str | None = None,
+    noise_corr: float | None = None,
     seed: int | None = None,
     trace: xr.DataTree | None = None,
     **unknown: Any,
@@ -74,6 +79,7 @@ def fit(
         group_sds: The groups' sds and correlations to hold, as in {"sd(1|g)": 2.5}.
         noise: A formula, such as "~ rbf(x, 6)", in whose features log σ is linear. With `se`, its
             variance adds to the squared standard errors.
+        noise_corr: The ρ to hold, where the formula has ar(time) or ar(time, by=id).
         seed: The seed of any importance sample, and of the fit's own `trace`.
         trace: Draws of this model. The posterior then rests on their values of the learned scales.
 
@@ -94,6 +100,7 @@ def fit(
     data, se = _by_name(data, se, may_add=True)
     weights, alpha = chosen_weights(data, weights, se), choose_precision(prior_sd, prior_precision)
     scales = {"noise_sd": noise_sd, "prior_sd": alpha**-0.5 if alpha else None}
+    scales["noise_corr"] = noise_corr = choose_noise_corr(noise_corr)
     found = summarise(formula, data, weights, **scales, noise=noise, se=se is not None)
 
     features, against = found.features, "the formula's weights"
@@ -112,6 +119,7 @@ def fit(
         on_weights + choose_groupings([each.grouping for each in features.groups], group_sds),
         NoiseFormula(se is not None) if found.noise else ConstantNoise(se is not None, noise_sd),
         found.noise and found.noise.features,
+        choose_correlation(features, found.rows.series, noise_corr),
     )
     state = State(
         model=model,
@@ -124,6 +132,8 @@ def fit(
         census=found.census,
         seed=seed or 0,
     )
+    if model.correlation:
+        state = replace(state, ends=Ends.of(state.located(found.rows)))
     return announced(Fit.of(state, found.table, found.rows, found.sum_over_rows, run, trace))
 
 

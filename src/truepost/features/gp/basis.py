@@ -34,12 +34,13 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
     origins: tuple[Finite, ...]
     centres: tuple[tuple[float, ...], ...]
     is_local: ClassVar[bool] = True
+    has_levels: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        _require_inputs(self.inputs)
+        _require_inputs(count := self.inputs - self.has_levels)
         _kernel_name(self.kernel)
-        length_scales = _length_scales(self.length_scales, self.inputs)
-        require_within_reach(_listed_centres(self.centres, self.inputs), length_scales)
+        length_scales = _length_scales(self.length_scales, count)
+        require_within_reach(_listed_centres(self.centres, self.inputs)[:, :count], length_scales)
 
     @property
     def inputs(self) -> int:
@@ -85,8 +86,22 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
         return kernel, centres, cholesky_factor(kernel, centres)
 
 
-def gp(*inputs: Node, centres: Any = None, kernel: Any = None, length_scale: Any = None) -> Wish:
-    """Check the arguments, which are those that a formula may give."""
+class KernelBasisByLevel(KernelBasis, frozen=True):
+    """The basis of gp(x, by=g). Its last input is the code of a level, and has no length scale."""
+
+    has_levels: ClassVar[bool] = True
+
+    def note(self, call: Placed) -> str:
+        return (
+            f"{super().note(call)} The levels share them and one sd. Each curve holds part of its "
+            "level's height, so compare levels by their contrasts, not by a coefficient."
+        )
+
+
+def gp(
+    *inputs: Node, by: Any = None, centres: Any = None, kernel: Any = None, length_scale: Any = None
+) -> Wish:
+    """Check the settings that a formula may give, but for `by`, which is checked on the rows."""
     count = len(inputs)
     _require_inputs(count)
     if isinstance(centres, tuple):
