@@ -22,6 +22,7 @@ _BINS = 1 << 16
 
 
 def center(x: Node) -> Placing[Rescaled]:
+    """Subtract the mean of x."""
     moments: Moments = yield lambda part: Moments.of(part.numbers(x), 1)
     if not moments.count:
         raise ValueError("there are no rows to take a mean from; give it, as in I(x - 10)")
@@ -29,6 +30,7 @@ def center(x: Node) -> Placing[Rescaled]:
 
 
 def scale(x: Node) -> Placing[Rescaled]:
+    """Subtract the mean of x, and divide by its sample sd."""
     moments: Moments = yield lambda part: Moments.of(part.numbers(x), 2)
     if not moments.count or not np.ptp(moments.offsets):
         raise ValueError(
@@ -38,6 +40,7 @@ def scale(x: Node) -> Placing[Rescaled]:
 
 
 def poly(x: Node, degree: Any = 1, raw: Any = False) -> Placing[Powers | OrthogonalPolynomials]:
+    """Find polynomials that are orthonormal over the rows, by Stieltjes's recurrence."""
     degree = as_whole("degree", degree, 1, MAX_DEGREE)
     if as_flag("raw", raw):
         return Powers(degree)
@@ -69,6 +72,7 @@ def bs(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> Placing[Splines]:
+    """Place B-splines, with the given `knots` or with `df` columns on knots at quantiles of x."""
     degree = as_whole("degree", degree, 0, MAX_DEGREE)
     include_intercept = as_flag("include_intercept", include_intercept)
     if df is not None and knots is not None:
@@ -114,6 +118,7 @@ def rbf(
 
 
 def _bounds(x: Node, lower: Any, upper: Any) -> Placing[tuple[float, float]]:
+    """Give the bounds, and ask the rows for their range only if one is not given."""
     span = Span()
     if lower is None or upper is None:
         span = yield lambda part: Span.of(part.numbers(x))

@@ -90,6 +90,7 @@ def kind_of(level: Level) -> Literal["booleans", "text", "numbers"]:
 
 
 def occurring(distinct: Distinct) -> tuple[Level, ...]:
+    """Give the levels that occur, in order, or refuse too many or none."""
     found = distinct.values
     if found.empty:
         raise ValueError("there are no rows to take levels from; give them as C(g, levels=[...])")

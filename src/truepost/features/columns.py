@@ -35,6 +35,7 @@ class ColumnReader:
 
     @classmethod
     def of(cls, rows: "pd.DataFrame | ColumnReader", wanted: Sequence[str]) -> "ColumnReader":
+        """Make a reader of these rows, unless they come in one already."""
         return rows if isinstance(rows, ColumnReader) else cls(rows, wanted)
 
     def kind(self, name: str) -> ColumnKind:

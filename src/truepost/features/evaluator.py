@@ -91,6 +91,7 @@ class Evaluator:
         return self.codes(node.arguments[0] if node.arguments else node, levels), levels
 
     def _require_finite(self, values: Array, label: str, columns: Sequence[str]) -> None:
+        """Refuse a term that is not finite, and name the first such row with its inputs."""
         position = first_not_finite(values)
         if position is None:
             return

@@ -192,7 +192,10 @@ class Features:
     def unexpressed_roots(
         self, frame: pd.DataFrame, known: np.ndarray
     ) -> tuple[Callable[[], Array], ...]:
-        """For each gp term, a way to its `unexpressed_root` at the `known` rows of a table."""
+        """For each gp term, give a function that finds its `unexpressed_root` at a table's rows.
+
+        Only joint draws need those roots, which are costly. Rows that are not `known` get zeros.
+        """
         each = []
         for call, basis in self._kernel_terms.items():
             x = np.full((len(frame), basis.inputs), np.nan)
@@ -324,6 +327,7 @@ class Features:
 
 
 def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBasis]:
+    """Read the saved basis of each category and call, as the type that the formula calls for."""
     nodes: list[Node] = [
         column
         for column in bare_columns(formula.factors)

@@ -38,7 +38,7 @@ def ids_of(by: Sequence[str], evaluator: Evaluator) -> tuple[NDArray[np.intp], t
 def by_grouping(
     terms: Sequence[GroupTerm], states: Mapping[str, TermBasis]
 ) -> tuple[GroupFeatures, ...]:
-    """a:b and b:a are one grouping."""
+    """Gather the group terms that share their ids. a:b and b:a are one grouping."""
     together: dict[frozenset[str], list[GroupTerm]] = {}
     for term in terms:
         together.setdefault(frozenset(term.by), []).append(term)
@@ -46,6 +46,7 @@ def by_grouping(
 
 
 def _joined(terms: Sequence[GroupTerm], states: Mapping[str, TermBasis]) -> GroupFeatures:
+    """Put the effects of one grouping's terms side by side, and note which are correlated."""
     by, name = terms[0].by, ":".join(terms[0].by)
     slopes, effects, correlated = [], [], []
     # Any intercept comes first.

@@ -99,9 +99,11 @@ class TermKind:
     place_last: Callable[[Sequence[Placed], Rest], dict[str, TermBasis]] | None = None
 
     def require_allowed(self, position: str, label: str) -> None:
+        """Refuse the call `label` if this kind cannot stand at that `position` in a formula."""
         if position in self.refusals:
             raise ValueError(self.refusals[position].format(label))
 
     def basis_of(self, call: Placed) -> type[TermBasis]:
+        """Give the type of basis that a call has, which may depend on its settings."""
         chosen = (basis for setting, basis in self.variants.items() if call.options.get(setting))
         return next(chosen, self.basis)

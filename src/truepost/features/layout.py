@@ -83,6 +83,7 @@ def name_of(factor: Node, *, quoted: bool) -> str:
 
 
 def column_names(blocks: Sequence[Block]) -> tuple[str, ...]:
+    """Name the design's columns. Backticks appear only if two names would otherwise collide."""
     for quoted in (False, True):
         names = tuple(name for block in blocks for name in block.names(quoted=quoted))
         if len(set(names)) == len(names):

@@ -23,7 +23,10 @@ _NEW, _UNKNOWN = "\0new", "\0unknown"  # ids that no table has
 def complete_table(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights
 ) -> tuple[ColumnReader, Array]:
-    """As `complete_rows`, but it may share the frame's memory: see `detached`."""
+    """Drop the incomplete rows, as `complete_rows` does, but without copying the others.
+
+    The result may share the frame's memory, so a fit keeps it only once it is `detached`.
+    """
     table = ColumnReader(select(frame, columns), columns)
     kept, precisions, gaps = without_gaps(
         frame, columns, weights, {*filter(table.is_finite, columns)}
@@ -33,7 +36,10 @@ def complete_table(
 
 
 def detached(features: Features, table: ColumnReader, design: Array) -> pd.DataFrame:
-    """A frame that no edit of the table's can reach. What the design has copied, it shares."""
+    """Copy the table, so that the user's later edits cannot reach it.
+
+    Columns that the design already holds as they are share its memory, and are not copied again.
+    """
     copied = {j: n for j, n in features.verbatim.items() if table.columns[n].dtype == np.float64}
     shared = pd.DataFrame(design, table.frame.index, copy=False).iloc[:, list(copied)]
     shared.columns = list(copied.values())
@@ -44,7 +50,7 @@ def detached(features: Features, table: ColumnReader, design: Array) -> pd.DataF
 def spans(
     features: Features, table: ColumnReader, earlier: Mapping[str, tuple[float, float]]
 ) -> dict[str, tuple[float, float]]:
-    """The range of each numeric predictor, over these rows and the earlier ones."""
+    """Give the range of each numeric predictor, over these rows and the earlier ones."""
     ranges = dict(earlier)
     for name in features.numeric_columns if table.rows else ():
         extent = table.extent(name)
@@ -54,7 +60,7 @@ def spans(
 
 
 def tails_of(features: Features, table: ColumnReader) -> dict[str, Tails]:
-    """The ends of each column of numbers, among which any code for "missing" is found."""
+    """Take the ends of each column of numbers, among which any code for "missing" is found."""
     names = [name for name, need in features.needs.items() if need == "numbers" and table.rows]
     levels = features.levels
     extents = {name: table.extent(name) for name in names if name not in levels}
@@ -67,7 +73,7 @@ def rows_to_predict(
     ranges: Mapping[str, tuple[float, float]],
     design_of: Callable[[pd.DataFrame], Array] | None = None,
 ) -> tuple[Array, NDArray[np.bool_]]:
-    """Φ, with NaN where a predictor is missing, and which rows leave a predictor's range.
+    """Give Φ, with NaN where a predictor is missing, and which rows leave a predictor's range.
 
     `design_of` stands in for the features' own `design`.
     """
@@ -99,7 +105,7 @@ def _require_no_codes(
 def ids_to_predict(
     features: Features, frame: pd.DataFrame, new_group: bool
 ) -> tuple[tuple[GroupRows, ...], SeriesRows | None, NDArray[np.bool_]]:
-    """The rows' groups and series, and which rows lack no input. The others get a new id.
+    """Give the rows' groups and series, and which rows lack no input. The others get a new id.
 
     With `new_group`, a column of ids that the table lacks stands for one new group or series.
     """
@@ -145,7 +151,7 @@ def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Arr
 
 
 def _require_moderate(names: Sequence[str], values: Array, known: Mapping[int, float]) -> None:
-    """`known` has the greatest absolute value of some of the columns."""
+    """Refuse columns too large to be squared. `known` has the greatest size of some of them."""
     sizes = [
         known[j] if j in known else max(x.max(initial=0), -x.min(initial=0))
         for j, x in enumerate(values.T)

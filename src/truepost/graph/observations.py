@@ -46,7 +46,8 @@ class Observations:
                 "predicted. Build the model without those rows."
             )
         if name not in observed:
-            raise ValueError(f"{name} is not one of the observed variables: {in_words(observed)}.")
+            names = in_words(observed)
+            raise ValueError(f"{name} is not one of the model's observed variables: {names}.")
         if (family := LIKELIHOODS.get(type(observed[name].owner.op))) is None:
             raise UnsupportedModel(
                 f"{name} is {name_of(observed[name])}, and only these observations can be "

@@ -15,7 +15,7 @@ from truepost.analytic.refinement import Refined
 from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.interface import Finite
-from truepost.io.schema import Document, Ranges, Reading, SavedNoiseInputs, decoded
+from truepost.io.schema import Document, Reading, SavedNoiseInputs, SavedRanges, decoded
 from truepost.model.choices import choose_groupings, choose_noise_sd, choose_priors
 from truepost.model.default import Ordinary
 from truepost.model.noise import ConstantNoise
@@ -53,7 +53,7 @@ class _OldRefined(Struct):
 
 class _OldNoise(Struct):
     features: dict[str, Any]
-    ranges: Ranges
+    ranges: SavedRanges
     summary: _OldSummary
 
 

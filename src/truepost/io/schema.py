@@ -23,14 +23,14 @@ from truepost.tables.kinds import Convention
 
 VERSION = 4
 
-type Ranges = dict[str, tuple[Finite, Finite]]
+type SavedRanges = dict[str, tuple[Finite, Finite]]
 
 
 class Reading(Struct, kw_only=True, omit_defaults=True):
     """How the table was read. Every version of the format has these keys."""
 
     features: dict[str, Any]
-    ranges: Ranges
+    ranges: SavedRanges
     weighted: bool
     weights_column: str | None
     dropped_rows: Annotated[int, Meta(ge=0)]
@@ -41,7 +41,7 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
 
 class SavedNoiseInputs(Struct):
     features: dict[str, Any]
-    ranges: Ranges
+    ranges: SavedRanges
     summary: Summary
 
 
@@ -123,7 +123,7 @@ def state_of(saved: Document) -> State:
     )
 
 
-def _require_fit(features: Features, summary: Summary, ranges: Ranges) -> None:
+def _require_fit(features: Features, summary: Summary, ranges: SavedRanges) -> None:
     width, sums = len(features.names) + len(features.responses), summary.levels
     if (summary.origin.shape, summary.factor.shape) != (
         (width,),

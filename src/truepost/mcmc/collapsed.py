@@ -4,7 +4,7 @@ That leaves no funnel, however small an sd may be. The gradient is by difference
 cost a little speed: each step is accepted by the density itself.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,8 +15,7 @@ from scipy import special
 from truepost.arrays import Array
 from truepost.mcmc.nuts import POINT, sample_density
 from truepost.mcmc.run import Run
-
-type LogDensity = Callable[[Array], Array]
+from truepost.posterior.scale import LogDensity
 
 _STEP = 1e-5
 # The log of an sd that may be 0 has a wall on one side, where a long step would diverge.

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from truepost.features.gp.nystrom import cholesky_factor, choose_centres, nystrom_features
+from truepost.features.gp.nystrom import Nystrom, choose_centres
 from truepost.features.gp.stationary import ORDERS, Kernel
 
 X = np.random.default_rng(0).uniform(size=(500, 2))
 
 
 def features(kernel, centres, x):
-    return nystrom_features(kernel, centres, cholesky_factor(kernel, centres), x)
+    return Nystrom(kernel, centres)(x)
 
 
 def unexpressed(kernel, centres, x):

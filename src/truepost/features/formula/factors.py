@@ -91,6 +91,8 @@ def parse_factor(tokens: Sequence[Token], columns: Collection[str]) -> Node:
 
 
 class _Reader:
+    """Reads one factor, in two steps: `tree` parses its tokens, and `node` walks the result."""
+
     def __init__(self, available: Collection[str]) -> None:
         self._available = available
         self._columns: dict[str, ColumnNode] = {}
@@ -142,6 +144,7 @@ class _Reader:
         return tree
 
     def _spelling(self, token: Token, following: str) -> str:
+        """Spell a name as results will show it, and refuse one that is no column or constant."""
         is_column = following != "(" and token.content in self._available
         if not is_column and _OTHER_CONTRASTS.fullmatch(token.text):
             raise ValueError(
@@ -218,6 +221,7 @@ class _Reader:
             return _number(label, float(function(*constants)))
 
     def _placed(self, label: str, function: str, call: ast.Call) -> Placed:
+        """Match a call's arguments to the signature of the function that places its kind."""
         signature = inspect.signature(KINDS[function].place)
         data, *settings = signature.parameters
         takes = f"one column and then {', '.join(settings)}" if settings else "one column"
@@ -255,6 +259,7 @@ class _Reader:
         )
 
     def _setting(self, tree: ast.expr, call: str) -> Any:
+        """Read a setting, which is text, a constant or a list of those."""
         match tree:
             case ast.Constant(value=str() as value):
                 return value

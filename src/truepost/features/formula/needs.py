@@ -45,7 +45,7 @@ def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
 
 
 def _asked_by(node: Node) -> Need:
-    """A category's column must be of the same kind as any level that the formula names."""
+    """Say what a call needs of its columns. A category's must be like any level that it names."""
     if isinstance(node, LevelCode):
         return "anything"
     if not isinstance(node, Placed) or node.function != "C":

@@ -24,7 +24,7 @@ class SeriesTerm:
 
 
 def is_series(token: Token) -> bool:
-    """Whether a factor's token is a call of ar."""
+    """Tell whether a factor's token is a call of ar."""
     return [each.text for each in token.inside[:2]] == ["ar", "("]
 
 

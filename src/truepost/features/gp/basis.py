@@ -9,17 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.gp.nystrom import (
-    cholesky_factor,
-    nystrom_features,
-    nystrom_slopes,
-    unexpressed_root,
-)
+from truepost.features.gp.nystrom import Nystrom
 from truepost.features.gp.placement import Wish
 from truepost.features.gp.stationary import ORDERS, Kernel
 from truepost.features.interface import Finite, TermBasis
 from truepost.features.limits import MAX_COLUMNS
 from truepost.features.nodes import Node, Placed
+from truepost.features.settings import as_whole
 from truepost.tables.names import listing
 
 MAX_INPUTS = 100
@@ -51,28 +47,33 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
         return range(1, len(self.centres) + 1)
 
     def __call__(self, *inputs: Array) -> Array:
-        return nystrom_features(*self._factorised, np.column_stack(inputs) - self.origins)
+        return self._features(np.column_stack(inputs) - self.origins)
 
     def slopes(self, x: Array, directions: Array) -> Array:
-        return nystrom_slopes(*self._factorised, x - self.origins, directions)
+        return self._features.slopes(x - self.origins, directions)
 
     def prior_covariance(self, x: Array, directions: Array | None) -> Array:
-        """Over τ², among the curve's values at the rows of x or, with `directions`, its slopes."""
-        kernel, x = self._factorised[0], x - self.origins
+        """Give the prior covariance of the curve's values at x or, with `directions`, its slopes.
+
+        It is in units of the term's own variance.
+        """
+        kernel, x = self._features.kernel, x - self.origins
         return kernel(x, x) if directions is None else kernel.among_slopes(x, directions)
 
     def unexpressed_root(self, x: Array) -> Array:
-        """A root of the covariance among the rows of x that the columns leave out, over τ²."""
+        """Find a square root of the covariance among the rows of x that the columns leave out.
+
+        It is in units of the term's own sd. A row with a missing input gets zeros.
+        """
         root, known = np.zeros((len(x), 0)), ~np.isnan(x).any(axis=1)
         if known.any():
-            found = unexpressed_root(
-                self._factorised[0], x[known] - self.origins, self(*x[known].T)
-            )
+            found = self._features.unexpressed_root(x[known] - self.origins)
             root = np.zeros((len(x), found.shape[1]))
             root[known] = found
         return root
 
     def note(self, call: Placed) -> str:
+        """Tell the user what was chosen for this term, and is now taken as known."""
         origin = "as given" if "length_scale" in call.options else "point estimates"
         return (
             f"The length scales of {call.label} ({self.kernel} kernel, {len(self.centres):,} "
@@ -81,9 +82,8 @@ class KernelBasis(TermBasis, frozen=True, dict=True):
         )
 
     @cached_property
-    def _factorised(self) -> tuple[Kernel, Array, Array]:
-        kernel, centres = Kernel(self.kernel, np.array(self.length_scales)), np.array(self.centres)
-        return kernel, centres, cholesky_factor(kernel, centres)
+    def _features(self) -> Nystrom:
+        return Nystrom(Kernel(self.kernel, np.array(self.length_scales)), np.array(self.centres))
 
 
 class KernelBasisByLevel(KernelBasis, frozen=True):
@@ -109,11 +109,7 @@ def gp(
             tuple(c if isinstance(c, tuple) else (c,) for c in centres), count
         )
     elif centres is not None:
-        if not _are_numbers((centres,)) or centres % 1 or not 1 <= centres <= MAX_COLUMNS:
-            raise ValueError(
-                f"centres must be a list, or a whole number from 1 to the limit of {MAX_COLUMNS:,}"
-            )
-        centres = int(centres)
+        centres = as_whole("centres, if it is no list,", centres, 1, MAX_COLUMNS)
     if length_scale is not None:
         each = length_scale if isinstance(length_scale, tuple) else (length_scale,) * count
         length_scale = _length_scales(each, count)
@@ -121,6 +117,7 @@ def gp(
 
 
 def require_within_reach(offsets: Array, length_scales: Array) -> None:
+    """Refuse inputs so many length scales from their origin that neighbours would coincide."""
     if (np.abs(offsets) / MAX_LENGTH_SCALES_APART > length_scales).any():
         raise ValueError(
             f"an input's values lie more than the limit of {MAX_LENGTH_SCALES_APART:g} length "

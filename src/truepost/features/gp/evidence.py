@@ -182,6 +182,7 @@ def _one_response(
     grams: Sequence[Array],
     slopes: Sequence[Array],
 ) -> Quadratic:
+    """Give one response's log evidence, with its derivatives in its own hyperparameters."""
     precision = _Precision(rows, at, response, grams)
     white = precision.whiten(rows.responses[:, [response]])
     a, p = precision.finish(white)[:, 0], precision.dense()

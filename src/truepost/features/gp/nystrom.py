@@ -23,37 +23,39 @@ _WIDEST_ROOT, _MOST_ROOT_VALUES = 2000, 50_000_000
 _NEARLY_LARGEST = 0.5
 
 
-def cholesky_factor(kernel: Kernel, centres: Array) -> Array:
-    gram = kernel(centres, centres)
-    gram[np.diag_indices(len(centres))] += JITTER
-    return linalg.cholesky(gram.T, lower=True, overwrite_a=True)
+class Nystrom:
+    """The features φ of one kernel and its centres. Each method takes points as the rows of x."""
 
+    def __init__(self, kernel: Kernel, centres: Array) -> None:
+        gram = kernel(centres, centres)
+        gram[np.diag_indices(len(centres))] += JITTER
+        self.kernel, self.centres = kernel, centres
+        self._factor = linalg.cholesky(gram.T, lower=True, overwrite_a=True)
 
-def nystrom_features(kernel: Kernel, centres: Array, factor: Array, x: Array) -> Array:
-    """φ for each row of x, given L as `factor`."""
-    features = np.empty((len(x), len(centres)))
-    for part in blocks(len(x), len(centres)):
-        features[part] = _solve(factor, kernel(x[part], centres))
-    return features
+    def __call__(self, x: Array) -> Array:
+        features = np.empty((len(x), len(self.centres)))
+        for part in blocks(len(x), len(self.centres)):
+            features[part] = _solve(self._factor, self.kernel(x[part], self.centres))
+        return features
 
+    def slopes(self, x: Array, directions: Array) -> Array:
+        """Differentiate φ at each point, in that point's own direction."""
+        parts = blocks(len(x), self.centres.size)
+        slopes = (self.kernel.slopes(x[part], self.centres, directions[part]) for part in parts)
+        return np.vstack([_solve(self._factor, each) for each in slopes])
 
-def nystrom_slopes(kernel: Kernel, centres: Array, factor: Array, x: Array, u: Array) -> Array:
-    """The derivative of φ at each row of x, in the direction of that row of u."""
-    parts = blocks(len(x), centres.size)
-    return np.vstack([_solve(factor, kernel.slopes(x[at], centres, u[at])) for at in parts])
+    def unexpressed_root(self, x: Array) -> Array:
+        """Find a square root of k(x, x) − φφᵀ, the covariance that the features leave out.
+
+        Of very many points that are far apart, it may hold only a part.
+        """
+        most = min(_MOST_ROOT_VALUES // len(x), _WIDEST_ROOT)
+        return _pivoted(self.kernel, x, self(x), most, 0)[1]
 
 
 def choose_centres(kernel: Kernel, x: Array, most: int, tolerance: float) -> NDArray[np.intp]:
-    """Rows of x as centres: `most`, or fewer if 1 − |φ|² is then within `tolerance` on all."""
+    """Choose `most` rows of x as centres, or fewer if 1 − |φ|² is within `tolerance` on all."""
     return _pivoted(kernel, x, x[:, :0], most, tolerance)[0]
-
-
-def unexpressed_root(kernel: Kernel, x: Array, features: Array) -> Array:
-    """A root of k(x, x) − φφᵀ, the covariance that these `features` of the rows leave out.
-
-    Of very many rows that are far apart, it may hold only a part.
-    """
-    return _pivoted(kernel, x, features, min(_MOST_ROOT_VALUES // len(x), _WIDEST_ROOT), 0)[1]
 
 
 def _pivoted(
@@ -82,12 +84,12 @@ def _pivoted(
 
 
 def _pivots(matrix: Array, threshold: float) -> NDArray[np.intp]:
-    """The pivots above `threshold`, in order. A tie goes to the earlier row, not to rounding."""
+    """List the pivots above `threshold` in order. A tie goes to the earlier row, not to chance."""
     tilt = 1 + 1e-3 * np.linspace(1, 0, len(matrix))
     _, order, rank, _ = cast(Any, linalg.lapack).dpstrf(matrix * np.outer(tilt, tilt), threshold)
     return order[:rank] - 1
 
 
 def _solve(factor: Array, rows: Array) -> Array:
-    """L⁻¹ times each row."""
+    """Multiply each row by L⁻¹, where L is the `factor`."""
     return linalg.solve_triangular(factor, rows.T, lower=True, check_finite=False).T

@@ -32,11 +32,11 @@ class Kernel:
     length_scales: Array
 
     def __call__(self, x: Array, z: Array) -> Array:
-        """k between each row of x and each row of z."""
+        """Evaluate k between each row of x and each row of z."""
         return self._within_levels(self._values(self._exponents(x, z)), x, z)
 
     def with_slopes(self, x: Array) -> tuple[Array, Array]:
-        """k among the rows of x, and S, so that ∂k/∂log ℓⱼ = S dⱼ²."""
+        """Evaluate k among the rows of x, and S too, so that ∂k/∂log ℓⱼ = S dⱼ²."""
         s = self._exponents(x, x)
         values = self._within_levels(self._values(s), x, x)
         if self.name == "matern12":  # S grows as 1/r, but what it multiplies shrinks as r².
@@ -45,13 +45,13 @@ class Kernel:
         return values, self._within_levels(self._steepness(s) * (s > 1e-18), x, x)
 
     def slopes(self, x: Array, z: Array, directions: Array) -> Array:
-        """∂ᵤk between each row of x, in its own direction u, and each row of z."""
+        """Evaluate ∂ᵤk between each row of x, in its own direction u, and each row of z."""
         d, u = self._scaled(x[:, None] - z), self._scaled(directions)
         s = self._from_squares(np.square(d).sum(axis=-1))
         return self._within_levels(-self._steepness(s) * np.einsum("ijk,ik->ij", d, u), x, z)
 
     def among_slopes(self, x: Array, directions: Array) -> Array:
-        """∂ᵤ∂ᵥk among the rows of x, each in its own direction."""
+        """Evaluate ∂ᵤ∂ᵥk among the rows of x, each in its own direction."""
         d, u = self._scaled(x[:, None] - x), self._scaled(directions)
         s = self._from_squares(np.square(d).sum(axis=-1))
         du, dv = np.einsum("ijk,ik->ij", d, u), np.einsum("ijk,jk->ij", d, u)
@@ -75,7 +75,7 @@ class Kernel:
         return np.minimum(s, _LARGEST_EXPONENT, out=s)
 
     def _from_squares(self, s: Array) -> Array:
-        """In place, from r² to s: r²/2 for the Gaussian kernel, and √(2ν)·r for a Matérn kernel."""
+        """Turn r² into the exponent s, in place: r²/2 if Gaussian, and √(2ν)·r if Matérn."""
         if self.name == "gaussian":
             s /= 2
         else:
@@ -92,7 +92,7 @@ class Kernel:
         return values
 
     def _steepness(self, s: Array) -> Array:
-        """S."""
+        """Evaluate S = −f′/r at the exponents s, or refuse a kernel whose curves have no slope."""
         match self.name:
             case "gaussian":
                 return np.exp(-s)
@@ -106,7 +106,7 @@ class Kernel:
         )
 
     def _bend(self, s: Array) -> Array:
-        """T, of a kernel that has an S."""
+        """Evaluate T = −S′/r at the exponents s, for a kernel whose curves have a slope."""
         if self.name == "matern32":  # T grows as 1/r, but what it multiplies shrinks as r².
             return 9 * np.exp(-s) / np.maximum(s, 1e-100)
         return np.exp(-s) * (25 / 3 if self.name == "matern52" else 1)

@@ -22,6 +22,7 @@ from truepost.spec import LARGEST_VALUE
 
 
 def _place_together(terms: Sequence[Placed], rest: Rest) -> dict[str, TermBasis]:
+    """Choose the kernels and centres of all the gp terms, given the `rest` of the model."""
     part = rest.features.evaluator(rest.frame, columns_of(terms))
     inputs, levels, origins, wishes = zip(*(_read(term, part) for term in terms), strict=True)
     effects = _group_effects(rest)
@@ -60,7 +61,7 @@ def _group_effects(rest: Rest) -> list[RandomColumns]:
     groupings = (each.grouping for each in rest.features.groups)
     for grouping, rows in zip(groupings, rest.features.group_rows(rest.frame), strict=True):
         _require_moderate(rows.slopes)
-        columns = np.hstack([np.ones((len(rows.codes), int(grouping.has_intercept))), rows.slopes])
+        columns = grouping.design(rows)
         centred = grouping.terms[0][1:] if grouping.has_intercept else ()
         for j in range(columns.shape[1]):
             column = standardised(columns[:, [j]], rest.weights, [j], centre=j in centred)
