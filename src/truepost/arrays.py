@@ -33,8 +33,9 @@ def kinds_of(keys: Array) -> tuple[np.ndarray, np.ndarray]:
     kinds, count = np.zeros(len(keys), dtype=np.intp), min(len(keys), 1)
     for column in keys.T:  # Hashing takes time in proportion to the rows, and sorting does not.
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
-        kinds, distinct = pd.factorize(kinds * len(distinct) + codes)
-        count = len(distinct)
+        if count > 1:
+            codes, distinct = pd.factorize(kinds * len(distinct) + codes)
+        kinds, count = codes, len(distinct)
     examples = np.empty(count, dtype=np.intp)
     examples[kinds] = np.arange(len(keys))
     return kinds, examples

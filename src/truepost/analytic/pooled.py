@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from truepost.analytic.layout import Layout
-from truepost.arrays import Array, Matrix, dense
+from truepost.arrays import Array, Matrix, blocks, dense
 
 # At most this many products are kept. Beyond that, each θ multiplies the rows out again.
 _MOST_KEPT = 15_000_000
@@ -77,10 +77,13 @@ class Pooled:
         if sparse.issparse(self._rows):
             table = self._sparse_table(shape)
             return dense(table) if shape[0] * shape[1] < 5 * table.nnz + 10_000 else table
-        sides = self._rows.reshape(q, -1, size).transpose(1, 0, 2).reshape(-1, q * size)
-        parts = np.split(sides[np.argsort(self.kinds)], np.cumsum(self.counts[:-1], dtype=int))
-        table = np.array([part.T @ part for part in parts]).reshape(kinds, q, size, q, size)
-        return table.transpose(1, 3, 0, 2, 4).reshape(shape)
+        sides, table = self._rows.reshape(q, -1, size), np.zeros((q, q, kinds, size, size))
+        ends = np.cumsum(self.counts[:-1], dtype=int)
+        for kind, members in enumerate(np.split(np.argsort(self.kinds, stable=True), ends)):
+            for part in blocks(len(members), 10 * q * size):  # These stay in the cache.
+                some = sides.take(members[part], axis=1)
+                table[:, :, kind] += some.mT[:, None] @ some
+        return table.reshape(shape)
 
     def _sparse_table(self, shape: tuple[int, int]) -> Matrix:
         """Work out `_table` as one sparse product, by giving each kind columns of its own."""

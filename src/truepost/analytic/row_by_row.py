@@ -41,25 +41,16 @@ class RowByRow(Products):
         cls, layout: Layout, spectrum: Spectrum, anchor: Array, model: Model, rows: Rows, z: Matrix
     ) -> Self:
         """The `rows` have one response, and `z` holds the columns of their groups."""
-        own = spectrum.coordinates
-        # What the rows cannot see holds only rounding, which a large prior sd would magnify.
-        design = rows.design @ own.matrix * (spectrum.singular_values > 0)
-        table = np.column_stack([design, rows.response[:, 0] - rows.design @ own.values(anchor)])
-        root_weights = np.sqrt(rows.weights)[:, None]
-        table = root_weights * table
-        if len(effects := layout.order[: -table.shape[1]] - layout.size):
-            table = sparse.hstack([z[:, effects] * root_weights, sparse.csr_array(table)], "csr")
+        neighbours = Neighbours.among(rows, model.correlation, "before")
+        own = model.noise.kinds(rows)
+        kinds, first = kinds_of(np.hstack([own, *own[neighbours.positions], neighbours.gaps.T]))
 
-        neighbours, keys = (
-            Neighbours.among(rows, model.correlation, "before"),
-            model.noise.kinds(rows),
-        )
-        for before, gaps in zip(neighbours.positions, neighbours.gaps, strict=True):
-            keys = np.column_stack([keys, keys[before], gaps])
-            # The step from the row before keeps the digits that would cancel as φ nears 1.
-            pair = [table - table[before], table[before]]
-            table = sparse.vstack(pair, "csr") if sparse.issparse(table) else np.vstack(pair)
-        kinds, first = kinds_of(keys)
+        table = _ordinary_columns(spectrum, anchor, rows, neighbours)
+        if len(effects := layout.order[: -table.shape[1]] - layout.size):
+            z = sparse.csr_array(z[:, effects] * np.sqrt(rows.weights)[:, None])
+            for before in neighbours.positions:
+                z = sparse.vstack([z - z[before], z[before]])
+            table = sparse.hstack([z, sparse.csr_array(table)], "csr")
         pooled = Pooled(table, kinds, layout)
         return cls(layout, anchor, 0.0, model.noise, pooled, rows[first], neighbours[first])
 
@@ -86,3 +77,25 @@ class RowByRow(Products):
         return rows.weights * self.noise.variances(
             self.noise.log_sds(point.noise, rows), rows.weights
         )
+
+
+def _ordinary_columns(
+    spectrum: Spectrum, anchor: Array, rows: Rows, neighbours: Neighbours
+) -> Array:
+    """The weighted rows of the weights' coordinates, and of y less the fit at the `anchor`.
+
+    With neighbours, each row is its step from the one before, and those follow below. A step keeps
+    the digits that would cancel as φ nears 1.
+    """
+    own = spectrum.coordinates
+    # What the rows cannot see holds only rounding, which a large prior sd would magnify.
+    change = np.column_stack([own.matrix * (spectrum.singular_values > 0), -own.values(anchor)])
+    table = np.empty((1 + len(neighbours.gaps), len(rows), change.shape[1]))
+    np.matmul(rows.design, change, out=table[0])
+    table[0, :, -1] += rows.response[:, 0]
+    if rows.weighted:
+        table[0] *= np.sqrt(rows.weights)[:, None]
+    for before in neighbours.positions:
+        table[0].take(before, axis=0, out=table[1], mode="clip")  # This mode needs no buffer.
+        table[0] -= table[1]
+    return table.reshape(-1, change.shape[1])
