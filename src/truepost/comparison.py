@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from truepost.analytic.empirical_bayes import most_likely_precisions
+from truepost.analytic.whole_groups import MOST_GROUPS, leave_groups_out, require_affordable
 from truepost.effects import canonical_responses, log_jacobians, quantities
 from truepost.features import Formula, parse_noise
 from truepost.integrate.importance import LARGEST_K
-from truepost.model.default import Intercept
 from truepost.model.given import Isotropic
 from truepost.model.noise import ConstantNoise
 from truepost.regression import Fit, FitWarning, fit
@@ -28,6 +28,7 @@ def compare(
     *,
     weights: Weights = None,
     se: Weights = None,
+    leave_out: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Rank formulas by leave-one-out, the best first, on the rows that all of them can use.
@@ -35,13 +36,15 @@ def compare(
     `loo_difference` is from the best, and `difference_se` is its standard error, from the rows'
     paired differences. `evidence_rank` ranks by `log_evidence`, which is NaN where it cannot be
     compared. `attrs` holds `rows`, `dropped_rows`, `warnings` and the formulas whose weights are
-    `shrunk`. With groups, it is a row that is left out, not a group.
+    `shrunk`, and also `leave_out` and the number of `groups` if those are left out.
 
     Args:
         formulas: Two or more formulas, with one response or with transforms of one.
         data: The table, in any form that fits in memory.
         weights: The rows' precisions, as a column's name or an array.
         se: Each row's known noise sd, in the same form.
+        leave_out: A column. The rows that share a value of it are left out together, and scored by
+            their joint density. By default each row is left out alone.
         options: Any other options of `fit`. A `noise` formula goes with each formula, and a prior
             by name with each that has the name.
 
@@ -56,7 +59,12 @@ def compare(
     columns = [name for each in parsed for name in each.columns]
     if (noise := options.get("noise")) is not None:
         columns += parse_noise(noise, parsed[0], list(frame.columns), weights).predictor_columns
+    if leave_out is not None:
+        if not isinstance(leave_out, str):
+            raise ValueError(f"leave_out is the name of one column, not {leave_out!r:.80}.")
+        columns.append(leave_out)
     common, precisions = complete_rows(frame, columns, weights)
+    codes = np.arange(len(common)) if leave_out is None else _groups(common, leave_out)
     given: Weights = precisions if se is None else precisions**-0.5
     if isinstance(weights, str):  # By name, so that no dot takes them for a predictor.
         common[str(weights)], given = given, str(weights)
@@ -64,13 +72,8 @@ def compare(
     fits = _fits([each.text for each in parsed], common, options)
     jacobians, on_scale = _log_jacobians(fits, common)
 
-    pointwise = pd.DataFrame(
-        {
-            text: sum(loo.log_densities for loo in (each.leave_one_out or {}).values())
-            for text, each in fits.items()
-        }
-    )
-    pointwise += jacobians
+    pointwise = _rows_left_out(fits) if leave_out is None else _groups_left_out(fits, codes)
+    pointwise += jacobians.groupby(codes).sum()
     totals = pointwise.sum(skipna=False).sort_values(ascending=False, kind="stable")
     differences = pointwise.sub(pointwise[totals.index[0]], axis=0)
     evidence, notes = _comparable_evidence(fits)
@@ -80,9 +83,9 @@ def compare(
         {
             "columns": {text: len(each.features.names) for text, each in fits.items()},
             "loo_log_density": totals,
-            "loo_se": pointwise.std(ddof=0, skipna=False) * np.sqrt(len(common)),
+            "loo_se": pointwise.std(ddof=0, skipna=False) * np.sqrt(len(pointwise)),
             "loo_difference": differences.sum(skipna=False),
-            "difference_se": differences.std(ddof=0, skipna=False) * np.sqrt(len(common)),
+            "difference_se": differences.std(ddof=0, skipna=False) * np.sqrt(len(pointwise)),
             "log_evidence": evidence,
             "evidence_rank": evidence.rank(ascending=False, method="min"),
         },
@@ -92,23 +95,19 @@ def compare(
     if dropped := len(frame) - len(common):
         notes.insert(0, f"Dropped {dropped} of {len(frame)} rows that some formula cannot use.")
     notes += [f"{text}: {message}" for text, each in fits.items() for message in each.warnings]
-    notes += [f"{text}: {doubt}" for text, each in fits.items() for doubt in _doubts(each)]
     notes += [
         f"{text} chose its gp term from these rows, which flatters its scores."
         for text, each in fits.items()
         if each.features.kernels
     ]
-    notes += [
-        f"{text} has no leave-one-out density: under a flat prior, some row alone sets a weight."
-        for text in totals.index[totals.isna()]
-    ]
-    if any(each.features.groups for each in fits.values()):
-        notes.append(
-            "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
-            "in the table, and says little about a new one."
-        )
+    unscored = list(totals.index[totals.isna()])
+    notes += (
+        _row_notes(fits, unscored) if leave_out is None else _group_notes(fits, unscored, leave_out)
+    )
     table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes}
     table.attrs |= {"shrunk": shrunk, **on_scale}
+    if leave_out is not None:
+        table.attrs |= {"leave_out": leave_out, "groups": len(pointwise)}
     for message in notes:
         warnings.warn(message, FitWarning, stacklevel=2)
     return table
@@ -190,22 +189,73 @@ def _log_jacobians(
     return pd.DataFrame(each), {"note": "Every density is that of the untransformed response."}
 
 
-def _doubts(fit: Fit) -> Iterator[str]:
-    """A fit's own warnings include these only under a noise formula, since they are costly."""
-    for loo in () if fit.solutions[0].needs_rows else (fit.leave_one_out or {}).values():
-        if loo.pareto_k is not None and (count := np.count_nonzero(loo.pareto_k > LARGEST_K)):
-            yield f"{UNRELIABLE} at {count} of {fit.state.summary.rows} rows."
+def _groups(table: pd.DataFrame, column: str) -> np.ndarray:
+    """Number the groups of rows that are left out together."""
+    codes, levels = pd.factorize(table[column])
+    if not 2 <= len(levels) <= MOST_GROUPS:
+        raise ValueError(
+            f"leave_out takes from 2 to {MOST_GROUPS} groups, and {column} has {len(levels):,}: "
+            "name another column, such as one that puts the groups into ten folds."
+        )
+    return codes
+
+
+def _rows_left_out(fits: dict[str, Fit]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            text: sum(loo.log_densities for loo in (each.leave_one_out or {}).values())
+            for text, each in fits.items()
+        }
+    )
+
+
+def _groups_left_out(fits: dict[str, Fit], codes: np.ndarray) -> pd.DataFrame:
+    for each in fits.values():
+        require_affordable(each.solutions[0], codes.max() + 1)
+    scores = {}
+    for text, each in fits.items():
+        assert each.rows is not None
+        scores[text] = sum(leave_groups_out(own, each.rows, codes) for own in each.solutions)
+    return pd.DataFrame(scores)
+
+
+def _row_notes(fits: dict[str, Fit], unscored: list[str]) -> Iterator[str]:
+    for text, each in fits.items():
+        # Under a noise formula, the fit's own warnings say this already.
+        for loo in () if each.solutions[0].needs_rows else (each.leave_one_out or {}).values():
+            if loo.pareto_k is not None and (count := np.count_nonzero(loo.pareto_k > LARGEST_K)):
+                yield f"{text}: {UNRELIABLE} at {count} of {each.state.summary.rows} rows."
+    for text in unscored:
+        yield (
+            f"{text} has no leave-one-out density: under a flat prior, some row alone sets a "
+            "weight."
+        )
+    if any(each.features.groups for each in fits.values()):
+        yield (
+            "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
+            "in the table. To score a new group, name its column in leave_out, or --leave-out."
+        )
+
+
+def _group_notes(fits: dict[str, Fit], unscored: list[str], column: str) -> Iterator[str]:
+    for text, each in fits.items():
+        if text in unscored:
+            yield (
+                f"{text} has no score: without some {column}, a flat prior leaves a weight "
+                "undetermined, or the scales cannot be integrated."
+            )
+        elif column in each.features.levels:
+            yield (
+                f"{text} has a coefficient for each {column}, so only the prior predicts a new "
+                f"one. A group term, (1 | {column}), learns how they differ."
+            )
 
 
 def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:
     """The density of a flat intercept is a convention, which cancels only if both have one."""
     evidence = pd.Series({text: each.log_evidence for text, each in fits.items()}, dtype=float)
-    without = [
-        t
-        for t, each in fits.items()
-        if not any(isinstance(p, Intercept) for p in each.model.priors)
-    ]
-    if len(without) in (0, len(fits)):
+    without = [text for text, each in fits.items() if not each.model.has_flat_intercept]
+    if len(without) == len(fits) or evidence.drop(without).isna().all():
         return evidence, []
     evidence[without] = np.nan
     return evidence, [

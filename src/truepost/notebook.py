@@ -14,7 +14,9 @@ _NOT_MATHEMATICS = "tex2jax_ignore mathjax_ignore"
 def as_html(table: pd.DataFrame, title: str = "", notes: Iterable[str] = ()) -> str:
     """Show a table under a title and above notes. A long or wide one loses its middle."""
     heading = f"<p><strong>{escape(title)}</strong></p>" if title else ""
-    cells = table.to_html(escape=True, border=0, max_rows=_MOST_ROWS, max_cols=_MOST_COLUMNS)
+    cells = table.to_html(
+        escape=True, border=0, max_rows=_MOST_ROWS, max_cols=_MOST_COLUMNS, na_rep="–"
+    )
     remarks = "".join(f"<p>{escape(note)}</p>" for note in notes)
     return f'<div class="{_NOT_MATHEMATICS}">{heading}{cells}{remarks}</div>'
 

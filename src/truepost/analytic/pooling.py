@@ -10,12 +10,13 @@ import numpy as np
 
 from truepost.analytic.conditional import effects_of, group_products
 from truepost.analytic.products import level_blocks
+from truepost.analytic.scales import Point
 from truepost.analytic.solution import Solution
 from truepost.arrays import Array, Matrix
 
 # A level's rows determine its effects if no eigenvalue is below this share of the largest.
 _SINGULAR = 1e-10
-_DRAWS = 2000
+_DRAWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +75,49 @@ class Pooling:
         nodes = rng.choice(len(weights), _DRAWS, p=weights)
         gaussians = posterior.at_nodes.take(nodes)
         w = gaussians.colour(rng.standard_normal((_DRAWS, gaussians.normals)))
-        each = [np.square(w @ summary.centred[:, : w.shape[1]].T).sum(axis=1)]
-        for root, places in zip(solution.points[nodes].roots, self._places, strict=True):
+        ordinary = np.square(w @ summary.centred[:, : w.shape[1]].T).sum(axis=1)
+        left = self._left(solution.points[nodes], solution.mean_noise[nodes])
+        return np.column_stack([ordinary / summary.total_weight, left])
+
+    def shares(self) -> Array:
+        """Draws of each grouping's share of what the ordinary terms leave: (draw, groupings).
+
+        That is its intraclass correlation or, under known standard errors, I².
+        """
+        from scipy.stats import qmc  # slow to import
+
+        solution, nodes = self.solution, self.solution.posterior.scales
+        size = len(nodes.names)
+        uniform = qmc.Sobol(size + 1, rng=np.random.default_rng(0)).random(_DRAWS) + 2.0**-31
+        if solution.needs_rows:  # The rows' mean noise is known only at the nodes.
+            at = np.searchsorted(np.cumsum(nodes.weights)[:-1], uniform[:, 0])
+            left = self._left(solution.points[at], solution.mean_noise[at])
+        else:
+            point = solution.scales.at(nodes.from_uniform(uniform[:, :size]))
+            left = self._left(point, point.sigma**2)
+        return left[:, :-1] / left.sum(axis=1, keepdims=True)
+
+    def _left(self, point: Point, mean_noise: Array) -> Array:
+        """The variance of each grouping, and then of the noise, at each point."""
+        summary, each = self.solution.summary, []
+        for root, places in zip(point.roots, self._places, strict=True):
             total = level_blocks(self._products[1], places).sum(axis=2) if places.size else root[0]
             each.append(np.einsum("kia,ij,kja->k", root, total, root))
-        each.append(summary.rows * solution.mean_noise[nodes])
+        each.append(summary.rows * (mean_noise + self._excess_of_typical_study))
         return np.column_stack(each) / summary.total_weight
+
+    @property
+    def _excess_of_typical_study(self) -> float:
+        """By what share Higgins and Thompson's (2002) typical se² exceeds the harmonic mean.
+
+        It needs each row's weight, which the summary has where some grouping has a level for each.
+        """
+        model, rows = self.solution.model, self.solution.summary.rows
+        for weights in map(self.weights, range(len(model.groupings)) if model.noise.se else ()):
+            if len(weights) == rows > 1:
+                shares = weights / weights.sum()
+                return (1 - 1 / rows) / (2 * shares[1:] @ np.cumsum(shares)[:-1]) - 1
+        return 0.0
 
     @cached_property
     def _products(self) -> tuple[Matrix, Matrix]:

@@ -13,7 +13,7 @@ import typer
 
 from truepost.cli.checking import check, exact
 from truepost.cli.comparing import compare
-from truepost.cli.effects import effects
+from truepost.cli.effects import effects, summary
 from truepost.cli.fitting import demo, fit
 from truepost.cli.planning import plan
 from truepost.cli.predicting import predict
@@ -30,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, fit, predict, effects, plan, update, compare, exact, check):
+for command in (demo, fit, summary, predict, effects, plan, update, compare, exact, check):
     app.command(short_help=command.__doc__)(command)
 
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import truepost
 from truepost.cli.options import DATA_HELP, AsJson, SamplerSeed, describes_model, reads_table
@@ -31,6 +31,9 @@ _HEADINGS = {
 def compare(
     data: Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)],
     formulas: Annotated[list[str], Argument(metavar="FORMULA FORMULA", help="Each in quotes.")],
+    leave_out: Annotated[
+        str | None, Option(metavar="COLUMN", help="Leave out each of its groups, not each row.")
+    ] = None,
     seed: SamplerSeed = 1,
     as_json: AsJson = False,
     *,
@@ -41,9 +44,13 @@ def compare(
     paths = [data]
     while len(formulas) > 1 and os.path.exists(formulas[0]):  # A shell has expanded a pattern.
         paths.append(Path(formulas.pop(0)))
-    with open_for_formulas(paths, formulas, table_options, model, held_for="compare") as parts:
+    read = formulas
+    if leave_out is not None:  # A group term has its column read, as ids.
+        read = [*formulas, f"{formulas[0].partition('~')[0]}~ (1 | `{leave_out}`)"]
+    with open_for_formulas(paths, read, table_options, model, held_for="compare") as parts:
         frame = parts.held()
-    table = truepost.compare(formulas, frame, **model, seed=seed if "noise" in model else None)
+    options = model | {"leave_out": leave_out, "seed": seed if "noise" in model else None}
+    table = truepost.compare(formulas, frame, **options)
     for message in table.attrs["warnings"]:
         warn(message)
     models = table.reset_index().to_dict("records")
@@ -56,6 +63,8 @@ def compare(
         for each in models
     ]
     show_table([f"{table.attrs['rows']} rows", *(title for title, _ in _HEADINGS.values())], rows)
+    if leave_out is not None:
+        show(f"Each of the {table.attrs['groups']} groups of {leave_out} is left out whole.")
     if shrunk := table.attrs["shrunk"]:
         show(f"The weights are shrunk towards 0 in: {'; '.join(shrunk)}")
     if "note" in table.attrs:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from truepost.cli.terminal import number, shortened, show, show_table
-from truepost.model.smooth import Smooth
+from truepost.effects.tabulated import NUMBERS, estimates, meanings, sd_of_smooth
 from truepost.regression.criticism import MOST_JUDGED_ROWS
-from truepost.report.estimates import estimates
-from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD, WEIGHTS
-from truepost.wording import counted
+from truepost.report.estimates import percentages
+from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from truepost.analytic.solution import Solution
     from truepost.features import Features
     from truepost.regression import Fit
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _MOMENTS, _QUANTILES = ["mean", "sd"], ["q5", "median", "q95"]
 
 
-def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
+def as_json(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> dict[str, Any]:
     shared = {
         "formula": fit.features.formula.text,
         "rows": fit.state.summary.rows,
@@ -40,14 +41,20 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
     outputs = {
         response: shared
         | _output_json(fit, response)
+        | {
+            "summary": estimates(fit.features, solution, interval)[["name", *NUMBERS]].to_dict(
+                "records"
+            )
+        }
         | {"model_fits": adequacy[response].fits if adequacy else None}
-        for response in fit.features.responses
+        for response, solution in zip(fit.features.responses, fit.solutions, strict=True)
     }
     check = {"check": verdict and verdict.to_json()}
     if len(outputs) == 1:
         return outputs[fit.features.responses[0]] | check
     each: list[Any] = [output["loo_log_density"] for output in outputs.values()]
     totals = {
+        "summary": None,
         "coefficients": None,
         "noise_sd": None,
         "log_evidence": fit.log_evidence,
@@ -56,14 +63,18 @@ def as_json(fit: Fit, verdict: Verdict | None) -> dict[str, Any]:
     return shared | totals | {"outputs": outputs} | check
 
 
-def show_results(fit: Fit, verdict: Verdict | None) -> None:
+def show_results(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> None:
+    ends = percentages(interval)
     noise = f"   noise {fit.noise_formula}" if fit.state.noise else ""
     show(f"{fit.features.formula.text}{noise}   ({fit.state.summary.rows} rows)")
     _show_gp_terms(fit.features)
     adequacy = fit.adequacy
     for response, solution in zip(fit.features.responses, fit.solutions, strict=True):
         show()
-        _show_estimates(fit, response, verdict)
+        named = response if fit.solutions[1:] else ""
+        _show_estimates(estimates(fit.features, solution, interval), named, ends, verdict)
+        for meaning in meanings(fit.features, solution):
+            show(meaning)
         show()
         _show_remarks(fit, response, solution)
         if adequacy:
@@ -101,13 +112,13 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
 
     moments = zip(fit.features.names, posterior.mean.tolist(), posterior.sd.tolist(), strict=True)
     groups = [name for each in model.groupings for name in (*each.held, *each.learned)]
-    smooths = [each for each in model.priors if isinstance(each, Smooth)]
+    smooths = {term: sd_of_smooth(term, posterior) for term in fit.features.smooths}
     found = {
         "coefficients": {name: {"mean": mean, "sd": sd} for name, mean, sd in moments},
         "scales": scales,
         "noise_sd": picked(NOISE_SD, _MOMENTS),
         "prior_sd": picked(PRIOR_SD, _QUANTILES),
-        "smooths": {each.term: picked(each.name, _QUANTILES) for each in smooths},
+        "smooths": {term: picked(name, _QUANTILES) for term, name in smooths.items() if name},
         "groups": {name: picked(name, [*_MOMENTS, "q5", "q95"]) for name in groups},
         "log_evidence": posterior.log_evidence,
         "loo_log_density": loo[response].total if loo else None,
@@ -120,25 +131,24 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
     return found
 
 
-def _show_estimates(fit: Fit, response: str, verdict: Verdict | None) -> None:
-    several, table = len(fit.posteriors) > 1, estimates(fit.model, fit.posteriors[response])
-    header, sampled = [response if several else "", "mean", "sd", "5%", "95%"], {}
+def _show_estimates(
+    table: pd.DataFrame, response: str, ends: tuple[str, str], verdict: Verdict | None
+) -> None:
+    """Print one response's estimates beside any draws'. Its name is given if it has company."""
+    header, sampled = [response, "mean", "sd", *ends, "P(>0)"], {}
     if verdict:
         header += ["NUTS mean", "error/MCSE"]
         means = verdict.comparisons.query("statistic == 'mean'")
         sampled = dict(zip(means["quantity"], means[["sampled", "z"]].to_numpy(), strict=True))
-    rows: dict[str, list[list[str]]] = {WEIGHTS: []}
-    for label, mean, sd, low, _, high, title, variable in table.itertuples():
-        row = [title, number(mean, sd), number(sd), number(low, sd), number(high, sd)]
-        label = f"{response}: {label}" if several else label
-        if label in sampled:
+    rows: dict[str, list[list[str]]] = {}
+    for name, kind, label, mean, sd, low, _, high, above in table.itertuples(index=False):
+        row = [name, number(mean, sd), number(sd), number(low, sd), number(high, sd)]
+        row.append("" if np.isnan(above) else f"{above:.3f}")
+        if (label := f"{response}: {label}" if response else label) in sampled:
             draws_mean, z = sampled[label]
             row += [number(draws_mean, sd), "" if np.isnan(z) else f"{z:+.1f}"]
-        rows.setdefault(variable, []).append(row)
-    shown = {variable: shortened(own) for variable, own in rows.items()}
-    if latent := int(fit.model.is_latent.sum()):
-        shown[WEIGHTS].append([f"({counted(latent, 'kernel weight')})"])
-    show_table(header, [row for own in shown.values() for row in own])
+        rows.setdefault(kind, []).append(row)
+    show_table(header, [row for own in rows.values() for row in shortened(own)])
 
 
 def _show_remarks(fit: Fit, response: str, solution: Solution) -> None:

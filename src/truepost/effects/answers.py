@@ -4,7 +4,6 @@ Gaussians, from which the interval and the probability of its sign are read.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
@@ -16,9 +15,10 @@ from truepost.arrays import Array
 from truepost.effects.combinations import Combinations, combine, partners
 from truepost.effects.factors import Nesting, is_straight
 from truepost.effects.flags import Support
-from truepost.effects.grid import Grid, predictor_named, require_few_results, spelt
+from truepost.effects.grid import Grid, predictor_named, spelt
 from truepost.effects.response import Response, ResponseScale, responses_on
 from truepost.effects.results import beside, with_notes
+from truepost.effects.weightings import Contrasts
 from truepost.features import Features
 from truepost.posterior.prediction import tail_of
 
@@ -37,7 +37,7 @@ def means(
 ) -> pd.DataFrame:
     """Give the mean at each level of `term`, or at each of its values in `at`."""
     features = state.features
-    *by, term = _kept(features, term, by)
+    by, (term,) = _kept(features, [term], by)
     needed = features.formula.predictor_columns
     support = Support(state, grid := Grid.of(state, term, [*by, term], at, needed), needed)
     found = combine(features, grid, needed)
@@ -49,23 +49,35 @@ def means(
 def contrasts(
     state: State,
     solutions: Sequence[Solution],
-    term: str,
+    term: str | Sequence[str],
     by: By = None,
     at: At = None,
     interval: float = 0.9,
     scale: ResponseScale = "model",
+    against: Any = None,
+    weights: Any = None,
 ) -> pd.DataFrame:
-    """Give the difference of every pair of the means of `term`, the earlier less the later."""
+    """Give contrasts of the means of `term` or, for several terms, contrasts of contrasts."""
     features = state.features
-    *by, term = _kept(features, term, by)
-    moved = Nesting.of(features, state.census).within(term)
-    needed = {other for name in moved for other in partners(features, name)}
-    support = Support(state, grid := Grid.of(state, term, [*by, term], at, needed), needed, term)
-    pairs = _pairs_of(grid)
-    found = combine(features, grid, needed, pairs)
-    labels = grid.labels()[list(grid.kept[:-1])].iloc[pairs[:, 0]].reset_index(drop=True)
-    question = _Question("contrasts", support, found, found.matrix, labels)
-    return question.answer(solutions, interval, scale)
+    by, terms = _kept(features, term, by)
+    nesting = Nesting.of(features, state.census)
+    moved = [name for each in terms for name in nesting.within(each)]
+    needed, own = {other for name in moved for other in partners(features, name)}, terms[0]
+    grid = Grid.of(state, own, [*by, *terms], at, needed)
+    chosen = Contrasts.of(features, grid, terms, against, weights)
+    if chosen.totals.any():  # The other terms no longer cancel.
+        if scale == "response":
+            raise ValueError("On the response scale, a contrast's weights must add up to 0.")
+        needed, own = features.formula.predictor_columns, None
+        grid = Grid.of(state, terms[0], [*by, *terms], at, needed)
+    found = combine(features, grid, needed, chosen)
+    steps = found.matrix - np.outer(chosen.totals, state.summary.means[: len(features.names)])
+    steps /= np.abs(chosen.signs).max(axis=1, keepdims=True)
+    labels = grid.labels().drop(columns=terms).iloc[chosen.sides[:, 0]].reset_index(drop=True)
+    support = Support(state, grid, needed, own)
+    return _Question("contrasts", support, found, steps, labels, chosen).answer(
+        solutions, interval, scale
+    )
 
 
 def slopes(
@@ -101,6 +113,7 @@ class _Question:
     combinations: Combinations
     steps: Array
     labels: pd.DataFrame
+    contrasts: Contrasts | None = None
 
     def answer(self, solutions: Sequence[Solution], interval: Any, scale: str) -> pd.DataFrame:
         tail, features, tables = tail_of(interval), self.support.state.features, []
@@ -109,12 +122,14 @@ class _Question:
         for solution in solutions:
             name = features.responses[solution.output]
             response = responses[name] if responses else None
-            first = {"response": name} if len(features.responses) > 1 else {}
-            if self.kind == "contrasts":
-                first["contrast"] = self._pairs("/" if response and response.has_ratios else "-")
+            first: dict[str, Any] = {"response": name} if len(features.responses) > 1 else {}
+            if self.contrasts:
+                sign = "/" if response and response.has_ratios else "-"
+                first["contrast"] = self.contrasts.names(sign)
+                notes += self.contrasts.notes()
             numbers = self._numbers(solution, tail, response)
-            sign = {key: numbers.pop(key) for key in ["p_positive"] if key in numbers}
-            table = beside(self.labels, first | numbers | {"extrapolating": flags} | sign)
+            last = {key: numbers.pop(key) for key in ["p_positive"] if key in numbers}
+            table = beside(self.labels, first | numbers | {"extrapolating": flags} | last)
             tables.append(table[[*first, *(column for column in table if column not in first)]])
             notes += self._units(name, response)
         if features.groups:
@@ -143,12 +158,6 @@ class _Question:
     def _place(self, i: int) -> str:
         return " and ".join(f"{name} = {spelt(self.labels[name].iloc[i])}" for name in self.labels)
 
-    def _pairs(self, sign: str) -> Any:
-        grid = self.support.grid
-        names = [spelt(value) for value in grid.labels()[grid.kept[-1]].tolist()]
-        names = [f"({name})" if " - " in name or " / " in name else name for name in names]
-        return [f"{names[i]} {sign} {names[j]}" for i, j in self.combinations.sides]
-
     def _units(self, name: str, response: Response | None) -> list[str]:
         features, term = self.support.state.features, self.support.term
         step = "day" if term in features.dates else f"unit of {term}"
@@ -168,35 +177,17 @@ class _Question:
         ]
 
 
-def _pairs_of(grid: Grid) -> np.ndarray:
-    """List the (any, 2) pairs of results that differ only in the last kept predictor."""
-    *by, term = grid.kept
-    if len(grid.values[term]) < 2:
-        raise ValueError(
-            f"A contrast needs two values of {term!r}: give them in `at`, as in "
-            f"at={{{term!r}: [1, 2]}}, or ask for the slopes of a number."
-        )
-    counts = np.bincount(grid.cells(by))
-    require_few_results(int(counts @ (counts - 1)) // 2)
-    if counts.max() < 2:
-        raise ValueError(
-            f"No two levels of {term!r} occur with the same {' and '.join(by)}, since one category "
-            "is nested in another: ask for the means, or leave the inner one out of `by`."
-        )
-    runs = np.split(np.arange(len(grid)), np.cumsum(counts)[:-1])
-    return np.array([pair for run in runs for pair in combinations(run, 2)])
-
-
 def _named(features: Features, by: Any) -> list[str]:
     given = [] if by is None else list(by) if pd.api.types.is_list_like(by) else [by]
     names = [predictor_named(features, name) for name in given]
     if len(set(names)) < len(names):
-        raise ValueError("`by` names a predictor twice; remove one.")
+        raise ValueError(f"{by!r:.80} names a predictor twice; remove one.")
     return names
 
 
-def _kept(features: Features, term: str, by: By) -> list[str]:
-    term, names = predictor_named(features, term), _named(features, by)
-    if term in names:
-        raise ValueError(f"{term!r} is the term, so it cannot be in `by` too; remove it there.")
-    return [*names, term]
+def _kept(features: Features, term: Any, by: By) -> tuple[list[str], list[str]]:
+    """Find the formula's spellings of the names in `by`, and of one term or several."""
+    terms, names = _named(features, term) or [predictor_named(features, "")], _named(features, by)
+    for name in (name for name in terms if name in names):
+        raise ValueError(f"{name!r} is the term, so it cannot be in `by` too; remove it there.")
+    return names, terms

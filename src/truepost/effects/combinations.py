@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.effects.derivatives import derivative, directions
 from truepost.effects.grid import Grid, Subgrid, require_few_values
+from truepost.effects.weightings import Contrasts
 from truepost.features import Features
 from truepost.features.evaluator import Evaluator
 from truepost.features.gp.basis import KernelBasis
@@ -23,7 +24,7 @@ from truepost.features.nodes import Node, columns_of, label_of
 
 @dataclass(frozen=True, eq=False)
 class Combinations:
-    """Answer i is the grid's one result `sides[i]`, or the first of two less the second.
+    """Answer i is a weighted sum of the grid's results `sides[i]`, of which there may be one.
 
     `unexpressed` holds, for each gp term, the share of the curve's prior variance that its columns
     cannot express.
@@ -38,15 +39,15 @@ def combine(
     features: Features,
     grid: Grid,
     within: Collection[str],
-    pairs: NDArray[np.intp] | None = None,
+    contrasts: Contrasts | None = None,
     along: str | None = None,
 ) -> Combinations:
-    """Find the grid's averages, the differences of `pairs` of them, or their slopes `along`.
+    """Find the grid's averages, some `contrasts` of them, or their slopes `along`.
 
     Only the terms that read nothing but `within` are evaluated: the others must cancel.
     """
-    sides = np.arange(len(grid))[:, None] if pairs is None else pairs
-    signs = np.array([1.0, -1.0])[: sides.shape[1]]
+    sides = np.arange(len(grid))[:, None] if contrasts is None else contrasts.sides
+    signs = np.ones(sides.shape) if contrasts is None else contrasts.signs
     matrix, unexpressed = (
         np.zeros((len(sides), len(features.names))),
         np.zeros((len(sides), len(features.kernels))),
@@ -56,15 +57,12 @@ def combine(
         own, factors = slice(block.start, block.columns.stop), block.factors
         if not within.issuperset(columns_of(factors)):
             continue
-        names = columns_of(factor for factor in factors if factor not in grid.derived)
-        derived = [factor.label for factor in factors if factor in grid.derived]
-        subgrid = grid.subgrid([*names, *derived], block.width)
-        evaluator = features.evaluator(subgrid.frame, names)
+        subgrid, evaluator = _laid_out(features, grid, block)
         if (columns := _columns(block, evaluator, grid, along)) is None:
             continue
         averages, cells, moves = subgrid.weights @ columns, subgrid.cell_of[sides], True
-        for sign, side in zip(signs, cells.T, strict=True):
-            matrix[:, own] += sign * averages[side]
+        for sign, side in zip(signs.T, cells.T, strict=True):
+            matrix[:, own] += sign[:, None] * averages[side]
         for call in factors:
             if isinstance(basis := features.states.get(call.label), KernelBasis):
                 whole = _prior_variances(basis, call, evaluator, subgrid, cells, signs, along)
@@ -78,9 +76,26 @@ def combine(
     return Combinations(sides, matrix, unexpressed)
 
 
+def average(features: Features, grid: Grid, factor: Node) -> Array:
+    """Average one factor's columns, with any reference level's, over a grid of one result."""
+    state = features.states.get(factor.label)
+    suffixes = state.suffixes(reduced=False) if state else [""]
+    block = Block((factor,), {factor: dict(enumerate(suffixes))}, 0, is_local=False)
+    subgrid, evaluator = _laid_out(features, grid, block)
+    return (subgrid.weights @ _columns(block, evaluator, grid, None))[0]
+
+
 def partners(features: Features, name: str) -> set[str]:
     """Name the predictors that share a term with this one, itself included."""
     return {other for source in set(features.sources) if name in source for other in source}
+
+
+def _laid_out(features: Features, grid: Grid, block: Block) -> tuple[Subgrid, Evaluator]:
+    """Give the grid of the predictors that a block reads, and an evaluator of its rows."""
+    names = columns_of(factor for factor in block.factors if factor not in grid.derived)
+    derived = [factor.label for factor in block.factors if factor in grid.derived]
+    subgrid = grid.subgrid([*names, *derived], block.width)
+    return subgrid, features.evaluator(subgrid.frame, names)
 
 
 def _columns(block: Block, evaluator: Evaluator, grid: Grid, along: str | None) -> Array | None:
@@ -129,16 +144,16 @@ def _prior_variances(
     along: str | None,
 ) -> Array:
     """Find the prior variance of a gp term's part in each answer, over that of its curve."""
-    distinct, which = np.unique(cells, axis=0, return_inverse=True)
-    size = len(signs) * int(np.diff(subgrid.weights.indptr).max())
+    distinct, which = np.unique(np.stack([cells, signs], 1), axis=0, return_inverse=True)
+    size = signs.shape[1] * int(np.diff(subgrid.weights.indptr).max())
     require_few_values(len(distinct) * size**2 * len(call.arguments), call.columns)
     x = np.column_stack([evaluator.numbers(node) for node in call.arguments])
     u = None if along is None else directions(evaluator, call, along)
     ends, variances = subgrid.weights.indptr.tolist(), []
-    for at in distinct:
-        runs = [np.arange(ends[cell], ends[cell + 1]) for cell in at]
+    for at, own_signs in distinct:
+        runs = [np.arange(ends[cell], ends[cell + 1]) for cell in at.astype(int)]
         rows = np.concatenate(runs)
-        weights = np.repeat(signs, list(map(len, runs))) * subgrid.weights.data[rows]
+        weights = np.repeat(own_signs, list(map(len, runs))) * subgrid.weights.data[rows]
         covariance = basis.prior_covariance(x[rows], None if u is None else u[rows])
         variances.append(weights @ covariance @ weights)
     return np.array(variances)[which.ravel()]

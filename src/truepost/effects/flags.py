@@ -53,7 +53,7 @@ class Support:
         add(
             hull.excludes(hull.means + _SHORT_STEP * steps), "the prior alone sets part of a result"
         )
-        at = answers if self.term is None else combine(self.state.features, self.grid, self.needed)
+        at = combine(self.state.features, self.grid, self.needed)
         add(self._unusual(at)[answers.sides].any(axis=1), "no fitted rows combine such values")
         return flagged, reasons
 

@@ -209,7 +209,7 @@ def predictor_named(features: Features, name: object) -> str:
     if not predictors:
         advice = "it has none, so the mean is the intercept in the fit's summary"
     elif pd.api.types.is_list_like(name) or {":", "*"} & set(str(name)):
-        advice += ". For an interaction, make one the term and give the others in `by`"
+        advice += ". For an interaction, give the others in `by`, or contrast a list of terms"
     raise ValueError(f"{name!r:.80} is not a predictor of the mean; {advice}.")
 
 
@@ -239,21 +239,24 @@ def _given(features: Features, at: Any) -> dict[str, tuple[Any, ...]]:
         return {}
     if not isinstance(at, Mapping | pd.Series):
         raise ValueError(f"`at` gives values by name, as in at={{'x': 2}}, not {at!r:.80}.")
-    given, levels = {}, features.levels
+    given = {}
     for key, one_or_more in at.items():
         name = predictor_named(features, key)
         if name in given:
             raise ValueError(f"`at` gives {name!r} twice; list its values together.")
         values = list(one_or_more) if pd.api.types.is_list_like(one_or_more) else [one_or_more]
         require_few_results(len(values))
-        if name in levels:
-            given[name] = tuple(_level(name, value, levels[name]) for value in values)
-        else:
-            read = _days if name in features.dates else _number
-            given[name] = tuple(read(name, value) for value in values)
+        given[name] = tuple(value_named(features, name, value) for value in values)
         if not values or len(set(given[name])) < len(values):
             raise ValueError(f"`at` must give {name!r} at least one value, and none twice.")
     return given
+
+
+def value_named(features: Features, name: str, value: Any) -> Any:
+    """Read a user's value of a predictor as one of its levels, as a number, or as days."""
+    if name in features.levels:
+        return _level(name, value, features.levels[name])
+    return (_days if name in features.dates else _number)(name, value)
 
 
 def _level(name: str, value: Any, levels: tuple[Level, ...]) -> Level:

@@ -7,12 +7,15 @@ import pandas as pd
 
 from truepost.notebook import as_html
 
+_MOST_COLUMNS = 20
+
 
 class Results(pd.DataFrame):
     """A DataFrame that prints `attrs["notes"]` under itself. What is made from it is plain."""
 
     def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *self.attrs.get("notes", ())])
+        cells = self.to_string(max_rows=pd.get_option("display.max_rows"), max_cols=_MOST_COLUMNS)
+        return "\n".join([cells, *self.attrs.get("notes", ())])
 
     def _repr_html_(self) -> str:
         return as_html(self, notes=self.attrs.get("notes", ()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -99,8 +99,14 @@ class Fit:
         rows, shrunk = self.state.summary.rows, ", with shrunk weights" * self.shrinks
         return f"<Fit {self.features.formula.text}{noise} on {rows} rows{shrunk}>"
 
+    def __str__(self) -> str:
+        from truepost.report.estimates import as_text
+
+        return as_text(self.summary(), repr(self)[1:-1], self.warnings)
+
     def _repr_html_(self) -> str:
-        return as_html(self.posterior.summary(), repr(self)[1:-1], self.warnings)
+        table = self.summary()
+        return as_html(table, repr(self)[1:-1], [*table.attrs["notes"], *self.warnings])
 
     @property
     def features(self) -> Features:
@@ -270,6 +276,38 @@ class Fit:
         several = Predictions(dict(zip(self.features.responses, parts, strict=True)))
         return effects.on_scale(self.features, several if parts[1:] else parts[0], scale)
 
+    def summary(self, interval: float = 0.9) -> pd.DataFrame:
+        """Tabulate the coefficients, the learned scales and each grouping's share of the variance.
+
+        A gp or rbf term has one row. `print(fit)` shows this table.
+
+        Args:
+            interval: The probability between `lower` and `upper`.
+
+        >>> import truepost
+        >>> truepost.fit("y ~ 1", {"y": [1, 2, 4, 5]}, noise_sd=2).summary().round(3)
+                   mean   sd  lower  upper  p_positive
+        Intercept   3.0  1.0  1.355  4.645       0.999
+        """
+        return effects.summary(self.features, self.solutions, interval)
+
+    def terms(self, at: effects.At = None) -> pd.DataFrame:
+        """Say whether each whole term matters, by the contrasts of emmeans' `joint_tests`.
+
+        `tail_probability` is the posterior's mass outside the ellipsoid about their mean that just
+        reaches 0. It is small where the term is clearly not 0.
+
+        Args:
+            at: Where to hold the predictors that a term interacts with, as in `means`.
+
+        >>> import truepost
+        >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+        >>> truepost.fit("y ~ g", rows, prior_precision=0, noise_sd=1).terms().round(4)
+          term  df  tail_probability
+        0    g   1            0.0027
+        """
+        return effects.terms(self.state, self.solutions, at)
+
     def means(
         self,
         term: str,
@@ -299,20 +337,26 @@ class Fit:
 
     def contrasts(
         self,
-        term: str,
+        term: str | Sequence[str],
         by: effects.By = None,
         at: effects.At = None,
         interval: float = 0.9,
         scale: effects.ResponseScale = "model",
+        *,
+        against: Any = None,
+        weights: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
-        """Give the difference of every pair of the `means` of a predictor.
+        """Give contrasts of the `means` of a predictor: by default, every pair's difference.
 
         Args:
-            term: The name of a predictor's column.
+            term: The name of a predictor's column. A list gives differences of differences.
             by: A column, or a list of them. Each combination of their values gets its own results.
             at: The value, or the list of values, at which to hold each column that it names.
             interval: The probability between `lower` and `upper`.
             scale: "response" undoes the log of a response, and gives ratios.
+            against: A level to take from each of the others, or a dict of such levels by term.
+            weights: Contrasts by name, as in {"linear": [-1, 0, 1]}. Each has its weights in level
+                order, or by level in a dict or a Series.
 
         >>> import truepost
         >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
@@ -320,7 +364,9 @@ class Fit:
         >>> result.contrasts("g")[["contrast", "mean", "sd"]].round(3).to_dict("records")
         [{'contrast': 'a - b', 'mean': -3.0, 'sd': 1.0}]
         """
-        return effects.contrasts(self.state, self.solutions, term, by, at, interval, scale)
+        return effects.contrasts(
+            self.state, self.solutions, term, by, at, interval, scale, against, weights
+        )
 
     def slopes(
         self,
@@ -387,16 +433,20 @@ class Fit:
         self,
         predictor: str | None = None,
         *,
+        by: str | None = None,
         response: str | None = None,
         interval: float = 0.9,
+        beyond: float = 0.0,
         ax: Axes | None = None,
     ) -> Axes:
         """Draw the data, the mean, and the bands of the mean and of new observations.
 
         Args:
             predictor: The column on the x axis. By default it is the one that moves the mean most.
+            by: Another predictor, or a grouping. Each level gets its mean, with that mean's band.
             response: The response to draw, where there are several.
             interval: The probability inside each band.
+            beyond: How far to go past each end of the data, as a share of their range.
             ax: The matplotlib axes to draw on, which are also returned. By default they are new.
 
         >>> import truepost
@@ -407,7 +457,7 @@ class Fit:
         """
         from truepost.report.plot import plot_fit
 
-        return plot_fit(self.as_subject(), predictor, response, interval, ax)
+        return plot_fit(self.as_subject(), predictor, by, response, interval, beyond, ax)
 
     def group_effects(self, grouping: str, interval: float = 0.9) -> pd.DataFrame:
         """Give each level's departures from the ordinary weights, with their central intervals.

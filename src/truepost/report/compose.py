@@ -93,7 +93,7 @@ def _what_was_sampled(sampled: Sampled) -> str:
                 f"at a few draws: up to a constant, they differ by {gap:.1g}."
             )
             return (
-                "NUTS sampled the fast model: it drew any learned scales from the fit’s own "
+                "NUTS ran as the fast sampler: it drew any learned scales from the fit’s own "
                 "density, and each draw’s coefficients and effects came from their exact Gaussian. "
                 "If the draws agree, the sampler and the fit’s integral are right, given that "
                 f"density. {rest}"

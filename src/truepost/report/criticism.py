@@ -52,6 +52,8 @@ def adequacy_answer(subject: Subject) -> Answer:
         for finding in adequacy.findings[1:]
     )
     results = {adequacy.fits for _, adequacy in judged}
+    if False in results and all(each.one_outlier for _, each in judged if each.fits is False):
+        return Answer(QUESTION, "An outlier", "unsure", sentences, details, "model")
     if False in results:
         return Answer(QUESTION, "Does not fit", "bad", sentences, details, "model")
     if None in results:

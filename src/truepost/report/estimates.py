@@ -1,22 +1,32 @@
-"""The weights and scales of one response, as the page's table and the command's both list them."""
+"""The summary's numbers as text, for the page's table and for `print(fit)`."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from truepost.model import Model
-from truepost.posterior import Posterior
-from truepost.spec import NOISE_SD, NOISE_WEIGHTS, PRIOR_SD
+from truepost.posterior.prediction import tail_of
+from truepost.report.page import fixed, number
 
-_SPELT = {NOISE_SD: "noise sd", PRIOR_SD: "prior sd", NOISE_WEIGHTS: "log noise sd"}
+_MOST_ROWS = 100
 
 
-def estimates(model: Model, posterior: Posterior) -> pd.DataFrame:
-    """The summary less any kernel weights, with a `title` and a `variable` for each row."""
-    titles, variables = [*model.features.names], []
-    for variable in posterior.variables + posterior.scale_variables:
-        variables += [variable.name] * len(variable.labels)
-    for variable in posterior.scale_variables:
-        title = _SPELT.get(variable.name, variable.name)
-        titles += [f"{title}: {at}" for labels in variable.coords for at in labels] or [title]
-    table = posterior.summary().assign(title=titles, variable=variables)
-    return table.drop(table.index[np.flatnonzero(model.is_latent)])
+def percentages(interval: float) -> tuple[str, str]:
+    """Head the two ends of a central interval, as "5%" and "95%"."""
+    tail = tail_of(interval)
+    return f"{100 * tail:g}%", f"{100 * (1 - tail):g}%"
+
+
+def written(table: pd.DataFrame) -> pd.DataFrame:
+    """Write each row's numbers down to about a hundredth of the width of its interval."""
+    steps = (table["upper"] - table["lower"]) / 10
+    cells = {name: [*map(number, table[name], steps)] for name in table if name != "p_positive"}
+    cells["p_positive"] = ["" if np.isnan(x) else fixed(x, 3) for x in table["p_positive"]]
+    return pd.DataFrame(cells, index=table.index)
+
+
+def as_text(table: pd.DataFrame, title: str, warnings: Iterable[str]) -> str:
+    """Lay out a summary between a title and its notes, with numbers that a program can read."""
+    cells = written(table).replace({"\N{MINUS SIGN}": "-", ",": ""}, regex=True)
+    notes = [*table.attrs["notes"], *(f"Warning: {text}" for text in warnings)]
+    return "\n".join([title, cells.to_string(max_rows=_MOST_ROWS), *notes])

@@ -3,19 +3,18 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from truepost.posterior import Posterior
+from truepost.effects.tabulated import NUMBERS, estimates, meanings
 from truepost.report import gp, style
+from truepost.report.curve import Curve
 from truepost.report.effects import effect_plates
-from truepost.report.estimates import estimates
+from truepost.report.estimates import written
 from truepost.report.noise import noise_plate
 from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
 from truepost.report.panels import new_axes, panel, size_for
-from truepost.report.plot import Curve
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, draw_band, lay_out
 from truepost.report.priors import prior_plates
 from truepost.report.slices import DEFAULT_RANGE, Slicer
 from truepost.report.subject import Output, Subject, some_rows
-from truepost.spec import WEIGHTS
 from truepost.verdict.adequacy import date_of
 
 _MOST_PANELS = 12
@@ -149,27 +148,31 @@ def _average_split(subject: Subject, output: Output) -> str:
     )
 
 
-def _basis(posterior: Posterior) -> str:
-    if posterior.is_exact:
-        return "The exact posterior"
-    return f"By {posterior.method}, with an error of {posterior.standard_error:.2g} sd in a mean"
-
-
 def _coefficients(subject: Subject) -> PageTable:
-    rows = []
+    rows, features = [], subject.state.features
     for output in subject.outputs:
-        for *values, title, variable in estimates(subject.model, output.posterior).to_numpy():
-            width = (values[-1] - values[2]) / 3.3  # An sd, for a Gaussian; and always finite.
-            cells = (subject.about(output, title), *(number(v, width / 3) for v in values))
-            interest = abs(values[3]) / (width or 1) if variable == WEIGHTS else np.inf
-            rows.append(PageRow(cells, interest=interest))
+        table = estimates(features, output.solution)
+        clarity = (table["median"].abs() / (table["upper"] - table["lower"])).fillna(0)
+        interests = clarity.where(table["kind"] == "coefficient", np.inf)
+        for name, cells, interest in zip(
+            table["name"], written(table[NUMBERS]).to_numpy(), interests, strict=True
+        ):
+            rows.append(PageRow((subject.about(output, name), *cells), interest=interest))
+    posterior, basis = subject.outputs[0].posterior, "The exact posterior"
+    if not posterior.is_exact:
+        basis = (
+            f"By {posterior.method}, with an error of {posterior.standard_error:.2g} sd in a mean"
+        )
+    sentences = [
+        f"{basis}, in the units of the data.",
+        "Each value lies between its 5% and 95% points with 90% probability.",
+        *["A date counts in days since 1970-01-01."] * bool(subject.state.dates),
+        *meanings(features, subject.outputs[0].solution),
+    ]
     return PageTable(
         "Coefficients",
-        f"{_basis(subject.outputs[0].posterior)}, in the units of the data. Each value lies "
-        "between its 5% and 95% points with 90% probability."
-        + " A date counts in days since 1970-01-01." * bool(subject.state.dates)
-        + gp.LEFT_OUT * bool(subject.model.features.kernels),
-        ("", "mean", "sd", "5%", "median", "95%"),
+        " ".join(sentences),
+        ("", "mean", "sd", "5%", "median", "95%", "P(>0)"),
         tuple(rows),
         ranking="that are scales, or are most clearly not zero",
     )

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from truepost.analytic.pooling import Pooling
 from truepost.arrays import Array, spread_out
 from truepost.report import style
-from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
+from truepost.report.page import LegendKey, Panel, Plate, Section, number
 from truepost.report.panels import HALF, new_axes, panel, size_for
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, as_bars, label_levels
 from truepost.report.subject import Output, Subject
@@ -56,7 +56,7 @@ def groups_section(subject: Subject) -> Section:
         f"There are {sizes}. An effect is a level’s departure from the ordinary coefficients, in "
         "the same units."
     )
-    blocks = (*(plates if effects else ()), *_variance_blocks(subject))
+    blocks = (*(plates if effects else ()), _variance_plate(subject))
     return Section("groups", "The groups", (opening,), blocks)
 
 
@@ -197,7 +197,7 @@ def _shrinkage_panel(axes: Axes, effect: _Effect, levels: np.ndarray) -> Panel:
     return panel(axes, effect.title, alt)
 
 
-def _variance_blocks(subject: Subject) -> tuple[Plate, PageTable]:
+def _variance_plate(subject: Subject) -> Plate:
     state, features = subject.state, subject.model.features
     groupings = [each.grouping for each in subject.model.groupings]
     noise = "standard errors" + " and noise" * bool(state.noise) if state.se else "noise"
@@ -205,23 +205,18 @@ def _variance_blocks(subject: Subject) -> tuple[Plate, PageTable]:
     first = int(features.has_intercept and len(features.names) == 1)
     names = ["ordinary terms", *(each.name for each in groupings), noise][first:]
     colours = [style.GUIDE, *[style.EPISTEMIC_FILL] * len(groupings), style.ALEATORIC_FILL][first:]
-    panels, rows = [], []
-    for output in subject.outputs:
+    panels = []
+    for output in subject.drawn_outputs:
         variances = Pooling(output.solution).variances()[:, first:]
         shares = variances / variances.sum(axis=1, keepdims=True)
         summary = np.vstack([shares.mean(axis=0), np.quantile(shares, [0.05, 0.95], axis=0)])
-        if output in subject.drawn_outputs:
-            panels.append(_shares_panel(output.name, names, colours, summary))
-        sds = np.sqrt(np.median(variances, axis=0))
-        for name, sd, own in zip(names, sds, summary.T, strict=True):
-            cells = (subject.about(output, name), number(sd, sd / 10), *(f"{x:.0%}" for x in own))
-            rows.append(PageRow(cells, interest=own[0]))
+        panels.append(_shares_panel(output.name, names, colours, summary))
     notes = ["A grouping’s variance counts its slopes, averaged over the rows."] * any(
         len(each.effects) > each.has_intercept for each in groupings
     )
     if state.weighted:
         notes.append(f"Each row counts by its {'1 / se²' if state.se else 'weight'}.")
-    plate = Plate(
+    return Plate(
         "Variance by source",
         "What makes rows differ, if each comes from new groups. A grouping’s part is epistemic for "
         "a new level, since that level’s own rows would remove it. The noise would stay.",
@@ -231,16 +226,8 @@ def _variance_blocks(subject: Subject) -> tuple[Plate, PageTable]:
             LegendKey("aleatoric", style.ALEATORIC_FILL),
             LegendKey("90%", style.EXACT, "line"),
         ),
-        tuple(notes),
+        (*notes, *subject.omitted_outputs),
     )
-    table = PageTable(
-        "Shares of the variance",
-        "From draws of the posterior. An sd is in the units of the response.",
-        ("", "median sd", "mean share", "5%", "95%"),
-        tuple(rows),
-        ranking="largest",
-    )
-    return plate, table
 
 
 def _shares_panel(title: str, names: list[str], colours: list[str], summary: Array) -> Panel:

@@ -11,11 +11,11 @@ from truepost.report.subject import Subject
 MOST_NAMED_LEVELS = 24
 
 
-def jittered(values: np.ndarray, levels: list[object]) -> Array:
+def jittered(values: np.ndarray, levels: list[object], width: float = 0.5) -> Array:
     """The places of levels on an axis, spread sideways so that their points can be told apart."""
     places = {level: place for place, level in enumerate(levels)}
     # Multiples of the golden ratio fill the width evenly. Seeded noise can echo simulated data.
-    spread = (np.arange(len(values)) * (1 + np.sqrt(5)) / 2 % 1 - 0.5) / 2
+    spread = (np.arange(len(values)) * (1 + np.sqrt(5)) / 2 % 1 - 0.5) * width
     return np.array([places.get(value, np.nan) for value in values]) + spread
 
 
@@ -43,10 +43,12 @@ def lay_out(axes: Axes, subject: Subject, cut: Slice) -> None:
         style.label_dates(axes)
 
 
-def draw_band(axes: Axes, cut: Slice, low: Array, high: Array, colour: str) -> None:
+def draw_band(
+    axes: Axes, cut: Slice, low: Array, high: Array, colour: str, label: str = ""
+) -> None:
     """Fill between two values along a slice: as a bar for each level, or else as one band."""
     x, low, high = _outline(cut, low, high)
-    axes.fill_between(x, low, high, color=colour, lw=0)
+    axes.fill_between(x, low, high, color=colour, lw=0, label=label)
 
 
 def draw_line(axes: Axes, cut: Slice, values: Array) -> None:

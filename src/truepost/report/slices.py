@@ -1,7 +1,7 @@
 """Paths through the predictors: one varies, and the others stay at a typical row."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +15,6 @@ from truepost.spec import Rows
 
 _POINTS = 161
 _RANKING_POINTS = 9
-# How far a path goes past each end of the data, as a share of their range.
-_REACH = 0.25
 # Without rows there is no range, and a prior is drawn over this one.
 DEFAULT_RANGE = (-1.0, 1.0)
 
@@ -47,7 +45,15 @@ class Slice:
 
 @dataclass(frozen=True, eq=False)
 class Slicer:
+    """Makes slices that go past each end of the data by the share `reach` of their range.
+
+    `held` gives values to use in place of typical ones, and `spans` ranges in place of the data's.
+    """
+
     subject: Subject
+    reach: float = 0.25
+    held: Mapping[str, Any] = field(default_factory=dict)
+    spans: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     @cached_property
     def typical(self) -> Mapping[str, Any]:
@@ -63,14 +69,14 @@ class Slicer:
                 typical[name] = np.quantile(
                     subject.table[name].to_numpy(float), 0.5, method="lower"
                 )
-        return typical
+        return {**typical, **self.held}
 
     @property
     def typical_rule(self) -> str:
         has_rows = self.subject.table is not None
         return "median or commonest level" if has_rows else "midpoint or first level"
 
-    def slices(self, output: Output, most: int) -> list[Slice]:
+    def slices(self, output: Output, most: int, without: str | None = None) -> list[Slice]:
         """A slice along each predictor, or along the `most` that move the prediction furthest."""
         names = list(self.typical)
         if not names:
@@ -81,14 +87,15 @@ class Slicer:
         if len(names) > most:
             mean = output.posterior.mean
             moves = [np.ptp(part @ mean) if len(part) else -1 for part in self._coarse_designs]
-            names = [names[i] for i in sorted(np.argsort(moves)[::-1][:most])]
+            ranked = [i for i in np.argsort(moves)[::-1] if names[i] != without]
+            names = [names[i] for i in sorted(ranked[:most])]
         return self.along(names)
 
     def along(self, names: Sequence[str]) -> list[Slice]:
         return [found for found in map(self._slice, names) if len(found.values)]
 
     def _slice(self, name: str) -> Slice:
-        table, values = self.subject.table, self._grid(name, _POINTS, _REACH)
+        table, values = self.subject.table, self._grid(name, _POINTS, self.reach)
         path = _rows(self.subject.state, self._frame({name: values}))
         defined = ~np.isnan(path.design[:, 0])
         span = None if name in self._levels else self._span(name)
@@ -108,7 +115,7 @@ class Slicer:
         return self.subject.state.levels
 
     def _span(self, name: str) -> tuple[float, float]:
-        return self.subject.state.spans.get(name, DEFAULT_RANGE)
+        return self.spans.get(name) or self.subject.state.spans.get(name, DEFAULT_RANGE)
 
     def _grid(self, name: str, points: int, reach: float) -> np.ndarray:
         if name in self._levels:

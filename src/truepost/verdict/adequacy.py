@@ -26,7 +26,8 @@ _FEWEST_FREE_ROWS = 8
 _FEWEST_FOR_MOMENTS = 20  # SciPy's test of kurtosis is not valid below this.
 _FEW_ROWS = 100
 _SMALLEST_GROUP = 5
-_GROSS_OUTLIER = 1e-8
+# A row is an outlier, or a gross one, if chance puts any row so far out this rarely.
+_OUTLIER, _GROSS_OUTLIER = 0.01, 1e-8
 # Of the steps from row to row. Sorting within groups of four rows turns 3/4 of them one way.
 _SORTED_SHARE = 0.7
 # Among more rows, outliers cannot hide from the tests of skew and of tails.
@@ -75,11 +76,15 @@ class Finding:
 
 @dataclass(frozen=True)
 class Adequacy:
-    """`fits` is None where the data cannot say. `findings` hold each aspect's worst."""
+    """`fits` is None where the data cannot say. `findings` hold each aspect's worst.
+
+    With `one_outlier`, a single row may be all that is wrong.
+    """
 
     fits: bool | None
     message: str
     findings: tuple[Finding, ...] = ()
+    one_outlier: bool = False
 
 
 def residuals(pit: Array) -> Array:
@@ -130,16 +135,29 @@ def judge_adequacy(
             if not _sorted_by_response(response[known], known_covariates, order):
                 tests.append(_order_test(scores, order, inflation))
 
-    findings = []
+    findings, is_outlier = [], False
     for aspect, share in _SHARES.items():
         family = [test for test in tests if test.aspect == aspect]
         failed = [test for test in family if test.p < false_alarm_rate * share / len(family)]
+        is_outlier |= outlier in failed
         findings += sorted(failed, key=lambda test: test.p)[:1]
     if findings:
         # A trend or a changing spread bends the shape too, and says more about the cause.
         findings.sort(key=lambda finding: (finding.aspect == "shape", finding.p))
         if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
             findings = [outlier, *(finding for finding in findings if finding.aspect != "shape")]
+        if is_outlier and not _outlier_test(others := _without_furthest(z), "").p < _OUTLIER:
+            rest = np.full(len(pit), np.nan)
+            rest[known] = np.insert(special.ndtr(others), np.argmax(np.abs(z)), np.nan)
+            judged = judge_adequacy(
+                rest, covariates, parameters + 1, false_alarm_rate, row_name, response
+            )
+            if judged.fits is not False:
+                advice = "Check that row. The others show no sign of misfit."
+                return Adequacy(False, f"{outlier.sentence} {advice}", (outlier,), True)
+            if outlier.p < _GROSS_OUTLIER:
+                advice = "Check that row first: it drags the fit, which can cause other findings."
+                return Adequacy(False, f"{outlier.sentence} {advice}", tuple(findings), True)
         # Correlated noise passes for a trend, and the reverse, so neither may hide the other.
         pair = [finding for finding in findings if finding.aspect in ("trend", "order")]
         told = dict.fromkeys([findings[0], *(pair if "order" in {f.aspect for f in pair} else ())])
@@ -161,6 +179,12 @@ def _outlier_test(z: Array, where: str) -> Finding:
         f"There is an outlier: {where} lies at least {np.floor(10 * furthest) / 10} sd from its "
         "prediction.",
     )
+
+
+def _without_furthest(z: Array) -> Array:
+    """Give the other residuals, less the small shift and the shrinking that an outlier causes."""
+    others = np.delete(z, np.argmax(np.abs(z)))
+    return (others - np.clip(others.mean(), -0.5, 0.5)) / np.clip(others.std(), EPSILON, 1)
 
 
 def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:

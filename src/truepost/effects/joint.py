@@ -1,0 +1,180 @@
+"""Does a whole term matter? Its contrasts are judged together, as by emmeans' `joint_tests`.
+
+The contrasts z = Lw have a posterior mean m and covariance Σ. The ellipsoid about m that just
+reaches 0 is (z − m)ᵀΣ⁻¹(z − m) = mᵀΣ⁻¹m, and the tail probability is the posterior's mass outside
+it. For one Gaussian that is a chi-square tail.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+from truepost.analytic.solution import Solution
+from truepost.analytic.state import State
+from truepost.arrays import Array, blocks
+from truepost.effects.combinations import average
+from truepost.effects.grid import Grid
+from truepost.effects.results import with_notes
+from truepost.features import Features
+from truepost.features.layout import Block
+from truepost.features.nodes import Node, Term, columns_of, label_of
+from truepost.posterior.gaussians import Gaussians
+from truepost.wording import listed
+
+# The mass outside the ellipsoid is averaged over about this many rays, from all the nodes.
+_RAYS = 40_000
+# A direction whose length is below this share of the greatest is rounding.
+_ROUNDING = 1e-12
+# A contrast that leans this little on what no row touches is determined by the rows.
+_DETERMINED = 1e-7
+
+
+def terms(state: State, solutions: Sequence[Solution], at: Any = None) -> pd.DataFrame:
+    """Give each term's degrees of freedom and tail probability, for each response."""
+    features, rows = state.features, []
+    crossed = columns_of(f for term in features.formula.terms if term[1:] for f in term)
+    grid = Grid.of(state, "", [], at, crossed)
+    averages, untouched = cache(partial(average, features, grid)), _untouched(state)
+    contrasts = {
+        label_of(term): _contrasts(features, term, averages)
+        for term in features.formula.terms
+        if term
+    }
+    for solution in solutions:
+        posterior = solution.posterior
+        weights = posterior.scales.weights
+        root = posterior.at_nodes.root(weights, weights)
+        for term, matrix in contrasts.items():
+            if term in features.smooths:
+                matrix = _shapes(solution, matrix, features.smooths[term], root)
+            else:
+                matrix = _determined(matrix, *untouched)
+            white = _whitened(matrix, root)
+            tail = (
+                _mass_outside(posterior.at_nodes.mapped(white), weights) if len(white) else np.nan
+            )
+            rows.append((features.responses[solution.output], term, len(white), tail))
+    table = pd.DataFrame(rows, columns=["response", "term", "df", "tail_probability"])
+    notes = ["A small tail_probability is evidence that the term is not 0."]
+    if crossed:
+        notes += grid.notes()
+    if lost := dict.fromkeys(term for _, term, df, _ in rows if not df):
+        notes.append(f"The rows determine no contrast of {listed(lost)}.")
+    return with_notes(table if solutions[1:] else table.drop(columns="response"), notes)
+
+
+def _contrasts(features: Features, term: Term, averages: Callable[[Node], Array]) -> Array:
+    """Stack a term's contrasts as rows of L, with every factor outside them averaged."""
+    found = [np.empty((0, len(features.names)))]
+    for piece in _pieces(features, term):
+        steps = [_steps(features, factor) for factor in piece]
+        index = np.indices([len(each) for each in steps]).reshape(len(piece), -1)
+        moved = {factor: each[i] for factor, each, i in zip(piece, steps, index, strict=True)}
+        found.append(matrix := np.zeros((index.shape[1], len(features.names))))
+        for block in (block for block in features.blocks if moved.keys() <= block.factors.keys()):
+            held = {f: averages(f)[None] for f in block.factors if f not in moved}
+            block.fill(matrix[:, block.start : block.columns.stop], held | moved)
+    return np.vstack(found)
+
+
+def _pieces(features: Features, term: Term) -> Iterator[tuple[Node, ...]]:
+    """List the sets of factors whose interaction a term adds to the formula.
+
+    A category that keeps all its levels spans a constant too. So in `a / b`, the term a:b adds
+    both b and the interaction of a with b.
+    """
+
+    def spans_constant(block: Block, factor: Node) -> bool:
+        return _reference(features, factor) in block.factors[factor]
+
+    for block in (block for block in features.blocks if block.term == term):
+        optional = [factor for factor in block.factors if spans_constant(block, factor)]
+        for count in range(len(optional) + 1):
+            for absent in combinations(optional, count):
+                if piece := tuple(factor for factor in block.factors if factor not in absent):
+                    yield piece
+
+
+def _steps(features: Features, factor: Node) -> Array:
+    """Give the ways in which a factor's columns can move: singly, or against a reference level."""
+    state, reference = features.states.get(factor.label), _reference(features, factor)
+    steps = np.eye(len(state.suffixes(reduced=False)) if state else 1)
+    return steps if reference is None else np.delete(steps - steps[reference], reference, axis=0)
+
+
+def _reference(features: Features, factor: Node) -> int | None:
+    return features.states[factor.label].redundant if factor.label in features.states else None
+
+
+def _untouched(state: State) -> tuple[Array, Array]:
+    """Give the columns' sizes, and in those units the weights' directions that no row touches."""
+    size, summary = len(state.features.names), state.summary
+    in_smooths = [j for columns in state.features.smooths.values() for j in columns]
+    ordinary = np.delete(np.eye(size), in_smooths, axis=1)
+    design = (summary.centred if state.features.has_intercept else summary.raw)[:, :size]
+    sizes = np.where((lengths := np.linalg.norm(design, axis=0)) > 0, lengths, 1)
+    return sizes, ordinary @ linalg.null_space(design / sizes @ ordinary, _ROUNDING)
+
+
+def _determined(matrix: Array, sizes: Array, untouched: Array) -> Array:
+    """Keep the combinations of these contrasts that the rows determine, as emmeans does."""
+    if not (untouched.size and len(matrix)):
+        return matrix
+    basis = np.linalg.qr((matrix / sizes).T)[0].T
+    turn, leanings, _ = np.linalg.svd(basis @ untouched)
+    lost = np.count_nonzero(leanings > _DETERMINED)
+    return turn.T[lost:] @ basis * sizes if lost else matrix
+
+
+def _shapes(solution: Solution, matrix: Array, columns: range, root: Array) -> Array:
+    """Keep a smooth's leading shapes over the rows, as many as its effective degrees of freedom.
+
+    The prior sets the others, which would only bury those (Wood, 2013).
+    """
+    curve = solution.summary.centred[:, columns] @ np.linalg.pinv(matrix[:, columns]) @ matrix
+    shapes, sds, _ = np.linalg.svd(curve @ root, full_matrices=False)
+    noise = solution.posterior.scales.weights @ solution.mean_noise
+    return shapes[:, : int(np.ceil(np.minimum(sds**2 / noise, 1).sum()))].T @ curve
+
+
+def _whitened(matrix: Array, root: Array) -> Array:
+    """Recombine contrasts so that their posterior covariance is the identity."""
+    if not len(matrix):
+        return matrix
+    matrix = matrix / np.linalg.norm(matrix @ root, axis=1, keepdims=True)
+    axes, sds, _ = np.linalg.svd(matrix @ root, full_matrices=False)
+    kept = sds > _ROUNDING * sds[0]
+    return (axes[:, kept] / sds[kept]).T @ matrix
+
+
+@np.errstate(all="ignore")
+def _mass_outside(gaussians: Gaussians, weights: Array) -> float:
+    """Give a mixture's mass outside the sphere about its mean that reaches 0.
+
+    Along a ray from a Gaussian's own mean, the squared radius is chi-square, so the mass between
+    the ray's crossings is exact. Only the rays are sampled, and so a tiny tail keeps its digits.
+    """
+    size, rng, total = gaussians.size, np.random.default_rng(0), 0.0
+    mean, count = gaussians.mean(weights), 1 if size == 1 else _RAYS // len(weights) + 8
+    for part in blocks(len(weights), size * (gaussians.normals + 4 * count)):
+        means, shared, entries = gaussians.take(np.arange(len(weights))[part]).whole()
+        roots = np.zeros((len(means), size, max(gaussians.normals, size)))
+        roots[..., : gaussians.shared] = shared
+        roots[:, gaussians.rows, gaussians.shared + gaussians.levels] = entries
+        rays = rng.standard_normal((len(means), count, size))
+        rays = rays / np.linalg.norm(rays, axis=2, keepdims=True) @ np.linalg.qr(roots.mT, "r")
+        # At the radius r, on either side, a point is outside where a r² + 2 b r + c > 0.
+        offsets = (means - mean)[:, None]
+        a, b = np.vecdot(rays, rays), np.vecdot(rays, offsets)
+        c = np.vecdot(offsets, offsets) - mean @ mean
+        reach = np.sqrt(np.maximum(b**2 - a * c, 0))
+        ends = np.array([reach - b, reach + b]) / a
+        beyond = special.chdtrc(size, ends**2) / 2
+        outside = np.where(a > 0, np.where(ends > 0, beyond, 1 - beyond).sum(axis=0), c > 0)
+        total += weights[part] @ outside.mean(axis=1)
+    return min(float(total), 1.0)

@@ -1,0 +1,118 @@
+"""The one table of a fit's estimates, which Python, the commands and the report all show."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from truepost.analytic.pooling import Pooling
+from truepost.analytic.solution import Solution
+from truepost.arrays import Array
+from truepost.effects.results import with_notes
+from truepost.features import Features
+from truepost.posterior import Posterior
+from truepost.posterior.prediction import tail_of
+from truepost.spec import NOISE_WEIGHTS, storable
+
+NUMBERS = ["mean", "sd", "lower", "median", "upper", "p_positive"]
+_DRAWS = 4000
+
+type _Row = tuple[str, str, str | None, *tuple[float, ...]]
+
+
+def summary(features: Features, solutions: Sequence[Solution], interval: float) -> pd.DataFrame:
+    """Give the estimates by name or, with several responses, by response and name."""
+    tables = {
+        response: estimates(features, solution, interval).set_index("name").rename_axis(None)
+        for response, solution in zip(features.responses, solutions, strict=True)
+    }
+    first, *others = tables.values()
+    table = pd.concat(tables, names=["response", None]) if others else first
+    notes = [f"The intervals hold {100 * float(interval):g}% of the posterior."]
+    return with_notes(
+        table.drop(columns=["kind", "label", "median"]), notes + meanings(features, solutions[0])
+    )
+
+
+def estimates(features: Features, solution: Solution, interval: float = 0.9) -> pd.DataFrame:
+    """List one response's coefficients, smooths, scales and shares of the variance.
+
+    Each row has a plain `name`, one of those four as its `kind`, its `label` in the posterior and
+    the check if it has one, and the `NUMBERS`. What cannot be negative has no `p_positive`.
+    """
+    posterior, tail = solution.posterior, tail_of(interval)
+    known = posterior.summary(interval)
+    numbers = np.column_stack([known, _above_zero(posterior)])
+    in_smooths = {j for columns in features.smooths.values() for j in columns}
+    rows: list[_Row] = [
+        (name, "coefficient", known.index[j], *numbers[j])
+        for j, name in enumerate(features.names)
+        if j not in in_smooths
+    ]
+    for term, columns in features.smooths.items():
+        if not sd_of_smooth(term, posterior):
+            rows.append((term, "smooth", None, *_described(_heights(solution, columns), tail)))
+    for j, name in enumerate(_scale_names(posterior), len(features.names)):
+        rows.append((name, "scale", known.index[j], *numbers[j]))
+    if groupings := [each.grouping.name for each in solution.model.groupings]:
+        share = "I²" if solution.model.noise.se else "share of variance"
+        for name, draws in zip(groupings, Pooling(solution).shares().T, strict=True):
+            rows.append((f"{share}: {name}", "share", None, *_described(draws, tail)))
+    return pd.DataFrame(rows, columns=["name", "kind", "label", *NUMBERS])
+
+
+def meanings(features: Features, solution: Solution) -> list[str]:
+    """Explain the rows of the summary whose names do not say enough."""
+    notes = [
+        f"{term} is shown by the learned sd of its {len(columns)} weights."
+        if sd_of_smooth(term, solution.posterior)
+        else f"{term} is shown by the sd of its curve over the rows."
+        for term, columns in features.smooths.items()
+    ]
+    if solution.model.groupings:
+        notes.append(
+            "I² is a grouping's share of the variance that the terms leave in a typical study."
+            if solution.model.noise.se
+            else "A share is of the variance that the terms leave: an intraclass correlation."
+        )
+    return notes
+
+
+def sd_of_smooth(term: str, posterior: Posterior) -> str | None:
+    """Name the scale that a smooth term learns for itself, if it learns one."""
+    return name if (name := storable(f"sd({term})")) in posterior.scales.names else None
+
+
+def _scale_names(posterior: Posterior) -> Iterator[str]:
+    """Spell each scalar of θ in words. A name that holds the user's own, as sd(1|g) does, stays."""
+    for variable in posterior.scale_variables:
+        name = "log noise sd" if variable.name == NOISE_WEIGHTS else variable.name
+        name = name.replace("_", " ") if name.isidentifier() else name
+        yield from [f"{name}: {at}" for labels in variable.coords for at in labels] or [name]
+
+
+@np.errstate(all="ignore")
+def _above_zero(posterior: Posterior) -> Array:
+    """Give the probability that each weight, and then each scalar of θ, is positive."""
+    nodes, gaussians = posterior.scales, posterior.at_nodes
+    at_nodes = np.nan_to_num(special.ndtr(gaussians.means / np.sqrt(gaussians.variances)))
+    scalars = [
+        1 - nodes.cdf(each.name, [0.0])[0] if each.lower < 0 else np.nan for each in nodes.scalars
+    ]
+    return np.clip(np.append(nodes.weights @ at_nodes, scalars), 0, 1)
+
+
+def _heights(solution: Solution, columns: range) -> Array:
+    """Draw the sd, over the fitted rows, of the curve that these columns make."""
+    posterior, rows, rng = solution.posterior, solution.summary, np.random.default_rng(0)
+    weights = posterior.scales.weights
+    gaussians = posterior.at_nodes.take(rng.choice(len(weights), _DRAWS, p=weights))
+    draws = gaussians.colour(rng.standard_normal((_DRAWS, gaussians.normals)))
+    lengths = np.linalg.norm(draws[:, columns] @ rows.centred[:, columns].T, axis=1)
+    return lengths / (np.sqrt(rows.total_weight) or np.nan)
+
+
+def _described(draws: Array, tail: float) -> tuple[float, ...]:
+    sd = np.std(draws - draws[0])  # It is exactly 0 for a constant.
+    return draws.mean(), sd, *np.quantile(draws, [tail, 0.5, 1 - tail]), np.nan
