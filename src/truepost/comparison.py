@@ -214,7 +214,7 @@ def _groups_left_out(fits: dict[str, Fit], codes: np.ndarray) -> pd.DataFrame:
         require_affordable(each.solutions[0], codes.max() + 1)
     scores = {}
     for text, each in fits.items():
-        assert each.rows is not None
+        assert each.rows is not None  # A frame's rows are all held.
         scores[text] = sum(leave_groups_out(own, each.rows, codes) for own in each.solutions)
     return pd.DataFrame(scores)
 

@@ -130,8 +130,8 @@ def write_logistic(size):
 @pytest.mark.parametrize(
     ("size", "basis", "verdict", "status", "shown"),
     [
-        (4, "reference", "agrees", 0, "importance-sampled"),
-        (51, "score", "consistent", 4, "score"),
+        (4, "reference", "agrees", 0, "is an importance sample"),
+        (51, "score", "consistent", 4, "score identities"),
     ],
 )
 def test_check_takes_what_exact_refuses_and_calls_none_of_it_exact(
@@ -149,5 +149,5 @@ def test_check_takes_what_exact_refuses_and_calls_none_of_it_exact(
     )
     assert "exact" not in (outcome.out + outcome.err).lower()
     page = Path("out/report.html").read_text().partition("<body")[2]
-    assert shown in page[page.index("Basis:") :][:100]
+    assert shown in page.partition("</section>")[0]
     assert not re.search(r"\bexact", page, re.IGNORECASE)

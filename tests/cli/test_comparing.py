@@ -18,3 +18,9 @@ def test_compare_gives_json_with_nulls_where_there_is_no_evidence(command):
     assert [model["formula"] for model in result["models"]] == ["y ~ x", "y ~ 1"]
     assert result["models"][0]["log_evidence"] is None
     assert result["rows"] == 3
+
+
+def test_compare_leaves_out_the_groups_of_a_column_that_no_formula_reads(command):
+    options = ("--prior-sd", 1, "--noise-sd", 1, "--leave-out", "w", "--json")
+    result = command("compare", "three.csv", "y ~ 1", "y ~ x", *options).json
+    assert (result["leave_out"], result["groups"]) == ("w", 2)

@@ -33,6 +33,25 @@ def test_a_category_gets_means_and_contrasts_and_a_number_slopes(command, fit):
     assert found["slopes"][0]["mean"] == pytest.approx(fit.slopes("x")["mean"][0])
 
 
+def test_contrasts_take_a_control_weights_and_more_terms(command, fit):
+    for flags, asked in [
+        (("--against", "b"), fit.contrasts("g", against="b")),
+        (("--weights", "up=-1,0,1"), fit.contrasts("g", weights={"up": [-1, 0, 1]})),
+        (("x", "--at", "x=1", "--at", "x=2"), fit.contrasts(["g", "x"], at={"x": [1, 2]})),
+    ]:
+        found = command("effects", "m", "g", *flags, "--json").json
+        assert found["contrasts"] == asked.to_dict("records")
+
+
+def test_summary_gives_the_estimates_and_the_terms(command, fit):
+    found = command("summary", "m", "--interval", 0.5, "--json").json
+    table = pd.DataFrame(found["summary"]).set_index("name")
+    assert dict(table["upper"]) == pytest.approx(dict(fit.summary(0.5)["upper"]))
+    assert [row["term"] for row in found["terms"]] == ["g", "x", "day", "g:x"]
+    printed = command("summary", "m", "--interval", 0.5).out
+    assert all(text in printed for text in ("25%", "noise sd", "tail_probability"))
+
+
 def test_the_printed_tables_state_the_convention_and_the_flags(command, fit):
     result = command("effects", "m", "g", "--at", "x=99")
     assert result.status == 0
@@ -77,6 +96,7 @@ def test_a_plan_copies_the_chosen_rows_as_they_were(command, three_rows):
         (("effects", "m", "h"), "not a predictor"),
         (("effects", "m", "g", "--at", "x"), "COLUMN=VALUE"),
         (("effects", "m", "g", "--at", "x=1,5"), "finite number"),
+        (("effects", "m", "g", "--weights", "up=a,b,c"), "numbers between commas"),
         (("plan", "m", "c.csv", "--rows", 0), "from 1 to"),
         (("plan", "m", "c.csv", "--rows", 1), "line 3 has a missing predictor"),
         (("plan", "m", "c.csv", "--rows", 1, "--out", "next.xlsx"), "writes CSV"),

@@ -33,7 +33,7 @@ def test_the_manuals_lines_give_the_pooled_effect_each_studys_and_a_new_ones():
     mass *= np.exp(-(precisions * misses**2).sum(axis=1) / 2 - tau / unit)
     mass /= mass.sum()
     of_new = mass @ (variance + mean**2 + tau**2) - (mass @ mean) ** 2
-    assert_allclose(summary["mean"], [mass @ mean, mass @ tau], rtol=1e-4)
+    assert_allclose(summary["mean"][:2], [mass @ mean, mass @ tau], rtol=1e-4)
     assert_allclose(each["mean"], mass @ (Y - SE**2 * precisions * misses), rtol=1e-4)
     assert_allclose([new.sd[0] ** 2, reported.sd[0] ** 2], [of_new, of_new + 100], rtol=1e-4)
 

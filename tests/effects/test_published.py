@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import truepost
 
@@ -49,3 +50,27 @@ def test_fiber(fitted):
     assert_allclose(slopes["mean"], [1.104278, 0.857143, 0.864197], atol=1e-6)
     assert_allclose(slopes["sd"], [0.193663, 0.223823, 0.208071], atol=5e-7)
     assert not slopes["extrapolating"].any()
+
+
+def test_differences_of_differences_and_contrasts_by_weights(fitted):
+    fit, order = fitted("warpbreaks", "breaks ~ wool * tension", 10.940284), {"tension": [*"LMH"]}
+    both = fit.contrasts(["wool", "tension"], at=order)
+    assert list(both["contrast"]) == [f"(A - B) by ({x})" for x in ("L - M", "L - H", "M - H")]
+    assert_allclose(both["mean"], [21.1, 10.6, -10.6], atol=0.05)
+    assert_allclose(both["sd"], 7.29, atol=0.005)
+    weights = {"linear": [-1, 0, 1], "bend": pd.Series({"M": -2, "H": 1, "L": 1})}
+    shapes = fit.contrasts("tension", at=order, weights=weights)
+    assert_allclose(shapes[["mean", "sd"]], [[-14.72, 3.65], [5.28, 6.32]], atol=0.005)
+
+
+def test_contrasts_against_a_control(fitted):
+    found = fitted("PlantGrowth", "weight ~ group", 0.623374627).contrasts("group", against="ctrl")
+    assert list(found["contrast"]) == ["trt1 - ctrl", "trt2 - ctrl"]
+    assert_allclose(found[["mean", "sd"]], [[-0.371, 0.279], [0.494, 0.279]], atol=5e-4)
+
+
+def test_joint_tests(fitted):
+    found = fitted("warpbreaks", "breaks ~ wool * tension", 10.940284).terms()
+    assert list(found["df"]) == [1, 2, 2]
+    ratios = stats.chi2.isf(found["tail_probability"], found["df"]) / found["df"]
+    assert_allclose(ratios, [3.765, 8.498, 4.189], atol=5e-4)

@@ -69,3 +69,29 @@ def test_the_report_draws_contrasts_and_slopes_and_says_what_it_cannot(frame, tm
     assert "w is not drawn. The mean moves only in steps" in page.text
     assert "g = a" in page.drawn
     assert "script" not in page.tags
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * g", "y ~ x + (1 + x || g)"])
+def test_a_plot_by_level_has_each_levels_own_mean_band_and_rows(frame, formula):
+    held = {"group_sds": {"sd(1|g)": 1, "sd(x|g)": 1}} if "|" in formula else {}
+    fit = truepost.fit(formula, frame, **held)
+    axes = fit.plot("x", by="g", ax=Figure().add_subplot())
+    labels = [text.get_text().replace("\\", "") for text in axes.get_legend().get_texts()]
+    assert sorted(labels) == [HOSTILE, "a"]
+    for k, level in enumerate(labels):
+        (x, mean), own = axes.lines[2 * k].get_data(), frame[frame.g == level]
+        prediction = fit.predict({"x": x, "g": [level] * len(x)})
+        assert_allclose(mean, prediction.mean)
+        assert_allclose([x.min(), x.max()], [own.x.min(), own.x.max()])
+        assert_allclose(axes.lines[2 * k + 1].get_xydata(), own[["x", "y"]])
+        top = axes.collections[k].get_paths()[0].vertices[:, 1].max()
+        assert top == pytest.approx(prediction.interval(0.9, noise=False)[1].max())
+
+
+def test_a_plot_stays_near_the_data_unless_asked(frame):
+    fit = truepost.fit("y ~ poly(x, 3)", frame)
+    near, far = (fit.plot(ax=Figure().add_subplot(), beyond=b).get_xlim() for b in (0, 1))
+    assert np.ptp(near) < 1.11 * np.ptp(frame.x)
+    assert np.ptp(far) == pytest.approx(3 * np.ptp(frame.x))
+    with pytest.raises(ValueError, match="another predictor must be on the x axis"):
+        fit.plot(by="x")

@@ -69,7 +69,7 @@ def test_a_sampled_fit_has_every_part_in_order(penguins, parse):
     for part in (
         *("The draws agree", "No sign of misfit", "body_mass_g = w₀", "Dropped 2 of 344"),
         *("body_mass_g by flipper_length_mm", "body_mass_g by species", "more data would remove"),
-        *("the fast model", "Exact against sampled", "Exact densities", "ArviZ’s summary"),
+        *("the fast sampler", "Exact against sampled", "Exact densities", "ArviZ’s summary"),
         *(
             "3 divergences",
             "Ranks",
@@ -216,3 +216,13 @@ def test_a_gp_term_is_shown_as_a_process_and_not_weight_by_weight(mcycle, writte
     assert f"covers all {len(fit.features.kernels[0])} kernel weights" in text
     assert not any(name in text.split("The fit")[1] for name in fit.features.names[1:])
     assert len(set(re.findall(r"kernel weight \d+(?=mean)", text))) == 6
+
+
+def test_one_outlier_is_called_that_and_long_levels_are_written_out(written):
+    levels = ["the untreated control", "a low dose of the drug", "a high dose of the drug"]
+    y = np.append(np.random.default_rng(0).standard_normal(29), 12)
+    page = written(truepost.fit("y ~ g", {"g": levels * 10, "y": y}))
+    assert "An outlier" in page.text
+    assert "not fit these data" not in page.text
+    assert page.text.count("row 29") == 1
+    assert not any("…" in text for text in page.drawn)

@@ -19,28 +19,17 @@ from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.features import Features
-from truepost.features.ids import require_plainly_new
-from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
 from truepost.model import Model
 from truepost.notebook import as_html
 from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predictions
-from truepost.regression.criticism import judge_fit, usual_responses, warnings_of
+from truepost.regression.criticism import judge_fit, warnings_of
+from truepost.regression.more_rows import rows_again, with_rows
+from truepost.regression.probes import with_probes
 from truepost.regression.solving import solved
-from truepost.regression.summarised import summarise_more
 from truepost.spec import PRIOR_SD, Rows, SumOverRows
-from truepost.tables.frames import (
-    TableLike,
-    Weights,
-    as_frame,
-    chosen_weights,
-    complete_rows,
-    row_labels,
-    row_name,
-)
-from truepost.tables.kinds import completed
-from truepost.tables.parts import Parts
+from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, row_labels
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -50,8 +39,6 @@ if TYPE_CHECKING:
     from truepost.report.subject import Subject
     from truepost.verdict import Verdict
     from truepost.verdict.adequacy import Adequacy
-
-_PROBE_CANDIDATES = 1000
 
 
 class FitWarning(UserWarning):
@@ -144,7 +131,7 @@ class Fit:
     def posteriors(self) -> Mapping[str, Posterior]:
         """Each output's posterior, by the response's name."""
         return {
-            response: self._with_probes(solution)
+            response: with_probes(solution, self.table, self.rows)
             for response, solution in zip(self.features.responses, self.solutions, strict=True)
         }
 
@@ -488,31 +475,8 @@ class Fit:
         array([3.])
         """
         self.require_updatable()
-        state = self.state
-        weights = self._weights(data, weights, se, state.weights_column)
-        if state.weighted and weights is None:
-            name = "se" if state.se else "weights"
-            raise ValueError(f"The earlier rows had {name}, so give {name} for these too.")
-        found = summarise_more(self.features, data, weights, state.ranges, usual_responses(state))
-        if state.summary.levels and found.summary.levels:
-            for known, levels in zip(
-                state.summary.levels.ids, found.summary.levels.ids, strict=True
-            ):
-                require_plainly_new(known, levels)
-        later = replace(
-            state,
-            summary=state.summary + found.summary,
-            ranges=found.ranges,
-            census=state.census and state.census + found.census,
-            weighted=weights is not None,
-            weights_column=weights if isinstance(weights, str) else state.weights_column,
-            dropped_rows=state.dropped_rows + found.dropped_rows,
-            refined=None,
-            kept=None,
-        )
-        if isinstance(data, Parts) and state.conventions:
-            later = replace(later, conventions=completed(state.conventions, data.conventions))
-        result = Fit.of(later)
+        weights = self._weights(data, weights, se, self.state.weights_column)
+        result = Fit.of(with_rows(self.state, data, weights))
         for before, after in zip(self.solutions, result.solutions, strict=True):
             reason = self.features.has_placed_centres and beyond_the_centres(after)
             if reason and not beyond_the_centres(before):
@@ -573,23 +537,10 @@ class Fit:
         """
         from truepost.mcmc.plain import plain_model
 
-        state = self.state
         if data is None:
             return plain_model(self.model, self._own_rows())
-        weights = self._weights(data, weights, se, state.weights_column)
-        columns = list(dict.fromkeys([*self.features.formula.columns, *state.predictors]))
-        table, precisions = complete_rows(as_frame(data), columns, weights)
-        if len(table) != state.summary.rows:
-            raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
-        rows = state.located(as_rows(self.features, self.features.with_days(table), precisions))
-        effects = self.solutions[0].variables[1:]
-        for each, own, variable in zip(self.model.groupings, rows.groups, effects, strict=True):
-            if len(own.levels) > variable.shape[0]:
-                name = each.grouping.name
-                raise ValueError(f"These rows have groups of {name} that the fit has not.")
-        if noise := state.noise:
-            rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
-        return plain_model(self.model, rows)
+        weights = self._weights(data, weights, se, self.state.weights_column)
+        return plain_model(self.model, rows_again(self.state, self.solutions, data, weights))
 
     def sample(
         self,
@@ -695,19 +646,6 @@ class Fit:
                 "but the plain model needs them all: pass them to to_pymc."
             )
         return self.rows
-
-    def _with_probes(self, solution: Solution) -> Posterior:
-        """Add to a posterior the predictions that the check tests: at the mean and extreme rows."""
-        mean_row = self.state.summary.means[: len(self.features.names)]
-        probes, added = {"prediction at the mean row": mean_row}, {}
-        if self.rows is not None and self.table is not None and len(self.rows):
-            step = -(-len(self.rows) // _PROBE_CANDIDATES)
-            at = solution.predict(replace(self.rows[::step], groups=()))
-            for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
-                name = f"prediction at {row_name(self.table, int(i) * step)}"
-                probes[name], added[name] = at.matrix[i], float(at.unexpressed_variance[i])
-        probes = {name: row for name, row in probes.items() if row.any()}
-        return replace(solution.posterior, probes=probes, probe_variances=added)
 
 
 def announced(result: Fit) -> Fit:

@@ -23,7 +23,7 @@ _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", 
 
 @own_style()
 def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None) -> Page:
-    sections, sampled = [fit_section(subject)], None
+    sections, sampled = [fit_section(subject, trace is not None)], None
     if subject.model.groupings:
         sections.append(groups_section(subject))
     if trace is not None:

@@ -49,7 +49,8 @@ def adequacy_answer(subject: Subject) -> Answer:
     details = tuple(
         subject.about(output, finding.sentence)
         for output, adequacy in judged
-        for finding in adequacy.findings[1:]
+        for finding in adequacy.findings
+        if finding.sentence not in adequacy.message
     )
     results = {adequacy.fits for _, adequacy in judged}
     if False in results and all(each.one_outlier for _, each in judged if each.fits is False):
@@ -127,7 +128,7 @@ def _residual_plate(subject: Subject) -> Plate:
         named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
         fitted = Covariate(fitted_name(subject.state), subject.rows.design @ output.posterior.mean)
         wanted += [(output, covariate) for covariate in (*named, fitted)]
-    size = HALF if len(wanted) == 1 else size_for(len(wanted))
+    size = size_for(len(wanted))
     return Plate(
         "Leave-one-out residuals",
         "Each row’s distance from its prediction, in sds. The points should form an even band, "

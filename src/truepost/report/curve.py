@@ -53,6 +53,7 @@ class Curve(NamedTuple):
             along.draw_line(axes, cut, at.mean)
         else:
             style.draw_bands(axes, cut.values.astype(float), at, probability)
+            axes.lines[-1].set_label("exact mean" if subject.is_exact else "mean")
         if cut.moved is not None:
             along.draw_points(axes, cut, y)
         stay_near(axes, np.concatenate([lower[cut.inside], upper[cut.inside], y]))

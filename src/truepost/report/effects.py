@@ -13,7 +13,7 @@ from truepost.effects.factors import is_straight
 from truepost.effects.grid import with_dates
 from truepost.report import style
 from truepost.report.page import LegendKey, Panel, Plate, number
-from truepost.report.panels import new_axes, panel, size_for
+from truepost.report.panels import list_rows, new_axes, panel, size_for
 from truepost.report.subject import Output, Subject
 
 _MOST_PANELS = 6
@@ -38,6 +38,8 @@ def effect_plates(subject: Subject) -> list[Plate]:
         if name not in levels and (name not in plain or len(partners(features, name)) > 1)
     ]
     many = any(len(levels[name]) > _MOST_LEVELS for name in categories)
+    held = ["Other factors and two-valued numbers are averaged; other numbers are at their means."]
+    held *= len(names) > 1
     return [
         _plate(
             subject,
@@ -45,7 +47,7 @@ def effect_plates(subject: Subject) -> list[Plate]:
             "The difference between two levels’ means, with its 90% interval.",
             categories,
             _contrasts_panel,
-            [f"Only a category’s first {_MOST_LEVELS} levels are compared."] * many,
+            held + [f"Only a category’s first {_MOST_LEVELS} levels are compared."] * many,
         ),
         _plate(
             subject,
@@ -54,7 +56,7 @@ def effect_plates(subject: Subject) -> list[Plate]:
             "90% interval.",
             numbers,
             _slopes_panel,
-            [],
+            [] if categories else held,
         ),
     ]
 
@@ -64,19 +66,12 @@ def _plate(
 ) -> Plate:
     most = max(_MOST_PANELS // len(subject.drawn_outputs), 1)
     wanted = [(output, name) for output in subject.drawn_outputs for name in names[:most]]
-    size, panels = size_for(max(len(wanted), 2)), []
+    size, panels = size_for(len(wanted)), []
     for output, name in wanted:
         try:
             panels.append(draw(new_axes(size), subject, output, name))
         except ValueError as reason:  # As for a curve that has no slope.
             notes.append(f"{name} is not drawn. {reason}")
-    if len(subject.state.features.formula.predictor_columns) > 1:
-        held = (
-            "Other factors and two-valued numbers are averaged; other numbers are at their means."
-        )
-        notes.insert(0, held)
-    if subject.model.groupings:
-        notes.append("These are for a typical group.")
     if len(names) > most:
         notes.append(f"The first {most} of {len(names)} predictors are drawn.")
     keys = (
@@ -99,9 +94,7 @@ def _contrasts_panel(axes: Axes, subject: Subject, output: Output, name: str) ->
 def _slopes_panel(axes: Axes, subject: Subject, output: Output, name: str) -> Panel:
     """One interval for each level that has its own slope, or else a band along the number."""
     state, solutions = subject.state, [output.solution]
-    features, parts = state.features, (output.name, f"per {name}")
-    gap = " " if len("".join(parts)) < 30 else "\n"
-    unit = gap.join(style.literal(part, 30) for part in parts)
+    features, unit = state.features, style.literal(f"{output.name} per {name}", 26)
     if is_straight(features, name):
         shared, levels = partners(features, name), features.levels
         by = [other for other in levels if other in shared and len(levels[other]) <= 10][:1]
@@ -130,8 +123,7 @@ def _draw_intervals(axes: Axes, table: pd.DataFrame, labels: Sequence[str]) -> N
     axes.axvline(0, color=style.GUIDE, lw=0.8, zorder=1)
     axes.hlines(places, table["lower"], table["upper"], colors=colours, lw=5)
     axes.plot(table["mean"], places, "o", color=style.EXACT, ms=4)
-    axes.set_yticks(places, [style.literal(label, 22) for label in labels])
-    axes.set_ylim(len(table) - 0.4, -0.6)
+    list_rows(axes, labels)
 
 
 def _finished(axes: Axes, title: str, kind: str, table: pd.DataFrame) -> Panel:

@@ -10,7 +10,7 @@ from truepost.report.effects import effect_plates
 from truepost.report.estimates import written
 from truepost.report.noise import noise_plate
 from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
-from truepost.report.panels import new_axes, panel, size_for
+from truepost.report.panels import WHOLE, new_axes, panel, size_for
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, draw_band, lay_out
 from truepost.report.priors import prior_plates
 from truepost.report.slices import DEFAULT_RANGE, Slicer
@@ -21,12 +21,13 @@ _MOST_PANELS = 12
 _MOST_LISTED_PREDICTORS = 6
 _MOST_VARIANCE_RATIO = 6
 _TYPICAL_GROUP = (
-    "The panels are for a group whose effects are known to be 0. A real group adds the doubt about "
+    "These figures are for a typical group, whose effects are 0. A real group adds the doubt about "
     "its effects, and a new one their whole variance."
 )
 
 
-def fit_section(subject: Subject) -> Section:
+def fit_section(subject: Subject, is_checked: bool) -> Section:
+    """The section. If the fit `is_checked`, the verdict gives the error of its integral."""
     slicer, outputs = Slicer(subject), subject.drawn_outputs
     most = _MOST_PANELS // len(outputs)
     curves = [Curve.of(subject, out, cut) for out in outputs for cut in slicer.slices(out, most)]
@@ -37,7 +38,7 @@ def fit_section(subject: Subject) -> Section:
         "Predictions",
         "The blue band holds the true mean with 90% probability: it is what the model does not "
         "know. The orange band adds the noise, and should hold 90% of new observations.",
-        tuple(_fit_panel(new_axes(size), each) for each in curves),
+        tuple(_fit_panel(new_axes(size if curves[1:] else WHOLE), each) for each in curves),
         (
             LegendKey("exact mean" if subject.is_exact else "mean", style.EXACT, "line"),
             epistemic,
@@ -47,8 +48,7 @@ def fit_section(subject: Subject) -> Section:
         ),
         (*_fit_notes(subject, slicer, most), *subject.omissions),
     )
-    notes = [_TYPICAL_GROUP] * bool(subject.model.groupings)
-    notes += [_average_split(subject, output) for output in outputs if subject.rows is not None]
+    notes = [_average_split(subject, output) for output in outputs if subject.rows is not None]
     if any(np.isinf(output.posterior.sd).any() for output in subject.outputs):
         notes += ["Where the epistemic variance is infinite it is not drawn: read the bands above."]
     finite = [each for each in curves if np.isfinite(each.prediction.variance).any()]
@@ -62,8 +62,9 @@ def fit_section(subject: Subject) -> Section:
     )
     others = (noise_plate(subject, slicer), *effect_plates(subject), *prior_plates(subject))
     plates = (fit, split, *(plate for plate in others if plate.panels))
-    tables = (table for table in (_coefficients(subject), gp.length_scales(subject)) if table.rows)
-    return Section("fit", "The fit", (), (*plates, *tables))
+    tables = (_coefficients(subject, is_checked), gp.length_scales(subject))
+    opening = (_TYPICAL_GROUP,) * bool(subject.model.groupings)
+    return Section("fit", "The fit", opening, (*plates, *(each for each in tables if each.rows)))
 
 
 def _fit_panel(axes: Axes, curve: Curve) -> Panel:
@@ -113,9 +114,8 @@ def _fit_notes(subject: Subject, slicer: Slicer, most: int) -> list[str]:
         notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
     if any(len(levels) > MOST_NAMED_LEVELS for levels in state.levels.values()):
         notes.append("Levels that are too many to name are sorted by their prediction.")
-    if subject.model.groupings:
-        moved = " Each point has its own group’s effects taken out." * has_rows
-        notes.append(f"The bands are for a typical group, whose effects are 0.{moved}")
+    if subject.model.groupings and has_rows:
+        notes.append("Each point has its own group’s effects taken out.")
     if state.se:
         notes.append(
             f"The noise is that of a standard error of {subject.typical_weight**-0.5:.4g}."
@@ -148,7 +148,7 @@ def _average_split(subject: Subject, output: Output) -> str:
     )
 
 
-def _coefficients(subject: Subject) -> PageTable:
+def _coefficients(subject: Subject, is_checked: bool) -> PageTable:
     rows, features = [], subject.state.features
     for output in subject.outputs:
         table = estimates(features, output.solution)
@@ -160,9 +160,8 @@ def _coefficients(subject: Subject) -> PageTable:
             rows.append(PageRow((subject.about(output, name), *cells), interest=interest))
     posterior, basis = subject.outputs[0].posterior, "The exact posterior"
     if not posterior.is_exact:
-        basis = (
-            f"By {posterior.method}, with an error of {posterior.standard_error:.2g} sd in a mean"
-        )
+        error = f", with an error of {posterior.standard_error:.2g} sd in a mean"
+        basis = f"By {posterior.method}{'' if is_checked else error}"
     sentences = [
         f"{basis}, in the units of the data.",
         "Each value lies between its 5% and 95% points with 90% probability.",

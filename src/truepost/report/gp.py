@@ -9,7 +9,6 @@ from truepost.report.subject import Subject
 from truepost.wording import counted
 
 WEIGHT = "kernel weight"
-LEFT_OUT = " Kernel weights mean nothing one by one, and are left out."
 
 
 def processes(features: Features) -> list[EquationLine]:

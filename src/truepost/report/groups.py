@@ -12,7 +12,7 @@ from truepost.analytic.pooling import Pooling
 from truepost.arrays import Array, spread_out
 from truepost.report import style
 from truepost.report.page import LegendKey, Panel, Plate, Section, number
-from truepost.report.panels import HALF, new_axes, panel, size_for
+from truepost.report.panels import HALF, list_rows, new_axes, panel, size_for
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, as_bars, label_levels
 from truepost.report.subject import Output, Subject
 from truepost.spec import Grouping
@@ -89,10 +89,6 @@ def _effects(
             )
 
 
-def _size(effects: Sequence[_Effect]) -> tuple[float, float]:
-    return size_for(max(len(effects), 2))
-
-
 def _evenly_by_rank(means: Array) -> np.ndarray:
     ranks = np.linspace(0, len(means) - 1, min(len(means), _MOST_LEVELS)).round().astype(int)
     return np.argsort(means, kind="stable")[ranks]
@@ -112,7 +108,7 @@ def _effects_plate(effects: Sequence[_Effect], left_out: list[str]) -> Plate:
         "Each level’s effect with its 90% interval, in order. The intervals count the doubt about "
         "the sds and about the ordinary coefficients, which the levels share: two that overlap can "
         "still clearly differ.",
-        tuple(_effects_panel(new_axes(_size(effects)), each) for each in effects),
+        tuple(_effects_panel(new_axes(size_for(len(effects))), each) for each in effects),
         (LegendKey("mean", style.EXACT, "dot"), LegendKey("90%", style.EPISTEMIC_FILL)),
         tuple(notes),
     )
@@ -162,7 +158,7 @@ def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], subject: S
                 notes.append(
                     f"For the {effect.title}, {counted(far, 'level')} would lie off the axis."
                 )
-            axes = new_axes(_size(effects))
+            axes = new_axes(size_for(len(effects)))
             panels.append(_shrinkage_panel(axes, effect, known[sizes <= reach]))
     return Plate(
         "Shrinkage",
@@ -232,10 +228,10 @@ def _variance_plate(subject: Subject) -> Plate:
 
 def _shares_panel(title: str, names: list[str], colours: list[str], summary: Array) -> Panel:
     means, low, high = summary
-    axes, places = new_axes((HALF[0], min(0.9 + 0.35 * len(names), 6))), np.arange(len(names))
+    axes, places = new_axes(HALF), np.arange(len(names))
     axes.barh(places, 100 * means, 0.6, color=colours)
     axes.hlines(places, 100 * low, 100 * high, color=style.EXACT, lw=1.2)
-    axes.set_yticks(places, [style.literal(name, 25) for name in names])
-    axes.set(xlabel="% of the variance", xlim=(0, 100), ylim=(len(names) - 0.4, -0.6))
+    list_rows(axes, names)
+    axes.set(xlabel="% of the variance", xlim=(0, 100))
     shares = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, means, strict=True))
     return panel(axes, title, f"Shares of the variance: {shares}.")

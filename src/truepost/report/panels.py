@@ -8,7 +8,7 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,11 +20,12 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 
 from truepost.report.page import Panel
-from truepost.report.style import figure_style
+from truepost.report.style import figure_style, literal
 
 # In inches, at about the size that the page shows them.
 THIRD, HALF, WHOLE = (3.1, 2.0), (4.2, 2.7), (5.6, 3.1)
 _USUAL_PLACE = (0.15, 0.18, 0.82, 0.78)
+_NARROWEST = 0.35  # The axes keep this share of the width, however long their labels.
 _PIXELS_PER_INCH = 110
 _RASTER_DPI = 170
 _DENSE = 250
@@ -40,7 +41,7 @@ def own_style() -> Iterator[None]:
 
 def size_for(count: int) -> tuple[float, float]:
     """The size of each of `count` panels in one plate."""
-    return {1: WHOLE, 2: HALF, 4: HALF}.get(count, THIRD)
+    return HALF if count in (1, 2, 4) else THIRD
 
 
 def new_axes(size: tuple[float, float]) -> Axes:
@@ -49,6 +50,16 @@ def new_axes(size: tuple[float, float]) -> Axes:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(round(1.3 * size[0]) + 1, steps=[1, 2, 5, 10]))
     return axes
+
+
+def list_rows(axes: Axes, labels: Sequence[str]) -> None:
+    """Name the rows at 0, 1, 2, … from the top, and make the figure as tall as they need."""
+    shown, figure = [literal(label, 22) for label in labels], axes.figure
+    assert isinstance(figure, Figure)
+    lines = max(label.count("\n") for label in shown) + 1
+    figure.set_figheight(0.2 + len(shown) * (0.12 + 0.18 * lines))
+    axes.set_yticks(range(len(shown)), shown)
+    axes.set_ylim(len(shown) - 0.4, -0.6)
 
 
 def panel(axes: Axes, title: str, alt: str) -> Panel:
@@ -60,27 +71,33 @@ def panel(axes: Axes, title: str, alt: str) -> Panel:
     with warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        _make_room_for_labels(axes)
-        figure.savefig(buffer, format="svg", dpi=_RASTER_DPI, metadata={"Date": None})
+        inches = _with_room_for_labels(axes)
+        figure.savefig(
+            buffer, format="svg", dpi=_RASTER_DPI, bbox_inches=inches, metadata={"Date": None}
+        )
     svg = re.sub(r' d="[^"]*"', _shorten_path, buffer.getvalue())
     source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
-    width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
+    width, height = (round(_PIXELS_PER_INCH * side) for side in inches.size)
     return Panel(title, alt, source, width, height)
 
 
-def _make_room_for_labels(axes: Axes) -> None:
-    """Shrink the axes to fit their labels. A layout engine would draw the figure twice for it."""
+def _with_room_for_labels(axes: Axes) -> Bbox:
+    """Narrow the axes to fit their labels, and give a box, in inches, that cuts none of them.
+
+    It is as tall as they need. A layout engine would draw the figure twice for this.
+    """
     whole, frame = axes.figure.bbox, axes.bbox.frozen()
     renderer = RendererSVG(whole.width, whole.height, io.StringIO())
-    labels = [
-        axis.get_tightbbox(renderer, for_layout_only=True) for axis in (axes.xaxis, axes.yaxis)
-    ]
-    texts = [
-        text.get_window_extent(renderer) for text in (axes.title, *axes.texts) if text.get_text()
-    ]
-    used: Any = Bbox.union([frame, *filter(None, labels), *texts])
-    low, high = frame.min - used.min + _MARGIN, whole.max - (used.max - frame.max) - _MARGIN
-    axes.set_position(Bbox([low / whole.max, high / whole.max]))
+
+    def used() -> Bbox:
+        labels = [axis.get_tightbbox(renderer) for axis in (axes.xaxis, axes.yaxis)]
+        texts = [text.get_window_extent(renderer) for text in axes.texts if text.get_text()]
+        return Bbox.union([axes.bbox, *filter(None, labels), *texts]).padded(_MARGIN)
+
+    box = used()
+    left, right = (frame.x0 - box.x0) / whole.width, (box.x1 - frame.x1) / whole.width
+    axes.set_position((left, _USUAL_PLACE[1], max(1 - left - right, _NARROWEST), _USUAL_PLACE[3]))
+    return Bbox(used().get_points() / _POINTS_PER_INCH)
 
 
 def _shorten_path(path: re.Match[str]) -> str:

@@ -82,8 +82,10 @@ def plot_fit(
             whole.draw(ax, interval)
         if whole.cut.span and not beyond:  # So that the points at the ends are whole.
             ax.autoscale(axis="x")
-        title, columns = by and style.literal(by), 1 + len(levels) // 7
-        ax.legend(title=title, ncols=columns, fontsize="small", frameon=True, edgecolor="none")
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        place = beside if len(levels) > len(style.SERIES) else {}  # Many would hide the curves.
+        title = by and style.literal(by)
+        ax.legend(title=title, fontsize="small", frameon=True, edgecolor="none", **place)
         if lines:
             ax.set_title("\n".join(lines), size="medium")
     return ax

@@ -3,7 +3,7 @@
 import numpy as np
 
 from truepost.analytic.solution import Solution
-from truepost.model import Model
+from truepost.model.given import ByName, Flat
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
 from truepost.report.page import LegendKey, Panel, Plate, number
@@ -20,11 +20,14 @@ _LEAST_SHARE = 0.06
 def prior_plates(subject: Subject) -> list[Plate]:
     """The plate, if any prior has a name. The named coefficients come first."""
     model = subject.model
-    if not (named := _named(model)):
+    # A flat prior that comes first is the one that the weights have without a name.
+    parts = [each for each in model.priors[1:] if isinstance(each, Flat)]
+    parts += [each for each in model.priors if isinstance(each, ByName)]
+    if not (named := sorted(j for each in parts for j in each.columns)):
         return []
     features = list(dict.fromkeys([*named, *np.flatnonzero(~model.is_latent).tolist()]))
     drawn = features[: _MOST_PANELS // len(subject.drawn_outputs)]
-    size = size_for(max(len(drawn) * len(subject.drawn_outputs), 2))
+    size = size_for(len(drawn) * len(subject.drawn_outputs))
     panels = [_panel(subject, output, j, size) for output in subject.drawn_outputs for j in drawn]
     left_out = len(features) - len(drawn)
     plate = Plate(
@@ -36,17 +39,6 @@ def prior_plates(subject: Subject) -> list[Plate]:
         (f"Not drawn: {counted(left_out, 'more coefficient')}.",) * bool(left_out),
     )
     return [plate]
-
-
-def _named(model: Model) -> list[int]:
-    """List the weights that the user gave a prior by name, whether Normal or flat."""
-    # A flat prior that comes first is the one that the weights have without a name.
-    return sorted(
-        j
-        for position, each in enumerate(model.weight_priors)
-        if each.warns_if == "it conflicts" or (position and not each.has_evidence)
-        for j in each.columns
-    )
 
 
 def _panel(subject: Subject, output: Output, j: int, size: tuple[float, float]) -> Panel:
@@ -67,10 +59,8 @@ def _panel(subject: Subject, output: Output, j: int, size: tuple[float, float]) 
         axes.plot(x, np.exp(prior.log_density(x[:, None]))[:, 0], color=style.DATA)
     axes.set(yticks=[], ylim=(0, None), xlim=(x[0], x[-1]))
 
-    kind = "flat" if prior is None else "not named"
-    if prior is not None and j in _named(model):
-        mean, sd = prior.means.item(), np.sqrt(prior.variances.item())
-        kind = f"N({round(mean / sd, 9) * sd:z.6g}, {sd:.6g}²)".replace("-", "\N{MINUS SIGN}")
+    owner = model.weight_priors[model.owners[j]]
+    kind = owner.symbols(j) if isinstance(owner, ByName) else "not named" if prior else "flat"
     title = subject.about(output, f"{model.features.names[j]}: {kind}")
     median = number(float(posterior.quantile(0.5)[0]))
     return panel(axes, title, f"{title}. Prior and posterior; the posterior median is {median}.")

@@ -35,11 +35,6 @@ _ANSWERS: dict[str, tuple[str, Tone]] = {
     "inconclusive": ("Inconclusive", "unsure"),
     "consistent": ("Consistent", "unsure"),
 }
-_BASES = {
-    "exact": "the exact posterior",
-    "reference": "an importance-sampled reference",
-    "score": "the score identities, with no reference posterior",
-}
 _MOST_DENSITIES = 12
 _MOST_MINOR = 6
 _BINS = 40
@@ -73,8 +68,7 @@ class Sampled:
 def sampler_answer(verdict: Verdict) -> Answer:
     cause = [f"Likely cause: {verdict.cause}"] if verdict.cause else []
     word, tone = _ANSWERS[verdict.status]
-    basis = f"Basis: {_BASES[verdict.basis]}."
-    said = (verdict.message, *cause, basis, *verdict.notes)
+    said = (verdict.message, *cause, *verdict.notes)
     return Answer(QUESTION, word, tone, said, verdict.findings, "sampler")
 
 

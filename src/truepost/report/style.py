@@ -8,6 +8,7 @@
 The colours are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
 """
 
+import textwrap
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -29,6 +30,7 @@ DATA = "#4d5663"
 WRONG = "#d55e00"
 GUIDE = "#98a1ad"  # reference lines, and the shade beyond the data
 SERIES = ("#56b4e9", "#cc79a7", "#009e73", "#7a6a00", "#d55e00", "#4d5663")  # chains, methods
+_MOST_LINES = 3
 
 RC: dict[Any, Any] = {
     "figure.figsize": (6.4, 4.0),
@@ -80,10 +82,12 @@ BEYOND_FILL = tint(GUIDE, 0.15)
 
 
 def literal(text: object, most: int = 40) -> str:
-    """A user's text as a label: never read as mathematics, and cut in the middle if too long."""
+    """A user's text as a label: never read as mathematics, and in lines of `most` letters."""
     shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(shown) > (longest := max(_MOST_LINES * most, 40)):  # It would crowd out the plot.
+        shown = f"{shown[: longest // 2]}…{shown[len(shown) - (longest - 1) // 2 :]}"
     if len(shown) > most:
-        shown = f"{shown[: most // 2]}…{shown[len(shown) - (most - 1) // 2 :]}"
+        shown = textwrap.fill(shown, most)
     # A legend leaves out a label that starts with an underscore.
     guard = "\N{ZERO WIDTH SPACE}" if shown.startswith("_") else ""
     return guard + shown.replace("$", r"\$")

@@ -1,0 +1,60 @@
+"""Rows that come after a fit: new ones for an update, or its own again for the plain model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from truepost.analytic.solution import Solution
+from truepost.analytic.state import State
+from truepost.features.ids import require_plainly_new
+from truepost.features.rows import as_rows
+from truepost.regression.criticism import usual_responses
+from truepost.regression.summarised import summarise_more
+from truepost.spec import Rows
+from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows
+from truepost.tables.kinds import completed
+from truepost.tables.parts import Parts
+
+
+def with_rows(state: State, data: TableLike, weights: Weights) -> State:
+    """Add rows to a state's summary, under its frozen features."""
+    if state.weighted and weights is None:
+        name = "se" if state.se else "weights"
+        raise ValueError(f"The earlier rows had {name}, so give {name} for these too.")
+    found = summarise_more(state.features, data, weights, state.ranges, usual_responses(state))
+    if state.summary.levels and found.summary.levels:
+        for known, levels in zip(state.summary.levels.ids, found.summary.levels.ids, strict=True):
+            require_plainly_new(known, levels)
+    later = replace(
+        state,
+        summary=state.summary + found.summary,
+        ranges=found.ranges,
+        census=state.census and state.census + found.census,
+        weighted=weights is not None,
+        weights_column=weights if isinstance(weights, str) else state.weights_column,
+        dropped_rows=state.dropped_rows + found.dropped_rows,
+        refined=None,
+        kept=None,
+    )
+    if isinstance(data, Parts) and state.conventions:
+        later = replace(later, conventions=completed(state.conventions, data.conventions))
+    return later
+
+
+def rows_again(
+    state: State, solutions: Sequence[Solution], data: TableLike, weights: Weights
+) -> Rows:
+    """Read all the fitted rows from a table, and refuse one that cannot be those."""
+    features = state.features
+    columns = list(dict.fromkeys([*features.formula.columns, *state.predictors]))
+    table, precisions = complete_rows(as_frame(data), columns, weights)
+    if len(table) != state.summary.rows:
+        raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
+    rows = state.located(as_rows(features, features.with_days(table), precisions))
+    effects = solutions[0].variables[1:]
+    for each, own, variable in zip(state.model.groupings, rows.groups, effects, strict=True):
+        if len(own.levels) > variable.shape[0]:
+            name = each.grouping.name
+            raise ValueError(f"These rows have groups of {name} that the fit has not.")
+    if noise := state.noise:
+        rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
+    return rows
