@@ -167,5 +167,5 @@ def test_outliers_that_hide_one_another_are_found(reference_data, shuffled):
 def test_one_outlier_is_told_from_several_and_from_a_wrong_shape():
     wild = np.where(np.arange(len(NOISE)) == 5, 7, NOISE)
     assert judge(standard(wild)).one_outlier
-    assert not judge(standard(np.append(wild, -7))).one_outlier
+    assert not judge(standard(np.append(wild[:-1], -7))).one_outlier
     assert not judge(standard(np.exp(NOISE))).one_outlier

@@ -144,8 +144,10 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
         match column:
             case "mean" | "median" | "lower" | "upper":
                 return number(value, width / 4)
-            case "sd" | "tail_probability":
+            case "sd":
                 return number(value)
+            case "tail_probability":
+                return number(float(f"{value:.2g}"))
             case "p_positive":
                 return f"{value:.4f}"
             case "extrapolating":
