@@ -13,7 +13,7 @@ def test_a_gp_term_shows_its_length_scales_and_not_its_weights(mcycle, capsys):
     text = capsys.readouterr().out
     assert fit.features.notes[0] in text
     assert "times 4.5" in text
-    assert f"({len(fit.features.kernels[0])} kernel weights)" in text
+    assert f"sd of its {len(fit.features.kernels[0])} weights" in text
     assert "[1]" not in text
     line = next(line for line in text.splitlines() if line.startswith("times"))
     slope = fit.posterior.mean[fit.features.names.index("times")]

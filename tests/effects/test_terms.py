@@ -1,7 +1,6 @@
 """Whole terms, against least squares without them, a direct integral, and counted draws."""
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -55,6 +54,12 @@ def test_a_nested_term_holds_the_inner_factor_and_its_interaction(trial):
     inner = [(trial.a == level) & (trial.b == "u") for level in "pqr"]
     rise = squares_left(trial.y, *outer) - squares_left(trial.y, *outer, *inner)
     assert_allclose([found["df"], found["tail_probability"]], [3, stats.chi2.sf(rise, 3)])
+
+
+def test_a_categorys_term_counts_what_another_factor_adds_to_its_levels(trial):
+    hidden = truepost.fit('y ~ b + x + I(x * (b == "v"))', trial, **FLAT).terms()
+    written_out = truepost.fit("y ~ b * x", trial, **FLAT).terms()
+    assert_allclose(hidden["tail_probability"][0], written_out["tail_probability"][0])
 
 
 def test_what_the_rows_do_not_determine_is_not_tested(with_an_empty_cell):

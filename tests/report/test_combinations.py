@@ -44,7 +44,7 @@ def test_parts_are_reported_together(table, formula, options, words, tmp_path, p
     for each in (fit, truepost.load(tmp_path)):
         write_report(tmp_path / "report.html", each.as_subject(), None, None)
         page = parse(tmp_path / "report.html")
-        assert [word for word in words if word not in page.text] == []
+        assert [word for word in words if word not in " ".join([page.text, *page.alts])] == []
         assert "nan" not in " ".join([page.text, *page.alts]).replace("%", " ").split()
 
     show_results(fit, None)

@@ -17,10 +17,12 @@ from scipy import linalg, special
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
-from truepost.effects.combinations import average
+from truepost.effects.combinations import average, combine, partners
 from truepost.effects.grid import Grid
 from truepost.effects.results import with_notes
+from truepost.effects.weightings import Contrasts
 from truepost.features import Features
+from truepost.features.census import crossed_by
 from truepost.features.layout import Block
 from truepost.features.nodes import Node, Term, columns_of, label_of
 from truepost.posterior.gaussians import Gaussians
@@ -38,10 +40,14 @@ def terms(state: State, solutions: Sequence[Solution], at: Any = None) -> pd.Dat
     """Give each term's degrees of freedom and tail probability, for each response."""
     features, rows = state.features, []
     crossed = columns_of(f for term in features.formula.terms if term[1:] for f in term)
+    shared = _shared_categories(features)
+    crossed = {*crossed, *(other for name in shared.values() for other in partners(features, name))}
     grid = Grid.of(state, "", [], at, crossed)
     averages, untouched = cache(partial(average, features, grid)), _untouched(state)
     contrasts = {
-        label_of(term): _contrasts(features, term, averages)
+        label_of(term): _between_levels(state, shared[term], at)
+        if term in shared
+        else _contrasts(features, term, averages)
         for term in features.formula.terms
         if term
     }
@@ -66,6 +72,25 @@ def terms(state: State, solutions: Sequence[Solution], at: Any = None) -> pd.Dat
     if lost := dict.fromkeys(term for _, term, df, _ in rows if not df):
         notes.append(f"The rows determine no contrast of {listed(lost)}.")
     return with_notes(table if solutions[1:] else table.drop(columns="response"), notes)
+
+
+def _shared_categories(features: Features) -> dict[Term, str]:
+    """Find the terms that are a category which another factor reads too, as gp(x, by=g) reads g."""
+    formula = features.formula
+    return {
+        term: name
+        for term in formula.terms
+        for name in crossed_by(term, features.levels) or ()
+        if len(term) == 1 and sum(name in factor.columns for factor in formula.factors) > 1
+    }
+
+
+def _between_levels(state: State, name: str, at: Any) -> Array:
+    """Contrast a category's means, which hold what the other factors add to its levels."""
+    features, needed = state.features, partners(state.features, name)
+    grid = Grid.of(state, name, [name], at, needed)
+    chosen = Contrasts.of(features, grid, [name], grid.values[name][0], None)
+    return combine(features, grid, needed, chosen).matrix
 
 
 def _contrasts(features: Features, term: Term, averages: Callable[[Node], Array]) -> Array:
