@@ -154,9 +154,8 @@ def _coefficients(subject: Subject, is_checked: bool) -> PageTable:
         table = estimates(features, output.solution)
         clarity = (table["median"].abs() / (table["upper"] - table["lower"])).fillna(0)
         interests = clarity.where(table["kind"] == "coefficient", np.inf)
-        for name, cells, interest in zip(
-            table["name"], written(table[NUMBERS]).to_numpy(), interests, strict=True
-        ):
+        shown = written(table[NUMBERS]).drop(columns="p_positive")  # A phone has no room for it.
+        for name, cells, interest in zip(table["name"], shown.to_numpy(), interests, strict=True):
             rows.append(PageRow((subject.about(output, name), *cells), interest=interest))
     posterior, basis = subject.outputs[0].posterior, "The exact posterior"
     if not posterior.is_exact:
@@ -171,7 +170,7 @@ def _coefficients(subject: Subject, is_checked: bool) -> PageTable:
     return PageTable(
         "Coefficients",
         " ".join(sentences),
-        ("", "mean", "sd", "5%", "median", "95%", "P(>0)"),
+        ("", "mean", "sd", "5%", "median", "95%"),
         tuple(rows),
         ranking="that are scales, or are most clearly not zero",
     )

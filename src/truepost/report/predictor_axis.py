@@ -28,7 +28,7 @@ def label_levels(axes: Axes, levels: list[object], name: str | None) -> None:
         return
     upright = max(len(str(level)) for level in levels) * count > room and count > 2
     # An upright label has room for a second line only among few.
-    letters = (16 if count <= 5 else 40) if upright else int(room / count)
+    letters = (16 if count <= 5 else 40) if upright else max(int(room / count), 1)
     labels = [style.literal(level, letters) for level in levels]
     axes.set_xticks(range(count), labels, rotation=90 * upright, size=8.5 if count < 16 else 7)
     axes.set_xlabel(style.literal(name or "", 34))

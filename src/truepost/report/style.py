@@ -8,7 +8,7 @@
 The colours are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
 """
 
-import textwrap
+import re
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -86,8 +86,9 @@ def literal(text: object, most: int = 40) -> str:
     shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
     if len(shown) > (longest := max(_MOST_LINES * most, 40)):  # It would crowd out the plot.
         shown = f"{shown[: longest // 2]}…{shown[len(shown) - (longest - 1) // 2 :]}"
-    if len(shown) > most:
-        shown = textwrap.fill(shown, most)
+    # A line ends after a space or an underscore if it can.
+    lines = re.findall(rf".{{1,{most}}}(?:$|(?<=[ _]))|.{{{most}}}", shown)
+    shown = "\n".join(line.rstrip() for line in lines)
     # A legend leaves out a label that starts with an underscore.
     guard = "\N{ZERO WIDTH SPACE}" if shown.startswith("_") else ""
     return guard + shown.replace("$", r"\$")
