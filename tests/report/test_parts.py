@@ -1,5 +1,8 @@
 """The numbers behind the figures and tables."""
 
+import base64
+from xml.etree import ElementTree
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -119,8 +122,14 @@ def test_every_label_lies_inside_its_panel(scale):
         axes.plot([0, 1], [-scale, scale])
         axes.set_ylabel("a label")
         label_levels(axes, [f"long level {i}" for i in range(6)], "levels")
-        panel(axes, "", "")
+        image = base64.b64decode(panel(axes, "", "").source.split(",")[1])
         axes.figure.set_dpi(720)  # Another renderer, with pixels too fine to widen the text.
-        used, whole = axes.get_tightbbox().extents / 10, axes.figure.bbox.extents / 10
-    margins = (used - whole) * [1, 1, -1, -1]
+        used, frame = axes.get_tightbbox().extents / 10, axes.bbox.extents / 10
+    svg = ElementTree.fromstring(image)
+    width, height = map(float, svg.get("viewBox").split()[2:])
+    # The clipping rectangle says where the axes are in the image, from its top.
+    place = svg.find(".//{*}clipPath/{*}rect")
+    x, y = float(place.get("x")), height - float(place.get("y"))
+    used += np.tile([x - frame[0], y - frame[3]], 2)
+    margins = (used - [0, 0, width, height]) * [1, 1, -1, -1]
     assert ((margins >= 0) & (margins < 6)).all()

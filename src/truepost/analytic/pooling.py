@@ -116,7 +116,7 @@ class Pooling:
         for weights in map(self.weights, range(len(model.groupings)) if model.noise.se else ()):
             if len(weights) == rows > 1:
                 shares = weights / weights.sum()
-                return (1 - 1 / rows) / (2 * shares[1:] @ np.cumsum(shares)[:-1]) - 1
+                return (1 - 1 / rows) / float(2 * shares[1:] @ np.cumsum(shares)[:-1]) - 1
         return 0.0
 
     @cached_property

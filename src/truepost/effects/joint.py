@@ -95,7 +95,7 @@ def _between_levels(state: State, name: str, at: Any) -> Array:
 
 def _contrasts(features: Features, term: Term, averages: Callable[[Node], Array]) -> Array:
     """Stack a term's contrasts as rows of L, with every factor outside them averaged."""
-    found = [np.empty((0, len(features.names)))]
+    found: list[Array] = [np.empty((0, len(features.names)))]
     for piece in _pieces(features, term):
         steps = [_steps(features, factor) for factor in piece]
         index = np.indices([len(each) for each in steps]).reshape(len(piece), -1)

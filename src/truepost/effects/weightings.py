@@ -153,7 +153,8 @@ def _weighted(features: Features, grid: Grid, term: str, weights: Any) -> list[_
             )
         values = by_level.values()
         if not (
-            all(isinstance(x, Real) and abs(x) <= LARGEST_VALUE for x in values) and any(values)
+            all(isinstance(x, Real) and abs(float(x)) <= LARGEST_VALUE for x in values)
+            and any(values)
         ):
             raise ValueError(f"The weights of {name!r} must be finite numbers, and not all 0.")
         found.append(_Contrast({i: float(x) for i, x in sorted(by_level.items()) if x}, str(name)))
