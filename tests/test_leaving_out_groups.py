@@ -54,6 +54,17 @@ def test_a_learned_group_sd_is_learned_again_without_each_group(frame, column):
     assert_allclose(table["difference_se"].iloc[1], spread, atol=1e-3)
 
 
+@pytest.mark.parametrize("column", ["g", "fold"])
+def test_correlated_noise_is_left_out_by_whole_series_or_from_within_them(frame, column):
+    frame, formulas = frame.assign(t=range(18)), ["y ~ x + ar(t, by=g)", "y ~ x"]
+    table = truepost.compare(formulas, frame, leave_out=column, prior_sd=10, noise_sd=1)
+    same, gaps = np.equal.outer(*[frame.g.values] * 2), np.abs(np.arange(18)[:, None] - range(18))
+    rhos, weights = np.polynomial.legendre.leggauss(60)
+    covariances = [of_weights(frame, 10) + same * rho**gaps for rho in rhos]
+    expected = dense_scores(frame, column, covariances, np.log(weights)).sum()
+    assert_allclose(table.loc[formulas[0], "loo_log_density"], expected, atol=1e-3)
+
+
 def test_a_flat_priors_convention_cancels(frame):
     options = {"prior_precision": 0, "noise_sd": 1, "weights": "w"}
     table = truepost.compare(["y ~ x", "y ~ x + C(g)"], frame, leave_out="g", **options)

@@ -222,7 +222,7 @@ def _groups_left_out(fits: dict[str, Fit], codes: np.ndarray) -> pd.DataFrame:
 def _row_notes(fits: dict[str, Fit], unscored: list[str]) -> Iterator[str]:
     for text, each in fits.items():
         # Under a noise formula, the fit's own warnings say this already.
-        for loo in () if each.solutions[0].needs_rows else (each.leave_one_out or {}).values():
+        for loo in () if each.solutions[0].noise_varies else (each.leave_one_out or {}).values():
             if loo.pareto_k is not None and (count := np.count_nonzero(loo.pareto_k > LARGEST_K)):
                 yield f"{text}: {UNRELIABLE} at {count} of {each.state.summary.rows} rows."
     for text in unscored:

@@ -20,9 +20,19 @@ from truepost.features.groups import GroupFeatures, by_grouping
 from truepost.features.interface import Rest, TermBasis
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
-from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, label_of, placed_in
+from truepost.features.nodes import (
+    ColumnNode,
+    Node,
+    Placed,
+    about,
+    bare_columns,
+    columns_of,
+    label_of,
+    placed_in,
+)
 from truepost.features.placement import place
-from truepost.spec import Factor, GroupRows
+from truepost.features.series import series_rows
+from truepost.spec import Factor, GroupRows, SeriesRows
 from truepost.tables.frames import select
 from truepost.tables.kinds import Level, Need
 
@@ -63,12 +73,13 @@ class Features:
         placed: Mapping[str, TermBasis] | None = None,
         noise_features: "Features | None" = None,
         se: bool = False,
+        noise_corr: float | None = None,
     ) -> Self:
         """Place the formula's bases and levels from `frame`, which has no missing values.
 
         If `frame` is a sample, `placed` is what `place` took from the whole table. The other
         arguments matter only to a term that is placed by the evidence of the whole model: the row
-        weights, σ and τ where they are given, the features of a noise formula, and whether the
+        weights, σ, τ and ρ where they are given, the features of a noise formula, and whether the
         weights are 1/se² for known standard errors, to whose squares a noise formula then adds.
         """
         table = ColumnReader(frame, formula.columns)
@@ -90,7 +101,9 @@ class Features:
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
                 others = cls(replace(formula, terms=terms), states, dates)
                 weights = np.ones(len(frame)) if weights is None else weights
-                rest = Rest(frame, weights, others, noise_features, se, noise_sd, prior_sd)
+                rest = Rest(
+                    frame, weights, others, noise_features, se, noise_sd, prior_sd, noise_corr
+                )
                 states |= kind.place_last(calls, rest)
         return cls(formula, states, dates)
 
@@ -161,7 +174,7 @@ class Features:
         return {
             call.label: {
                 name_of(node, quoted=False): length
-                for node, length in zip(call.arguments, basis.length_scales, strict=True)
+                for node, length in zip(call.inputs, basis.length_scales, strict=True)
             }
             for call, basis in self._kernel_terms.items()
         }
@@ -172,11 +185,9 @@ class Features:
         return tuple(basis.note(call) for call, basis in self._kernel_terms.items())
 
     @property
-    def has_placed_centres(self) -> bool:
-        """Whether the rows chose some gp term's centres, so that other rows might choose others."""
-        return any(
-            not isinstance(call.options.get("centres"), tuple) for call in self._kernel_terms
-        )
+    def has_default_centres(self) -> bool:
+        """Whether some gp term took as many centres as its rows needed, and not the user's own."""
+        return any(call.options.get("centres") is None for call in self._kernel_terms)
 
     def unexpressed_roots(
         self, frame: pd.DataFrame, known: np.ndarray
@@ -274,6 +285,11 @@ class Features:
         """Build the finite design matrix Φ, with a row for each row of `frame`."""
         return self.evaluator(frame, self.formula.predictor_columns).design(self.blocks)
 
+    def series_rows(self, frame: pd.DataFrame | ColumnReader) -> SeriesRows | None:
+        """Give each row's series and time, if the formula has an ar term."""
+        term = self.formula.series
+        return term and series_rows(term, self.evaluator(frame, self.formula.columns))
+
     def group_rows(self, frame: pd.DataFrame | ColumnReader) -> tuple[GroupRows, ...]:
         if not self.groups:
             return ()
@@ -309,7 +325,9 @@ class Features:
 
 def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBasis]:
     nodes: list[Node] = [
-        n for n in formula.factors if isinstance(n, ColumnNode) and n.label in saved
+        column
+        for column in bare_columns(formula.factors)
+        if column.label in saved or column not in formula.factors
     ]
     nodes += placed_in([*formula.responses, *formula.factors])
     if unmatched := saved.keys() ^ {node.label for node in nodes}:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.features.ids import require_plainly_new
-from truepost.features.rows import as_rows
 from truepost.regression.criticism import usual_responses
 from truepost.regression.summarised import summarise_more
 from truepost.spec import Rows
@@ -44,17 +43,14 @@ def rows_again(
     state: State, solutions: Sequence[Solution], data: TableLike, weights: Weights
 ) -> Rows:
     """Read all the fitted rows from a table, and refuse one that cannot be those."""
-    features = state.features
-    columns = list(dict.fromkeys([*features.formula.columns, *state.predictors]))
+    columns = list(dict.fromkeys([*state.features.formula.columns, *state.predictors]))
     table, precisions = complete_rows(as_frame(data), columns, weights)
     if len(table) != state.summary.rows:
         raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
-    rows = state.located(as_rows(features, features.with_days(table), precisions))
+    rows = state.rows_of(state.with_days(table), precisions)
     effects = solutions[0].variables[1:]
     for each, own, variable in zip(state.model.groupings, rows.groups, effects, strict=True):
         if len(own.levels) > variable.shape[0]:
             name = each.grouping.name
             raise ValueError(f"These rows have groups of {name} that the fit has not.")
-    if noise := state.noise:
-        rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
     return rows

@@ -174,7 +174,7 @@ class Fit:
         """What a user should know before trusting the fit."""
         if self.state.kept and self.rows is None:  # They needed the rows, so they were saved.
             return self.remarks
-        loo = self.leave_one_out if self.solutions[0].needs_rows else None
+        loo = self.leave_one_out if self.solutions[0].noise_varies else None
         found = [*warnings_of(self.state, self.solutions, self.table, loo), *self.remarks]
         if self.given_trace is not None and self.verdict and self.verdict.exit_status:
             found.append(f"Every result rests on NUTS's draws. {self.verdict.message}")
@@ -478,7 +478,7 @@ class Fit:
         weights = self._weights(data, weights, se, self.state.weights_column)
         result = Fit.of(with_rows(self.state, data, weights))
         for before, after in zip(self.solutions, result.solutions, strict=True):
-            reason = self.features.has_placed_centres and beyond_the_centres(after)
+            reason = self.features.has_default_centres and beyond_the_centres(after)
             if reason and not beyond_the_centres(before):
                 raise ValueError(f"These rows cannot be added. {reason}")
         return announced(result)
@@ -486,9 +486,9 @@ class Fit:
     def require_updatable(self) -> None:
         if self.solutions[0].needs_rows:
             raise ValueError(
-                "A fit with varying noise cannot be updated, because new rows change the noise of "
-                "the earlier ones, so that no summary can stand in for those: fit again on all the "
-                "rows."
+                "A fit with varying or correlated noise cannot be updated, because new rows change "
+                "how much each earlier one counts, and it keeps no summary that could stand in for "
+                "those: fit again on all the rows."
             )
 
     def save(self, path: str | Path) -> None:
@@ -594,7 +594,7 @@ class Fit:
         """
         from truepost.report import write_report
 
-        if trace is None and (self.given_trace is not None or self.solutions[0].needs_rows):
+        if trace is None and (self.given_trace is not None or self.solutions[0].noise_varies):
             trace, verdict = self.trace, self.verdict
         write_report(path, self.as_subject(), trace, verdict)
 
