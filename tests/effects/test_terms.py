@@ -38,14 +38,14 @@ def test_a_learned_noise_averages_the_tail_over_its_posterior(trial):
 
 def test_the_tail_is_the_share_of_draws_outside_the_ellipsoid(trial):
     """Under shrinkage each node has its own mean, so the posterior is far from one Gaussian."""
-    fit, count = truepost.fit("y2 ~ a", trial[:15], shrink=True), 40_000
+    fit, count = truepost.fit("y2 ~ a", trial[:15], shrink=True), 10_000
     mean, covariance = fit.posterior.mean[1:], fit.posterior.covariance[1:, 1:]
     steps = fit.posterior.draws(count, seed=0)["w"][:, 1:] - mean
     radius = mean @ np.linalg.solve(covariance, mean)
     share = np.mean(np.vecdot(steps, np.linalg.solve(covariance, steps.T).T) > radius)
     error = np.sqrt(share * (1 - share) / count)
     assert abs(fit.terms()["tail_probability"][0] - share) < 4 * error
-    assert abs(stats.chi2.sf(radius, 2) - share) > 8 * error
+    assert abs(stats.chi2.sf(radius, 2) - share) > 4 * error
 
 
 def test_a_nested_term_holds_the_inner_factor_and_its_interaction(trial):

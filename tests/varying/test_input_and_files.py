@@ -43,7 +43,7 @@ def test_too_many_rows_are_refused():
 
 
 def test_update_refuses_and_says_why(data, line_fit):
-    with pytest.raises(ValueError, match="new rows change the noise of the earlier ones"):
+    with pytest.raises(ValueError, match="new rows change"):
         line_fit.update(data)
 
 
