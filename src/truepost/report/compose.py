@@ -24,7 +24,7 @@ _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", 
 
 @own_style()
 def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None) -> Page:
-    sections, sampled = [fit_section(subject)], None
+    sections, sampled = [fit_section(subject, trace is not None)], None
     if subject.model.groupings:
         sections.append(groups_section(subject))
     if subject.model.correlation and subject.rows is not None:
@@ -96,7 +96,7 @@ def _what_was_sampled(sampled: Sampled) -> str:
                 f"at a few draws: up to a constant, they differ by {gap:.1g}."
             )
             return (
-                "NUTS sampled the fast model: it drew any learned scales from the fit’s own "
+                "NUTS ran as the fast sampler: it drew any learned scales from the fit’s own "
                 "density, and each draw’s coefficients and effects came from their exact Gaussian. "
                 "If the draws agree, the sampler and the fit’s integral are right, given that "
                 f"density. {rest}"

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from truepost.analytic.pooling import Pooling
 from truepost.arrays import Array, spread_out
 from truepost.report import style
-from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
-from truepost.report.panels import HALF, new_axes, panel, size_for
+from truepost.report.page import LegendKey, Panel, Plate, Section, number
+from truepost.report.panels import HALF, list_rows, new_axes, panel, size_for
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, as_bars, label_levels
 from truepost.report.subject import Output, Subject
 from truepost.spec import Grouping
@@ -56,7 +56,7 @@ def groups_section(subject: Subject) -> Section:
         f"There are {sizes}. An effect is a level’s departure from the ordinary coefficients, in "
         "the same units."
     )
-    blocks = (*(plates if effects else ()), *_variance_blocks(subject))
+    blocks = (*(plates if effects else ()), _variance_plate(subject))
     return Section("groups", "The groups", (opening,), blocks)
 
 
@@ -89,10 +89,6 @@ def _effects(
             )
 
 
-def _size(effects: Sequence[_Effect]) -> tuple[float, float]:
-    return size_for(max(len(effects), 2))
-
-
 def _evenly_by_rank(means: Array) -> np.ndarray:
     ranks = np.linspace(0, len(means) - 1, min(len(means), _MOST_LEVELS)).round().astype(int)
     return np.argsort(means, kind="stable")[ranks]
@@ -112,7 +108,7 @@ def _effects_plate(effects: Sequence[_Effect], left_out: list[str]) -> Plate:
         "Each level’s effect with its 90% interval, in order. The intervals count the doubt about "
         "the sds and about the ordinary coefficients, which the levels share: two that overlap can "
         "still clearly differ.",
-        tuple(_effects_panel(new_axes(_size(effects)), each) for each in effects),
+        tuple(_effects_panel(new_axes(size_for(len(effects))), each) for each in effects),
         (LegendKey("mean", style.EXACT, "dot"), LegendKey("90%", style.EPISTEMIC_FILL)),
         tuple(notes),
     )
@@ -162,7 +158,7 @@ def _shrinkage_plate(effects: Sequence[_Effect], left_out: list[str], subject: S
                 notes.append(
                     f"For the {effect.title}, {counted(far, 'level')} would lie off the axis."
                 )
-            axes = new_axes(_size(effects))
+            axes = new_axes(size_for(len(effects)))
             panels.append(_shrinkage_panel(axes, effect, known[sizes <= reach]))
     return Plate(
         "Shrinkage",
@@ -197,7 +193,7 @@ def _shrinkage_panel(axes: Axes, effect: _Effect, levels: np.ndarray) -> Panel:
     return panel(axes, effect.title, alt)
 
 
-def _variance_blocks(subject: Subject) -> tuple[Plate, PageTable]:
+def _variance_plate(subject: Subject) -> Plate:
     state, features = subject.state, subject.model.features
     groupings = [each.grouping for each in subject.model.groupings]
     noise = "standard errors" + " and noise" * bool(state.noise) if state.se else "noise"
@@ -205,23 +201,18 @@ def _variance_blocks(subject: Subject) -> tuple[Plate, PageTable]:
     first = int(features.has_intercept and len(features.names) == 1)
     names = ["ordinary terms", *(each.name for each in groupings), noise][first:]
     colours = [style.GUIDE, *[style.EPISTEMIC_FILL] * len(groupings), style.ALEATORIC_FILL][first:]
-    panels, rows = [], []
-    for output in subject.outputs:
+    panels = []
+    for output in subject.drawn_outputs:
         variances = Pooling(output.solution).variances()[:, first:]
         shares = variances / variances.sum(axis=1, keepdims=True)
         summary = np.vstack([shares.mean(axis=0), np.quantile(shares, [0.05, 0.95], axis=0)])
-        if output in subject.drawn_outputs:
-            panels.append(_shares_panel(output.name, names, colours, summary))
-        sds = np.sqrt(np.median(variances, axis=0))
-        for name, sd, own in zip(names, sds, summary.T, strict=True):
-            cells = (subject.about(output, name), number(sd, sd / 10), *(f"{x:.0%}" for x in own))
-            rows.append(PageRow(cells, interest=own[0]))
+        panels.append(_shares_panel(output.name, names, colours, summary))
     notes = ["A grouping’s variance counts its slopes, averaged over the rows."] * any(
         len(each.effects) > each.has_intercept for each in groupings
     )
     if state.weighted:
         notes.append(f"Each row counts by its {'1 / se²' if state.se else 'weight'}.")
-    plate = Plate(
+    return Plate(
         "Variance by source",
         "What makes rows differ, if each comes from new groups. A grouping’s part is epistemic for "
         "a new level, since that level’s own rows would remove it. The noise would stay.",
@@ -231,24 +222,16 @@ def _variance_blocks(subject: Subject) -> tuple[Plate, PageTable]:
             LegendKey("aleatoric", style.ALEATORIC_FILL),
             LegendKey("90%", style.EXACT, "line"),
         ),
-        tuple(notes),
+        (*notes, *subject.omitted_outputs),
     )
-    table = PageTable(
-        "Shares of the variance",
-        "From draws of the posterior. An sd is in the units of the response.",
-        ("", "median sd", "mean share", "5%", "95%"),
-        tuple(rows),
-        ranking="largest",
-    )
-    return plate, table
 
 
 def _shares_panel(title: str, names: list[str], colours: list[str], summary: Array) -> Panel:
     means, low, high = summary
-    axes, places = new_axes((HALF[0], min(0.9 + 0.35 * len(names), 6))), np.arange(len(names))
+    axes, places = new_axes(HALF), np.arange(len(names))
     axes.barh(places, 100 * means, 0.6, color=colours)
     axes.hlines(places, 100 * low, 100 * high, color=style.EXACT, lw=1.2)
-    axes.set_yticks(places, [style.literal(name, 25) for name in names])
-    axes.set(xlabel="% of the variance", xlim=(0, 100), ylim=(len(names) - 0.4, -0.6))
+    list_rows(axes, names)
+    axes.set(xlabel="% of the variance", xlim=(0, 100))
     shares = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, means, strict=True))
     return panel(axes, title, f"Shares of the variance: {shares}.")

@@ -27,7 +27,7 @@ def prior_plates(subject: Subject) -> list[Plate]:
         return []
     features = list(dict.fromkeys([*named, *np.flatnonzero(~model.is_latent).tolist()]))
     drawn = features[: _MOST_PANELS // len(subject.drawn_outputs)]
-    size = size_for(max(len(drawn) * len(subject.drawn_outputs), 2))
+    size = size_for(len(drawn) * len(subject.drawn_outputs))
     panels = [_panel(subject, output, j, size) for output in subject.drawn_outputs for j in drawn]
     left_out = len(features) - len(drawn)
     plate = Plate(
