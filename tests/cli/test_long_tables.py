@@ -13,8 +13,8 @@ import pytest
 import truepost
 from truepost.cli import tables
 from truepost.regression import summarised
-from truepost.tables import cells, files, sample, streams
-from truepost.tables.formats import delimited, margins, writing
+from truepost.tables import cells, files, sample, streams, writing
+from truepost.tables.formats import delimited, margins
 from truepost.tables.options import TableOptions
 
 ROWS = 900

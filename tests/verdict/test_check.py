@@ -6,6 +6,7 @@ from scipy import signal, stats
 
 import truepost
 from tests import textbook
+from truepost.verdict.judge import judge_scores
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
 
@@ -191,3 +192,11 @@ def test_columns_numbered_after_an_underscore_are_matched(exact):
     w = MEAN + SD * white()
     assert truepost.check({"w_0": w[..., 0], "w_1": w[..., 1]}, exact).status == "agrees"
     assert truepost.check({"w_0": w[..., 0], "w_1": w[..., 1] + 1}, exact).status == "disagrees"
+
+
+@pytest.mark.parametrize(("correlation", "status"), [(0.6, "consistent"), (0.4, "disagrees")])
+def test_the_score_identities_see_a_wrong_correlation_among_few_values(correlation, status):
+    drawn, right = (np.array([[1, r, 0], [r, 1, 0], [0, 0, 1]]) for r in (correlation, 0.6))
+    free = np.random.default_rng(0).multivariate_normal(np.zeros(3), drawn, (4, 2000))
+    verdict = judge_scores(["a", "b", "c"], free, -free @ np.linalg.inv(right), 0, 1e-5)
+    assert verdict.status == status
