@@ -121,14 +121,14 @@ def errors_against_fractions(is_centred, tau, sigma):
 
     by_levels, dense = Merger(labels).solve(rows[None]), solve(full[None])
     shared, (means, (root,)) = by_levels.shared.gaussians(), dense.gaussians()
-    found = [(by_levels, np.append(by_levels.levels(*shared)[0], shared[0])), (dense, means[0])]
+    found = {by_levels: np.append(by_levels.levels(*shared)[0], shared[0]), dense: means[0]}
     return [
         max(
             np.abs((x - best) / np.linalg.norm(root, axis=1)).max(),
             abs(solved.log_det[0] - np.log(pivots[:6]).sum() / 2),
             abs(solved.squares[0] / pivots[6] - 1),
         )
-        for solved, x in found
+        for solved, x in found.items()
     ]
 
 

@@ -83,7 +83,8 @@ class _Predictor:
         for rows in blocks(len(frame), width):
             results = self._predict(frame.iloc[rows])
             if not self.done:
-                writing.write_header(self.stream, self.contents.files.names, [*results], note)
+                added = results.columns.tolist()
+                writing.write_header(self.stream, self.contents.files.names, added, note)
             self.done += len(results)
             if self.done == self.contents.rows:  # Before the last rows, which may close a pipe.
                 self._explain(has_weights=self.fit.state.weights_column in frame)

@@ -5,13 +5,13 @@ The rows may differ in size by any factor.
 
 As a hierarchy's sd goes to 0, its rows outweigh the data's by 1e20. Householder QR stays accurate
 row by row if the rows are sorted and the columns pivoted (Cox and Higham, 1998). That is slow for a
-large matrix, so the normal equations are tried first, and are kept only if they prove safe.
+large matrix, so two quicker methods are tried first, and each is kept only if it proves safe.
 """
 
 # SciPy makes its LAPACK and BLAS functions at import, where pyright cannot see them.
 # pyright: reportAttributeAccessIssue=false
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -25,11 +25,16 @@ _WIDE = 48
 _LEAST_RECIPROCAL_CONDITION = 3e-5
 # A hierarchy or a random walk has a smaller share of nonzero entries than this.
 _SPARSE = 0.03
+# Pivoting would keep each row of R below its diagonal entry. Errors grow as this ratio does.
+_MOST_GROWTH = 1e3
 # An exact scaling that makes b too small ever to be chosen as a pivot.
 _SHRINK = 2.0**-400
 
+type _Solution = tuple[Array, np.ndarray, Array, float]
 
-class Solved(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Solved:
     """‖Ax + b‖² = ‖R·x[order] + c‖² + squares. Each array has a leading axis of K problems.
 
     R is the upper triangle of `triangle`, and what lies below it means nothing.
@@ -58,20 +63,22 @@ def solve(problems: Array) -> Solved:
     """Solve (K, rows, M + 1) problems, each with b last. A singular one gets NaN squares."""
     _, rows, width = problems.shape
     if width <= _WIDE or rows < width or not len(problems):
-        return _pivoted(problems)
-    each = [_cholesky(problem) or _pivoted(problem[None]) for problem in problems]
-    return Solved(*map(np.concatenate, zip(*each, strict=True)))
+        return Solved(*_pivoted(problems))
+    each = [
+        _cholesky(problem) or _presorted(problem) or [part[0] for part in _pivoted(problem[None])]
+        for problem in problems
+    ]
+    return Solved(*map(np.array, zip(*each, strict=True)))
 
 
-def _pivoted(problems: Array) -> Solved:
+def _pivoted(problems: Array) -> tuple[Array, np.ndarray, Array, Array]:
     """Solve by Householder QR, with the heaviest rows first and the columns pivoted."""
     count, rows, width = problems.shape
     factors, order = np.zeros((count, width, width)), np.tile(np.arange(width), (count, 1))
     if width == 1 or not rows:
         factors[:, -1, -1] = np.linalg.norm(problems[..., -1], axis=1)
     else:
-        heaviest_first = np.argsort(-np.abs(problems[..., :-1]).max(axis=-1), kind="stable")
-        problems = problems[np.arange(count)[:, None], heaviest_first]
+        problems = problems[np.arange(count)[:, None], _heaviest_first(problems, axis=-1)]
         problems[..., -1] *= _SHRINK
         for k, problem in enumerate(problems):
             packed, pivots, *_ = lapack.dgeqp3(problem, lwork=40 * width)
@@ -81,11 +88,22 @@ def _pivoted(problems: Array) -> Solved:
     order[singular] = np.arange(width)
     with np.errstate(over="ignore"):
         squares = np.where(singular, np.nan, factors[:, -1, -1] ** 2)
-    return Solved(factors[:, :-1, :-1], order[:, :-1], factors[:, :-1, -1], squares)
+    return factors[:, :-1, :-1], order[:, :-1], factors[:, :-1, -1], squares
 
 
-def _cholesky(problem: Array) -> Solved | None:
-    """Solve one problem by the normal equations, unless A is too ill-conditioned."""
+def _presorted(problem: Array) -> _Solution | None:
+    """Solve by QR with the columns sorted once, unless pivoting would have made a difference."""
+    order, width = _heaviest_first(problem, axis=0), problem.shape[1]
+    columns = problem[_heaviest_first(problem, axis=-1)].T[np.append(order, width - 1)]
+    factor = np.triu(lapack.dgeqrt(min(32, width), columns.T, overwrite_a=True)[0][:width])
+    triangle = factor[:-1, :-1]
+    if (np.abs(triangle).max(axis=1) >= _MOST_GROWTH * np.abs(np.diag(triangle))).any():
+        return None
+    return triangle, order, factor[:-1, -1], factor[-1, -1] ** 2
+
+
+def _cholesky(problem: Array) -> _Solution | None:
+    """Solve by the normal equations, unless A is too ill-conditioned."""
     places = np.flatnonzero(problem != 0)
     if len(places) < _SPARSE * problem.size:
         table = problem.ravel()[places], np.divmod(places, problem.shape[1])
@@ -104,5 +122,11 @@ def _cholesky(problem: Array) -> Solved | None:
     best = np.append(np.zeros(len(norms)), 1.0)
     for _ in range(2):  # The second step refines the first.
         best[:-1] -= lapack.dpotrs(lower, ((rows @ best) @ rows)[:-1], lower=True)[0]
-    solved = lower.T, np.arange(len(norms)), -best[:-1] @ lower, np.square(rows @ best).sum()
-    return Solved(*(part[None] for part in solved))
+    return lower.T, np.arange(len(norms)), -best[:-1] @ lower, np.square(rows @ best).sum()
+
+
+def _heaviest_first(problems: Array, axis: int) -> np.ndarray:
+    """Order A's rows (axis −1) or columns (axis 0) by their largest entries."""
+    matrix = problems[..., :-1]
+    largest = np.maximum(matrix.max(axis=axis), -matrix.min(axis=axis))
+    return np.argsort(-largest, axis=-1, kind="stable")

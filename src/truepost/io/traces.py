@@ -154,7 +154,7 @@ def _table(lines: list[str]) -> pd.DataFrame:
         table.columns = pd.Index(names)
     except ValueError as error:
         raise ValueError(f"Its rows have different lengths: {str(error).strip()}") from None
-    for name in table.columns.intersection(_CHAIN):
+    for name in table.columns.intersection([*_CHAIN]):
         table[name] = table[name].rank(method="dense")
     try:
         return table.astype(float)

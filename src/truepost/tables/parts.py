@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 import pandas as pd
+import pyarrow as pa
 
 from truepost.tables.kinds import Conventions
 
@@ -76,7 +77,10 @@ class Parts:
 
 def with_file_name(frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
     """Add the name of a frame's `file`, if it has one, to the line numbers in its index."""
-    return frame.set_axis(frame.index.astype(str) + f" of {file}") if file else frame
+    if not file:
+        return frame
+    lines = pa.array(frame.index).cast(pa.string()).to_pandas()  # pandas takes six times as long
+    return frame.set_axis(pd.Index(lines + f" of {file}", name=frame.index.name))
 
 
 class Tally(dict[Any, Any]):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from truepost.arrays import blocks
 from truepost.tables.cells import ArrowColumn, Say, has, matches, pc
 from truepost.tables.conventions.numbers import plain_numbers
 
@@ -32,8 +33,10 @@ def write_header(
 
 def write_rows(stream: IO[bytes], lines: pa.Array, results: pd.DataFrame) -> None:
     """Write each of the `lines` of CSV, with its row of `results` beside it."""
-    more = as_lines([pa.array(results[name], from_pandas=True) for name in results])
-    _write_lines(stream, pc.binary_join_element_wise(lines, more, ","))
+    columns = [pa.array(results[name], from_pandas=True) for name in results]
+    for rows in blocks(len(lines), 8 * len(columns)):  # As text, a number takes far more room.
+        more = as_lines([column[rows] for column in columns])
+        _write_lines(stream, pc.binary_join_element_wise(lines[rows], more, ","))
 
 
 def as_lines(columns: Sequence[ArrowColumn]) -> pa.Array:
