@@ -17,7 +17,7 @@ from truepost.analytic.solution import Solution
 from truepost.arrays import EPSILON, Array
 from truepost.integrate import IntegrationError, find_peak
 from truepost.mcmc import plain
-from truepost.mcmc.collapsed import LogDensity, sample_collapsed
+from truepost.mcmc.collapsed import Target, sample_collapsed
 from truepost.mcmc.nuts import POINT, sample_density, sample_model
 from truepost.mcmc.run import Run
 from truepost.regression.trace import Draws, by_output, labelled, other_groups
@@ -62,8 +62,8 @@ def _sample_fast(solutions: Sequence[Solution], run: Run) -> tuple[list[Draws], 
     """Each output's draws, their joint log density up to a constant, and nutpie's own trace."""
     rng, count = np.random.default_rng(run.seed), run.chains * run.draws
     if solutions[0].scales.scalars:
-        densities, rough = zip(*(_target(each, rng) for each in solutions), strict=True)
-        (free, raw), leading = sample_collapsed(densities, rough, run), np.empty((count, 0))
+        free, raw = sample_collapsed([_target(each, rng) for each in solutions], run)
+        leading = np.empty((count, 0))
     else:  # With no θ to draw, NUTS draws the weights' standard normals.
         size = len(solutions) * len(solutions[0].spectrum.owners)
         raw = sample_density(lambda x: (float(-x @ x / 2), -x), size, run)
@@ -76,17 +76,18 @@ def _sample_fast(solutions: Sequence[Solution], run: Run) -> tuple[list[Draws], 
     return [draws for draws, _ in each], np.sum([density for _, density in each], axis=0), raw
 
 
-def _target(solution: Solution, rng: np.random.Generator) -> tuple[LogDensity, Array]:
+def _target(solution: Solution, rng: np.random.Generator) -> Target:
     """The density of θ, and rough draws of it, which only tell NUTS in what units to move."""
-    size = len(solution.scales.scalars)
+    size, work = len(solution.scales.scalars), solution.conditional.work
     try:
         conditional, nodes, _ = solution.integral
     except IntegrationError:
         conditional = solution.conditional
         mode, root = find_peak(conditional.log_density, conditional.starts()[:1])
-        return conditional.log_density, mode + rng.standard_normal((_ROUGH_DRAWS, size)) @ root.T
+        rough = mode + rng.standard_normal((_ROUGH_DRAWS, size)) @ root.T
+        return Target(conditional.log_density, work, rough)
     rough = solution.scales.free(nodes.from_uniform(rng.uniform(size=(_ROUGH_DRAWS, size))))
-    return conditional.log_density, rough[np.isfinite(rough).all(axis=1)]
+    return Target(conditional.log_density, work, rough[np.isfinite(rough).all(axis=1)])
 
 
 @contextmanager
