@@ -15,7 +15,7 @@ from truepost.posterior.scale import Scale
 LIMIT = 5
 
 
-def sample(log_density, starts, lower=-np.inf, mean=lambda theta: theta[:, :1], nodes=500):
+def sample(log_density, starts, lower=-np.inf, mean=lambda theta: theta[:, :1], nodes=500, **more):
     """Given θ, one value is N(mean(θ), 1)."""
 
     def given(theta):
@@ -25,7 +25,7 @@ def sample(log_density, starts, lower=-np.inf, mean=lambda theta: theta[:, :1], 
     starts = np.array(starts, dtype=float)
     scales = [Scale(str(i), lower=lower) for i in range(starts.shape[1])]
     conditional = Assembled.on_intervals(scales, log_density, starts, given)
-    return integrate(conditional, effort=Effort(points=300_000, nodes=nodes))
+    return integrate(conditional, effort=Effort(points=300_000, nodes=nodes, **more))
 
 
 def test_skewed_marginals_and_their_integral_are_right():
@@ -53,6 +53,22 @@ def test_the_nodes_keep_the_mean_and_covariance_of_all_the_points():
 def test_the_error_counts_what_few_nodes_lose_of_a_mean_that_is_far_from_quadratic():
     found, _ = sample(lambda x: -(x**2).sum(1) / 2, [[0.5]], mean=lambda x: 9 * np.sin(9 * x))
     assert found.error == pytest.approx(len(found.nodes) ** -0.5, rel=0.25)
+
+
+def test_the_fewest_nodes_keep_those_moments_too_and_their_error_holds():
+    found, _ = sample(
+        lambda x: -np.square(x).sum(axis=1) / 2,
+        [[0, 0, 0]],
+        mean=lambda theta: np.sin(2 * theta[:, :1]),
+        nodes=45,
+        fewest_nodes=True,
+    )
+    assert len(found.nodes) - found.far_count <= 11  # The mode, and one for each moment.
+    for function in (lambda x: x, lambda x: x[:, :, None] * x[:, None]):
+        right = np.tensordot(found.point_weights, function(found.points), 1)
+        assert_allclose(found.expect(function(found.nodes)), right, atol=1e-9)
+    assert 0.05 < found.error < 0.5
+    assert abs(found.expect(np.sin(2 * found.nodes[:, 0]))) < LIMIT * found.error
 
 
 def test_two_separate_modes_are_counted_in_proportion():

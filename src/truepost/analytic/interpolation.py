@@ -161,7 +161,7 @@ def integrate_roughly(
         return None
     mode, steps = find_peak(exact.log_density, exact.starts()[:1])
     pool = around = mode + _WIDENING * rng.standard_normal((4 * _MOST_FITTED, len(mode))) @ steps.T
-    chances, nodes = np.full(len(pool), 1 / len(pool)), Effort.of(exact).nodes
+    chances, costly = np.full(len(pool), 1 / len(pool)), Effort.of(exact)
     for degree, size in sizes.items():
         # Half stay around the mode, or the points would draw in from a skewed posterior's tail.
         chosen = np.vstack(
@@ -170,7 +170,7 @@ def integrate_roughly(
         products = Interpolated.fitted(large, scales(chosen), degree)
         rough = replace(exact, products=products, known_starts=mode[None])
         try:
-            effort = Effort(points=Effort.of(rough).points, nodes=nodes)
+            effort = replace(costly, points=Effort.of(rough).points, most_cells=0)
             sample, log_integral = integrate(rough, seed, effort=effort, keep=scales.variances)
         except IntegrationError:
             continue

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from truepost.integrate.lattice import Lattice
+from truepost.integrate.thinning import nodes_for_covariances
 from truepost.posterior import Conditional
 from truepost.posterior.scale import Intervals
 
@@ -13,6 +14,8 @@ FEWEST_POINTS, MOST_POINTS = 16_384, 300_000
 _POINTS_A_VALUE = 6000
 _SECOND = 1e9
 _NODE_COUNTS = (1000, 500, 200, 100, 50)
+# Where even those would take this long, a few scalars' nodes are cut to one for each moment.
+_FAR_TOO_COSTLY, _MOST_FOR_FEWEST = 4 * _SECOND, 7
 # By the number of scalars: the error to aim at, and the fewest cells that a lattice usually needs.
 _TOLERANCES = {1: 1e-9, 2: 1e-9, 3: 1e-4}
 _USUAL_CELLS = {1: 50, 2: 2000, 3: 40_000}
@@ -27,7 +30,7 @@ class Effort:
     `refine` may then name axes of the finished lattice to halve, once for each mention.
 
     A sample spends about `points`, or more where that saves it from being refused, and keeps about
-    `nodes` of them. With `most_cells` or `points` at 0, that method is not tried.
+    `nodes` of them or, with `fewest_nodes`, only as many as their moments take. With `most_cells` or `points` at 0, that method is not tried.
     """
 
     tolerance: float = 1e-9
@@ -37,6 +40,7 @@ class Effort:
     refine: Callable[[Lattice], Sequence[int]] = lambda _: ()
     points: int = 0
     nodes: int = 0
+    fewest_nodes: bool = False
 
     @classmethod
     def of(cls, conditional: Conditional) -> Self:
@@ -55,4 +59,8 @@ class Effort:
                 return cls(
                     tolerance, ample_cells=ample, most_cells=most, points=points, nodes=nodes
                 )
+        if size <= _MOST_FOR_FEWEST and nodes * node_work > _FAR_TOO_COSTLY:
+            return cls(
+                points=points, nodes=max(nodes, nodes_for_covariances(size)), fewest_nodes=True
+            )
         return cls(points=points, nodes=nodes)

@@ -64,18 +64,20 @@ def importance_sample(
     if (thinned := next(filter(None, tries), None)) is None:
         raise IntegrationError("a few nodes cannot stand for so irregular a posterior")
     nearest_mode = partial(_nearest_mode, first)
+    node_weights = thinned.fewest() if effort.fewest_nodes else thinned.weights
+    nodes = points[thinned.chosen[node_weights > 0]]
     sample = ImportanceSample(
         scalars=chart.scalars,
         chart=chart,
-        nodes=np.vstack([chart.values(first.warp.origin[None]), points[thinned.chosen], far]),
+        nodes=np.vstack([chart.values(first.warp.origin[None]), nodes, far]),
         # The first node is the mode, which is there only to be asked for.
-        weights=np.concatenate([[NEGLIGIBLE], thinned.weights, far_weights]),
+        weights=np.concatenate([[NEGLIGIBLE], node_weights[node_weights > 0], far_weights]),
         far_count=len(far),
         knots=quantile_table(unconstrained(chart.scalars, points), weights),
         points=points,
         point_weights=weights,
         effective_size=size,
-        error=_largest_error(conditional, points, thinned, size),
+        error=_largest_error(conditional, points, thinned, node_weights, size),
         modes=Modes(np.bincount(nearest_mode(free), weights, len(first.shares)), nearest_mode),
     )
     return sample, float(np.logaddexp.reduce(log_weights) - np.log(len(log_weights)))
@@ -168,10 +170,12 @@ def _require_alike(points: Array, weights: Array, replicates: int, size: float) 
         raise IntegrationError("its independent replicates differ by more than its error allows")
 
 
-def _largest_error(conditional: Conditional, points: Array, thinned: Thinned, size: float) -> float:
+def _largest_error(
+    conditional: Conditional, points: Array, thinned: Thinned, weights: Array, size: float
+) -> float:
     """The largest error of a mean. Thinning adds none to θ's, but can to the Gaussian values'."""
-    gaussians, weights = conditional.given(points[thinned.chosen]), thinned.weights
+    gaussians = conditional.given(points[thinned.chosen])
     means = gaussians.means - weights @ gaussians.means
-    variances = weights @ means**2 / size + thinned.added_variance(means)
+    variances = weights @ means**2 / size + thinned.added_variance(means, weights)
     spread = gaussians.spread(weights, weights)
     return float(np.sqrt((variances[spread > 0] / spread[spread > 0]).max(initial=1 / size)))

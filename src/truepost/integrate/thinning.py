@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg, special
 
 from truepost.arrays import Array
+from truepost.posterior.cubature import Rule
 
 _NODES_A_MOMENT = 5
 _MOST_STEPS = 50
@@ -27,14 +28,26 @@ class Thinned:
     weights: Array
     kept: Array | None = None
 
-    def added_variance(self, values: Array) -> Array:
+    def fewest(self) -> Array:
+        """Find weights that keep the same functions, and are 0 at as many nodes as that allows."""
+        if self.kept is None:
+            return self.weights
+        rule = Rule(np.arange(len(self.weights)), self.weights).shortened(self.kept)
+        return np.bincount(rule.nodes, rule.weights, len(self.weights))
+
+    def added_variance(self, values: Array, weights: Array) -> Array:
         """What thinning adds to the sampling variance of the means of (nodes, P) values."""
         if self.kept is None:
             return np.zeros(values.shape[1])
         root, count = np.sqrt(self.weights)[:, None], len(self.weights)
         span = linalg.orth(root * np.column_stack([np.ones(count), self.kept]))
         residuals = root * values - span @ (span.T @ (root * values))
-        return self.weights @ residuals**2 * count / (count - span.shape[1])
+        return (weights**2 / self.weights) @ residuals**2 * count / (count - span.shape[1])
+
+
+def nodes_for_covariances(size: int) -> int:
+    """Say how many nodes it takes to keep the means and all the covariances of so many values."""
+    return _NODES_A_MOMENT * size * (size + 3) // 2
 
 
 def thin(
@@ -56,7 +69,7 @@ def thin(
 
     offsets = points - weights @ points
     white = np.linalg.solve(np.linalg.qr(np.sqrt(weights)[:, None] * offsets, "r").T, offsets.T).T
-    if _NODES_A_MOMENT * size * (size + 3) / 2 <= count:
+    if nodes_for_covariances(size) <= count:
         i, j = np.triu_indices(size)
         quadratic = white[chosen][:, i] * white[chosen][:, j] - (i == j)
     else:
