@@ -115,7 +115,8 @@ def _series(rest: Rest) -> Array | None:
     gaps = (series.times - series.times[series.before])[series.before >= 0]
     if not len(gaps):
         return None
-    return np.column_stack([(series.times - series.times.min()) / np.median(gaps), series.codes])
+    steps = (series.times - series.times.min()) / np.median(gaps)
+    return np.column_stack([steps, series.codes.astype(float)])
 
 
 def _require_moderate(*arrays: Array) -> None:
