@@ -16,9 +16,9 @@ from truepost.features.bases import Rescaled
 from truepost.features.interface import TermBasis
 from truepost.features.nodes import ColumnNode, Node, Number, OperationNode
 
-type Bend = Literal["none", "log", "sqrt", "reciprocal"]
+type Curve = Literal["none", "log", "sqrt", "reciprocal"]
 
-_POWERS: dict[float, Bend] = {0.5: "sqrt", -1.0: "reciprocal"}
+_POWERS: dict[float, Curve] = {0.5: "sqrt", -1.0: "reciprocal"}
 _BASES = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
 
 
@@ -27,7 +27,7 @@ class Transform:
     """A response as a function of its `source` y, which is what remains once it is undone."""
 
     source: Node
-    curve: Bend = "none"
+    curve: Curve = "none"
     inner: tuple[float, float] = (1.0, 0.0)  # b and c
     outer: tuple[float, float] = (1.0, 0.0)  # a and d
 
@@ -100,7 +100,7 @@ class Transform:
     def _line(self, slope: float, shift: float = 0.0) -> "Transform":
         return replace(self, outer=(slope * self.outer[0], slope * self.outer[1] + shift))
 
-    def _curved(self, curve: Bend) -> "Transform":
+    def _curved(self, curve: Curve) -> "Transform":
         return Transform(self.source, curve, self.outer)
 
     @property

@@ -17,7 +17,7 @@ from truepost.report.subject import Output, Subject
 _MOST_MARGIN = 0.4
 
 
-class Curve(NamedTuple):
+class FittedCurve(NamedTuple):
     """One output's `prediction` along the slice `cut`, for rows of typical weight."""
 
     subject: Subject

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from truepost.effects.tabulated import NUMBERS, estimates, meanings
 from truepost.report import gp, style
-from truepost.report.curve import Curve
+from truepost.report.curve import FittedCurve
 from truepost.report.effects import effect_plates
 from truepost.report.estimates import written
 from truepost.report.noise import noise_plate
@@ -30,7 +30,9 @@ def fit_section(subject: Subject, is_checked: bool) -> Section:
     """The section. If the fit `is_checked`, the verdict gives the error of its integral."""
     slicer, outputs = Slicer(subject), subject.drawn_outputs
     most = _MOST_PANELS // len(outputs)
-    curves = [Curve.of(subject, out, cut) for out in outputs for cut in slicer.slices(out, most)]
+    curves = [
+        FittedCurve.of(subject, out, cut) for out in outputs for cut in slicer.slices(out, most)
+    ]
     size, beyond = size_for(len(curves)), any(c.cut.name in subject.state.spans for c in curves)
     shade = [LegendKey("beyond the data", style.BEYOND_FILL)] * beyond
     epistemic = LegendKey("epistemic", style.EPISTEMIC_FILL)
@@ -67,7 +69,7 @@ def fit_section(subject: Subject, is_checked: bool) -> Section:
     return Section("fit", "The fit", opening, (*plates, *(each for each in tables if each.rows)))
 
 
-def _fit_panel(axes: Axes, curve: Curve) -> Panel:
+def _fit_panel(axes: Axes, curve: FittedCurve) -> Panel:
     curve.draw(axes)
     title = " by ".join(filter(None, [curve.output.name, curve.cut.name]))
     means = curve.prediction.mean[curve.cut.inside]
@@ -78,7 +80,7 @@ def _fit_panel(axes: Axes, curve: Curve) -> Panel:
     return panel(axes, title, alt)
 
 
-def _split_panel(axes: Axes, curve: Curve) -> Panel:
+def _split_panel(axes: Axes, curve: FittedCurve) -> Panel:
     subject, output, cut, at = curve
     total, noise = at.variance, at.aleatoric_variance
     finite = np.isfinite(total)

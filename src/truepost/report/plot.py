@@ -16,7 +16,7 @@ from truepost.posterior import LinearPrediction
 from truepost.posterior.prediction import tail_of
 from truepost.report import predictor_axis as along
 from truepost.report import style
-from truepost.report.curve import Curve, stay_near
+from truepost.report.curve import FittedCurve, stay_near
 from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
 from truepost.report.subject import Subject
 from truepost.tables.names import listing, match_columns
@@ -65,7 +65,7 @@ def plot_fit(
     cuts = slicer.along([predictor]) if predictor else slicer.slices(output, 1, without=by)
     if not cuts:
         raise ValueError("The formula has no value along that predictor: choose another.")
-    whole = Curve.of(subject, output, cuts[0])
+    whole = FittedCurve.of(subject, output, cuts[0])
     levels = list(_levels(slicer, whole, by)) if by else []
     lines = [f"Bands hold the mean with {interval:.0%} probability"] * bool(by)
     lines += [f"Other predictors at their {slicer.typical_rule}"] * bool(others[1:])
@@ -91,7 +91,7 @@ def plot_fit(
     return ax
 
 
-def _levels(slicer: Slicer, whole: Curve, by: str) -> Iterator[_Level]:
+def _levels(slicer: Slicer, whole: FittedCurve, by: str) -> Iterator[_Level]:
     """Follow each value of `by` over the range of its own rows."""
     subject, output, cut, _ = whole
     solution, table, name = output.solution, subject.table, str(cut.name)
@@ -157,7 +157,7 @@ def _means(solution: Solution, design: Array, f: int | None, level: int) -> Line
     return solution.combinations(ordinary + sparse.csr_array(columns) @ effects, unexpressed)
 
 
-def _draw_levels(axes: Axes, whole: Curve, levels: list[_Level], probability: float) -> None:
+def _draw_levels(axes: Axes, whole: FittedCurve, levels: list[_Level], probability: float) -> None:
     """Draw each level in its own colour, with its points and the band of its mean."""
     places, seen, many = list(whole.cut.values), [], len(levels) > len(style.SERIES)
     for k, (label, cut, at, x, y) in enumerate(levels):
