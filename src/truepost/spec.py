@@ -15,12 +15,14 @@ from truepost.arrays import Array
 
 # The names of the variables in every trace, and of the quantities in every posterior.
 WEIGHTS, NOISE_SD, PRIOR_SD, OBSERVED = "w", "noise_sd", "prior_sd", "y"
-NOISE_CORR = "noise_corr"
+NOISE_CORR, SHAPE, FREEDOM = "noise_corr", "shape", "nu"
 NOISE_WEIGHTS, NOISE_FEATURE = "noise_weights", "noise_feature"  # γ, and its dimension
 
 # The weak prior's sd, in units of the response's. With 2.5, a covariate that varies between a few
 # groups would be moved by over 0.1 sd.
 WEAK_SD = 10.0
+# The unit of that prior on a link's scale, beside an intercept. It keeps separated data plausible.
+LINK_REACH = 0.25
 # Squares of such numbers, and sums of them, still fit in a float.
 LARGEST_VALUE = 1e100
 
@@ -126,6 +128,9 @@ class Rows:
     Ψ is (N, Q), where the noise varies. `groups` has an entry for each grouping, and `series`
     places the rows in time. Rows to predict have `unexpressed_roots`, which say how what each gp
     term leaves out is correlated among them.
+
+    `response` is what the terms explain: y on the link's scale, less any `offset`. Where that is
+    not y itself, y is `observed`.
     """
 
     design: Array
@@ -135,6 +140,8 @@ class Rows:
     groups: tuple[GroupRows, ...] = ()
     series: SeriesRows | None = None
     unexpressed_roots: tuple[Callable[[], Array], ...] = ()
+    offset: Array | None = None
+    observed: Array | None = None
 
     @classmethod
     def to_predict(
@@ -147,10 +154,21 @@ class Rows:
         return len(self.design)
 
     def __getitem__(self, index: Any) -> "Rows":
-        noise_design = None if self.noise_design is None else self.noise_design[index]
+        optional = {name: getattr(self, name) for name in ("noise_design", "offset", "observed")}
+        optional = {name: each[index] for name, each in optional.items() if each is not None}
         arrays = self.design[index], self.response[index], self.weights[index]
         groups = tuple(each[index] for each in self.groups)
-        return Rows(*arrays, noise_design, groups, self.series and self.series[index])
+        return Rows(*arrays, groups=groups, series=self.series and self.series[index], **optional)
+
+    @property
+    def y(self) -> Array:
+        """The (N, outputs) responses as they were observed."""
+        return self.response if self.observed is None else self.observed
+
+    @property
+    def offsets(self) -> Array:
+        """Each row's offset, which is 0 if the formula has none."""
+        return np.broadcast_to(0.0, len(self)) if self.offset is None else self.offset
 
     @cached_property
     def weighted(self) -> bool:

@@ -21,7 +21,8 @@ class Point:
     The algebra measures in units of `sigma`, which is the noise sd of a row of weight 1, or 1 where
     the noise has no summary. `noise` is the value of the noise's own share. `sds` holds the
     (K, priors) sds of the weights' priors, and `roots` a (K, q, q) root of the covariance of each
-    grouping's effects. `rho` is the correlation of the noise at one step in time.
+    grouping's effects. `rho` is the correlation of the noise at one step in time, and `shape` is
+    the value of the family's share.
     """
 
     sigma: Array
@@ -29,13 +30,14 @@ class Point:
     sds: Array
     roots: tuple[Array, ...]
     rho: Array
+    shape: Array
 
     def __len__(self) -> int:
         return len(self.sigma)
 
     def __getitem__(self, at: Any) -> "Point":
         roots = tuple(root[at] for root in self.roots)
-        return Point(self.sigma[at], self.noise[at], self.sds[at], roots, self.rho[at])
+        return Point(self.sigma[at], self.noise[at], self.sds[at], roots, self.rho[at], self.shape[at])
 
     def relative_root(self, grouping: int) -> Array:
         """A grouping's root in units of `sigma`."""
@@ -44,7 +46,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Scales(Joined):
-    """All of θ: the shares of the noise, the `count` priors on weights, the groupings, and ρ."""
+    """All of θ: the shares of the noise, the `count` priors on weights, groupings, ρ and the family."""
 
     noise: Noise
     has_summary: bool
@@ -59,15 +61,16 @@ class Scales(Joined):
             *(prior.sd(units, output, int(n)) for prior, n in zip(priors, seen, strict=True)),
             *(each.share(units, f, output) for f, each in enumerate(model.groupings)),
             model.correlation.share() if model.correlation else KnownCorrelation(),
+            model.family.share(),
         )
         has_summary = model.noise.has_summary(units) and not model.correlation
         return cls(shares, model.noise, has_summary, len(priors))
 
     def __call__(self, free: Array) -> Point:
-        noise, *others, rho = super().__call__(free)
+        noise, *others, rho, shape = super().__call__(free)
         sigma = self.noise.sigma(noise) if self.has_summary else np.ones(len(free))
         sds, roots = np.array(others[: self.count]).T, tuple(others[self.count :])
-        return Point(sigma, noise, sds, roots, rho)
+        return Point(sigma, noise, sds, roots, rho, shape)
 
     @property
     def is_separable(self) -> bool:

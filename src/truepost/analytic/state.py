@@ -15,7 +15,7 @@ from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.ids import located
-from truepost.features.rows import ids_to_predict, rows_to_predict
+from truepost.features.rows import ids_to_predict, offset_to_predict, rows_to_predict
 from truepost.features.series import Ends
 from truepost.model import Model
 from truepost.spec import Rows
@@ -152,6 +152,9 @@ class State:
             noise_design, beyond = self.noise.to_predict(frame)
             design[np.isnan(noise_design[:, 0])] = np.nan
             outside = (outside | beyond) & ~np.isnan(design[:, 0])
+        offset = offset_to_predict(self.features, frame) if self.features.formula.offsets else None
+        if offset is not None:
+            design[np.isnan(offset)], outside = np.nan, outside & ~np.isnan(offset)
         taken = [name for each in self.all_features for name in each.formula.known_columns]
         weights = weights_to_predict(frame, weights, self.weights_column, taken)
         precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
@@ -159,7 +162,7 @@ class State:
             precisions *= np.inf
         rows = Rows.to_predict(design, precisions, noise_design)
         roots = self.features.unexpressed_roots(frame, ~np.isnan(design[:, 0]))
-        rows = replace(rows, groups=groups, series=series, unexpressed_roots=roots)
+        rows = replace(rows, groups=groups, series=series, unexpressed_roots=roots, offset=offset)
         return self.located(rows), partial(self._extrapolating, design, outside)
 
     def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.features.categories import Levels, kind_of
+from truepost.features.categories import Levels, kind_of, occurring
 from truepost.features.columns import ColumnReader
 from truepost.features.contrasts import describe
 from truepost.features.evaluator import Evaluator
@@ -20,8 +20,10 @@ from truepost.features.groups import GroupFeatures, by_grouping
 from truepost.features.interface import Rest, TermBasis
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
+from truepost.features.links import IDENTITY, LINKS, LOGIT, Link, LinkName
 from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, label_of, placed_in
 from truepost.features.placement import place
+from truepost.features.sketches import Distinct
 from truepost.spec import Factor, GroupRows
 from truepost.tables.frames import select
 from truepost.tables.kinds import Level, Need
@@ -33,6 +35,7 @@ class _Saved(msgspec.Struct, omit_defaults=True):
     states: dict[str, Any]  # by label; the formula says which there must be, and of which type
     names: tuple[str, ...]
     dates: tuple[str, ...] = ()
+    link: LinkName = "identity"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Features:
     formula: Formula
     states: Mapping[str, TermBasis] = field(repr=False, hash=False)  # of each category and call
     dates: tuple[str, ...]  # the columns that held dates, which count as days since 1970-01-01
+    link: Link = field(default=IDENTITY, repr=False, compare=False)
 
     @classmethod
     def freeze(
@@ -63,6 +67,7 @@ class Features:
         placed: Mapping[str, TermBasis] | None = None,
         noise_features: "Features | None" = None,
         se: bool = False,
+        link: Link = IDENTITY,
     ) -> Self:
         """Place the formula's bases and levels from `frame`, which has no missing values.
 
@@ -72,27 +77,27 @@ class Features:
         weights are 1/se² for known standard errors, to whose squares a noise formula then adds.
         """
         table = ColumnReader(frame, formula.columns)
-        for response in formula.responses:
-            if isinstance(response, ColumnNode) and table.kind(response.name) != "numbers":
-                raise ValueError(
-                    f"The response {response.name!r} holds {table.describe(response.name)}; "
-                    "regression needs a column of numbers."
-                )
+        outcomes = {
+            response.label: _outcomes(table, response.name, link)
+            for response in formula.responses
+            if isinstance(response, ColumnNode) and table.kind(response.name) != "numbers"
+        }
         dates = tuple(
             name
             for name, need in needs_of([formula]).items()
             if need in ("anything", "quantity") and table.kind(name) == "dates"
         )
         states = place(formula, frame, lambda of: of(frame)) if placed is None else dict(placed)
+        states |= outcomes
         last = [call for call in placed_in(formula.factors) if call.label not in states]
         for function, kind in KINDS.items():
             if kind.place_last and (calls := [c for c in last if c.function == function]):
                 terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
-                others = cls(replace(formula, terms=terms), states, dates)
+                others = cls(replace(formula, terms=terms), states, dates, link)
                 weights = np.ones(len(frame)) if weights is None else weights
                 rest = Rest(frame, weights, others, noise_features, se, noise_sd, prior_sd)
                 states |= kind.place_last(calls, rest)
-        return cls(formula, states, dates)
+        return cls(formula, states, dates, link)
 
     def __post_init__(self) -> None:
         _ = self.names  # Refuses too wide a design, or two columns of one name, at once.
@@ -113,6 +118,13 @@ class Features:
         if len(set(names)) == len(names):
             return names
         return tuple(node.label for node in self.formula.responses)
+
+    @property
+    def event(self) -> Level | None:
+        """The level of a yes/no response that counts as 1, unless that holds numbers."""
+        found = self.states.get(self.formula.responses[0].label)
+        is_bare = isinstance(self.formula.responses[0], ColumnNode)
+        return found.values[1] if is_bare and isinstance(found, Levels) else None
 
     @cached_property
     def groups(self) -> tuple[GroupFeatures, ...]:
@@ -220,6 +232,8 @@ class Features:
         needs: dict[str, Need] = dict.fromkeys(self.formula.columns, "numbers")
         for name, values in self.levels.items():
             needs[name] = kind_of(values[0]) if values else "category"
+        if self.event is not None:
+            needs[self.formula.response_columns[0]] = kind_of(self.event)
         for name in self.dates:
             needs[name] = "dates"
         for name in self.formula.id_columns:
@@ -283,11 +297,33 @@ class Features:
     def response(self, frame: pd.DataFrame | ColumnReader) -> Array:
         """Evaluate the responses, as a finite matrix with a column for each."""
         evaluator = self.evaluator(frame, self.formula.response_columns)
+        if self.event is not None:
+            return evaluator.factor(self.formula.responses[0])[:, 1:].astype(float)
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
+
+    def offset(self, frame: pd.DataFrame | ColumnReader) -> Array | None:
+        """Add up the formula's offsets, if it has any."""
+        if not (offsets := self.formula.offsets):
+            return None
+        return np.sum([*map(self.evaluator(frame, columns_of(offsets)).numbers, offsets)], axis=0)
+
+    def explained(self, frame: pd.DataFrame | ColumnReader, weights: Array) -> Array:
+        """Give what the terms explain: the responses on the link's scale, less any offset."""
+        table = ColumnReader.of(frame, self.formula.columns)
+        y, offset = self.response(table), self.offset(table)
+        if self.link.rule and not (possible := self.link.is_possible(y[:, 0], weights)).all():
+            i = int(possible.argmin())
+            trials = f" of {weights[i]:.15g} trials" * bool(weights[i] != 1)
+            raise ValueError(
+                f"{self.responses[0]} is {y[i, 0]:.15g}{trials} at {table.place(i)}, but must be "
+                f"{self.link.rule}: correct that row, or choose another family."
+            )
+        y = self.link.linearised(y, weights[:, None])
+        return y if offset is None else y - offset[:, None]
 
     def to_json(self) -> dict[str, Any]:
         formula, states = self.formula, dict(self.states)
-        saved = _Saved(formula.text, formula.known_columns, states, self.names, self.dates)
+        saved = _Saved(formula.text, formula.known_columns, states, self.names, self.dates, self.link.name)
         return msgspec.json.decode(msgspec.json.encode(saved))  # with lists for tuples
 
     @classmethod
@@ -298,7 +334,7 @@ class Features:
             formula = Formula.parse(found.formula, found.columns)
             if not set(found.dates) <= set(formula.known_columns):
                 raise ValueError("a date column is not in the formula")
-            features = cls(formula, _states_from(found.states, formula), found.dates)
+            features = cls(formula, _states_from(found.states, formula), found.dates, LINKS[found.link])
             if features.names != found.names:
                 raise ValueError("the names do not match the formula and its states")
         except ValueError as error:
@@ -307,11 +343,23 @@ class Features:
         return features
 
 
+def _outcomes(table: ColumnReader, name: str, link: Link) -> Levels:
+    """Give the two levels of a response that holds no numbers. The second is the event."""
+    if link is LOGIT and table.kind(name) == "booleans":
+        return Levels((False, True), 0)
+    found = Distinct.of(table.columns[name], 2)
+    if link is LOGIT and found.is_whole and len(found.values) == 2 and table.kind(name) != "dates":
+        return Levels(occurring(found), 0)
+    raise ValueError(
+        f"The response {name!r} holds {table.describe(name)}; regression needs a column of "
+        'numbers or, for family="bernoulli", one with just two values.'
+    )
+
+
 def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBasis]:
-    nodes: list[Node] = [
-        n for n in formula.factors if isinstance(n, ColumnNode) and n.label in saved
-    ]
-    nodes += placed_in([*formula.responses, *formula.factors])
+    every = [*formula.responses, *formula.factors]
+    nodes: list[Node] = [n for n in every if isinstance(n, ColumnNode) and n.label in saved]
+    nodes += placed_in(every)
     if unmatched := saved.keys() ^ {node.label for node in nodes}:
         raise ValueError(f"the state of {unmatched.pop()} is missing or unexpected")
     states = {}

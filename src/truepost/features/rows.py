@@ -1,6 +1,7 @@
 """From a typed table to the arrays of a fit or of a prediction."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.features.columns import ColumnReader
 from truepost.features.feature_map import Features
+from truepost.features.nodes import columns_of
 from truepost.features.series import series_rows
 from truepost.features.sketches import Span
 from truepost.spec import LARGEST_VALUE, GroupRows, Id, Rows, SeriesRows
@@ -85,6 +87,14 @@ def rows_to_predict(
     return design, outside
 
 
+def offset_to_predict(features: Features, frame: pd.DataFrame) -> Array:
+    """Give each new row's offset, or NaN where a column that it reads has no value."""
+    table = select(frame, columns_of(features.formula.offsets), features.formula.known_columns)
+    known, offset = table.notna().all(axis=1).to_numpy(), np.full(len(frame), np.nan)
+    offset[known] = features.offset(table.loc[known])
+    return offset
+
+
 def _require_no_codes(
     features: Features, table: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]
 ) -> None:
@@ -136,7 +146,10 @@ def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Arr
     table = ColumnReader.of(table, features.formula.columns)
     groups, term = features.group_rows(table), features.formula.series
     series = term and series_rows(term, features.evaluator(table, features.formula.columns))
-    rows = Rows(features.design(table), features.response(table), weights, None, groups, series)
+    design, response = features.design(table), features.explained(table, weights)
+    rows = Rows(design, response, weights, None, groups, series)
+    if features.formula.offsets or features.link.rule:
+        rows = replace(rows, offset=features.offset(table), observed=features.response(table))
     known = {j: table.extent(name).size for j, name in features.verbatim.items()}
     _require_moderate(features.names, rows.design, known)
     _require_moderate(features.responses, rows.response, {})

@@ -16,7 +16,7 @@ from truepost.features.interface import Finite
 from truepost.features.series import Ends
 from truepost.model import Model
 from truepost.model.correlation import Autoregression
-from truepost.model.whole import AnyNoise, AnyPrior
+from truepost.model.whole import GAUSSIAN, AnyFamily, AnyNoise, AnyPrior
 from truepost.summaries.summary import Summary
 from truepost.tables.frames import StandardErrors
 from truepost.tables.kinds import Convention
@@ -60,6 +60,7 @@ class Document(Reading, kw_only=True, omit_defaults=True):
     seed: Annotated[int, Meta(ge=0)] = 0
     correlation: Autoregression | None = None
     ends: Ends | None = None
+    family: AnyFamily = GAUSSIAN
 
 
 def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
@@ -84,6 +85,7 @@ def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
         seed=int(state.seed),
         correlation=state.model.correlation,
         ends=state.ends,
+        family=state.model.family,
     )
     return msgspec.to_builtins(document, enc_hook=_as_lists)
 
@@ -101,7 +103,10 @@ def state_of(saved: Document) -> State:
     if inputs := saved.noise_inputs:
         noise = NoiseInputs(Features.from_json(inputs.features), inputs.summary, inputs.ranges)
         _require_fit(noise.features, inputs.summary, inputs.ranges)
-    model = Model(features, saved.priors, saved.noise, noise and noise.features, saved.correlation)
+    others = noise and noise.features, saved.correlation, saved.family
+    model = Model(features, saved.priors, saved.noise, *others)
+    if model.family.link is not features.link or not (model.family.is_conjugate or saved.kept):
+        raise ValueError("its family does not belong to its formula, or has no nodes.")
     if [each.grouping for each in model.groupings] != [each.grouping for each in features.groups]:
         raise ValueError("its groups do not belong to its formula.")
     if saved.kept is not None and len(saved.kept) != len(features.responses):

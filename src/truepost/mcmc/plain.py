@@ -15,12 +15,12 @@ import pytensor.tensor as pt
 from truepost.arrays import Array
 from truepost.model import Model
 from truepost.model.given import ByName, Flat
-from truepost.model.sheet import CENTRED_INTERCEPT, LOG_JACOBIAN, Sheet
-from truepost.spec import OBSERVED, WEIGHTS, Rows
+from truepost.model.sheet import CENTRED_INTERCEPT, LOG_JACOBIAN, LinkSheet, Sheet
+from truepost.spec import WEIGHTS, Rows
 
 
 def plain_model(model: Model, rows: Rows) -> pm.Model:
-    """Write y ~ N(Φw + Zb, the noise) in PyMC, with the dimensions row, feature and any output."""
+    """Write y ~ family(Φw + Zb + offset) in PyMC, with the dimensions row, feature and any output."""
     return _written(model, rows).model
 
 
@@ -52,15 +52,17 @@ def _written(model: Model, rows: Rows) -> Sheet:
     has_names = len(priors) > 1 and any(isinstance(prior, ByName | Flat) for prior in priors)
     known_noise = 1.0 if noise.se else noise.known_sd or 0.0
     with pm.Model(coords=coords) as written:
-        sheet = Sheet(
+        sheet = (Sheet if model.family.has_scale else LinkSheet)(
             written, rows, features, model.noise_features, known_noise, noise.se, has_names
         )
         dims = ("row", *(sheet.outputs or ()))
         design: Any = pm.Data("design", rows.design, dims=("row", "feature"))
         row_weights = pm.Data("row_weights", rows.weights, dims="row")
-        response = pm.Data("response", rows.response if several else rows.response[:, 0], dims=dims)
+        response = pm.Data("response", rows.y if several else rows.y[:, 0], dims=dims)
 
         mean: Any = pt.dot(_weights(sheet, model), design.T)
+        if rows.offset is not None:
+            mean += pm.Data("offset", rows.offset, dims="row")
         for position, grouping in enumerate(model.groupings):
             mean += grouping.plain(sheet, position)
         sd = noise.plain(sheet, row_weights)
@@ -69,7 +71,7 @@ def _written(model: Model, rows: Rows) -> Sheet:
             residuals: Any = response.T - mean  # type: ignore[union-attr]
             carried, sd = model.correlation.plain(rows.series, residuals, sd, sheet.outputs)
             mean += carried
-        pm.Normal(OBSERVED, mu=mean.T, sigma=sd.T, observed=response, dims=dims)
+        model.family.plain(mean.T, sd.T, row_weights, observed=response, dims=dims)
     return sheet
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,46 @@ from truepost.model.given import AnyGaussian, ByName, Flat, Isotropic
 from truepost.model.group_effects import GroupEffects
 from truepost.model.smooth import Smooth
 from truepost.model.units import Columns
-from truepost.model.whole import AnyPrior
+from truepost.model.whole import AnyFamily, AnyPrior
 from truepost.spec import LARGEST_VALUE, Grouping, SeriesRows, storable
+
+FAMILIES: dict[str, type[AnyFamily]] = {each.name: each for each in get_args(AnyFamily.__value__)}
+# What other programs call them, in lower case and without punctuation.
+_OTHER_NAMES = {
+    "normal": "gaussian",
+    **dict.fromkeys(("logistic", "logit", "binary"), "bernoulli"),
+    **dict.fromkeys(("negbinomial", "negbin", "nbinom", "nb"), "negativebinomial"),
+    **dict.fromkeys(("student", "studentt", "robust"), "t"),
+}
+
+
+def choose_family(name: Any, shape: float | None, given: Mapping[str, Any]) -> AnyFamily:
+    """Make the family of this name, and refuse those of the `given` options that it cannot take."""
+    if not isinstance(name, str) or name not in FAMILIES:
+        plain = "".join(filter(str.isalpha, str(name).lower()))
+        meant = _OTHER_NAMES.get(plain, plain)
+        advice = f'write family="{meant}"' if meant in FAMILIES else f"use {', '.join(FAMILIES)}"
+        raise ValueError(f"There is no family {name!r:.80}: {advice}.")
+    family = FAMILIES[name](None if shape is None else _positive("family_shape", shape))
+    if shape is not None and not family.has_shape:
+        raise ValueError(f"family_shape is for t and negativebinomial: {name} has no shape.")
+    options = {option for option, value in given.items() if value is not None}
+    if ("trials" in options) != (name == "binomial"):
+        raise ValueError(
+            'family="binomial" goes with trials, the column of each row\'s number of trials. For '
+            'one trial a row, use family="bernoulli".'
+        )
+    if "ar" in options and not family.is_conjugate:
+        raise ValueError(
+            f"ar correlates Gaussian noise, which a {name} fit does not have. A smooth of time or "
+            "a group term can carry what neighbouring rows share."
+        )
+    for option in sorted(options - {"trials"}) if not family.has_scale else ():
+        raise ValueError(
+            f"A {name} fit takes no {option}, since its mean sets its variance and it has no scale. "
+            "Give an exposure as offset(log(exposure)), and a number of trials as trials."
+        )
+    return family
 
 
 def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:

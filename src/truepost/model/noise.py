@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from truepost.arrays import Array
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Noise
 from truepost.model.shares import ExponentialSd, KnownSd, Share
@@ -44,3 +45,23 @@ class ConstantNoise(Noise, frozen=True):
             return self.sd / pt.as_tensor(weights) ** 0.5
         sd = pm.Exponential(NOISE_SD, scale=sheet.each(sheet.noise_unit), dims=sheet.outputs)
         return pt.shape_padright(sd) / pt.sqrt(weights)
+
+
+class NoNoise(Noise, frozen=True):
+    """The noise of a family that has no scale. The default priors take it for an sd of 1."""
+
+    @property
+    def known_sd(self) -> float | None:
+        return 1.0
+
+    def share(self, units: Units, output: int, unit: float) -> Share:
+        return KnownSd(1.0)
+
+    def variances(self, log_sds: Array, weights: Array) -> Array:
+        return 1 + log_sds
+
+    def lines(self, context: EquationContext) -> list[EquationLine]:
+        return []
+
+    def plain(self, sheet: Sheet, weights: Any) -> Any:
+        return weights

@@ -134,6 +134,58 @@ class HalfCauchySd(_LearnedSd):
         return self.start(np.log(np.abs(rng.standard_cauchy(count))))
 
 
+@dataclass(frozen=True)
+class InverseSquareShape(Share):
+    """A negative binomial's shape k, where 1/√k is Exponential(1).
+
+    The rows cannot tell a huge k from Poisson's infinite one, so it has the prior's tail, and no
+    mean.
+    """
+
+    name: str
+
+    def __call__(self, free: Array) -> Array:
+        return np.exp(free[:, 0])
+
+    @property
+    def scalars(self) -> tuple[Scale, ...]:
+        return (Scale(self.name, tail_index=0.5),)
+
+    def log_prior(self, free: Array) -> Array:
+        return -free[:, 0] / 2 - np.exp(-free[:, 0] / 2) - np.log(2)
+
+    def start(self, log_sizes: Array) -> Array:
+        return np.ones((len(log_sizes), 1))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return -2 * np.log(rng.standard_exponential((count, 1)))
+
+
+@dataclass(frozen=True)
+class GammaFreedom(Share):
+    """Student's ν, whose prior is Gamma(2, rate 0.1) (Juárez and Steel, 2010)."""
+
+    name: str
+
+    def __call__(self, free: Array) -> Array:
+        return np.exp(free[:, 0])
+
+    @property
+    def scalars(self) -> tuple[Scale, ...]:
+        return (Scale(self.name, light_tailed=True),)
+
+    def log_prior(self, free: Array) -> Array:
+        log_size = free[:, 0] + np.log(0.1)
+        return 2 * log_size - np.exp(log_size)
+
+    def start(self, log_sizes: Array) -> Array:
+        """The smaller the scale, the more rows are outliers, and the heavier the tail must be."""
+        return np.maximum(2 + log_sizes[:, None], -0.5)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return np.log(rng.gamma(2, 10, (count, 1)))
+
+
 @dataclass(frozen=True, eq=False)
 class Joined(Share):
     """Several shares side by side, which are independent in the prior."""

@@ -16,7 +16,7 @@ from scipy import linalg
 
 from truepost.arrays import EPSILON, Array, blocks
 from truepost.model.units import DISTANT_STUDY, VAGUE_STUDY, Columns
-from truepost.spec import WEIGHTS, Factor, Rows
+from truepost.spec import LINK_REACH, WEIGHTS, Factor, Rows
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -204,6 +204,21 @@ class Sheet:
         """Yield the row weights and values − origin, in blocks that fit the processor's cache."""
         parts = blocks(len(values), 20 * values[:1].size)
         return ((self.rows.weights[part], values[part] - origin) for part in parts)
+
+
+class LinkSheet(Sheet):
+    """The sheet of a family with a log or a logit, on whose scale the units are fixed."""
+
+    @cached_property
+    def response_sd(self) -> Array:
+        return np.ones(1)
+
+    @property
+    def reach(self) -> Array:
+        return np.array([LINK_REACH if self.features.has_intercept else 1.0])
+
+    def unexplained(self, columns: Sequence[int]) -> Array:
+        return np.ones(1)
 
 
 def effects_of(factors: Sequence[Factor], means: Array) -> Array:

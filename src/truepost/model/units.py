@@ -13,7 +13,7 @@ import numpy as np
 
 from truepost.arrays import EPSILON, Array
 from truepost.features.contrasts import recoding
-from truepost.spec import Factor, Rows
+from truepost.spec import LINK_REACH, Factor, Rows
 from truepost.summaries.factorise import Reduced, reduce_to_rank
 from truepost.summaries.summary import Summary
 
@@ -170,6 +170,21 @@ class Units:
     @property
     def _root_weight(self) -> float:
         return float(np.sqrt(self.summary.total_weight)) or 1.0
+
+
+class LinkUnits(Units):
+    """The units on the scale of a log or a logit, where 1 is a large change whatever the data."""
+
+    @cached_property
+    def response_sd(self) -> Array:
+        return np.ones(1)
+
+    @cached_property
+    def reach(self) -> Array:
+        return np.array([LINK_REACH if self.features.has_intercept else 1.0])
+
+    def unexplained(self, columns: Sequence[int]) -> Array:
+        return np.ones(1)
 
 
 def _between_studies(weights: Array, means: Array, response_sd: float) -> float:

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.model.correlation import Autoregression
 from truepost.model.default import Intercept, Ordinary
+from truepost.model.family import Bernoulli, Binomial, Gaussian, NegativeBinomial, Poisson, StudentT
 from truepost.model.given import AnyGaussian, ByName, Flat, Isotropic
 from truepost.model.group_effects import GroupEffects
-from truepost.model.noise import ConstantNoise
+from truepost.model.noise import ConstantNoise, NoNoise
 from truepost.model.noise_formula import NoiseFormula
 from truepost.model.parts import ModelPart, WeightPrior
 from truepost.model.smooth import Smooth
-from truepost.model.units import Columns, Units
+from truepost.model.units import Columns, LinkUnits, Units
 from truepost.spec import Rows
 from truepost.summaries.summary import Summary
 
@@ -24,7 +25,10 @@ from truepost.summaries.summary import Summary
 type AnyPrior = (
     Flat | Isotropic | AnyGaussian | ByName | Intercept | Ordinary | Smooth | GroupEffects
 )
-type AnyNoise = ConstantNoise | NoiseFormula
+type AnyNoise = ConstantNoise | NoiseFormula | NoNoise
+type AnyFamily = Gaussian | Bernoulli | Binomial | Poisson | NegativeBinomial | StudentT
+
+GAUSSIAN = Gaussian()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +36,9 @@ class Model:
     """The regression y = Φw + Zb + ε. Each column of Φ, and each grouping, has one of the `priors`.
 
     ε has the size that the `noise` gives it, and is independent unless there is a `correlation`.
-    θ holds the noise's share, each prior's in order, and then the correlation's. Several responses
-    each have their own x and θ, and are independent.
+    Under another `family`, Φw + Zb sets the mean of y through a link. θ holds the noise's share, each
+    prior's in order, the correlation's and then the family's. Several responses each have their own
+    x and θ, and are independent.
     """
 
     features: Columns
@@ -41,6 +46,7 @@ class Model:
     noise: AnyNoise
     noise_features: Columns | None = None
     correlation: Autoregression | None = None
+    family: AnyFamily = GAUSSIAN
 
     def __post_init__(self) -> None:
         columns = sorted(j for prior in self.weight_priors for j in prior.columns)
@@ -49,7 +55,7 @@ class Model:
 
     @property
     def parts(self) -> tuple[ModelPart, ...]:
-        return self.noise, *filter(None, [self.correlation]), *self.priors
+        return self.family, self.noise, *filter(None, [self.correlation]), *self.priors
 
     @cached_property
     def weight_priors(self) -> tuple[WeightPrior, ...]:
@@ -89,7 +95,8 @@ class Model:
     def units(self, summary: Summary, rows: Rows | None = None) -> Units:
         """Gather what the default priors read from these data."""
         known = 1.0 if self.noise.se else self.noise.known_sd or 0.0
-        return Units(summary, self.features, known, self.noise.se, self.noise_features, rows)
+        kind = Units if self.family.has_scale else LinkUnits
+        return kind(summary, self.features, known, self.noise.se, self.noise_features, rows)
 
     def settled(self, units: Units) -> Self:
         """The model, once the data have made the choices that its parts leave to them."""

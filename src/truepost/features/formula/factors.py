@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from truepost.features.formula.tokens import BACKTICK_HINT, PLAIN_NAME, Token, require_shallow
+from truepost.features.formula.tokens import BACKTICK_HINT, BINOMIAL_HINT, PLAIN_NAME, Token, require_shallow
 from truepost.features.kinds import KINDS
 from truepost.features.limits import MAX_NESTING
-from truepost.features.nodes import ColumnNode, LevelMatch, Node, Number, OperationNode, Placed
+from truepost.features.nodes import ColumnNode, LevelMatch, Node, Number, OperationNode, Placed, placed_in
 from truepost.tables.names import no_such_column
 
 _ROW_WISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
@@ -79,6 +79,20 @@ def parse_factor(tokens: Sequence[Token], columns: Collection[str]) -> Node:
     if not node.columns:
         raise ValueError(f"{node.label} reads no column; for a constant, use the intercept.")
     return node
+
+
+def parse_offset(tokens: Sequence[Token], columns: Collection[str]) -> Node:
+    """Read a call of offset, whose one argument is added to each row's mean with the weight 1."""
+    reader = _Reader(columns)
+    match tree := reader.tree(tokens):
+        case ast.Call(func=ast.Name(), args=[known], keywords=[]):
+            node = reader.node(known)
+            if node.columns and not placed_in([node]):
+                return node
+    raise ValueError(
+        f"{ast.unparse(tree)} must hold one column, or arithmetic on columns, as in "
+        "offset(log(exposure))."
+    )
 
 
 class _Reader:
@@ -189,8 +203,13 @@ class _Reader:
                 return self._operation(label, _FUNCTIONS[name], tree.args[0])
             case ast.Call(func=ast.Name(id="factor"), args=[column]):
                 raise ValueError(f"In place of {label}, write C({ast.unparse(column)}).")
-            case ast.Call(func=ast.Name(id="offset"), args=[known]):
-                raise ValueError(_offset_advice(label, known))
+            case ast.Call(func=ast.Name(id="offset")):
+                raise ValueError(
+                    f"{label} must hold one value and be added to the other terms, as in "
+                    "y ~ x + offset(log(exposure))."
+                )
+            case ast.Call(func=ast.Name(id="cbind")):
+                raise ValueError(f"In place of {label}, {BINOMIAL_HINT}, or write y1 + y2 ~ x.")
             case ast.Call(func=ast.Name(id=name)) if name in KINDS:
                 if not outermost:
                     KINDS[name].require_allowed("function", label)
@@ -248,21 +267,6 @@ class _Reader:
                 f"In {call}, a setting cannot read a column, so {node.label} must be a constant."
             )
         return node.value
-
-
-def _offset_advice(label: str, known: ast.expr) -> str:
-    """The log of an exposure belongs on the log of a rate, and cannot be taken from a count."""
-    match known:
-        case ast.Call(func=ast.Name(id="log" | "np.log"), args=[exposure]):
-            rate = ast.unparse(ast.BinOp(ast.Name("y"), ast.Div(), exposure))
-            return (
-                f"In place of {label}, model the rate, as in I({rate}) ~ ... or log({rate}) ~ ..."
-            )
-    difference = ast.unparse(ast.BinOp(ast.Name("y"), ast.Sub(), known))
-    return (
-        f"If {label} is in the response's own units, write I({difference}) ~ ... and add it back "
-        "to the predictions. If it is the log of an exposure, model the rate: I(y / exposure) ~ ..."
-    )
 
 
 def _number(label: str, value: float) -> Number:

@@ -12,6 +12,7 @@ from truepost.features.formula.terms import RightSide, require_order
 from truepost.features.formula.tokens import (
     BACKTICK_HINT,
     BARS,
+    BINOMIAL_HINT,
     NESTING,
     Token,
     join_factors,
@@ -35,6 +36,7 @@ class Formula:
     known_columns: tuple[str, ...] = field(compare=False, repr=False)
     groups: tuple[GroupTerm, ...] = field(default=(), repr=False)
     series: SeriesTerm | None = field(default=None, repr=False)
+    offsets: tuple[Node, ...] = field(default=(), repr=False)
 
     @staticmethod
     def parse(text: str, columns: Iterable[str], weights: object = None) -> "Formula":
@@ -71,7 +73,7 @@ class Formula:
 
     @cached_property
     def input_columns(self) -> tuple[str, ...]:
-        """The columns that a prediction reads: the predictors, the groups' slopes, times and ids."""
+        """The columns that a prediction reads: the predictors, offsets, slopes, times and ids."""
         terms = (*self.groups, self.series) if self.series else self.groups
         ids = (name for term in terms for name in term.by)
         return tuple(dict.fromkeys((*self.predictor_columns, *self._value_columns, *ids)))
@@ -84,7 +86,8 @@ class Formula:
 
     @cached_property
     def _value_columns(self) -> tuple[str, ...]:
-        return columns_of((*self.factors, self.series.time) if self.series else self.factors)
+        times = (self.series.time,) if self.series else ()
+        return columns_of((*self.factors, *times, *self.offsets))
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
@@ -125,6 +128,7 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
         known_columns,
         groups,
         side.series,
+        tuple(side.offsets),
     )
     find_columns(formula.columns, original)
     for response in responses:
@@ -138,12 +142,14 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
 
 
 def _ids_among(tokens: Sequence[Token]) -> set[str]:
-    """Find the names that follow a bar or ar's by=, which a dot leaves out wherever it stands."""
+    """Find the names that follow a bar or ar's by=, or are in an offset: a dot leaves them out."""
     ids, after_bar = set(), False
     for token in tokens:
         after_bar = token.text in BARS or (after_bar and token.text != ")")
         if after_bar and token.inside:
             ids.add(token.inside[0].content)
+        if token.text.startswith("offset("):
+            ids.update(names_among(token.inside))
         if is_series(token):
             ids |= {b.content for a, b in pairwise(token.inside) if a.text in ("=", ":")}
     return ids
@@ -177,6 +183,8 @@ def _sides(tokens: list[Token]) -> tuple[list[Token], list[Token]]:
 
 def _responses(tokens: list[Token], available: Collection[str]) -> tuple[Node, ...]:
     factors, signs = tokens[::2], tokens[1::2]
+    if any(sign.text in BARS for sign in signs):
+        raise ValueError(f"The left side of a formula takes no |. For trials, {BINOMIAL_HINT}.")
     if not all(each.inside for each in factors) or any(sign.text != "+" for sign in signs):
         raise ValueError(
             "The left side of a formula lists responses joined by +; put arithmetic inside I(), "

@@ -37,6 +37,8 @@ def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
             visit(response, "numbers")
         for factor in formula.factors:
             visit(factor, "anything")
+        for offset in formula.offsets:
+            visit(offset, "numbers")
         if formula.series:
             visit(formula.series.time, "quantity")
         for name in formula.id_columns:

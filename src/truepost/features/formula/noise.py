@@ -30,6 +30,8 @@ def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object =
             raise ValueError("It takes no group term: write ~ g for a noise sd at each level of g.")
         if parsed.series:
             raise ValueError("It gives the noise's size alone: add ar(...) to the main formula.")
+        if parsed.offsets:
+            raise ValueError("It takes no offset: give the rows weights instead.")
         if () not in parsed.terms:
             raise ValueError("It needs its intercept, which carries the units of the response.")
     except ValueError as error:

@@ -8,7 +8,7 @@ import itertools
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
-from truepost.features.formula.factors import column_node, not_allowed, parse_factor
+from truepost.features.formula.factors import column_node, not_allowed, parse_factor, parse_offset
 from truepost.features.formula.groups import GroupTerm, groupings
 from truepost.features.formula.series import USAGE, SeriesTerm, is_series, parse_series
 from truepost.features.formula.tokens import BACKTICK_HINT, BARS, NESTING, Token
@@ -63,6 +63,7 @@ class RightSide:
         self.mentioned: dict[Node, None] = {}
         self.groups: list[GroupTerm] = []
         self.series: SeriesTerm | None = None
+        self.offsets: list[Node] = []
         self.read: set[str] = set()
         terms = self._sum(_set_of([()]), outermost=True)
         self.terms = tuple(sorted(terms.values(), key=len))
@@ -72,7 +73,8 @@ class RightSide:
             while sign == "+" and (following := self._take(*_SUMS)):
                 sign = following
             removes = sign == "-"
-            if outermost and not removes and (self._group_term() or self._series_term()):
+            others = self._group_term, self._series_term, self._offset
+            if outermost and not removes and any(take() for take in others):
                 continue
             if outermost and self._ends_at(1) and (number := self._take("0", "1")):
                 removes, right = removes != (number == "0"), _set_of([()])  # + 0 is - 1
@@ -104,7 +106,7 @@ class RightSide:
         tokens, bar = [self._tokens.popleft() for _ in range(len(inside) + 1)], bars[0]
         written = f"({' '.join(token.text for token in tokens[1:-1])})"
         effects = RightSide(tokens[1:bar], self._available, self._others)
-        if effects.groups or effects.series or len(bars) > 1:
+        if effects.groups or effects.series or effects.offsets or len(bars) > 1:
             raise ValueError("A group term has effects, one bar and then ids, as in (1 + x | g).")
         if not effects.terms:
             raise ValueError(f"{written} gives its groups no effect; remove it, or add one.")
@@ -119,6 +121,16 @@ class RightSide:
             return False
         self.series = parse_series(self._tokens.popleft(), self._available)
         self.read |= {self.series.time.name, *self.series.by}
+        return True
+
+    def _offset(self) -> bool:
+        """Take an offset if one comes next, and say whether it did."""
+        call = self._tokens[0].inside
+        if [each.text for each in call[:2]] != ["offset", "("] or not self._ends_at(1):
+            return False
+        self._tokens.popleft()
+        self.offsets.append(parse_offset(call, self._available))
+        self.read.update(self.offsets[-1].columns)
         return True
 
     def _crossing(self) -> _Terms:

@@ -7,6 +7,7 @@ from truepost.features.limits import MAX_CHARACTERS, MAX_NESTING
 
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 BACKTICK_HINT = "put a column name that holds spaces or signs in backticks, as in `body mass`"
+BINOMIAL_HINT = 'put the successes alone on the left, and give family="binomial" and trials="n"'
 NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 BARS = ("|", "||")

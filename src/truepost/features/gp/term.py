@@ -72,7 +72,7 @@ def _search_rows(
     """Gather what each part of the model reads from these rows, scaled as its prior sees it."""
     frame, weights, features = rest.frame.iloc[rows], rest.weights[rows], rest.features
     (factors, groups), smooths = features.contrasts, features.smooths.values()
-    design, responses = features.design(frame), features.response(frame)
+    design, responses = features.design(frame), features.explained(frame, weights)
     noise = rest.noise_features.design(frame) if rest.noise_features else design[:, :0]
     _require_moderate(design, responses, noise, *inputs)
     flat = features.has_intercept and rest.prior_sd is None

@@ -1,0 +1,243 @@
+"""The density of θ and x together, where x holds the weights and any crossed groupings' effects.
+
+In the prior, x = D(θ)·z for a standard normal z. Were the log likelihood the quadratic
+gᵀx − xᵀHx / 2, then z would be Gaussian given θ, with the precision LLᵀ = DᵀHD + I, and
+
+    z = L⁻ᵀ (L⁻¹Dᵀg + v)
+
+would make v standard normal. The density is integrated in θ and v. That is only a change of
+coordinates, so it is exact whatever H and g are, and it leaves no funnel however small an sd may be.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from truepost.analytic.conditional import effects_of
+from truepost.analytic.scales import Point, Scales
+from truepost.analytic.solution import Solution
+from truepost.arrays import Array, blocks
+from truepost.integrate import IntegrationError, find_peak
+from truepost.nonconjugate.likelihood import Leading, Likelihood
+from truepost.posterior.gaussians import Coordinates, Gaussians
+from truepost.posterior.scale import Scale
+from truepost.spec import Rows
+from truepost.summaries.level_sums import by_level
+
+# The numbers of quadrature points to try for each effect, and the most for one level.
+_COUNTS, _MOST_POINTS = (3, 5, 7, 9, 12, 15, 20, 25, 32, 40, 50, 64), 250
+# The error, in posterior sds, that the quadrature should stay under, and the points that judge it.
+_AIMED_ERROR, JUDGING_POINTS = 0.005, 48
+_MOST_STEPS = 100
+# No coordinate of θ has any mass this far from its start, and the algebra would overflow there.
+_FURTHEST = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class JointConditional:
+    """The `Conditional` of a model in which nothing is Gaussian, and also its `Chart`.
+
+    Its `scalars` are the `scales`, and then x as the user has it, to which the `coordinates` lead.
+    `owners` gives the prior of each of the weights' coordinates, of which the `flat` ones are
+    first, and `crossed` the position and the number of levels of each grouping in x. `slope` and
+    `curvature` are g and H. The quadrature takes `count` points for each effect.
+    """
+
+    scalars: tuple[Scale, ...]
+    scales: Scales
+    likelihood: Likelihood
+    coordinates: tuple[Coordinates, ...]
+    owners: np.ndarray
+    flat: int
+    crossed: dict[int, int]
+    constant: float
+    slope: Array
+    curvature: Array
+    known_starts: Array
+    count: int = 3
+
+    @classmethod
+    def of(
+        cls, solution: Solution, rows: Rows, scalars: tuple[Scale, ...], leading: int | None
+    ) -> Self:
+        """Integrate the `leading` grouping out, and shape the coordinates at the posterior's peak."""
+        model, units, spectrum = solution.model, solution.units, solution.spectrum
+        weights, effects = spectrum.coordinates, effects_of(model, units)
+        columns, crossed, lead = [rows.design @ weights.matrix], {}, None
+        for f, (each, own) in enumerate(zip(model.groupings, rows.groups, strict=True)):
+            design = each.grouping.design(own) @ each.to_user(units, f)
+            if f == leading:
+                lead = Leading(f, own.codes, design)
+            elif each.active:
+                crossed[f] = len(own.levels)
+                columns.append(by_level(own, design).toarray())
+        columns, base = np.hstack(columns), rows.design @ weights.origin + rows.offsets
+        size, stride = columns.shape[1], 2 * float(units.response_sd[0]) or np.inf
+        rough = cls(
+            scalars=scalars,
+            scales=solution.scales,
+            likelihood=Likelihood.of(model, rows, base, columns, lead, stride),
+            coordinates=(weights, *(effects[f] for f in crossed)),
+            owners=spectrum.owners,
+            flat=spectrum.flat,
+            crossed=crossed,
+            constant=sum(prior.log_constant(units, 0) for prior in model.weight_priors),
+            slope=np.zeros(size),
+            curvature=np.eye(size),
+            known_starts=np.empty(0),
+        )
+        # Outliers may be read as noise or as signal, so a scale starts at several sizes.
+        sizes = np.array([0, -1.5, -3] if model.family.has_scale else [0.0])
+        quiet = np.log(units.unexplained(range(len(spectrum.owners)))[0] / units.response_sd[0])
+        starts, x = [], np.zeros(size)
+        for free in solution.scales.sized(np.nan_to_num(quiet) + sizes, sizes - 0.5):
+            rough, x = rough._shaped_at(free, x)
+            starts.append((free, x))
+        return rough._starting_at(starts)._at_its_peak(starts)
+
+    @property
+    def chart(self) -> Self:
+        return self
+
+    @property
+    def work(self) -> float:
+        lead, (rows, size) = self.likelihood.leading, self.likelihood.columns.shape
+        passes = 12 + self.count ** lead.design.shape[1] if lead else 1
+        return rows * (size / 4 + 15 * passes) + 3000 + size**3 * self._varies
+
+    @property
+    def node_work(self) -> float:
+        return self.work
+
+    def starts(self) -> Array:
+        return self.known_starts
+
+    @np.errstate(all="ignore")
+    def log_density(self, free: Array) -> Array:
+        own = free[:, : self._size]
+        possible = (np.abs(own - self.known_starts[0, : self._size]) < _FURTHEST).all(axis=1)
+        total = np.full(len(free), -np.inf)
+        if possible.any():
+            x, log_prior = self._unknowns(free[possible])
+            total[possible] = self.likelihood(x, self.scales(own[possible]), self.count) + log_prior
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def given(self, theta: Array) -> Gaussians:
+        return weights_among(self._size, len(self.owners), theta)
+
+    def values(self, free: Array) -> Array:
+        x = np.split(self._unknowns(free)[0], self._ends(1), axis=1)
+        each = (own.values(part) for own, part in zip(self.coordinates, x, strict=True))
+        return np.hstack([self.scales.values(free[:, : self._size]), *each])
+
+    def free(self, theta: Array) -> Array:
+        return self._free(self.scales.free(theta), self.unknowns_of(theta))
+
+    def unknowns_of(self, theta: Array) -> Array:
+        """Give x, in the likelihood's coordinates, at values of the `scalars`."""
+        values = np.split(theta[:, self._size :], self._ends(0), axis=1)
+        return np.hstack([own.of(part) for own, part in zip(self.coordinates, values, strict=True)])
+
+    def worth_keeping(self, free: Array) -> Array:
+        """The values whose means a sample's nodes should keep: the variances, and the weights."""
+        weights = self._unknowns(free)[0][:, : len(self.owners)]
+        return np.hstack([self.scales.variances(free[:, : self._size]), weights])
+
+    @np.errstate(all="ignore")
+    def quadrature_error(self, theta: Array) -> float:
+        """Bound how far the quadrature moves any mean, in sds, from draws of the `scalars`.
+
+        By Cauchy and Schwarz, that is at most the sd of its error in the log density, which a rule
+        with twice the points shows.
+        """
+        if not self.likelihood.leading:
+            return 0.0
+        x, point = self.unknowns_of(theta), self.scales.at(theta)
+        own, finer = (self.likelihood(x, point, n) for n in (self.count, 2 * self.count + 1))
+        return float(np.std(own - finer))
+
+    def _shaped_at(self, free: Array, x: Array) -> tuple[Self, Array]:
+        """Climb from x to its mode at one θ by Newton's method, and take g and H from there."""
+        point, found = self.scales(free[None]), self
+        for _ in range(_MOST_STEPS):
+            slope, curvature, likelihood = found.likelihood.quadratic(x, point)
+            slope = slope + curvature @ x
+            found = replace(self, likelihood=likelihood, slope=slope, curvature=curvature)
+            root, mean, _ = found._gaussian(point)
+            step = root[0] @ mean[0] - x
+            x = x + step / max(1, np.abs(likelihood.columns @ step).max() / likelihood.stride)
+            if step @ curvature @ step < 1e-3:
+                break
+        return found, x
+
+    def _starting_at(self, starts: list[tuple[Array, Array]]) -> Self:
+        return replace(self, known_starts=self._free(*map(np.array, zip(*starts, strict=True))))
+
+    def _at_its_peak(self, starts: list[tuple[Array, Array]]) -> Self:
+        """Shape the coordinates at the likeliest θ, and take as many points as it needs there."""
+        lead = self.likelihood.leading
+        if not (self._size or lead):
+            return self
+        size = lead.design.shape[1] if lead else 0
+        rough = replace(self, count=7 if size == 1 else 3)
+        peak, root = find_peak(rough.log_density, rough.starts())
+        at_peak = peak[: self._size], self._unknowns(peak[None])[0][0]
+        found = self._shaped_at(*at_peak)[0]._starting_at([at_peak, *starts * (len(starts) > 1)])
+        white = np.random.default_rng(0).standard_normal((JUDGING_POINTS, len(peak)))
+        near = self.values(peak + white @ root.T)
+        for count in (count for count in _COUNTS if count**size <= _MOST_POINTS):
+            if (found := replace(found, count=count)).quadrature_error(near) <= _AIMED_ERROR:
+                return found
+        raise IntegrationError(f"a level's effects need more than {_MOST_POINTS} quadrature points")
+
+    def _unknowns(self, free: Array) -> tuple[Array, Array]:
+        """Give x at points of the chart, and the log prior density of those points."""
+        x, log_prior = np.empty((len(free), len(self.slope))), np.empty(len(free))
+        for some in blocks(len(free), 4 * len(self.slope) ** (1 + self._varies)):
+            own, v = np.split(free[some], [self._size], axis=1)
+            root, mean, back = self._gaussian(self.scales(own if self._varies else own[:1]))
+            z = mean + np.vecdot(back, v[:, None])
+            x[some] = np.vecdot(root, z[:, None])
+            log_prior[some] = self.scales.log_prior(own) + np.linalg.slogdet(back)[1]
+            log_prior[some] -= (np.square(z[:, self.flat :]) + np.log(2 * np.pi)).sum(axis=1) / 2
+        return x, log_prior + self.constant
+
+    def _free(self, own: Array, x: Array) -> Array:
+        free = np.hstack([own, x])
+        for some in blocks(len(free), 4 * len(self.slope) ** 2):
+            root, mean, back = self._gaussian(self.scales(own[some]))
+            z = np.linalg.solve(root, x[some, :, None])
+            free[some, self._size :] = np.linalg.solve(back, z - mean[..., None])[..., 0]
+        return free
+
+    def _gaussian(self, point: Point) -> tuple[Array, Array, Array]:
+        """Give D, the mean of z and L⁻ᵀ, at each point."""
+        size, start = len(self.slope), len(self.owners)
+        root, at = np.zeros((len(point), size, size)), np.arange(start)
+        root[:, at, at] = np.nan_to_num(point.sds[:, self.owners], posinf=1)
+        for f, levels in self.crossed.items():
+            own = slice(start, start := start + levels * point.roots[f].shape[1])
+            root[:, own, own] = np.kron(point.roots[f], np.eye(levels))
+        precision = root.mT @ self.curvature @ root + np.diag(np.arange(size) >= self.flat)
+        precision *= 1 + 1e-10 * np.eye(size)  # Rounding must not leave it indefinite.
+        back = np.linalg.inv(np.linalg.cholesky(precision)).mT
+        return root, (back @ (back.mT @ (self.slope @ root)[..., None]))[..., 0], back
+
+    def _ends(self, axis: int) -> np.ndarray:
+        return np.cumsum([own.matrix.shape[axis] for own in self.coordinates[:-1]], dtype=int)
+
+    @property
+    def _size(self) -> int:
+        return len(self.scales.scalars)
+
+    @property
+    def _varies(self) -> bool:
+        """Whether θ changes D."""
+        priors = self.scales.shares[1 : 1 + self.scales.count]
+        return bool(self.crossed) or any(share.scalars for share in priors)
+
+
+def weights_among(first: int, count: int, theta: Array) -> Gaussians:
+    """The `given` of weights that are `count` of the values of θ, and so have no variance left."""
+    return Gaussians.holding(theta[:, first : first + count], np.empty((len(theta), count, 0)))

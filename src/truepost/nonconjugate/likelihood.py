@@ -1,0 +1,256 @@
+"""The rows' likelihood, with the effects of one grouping integrated out.
+
+Given everything else, that grouping's levels are independent. Write a level's q effects as b = R·z,
+where z is standard normal in the prior. Newton's method finds the mode ẑ, with the curvature
+(CCᵀ)⁻¹ there, and Gauss and Hermite's rule (tⱼ, wⱼ) is moved onto it (Liu and Pierce, 1994):
+
+    ∫ p(y | z) N(z) dz  ≈  |C| Σⱼ wⱼ p(y | zⱼ) N(zⱼ) / N(tⱼ)        zⱼ = ẑ + C·tⱼ
+
+With one point this is Laplace's approximation. Arrays of rows are (rows, K), for K values of θ, and
+those of levels are (q, 1 or q, levels, K).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from itertools import pairwise, product
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from truepost.analytic.scales import Point
+from truepost.analytic.tiny import inverse_root, times, transposed
+from truepost.arrays import Array, Matrix, kinds_of, summing
+from truepost.model import Model
+from truepost.model.family import Given
+from truepost.spec import Rows
+
+# An array of rows has about this many values, so that it stays in the processor's cache.
+_TILE, _MOST_POINTS = 16_384, 64
+# Newton's method stops at a step of this many sds, which leaves about its square.
+_SETTLED, _MOST_STEPS = 0.01, 40
+# A level's effects are drawn from about this many candidates for each of them, or more.
+_CANDIDATES = {1: 16, 2: 8}
+
+
+class Leading(NamedTuple):
+    """The grouping that is integrated out: its position, and the rows' levels and q columns."""
+
+    grouping: int
+    codes: np.ndarray
+    design: Array
+
+
+class _Peaks(NamedTuple):
+    """Each level's mode ẑ, its C, and log |C|."""
+
+    modes: Array
+    spread: Array
+    log_volume: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """The likelihood of x, where η = `base` + `columns` @ x + the `leading` grouping's effects.
+
+    A row stands for `counts` equal ones, and the rows are in the order of their levels, from level
+    0. The search for the levels' modes starts at `start`, and no step moves η by more than `stride`.
+    """
+
+    model: Model
+    rows: Rows
+    counts: Array
+    base: Array
+    columns: Array
+    leading: Leading | None
+    stride: float
+    start: Array
+    _tiles: dict[int, list[Self]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        rows: Rows,
+        base: Array,
+        columns: Array,
+        leading: Leading | None,
+        stride: float,
+    ) -> Self:
+        own = [leading.codes, leading.design] if leading else []
+        keys = np.column_stack([base, rows.y, rows.weights, *own])
+        kinds, at = kinds_of(np.hstack([keys, model.noise.kinds(rows), columns]))
+        counts, start = np.bincount(kinds).astype(float), np.empty((0, 1, 0, 1))
+        if leading:
+            order = np.argsort(leading.codes[at], kind="stable")
+            at, counts = at[order], counts[order]
+            leading = Leading(leading.grouping, leading.codes[at], leading.design[at])
+            start = np.zeros((leading.design.shape[1], 1, leading.codes[-1] + 1, 1))
+        return cls(model, rows[at], counts, base[at], columns[at], leading, stride, start)
+
+    def __call__(self, x: Array, point: Point, count: int) -> Array:
+        """Give the log likelihood at K values of x and θ, by `count` points for each effect."""
+        total = np.zeros(len(x))
+        for some, tiles in self._in_tiles(len(x)):
+            at = point[some]
+            total[some] = sum(tile._total(x[some], at, count) for tile in tiles)
+        return total
+
+    def draws(self, x: Array, point: Point, count: int, rng: np.random.Generator) -> Array:
+        """Draw the leading grouping's effects once at each x and θ, as (K, q × levels)."""
+        each = [
+            np.concatenate([tile._draw(x[some], point[some], count, rng) for tile in tiles], axis=1)
+            for some, tiles in self._in_tiles(len(x))
+        ]
+        return np.concatenate(each, axis=-1).reshape(-1, len(x)).T
+
+    def quadratic(self, x: Array, point: Point) -> tuple[Array, Array, Self]:
+        """At one x and θ, give the slope and the curvature in x, with each level at its mode.
+
+        The likelihood that comes with them starts its searches from those modes.
+        """
+        (eta, given), start, shared = self._at(x[None], point), self.start, 0
+        if self.leading:
+            root = self._root(point)
+            start, spread, _ = self._peaks(eta, given, root)
+            eta = eta + self._added(root, start)
+        slope, curvature = self.model.family.slopes(self._y, eta, given)
+        weighted = curvature * self.columns
+        if self.leading:  # What the levels' effects would take up says nothing of x.
+            links = (self._sums @ weighted).reshape(*start.shape[:3], len(x))
+            taken = times(transposed(times(root, spread)), links).reshape(-1, len(x))  # pyright: ignore[reportPossiblyUnboundVariable]
+            shared = taken.T @ taken
+        counted = self.columns.T * self.counts
+        return counted @ slope[:, 0], counted @ weighted - shared, replace(self, start=start)
+
+    def _total(self, x: Array, point: Point, count: int) -> Array:
+        family, (eta, given) = self.model.family, self._at(x, point)
+        total = self.counts @ family.log_constant(self._y, given)
+        if not self.leading:
+            return total + self.counts @ family.log_kernel(self._y, eta, given)
+        root = self._root(point)
+        modes, spread, log_volume = self._peaks(eta, given, root)
+        terms = np.array(
+            [
+                self._height(eta, given, root, modes + times(spread, t)) + log_weight
+                for t, log_weight in zip(*_rule(count, len(root)), strict=True)
+            ]
+        )
+        top = terms.max(axis=0)
+        return total + (np.log(np.exp(terms - top).sum(axis=0)) + top + log_volume).sum(axis=0)
+
+    def _draw(self, x: Array, point: Point, count: int, rng: np.random.Generator) -> Array:
+        """Choose among candidates on a randomly shifted grid, each by its share of their sum.
+
+        That sum is a quadrature, and so hardly depends on the shift. The choice then has the
+        level's own density, to the accuracy of that quadrature.
+        """
+        (eta, given), root = self._at(x, point), self._root(point)
+        modes, spread, _ = self._peaks(eta, given, root)
+        count, shift = max(count, _CANDIDATES.get(len(root), 5)), rng.random(modes.shape)
+        chosen, total = modes, np.full(modes.shape[2:], -np.inf)
+        for cell in product(range(count), repeat=len(root)):
+            uniform = (np.reshape(cell, (-1, 1, 1, 1)) + shift) / count
+            z = modes + times(spread, 0.75 * special.logit(uniform))
+            share = self._height(eta, given, root, z) - np.log(uniform * (1 - uniform)).sum((0, 1))
+            total = np.logaddexp(total, share)
+            chosen = np.where(rng.random(total.shape) < np.exp(share - total), z, chosen)
+        return times(root, chosen)[:, 0]
+
+    def _peaks(self, eta: Array, given: Given, root: Array) -> _Peaks:
+        z, back = self.start + np.zeros(eta.shape[1]), transposed(root)
+        for steps in range(1, _MOST_STEPS + 1):
+            slope, curvature = self.model.family.slopes(self._y, eta + self._added(root, z), given)
+            information = (self._pairs @ curvature).reshape(len(z), len(z), *z.shape[2:])
+            spread, log_det = inverse_root(times(times(back, information), root))
+            pull = times(back, (self._sums @ slope).reshape(z.shape)) - z
+            step = times(spread, white := times(transposed(spread), pull))
+            move = (np.abs(times(root, step)) * self._longest).sum(axis=0)
+            z = z + step / np.maximum(move / self.stride, 1)
+            if steps == _MOST_STEPS or not (np.abs(white) > _SETTLED).any():
+                return _Peaks(z, spread, -log_det / 2)
+        raise AssertionError
+
+    def _height(self, eta: Array, given: Given, root: Array, z: Array) -> Array:
+        """Give each level's log p(y | z) − |z|² / 2, without the family's constant."""
+        kernel = self.model.family.log_kernel(self._y, eta + self._added(root, z), given)
+        return self._by_level @ kernel - np.square(z).sum(axis=(0, 1)) / 2
+
+    def _at(self, x: Array, point: Point) -> tuple[Array, Given]:
+        noise, weights = self.model.noise, self.rows.weights
+        square = noise.variances(noise.log_sds(point.noise, self.rows), weights).T
+        return self.base[:, None] + self.columns @ x.T, Given(square, point.shape, weights[:, None])
+
+    def _root(self, point: Point) -> Array:
+        assert self.leading is not None
+        return point.roots[self.leading.grouping].transpose(1, 2, 0)[:, :, None]
+
+    def _added(self, root: Array, z: Array) -> Array:
+        return self._spreading @ times(root, z).reshape(-1, z.shape[-1])
+
+    def _in_tiles(self, points: int) -> Iterator[tuple[slice, list[Self]]]:
+        """Cut the points into runs, and the rows into tiles that hold whole levels."""
+        width = _MOST_POINTS if points > 16 else 16 if points > 4 else 4
+        if width not in self._tiles:
+            cuts = np.arange(0, len(self.rows), _TILE // width)
+            if self.leading:
+                cuts = np.unique(np.searchsorted(self.leading.codes, self.leading.codes[cuts]))
+            self._tiles[width] = [self._tile(slice(*own)) for own in pairwise([*cuts, None])]
+        width, tiles = max(width, _TILE // len(self.rows)), self._tiles[width]
+        return ((slice(start, start + width), tiles) for start in range(0, points, width))
+
+    def _tile(self, some: slice) -> Self:
+        own = {name: getattr(self, name)[some] for name in ("rows", "counts", "base", "columns")}
+        if self.leading:
+            grouping, codes, design = self.leading
+            first, last = codes[some][[0, -1]]
+            own["leading"] = Leading(grouping, codes[some] - first, design[some])
+            own["start"] = self.start[:, :, first : last + 1]
+        return replace(self, **own)
+
+    def _over_levels(self, columns: Array) -> Matrix:
+        """The matrix that adds up each of these columns, times a value of each row, by level."""
+        assert self.leading is not None
+        by_level = summing(self.leading.codes, self.start.shape[2])
+        return sparse.vstack([by_level * column for column in columns.T], format="csr")
+
+    @property
+    def _y(self) -> Array:
+        return self.rows.y
+
+    @property
+    def _design(self) -> Array:
+        assert self.leading is not None
+        return self.leading.design
+
+    @cached_property
+    def _spreading(self) -> Matrix:
+        return self._over_levels(self._design).T.tocsr()
+
+    @cached_property
+    def _by_level(self) -> Matrix:
+        return self._over_levels(self.counts[:, None])
+
+    @cached_property
+    def _sums(self) -> Matrix:
+        return self._over_levels(self.counts[:, None] * self._design)
+
+    @cached_property
+    def _pairs(self) -> Matrix:
+        pairs = np.einsum("n,ni,nj->nij", self.counts, self._design, self._design)
+        return self._over_levels(pairs.reshape(len(pairs), -1))
+
+    @cached_property
+    def _longest(self) -> Array:
+        """The largest size of each effect's column, within each level."""
+        return abs(self._spreading).max(axis=0).toarray().reshape(self.start.shape)
+
+
+@cache
+def _rule(count: int, size: int) -> tuple[Array, Array]:
+    """The points t of the product rule in `size` dimensions, and their log(w) + |t|² / 2."""
+    points, weights = special.roots_hermitenorm(count)
+    at = np.indices((count,) * size).reshape(size, -1).T
+    log_weights = np.log(weights / weights.sum()) + points**2 / 2
+    return points[at][..., None, None, None], log_weights[at].sum(axis=1)

@@ -1,0 +1,178 @@
+"""A family's prediction: its moments, quantiles and densities over the posterior of η.
+
+    Var[y] = Var[E(y | η)] + E[Var(y | η)]
+             epistemic       aleatoric
+
+At a node η is one number, but for the Gaussian that a new group or a gp term's remainder adds.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from truepost.arrays import Array
+from truepost.features.links import LOG
+from truepost.model.family import Family, Given
+from truepost.posterior import LinearPrediction
+from truepost.posterior.cubature import Rule
+from truepost.posterior.mixture import quantiles_of_points
+
+# A moment is taken without a tail that has less mass than this and that alone makes it infinite.
+_SLIGHT_TAIL = 1e-4
+# Under a log link, a moment that owes more than this share to one node is still growing there.
+_DOMINANT = 0.25
+# The trapezoid rule for a standard normal, which takes a steep logistic better than Gauss's does.
+_SCORES = np.linspace(-8, 8, 33)
+_MOST_STEPS = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FamilyPrediction(LinearPrediction):
+    """The prediction of y, where the `LinearPrediction` is of η, and its noise is the scale's square.
+
+    `shapes` holds the family's shape at each node, and `trials` each row's number of trials.
+    """
+
+    family: Family
+    shapes: Array
+    trials: Array
+
+    @property
+    def location(self) -> Array:
+        return self._moments[0].copy()
+
+    @property
+    def mean(self) -> Array:
+        lacking = self.posterior.scales.weights @ ~self.family.has_mean(self.shapes)
+        return self.location * (np.nan if lacking > _SLIGHT_TAIL else 1)
+
+    @property
+    def epistemic_variance(self) -> Array:
+        return self._moments[1].copy()
+
+    @property
+    def aleatoric_variance(self) -> Array:
+        return self._moments[2].copy()
+
+    def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
+        """Tabulate the prediction. Student's t may have no mean, so it has its median too."""
+        frame = super().to_frame(interval)
+        if self.family.has_scale:
+            frame.insert(1, "median", self.median)
+        return frame
+
+    def epistemic_root(self) -> NoReturn:
+        self.family.require_conjugate("A plan")
+        raise AssertionError
+
+    def quantiles(self, *probabilities: float, noise: bool = False) -> Array:
+        if not noise:  # The link only rises, so it takes quantiles to quantiles.
+            with np.errstate(over="ignore"):
+                return self.family.link.mean(super().quantiles(*probabilities), self.trials)
+        known = np.flatnonzero(~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]) + self.trials))
+        found = np.full((len(probabilities), len(self)), np.nan)
+        found[:, known] = self._rule.apply(
+            lambda rule, rows: self._quantiles(rule, rows, np.array(probabilities)), known
+        )
+        return found
+
+    def log_density(self, y: ArrayLike) -> Array:
+        """Give the log density of one observation at each row or, of a count, its log probability."""
+        values = self._one_per_row(y)
+
+        @np.errstate(all="ignore")
+        def found(rule: Rule, rows: np.ndarray) -> Array:
+            terms = self.family.log_density(values[rows], *self._points(rule, rows))
+            return np.asarray(special.logsumexp(terms + np.log(rule.weights)[:, None], axis=0))
+
+        is_impossible = ~(self.family.link.is_possible(values, self.trials) | np.isnan(values))
+        return np.where(is_impossible, -np.inf, self._rule.apply(found, np.arange(len(self))))
+
+    def cdf(self, y: ArrayLike) -> Array:
+        """Give the probability that a new observation at each row is this value or less."""
+        values = self._one_per_row(y)
+        values = values if self.family.has_scale else np.floor(values)
+
+        @np.errstate(all="ignore")
+        def found(rule: Rule, rows: np.ndarray) -> Array:
+            return rule.weights @ self.family.cdf(values[rows], *self._points(rule, rows))
+
+        is_below = (values < 0) & (not self.family.has_scale)
+        return np.where(is_below, 0, self._rule.apply(found, np.arange(len(self))))
+
+    def given(self, nodes: np.ndarray, rows: np.ndarray) -> Given:
+        """What the family takes besides η, at these nodes and rows."""
+        return Given(self.noise.at(nodes, rows), self.shapes[nodes, None], self.trials[rows])
+
+    @np.errstate(all="ignore")
+    def _observed(
+        self, means: Array, nodes: np.ndarray, rng: np.random.Generator, noise: bool
+    ) -> Array:
+        if not noise:
+            return self.family.link.mean(means, self.trials)
+        known = np.flatnonzero(~np.isnan(means[0] + self.trials))
+        draws = np.full(means.shape, np.nan)
+        draws[:, known] = self.family.draws(means[:, known], self.given(nodes, known), rng)
+        return draws
+
+    @cached_property
+    def _moments(self) -> Array:
+        return self._rule.apply(self._moments_at, np.arange(len(self)))
+
+    @np.errstate(all="ignore")
+    def _moments_at(self, rule: Rule, rows: np.ndarray) -> Array:
+        family, given = self.family, self.given(rule.nodes, rows)
+        mixture = self._mixture(rule, rows, noise=False)
+        sds = np.sqrt(mixture.variances)
+        scores = _SCORES if (sds > 0).any() else np.zeros(1)
+        centre = family.link.mean(rule.weights @ mixture.means, given.trials)
+        terms = np.zeros((3, *sds.shape))
+        for score, share in zip(scores, special.softmax(-(scores**2) / 2), strict=True):
+            mean = family.link.mean(eta := mixture.means + score * sds, given.trials)
+            terms[0] += share * mean
+            terms[1] += share * np.square(mean - centre)
+            terms[2] += share * family.variance(eta, given)
+        is_infinite = rule.weights @ np.isinf(terms) > _SLIGHT_TAIL
+        terms = np.where(np.isinf(terms), 0, terms * rule.weights[:, None])
+        moments = terms.sum(axis=1)
+        if family.link is LOG:
+            is_infinite |= terms.max(axis=1) > _DOMINANT * moments
+        moments[1] = np.maximum(moments[1] - np.square(moments[0] - centre), 0)
+        is_infinite[1:] |= is_infinite[0]
+        return np.where(is_infinite, np.inf, moments)
+
+    def _points(self, rule: Rule, rows: np.ndarray) -> tuple[Array, Given]:
+        """Give one η at each node. The nodes share out the quantiles of any Gaussian part."""
+        mixture = self._mixture(rule, rows, noise=False)
+        order = np.random.default_rng(0).permutation(len(rule.weights))
+        scores, shares = np.empty(len(order)), rule.weights[order]
+        scores[order] = special.ndtri(np.clip(np.cumsum(shares) - shares / 2, 1e-9, 1 - 1e-9))
+        eta = mixture.means + np.sqrt(mixture.variances) * scores[:, None]
+        return eta, self.given(rule.nodes, rows)
+
+    @np.errstate(all="ignore")
+    def _quantiles(self, rule: Rule, rows: np.ndarray, probabilities: Array) -> Array:
+        """Guess from a draw at each node, and correct that by Newton's steps on the CDF.
+
+        For a count, a step is rounded up, and so is 0 just where F(y − 1) < p ≤ F(y).
+        """
+        family, (eta, given), weights = self.family, self._points(rule, rows), rule.weights
+        doubt = 5 * np.sqrt(probabilities * (1 - probabilities) * (weights @ weights))
+        levels = np.clip(probabilities + np.outer([-1, 0, 1], doubt), 0, 1)
+        draws = family.draws(eta, given, np.random.default_rng(0))
+        low, found, high = np.split(quantiles_of_points(weights, draws, levels.ravel()), 3)
+        for p, y, least, most in zip(probabilities, found, low, high, strict=True):
+            todo = np.flatnonzero(least < most)
+            for _ in range(_MOST_STEPS):
+                at = eta[:, todo], Given(given.square[:, todo], given.shape, given.trials[todo])
+                density = weights @ np.exp(family.log_density(y[todo], *at))
+                step = np.nan_to_num((p - weights @ family.cdf(y[todo], *at)) / density)
+                step = step if family.has_scale else np.ceil(step)
+                y[todo] = np.clip(y[todo] + step, least[todo], most[todo])
+                todo = todo[np.abs(step) > (most - least)[todo] / 10 * family.has_scale]
+        return found
