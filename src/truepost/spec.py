@@ -17,6 +17,8 @@ from truepost.arrays import Array
 WEIGHTS, NOISE_SD, PRIOR_SD, OBSERVED = "w", "noise_sd", "prior_sd", "y"
 NOISE_CORR, SHAPE, FREEDOM = "noise_corr", "shape", "nu"
 NOISE_WEIGHTS, NOISE_FEATURE = "noise_weights", "noise_feature"  # γ, and its dimension
+# The group of a trace that holds the plain model's own variables, which the score identities need.
+FREE = "free_variables"
 
 # The weak prior's sd, in units of the response's. With 2.5, a covariate that varies between a few
 # groups would be moved by over 0.1 sd.
@@ -92,6 +94,11 @@ class SeriesRows:
     def after(self) -> NDArray[np.intp]:
         """The position of the row after each one in its series, or −1."""
         return self._previous_in(self.order[::-1])
+
+    @property
+    def repeats(self) -> NDArray[np.bool_]:
+        """Whether each row has the same time as the one before it in its series."""
+        return (self.before >= 0) & (self.times == self.times[self.before])
 
     def _previous_in(self, order: NDArray[np.intp]) -> NDArray[np.intp]:
         previous = np.full(len(order), -1)

@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from truepost.analytic.scales import Scales
 from truepost.arrays import Array
 from truepost.integrate.lattice import Axis, Lattice
 from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
 from truepost.posterior import Nodes
 from truepost.posterior.gaussians import Coordinates, Gaussians, Piece
+from truepost.posterior.scale import Chart
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +92,23 @@ class KeptGaussians:
 
 
 @dataclass(frozen=True, eq=False)
+class KeptEffects:
+    """The `values` of the groups' effects, node after node, where they are not Gaussian.
+
+    The rest are as in `KeptGaussians`.
+    """
+
+    values: Array
+    limits: Array
+    mean_noise: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Kept:
-    """The nodes of one response. Without `importance` weights or a `lattice`, they are a sampler's draws.
+    """One response's nodes: those of a `lattice`, an `importance` sample, or a sampler's draws.
 
     Where the noise has no summary, their `gaussians` are kept too, since those take the rows to
-    work out.
+    work out. Under another family, the weights are in `theta`, and the `effects` are kept.
     """
 
     theta: Array
@@ -104,6 +116,7 @@ class Kept:
     gaussians: KeptGaussians | None = None
     log_evidence: float | None = None
     lattice: KeptLattice | None = None
+    effects: KeptEffects | None = None
 
     @classmethod
     def of(cls, nodes: Nodes, gaussians: KeptGaussians | None, log_evidence: float | None) -> Self:
@@ -116,7 +129,7 @@ class Kept:
         known = nodes.weights, nodes.knots, nodes.effective_size, nodes.error, nodes.far_count
         return cls(nodes.nodes, KeptWeights(*known), gaussians, log_evidence)
 
-    def nodes(self, scales: Scales) -> Nodes:
+    def nodes(self, scales: Chart) -> Nodes:
         count, size = len(self.theta), len(scales.scalars)
         if not count or self.theta.shape != (count, size):
             raise ValueError("its nodes do not have the size of its model.")

@@ -11,6 +11,7 @@ variance widens the prediction, as for a new row.
 """
 
 from dataclasses import dataclass
+from functools import singledispatch
 from typing import Self
 
 import numpy as np
@@ -28,7 +29,7 @@ from truepost.summaries.summary import Summary
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
 _MOST_EDGE_MASS, _FAINT = 1e-7, 1e-16
-# Where refits would take too long or have no summary, a row with this much there is marked as unreliable.
+# Where it cannot be refitted, a row with this much there is marked as unreliable.
 _NOTABLE_EDGE_MASS = 0.01
 # Refits may take about this many nanoseconds in all.
 _REFIT_WORK = 2e11
@@ -66,6 +67,7 @@ class LeaveOneOut:
         return float(np.sqrt(len(self.pit) * variance))
 
 
+@singledispatch
 def leave_one_out(solution: Solution, rows: Rows, sides: Sides = "both") -> LeaveOneOut:
     """Leave out each of the `rows`, which are the solution's own or a sample of them.
 
@@ -77,8 +79,8 @@ def leave_one_out(solution: Solution, rows: Rows, sides: Sides = "both") -> Leav
     weights, has_all = solution.posterior.scales.weights, len(rows) == solution.summary.rows
     every_node = Rule(np.arange(len(weights)), weights)
 
-    def left_out(rule: Rule, chosen: np.ndarray) -> _LeftOut:
-        return _LeftOut.of(prediction, y, rule, chosen)
+    def left_out(rule: Rule, chosen: np.ndarray) -> LeftOut:
+        return LeftOut.of(prediction, y, rule, chosen)
 
     if not solution.posterior.is_exact:
         log_densities, pit, leverages, pareto_k = every_node.apply(
@@ -105,7 +107,8 @@ def leave_one_out(solution: Solution, rows: Rows, sides: Sides = "both") -> Leav
                 alone = rest.predict(rows[[i]])
             except UndeterminedError:
                 continue
-            log_densities[i], pit[i] = alone.log_density(y[i])[0], alone.cdf(y[i])[0]
+            own = rows.y[i, solution.output]
+            log_densities[i], pit[i] = alone.log_density(own)[0], alone.cdf(own)[0]
     return LeaveOneOut(log_densities, pit, leverages, has_all)
 
 
@@ -117,7 +120,7 @@ def _sets_a_flat_weight(solution: Solution, rows: Rows) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class _LeftOut:
+class LeftOut:
     """At each node and for each row, (K, N), what the other rows say about it.
 
     `log_likelihood` is the row's part in the model, and `log_density` is that of its prediction.

@@ -37,7 +37,9 @@ class Point:
 
     def __getitem__(self, at: Any) -> "Point":
         roots = tuple(root[at] for root in self.roots)
-        return Point(self.sigma[at], self.noise[at], self.sds[at], roots, self.rho[at], self.shape[at])
+        return Point(
+            self.sigma[at], self.noise[at], self.sds[at], roots, self.rho[at], self.shape[at]
+        )
 
     def relative_root(self, grouping: int) -> Array:
         """A grouping's root in units of `sigma`."""

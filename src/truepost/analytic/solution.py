@@ -30,6 +30,10 @@ from truepost.summaries.summary import Summary
 
 # A gross outlier gets an integral of its own if one node's Gaussian takes fewer nanoseconds.
 _QUICK_NODE = 1e6
+NO_ROWS = (
+    "A loaded fit has no rows, which sampling and checking need where the noise varies, is "
+    "correlated or is not Gaussian: fit again."
+)
 
 
 class Integral(NamedTuple):
@@ -127,9 +131,19 @@ class Solution:
         return not self.scales.has_summary or bool(self.kept and self.kept.gaussians)
 
     @property
+    def noise_varies(self) -> bool:
+        """Whether θ gives some rows a larger share of the noise than others."""
+        return not self.model.noise.has_summary(self.units)
+
+    @property
     def noise_is_rounding(self) -> bool:
         """Whether a learned σ has sunk to the level of rounding, after a perfect fit."""
         return self.scales.learns_noise and self.spectrum.fits_perfectly and not self.model.noise.se
+
+    @property
+    def rests_on(self) -> tuple[Variable, ...]:
+        """The variables of a trace that its `draws` hold."""
+        return self.scales.variables
 
     @cached_property
     def points(self) -> Point:
@@ -171,6 +185,7 @@ class Solution:
             noise=noise,
             others=others,
             observed=observed,
+            offset=rows.offset,
         )
 
     def _from_the_terms(self, rows: Rows) -> LinearPrediction:
@@ -181,7 +196,12 @@ class Solution:
         again = is_quick and self.draws is None and not self.noise_is_rounding
         outlier = partial(self._log_evidence_ratio, rows) if again else None
         return LinearPrediction(
-            posterior or self.posterior, matrix, self.noise(rows), unseen, outlier
+            posterior or self.posterior,
+            matrix,
+            self.noise(rows),
+            unseen,
+            outlier,
+            offset=rows.offset,
         )
 
     def combinations(self, matrix: Matrix, unexpressed: Array | None = None) -> LinearPrediction:
@@ -325,7 +345,7 @@ class Solution:
             means, variances = conditional.given(scales.values(free)).project(matrix)
             variances += sum(each.at(np.arange(len(free)), np.arange(1)) for each in unseen)
             sd = np.sqrt(variances[:, 0] + point.sigma**2 / row.weights)
-            return (y - means[:, 0]) / sd, sd
+            return (y - row.offsets - means[:, 0]) / sd, sd
 
         def with_row(free: Array) -> Array:
             total = conditional.log_density(free)
@@ -378,6 +398,7 @@ def solve(
     *,
     seed: int = 0,
     kept: Sequence[Kept] | None = None,
+    kind: type[Solution] = Solution,
 ) -> tuple[Solution, ...]:
     """One solution for each output, or an error that says why the model has none.
 
@@ -387,7 +408,7 @@ def solve(
     model = model.settled(units)
     require_units(model, units)
     return tuple(
-        Solution(
+        kind(
             model,
             units,
             summary,
@@ -432,7 +453,4 @@ def _looked_up(positions: Mapping[bytes, int], gaussians: Gaussians, theta: Arra
 
 
 def _no_rows(*_: object) -> NoReturn:
-    raise ValueError(
-        "A loaded fit has no rows, which sampling and checking need where the noise varies or is "
-        "correlated: fit again."
-    )
+    raise ValueError(NO_ROWS)

@@ -21,7 +21,16 @@ from truepost.features.interface import Rest, TermBasis
 from truepost.features.kinds import KINDS
 from truepost.features.layout import Block, column_names, lay_out, name_of
 from truepost.features.links import IDENTITY, LINKS, LOGIT, Link, LinkName
-from truepost.features.nodes import ColumnNode, Node, Placed, about, columns_of, label_of, placed_in
+from truepost.features.nodes import (
+    ColumnNode,
+    Node,
+    Placed,
+    about,
+    bare_columns,
+    columns_of,
+    label_of,
+    placed_in,
+)
 from truepost.features.placement import place
 from truepost.features.sketches import Distinct
 from truepost.spec import Factor, GroupRows
@@ -173,7 +182,7 @@ class Features:
         return {
             call.label: {
                 name_of(node, quoted=False): length
-                for node, length in zip(call.arguments, basis.length_scales, strict=True)
+                for node, length in zip(call.inputs, basis.length_scales, strict=True)
             }
             for call, basis in self._kernel_terms.items()
         }
@@ -184,11 +193,9 @@ class Features:
         return tuple(basis.note(call) for call, basis in self._kernel_terms.items())
 
     @property
-    def has_placed_centres(self) -> bool:
-        """Whether the rows chose some gp term's centres, so that other rows might choose others."""
-        return any(
-            not isinstance(call.options.get("centres"), tuple) for call in self._kernel_terms
-        )
+    def has_default_centres(self) -> bool:
+        """Whether some gp term took as many centres as its rows needed, and not the user's own."""
+        return any(call.options.get("centres") is None for call in self._kernel_terms)
 
     def unexpressed_roots(
         self, frame: pd.DataFrame, known: np.ndarray
@@ -232,8 +239,10 @@ class Features:
         needs: dict[str, Need] = dict.fromkeys(self.formula.columns, "numbers")
         for name, values in self.levels.items():
             needs[name] = kind_of(values[0]) if values else "category"
-        if self.event is not None:
-            needs[self.formula.response_columns[0]] = kind_of(self.event)
+        for node in (node for response in self.formula.responses for node in response.walk()):
+            if isinstance(state := self.states.get(node.label), Levels):
+                source = node.arguments[0] if node.arguments else node
+                needs |= {source.name: kind_of(state.values[0])} if isinstance(source, ColumnNode) else {}
         for name in self.dates:
             needs[name] = "dates"
         for name in self.formula.id_columns:
@@ -323,7 +332,9 @@ class Features:
 
     def to_json(self) -> dict[str, Any]:
         formula, states = self.formula, dict(self.states)
-        saved = _Saved(formula.text, formula.known_columns, states, self.names, self.dates, self.link.name)
+        saved = _Saved(
+            formula.text, formula.known_columns, states, self.names, self.dates, self.link.name
+        )
         return msgspec.json.decode(msgspec.json.encode(saved))  # with lists for tuples
 
     @classmethod
@@ -334,7 +345,9 @@ class Features:
             formula = Formula.parse(found.formula, found.columns)
             if not set(found.dates) <= set(formula.known_columns):
                 raise ValueError("a date column is not in the formula")
-            features = cls(formula, _states_from(found.states, formula), found.dates, LINKS[found.link])
+            features = cls(
+                formula, _states_from(found.states, formula), found.dates, LINKS[found.link]
+            )
             if features.names != found.names:
                 raise ValueError("the names do not match the formula and its states")
         except ValueError as error:
@@ -357,9 +370,13 @@ def _outcomes(table: ColumnReader, name: str, link: Link) -> Levels:
 
 
 def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBasis]:
-    every = [*formula.responses, *formula.factors]
-    nodes: list[Node] = [n for n in every if isinstance(n, ColumnNode) and n.label in saved]
-    nodes += placed_in(every)
+    nodes: list[Node] = [
+        column
+        for column in bare_columns(formula.factors)
+        if column.label in saved or column not in formula.factors
+    ]
+    nodes += [n for n in formula.responses if isinstance(n, ColumnNode) and n.label in saved]
+    nodes += placed_in([*formula.responses, *formula.factors])
     if unmatched := saved.keys() ^ {node.label for node in nodes}:
         raise ValueError(f"the state of {unmatched.pop()} is missing or unexpected")
     states = {}

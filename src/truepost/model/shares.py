@@ -138,8 +138,7 @@ class HalfCauchySd(_LearnedSd):
 class InverseSquareShape(Share):
     """A negative binomial's shape k, where 1/√k is Exponential(1).
 
-    The rows cannot tell a huge k from Poisson's infinite one, so it has the prior's tail, and no
-    mean.
+    Where the rows may be Poisson's, k keeps the prior's tail, and has no mean.
     """
 
     name: str
@@ -149,7 +148,7 @@ class InverseSquareShape(Share):
 
     @property
     def scalars(self) -> tuple[Scale, ...]:
-        return (Scale(self.name, tail_index=0.5),)
+        return (Scale(self.name),)
 
     def log_prior(self, free: Array) -> Array:
         return -free[:, 0] / 2 - np.exp(-free[:, 0] / 2) - np.log(2)

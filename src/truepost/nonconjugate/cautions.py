@@ -7,8 +7,10 @@ from scipy import optimize
 
 from truepost.analytic.cautions import MOST_DRAWN_EFFECTS, of_its_solver, why_not_to_sample
 from truepost.analytic.loo import LeaveOneOut, LeftOut, leave_one_out
+from truepost.analytic.solution import NO_ROWS
 from truepost.arrays import Array, spread_out
 from truepost.model import Model
+from truepost.model.smooth import Smooth
 from truepost.nonconjugate.solution import SampledSolution
 from truepost.posterior.cubature import Rule
 from truepost.spec import Rows
@@ -37,7 +39,9 @@ def require_overlap(model: Model, rows: Rows) -> None:
 def _separation(solution: SampledSolution) -> list[str | None]:
     model, rows = solution.model, solution.units.rows
     assert rows is not None
-    in_smooths = [j for prior in model.weight_priors if prior.is_curve for j in prior.columns]
+    in_smooths = [
+        j for prior in model.weight_priors if isinstance(prior, Smooth) for j in prior.columns
+    ]
     if not (found := _separating(model, rows, np.delete(np.arange(len(model.owners)), in_smooths))):
         return []
     return [
@@ -49,7 +53,7 @@ def _separation(solution: SampledSolution) -> list[str | None]:
 @why_not_to_sample.register
 def _why_not_to_sample(solution: SampledSolution) -> str | None:
     if solution.units.rows is None:
-        return "A loaded fit has no rows, which NUTS needs for this family: fit again."
+        return NO_ROWS
     if (count := sum(len(each.labels) for each in solution.variables[1:])) > MOST_DRAWN_EFFECTS:
         return f"A trace can take at most {MOST_DRAWN_EFFECTS:,} effects, and this has {count:,}."
     return None

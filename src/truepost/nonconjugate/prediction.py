@@ -8,7 +8,6 @@ At a node η is one number, but for the Gaussian that a new group or a gp term's
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -66,15 +65,13 @@ class FamilyPrediction(LinearPrediction):
             frame.insert(1, "median", self.median)
         return frame
 
-    def epistemic_root(self) -> NoReturn:
-        self.family.require_conjugate("A plan")
-        raise AssertionError
-
     def quantiles(self, *probabilities: float, noise: bool = False) -> Array:
         if not noise:  # The link only rises, so it takes quantiles to quantiles.
             with np.errstate(over="ignore"):
                 return self.family.link.mean(super().quantiles(*probabilities), self.trials)
-        known = np.flatnonzero(~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]) + self.trials))
+        known = np.flatnonzero(
+            ~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]) + self.trials)
+        )
         found = np.full((len(probabilities), len(self)), np.nan)
         found[:, known] = self._rule.apply(
             lambda rule, rows: self._quantiles(rule, rows, np.array(probabilities)), known

@@ -10,7 +10,7 @@ import numpy as np
 from truepost.analytic.conditional import effects_of
 from truepost.analytic.kept import Kept, KeptEffects
 from truepost.analytic.series import Neighbours
-from truepost.analytic.solution import Integral, Solution
+from truepost.analytic.solution import NO_ROWS, Integral, Solution
 from truepost.arrays import Array, spread_out
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.integrate.effort import FEWEST_POINTS, MOST_POINTS
@@ -79,6 +79,8 @@ class SampledSolution(Solution):
         own = Posterior(
             (weights,), conditional, nodes, self.log_evidence, scalars=self.scales.variables
         )
+        if self.kept:
+            self._require_whole()
         if effects:  # They are known only at the nodes, so only those can be drawn.
             size = sum(len(each.labels) for each in self.variables)
             known = Gaussians(len(nodes.weights), size, 0, self._all_of_x)
@@ -132,6 +134,13 @@ class SampledSolution(Solution):
         eta = rows.design @ self.posterior.mean + rows.offsets
         information = self.model.family.slopes(rows.y[:, 0], eta, given)[1]
         return np.full(len(self.points), rows.weights.sum() / information.sum())
+
+    def _require_whole(self) -> None:
+        kept, count = self._kept, len(self.integral.nodes.weights)
+        size = count * sum(len(each.labels) for each in self.variables[1:])
+        shapes = kept and (kept.values.shape, kept.limits.shape, kept.mean_noise.shape)
+        if shapes != ((size,), (count, 2), (count,)):
+            raise ValueError("its nodes' effects do not have the size of its model.")
 
     def _sampled(self, points: float) -> Integral:
         conditional, effort = self.conditional, Effort(points=int(points), nodes=self._node_count)
@@ -230,4 +239,4 @@ def _rounded(effects: Array) -> Array:
 
 
 def _no_density(*_: object) -> NoReturn:
-    raise ValueError("This takes the rows, which a loaded fit does not have: fit again.")
+    raise ValueError(NO_ROWS)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from truepost.arrays import EPSILON, Array, blocks
@@ -59,7 +60,11 @@ class Mixture:
         each = self.means + sds * target
         low, high = each.min(axis=0), each.max(axis=0)
         value = each[np.argmax(self.weights)].copy()
-        todo = np.flatnonzero(low < high)
+        if (are_points := ~sds.any(axis=0) & (low < high)).any():
+            value[are_points] = quantiles_of_points(
+                self.weights, each[:, are_points], [probability]
+            )[0]
+        todo = np.flatnonzero((low < high) & ~are_points)
         for _ in range(_MOST_STEPS):
             if not todo.size:
                 return value
@@ -78,5 +83,20 @@ class Mixture:
             todo = todo[~(settled | (np.abs(value[todo] - now) <= 2 * EPSILON * np.abs(now)))]
         raise ArithmeticError(f"The {probability} quantile of a mixture did not converge.")
 
+    def smoothed(self) -> "Mixture":
+        """Widen components that have no variance, by Silverman's rule, so that a plot has a curve."""
+        width = self.central_moment(2) * (self.weights @ self.weights) ** 0.4
+        return Mixture(
+            self.weights, self.means, np.where(self.variances > 0, self.variances, width)
+        )
+
     def _standardise(self, values: Array) -> Array:
         return (values[..., None, :] - self.means) / np.sqrt(self.variances)
+
+
+def quantiles_of_points(weights: Array, points: Array, probabilities: ArrayLike) -> Array:
+    """Give the (probabilities, P) quantiles of the columns of (K, P) weighted points."""
+    order = np.argsort(np.ascontiguousarray(points.T), axis=1)
+    below, columns = np.cumsum(weights[order], axis=1)[:, :-1], np.arange(len(order))
+    places = [(below < p).sum(axis=1) for p in np.ravel(probabilities)]
+    return points[order[columns, places], columns]

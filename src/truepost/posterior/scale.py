@@ -20,7 +20,8 @@ class Scale:
 
     `light_tailed` says that all its moments are known to be finite. Those of order `tail_index`
     and above are known to be infinite. A `dependent` one is a function of the others, on which
-    nothing depends in turn.
+    nothing depends in turn. One that `is_value` is an element of x, which joins θ where it is not
+    Gaussian.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Scale:
     light_tailed: bool = False
     tail_index: float = np.inf
     dependent: bool = False
+    is_value: bool = False
 
     def constrain(self, free: Array) -> Array:
         """Map the real line onto the support, increasing."""

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from truepost.analytic.state import State
+from truepost.features import Formula
 from truepost.features.series import Ends
 from truepost.io.saved import model_file, read_fit
 from truepost.labels import align, align_covariance
@@ -18,16 +19,18 @@ from truepost.mcmc.run import Run
 from truepost.model import Model
 from truepost.model.choices import (
     choose_correlation,
+    choose_family,
     choose_groupings,
     choose_noise_sd,
     choose_precision,
     choose_priors,
 )
-from truepost.model.noise import ConstantNoise
+from truepost.model.noise import ConstantNoise, NoNoise
 from truepost.model.noise_formula import NoiseFormula
+from truepost.model.whole import AnyFamily
 from truepost.regression.priors import Priors, named_priors
 from truepost.regression.result import Fit, announced
-from truepost.regression.summarised import summarise
+from truepost.regression.summarised import has_outcomes, summarise
 from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, is_dask
 from truepost.tables.parts import Parts
 
@@ -39,6 +42,9 @@ def fit(
     formula: str,
     data: TableLike,
     *,
+    family: str | None = None,
+    trials: Weights = None,
+    family_shape: float | None = None,
     prior_precision: float | None = None,
     prior_sd: float | None = None,
     prior_mean: ArrayLike | None = None,
@@ -56,11 +62,15 @@ def fit(
     trace: xr.DataTree | None = None,
     **unknown: Any,
 ) -> Fit:
-    """The posterior of y = Φw + Zb + ε, with Gaussian noise ε, and with no Markov chain.
+    """The posterior of y = Φw + Zb + ε, or of another family about Φw + Zb, with no Markov chain.
 
     Args:
         formula: The response and the terms, as in "y ~ x + gp(t) + (1 + x | g)".
         data: A DataFrame, a dict of columns, or an Arrow, Polars or Dask table.
+        family: "gaussian", "bernoulli", "binomial", "poisson", "negativebinomial" or "t". By
+            default it is Gaussian, or Bernoulli for a response of booleans or of two labels.
+        trials: Each row's number of trials in a binomial fit, as a column's name or an array.
+        family_shape: The t's degrees of freedom, or the negative binomial's shape, to hold.
         prior_precision: α, for the prior N(0, α⁻¹I) on all the weights. 0 is a flat prior.
         prior_sd: The same prior, by its sd 1/√α.
         prior_mean: The mean of a Gaussian prior on all the weights, which is 0 by default.
@@ -91,6 +101,9 @@ def fit(
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
     noise_sd, run = choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
+    others = {"trials": trials, "weights": weights, "se": se, "noise": noise, "noise_sd": noise_sd}
+    chosen = _family(formula, data, family, family_shape, others)
+    weights = weights if trials is None else trials
     if noise_sd is not None and (se is not None or noise is not None):
         other = "se" if noise is None else "a noise formula"
         raise ValueError(f"Give either {other} or the noise's sd, not both.")
@@ -98,7 +111,8 @@ def fit(
     data, weights = _by_name(data, weights)
     data, se = _by_name(data, se, may_add=True)
     weights, alpha = chosen_weights(data, weights, se), choose_precision(prior_sd, prior_precision)
-    scales = {"noise_sd": noise_sd, "prior_sd": alpha**-0.5 if alpha else None}
+    scales: dict[str, Any] = {"noise_sd": noise_sd, "prior_sd": alpha**-0.5 if alpha else None}
+    scales |= {"link": chosen.link, "held": not chosen.is_conjugate}
     found = summarise(formula, data, weights, **scales, noise=noise, se=se is not None)
 
     features, against = found.features, "the formula's weights"
@@ -112,12 +126,14 @@ def fit(
         named=named_priors(features, priors),
         smooths=features.smooths,
     )
+    own = NoiseFormula(se is not None) if found.noise else ConstantNoise(se is not None, noise_sd)
     model = Model(
         features,
         on_weights + choose_groupings([each.grouping for each in features.groups], group_sds),
-        NoiseFormula(se is not None) if found.noise else ConstantNoise(se is not None, noise_sd),
+        own if chosen.has_scale else NoNoise(),
         found.noise and found.noise.features,
         choose_correlation(features, found.rows.series, noise_corr),
+        chosen,
     )
     state = State(
         model=model,
@@ -152,6 +168,22 @@ def load(path: str | Path) -> Fit:
         return Fit.of(state, remarks=warnings)
     except (ValueError, LookupError) as error:
         raise ValueError(f"{model_file(path)} is damaged: {error}") from None
+
+
+def _family(
+    formula: str, data: Any, name: str | None, shape: float | None, options: dict[str, Any]
+) -> AnyFamily:
+    """Choose the family by its name or else by the response, and check the `options` against it."""
+    template = (
+        data.template if isinstance(data, Parts) else data if is_dask(data) else as_frame(data)
+    )
+    parsed = Formula.parse(formula, list(template.columns))
+    if name is None:
+        name = "bernoulli" if not is_dask(data) and has_outcomes(parsed, template) else "gaussian"
+    family = choose_family(name, shape, options | {"ar": parsed.series})
+    if parsed.responses[1:]:
+        family.require_conjugate("More than one response")
+    return family
 
 
 def _by_name(

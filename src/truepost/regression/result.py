@@ -20,7 +20,6 @@ from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.features import Features
 from truepost.features.ids import require_plainly_new
-from truepost.features.rows import as_rows
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
 from truepost.model import Model
@@ -29,7 +28,7 @@ from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predicti
 from truepost.regression.criticism import judge_fit, usual_responses, warnings_of
 from truepost.regression.solving import solved
 from truepost.regression.summarised import summarise_more
-from truepost.spec import PRIOR_SD, Rows, SumOverRows
+from truepost.spec import FREE, PRIOR_SD, Rows, SumOverRows
 from truepost.tables.frames import (
     TableLike,
     Weights,
@@ -181,7 +180,7 @@ class Fit:
         """What a user should know before trusting the fit."""
         if self.state.kept and self.rows is None:  # They needed the rows, so they were saved.
             return self.remarks
-        loo = self.leave_one_out if self.solutions[0].needs_rows else None
+        loo = self.leave_one_out if self.solutions[0].noise_varies else None
         found = [*warnings_of(self.state, self.solutions, self.table, loo), *self.remarks]
         if self.given_trace is not None and self.verdict and self.verdict.exit_status:
             found.append(f"Every result rests on NUTS's draws. {self.verdict.message}")
@@ -203,7 +202,16 @@ class Fit:
         """The check of `trace` against the posterior, or None if NUTS cannot run."""
         from truepost.checking import check
 
-        return None if self.trace is None else check(self.trace, self.posterior)
+        if (trace := self.trace) is None:
+            return None
+        posterior = self.solutions[0].posterior
+        if not (posterior.values_are_sampled and posterior.method == "given draws"):
+            return check(trace, self.posterior)
+        # Nothing is known but the draws, so only the model's own density can judge them.
+        if FREE in trace:
+            trace = trace.copy()
+            trace["posterior"] = trace[FREE].to_dataset()
+        return check(trace, self.to_pymc())
 
     @overload
     def predict(
@@ -212,6 +220,7 @@ class Fit:
         *,
         weights: Weights = None,
         se: Weights = None,
+        trials: Weights = None,
         new_group: bool = False,
         scale: Literal["model"] = "model",
     ) -> LinearPrediction | Predictions: ...
@@ -223,6 +232,7 @@ class Fit:
         *,
         weights: Weights = None,
         se: Weights = None,
+        trials: Weights = None,
         new_group: bool = False,
         scale: Literal["response"],
     ) -> effects.ResponsePrediction: ...
@@ -233,6 +243,7 @@ class Fit:
         *,
         weights: Weights = None,
         se: Weights = None,
+        trials: Weights = None,
         new_group: bool = False,
         scale: str = "model",
     ) -> Any:
@@ -245,6 +256,8 @@ class Fit:
                 the fit's weights column where the data have it, and are otherwise 1.
             se: The rows' standard errors, in the same form. A row without one has no such error, so
                 its true value is predicted.
+            trials: The rows' numbers of trials in a binomial fit, in the same form. Without them or
+                their column, one trial is predicted, whose mean is a probability.
             new_group: Whether a column of ids that the table lacks stands for one new group, which
                 all its rows share. An id that the fit has not seen is always a new group.
             scale: "response" undoes a log, a square root or a reciprocal, and gives medians.
@@ -255,6 +268,10 @@ class Fit:
         >>> new.mean.round(3), new.epistemic_variance.round(3), new.aleatoric_variance
         (array([4.833]), array([1.583]), array([1.]))
         """
+        if trials is not None:
+            if self.model.family.name != "binomial" or weights is not None:
+                raise ValueError("trials is for a binomial fit, and goes in place of weights.")
+            weights = trials
         if not isinstance(new_group, bool):
             raise ValueError(f"new_group is True or False, not {new_group!r}.")
         if data is None:
@@ -355,6 +372,7 @@ class Fit:
         >>> round(result.r2().mean, 2)
         0.89
         """
+        self.model.family.require_conjugate("R²")
         return effects.r_squared(self.state, self.solutions)
 
     def plan(
@@ -380,6 +398,7 @@ class Fit:
         >>> result.plan({"x": [0, 1, 4]}, 1)["x"].tolist()
         [4]
         """
+        self.model.family.require_conjugate("A plan")
         predict = partial(self.predict, weights=weights, se=se, new_group=new_group)
         return effects.plan(self.state, predict, candidates, n)
 
@@ -464,17 +483,22 @@ class Fit:
             later = replace(later, conventions=completed(state.conventions, data.conventions))
         result = Fit.of(later)
         for before, after in zip(self.solutions, result.solutions, strict=True):
-            reason = self.features.has_placed_centres and beyond_the_centres(after)
+            reason = self.features.has_default_centres and beyond_the_centres(after)
             if reason and not beyond_the_centres(before):
                 raise ValueError(f"These rows cannot be added. {reason}")
         return announced(result)
 
     def require_updatable(self) -> None:
+        if not (family := self.model.family).is_conjugate:
+            raise ValueError(
+                f"A {family.name} fit cannot be updated, because no summary stands for its earlier "
+                "rows, and it does not save them: fit again on all the rows."
+            )
         if self.solutions[0].needs_rows:
             raise ValueError(
-                "A fit with varying noise cannot be updated, because new rows change the noise of "
-                "the earlier ones, so that no summary can stand in for those: fit again on all the "
-                "rows."
+                "A fit with varying or correlated noise cannot be updated, because new rows change "
+                "how much each earlier one counts, and it keeps no summary that could stand in for "
+                "those: fit again on all the rows."
             )
 
     def save(self, path: str | Path) -> None:
@@ -501,6 +525,7 @@ class Fit:
         >>> result.maximum_likelihood().weights.round(3)
         array([2. , 2.5])
         """
+        self.model.family.require_conjugate("maximum_likelihood")
         again = self._own_rows().sum_over if self.has_every_row else None
         return maximum_likelihood(self.state.summary, self.features, again)
 
@@ -531,14 +556,12 @@ class Fit:
         table, precisions = complete_rows(as_frame(data), columns, weights)
         if len(table) != state.summary.rows:
             raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
-        rows = state.located(as_rows(self.features, self.features.with_days(table), precisions))
+        rows = state.rows_of(state.with_days(table), precisions)
         effects = self.solutions[0].variables[1:]
         for each, own, variable in zip(self.model.groupings, rows.groups, effects, strict=True):
             if len(own.levels) > variable.shape[0]:
                 name = each.grouping.name
                 raise ValueError(f"These rows have groups of {name} that the fit has not.")
-        if noise := state.noise:
-            rows = replace(rows, noise_design=noise.design(noise.features.with_days(table)))
         return plain_model(self.model, rows)
 
     def sample(
@@ -593,7 +616,7 @@ class Fit:
         """
         from truepost.report import write_report
 
-        if trace is None and (self.given_trace is not None or self.solutions[0].needs_rows):
+        if trace is None and (self.given_trace is not None or self.solutions[0].noise_varies):
             trace, verdict = self.trace, self.verdict
         write_report(path, self.as_subject(), trace, verdict)
 
@@ -616,6 +639,10 @@ class Fit:
     def _weights(
         self, data: TableLike, weights: Weights, se: Weights, default: Weights = None
     ) -> Weights:
+        if weights is not None and not (self.model.family.has_scale or self.state.weighted):
+            raise ValueError(
+                f"A {self.model.family.name} fit has no scale, so it takes no weights."
+            )
         if (weights if self.state.se else se) is not None:
             had, given = ("se", "weights") if self.state.se else ("no se", "se")
             raise ValueError(f"The fit had {had}, so it cannot take {given} now.")
@@ -648,6 +675,8 @@ class Fit:
 
     def _with_probes(self, solution: Solution) -> Posterior:
         """Add to a posterior the predictions that the check tests: at the mean and extreme rows."""
+        if solution.posterior.values_are_sampled:  # Its check is of θ, and takes no probes.
+            return solution.posterior
         mean_row = self.state.summary.means[: len(self.features.names)]
         probes, added = {"prediction at the mean row": mean_row}, {}
         if self.rows is not None and self.table is not None and len(self.rows):

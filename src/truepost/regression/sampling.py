@@ -8,6 +8,7 @@ with the plain model's.
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from truepost.mcmc.collapsed import LogDensity, sample_collapsed
 from truepost.mcmc.nuts import POINT, sample_density, sample_model
 from truepost.mcmc.run import Run
 from truepost.regression.trace import Draws, by_output, labelled, other_groups
-from truepost.spec import WEIGHTS, Rows
+from truepost.spec import FREE, WEIGHTS, Rows
 
 _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
 
@@ -37,10 +38,14 @@ def sample(
 
     The plain model needs every one of the `rows`. `predictors` holds their numeric columns.
     """
-    first, attrs = solutions[0], {"model": "plain" if run.plain else "fast"}
-    if run.plain:
+    first, own_groups = solutions[0], {}
+    is_plain = run.plain or not first.model.family.is_conjugate  # Nothing is Gaussian to collapse.
+    attrs: dict[str, Any] = {"model": "plain" if is_plain else "fast"}
+    if is_plain:
         assert rows is not None
-        raw = sample_model(plain.plain_model(first.model, rows), run)
+        raw = sample_model(written := plain.plain_model(first.model, rows), run)
+        if not first.model.family.is_conjugate:
+            own_groups[FREE] = raw["posterior"].to_dataset()[[rv.name for rv in written.free_RVs]]
         names = [variable.name for variable in first.variables + first.scales.variables]
         outputs = (
             raw["posterior"].dataset.isel(output=k, missing_dims="ignore")
@@ -53,7 +58,7 @@ def sample(
             attrs |= {"log_density_gap": _compare_with_plain(solutions, rows, draws, log_density)}
     posterior = labelled(first, by_output(draws), run.chains)
     posterior.attrs = {**attrs, "sampler": "nutpie", "seed": run.seed, "tuning_steps": run.tune}
-    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}
+    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()} | own_groups
     groups |= other_groups(solutions, rows, predictors, draws, run.chains, run.seed)
     return xr.DataTree.from_dict(groups)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from truepost.analytic.state import State
 from truepost.integrate import IntegrationError
 from truepost.integrate.errors import EndlessTail
 from truepost.mcmc.run import Run
+from truepost.nonconjugate import SampledSolution, require_overlap
 from truepost.regression.criticism import require_even_enough
 from truepost.spec import Rows, SumOverRows
 
@@ -31,14 +33,20 @@ def solved(
     trace: xr.DataTree | None,
 ) -> tuple[State, tuple[Solution, ...], xr.DataTree | None, tuple[str, ...]]:
     """The state with any refined digits, its solutions, the draws they rest on, and any warning."""
-    noise_rows, remarks = rows if state.noise or state.model.correlation else None, ()
-    solutions = solve(state.model, state.summary, noise_rows, seed=state.seed, kept=state.kept)
-    if again:
-        state = replace(state, refined=refine(solutions, again))
-    solutions = anchored(solutions, state.refined)
-    if table is not None and state.noise and solutions[0].needs_rows:
-        for each in solutions:
-            require_even_enough(each, table)
+    model, remarks = state.model, ()
+    solver = partial(solve, model, state.summary, seed=state.seed, kept=state.kept)
+    if model.family.is_conjugate:
+        solutions = solver(rows if state.noise or model.correlation else None)
+        if again:
+            state = replace(state, refined=refine(solutions, again))
+        solutions = anchored(solutions, state.refined)
+        if table is not None and solutions[0].noise_varies:
+            for each in solutions:
+                require_even_enough(each, table)
+    else:
+        solutions = solver(rows, kind=SampledSolution)
+        if rows is not None:
+            require_overlap(model, rows)
     try:
         for each in solutions if trace is None else ():
             _ = each.posterior
@@ -51,9 +59,8 @@ def solved(
         from truepost.regression.sampling import sample
 
         trace = sample(solutions, rows, None if table is None else state.numbers_in(table), run)
-        remarks = (
-            f"The scales are known only by NUTS's draws: no integral will do, since {reason}.",
-        )
+        what = "The scales" if model.family.is_conjugate else "The weights and the scales"
+        remarks = (f"{what} are known only by NUTS's draws: no integral will do, since {reason}.",)
     if trace is not None:
         solutions = tuple(_at_draws(each, trace) for each in solutions)
     return state, solutions, trace, remarks
@@ -64,8 +71,8 @@ def _at_draws(solution: Solution, trace: xr.DataTree) -> Solution:
 
     draws, responses = Draws.of(trace), solution.model.features.responses
     if responses[1:]:
-        draws = draws.of_output(responses[solution.output], responses, solution.scales.variables)
-    each = [np.concatenate(draws.values(variable)) for variable in solution.scales.variables]
+        draws = draws.of_output(responses[solution.output], responses, solution.rests_on)
+    each = [np.concatenate(draws.values(variable)) for variable in solution.rests_on]
     found = replace(solution, draws=np.hstack(each) if each else None)
     try:
         _ = found.posterior

@@ -17,6 +17,8 @@ from truepost.features import Features, Formula, needs_of, parse_noise
 from truepost.features.census import Census
 from truepost.features.columns import ColumnReader
 from truepost.features.evaluator import Evaluator
+from truepost.features.links import IDENTITY, Link
+from truepost.features.nodes import ColumnNode
 from truepost.features.placement import needs_sample, place
 from truepost.features.rows import as_rows, complete_table, detached, spans, tails_of
 from truepost.features.series import require_distinct_times, series_rows
@@ -28,6 +30,7 @@ from truepost.tables.cluster import dask_parts, require_meant_as_text
 from truepost.tables.codes import require_no_codes
 from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask, row_name
 from truepost.tables.parts import Parts, Tally, plus
+from truepost.tables.series import kind_held
 
 type Ranges = Mapping[str, tuple[float, float]]
 
@@ -65,16 +68,19 @@ def summarise(
     prior_sd: float | None = None,
     noise: str | None = None,
     se: bool = False,
+    link: Link = IDENTITY,
+    held: bool = False,
 ) -> Summarised:
     """Freeze features from these data, and summarise the rows. `Features.freeze` explains the sds.
 
-    A `noise` formula, or an ar term, needs every row in memory.
+    Every row stays in memory if it is to be `held`, and under a `noise` formula or an ar term.
     """
     source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
     parsed = Formula.parse(formula, list(source.columns), weights)
-    freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd)
-    if parsed.series:
+    freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd, link=link)
+    if parsed.series or held:
         source = source.held() if isinstance(source, Parts) else as_frame(source)
+    if parsed.series:
         freeze = partial(_with_distinct_times, parsed, freeze)
     if noise is not None:
         return _with_noise(parsed, noise, as_frame(source), weights, partial(freeze, se=se))
@@ -90,6 +96,15 @@ def summarise(
     if _too_wide(source, features, table.frame):
         return _streamed(features, _passes(source, parsed, weights), {})
     return _held(features, table, precisions, len(frame), {})
+
+
+def has_outcomes(formula: Formula, template: pd.DataFrame) -> bool:
+    """Whether the response is a column of booleans or of labels, and so can only be yes or no."""
+    response = formula.responses[0]
+    if not isinstance(response, ColumnNode):
+        return False
+    column = ColumnReader(template, [response.name]).columns[response.name]
+    return kind_held(response.name, column) in ("booleans", "text", "categories")
 
 
 def summarise_more(

@@ -11,6 +11,7 @@ from truepost.analytic.series import Neighbours, correlated
 from truepost.analytic.solution import Solution
 from truepost.arrays import Array, spread_out
 from truepost.model.default import Intercept
+from truepost.model.family import Given
 from truepost.spec import OBSERVED, WEIGHTS, Rows, storable
 from truepost.verdict import draws as draws_in_chains
 
@@ -123,7 +124,7 @@ def predictive_groups(
     like = found[MEAN].isel(chain=0, draw=0, drop=True)
     pointwise = "log_likelihood" if len(chosen) == len(rows) else SAMPLED_LOG_LIKELIHOOD
     groups = {
-        "observed_data": {OBSERVED: like.copy(data=rows.response[chosen].reshape(like.shape))},
+        "observed_data": {OBSERVED: like.copy(data=rows.y[chosen].reshape(like.shape))},
         "posterior_predictive": {OBSERVED: found[OBSERVED]},
         pointwise: {OBSERVED: found["log_likelihood"]},
         MEANS: {MEAN: found[MEAN]},
@@ -132,6 +133,7 @@ def predictive_groups(
     return {name: xr.Dataset(arrays, attrs=dict(attrs)) for name, arrays in groups.items()}
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A draw from the prior may be absurd.
 def _at_rows(
     solution: Solution, draws: Draws, every: Rows, chosen: np.ndarray, rng: np.random.Generator
 ) -> Draws:
@@ -142,29 +144,34 @@ def _at_rows(
     model, point = solution.model, solution.scales.at(solution.theta_of(draws))
 
     def moments(rows: Rows) -> tuple[Array, Array, Array]:
-        """The mean, the residual and the variance of the noise."""
-        mean = draws[WEIGHTS] @ rows.design.T
+        """The terms' sum, the residual and the variance of the noise."""
+        mean = draws[WEIGHTS] @ rows.design.T + rows.offsets
         groupings = zip(model.groupings, rows.groups, solution.variables[1:], strict=False)
         for each, own, variable in groupings:
             for j, column in enumerate(each.grouping.design(own).T):
                 mean += draws[variable.name][:, own.codes, j] * column
         weights = rows.weights if rows.weighted else np.ones(1)  # These arrays are large.
         variance = model.noise.variances(model.noise.log_sds(point.noise, rows), weights)
-        return mean, rows.response[:, solution.output] - mean, variance
+        return mean, rows.y[:, solution.output] - mean, variance
 
     rows = every[chosen]
-    mean, residual, variance = moments(rows)
-    white = correlated(rows, model.correlation, point.rho, rng.standard_normal(mean.shape))
-    new = mean + np.sqrt(variance) * white
+    eta, _, variance = moments(rows)
+    family, given, new = model.family, Given(variance, point.shape[:, None], rows.weights), eta
     if model.features.kernels:
         unexpressed = np.square(solution.curve_sds(point)) @ model.unexpressed(rows.design).T
-        new += np.sqrt(unexpressed) * rng.standard_normal(mean.shape)
+        new = new + np.sqrt(unexpressed) * rng.standard_normal(eta.shape)
+    if model.correlation:
+        white = correlated(rows, model.correlation, point.rho, rng.standard_normal(eta.shape))
+        new = new + np.sqrt(variance) * white
+    else:
+        new = family.draws(new, given, rng)
+    mean = family.link.mean(eta, rows.weights)
     if (neighbours := Neighbours.among(every, model.correlation, "both")[chosen]).rows:
         weights, left = neighbours.weights(point.rho)
         for weight, (_, other, size) in zip(weights, map(moments, neighbours.rows), strict=True):
-            residual -= weight * np.sqrt(variance / size) * other
-        variance = variance * left
-    log_likelihood = -(np.square(residual) / variance + np.log(2 * np.pi * variance)) / 2
+            eta = eta + weight * np.sqrt(variance / size) * other
+        given = given._replace(square=variance * left)
+    log_likelihood = family.log_density(rows.y[:, solution.output], eta, given)
     return {MEAN: mean, OBSERVED: new, "log_likelihood": log_likelihood}
 
 

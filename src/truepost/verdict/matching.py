@@ -83,7 +83,9 @@ def match(draws: Draws, posterior: Reference) -> Matched:
     else:
         effects = ()
     varying = dict(zip(posterior.labels, posterior.sd > 0, strict=True))
+    # Values that are sampled with θ are not Gaussian given it, and are judged as its scalars are.
     kept = [label for label, varies in varying.items() if varies and label in elements]
+    kept = [] if posterior.values_are_sampled else kept
     scales = [name for name in nodes.names if name in elements and _can_be_scored(nodes, name)]
     if not kept and not scales:
         raise ValueError(NOTHING_TO_TEST) if elements else _nothing_in_common(draws, posterior)
