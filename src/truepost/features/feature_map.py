@@ -242,7 +242,11 @@ class Features:
         for node in (node for response in self.formula.responses for node in response.walk()):
             if isinstance(state := self.states.get(node.label), Levels):
                 source = node.arguments[0] if node.arguments else node
-                needs |= {source.name: kind_of(state.values[0])} if isinstance(source, ColumnNode) else {}
+                needs |= (
+                    {source.name: kind_of(state.values[0])}
+                    if isinstance(source, ColumnNode)
+                    else {}
+                )
         for name in self.dates:
             needs[name] = "dates"
         for name in self.formula.id_columns:

@@ -4,7 +4,8 @@ Nothing is Gaussian given θ there, so the weights join θ, and `integrate` samp
 
 - `likelihood` adds up the rows, and integrates the largest grouping out level by level.
 - `conditional` adds the priors, in coordinates where the posterior is nearly a standard normal.
-- `solution` integrates that, and answers what an `analytic` solution does.
+- `integration` samples that, and shows the sample's error.
+- `solution` answers what an `analytic` solution does.
 - `prediction` gives the family's moments and quantiles, and `cautions` finds separated rows.
 
 It takes the priors, the coordinates of the weights and all of θ from `analytic`.

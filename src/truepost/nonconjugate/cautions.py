@@ -101,9 +101,9 @@ def _separating(model: Model, rows: Rows, columns: np.ndarray) -> list[str]:
         design[:, 1:] -= design[:, 1:].mean(axis=0)
     design /= np.where((sizes := np.abs(design).max(axis=0)) > 0, sizes, 1)
     some = spread_out(len(rows), _FIRST_ROWS)
-    if np.linalg.matrix_rank(design[some]) == len(columns) < len(some) < len(rows):
-        if not _direction(design[some], signs[some]).any():
-            return []
+    will_do = len(some) < len(rows) and np.linalg.matrix_rank(design[some]) == len(columns)
+    if will_do and not _direction(design[some], signs[some]).any():
+        return []
     distinct = np.unique(np.column_stack([design, signs]), axis=0)
     found = _direction(distinct[:, :-1], distinct[:, -1])
     return [model.features.names[j] for j in columns[found]]

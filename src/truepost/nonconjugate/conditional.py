@@ -10,6 +10,7 @@ coordinates, so it is exact whatever H and g are, and it leaves no funnel howeve
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -26,9 +27,9 @@ from truepost.spec import Rows
 from truepost.summaries.level_sums import by_level
 
 # The numbers of quadrature points to try for each effect, and the most for one level.
-_COUNTS, _MOST_POINTS = (3, 5, 7, 9, 12, 15, 20, 25, 32, 40, 50, 64), 250
+_COUNTS, _MOST_POINTS = (3, 5, 8, 11, 15, 22, 32, 48, 72), 250
 # The error, in posterior sds, that the quadrature should stay under, and the points that judge it.
-_AIMED_ERROR, JUDGING_POINTS = 0.005, 48
+_AIMED_ERROR, _JUDGING_POINTS = 0.004, 16
 _MOST_STEPS = 100
 # No coordinate of θ has any mass this far from its start, and the algebra would overflow there.
 _FURTHEST = 100.0
@@ -41,7 +42,8 @@ class JointConditional:
     Its `scalars` are the `scales`, and then x as the user has it, to which the `coordinates` lead.
     `owners` gives the prior of each of the weights' coordinates, of which the `flat` ones are
     first, and `crossed` the position and the number of levels of each grouping in x. `slope` and
-    `curvature` are g and H. The quadrature takes `count` points for each effect.
+    `curvature` are g and H. The quadrature takes `count` points for each effect. `peak` holds the
+    mode, and a root of the covariance there.
     """
 
     scalars: tuple[Scale, ...]
@@ -55,6 +57,7 @@ class JointConditional:
     slope: Array
     curvature: Array
     known_starts: Array
+    peak: tuple[Array, Array]
     count: int = 3
 
     @classmethod
@@ -86,6 +89,7 @@ class JointConditional:
             slope=np.zeros(size),
             curvature=np.eye(size),
             known_starts=np.empty(0),
+            peak=(np.zeros(size), np.eye(size)),  # It is right if there are no scales.
         )
         # Outliers may be read as noise or as signal, so a scale starts at several sizes.
         sizes = np.array([0, -1.5, -3] if model.family.has_scale else [0.0])
@@ -104,7 +108,7 @@ class JointConditional:
     def work(self) -> float:
         lead, (rows, size) = self.likelihood.leading, self.likelihood.columns.shape
         passes = 12 + self.count ** lead.design.shape[1] if lead else 1
-        return rows * (size / 4 + 15 * passes) + 3000 + size**3 * self._varies
+        return rows * (size / 2 + 20 * passes) + 3000 + size**3 * self._varies
 
     @property
     def node_work(self) -> float:
@@ -144,19 +148,6 @@ class JointConditional:
         weights = self._unknowns(free)[0][:, : len(self.owners)]
         return np.hstack([self.scales.variances(free[:, : self._size]), weights])
 
-    @np.errstate(all="ignore")
-    def quadrature_error(self, theta: Array) -> float:
-        """Bound how far the quadrature moves any mean, in sds, from draws of the `scalars`.
-
-        By Cauchy and Schwarz, that is at most the sd of its error in the log density, which a rule
-        with twice the points shows.
-        """
-        if not self.likelihood.leading:
-            return 0.0
-        x, point = self.unknowns_of(theta), self.scales.at(theta)
-        own, finer = (self.likelihood(x, point, n) for n in (self.count, 2 * self.count + 1))
-        return float(np.std(own - finer))
-
     def _shaped_at(self, free: Array, x: Array) -> tuple[Self, Array]:
         """Climb from x to its mode at one θ by Newton's method, and take g and H from there."""
         point, found = self.scales(free[None]), self
@@ -184,12 +175,20 @@ class JointConditional:
         peak, root = find_peak(rough.log_density, rough.starts())
         at_peak = peak[: self._size], self._unknowns(peak[None])[0][0]
         found = self._shaped_at(*at_peak)[0]._starting_at([at_peak, *starts * (len(starts) > 1)])
-        white = np.random.default_rng(0).standard_normal((JUDGING_POINTS, len(peak)))
-        near = self.values(peak + white @ root.T)
-        for count in (count for count in _COUNTS if count**size <= _MOST_POINTS):
-            if (found := replace(found, count=count)).quadrature_error(near) <= _AIMED_ERROR:
-                return found
-        raise IntegrationError(f"a level's effects need more than {_MOST_POINTS} quadrature points")
+        # The peak's shape is carried over to the new coordinates, and judges the quadrature there.
+        white = np.random.default_rng(0).standard_normal((_JUDGING_POINTS, len(peak)))
+        near = found.free(self.values(peak + np.vstack([0.01 * np.eye(len(peak)), white]) @ root.T))
+        at, steps, near = found.starts()[0], near[: len(peak)], near[len(peak) :]
+        found = replace(found, peak=(at, (steps - at).T / 0.01))
+        if not lead:
+            return found
+        heights = (replace(found, count=count).log_density(near) for count in _COUNTS)
+        for count, (own, finer) in zip(_COUNTS, pairwise(heights), strict=False):
+            if count**size > _MOST_POINTS:
+                break
+            if np.std(own - finer) <= _AIMED_ERROR:
+                return replace(found, count=count)
+        raise IntegrationError("no quadrature that it can afford is accurate for a level's effects")
 
     def _unknowns(self, free: Array) -> tuple[Array, Array]:
         """Give x at points of the chart, and the log prior density of those points."""

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import pairwise, product
+from operator import mul
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from scipy import sparse, special
 
 from truepost.analytic.scales import Point
 from truepost.analytic.tiny import inverse_root, times, transposed
-from truepost.arrays import Array, Matrix, kinds_of, summing
+from truepost.arrays import Array, Matrix, kinds_of, spread_out
 from truepost.model import Model
 from truepost.model.family import Given
 from truepost.spec import Rows
@@ -30,8 +31,8 @@ from truepost.spec import Rows
 _TILE, _MOST_POINTS = 16_384, 64
 # Newton's method stops at a step of this many sds, which leaves about its square.
 _SETTLED, _MOST_STEPS = 0.01, 40
-# A level's effects are drawn from about this many candidates for each of them, or more.
-_CANDIDATES = {1: 16, 2: 8}
+# A level's effects are drawn from a grid with this many candidates a side, by their number, or 5.
+_CANDIDATES = {1: 12, 2: 8}
 
 
 class Leading(NamedTuple):
@@ -97,10 +98,10 @@ class Likelihood:
             total[some] = sum(tile._total(x[some], at, count) for tile in tiles)
         return total
 
-    def draws(self, x: Array, point: Point, count: int, rng: np.random.Generator) -> Array:
+    def draws(self, x: Array, point: Point, rng: np.random.Generator) -> Array:
         """Draw the leading grouping's effects once at each x and θ, as (K, q × levels)."""
         each = [
-            np.concatenate([tile._draw(x[some], point[some], count, rng) for tile in tiles], axis=1)
+            np.concatenate([tile._draw(x[some], point[some], rng) for tile in tiles], axis=1)
             for some, tiles in self._in_tiles(len(x))
         ]
         return np.concatenate(each, axis=-1).reshape(-1, len(x)).T
@@ -124,6 +125,13 @@ class Likelihood:
         counted = self.columns.T * self.counts
         return counted @ slope[:, 0], counted @ weighted - shared, replace(self, start=start)
 
+    def thinned(self, count: int) -> Self | None:
+        """Let about so many rows stand for them all, if they are independent and far more."""
+        if self.leading or len(self.rows) < 3 * count:
+            return None
+        few = self._tile(spread_out(len(self.rows), count))
+        return replace(few, counts=few.counts * self.counts.sum() / few.counts.sum())
+
     def _total(self, x: Array, point: Point, count: int) -> Array:
         family, (eta, given) = self.model.family, self._at(x, point)
         total = self.counts @ family.log_constant(self._y, given)
@@ -131,16 +139,19 @@ class Likelihood:
             return total + self.counts @ family.log_kernel(self._y, eta, given)
         root = self._root(point)
         modes, spread, log_volume = self._peaks(eta, given, root)
+        centre = eta + self._added(root, modes)
+        axes = [self._added(root, spread[:, [j]]) for j in range(len(root))]
         terms = np.array(
             [
-                self._height(eta, given, root, modes + times(spread, t)) + log_weight
+                self._height(sum(map(mul, t.flat, axes), centre), given, modes + times(spread, t))
+                + log_weight
                 for t, log_weight in zip(*_rule(count, len(root)), strict=True)
             ]
         )
         top = terms.max(axis=0)
         return total + (np.log(np.exp(terms - top).sum(axis=0)) + top + log_volume).sum(axis=0)
 
-    def _draw(self, x: Array, point: Point, count: int, rng: np.random.Generator) -> Array:
+    def _draw(self, x: Array, point: Point, rng: np.random.Generator) -> Array:
         """Choose among candidates on a randomly shifted grid, each by its share of their sum.
 
         That sum is a quadrature, and so hardly depends on the shift. The choice then has the
@@ -148,19 +159,20 @@ class Likelihood:
         """
         (eta, given), root = self._at(x, point), self._root(point)
         modes, spread, _ = self._peaks(eta, given, root)
-        count, shift = max(count, _CANDIDATES.get(len(root), 5)), rng.random(modes.shape)
+        count, shift = _CANDIDATES.get(len(root), 5), rng.random(modes.shape)
         chosen, total = modes, np.full(modes.shape[2:], -np.inf)
         for cell in product(range(count), repeat=len(root)):
             uniform = (np.reshape(cell, (-1, 1, 1, 1)) + shift) / count
             z = modes + times(spread, 0.75 * special.logit(uniform))
-            share = self._height(eta, given, root, z) - np.log(uniform * (1 - uniform)).sum((0, 1))
+            share = self._height(eta + self._added(root, z), given, z)
+            share -= np.log(uniform * (1 - uniform)).sum(axis=(0, 1))
             total = np.logaddexp(total, share)
             chosen = np.where(rng.random(total.shape) < np.exp(share - total), z, chosen)
         return times(root, chosen)[:, 0]
 
     def _peaks(self, eta: Array, given: Given, root: Array) -> _Peaks:
         z, back = self.start + np.zeros(eta.shape[1]), transposed(root)
-        for steps in range(1, _MOST_STEPS + 1):
+        for _ in range(_MOST_STEPS):
             slope, curvature = self.model.family.slopes(self._y, eta + self._added(root, z), given)
             information = (self._pairs @ curvature).reshape(len(z), len(z), *z.shape[2:])
             spread, log_det = inverse_root(times(times(back, information), root))
@@ -168,13 +180,13 @@ class Likelihood:
             step = times(spread, white := times(transposed(spread), pull))
             move = (np.abs(times(root, step)) * self._longest).sum(axis=0)
             z = z + step / np.maximum(move / self.stride, 1)
-            if steps == _MOST_STEPS or not (np.abs(white) > _SETTLED).any():
-                return _Peaks(z, spread, -log_det / 2)
-        raise AssertionError
+            if not (np.abs(white) > _SETTLED).any():
+                break
+        return _Peaks(z, spread, -log_det / 2)  # pyright: ignore[reportPossiblyUnboundVariable]
 
-    def _height(self, eta: Array, given: Given, root: Array, z: Array) -> Array:
+    def _height(self, eta: Array, given: Given, z: Array) -> Array:
         """Give each level's log p(y | z) − |z|² / 2, without the family's constant."""
-        kernel = self.model.family.log_kernel(self._y, eta + self._added(root, z), given)
+        kernel = self.model.family.log_kernel(self._y, eta, given)
         return self._by_level @ kernel - np.square(z).sum(axis=(0, 1)) / 2
 
     def _at(self, x: Array, point: Point) -> tuple[Array, Given]:
@@ -200,7 +212,7 @@ class Likelihood:
         width, tiles = max(width, _TILE // len(self.rows)), self._tiles[width]
         return ((slice(start, start + width), tiles) for start in range(0, points, width))
 
-    def _tile(self, some: slice) -> Self:
+    def _tile(self, some: slice | np.ndarray) -> Self:
         own = {name: getattr(self, name)[some] for name in ("rows", "counts", "base", "columns")}
         if self.leading:
             grouping, codes, design = self.leading
@@ -212,8 +224,10 @@ class Likelihood:
     def _over_levels(self, columns: Array) -> Matrix:
         """The matrix that adds up each of these columns, times a value of each row, by level."""
         assert self.leading is not None
-        by_level = summing(self.leading.codes, self.start.shape[2])
-        return sparse.vstack([by_level * column for column in columns.T], format="csr")
+        (rows, width), levels = columns.shape, self.start.shape[2]
+        at = (self.leading.codes[:, None] + levels * np.arange(width)).ravel()
+        ends = width * np.arange(rows + 1)
+        return sparse.csc_array((columns.ravel(), at, ends), (width * levels, rows))
 
     @property
     def _y(self) -> Array:
@@ -226,7 +240,7 @@ class Likelihood:
 
     @cached_property
     def _spreading(self) -> Matrix:
-        return self._over_levels(self._design).T.tocsr()
+        return self._over_levels(self._design).T
 
     @cached_property
     def _by_level(self) -> Matrix:

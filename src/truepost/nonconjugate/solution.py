@@ -12,11 +12,11 @@ from truepost.analytic.kept import Kept, KeptEffects
 from truepost.analytic.series import Neighbours
 from truepost.analytic.solution import NO_ROWS, Integral, Solution
 from truepost.arrays import Array, spread_out
-from truepost.integrate import Effort, IntegrationError, integrate
-from truepost.integrate.effort import FEWEST_POINTS, MOST_POINTS
-from truepost.integrate.importance import LARGEST_ERROR, MOST_VALUES
+from truepost.integrate import IntegrationError
+from truepost.integrate.importance import MOST_VALUES
 from truepost.integrate.sampled import GivenDraws, ImportanceSample
-from truepost.nonconjugate.conditional import JUDGING_POINTS, JointConditional, weights_among
+from truepost.nonconjugate.conditional import JointConditional, weights_among
+from truepost.nonconjugate.integration import sampled
 from truepost.nonconjugate.prediction import FamilyPrediction
 from truepost.posterior import Posterior, Variable
 from truepost.posterior.gaussians import Gaussians, Piece
@@ -26,8 +26,6 @@ from truepost.spec import Rows
 
 # A node holds no covariance, so there is room for many, unless each holds very many effects.
 _FEWEST_NODES, _MOST_NODES, _MOST_EFFECTS = 1000, 4000, 4_000_000
-# A first sample may take about this many nanoseconds, and a second, should that fail, this many.
-_QUICK, _PATIENT = 1e9, 60e9
 _ROWS_FOR_NOISE = 2000
 
 
@@ -67,11 +65,7 @@ class SampledSolution(Solution):
             return Integral(at_nodes_only, self.kept.nodes(chart), None)
         if self.draws is not None:
             return Integral(at_nodes_only, GivenDraws.of(self._scalars, self._given[0]), None)
-        work = self.conditional.work
-        try:
-            return self._sampled(np.clip(_QUICK / work, FEWEST_POINTS / 4, 2 * FEWEST_POINTS))
-        except IntegrationError:
-            return self._sampled(np.clip(_PATIENT / work, FEWEST_POINTS, MOST_POINTS))
+        return Integral(self.conditional, *sampled(self.conditional, self.seed, self._node_count))
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -142,18 +136,6 @@ class SampledSolution(Solution):
         if shapes != ((size,), (count, 2), (count,)):
             raise ValueError("its nodes' effects do not have the size of its model.")
 
-    def _sampled(self, points: float) -> Integral:
-        conditional, effort = self.conditional, Effort(points=int(points), nodes=self._node_count)
-        nodes, total = integrate(
-            conditional, self.seed, effort=effort, keep=conditional.worth_keeping
-        )
-        assert isinstance(nodes, ImportanceSample)
-        some = nodes.from_uniform((np.arange(JUDGING_POINTS)[:, None] + 0.5) / JUDGING_POINTS)
-        error = float(np.maximum(nodes.error, conditional.quadrature_error(some)))
-        if not error <= LARGEST_ERROR:
-            raise IntegrationError(f"its error stayed at {error:.2g} sd, above {LARGEST_ERROR}")
-        return Integral(conditional, replace(nodes, error=error), total)
-
     @cached_property
     @np.errstate(all="ignore")
     def _effects(self) -> Array:
@@ -170,7 +152,7 @@ class SampledSolution(Solution):
             if f == self._leading:
                 found, rng = self.conditional, np.random.default_rng(self.seed)
                 x = found.unknowns_of(theta)
-                each.append(own.values(found.likelihood.draws(x, self.points, found.count, rng)))
+                each.append(own.values(found.likelihood.draws(x, self.points, rng)))
             elif f in self._crossed:
                 each.append(theta[:, start : (start := start + size)])
             else:

@@ -67,7 +67,8 @@ def _of_posterior(draws: Draws, posterior: Posterior, prefix: str) -> Scored:
         scored = replace(scored, tests=pd.concat([scored.tests, more.assign(on_nodes=False)]))
     if theta is None or not nodes.names:
         return scored
-    if not arrays:  # Otherwise an impossible θ has already shown in the values' Gaussians.
+    # Otherwise an impossible θ has already shown in the values' Gaussians, or in its own support.
+    if not (arrays or posterior.values_are_sampled):
         require_finite(posterior.conditional.log_density(posterior.conditional.chart.free(theta)))
     joint = np.stack(np.split(normal_scores(nodes.to_uniform(theta)), leading[0]))
     if posterior.is_exact:
