@@ -144,8 +144,7 @@ def ids_to_predict(
 
 def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
     table = ColumnReader.of(table, features.formula.columns)
-    groups, term = features.group_rows(table), features.formula.series
-    series = term and series_rows(term, features.evaluator(table, features.formula.columns))
+    groups, series = features.group_rows(table), features.series_rows(table)
     design, response = features.design(table), features.explained(table, weights)
     rows = Rows(design, response, weights, None, groups, series)
     if features.formula.offsets or features.link.rule:

@@ -21,6 +21,7 @@ from truepost.model.choices import (
     choose_correlation,
     choose_family,
     choose_groupings,
+    choose_noise_corr,
     choose_noise_sd,
     choose_precision,
     choose_priors,
@@ -102,7 +103,6 @@ def fit(
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
     noise_sd, run = choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
     others = {"trials": trials, "weights": weights, "se": se, "noise": noise, "noise_sd": noise_sd}
-    chosen = _family(formula, data, family, family_shape, others)
     weights = weights if trials is None else trials
     if noise_sd is not None and (se is not None or noise is not None):
         other = "se" if noise is None else "a noise formula"
@@ -111,8 +111,11 @@ def fit(
     data, weights = _by_name(data, weights)
     data, se = _by_name(data, se, may_add=True)
     weights, alpha = chosen_weights(data, weights, se), choose_precision(prior_sd, prior_precision)
+    data = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
+    chosen = _family(formula, data, family, family_shape, others)
     scales: dict[str, Any] = {"noise_sd": noise_sd, "prior_sd": alpha**-0.5 if alpha else None}
     scales |= {"link": chosen.link, "held": not chosen.is_conjugate}
+    scales["noise_corr"] = noise_corr = choose_noise_corr(noise_corr)
     found = summarise(formula, data, weights, **scales, noise=noise, se=se is not None)
 
     features, against = found.features, "the formula's weights"
@@ -174,9 +177,7 @@ def _family(
     formula: str, data: Any, name: str | None, shape: float | None, options: dict[str, Any]
 ) -> AnyFamily:
     """Choose the family by its name or else by the response, and check the `options` against it."""
-    template = (
-        data.template if isinstance(data, Parts) else data if is_dask(data) else as_frame(data)
-    )
+    template = data.template if isinstance(data, Parts) else data
     parsed = Formula.parse(formula, list(template.columns))
     if name is None:
         name = "bernoulli" if not is_dask(data) and has_outcomes(parsed, template) else "gaussian"

@@ -70,6 +70,7 @@ def summarise(
     se: bool = False,
     link: Link = IDENTITY,
     held: bool = False,
+    noise_corr: float | None = None,
 ) -> Summarised:
     """Freeze features from these data, and summarise the rows. `Features.freeze` explains the sds.
 
@@ -81,7 +82,7 @@ def summarise(
     if parsed.series or held:
         source = source.held() if isinstance(source, Parts) else as_frame(source)
     if parsed.series:
-        freeze = partial(_with_distinct_times, parsed, freeze)
+        freeze = partial(_with_distinct_times, parsed, freeze, noise_corr=noise_corr)
     if noise is not None:
         return _with_noise(parsed, noise, as_frame(source), weights, partial(freeze, se=se))
     if (frame := _in_memory(source)) is None:
