@@ -104,7 +104,8 @@ class FamilyPrediction(LinearPrediction):
 
     def given(self, nodes: np.ndarray, rows: np.ndarray) -> Given:
         """What the family takes besides η, at these nodes and rows."""
-        return Given(self.noise.at(nodes, rows), self.shapes[nodes, None], self.trials[rows])
+        square = np.broadcast_to(self.noise.at(nodes, rows), (len(nodes), len(rows)))
+        return Given(square, self.shapes[nodes, None], self.trials[rows])
 
     @np.errstate(all="ignore")
     def _observed(
