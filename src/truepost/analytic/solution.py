@@ -214,6 +214,10 @@ class Solution:
         unseen = () if unexpressed is None else self._curves(unexpressed, self.points)
         return LinearPrediction(whole or self.posterior, matrix, none, unseen)
 
+    def expected(self, eta: LinearPrediction) -> LinearPrediction:
+        """The posterior of the mean of y, for one trial, where the terms add up to `eta`."""
+        return eta
+
     def effects(self, grouping: int, levels: np.ndarray | None = None) -> LinearPrediction:
         """The posterior of one grouping's effects, by level and then by effect."""
         sizes = [len(variable.labels) for variable in self.variables]

@@ -57,7 +57,8 @@ def fit(
     from truepost.features import Formula
 
     noisy = "--noise" if "noise" in model else "ar(...)" if Formula.has_series(formula) else None
-    held_for = noisy or ("--plain" if plain else None)
+    other = "--family" if model.get("family", "gaussian") != "gaussian" else None
+    held_for = noisy or other or ("--plain" if plain else None)
     if held_for and scheduler:
         raise ValueError(f"{held_for} needs every row here, so it cannot go with --scheduler.")
     with open_for_formulas(

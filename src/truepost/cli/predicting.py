@@ -108,6 +108,8 @@ class _Predictor:
                 note(f"The results are on the scale of {node.label}, not of {columns}.")
         if self.fit.state.se and not has_weights:
             note("The table has no standard errors, so these are the true values, without noise.")
+        elif self.fit.state.weighted and not (has_weights or self.fit.model.family.has_scale):
+            note("The table has no trials, so each row is one trial, and its mean a probability.")
         elif self.fit.state.weighted and not has_weights:
             note("The table has no weights, so the noise is that of a row of weight 1.")
         if not self.done:

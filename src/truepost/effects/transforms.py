@@ -1,6 +1,7 @@
 """A response as a function of the quantity y behind it: t = a · g(b·y + c) + d.
 
-g is the natural log, the square root, the reciprocal, or nothing. So log10(y), I(log(y) / log(2)),
+g is the natural log, the square root, the reciprocal, a logit link, or nothing.
+So log10(y), I(log(y) / log(2)),
 log1p(y) and log(y + 1) are all one case.
 """
 
@@ -10,13 +11,14 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from truepost.arrays import Array
 from truepost.features.bases import Rescaled
 from truepost.features.interface import TermBasis
 from truepost.features.nodes import ColumnNode, Node, Number, OperationNode
 
-type Curve = Literal["none", "log", "sqrt", "reciprocal"]
+type Curve = Literal["none", "log", "sqrt", "reciprocal", "logit"]
 
 _POWERS: dict[float, Curve] = {0.5: "sqrt", -1.0: "reciprocal"}
 _BASES = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
@@ -117,6 +119,7 @@ class Transform:
     def inverse(self, t: Array) -> Array:
         (a, d), (b, c) = self.outer, self.inner
         undo = {"none": np.positive, "log": np.exp, "sqrt": np.square, "reciprocal": np.reciprocal}
+        undo["logit"] = special.expit
         with np.errstate(over="ignore", divide="ignore"):
             return (undo[self.curve]((t - d) / a) - c) / b
 

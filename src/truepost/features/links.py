@@ -17,11 +17,15 @@ class Link:
     """The identity, under which η is the mean itself, and the base of the other links."""
 
     name: LinkName = "identity"
-    # What an impossible value should have been.
-    rule = ""
+    # What an impossible value should have been, what η's inverse is, and what exp(η) is.
+    rule = undone = exponential = ""
 
     def mean(self, eta: Array, weights: Array) -> Array:
         return eta
+
+    def per_unit(self, y: Array, weights: Array, offsets: Array) -> Array:
+        """Give y as it would be for one trial, or for an exposure of 1."""
+        return y / weights
 
     def linearised(self, y: Array, weights: Array) -> Array:
         """Give each row's own rough η. Only starts and the placing of a basis rest on it."""
@@ -40,9 +44,13 @@ class Log(Link):
 
     name = "log"
     rule = "a count, which is a whole number from 0 up"
+    undone = exponential = "rate"
 
     def mean(self, eta: Array, weights: Array) -> Array:
         return np.exp(eta)
+
+    def per_unit(self, y: Array, weights: Array, offsets: Array) -> Array:
+        return y * np.exp(-offsets)
 
     def linearised(self, y: Array, weights: Array) -> Array:
         return np.log(y + 0.5)
@@ -59,6 +67,7 @@ class Logit(Link):
 
     name = "logit"
     rule = "0 or 1 or, with trials, a whole number of successes up to a whole number of those"
+    undone, exponential = "probability", "odds"
 
     def mean(self, eta: Array, weights: Array) -> Array:
         return weights * special.expit(eta)

@@ -50,6 +50,14 @@ class Family(ModelPart, frozen=True):
         if not self.is_conjugate:
             raise ValueError(f"{what} is only for Gaussian fits, and this one is {self.name}.")
 
+    def meanings(self, response: str, event: object) -> list[str]:
+        """Say what the coefficients mean, where they are not in the response's own units."""
+        what = response if event is None else f"{response} = {event}"
+        scale = (
+            f"This is a {self.name} fit: the coefficients add to the log {self.link.exponential}"
+        )
+        return [] if self.has_scale else [f"{scale} of {what}."]
+
     def share(self) -> Share:
         return KnownSd(self.held or np.inf)
 
@@ -119,6 +127,10 @@ class StudentT(Family, frozen=True):
     def share(self) -> Share:
         return super().share() if self.held else GammaFreedom(FREEDOM)
 
+    def meanings(self, response: str, event: object) -> list[str]:
+        nu = f"{self.held:g}" if self.held else FREEDOM
+        return [f"The noise is a t with {nu} degrees of freedom, and the noise sd is its scale."]
+
     def log_kernel(self, y: Array, eta: Array, given: Given) -> Array:
         return -(given.shape + 1) / 2 * np.log1p(np.square(y - eta) / (given.shape * given.square))
 
@@ -144,8 +156,8 @@ class StudentT(Family, frozen=True):
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         prior = f"ν = {self.held:.6g}" if self.held else "ν ~ Gamma(2, rate 0.1)"
-        gloss = f"ν ({FREEDOM}) is the degrees of freedom; ε is the Gaussian noise below"
-        return [EquationLine((f"noise = ε √(ν / χ²(ν)), a Student t{AND}{prior}",), gloss)]
+        gloss = f"so that the noise below becomes a t, with ν ({FREEDOM}) degrees of freedom"
+        return [EquationLine((f"each ε is multiplied by √(ν / χ²(ν)){AND}{prior}",), gloss)]
 
     def plain(self, eta: Any, scale: Any, trials: Any, **observed: Any) -> None:
         import pymc as pm
@@ -198,6 +210,9 @@ class Bernoulli(Binomial, frozen=True):
 
     def log_constant(self, y: Array, given: Given) -> Array:
         return np.zeros_like(y)
+
+    def cdf(self, y: Array, eta: Array, given: Given) -> Array:
+        return np.where(y >= 1, 1, 1 / (1 + np.exp(eta)))
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         return [EquationLine((f"y ~ Bernoulli(p){AND}logit p = η",), "p is a probability")]

@@ -18,6 +18,8 @@ from truepost.wording import listed
 
 # Rows that are not separated show as much in a sample of this many, unless a level is rare.
 _FIRST_ROWS = 1000
+# One of very many rows hardly moves the posterior, so some of the nodes will do to leave it out.
+_MOST_TERMS, _FEWEST_NODES = 40_000_000, 400
 
 
 def require_overlap(model: Model, rows: Rows) -> None:
@@ -81,7 +83,8 @@ def _leave_one_out(solution: SampledSolution, rows: Rows, sides: str = "both") -
         return found
 
     weights = solution.posterior.scales.weights
-    every = Rule(np.arange(len(weights)), weights)
+    nodes = spread_out(len(weights), max(_MOST_TERMS // len(rows), _FEWEST_NODES))
+    every = Rule(nodes, weights[nodes] / weights[nodes].sum())
     log_densities, pit, leverages, pareto_k = every.apply(left_out, np.arange(len(rows)))
     return LeaveOneOut(log_densities, pit, leverages, True, pareto_k)
 

@@ -18,7 +18,7 @@ from truepost.integrate.sampled import GivenDraws, ImportanceSample
 from truepost.nonconjugate.conditional import JointConditional, weights_among
 from truepost.nonconjugate.integration import sampled
 from truepost.nonconjugate.prediction import FamilyPrediction
-from truepost.posterior import Posterior, Variable
+from truepost.posterior import LinearPrediction, Posterior, Variable
 from truepost.posterior.gaussians import Gaussians, Piece
 from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Intervals, Scale
@@ -111,6 +111,14 @@ class SampledSolution(Solution):
             shapes=self.points.shape,
             trials=rows.weights,
         )
+
+    def expected(self, eta: LinearPrediction) -> FamilyPrediction:
+        own = {
+            "family": self.model.family,
+            "shapes": self.points.shape,
+            "trials": np.ones(len(eta)),
+        }
+        return FamilyPrediction(eta.posterior, eta.matrix, eta.noise, eta.unseen, **own)
 
     @cached_property
     def noise_limits(self) -> Array:

@@ -140,11 +140,6 @@ class LinearPrediction(Prediction):
 
     @property
     def mean(self) -> Array:
-        return self.location
-
-    @property
-    def location(self) -> Array:
-        """The mean or, where noise has tails too heavy for one, the centre that stands for it."""
         mean = self._averages[0].copy() if self._is_by_node else self.matrix @ self.posterior.mean
         return mean if self.offset is None else mean + self.offset
 

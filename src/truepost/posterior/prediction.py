@@ -48,6 +48,11 @@ class Prediction(ABC):
         ...
 
     @property
+    def location(self) -> Array:
+        """The mean or, where noise has tails too heavy for one, the centre that stands for it."""
+        return self.mean
+
+    @property
     def variance(self) -> Array:
         """The variance of a new observation, which is the sum of the two parts."""
         return self.epistemic_variance + self.aleatoric_variance

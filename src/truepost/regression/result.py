@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,27 +19,17 @@ from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.features import Features
-from truepost.features.ids import require_plainly_new
 from truepost.io.saved import write_fit
 from truepost.mcmc.run import Progress, Run
 from truepost.model import Model
 from truepost.notebook import as_html
 from truepost.posterior import LinearPrediction, Posterior, Posteriors, Predictions
-from truepost.regression.criticism import judge_fit, usual_responses, warnings_of
+from truepost.regression.criticism import judge_fit, warnings_of
+from truepost.regression.more_rows import rows_again, with_rows
+from truepost.regression.probes import with_probes
 from truepost.regression.solving import solved
-from truepost.regression.summarised import summarise_more
 from truepost.spec import FREE, PRIOR_SD, Rows, SumOverRows
-from truepost.tables.frames import (
-    TableLike,
-    Weights,
-    as_frame,
-    chosen_weights,
-    complete_rows,
-    row_labels,
-    row_name,
-)
-from truepost.tables.kinds import completed
-from truepost.tables.parts import Parts
+from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, row_labels
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -49,8 +39,6 @@ if TYPE_CHECKING:
     from truepost.report.subject import Subject
     from truepost.verdict import Verdict
     from truepost.verdict.adequacy import Adequacy
-
-_PROBE_CANDIDATES = 1000
 
 
 class FitWarning(UserWarning):
@@ -95,11 +83,18 @@ class Fit:
 
     def __repr__(self) -> str:
         noise = f" with noise {self.noise_formula}" if self.state.noise else ""
+        family = "" if self.model.family.is_conjugate else f", {self.model.family.name},"
         rows, shrunk = self.state.summary.rows, ", with shrunk weights" * self.shrinks
-        return f"<Fit {self.features.formula.text}{noise} on {rows} rows{shrunk}>"
+        return f"<Fit {self.features.formula.text}{noise}{family} on {rows} rows{shrunk}>"
+
+    def __str__(self) -> str:
+        from truepost.report.estimates import as_text
+
+        return as_text(self.summary(), repr(self)[1:-1], self.warnings)
 
     def _repr_html_(self) -> str:
-        return as_html(self.posterior.summary(), repr(self)[1:-1], self.warnings)
+        table = self.summary()
+        return as_html(table, repr(self)[1:-1], [*table.attrs["notes"], *self.warnings])
 
     @property
     def features(self) -> Features:
@@ -137,7 +132,7 @@ class Fit:
     def posteriors(self) -> Mapping[str, Posterior]:
         """Each output's posterior, by the response's name."""
         return {
-            response: self._with_probes(solution)
+            response: with_probes(solution, self.table, self.rows)
             for response, solution in zip(self.features.responses, self.solutions, strict=True)
         }
 
@@ -200,14 +195,15 @@ class Fit:
     @cached_property
     def verdict(self) -> Verdict | None:
         """The check of `trace` against the posterior, or None if NUTS cannot run."""
+        return None if self.trace is None else self.verdict_on(self.trace)
+
+    def verdict_on(self, trace: xr.DataTree) -> Verdict:
+        """Check draws against the posterior or, if nothing is known of that, against the model."""
         from truepost.checking import check
 
-        if (trace := self.trace) is None:
-            return None
         posterior = self.solutions[0].posterior
         if not (posterior.values_are_sampled and posterior.method == "given draws"):
             return check(trace, self.posterior)
-        # Nothing is known but the draws, so only the model's own density can judge them.
         if FREE in trace:
             trace = trace.copy()
             trace["posterior"] = trace[FREE].to_dataset()
@@ -287,6 +283,38 @@ class Fit:
         several = Predictions(dict(zip(self.features.responses, parts, strict=True)))
         return effects.on_scale(self.features, several if parts[1:] else parts[0], scale)
 
+    def summary(self, interval: float = 0.9) -> pd.DataFrame:
+        """Tabulate the coefficients, the learned scales and each grouping's share of the variance.
+
+        A gp or rbf term has one row. `print(fit)` shows this table.
+
+        Args:
+            interval: The probability between `lower` and `upper`.
+
+        >>> import truepost
+        >>> truepost.fit("y ~ 1", {"y": [1, 2, 4, 5]}, noise_sd=2).summary().round(3)
+                   mean   sd  lower  upper  p_positive
+        Intercept   3.0  1.0  1.355  4.645       0.999
+        """
+        return effects.summary(self.features, self.solutions, interval)
+
+    def terms(self, at: effects.At = None) -> pd.DataFrame:
+        """Say whether each whole term matters, by the contrasts of emmeans' `joint_tests`.
+
+        `tail_probability` is the posterior's mass outside the ellipsoid about their mean that just
+        reaches 0. It is small where the term is clearly not 0.
+
+        Args:
+            at: Where to hold the predictors that a term interacts with, as in `means`.
+
+        >>> import truepost
+        >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+        >>> truepost.fit("y ~ g", rows, prior_precision=0, noise_sd=1).terms().round(4)
+          term  df  tail_probability
+        0    g   1            0.0027
+        """
+        return effects.terms(self.state, self.solutions, at)
+
     def means(
         self,
         term: str,
@@ -316,20 +344,26 @@ class Fit:
 
     def contrasts(
         self,
-        term: str,
+        term: str | Sequence[str],
         by: effects.By = None,
         at: effects.At = None,
         interval: float = 0.9,
         scale: effects.ResponseScale = "model",
+        *,
+        against: Any = None,
+        weights: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
-        """Give the difference of every pair of the `means` of a predictor.
+        """Give contrasts of the `means` of a predictor: by default, every pair's difference.
 
         Args:
-            term: The name of a predictor's column.
+            term: The name of a predictor's column. A list gives differences of differences.
             by: A column, or a list of them. Each combination of their values gets its own results.
             at: The value, or the list of values, at which to hold each column that it names.
             interval: The probability between `lower` and `upper`.
             scale: "response" undoes the log of a response, and gives ratios.
+            against: A level to take from each of the others, or a dict of such levels by term.
+            weights: Contrasts by name, as in {"linear": [-1, 0, 1]}. Each has its weights in level
+                order, or by level in a dict or a Series.
 
         >>> import truepost
         >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
@@ -337,7 +371,9 @@ class Fit:
         >>> result.contrasts("g")[["contrast", "mean", "sd"]].round(3).to_dict("records")
         [{'contrast': 'a - b', 'mean': -3.0, 'sd': 1.0}]
         """
-        return effects.contrasts(self.state, self.solutions, term, by, at, interval, scale)
+        return effects.contrasts(
+            self.state, self.solutions, term, by, at, interval, scale, against, weights
+        )
 
     def slopes(
         self,
@@ -406,16 +442,20 @@ class Fit:
         self,
         predictor: str | None = None,
         *,
+        by: str | None = None,
         response: str | None = None,
         interval: float = 0.9,
+        beyond: float = 0.0,
         ax: Axes | None = None,
     ) -> Axes:
         """Draw the data, the mean, and the bands of the mean and of new observations.
 
         Args:
             predictor: The column on the x axis. By default it is the one that moves the mean most.
+            by: Another predictor, or a grouping. Each level gets its mean, with that mean's band.
             response: The response to draw, where there are several.
             interval: The probability inside each band.
+            beyond: How far to go past each end of the data, as a share of their range.
             ax: The matplotlib axes to draw on, which are also returned. By default they are new.
 
         >>> import truepost
@@ -426,7 +466,7 @@ class Fit:
         """
         from truepost.report.plot import plot_fit
 
-        return plot_fit(self.as_subject(), predictor, response, interval, ax)
+        return plot_fit(self.as_subject(), predictor, by, response, interval, beyond, ax)
 
     def group_effects(self, grouping: str, interval: float = 0.9) -> pd.DataFrame:
         """Give each level's departures from the ordinary weights, with their central intervals.
@@ -457,31 +497,8 @@ class Fit:
         array([3.])
         """
         self.require_updatable()
-        state = self.state
-        weights = self._weights(data, weights, se, state.weights_column)
-        if state.weighted and weights is None:
-            name = "se" if state.se else "weights"
-            raise ValueError(f"The earlier rows had {name}, so give {name} for these too.")
-        found = summarise_more(self.features, data, weights, state.ranges, usual_responses(state))
-        if state.summary.levels and found.summary.levels:
-            for known, levels in zip(
-                state.summary.levels.ids, found.summary.levels.ids, strict=True
-            ):
-                require_plainly_new(known, levels)
-        later = replace(
-            state,
-            summary=state.summary + found.summary,
-            ranges=found.ranges,
-            census=state.census and state.census + found.census,
-            weighted=weights is not None,
-            weights_column=weights if isinstance(weights, str) else state.weights_column,
-            dropped_rows=state.dropped_rows + found.dropped_rows,
-            refined=None,
-            kept=None,
-        )
-        if isinstance(data, Parts) and state.conventions:
-            later = replace(later, conventions=completed(state.conventions, data.conventions))
-        result = Fit.of(later)
+        weights = self._weights(data, weights, se, self.state.weights_column)
+        result = Fit.of(with_rows(self.state, data, weights))
         for before, after in zip(self.solutions, result.solutions, strict=True):
             reason = self.features.has_default_centres and beyond_the_centres(after)
             if reason and not beyond_the_centres(before):
@@ -548,21 +565,10 @@ class Fit:
         """
         from truepost.mcmc.plain import plain_model
 
-        state = self.state
         if data is None:
             return plain_model(self.model, self._own_rows())
-        weights = self._weights(data, weights, se, state.weights_column)
-        columns = list(dict.fromkeys([*self.features.formula.columns, *state.predictors]))
-        table, precisions = complete_rows(as_frame(data), columns, weights)
-        if len(table) != state.summary.rows:
-            raise ValueError(f"The fit has {state.summary.rows} rows, not {len(table)}.")
-        rows = state.rows_of(state.with_days(table), precisions)
-        effects = self.solutions[0].variables[1:]
-        for each, own, variable in zip(self.model.groupings, rows.groups, effects, strict=True):
-            if len(own.levels) > variable.shape[0]:
-                name = each.grouping.name
-                raise ValueError(f"These rows have groups of {name} that the fit has not.")
-        return plain_model(self.model, rows)
+        weights = self._weights(data, weights, se, self.state.weights_column)
+        return plain_model(self.model, rows_again(self.state, self.solutions, data, weights))
 
     def sample(
         self,
@@ -672,21 +678,6 @@ class Fit:
                 "but the plain model needs them all: pass them to to_pymc."
             )
         return self.rows
-
-    def _with_probes(self, solution: Solution) -> Posterior:
-        """Add to a posterior the predictions that the check tests: at the mean and extreme rows."""
-        if solution.posterior.values_are_sampled:  # Its check is of θ, and takes no probes.
-            return solution.posterior
-        mean_row = self.state.summary.means[: len(self.features.names)]
-        probes, added = {"prediction at the mean row": mean_row}, {}
-        if self.rows is not None and self.table is not None and len(self.rows):
-            step = -(-len(self.rows) // _PROBE_CANDIDATES)
-            at = solution.predict(replace(self.rows[::step], groups=()))
-            for i in (at.mean.argmin(), at.mean.argmax(), at.epistemic_variance.argmax()):
-                name = f"prediction at {row_name(self.table, int(i) * step)}"
-                probes[name], added[name] = at.matrix[i], float(at.unexpressed_variance[i])
-        probes = {name: row for name, row in probes.items() if row.any()}
-        return replace(solution.posterior, probes=probes, probe_variances=added)
 
 
 def announced(result: Fit) -> Fit:

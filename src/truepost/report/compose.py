@@ -24,7 +24,7 @@ _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", 
 
 @own_style()
 def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None) -> Page:
-    sections, sampled = [fit_section(subject)], None
+    sections, sampled = [fit_section(subject, trace is not None)], None
     if subject.model.groupings:
         sections.append(groups_section(subject))
     if subject.model.correlation and subject.rows is not None:
@@ -45,9 +45,10 @@ def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | Non
     sizes = [counted(weights - latent, "coefficient")]
     sizes += [counted(count, noun) for noun, count in others.items() if count]
     sizes += [f"the noise {subject.state.noise.formula}"] if subject.state.noise else []
+    kind = "linear" if subject.model.family.is_conjugate else subject.model.family.name
     return Page(
         title=subject.state.features.formula.text,
-        subtitle=f"Bayesian linear regression on {counted(subject.row_count, 'row')}, with "
+        subtitle=f"Bayesian {kind} regression on {counted(subject.row_count, 'row')}, with "
         + " and ".join(filter(None, [", ".join(sizes[:-1]), sizes[-1]])),
         answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(subject)),
         equation=equation(subject),
@@ -96,7 +97,7 @@ def _what_was_sampled(sampled: Sampled) -> str:
                 f"at a few draws: up to a constant, they differ by {gap:.1g}."
             )
             return (
-                "NUTS sampled the fast model: it drew any learned scales from the fit’s own "
+                "NUTS ran as the fast sampler: it drew any learned scales from the fit’s own "
                 "density, and each draw’s coefficients and effects came from their exact Gaussian. "
                 "If the draws agree, the sampler and the fit’s integral are right, given that "
                 f"density. {rest}"

@@ -20,7 +20,8 @@ def equation(subject: Subject) -> tuple[EquationLine, ...]:
     context = EquationContext(model.features, model.noise_features, subject.state.weighted)
     lines = [line for part in model.parts for line in part.lines(context)]
     lines += gp.processes(subject.state.features)
-    return _mean(model, [line.summand for line in lines if line.summand]), *lines
+    offsets = [("", node.label, "") for node in subject.state.features.formula.offsets]
+    return _mean(model, [*(line.summand for line in lines if line.summand), *offsets]), *lines
 
 
 def _mean(model: Model, summands: Sequence[tuple[str, ...]]) -> EquationLine:
@@ -33,10 +34,11 @@ def _mean(model: Model, summands: Sequence[tuple[str, ...]]) -> EquationLine:
         terms[3:-1] = [("…",)]
     several = len(features.responses) > 1
     pieces = ["y = "] if several else ["", features.responses[0], " = "]
+    pieces = pieces if model.family.has_scale else ["η = "]
     for first, *rest in (*terms, *summands):
         pieces[-1] += first
         pieces += rest
         pieces[-1] += " + "
-    pieces[-1] += "ε"
+    pieces[-1] = pieces[-1] + "ε" if model.family.has_scale else pieces[-1].removesuffix(" + ")
     each = f"y is each of {listed(features.responses)}, with its own weights and scales"
     return EquationLine(tuple(pieces), each if several else "")

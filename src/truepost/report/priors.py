@@ -27,7 +27,7 @@ def prior_plates(subject: Subject) -> list[Plate]:
         return []
     features = list(dict.fromkeys([*named, *np.flatnonzero(~model.is_latent).tolist()]))
     drawn = features[: _MOST_PANELS // len(subject.drawn_outputs)]
-    size = size_for(max(len(drawn) * len(subject.drawn_outputs), 2))
+    size = size_for(len(drawn) * len(subject.drawn_outputs))
     panels = [_panel(subject, output, j, size) for output in subject.drawn_outputs for j in drawn]
     left_out = len(features) - len(drawn)
     plate = Plate(
@@ -43,7 +43,7 @@ def prior_plates(subject: Subject) -> list[Plate]:
 
 def _panel(subject: Subject, output: Output, j: int, size: tuple[float, float]) -> Panel:
     model, axes, prior = subject.model, new_axes(size), marginal_prior(output.solution, j)
-    posterior = output.posterior.marginals(np.eye(1, len(model.features.names), j))
+    posterior = output.posterior.marginals(np.eye(1, len(model.features.names), j)).smoothed()
     low, high = ends = np.append(posterior.quantile(_TAIL), posterior.quantile(1 - _TAIL))
     x = np.linspace(low, high, _POINTS)
     if prior is not None:

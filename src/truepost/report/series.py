@@ -32,7 +32,7 @@ def _autocorrelation_plate(subject: Subject, rows: Rows) -> Plate:
     panels = []
     for output in subject.drawn_outputs:
         alone = output.solution.predict(rows)
-        before = (rows.response[:, output.index] - alone.mean) / np.sqrt(alone.aleatoric_variance)
+        before = (rows.y[:, output.index] - alone.mean) / np.sqrt(alone.aleatoric_variance)
         for when, z in (("before", before), ("after", residuals(output.judged_pit))):
             title = subject.about(output, f"{when} whitening")
             panels.append(_autocorrelation_panel(new_axes(HALF), z, rows.series, title))
@@ -112,7 +112,7 @@ def _forecast_panel(
     assert term is not None
     assert past.series is not None
     assert future.series is not None
-    forecast, y = output.solution.predict(future), past.response[:, output.index]
+    forecast, y = output.solution.predict(future), past.y[:, output.index]
     axes.plot(past.series.times, y, color=style.GUIDE, lw=0.6)
     style.draw_data(axes, past.series.times, y)
     style.draw_bands(axes, future.series.times, forecast)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, spread_out
+from truepost.features.links import LOG
 from truepost.model import Model
 from truepost.posterior import LinearPrediction, Posterior, Posteriors
 from truepost.spec import Rows
@@ -83,6 +84,8 @@ class Subject:
     @property
     def typical_weight(self) -> float:
         """The rows' median weight. Without the rows it is their mean weight, and 1 with no data."""
+        if not self.model.family.has_scale:  # Figures are for one trial.
+            return 1.0
         if self.rows is None:
             return self.state.summary.total_weight / self.row_count if self.row_count else 1.0
         return float(np.median(self.rows.weights))
@@ -106,8 +109,25 @@ class Subject:
     def residuals(self, output: Output) -> Array:
         """The drawn rows' responses, less their predictions."""
         assert self.rows is not None
-        y = self.rows.response[self.drawn_rows, output.index]
-        return y - self.drawn_predictions[output.index].mean
+        y = self.rows.y[self.drawn_rows, output.index]
+        return y - self.drawn_predictions[output.index].location
+
+    def points(self, output: Output, means: Array, some: Any = slice(None)) -> Array:
+        """Move `some` of the drawn rows to these means, each with its residual.
+
+        A count has no residual that could be moved, so it is only given per trial or exposure.
+        """
+        assert self.rows is not None
+        if self.model.family.has_scale:
+            return self.residuals(output)[some] + means
+        rows = self.rows[self.drawn_rows][some]
+        return self.model.family.link.per_unit(rows.y[:, 0], rows.weights, rows.offsets)
+
+    @property
+    def shows_noise(self) -> bool:
+        """Whether a band of new observations can be set beside those points."""
+        family = self.model.family
+        return family.has_scale or (family.link is LOG and not self.state.features.formula.offsets)
 
     @property
     def omitted_outputs(self) -> tuple[str, ...]:

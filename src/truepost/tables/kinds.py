@@ -9,9 +9,9 @@ from truepost.tables.options import TableOptions
 # Categories are labels by their type, as in a pandas categorical, whatever they look like.
 type ColumnKind = Literal["numbers", "dates", "booleans", "text", "categories"]
 # A quantity is a number or a date. A category is text, numbers or booleans, whichever fits.
-# An id is a label, however much it looks like a number.
+# An id is a label, however much it looks like a number. A response is numbers, or two labels.
 type Need = Literal[
-    "id", "anything", "category", "text", "booleans", "quantity", "dates", "numbers"
+    "id", "anything", "category", "text", "booleans", "quantity", "dates", "numbers", "response"
 ]
 type Level = str | bool | int | float
 

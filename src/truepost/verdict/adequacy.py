@@ -26,7 +26,8 @@ _FEWEST_FREE_ROWS = 8
 _FEWEST_FOR_MOMENTS = 20  # SciPy's test of kurtosis is not valid below this.
 _FEW_ROWS = 100
 _SMALLEST_GROUP = 5
-_GROSS_OUTLIER = 1e-8
+# A row is an outlier, or a gross one, if chance puts any row so far out this rarely.
+_OUTLIER, _GROSS_OUTLIER = 0.01, 1e-8
 # Of the steps from row to row. Sorting within groups of four rows turns 3/4 of them one way.
 _SORTED_SHARE = 0.7
 # Among more rows, outliers cannot hide from the tests of skew and of tails.
@@ -71,15 +72,20 @@ class Finding:
     p: float
     sentence: str
     along: Covariate | None = None
+    has_outliers: bool = False
 
 
 @dataclass(frozen=True)
 class Adequacy:
-    """`fits` is None where the data cannot say. `findings` hold each aspect's worst."""
+    """`fits` is None where the data cannot say. `findings` hold each aspect's worst.
+
+    With `one_outlier`, a single row may be all that is wrong.
+    """
 
     fits: bool | None
     message: str
     findings: tuple[Finding, ...] = ()
+    one_outlier: bool = False
     pit: Array | None = field(default=None, repr=False, compare=False, kw_only=True)  # as judged
 
 
@@ -100,6 +106,7 @@ def judge_adequacy(
     row_name: Callable[[int], str] = "row {}".format,
     response: Array | None = None,
     regression: tuple[Array, Array] | None = None,
+    more: Sequence[Finding] = (),
 ) -> Adequacy:
     """Judge N leave-one-out PIT values, leaving out any that are NaN.
 
@@ -107,6 +114,7 @@ def judge_adequacy(
     With the `response`, the rows are taken to be in the table's order, which is tested too.
     `regression` is a design and a response whose noise is independent and of one size, if the
     model has such a form. It lets outliers be found that have dragged the fit towards themselves.
+    `more` holds the family's own tests.
     """
     known = ~np.isnan(pit)
     z = residuals(pit[known])
@@ -120,7 +128,7 @@ def judge_adequacy(
         )
     inflation = len(z) / free
     outlier = _outlier_test(z, row_name(int(np.flatnonzero(known)[np.argmax(np.abs(z))])))
-    tests = [outlier, *_shape_tests(z, inflation)]
+    tests = [outlier, *more, *_shape_tests(z, inflation)]
     for covariate in covariates:
         tests += _group_tests(z, covariate, covariate.values[known], inflation)
     if regression is not None:
@@ -131,16 +139,29 @@ def judge_adequacy(
             if not _sorted_by_response(response[known], known_covariates, order):
                 tests.append(_order_test(scores, order, inflation))
 
-    findings = []
+    findings, is_outlier = [], False
     for aspect, share in _SHARES.items():
         family = [test for test in tests if test.aspect == aspect]
         failed = [test for test in family if test.p < false_alarm_rate * share / len(family)]
+        is_outlier |= outlier in failed
         findings += sorted(failed, key=lambda test: test.p)[:1]
     if findings:
         # A trend or a changing spread bends the shape too, and says more about the cause.
         findings.sort(key=lambda finding: (finding.aspect == "shape", finding.p))
         if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
             findings = [outlier, *(finding for finding in findings if finding.aspect != "shape")]
+        if is_outlier and not _outlier_test(others := _without_furthest(z), "").p < _OUTLIER:
+            rest = np.full(len(pit), np.nan)
+            rest[known] = np.insert(special.ndtr(others), np.argmax(np.abs(z)), np.nan)
+            judged = judge_adequacy(
+                rest, covariates, parameters + 1, false_alarm_rate, row_name, response
+            )
+            if judged.fits is not False:
+                advice = "Check that row. The others show no sign of misfit."
+                return Adequacy(False, f"{outlier.sentence} {advice}", (outlier,), True)
+            if outlier.p < _GROSS_OUTLIER:
+                advice = "Check that row first: it drags the fit, which can cause other findings."
+                return Adequacy(False, f"{outlier.sentence} {advice}", tuple(findings), True)
         # Correlated noise passes for a trend, and the reverse, so neither may hide the other.
         pair = [finding for finding in findings if finding.aspect in ("trend", "order")]
         told = dict.fromkeys([findings[0], *(pair if "order" in {f.aspect for f in pair} else ())])
@@ -161,7 +182,14 @@ def _outlier_test(z: Array, where: str) -> Finding:
         float(2 * len(z) * special.ndtr(-furthest)),
         f"There is an outlier: {where} lies at least {np.floor(10 * furthest) / 10} sd from its "
         "prediction.",
+        has_outliers=True,
     )
+
+
+def _without_furthest(z: Array) -> Array:
+    """Give the other residuals, less the small shift and the shrinking that an outlier causes."""
+    others = np.delete(z, np.argmax(np.abs(z)))
+    return (others - np.clip(others.mean(), -0.5, 0.5)) / np.clip(others.std(), EPSILON, 1)
 
 
 def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
@@ -192,7 +220,8 @@ def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
     yield Finding(
         "shape",
         two_sided(kurtosis),
-        f"The noise has {'heavier' if kurtosis > 0 else 'lighter'} tails than a Gaussian.",
+        f"The noise has {'heavier' if kurtosis > 0 else 'lighter'} tails than the model gives it.",
+        has_outliers=bool(kurtosis > 0),
     )
 
 
@@ -236,6 +265,7 @@ def _hidden_outliers_test(
         float(np.exp(min(log_p.min(), 0))) if k > 1 else 1.0,  # A lone one has its own test.
         f"{k} rows lie far from the fit to the others, and the furthest is "
         f"{row_name(int(suspects[0]))}. Without them, the noise is {shrinks:.0%} of its size.",
+        has_outliers=True,
     )
 
 

@@ -129,6 +129,9 @@ def _kind(column: Examples, need: Need) -> ColumnKind:
     booleans = len(column.text) and is_among(pc.ascii_lower(column.text), BOOLEANS).all()
     if booleans and need != "quantity":
         return "booleans"
+    if need == "response":
+        labels = column.text.to_pylist()
+        return "text" if len(labels) == 2 and not any(map(is_number, labels)) else "numbers"
     if need == "id":
         return "text"
     if need == "category":
