@@ -48,7 +48,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Scales(Joined):
-    """All of θ: the shares of the noise, the `count` priors on weights, groupings, ρ and the family."""
+    """All of θ: the shares of the noise, `count` priors on weights, groupings, ρ and a shape."""
 
     noise: Noise
     has_summary: bool

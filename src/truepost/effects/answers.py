@@ -176,8 +176,8 @@ class _Question:
                 return [*notes, f"Each is the median of the {link.undone} of {name}."]
             per = f" per {step}" * (self.kind == "slopes")
             return [
-                f"The {self.kind} are {link.exponential} ratios{per}, for {name}, and p_positive is "
-                "the probability of a value above 1."
+                f"The {self.kind} are {link.exponential} ratios{per}, for {name}, and p_positive "
+                "is the probability of a value above 1."
             ]
         if response is None:
             transformed = name not in features.formula.response_columns

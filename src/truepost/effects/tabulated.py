@@ -81,7 +81,7 @@ def meanings(features: Features, solution: Solution) -> list[str]:
 
 
 def _sharing(solution: Solution) -> list[str]:
-    """Name the groupings that have a share of the variance, which takes Gaussian noise beside them."""
+    """Name the groupings that have a share of the variance, beside Gaussian noise."""
     model = solution.model
     return [each.grouping.name for each in model.groupings if model.family.is_conjugate]
 

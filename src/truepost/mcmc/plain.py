@@ -20,7 +20,7 @@ from truepost.spec import WEIGHTS, Rows
 
 
 def plain_model(model: Model, rows: Rows) -> pm.Model:
-    """Write y ~ family(Φw + Zb + offset) in PyMC, with the dimensions row, feature and any output."""
+    """Write y ~ family(Φw + Zb + offset) in PyMC. Its dimensions are row, feature and output."""
     return _written(model, rows).model
 
 

@@ -52,8 +52,8 @@ def choose_family(name: Any, shape: float | None, given: Mapping[str, Any]) -> A
         )
     for option in sorted(options - {"trials"}) if not family.has_scale else ():
         raise ValueError(
-            f"A {name} fit takes no {option}, since its mean sets its variance and it has no scale. "
-            "Give an exposure as offset(log(exposure)), and a number of trials as trials."
+            f"A {name} fit takes no {option}, since its mean sets its variance and it has no "
+            "scale. Give an exposure as offset(log(exposure)), and a number of trials as trials."
         )
     return family
 

@@ -20,8 +20,8 @@ from truepost.spec import FREEDOM, OBSERVED, SHAPE
 class Given(NamedTuple):
     """What a row's distribution takes besides η.
 
-    `square` is the square of the scale that the model's noise gives the row, `shape` is the value of
-    the family's share of θ, and `trials` is the row's weight.
+    `square` is the square of the scale that the model's noise gives the row, `shape` is the value
+    of the family's share of θ, and `trials` is the row's weight.
     """
 
     square: Array
@@ -38,7 +38,7 @@ class Family(ModelPart, frozen=True):
     link: ClassVar[Link] = IDENTITY
     is_conjugate: ClassVar[bool] = False
     has_shape: ClassVar[bool] = False
-    # What to try if the rows vary more than the family allows.
+    # What to try if the rows vary more, or are more often 0, than the family allows.
     if_overdispersed: ClassVar[str] = ""
 
     @property
@@ -206,7 +206,6 @@ class Bernoulli(Binomial, frozen=True):
     """An event that has the log odds η: a binomial of one trial."""
 
     name = "bernoulli"
-    if_overdispersed = ""
 
     def log_constant(self, y: Array, given: Given) -> Array:
         return np.zeros_like(y)
@@ -263,6 +262,7 @@ class NegativeBinomial(Family, frozen=True):
     name = "negativebinomial"
     link = LOG
     has_shape = True
+    if_overdispersed = 'Look for a missing term, or fit I(y > 0) apart, by family="bernoulli".'
 
     def share(self) -> Share:
         return super().share() if self.held else InverseSquareShape(SHAPE)

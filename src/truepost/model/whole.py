@@ -36,9 +36,9 @@ class Model:
     """The regression y = Φw + Zb + ε. Each column of Φ, and each grouping, has one of the `priors`.
 
     ε has the size that the `noise` gives it, and is independent unless there is a `correlation`.
-    Under another `family`, Φw + Zb sets the mean of y through a link. θ holds the noise's share, each
-    prior's in order, the correlation's and then the family's. Several responses each have their own
-    x and θ, and are independent.
+    Under another `family`, Φw + Zb sets the mean of y through a link. θ holds the noise's share,
+    each prior's in order, the correlation's and then the family's. Several responses each have
+    their own x and θ, and are independent.
     """
 
     features: Columns

@@ -32,8 +32,8 @@ def require_overlap(model: Model, rows: Rows) -> None:
             'intercept: give it a prior, as in priors={"Intercept": (0, 2.5)}.'
         )
     raise ValueError(
-        f"Under a flat prior there is no posterior, because {_separated_by(found)}: use the default "
-        "prior, or give a mean and an sd."
+        f"Under a flat prior there is no posterior, because {_separated_by(found)}: use the "
+        "default prior, or give a mean and an sd."
     )
 
 
@@ -95,7 +95,7 @@ def _separated_by(names: Sequence[str]) -> str:
 
 
 def _separating(model: Model, rows: Rows, columns: np.ndarray) -> list[str]:
-    """Name columns whose weights can move without end, making some rows likelier and none less so."""
+    """Name columns whose weights can grow without end, and leave no row less likely."""
     signs = model.family.link.extremes(rows.y[:, 0], rows.weights)
     if not (signs.any() and len(columns)):
         return []

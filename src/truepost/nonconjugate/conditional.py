@@ -6,7 +6,7 @@ gᵀx − xᵀHx / 2, then z would be Gaussian given θ, with the precision LL�
     z = L⁻ᵀ (L⁻¹Dᵀg + v)
 
 would make v standard normal. The density is integrated in θ and v. That is only a change of
-coordinates, so it is exact whatever H and g are, and it leaves no funnel however small an sd may be.
+coordinates, so it is exact whatever H and g are, and it leaves no funnel however small an sd is.
 """
 
 from dataclasses import dataclass, replace
@@ -64,7 +64,7 @@ class JointConditional:
     def of(
         cls, solution: Solution, rows: Rows, scalars: tuple[Scale, ...], leading: int | None
     ) -> Self:
-        """Integrate the `leading` grouping out, and shape the coordinates at the posterior's peak."""
+        """Integrate the `leading` grouping out, and shape the coordinates at the peak."""
         model, units, spectrum = solution.model, solution.units, solution.spectrum
         weights, effects = spectrum.coordinates, effects_of(model, units)
         columns, crossed, lead = [rows.design @ weights.matrix], {}, None

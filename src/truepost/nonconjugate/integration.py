@@ -70,7 +70,7 @@ def _attempts(
 
 @dataclass(frozen=True, eq=False)
 class _StandIn:
-    """Any `rough` density, plus a polynomial in the sds from the `peak`. It is 0 beyond its reach."""
+    """Any `rough` density, plus a polynomial in the sds from the `peak`. It ends at its reach."""
 
     rough: LogDensity | None
     polynomial: Polynomial

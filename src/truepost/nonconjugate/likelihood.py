@@ -56,7 +56,7 @@ class Likelihood:
     """The likelihood of x, where η = `base` + `columns` @ x + the `leading` grouping's effects.
 
     A row stands for `counts` equal ones, and the rows are in the order of their levels, from level
-    0. The search for the levels' modes starts at `start`, and no step moves η by more than `stride`.
+    0. The search for their modes begins at `start`, and no step moves η by more than `stride`.
     """
 
     model: Model

@@ -32,7 +32,7 @@ _MOST_STEPS = 6
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FamilyPrediction(LinearPrediction):
-    """The prediction of y, where the `LinearPrediction` is of η, and its noise is the scale's square.
+    """The prediction of y, whose `LinearPrediction` is of η, with the scale's square as its noise.
 
     `shapes` holds the family's shape at each node, and `trials` each row's number of trials.
     """
@@ -79,7 +79,7 @@ class FamilyPrediction(LinearPrediction):
         return found
 
     def log_density(self, y: ArrayLike) -> Array:
-        """Give the log density of one observation at each row or, of a count, its log probability."""
+        """Give the log density of one value at each row or, of a count, its log probability."""
         values = self._one_per_row(y)
 
         @np.errstate(all="ignore")

@@ -102,7 +102,7 @@ class Unseen:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearPrediction(Prediction):
-    """The posterior of `matrix` @ x plus any `offset` and what is `unseen`, and of that plus the `noise`.
+    """The posterior of `matrix` @ x + `offset` + what is `unseen`, and of that plus the `noise`.
 
     Predictions, effects, the effects of groups and leave-one-out are all of this form.
 

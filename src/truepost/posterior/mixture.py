@@ -84,7 +84,7 @@ class Mixture:
         raise ArithmeticError(f"The {probability} quantile of a mixture did not converge.")
 
     def smoothed(self) -> "Mixture":
-        """Widen components that have no variance, by Silverman's rule, so that a plot has a curve."""
+        """Widen components that have no variance, by Silverman's rule, to draw a density."""
         width = self.central_moment(2) * (self.weights @ self.weights) ** 0.4
         return Mixture(
             self.weights, self.means, np.where(self.variances > 0, self.variances, width)

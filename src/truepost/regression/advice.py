@@ -1,4 +1,4 @@
-"""Tests of a count's spread and zeros, and which family to try where the one in use does not suit."""
+"""Tests of a count's spread and zeros, and the family to try where a fit's does not suit."""
 
 from dataclasses import replace
 
@@ -23,12 +23,12 @@ def count_tests(solution: Solution, rows: Rows, pit: Array, parameters: float) -
     family, z = solution.model.family, residuals(pit[~np.isnan(pit)])
     if family.has_scale or family.name == "bernoulli" or (free := len(z) - parameters) < 1:
         return []
-    square, remedy = np.mean(z**2), family.if_overdispersed
+    square = np.mean(z**2)
     spread = Finding(
         "shape",
         float(special.chdtrc(free, free * square)),
         f"The counts are overdispersed: their squared residuals are {square:.2g} times what a "
-        f"{family.name} allows. {remedy}".strip(),
+        f"{family.name} allows.",
     )
     rows = rows[spread_out(len(rows), _MOST_ROWS)]
     chances, zeros = np.exp(solution.predict(rows).log_density(0)), int(np.sum(rows.y == 0))
@@ -37,7 +37,7 @@ def count_tests(solution: Solution, rows: Rows, pit: Array, parameters: float) -
         "shape",
         float(special.bdtrc(zeros - 1, len(rows), chances.mean())) if zeros else 1.0,
         f"There are too many zeros: {zeros:,} in {len(rows):,} rows, where the model expects "
-        f"{chances.sum():,.0f}. {remedy or 'Fit whether a count is 0 as a bernoulli of its own.'}",
+        f"{chances.sum():,.0f}.",
     )
     return [spread, excess]
 
@@ -45,6 +45,7 @@ def count_tests(solution: Solution, rows: Rows, pit: Array, parameters: float) -
 def with_advice(judged: Adequacy, solution: Solution, y: Array, tests: list[Finding]) -> Adequacy:
     """Name the family to try, if there is one. `tests` are the fit's `count_tests`."""
     said = [each.sentence for each in tests if each.p < _NOTABLE and judged.fits is False]
+    said += [solution.model.family.if_overdispersed] * bool(said)
     if solution.model.family.is_conjugate and judged.fits is not None:
         are_counts = LOG.is_possible(y, y).all() and not solution.model.noise.se
         if are_counts and y.min() == 0 and y.max() > 1 and y.mean() < _SMALL_COUNT:

@@ -624,6 +624,8 @@ class Fit:
 
         if trace is None and (self.given_trace is not None or self.solutions[0].noise_varies):
             trace, verdict = self.trace, self.verdict
+        elif trace is not None:
+            verdict = verdict or self.verdict_on(trace)
         write_report(path, self.as_subject(), trace, verdict)
 
     def as_subject(self) -> Subject:
