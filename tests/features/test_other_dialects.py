@@ -10,12 +10,9 @@ COLUMNS = ["y", "x", "z", "g"]
 @pytest.mark.parametrize(
     ("term", "advice"),
     [
-        ("offset(x)", r"I\(y - x\) ~"),
-        ("offset(x + z)", r"I\(y - \(x \+ z\)\) ~"),
-        (
-            "offset(log(z))",
-            r"^In place of offset\(log\(z\)\), model the rate, as in I\(y / z\)[^-]*$",
-        ),
+        ("g:offset(x)", "be added to the other terms"),
+        ("offset(x, z)", "must hold one column"),
+        ("offset(scale(x))", "must hold one column"),
         ("C(g, contr.sum)", r"Leave out contr\.sum: .*reference="),
         ("C(g, contr.poly(3))", r"Leave out contr\.poly"),
         ("C(g, Sum)", "Leave out Sum"),

@@ -89,10 +89,11 @@ class Ordinary(WeightPrior, frozen=True):
         own = context.weights(self.columns)
         own += ", which keep their marginal" * (self.columns != self.among)
         if not self.shrink:
-            gloss = f"a weak prior on {own}; v is w for orthonormal columns; u is the spread of y"
+            gloss = f"a weak prior on {own}; v is w for orthonormal columns; {context.reach}"
             return [EquationLine((f"vⱼ ~ N(0, ({WEAK_SD:g} u)²)",), gloss)]
         is_recoded = self.contrasts and bool(context.features.contrasts[0])
-        symbols = f"{'v' if is_recoded else 'w'}ⱼ ~ N(0, τ² / sⱼ²){AND}τ ~ sd(y) × half‑Cauchy(1)"
+        symbols = f"{'v' if is_recoded else 'w'}ⱼ ~ N(0, τ² / sⱼ²){AND}τ ~ "
+        symbols += "sd(y) × " * (not context.has_link) + "half‑Cauchy(1)"
         gloss = f"{own} are shrunk by τ (prior_sd), which is learned; sⱼ is column j’s scale"
         return [EquationLine((symbols,), gloss + f"; v is w {RECODED}" * is_recoded)]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from truepost.model.units import Columns
+from truepost.spec import LINK_REACH
 from truepost.wording import listed
 
 # This stands between two statements on one line.
@@ -31,12 +32,19 @@ class EquationContext(NamedTuple):
     features: Columns
     noise_features: Columns | None
     weighted: bool
+    has_link: bool = False
 
     def weights(self, columns: Sequence[int]) -> str:
         """Name the weights of some columns, to follow "a prior on"."""
         names = self.features.names
         some = listed((names[j] for j in columns), _MOST_NAMED)
         return "every weight" if len(columns) == len(names) else some
+
+    @property
+    def reach(self) -> str:
+        """Say what the unit u of the weak prior is."""
+        fixed = LINK_REACH if self.features.has_intercept else 1
+        return f"u = {fixed:g}" if self.has_link else "u is the spread of y"
 
     @property
     def noise_variance(self) -> str:

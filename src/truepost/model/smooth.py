@@ -40,7 +40,8 @@ class Smooth(WeightPrior, frozen=True):
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         prior = f" ~ N(0, τ²){AND}τ ~ r × half‑Cauchy(1)"
-        gloss = "the term’s own sd τ is learned; r is the sd that the ordinary terms leave"
+        gloss = "the term’s own sd τ is learned; r is "
+        gloss += "1" if context.has_link else "the sd that the ordinary terms leave"
         return [EquationLine(("scaled weights of ", self.term, prior), gloss)]
 
     def plain(self, sheet: Sheet) -> tuple[Any, Array]:

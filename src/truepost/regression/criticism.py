@@ -15,7 +15,9 @@ from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array
+from truepost.features import Formula
 from truepost.features.formula.factors import column_node
+from truepost.features.nodes import ColumnNode, OperationNode
 from truepost.integrate import find_peak
 from truepost.integrate.importance import LARGEST_K
 from truepost.spec import GroupRows, Rows
@@ -48,7 +50,9 @@ def warnings_of(
     if (column := state.weights_column) in state.features.formula.predictor_columns:
         what = "standard errors" if state.se else f"row {weights}"
         yield f"{column} gives the {what}, and is a predictor too."
-    yield from _binary_responses(state) if state.model.family.has_scale else ()
+    if state.model.family.has_scale:
+        yield from _binary_responses(state)
+        yield from _exposures(state.features.formula)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         found = cautions(solution)
         if solution.noise_varies and table is not None and loo:
@@ -171,6 +175,16 @@ def _binary_responses(state: State) -> Iterator[str]:
                 f"{response} has only the values 0 and 1, which Gaussian noise does not describe: "
                 "predictions can leave that range, and their intervals mislead. For "
                 'logistic regression, give family="bernoulli".'
+            )
+
+
+def _exposures(formula: Formula) -> Iterator[str]:
+    """Warn of the log of an exposure beside a response that is not itself a log."""
+    for offset in formula.offsets if isinstance(formula.responses[0], ColumnNode) else ():
+        if isinstance(offset, OperationNode) and offset.function is np.log:
+            yield (
+                f"offset({offset.label}) is added to the mean in the response's own units. If it "
+                'is the log of an exposure, give family="poisson" or "negativebinomial".'
             )
 
 

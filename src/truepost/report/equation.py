@@ -17,7 +17,8 @@ _TIMES = "\N{NO-BREAK SPACE}"
 
 def equation(subject: Subject) -> tuple[EquationLine, ...]:
     model = subject.model
-    context = EquationContext(model.features, model.noise_features, subject.state.weighted)
+    weighted, has_link = subject.state.weighted, not model.family.has_scale
+    context = EquationContext(model.features, model.noise_features, weighted, has_link)
     lines = [line for part in model.parts for line in part.lines(context)]
     lines += gp.processes(subject.state.features)
     offsets = [("", node.label, "") for node in subject.state.features.formula.offsets]

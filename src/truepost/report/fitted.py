@@ -172,7 +172,7 @@ def _coefficients(subject: Subject, is_checked: bool) -> PageTable:
         error = f", with an error of {posterior.standard_error:.2g} sd in a mean"
         basis = f"By {posterior.method}{'' if is_checked else error}"
     sentences = [
-        f"{basis}, in the units of the data.",
+        basis + ", in the units of the data" * subject.model.family.has_scale + ".",
         "Each value lies between its 5% and 95% points with 90% probability.",
         *["A date counts in days since 1970-01-01."] * bool(subject.state.dates),
         *meanings(features, subject.outputs[0].solution),
