@@ -25,8 +25,9 @@ from truepost.posterior.mixture import quantiles_of_points
 _SLIGHT_TAIL = 1e-4
 # Under a log link, a moment that owes more than this share to one node is still growing there.
 _DOMINANT = 0.25
-# The trapezoid rule for a standard normal, which takes a steep logistic better than Gauss's does.
-_SCORES = np.linspace(-8, 8, 33)
+# A Gaussian part is integrated by the trapezoid rule, which takes a steep logistic better than
+# Gauss's does. It reaches this many sds, in steps of about 1 in η.
+_REACH, _FEWEST_SCORES, _MOST_SCORES = 8, 21, 161
 _MOST_STEPS = 6
 
 
@@ -127,7 +128,9 @@ class FamilyPrediction(LinearPrediction):
         family, given = self.family, self.given(rule.nodes, rows)
         mixture = self._mixture(rule, rows, noise=False)
         sds = np.sqrt(mixture.variances)
-        scores = _SCORES if (sds > 0).any() else np.zeros(1)
+        usual = np.nan_to_num(rule.weights @ sds).max(initial=0)
+        count = int(np.clip(2 * _REACH * usual, _FEWEST_SCORES, _MOST_SCORES))
+        scores = np.linspace(-_REACH, _REACH, count) if usual else np.zeros(1)
         centre = family.link.mean(rule.weights @ mixture.means, given.trials)
         terms = np.zeros((3, *sds.shape))
         for score, share in zip(scores, special.softmax(-(scores**2) / 2), strict=True):

@@ -1,0 +1,141 @@
+"""Cases that can be worked on paper, and the estimates that R gives for published tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import truepost
+
+X, EVENTS = [0, 0, 0, 0, 1, 1, 1, 1], np.array([0, 0, 0, 1, 0, 1, 1, 1])
+
+
+def test_a_poisson_rate_under_a_flat_prior_is_gamma(tmp_path):
+    rows = {"y": [2, 3, 7], "e": [1, 2, 3]}
+    fit = truepost.fit("y ~ offset(log(e))", rows, family="poisson", prior_precision=0)
+    fit.save(tmp_path)
+    rate, count = stats.gamma(12, scale=10 / 6), stats.nbinom(12, 6 / 16)
+    for each in (fit, truepost.load(tmp_path)):
+        new, error = each.predict({"e": [10]}), each.posterior.standard_error
+        assert error <= 0.02
+        assert new.mean == pytest.approx(20, abs=error * rate.std())
+        assert new.aleatoric_variance == pytest.approx(new.mean)
+        assert new.epistemic_variance == pytest.approx(100 / 3, rel=2 * error)
+        assert np.ravel(new.interval()).tolist() == count.ppf([0.05, 0.95]).tolist()
+        assert np.ravel(new.interval(noise=False)) == pytest.approx(rate.interval(0.9), abs=0.3)
+        assert new.cdf(14.5) == pytest.approx(count.cdf(14), abs=0.002)
+        assert new.log_density(25) == pytest.approx(count.logpmf(25), abs=0.01)
+        assert new.log_density(2.5) == -np.inf
+        assert new.draws(4000, seed=0).std() == pytest.approx(count.std(), rel=0.05)
+        assert np.isnan(each.predict({"e": [np.nan]}).to_frame()["lower"]).all()
+        with pytest.raises(ValueError, match="'e'"):
+            each.predict({"x": [1]})
+
+
+@pytest.mark.parametrize(
+    ("y", "family", "event"),
+    [
+        (EVENTS, "bernoulli", None),
+        (EVENTS == 1, None, True),
+        (np.where(EVENTS, "yes", "no"), None, "yes"),
+        (pd.Categorical(np.where(EVENTS, "a", "b"), ["b", "a"]), None, "a"),
+    ],
+)
+def test_two_probabilities_under_a_flat_prior_are_betas(y, family, event, tmp_path):
+    rows = pd.DataFrame({"x": X, "y": y})[::-1]
+    truepost.fit("y ~ x", rows, family=family, prior_precision=0).save(tmp_path)
+    fit = truepost.load(tmp_path)
+    new = fit.predict({"x": [0, 1]})
+    assert fit.features.event == event
+    assert fit.posterior.mean == pytest.approx([-1.5, 3], abs=0.03)
+    assert new.mean == pytest.approx([1 / 4, 3 / 4], abs=0.004)
+    assert new.epistemic_variance == pytest.approx(3 / 80, rel=0.03)
+    assert new.aleatoric_variance == pytest.approx(3 / 20, rel=0.02)
+    medians = fit.means("x", at={"x": [0, 1]}, scale="response")["median"]
+    assert medians.tolist() == pytest.approx(stats.beta.median([1, 3], [3, 1]), abs=0.01)
+
+
+def test_trials_count_as_that_many_bernoulli_rows(table):
+    rows = table.loc[table.index.repeat(table["n"])]
+    rows = rows.assign(event=rows.groupby(level=0).cumcount() < rows["successes"])
+    whole = truepost.fit("successes ~ x", table, family="binomial", trials="n")
+    apart = truepost.fit("event ~ x", rows)
+    ways = np.log(special.comb(table["n"], table["successes"])).sum()
+    assert whole.posterior.mean == pytest.approx(
+        apart.posterior.mean, abs=0.02 * whole.posterior.sd.min()
+    )
+    assert whole.log_evidence == pytest.approx(apart.log_evidence + ways, abs=0.02)
+    new = {"x": [0.0]}
+    assert whole.predict(new, trials=[7]).mean == pytest.approx(7 * whole.predict(new).mean)
+
+
+@pytest.mark.parametrize(("freedom", "variance"), [(4, 8), (2, np.inf)])
+def test_a_scale_is_not_an_sd(freedom, variance):
+    rows = {"y": [1, 2, 4, 5, 9]}
+    new = truepost.fit("y ~ 1", rows, family="t", noise_sd=2, family_shape=freedom).predict()
+    assert new.aleatoric_variance == pytest.approx(variance)
+    assert new.cdf(new.interval()[1]) == pytest.approx(0.95, abs=1e-3)
+
+
+def test_separated_rows_are_finite_only_under_a_proper_prior():
+    rows = {"x": range(8), "z": [3, 1, 4, 1, 5, 0, 2, 6], "y": [False] * 4 + [True] * 4}
+    with pytest.warns(truepost.FitWarning, match="told perfectly by x "):
+        assert 0 < truepost.fit("y ~ z + x", rows).posterior.mean[2] < 5
+    with pytest.raises(ValueError, match=r"no posterior.*by x "):
+        truepost.fit("y ~ x", rows, prior_precision=0)
+    with pytest.raises(ValueError, match="nothing bounds the intercept"):
+        truepost.fit("y ~ 1", {"y": [0, 0, 0]}, family="poisson")
+
+
+# Each weight's maximum-likelihood estimate, by its position, and then those of the scales.
+PUBLISHED = {
+    "Insurance": (
+        "Claims ~ C(District) + Group + Age + offset(log(Holders))",
+        {"family": "poisson"},
+        {1: 0.025868, 2: 0.038524, 3: 0.23421},
+    ),
+    "quine": (
+        "Days ~ Eth + Sex + Age + Lrn",
+        {"family": "negativebinomial"},
+        {0: 2.8946, 1: -0.56937, 2: 0.08232, 6: 0.29211},
+    ),
+    "toenail": (
+        'I(outcome == "moderate or severe") ~ treatment * time + (1 | patientID)',
+        {"family": "bernoulli"},
+        {0: -1.6183, 1: -0.16076, 2: -0.391, 3: -0.13679, 4: 4.0066},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_posterior_lies_about_the_published_estimates(name, reference_data):
+    formula, options, known = PUBLISHED[name]
+    table = pd.read_csv(reference_data / "families" / f"{name}.csv")
+    posterior = truepost.fit(formula, table, **options).posterior
+    found = posterior.summary().iloc[list(known)]
+    assert posterior.standard_error <= 0.02
+    assert ((found["median"] - list(known.values())) / found["sd"]).abs().max() < 0.1
+
+
+def test_cbpp_has_the_published_posterior(reference_data):
+    table = pd.read_csv(reference_data / "families" / "cbpp.csv")
+    options = {"family": "binomial", "trials": "size", "prior_precision": 0}
+    found = truepost.fit("incidence ~ C(period) + (1 | herd)", table, **options).summary()
+    assert found["mean"].tolist() == pytest.approx(
+        [-1.415, -1.006, -1.147, -1.637, 0.72], abs=0.008
+    )
+    assert found["sd"].tolist()[:4] == pytest.approx([0.254, 0.311, 0.332, 0.445], rel=0.02)
+
+
+def test_a_t_passes_by_the_outliers_of_phones_and_has_no_mean(reference_data):
+    table = pd.read_csv(reference_data / "families" / "phones.csv")
+    fit = truepost.fit("calls ~ year", table, family="t", prior_precision=0)
+    new = fit.predict({"year": [60]}).to_frame().iloc[0]
+    assert fit.summary().loc["year", ["mean", "sd"]].tolist() == pytest.approx(
+        [1.124, 0.055], abs=0.002
+    )
+    assert fit.summary().loc["nu", "mean"] == pytest.approx(0.45, abs=0.01)
+    assert np.isnan(new["mean"])
+    assert new["aleatoric_sd"] == np.inf
+    assert new["lower"] < new["median"] == pytest.approx(fit.posterior.mean @ [1, 60], abs=0.05)
+    assert 'family="t"' in truepost.fit("calls ~ year", table).adequacy["calls"].message
