@@ -111,19 +111,18 @@ class Likelihood:
 
         The likelihood that comes with them starts its searches from those modes.
         """
-        (eta, given), start, shared = self._at(x[None], point), self.start, 0
+        (eta, given), slopes = self._at(x[None], point), self.model.family.slopes
+        start, taken = self.start, self.columns[:0]
         if self.leading:
-            root = self._root(point)
-            start, spread, _ = self._peaks(eta, given, root)
+            start, spread, _ = self._peaks(eta, given, root := self._root(point))
             eta = eta + self._added(root, start)
-        slope, curvature = self.model.family.slopes(self._y, eta, given)
-        weighted = curvature * self.columns
-        if self.leading:  # What the levels' effects would take up says nothing of x.
-            links = (self._sums @ weighted).reshape(*start.shape[:3], len(x))
-            taken = times(transposed(times(root, spread)), links).reshape(-1, len(x))  # pyright: ignore[reportPossiblyUnboundVariable]
-            shared = taken.T @ taken
-        counted = self.columns.T * self.counts
-        return counted @ slope[:, 0], counted @ weighted - shared, replace(self, start=start)
+            # What the levels' effects would take up says nothing of x.
+            links = self._sums @ (slopes(self.rows.y, eta, given)[1] * self.columns)
+            taken = times(transposed(times(root, spread)), links.reshape(*start.shape[:3], len(x)))
+        slope, curvature = slopes(self.rows.y, eta, given)
+        counted, taken = self.columns.T * self.counts, taken.reshape(-1, len(x))
+        information = counted @ (curvature * self.columns) - taken.T @ taken
+        return counted @ slope[:, 0], information, replace(self, start=start)
 
     def thinned(self, count: int) -> Self | None:
         """Let about so many rows stand for them all, if they are independent and far more."""
@@ -134,9 +133,9 @@ class Likelihood:
 
     def _total(self, x: Array, point: Point, count: int) -> Array:
         family, (eta, given) = self.model.family, self._at(x, point)
-        total = self.counts @ family.log_constant(self._y, given)
+        total = self.counts @ family.log_constant(self.rows.y, given)
         if not self.leading:
-            return total + self.counts @ family.log_kernel(self._y, eta, given)
+            return total + self.counts @ family.log_kernel(self.rows.y, eta, given)
         root = self._root(point)
         modes, spread, log_volume = self._peaks(eta, given, root)
         centre = eta + self._added(root, modes)
@@ -171,22 +170,23 @@ class Likelihood:
         return times(root, chosen)[:, 0]
 
     def _peaks(self, eta: Array, given: Given, root: Array) -> _Peaks:
-        z, back = self.start + np.zeros(eta.shape[1]), transposed(root)
-        for _ in range(_MOST_STEPS):
-            slope, curvature = self.model.family.slopes(self._y, eta + self._added(root, z), given)
+        z, back, steps = self.start + np.zeros(eta.shape[1]), transposed(root), 0
+        while True:
+            slope, curvature = self.model.family.slopes(
+                self.rows.y, eta + self._added(root, z), given
+            )
             information = (self._pairs @ curvature).reshape(len(z), len(z), *z.shape[2:])
             spread, log_det = inverse_root(times(times(back, information), root))
             pull = times(back, (self._sums @ slope).reshape(z.shape)) - z
             step = times(spread, white := times(transposed(spread), pull))
             move = (np.abs(times(root, step)) * self._longest).sum(axis=0)
-            z = z + step / np.maximum(move / self.stride, 1)
-            if not (np.abs(white) > _SETTLED).any():
-                break
-        return _Peaks(z, spread, -log_det / 2)  # pyright: ignore[reportPossiblyUnboundVariable]
+            z, steps = z + step / np.maximum(move / self.stride, 1), steps + 1
+            if steps == _MOST_STEPS or not (np.abs(white) > _SETTLED).any():
+                return _Peaks(z, spread, -log_det / 2)
 
     def _height(self, eta: Array, given: Given, z: Array) -> Array:
         """Give each level's log p(y | z) − |z|² / 2, without the family's constant."""
-        kernel = self.model.family.log_kernel(self._y, eta, given)
+        kernel = self.model.family.log_kernel(self.rows.y, eta, given)
         return self._by_level @ kernel - np.square(z).sum(axis=(0, 1)) / 2
 
     def _at(self, x: Array, point: Point) -> tuple[Array, Given]:
@@ -228,10 +228,6 @@ class Likelihood:
         at = (self.leading.codes[:, None] + levels * np.arange(width)).ravel()
         ends = width * np.arange(rows + 1)
         return sparse.csc_array((columns.ravel(), at, ends), (width * levels, rows))
-
-    @property
-    def _y(self) -> Array:
-        return self.rows.y
 
     @property
     def _design(self) -> Array:
