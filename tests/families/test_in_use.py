@@ -30,6 +30,7 @@ from truepost.cli import main
         ("count ~ x", {"family": "poisson", "weights": "e"}, "takes no weights"),
         ("count ~ x", {"family": "poisson", "family_shape": 2}, "has no shape"),
         ("y ~ x + ar(e)", {"family": "t"}, "ar correlates Gaussian noise"),
+        ("I(2 * x + 0 * y) ~ x", {"family": "t"}, "perfectly"),
         ("count + n ~ x", {"family": "poisson"}, "More than one response"),
         ("y ~ x", {"noise": "~ offset(e)"}, "takes no offset"),
     ],

@@ -11,7 +11,7 @@ Nothing is Gaussian given θ there, so the weights join θ, and `integrate` samp
 It takes the priors, the coordinates of the weights and all of θ from `analytic`.
 """
 
-from truepost.nonconjugate.cautions import require_overlap
+from truepost.nonconjugate.cautions import require_posterior
 from truepost.nonconjugate.solution import SampledSolution
 
-__all__ = ["SampledSolution", "require_overlap"]
+__all__ = ["SampledSolution", "require_posterior"]

@@ -7,7 +7,7 @@ from scipy import optimize
 
 from truepost.analytic.cautions import MOST_DRAWN_EFFECTS, of_its_solver, why_not_to_sample
 from truepost.analytic.loo import LeaveOneOut, LeftOut, leave_one_out
-from truepost.analytic.solution import NO_ROWS
+from truepost.analytic.solution import NO_ROWS, Solution
 from truepost.arrays import Array, spread_out
 from truepost.model import Model
 from truepost.model.smooth import Smooth
@@ -22,8 +22,13 @@ _FIRST_ROWS = 1000
 _MOST_TERMS, _FEWEST_NODES = 40_000_000, 400
 
 
-def require_overlap(model: Model, rows: Rows) -> None:
-    """Refuse rows that let weights with a flat prior grow without end."""
+def require_posterior(solution: Solution, rows: Rows) -> None:
+    """Refuse rows that let a scale sink, or weights with a flat prior grow, without end."""
+    model = solution.model
+    if not len(rows):
+        raise ValueError(f"A {model.family.name} fit needs some rows, and the table has none.")
+    if solution.noise_is_rounding:
+        raise ValueError("The terms fit the rows perfectly, which leaves no scale: give noise_sd.")
     if not (found := _separating(model, rows, np.flatnonzero(model.is_flat))):
         return
     if found == ["Intercept"]:

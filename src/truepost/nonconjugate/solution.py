@@ -42,10 +42,6 @@ class SampledSolution(Solution):
         return True
 
     @property
-    def noise_is_rounding(self) -> bool:
-        return False
-
-    @property
     def rests_on(self) -> tuple[Variable, ...]:
         return self.scales.variables + self.variables
 

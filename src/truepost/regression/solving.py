@@ -16,7 +16,7 @@ from truepost.analytic.state import State
 from truepost.integrate import IntegrationError
 from truepost.integrate.errors import EndlessTail
 from truepost.mcmc.run import Run
-from truepost.nonconjugate import SampledSolution, require_overlap
+from truepost.nonconjugate import SampledSolution, require_posterior
 from truepost.regression.criticism import require_even_enough
 from truepost.spec import Rows, SumOverRows
 
@@ -46,7 +46,7 @@ def solved(
     else:
         solutions = solver(rows, kind=SampledSolution)
         if rows is not None:
-            require_overlap(model, rows)
+            require_posterior(solutions[0], rows)
     try:
         for each in solutions if trace is None else ():
             _ = each.posterior
