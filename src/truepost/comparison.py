@@ -54,6 +54,9 @@ def compare(
     """
     if isinstance(formulas, str) or len(set(formulas)) < 2:
         raise ValueError("Give at least two different formulas to compare.")
+    option = "se" if se is not None else "weights"
+    if options.get("trials") is not None and weights is None and se is None:
+        option, weights = "trials", options["trials"]
     frame, weights = as_frame(data), chosen_weights(data, weights, se)
     parsed = [Formula.parse(text, list(frame.columns), weights) for text in dict.fromkeys(formulas)]
     columns = [name for each in parsed for name in each.columns]
@@ -68,7 +71,7 @@ def compare(
     given: Weights = precisions if se is None else precisions**-0.5
     if isinstance(weights, str):  # By name, so that no dot takes them for a predictor.
         common[str(weights)], given = given, str(weights)
-    options |= {"weights" if se is None else "se": given}
+    options |= {} if weights is None else {option: given}
     fits = _fits([each.text for each in parsed], common, options)
     jacobians, on_scale = _log_jacobians(fits, common)
 
@@ -175,6 +178,8 @@ def _log_jacobians(
     features = {text: each.features for text, each in fits.items()}
     if len(set(map(canonical_responses, features.values()))) == 1:
         return pd.DataFrame(0.0, range(len(table)), list(fits)), {}
+    if not all(each.model.family.has_scale for each in fits.values()):
+        raise ValueError("Counts and events have no density to transform: use one response.")
     if len(set(map(quantities, features.values()))) > 1:
         raise ValueError(
             "The formulas must have the same response, or its log, square root or reciprocal: "

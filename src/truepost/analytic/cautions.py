@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import singledispatch
 from itertools import combinations
 
 import numpy as np
@@ -36,16 +37,21 @@ def cautions(solution: Solution) -> list[str]:
     """All the warnings that need no rows."""
     found = (
         _undetermined(solution),
-        *_conflicts(solution),
         _separate_modes(solution),
         beyond_the_centres(solution),
         *_alike_groupings(solution),
-        _too_narrow(solution),
-        lost_digits(solution),
+        *of_its_solver(solution),
     )
     return [message for message in found if message]
 
 
+@singledispatch
+def of_its_solver(solution: Solution) -> list[str | None]:
+    """The warnings that take the algebra itself. Another kind of solution registers its own."""
+    return [*_conflicts(solution), _too_narrow(solution), lost_digits(solution)]
+
+
+@singledispatch
 def why_not_to_sample(solution: Solution) -> str | None:
     """The reason why NUTS cannot run, if there is one."""
     if solution.needs_rows and solution.units.rows is None:
@@ -166,8 +172,8 @@ def _separate_modes(solution: Solution) -> str | None:
             if found := _mass_before_a_valley(mass):
                 what, share = name.replace("_", " "), found
     elif isinstance(nodes, ImportanceSample) and nodes.modes and len(nodes.modes.shares) > 1:
-        free, shares = solution.scales.free(nodes.points), nodes.modes.shares
-        nearest, heights = nodes.modes.nearest(nodes.chart.free(nodes.points)), nodes.point_weights
+        free, shares = nodes.chart.free(nodes.points), nodes.modes.shares
+        nearest, heights = nodes.modes.nearest(free), nodes.point_weights
         first, *others = (
             np.average(free[nearest == k], 0, heights[nearest == k])
             for k in np.argsort(-shares)[: np.sum(shares > _LEAST_MODE_MASS)]

@@ -31,8 +31,8 @@ from truepost.summaries.summary import Summary
 # A gross outlier gets an integral of its own if one node's Gaussian takes fewer nanoseconds.
 _QUICK_NODE = 1e6
 NO_ROWS = (
-    "A loaded fit has no rows, which sampling and checking need where the noise varies or is "
-    "correlated: fit again."
+    "A loaded fit has no rows, which sampling and checking need where the noise varies, is "
+    "correlated or is not Gaussian: fit again."
 )
 
 
@@ -140,6 +140,11 @@ class Solution:
         """Whether a learned σ has sunk to the level of rounding, after a perfect fit."""
         return self.scales.learns_noise and self.spectrum.fits_perfectly and not self.model.noise.se
 
+    @property
+    def rests_on(self) -> tuple[Variable, ...]:
+        """The variables of a trace that its `draws` hold."""
+        return self.scales.variables
+
     @cached_property
     def points(self) -> Point:
         """The values of θ at the nodes, as the algebra takes them."""
@@ -180,6 +185,7 @@ class Solution:
             noise=noise,
             others=others,
             observed=observed,
+            offset=rows.offset,
         )
 
     def _from_the_terms(self, rows: Rows) -> LinearPrediction:
@@ -190,7 +196,12 @@ class Solution:
         again = is_quick and self.draws is None and not self.noise_is_rounding
         outlier = partial(self._log_evidence_ratio, rows) if again else None
         return LinearPrediction(
-            posterior or self.posterior, matrix, self.noise(rows), unseen, outlier
+            posterior or self.posterior,
+            matrix,
+            self.noise(rows),
+            unseen,
+            outlier,
+            offset=rows.offset,
         )
 
     def combinations(self, matrix: Matrix, unexpressed: Array | None = None) -> LinearPrediction:
@@ -202,6 +213,10 @@ class Solution:
         none = ScaledVariances(np.zeros(len(self.points)), np.zeros(matrix.shape[0]))
         unseen = () if unexpressed is None else self._curves(unexpressed, self.points)
         return LinearPrediction(whole or self.posterior, matrix, none, unseen)
+
+    def expected(self, eta: LinearPrediction) -> LinearPrediction:
+        """The posterior of the mean of y, for one trial, where the terms add up to `eta`."""
+        return eta
 
     def effects(self, grouping: int, levels: np.ndarray | None = None) -> LinearPrediction:
         """The posterior of one grouping's effects, by level and then by effect."""
@@ -334,7 +349,7 @@ class Solution:
             means, variances = conditional.given(scales.values(free)).project(matrix)
             variances += sum(each.at(np.arange(len(free)), np.arange(1)) for each in unseen)
             sd = np.sqrt(variances[:, 0] + point.sigma**2 / row.weights)
-            return (y - means[:, 0]) / sd, sd
+            return (y - row.offsets - means[:, 0]) / sd, sd
 
         def with_row(free: Array) -> Array:
             total = conditional.log_density(free)
@@ -387,6 +402,7 @@ def solve(
     *,
     seed: int = 0,
     kept: Sequence[Kept] | None = None,
+    kind: type[Solution] = Solution,
 ) -> tuple[Solution, ...]:
     """One solution for each output, or an error that says why the model has none.
 
@@ -396,7 +412,7 @@ def solve(
     model = model.settled(units)
     require_units(model, units)
     return tuple(
-        Solution(
+        kind(
             model,
             units,
             summary,

@@ -27,6 +27,7 @@ _TOLERANCE, _NODES = 1e-4, 50
 
 def require_affordable(solution: Solution, groups: int) -> None:
     """Refuse to leave out so many groups if their refits would take more than a few minutes."""
+    solution.model.family.require_conjugate("leave_out")
     points = min(30 ** len(solution.scales.scalars), 2 * FEWEST_POINTS)
     summing = solution.summary.rows * (100 + len(solution.summary.origin) ** 2)
     if groups * (points * solution.conditional.work + summing) > _MOST_WORK:

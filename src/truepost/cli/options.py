@@ -37,6 +37,9 @@ NewGroup = Annotated[
 
 # Options that come together. Each has its type, its value's name in the help, and its help.
 _OF_MODEL = {
+    "family": (str, "NAME", "gaussian, bernoulli, binomial, poisson, negativebinomial or t."),
+    "trials": (str, "COLUMN", "Each row's number of trials, in a binomial fit."),
+    "family_shape": (float, "K", "The t's degrees of freedom or the negative binomial's shape."),
     "noise_sd": (float, "S", "The noise sd, if known. It is learned otherwise."),
     "prior_sd": (float, "T", "A N(0, T^2) prior on every raw weight."),
     "prior_precision": (float, "A", "The same prior, as 1/T^2. 0 makes it flat."),

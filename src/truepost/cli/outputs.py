@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import typer
 
-import truepost
 from truepost.cli.folder import MODEL, REPORT, TRACE, interruptible, staged
 from truepost.cli.terminal import note, progress_bar, show_json, warn
 from truepost.io.files import replacing
@@ -45,7 +44,8 @@ def deliver(
         if result.given_trace is not None and not plain:
             trace, verdict = result.trace, result.verdict
         elif mcmc and not result.why_not_to_sample:
-            doing = f"Compiling and sampling the {'plain' if plain else 'fast'} model"
+            is_fast = result.model.family.is_conjugate and not plain
+            doing = f"Compiling and sampling the {'fast' if is_fast else 'plain'} model"
             with interruptible(), progress_bar(doing) as bar:
                 trace = result.sample(seed=seed, plain=plain, progress=bar)
         elif mcmc and (why := result.why_not_to_sample) and why not in result.warnings:
@@ -53,7 +53,7 @@ def deliver(
         if trace is not None:
             write_trace(trace, folder / TRACE)
             with progress_bar("Checking the draws"):
-                verdict = verdict or truepost.check(trace, result.posterior)
+                verdict = verdict or result.verdict_on(trace)
 
         from truepost.cli import results
 

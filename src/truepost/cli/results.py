@@ -26,6 +26,8 @@ _MOMENTS, _QUANTILES = ["mean", "sd"], ["q5", "median", "q95"]
 def as_json(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> dict[str, Any]:
     shared = {
         "formula": fit.features.formula.text,
+        "family": fit.model.family.name,
+        "event": fit.features.event,
         "rows": fit.state.summary.rows,
         "dropped_rows": fit.state.dropped_rows,
         "verdict": verdict and verdict.status,
@@ -79,7 +81,8 @@ def show_results(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> No
         _show_remarks(fit, response, solution)
         if adequacy:
             show(f"Model:   {adequacy[response].message}")
-            if not noise and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
+            can_vary = fit.model.family.has_scale and not noise
+            if can_vary and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
                 show("         --noise fits noise that varies.")
     if verdict:
         show(f"Sampler: {verdict}")
@@ -98,12 +101,12 @@ def _show_gp_terms(features: Features) -> None:
 def _output_json(fit: Fit, response: str) -> dict[str, Any]:
     posterior, loo, model = fit.posteriors[response], fit.leave_one_out, fit.model
     scales = {}
-    for name in posterior.scales.names:
+    for name in posterior.scale_names:
         quantiles = posterior.scales.quantile(name, [0.05, 0.5, 0.95]).tolist()
         values = (*posterior.scale_moments(name), *quantiles)
         scales[name] = dict(zip(_MOMENTS + _QUANTILES, values, strict=True))
     held = {name: x for each in model.groupings for name, x in each.held.items()}
-    if model.noise.known_sd is not None and not model.noise.se:
+    if model.noise.known_sd is not None and model.family.has_scale and not model.noise.se:
         held[NOISE_SD] = model.noise.known_sd
     known = {name: {"mean": x, "sd": 0.0, "q5": x, "q95": x} for name, x in held.items()} | scales
 

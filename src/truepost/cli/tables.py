@@ -41,7 +41,7 @@ def open_for_formulas(
     from truepost.tables.files import open_files
 
     model = model or {}
-    noise, weights = model.get("noise"), model.get("se", model.get("weights"))
+    noise, weights = model.get("noise"), model.get("se", model.get("weights", model.get("trials")))
     expected = [name for text in (*formulas, noise or "") for name in Formula.names_in(text)]
     expected += filter(None, [weights])
     with open_files(paths, table_options, expected, note, progress_bar, scheduler) as files:
@@ -71,6 +71,7 @@ def _needs_of_formulas(
 ) -> tuple[dict[str, Need], list[str]]:
     """Say what each needed column must hold, and list those only removed, as in `y ~ . - id`."""
     from truepost.features import Formula, needs_of, parse_noise
+    from truepost.features.nodes import ColumnNode
     from truepost.tables.names import folded, listing
 
     def parse(names: Sequence[str]) -> list[Formula]:
@@ -90,6 +91,9 @@ def _needs_of_formulas(
 
     parsed = parse(files.names)
     needs = needs_of(parsed)
+    for node in (each.responses[0] for each in parsed):
+        if isinstance(node, ColumnNode):
+            needs[node.name] = "response"
     if weights is not None:
         needs[weights] = "numbers"
     files.require_of_each(require_same_dot)

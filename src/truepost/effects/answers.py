@@ -162,6 +162,23 @@ class _Question:
         features, term = self.support.state.features, self.support.term
         step = "day" if term in features.dates else f"unit of {term}"
         notes = [f"Slopes are per {step}."] * (self.kind == "slopes")
+        notes += ["The offset is held at 0."] * bool(
+            features.formula.offsets and self.kind == "means"
+        )
+        if (link := features.link).undone:
+            name += "" if features.event is None else f" = {features.event}"
+            if response is None:
+                return [
+                    *notes,
+                    f"The results are on the scale of the log {link.exponential} of {name}.",
+                ]
+            if self.kind == "means":
+                return [*notes, f"Each is the median of the {link.undone} of {name}."]
+            per = f" per {step}" * (self.kind == "slopes")
+            return [
+                f"The {self.kind} are {link.exponential} ratios{per}, for {name}, and p_positive "
+                "is the probability of a value above 1."
+            ]
         if response is None:
             transformed = name not in features.formula.response_columns
             return notes + [f"The results are on the scale of {name}."] * transformed

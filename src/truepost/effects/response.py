@@ -58,11 +58,11 @@ class Response:
 
     @property
     def has_differences(self) -> bool:
-        return self.transform.curve in ("none", "log")
+        return self.transform.curve in ("none", "log", "logit")
 
     @property
     def has_ratios(self) -> bool:
-        return self.transform.curve == "log"
+        return self.transform.curve in ("log", "logit")
 
     @property
     def ratios_of(self) -> str:
@@ -78,6 +78,9 @@ def responses_on(features: Features, scale: str) -> dict[str, Response] | None:
         raise ValueError(f"The scale is 'model' or 'response', not {scale!r:.80}.")
     if scale == "model":
         return None
+    if (link := features.link.name) != "identity":
+        (name,), (node,) = features.responses, features.formula.responses
+        return {name: Response(name, Transform(node, link))}
     for each in (responses := _responses(features)):
         if not each.transform.reaches_the_data:
             raise ValueError(
@@ -149,7 +152,7 @@ class ResponsePrediction:
     @cached_property
     def median(self) -> Array:
         """The median of a new observation at each row."""
-        middles = [part.from_mixtures(lambda m, _: m.quantile(0.5)) for _, part in self.parts]
+        middles = [part.median for _, part in self.parts]
         return self._undone([(middle, middle) for middle in middles])[0]
 
     def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
@@ -170,9 +173,7 @@ class ResponsePrediction:
     @cached_property
     def _index(self) -> pd.Index:
         part = self.parts[0][1]
-        return (
-            pd.RangeIndex(len(part.mean)) if part.row_labels is None else pd.Index(part.row_labels)
-        )
+        return pd.RangeIndex(len(part)) if part.row_labels is None else pd.Index(part.row_labels)
 
     def _frame(self, columns: dict[str, Array]) -> pd.DataFrame:
         if len(self.parts) > 1:
@@ -192,7 +193,8 @@ class ResponsePrediction:
 def on_scale[T: LinearPrediction | Predictions](
     features: Features, prediction: T, scale: str
 ) -> T | ResponsePrediction:
-    if (responses := responses_on(features, scale)) is None:
+    # Under a link, a prediction is of the response already.
+    if (responses := responses_on(features, scale)) is None or features.link.undone:
         return prediction
     return ResponsePrediction(tuple(zip(responses.values(), outputs_of(prediction), strict=True)))
 

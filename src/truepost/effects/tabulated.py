@@ -55,7 +55,7 @@ def estimates(features: Features, solution: Solution, interval: float = 0.9) -> 
             rows.append((term, "smooth", None, *_described(_heights(solution, columns), tail)))
     for j, name in enumerate(_scale_names(posterior), len(features.names)):
         rows.append((name, "scale", known.index[j], *numbers[j]))
-    if groupings := [each.grouping.name for each in solution.model.groupings]:
+    if groupings := _sharing(solution):
         share = "I²" if solution.model.noise.se else "share of variance"
         for name, draws in zip(groupings, Pooling(solution).shares().T, strict=True):
             rows.append((f"{share}: {name}", "share", None, *_described(draws, tail)))
@@ -70,13 +70,20 @@ def meanings(features: Features, solution: Solution) -> list[str]:
         else f"{term} is shown by the sd of its curve over the rows."
         for term, columns in features.smooths.items()
     ]
-    if solution.model.groupings:
+    notes += solution.model.family.meanings(features.responses[0], features.event)
+    if _sharing(solution):
         notes.append(
             "I² is a grouping's share of the variance that the terms leave in a typical study."
             if solution.model.noise.se
             else "A share is of the variance that the terms leave: an intraclass correlation."
         )
     return notes
+
+
+def _sharing(solution: Solution) -> list[str]:
+    """Name the groupings that have a share of the variance, beside Gaussian noise."""
+    model = solution.model
+    return [each.grouping.name for each in model.groupings if model.family.is_conjugate]
 
 
 def sd_of_smooth(term: str, posterior: Posterior) -> str | None:
@@ -98,7 +105,9 @@ def _above_zero(posterior: Posterior) -> Array:
     nodes, gaussians = posterior.scales, posterior.at_nodes
     at_nodes = np.nan_to_num(special.ndtr(gaussians.means / np.sqrt(gaussians.variances)))
     scalars = [
-        1 - nodes.cdf(each.name, [0.0])[0] if each.lower < 0 else np.nan for each in nodes.scalars
+        1 - nodes.cdf(each.name, [0.0])[0] if each.lower < 0 else np.nan
+        for each in nodes.scalars
+        if not each.is_value
     ]
     return np.clip(np.append(nodes.weights @ at_nodes, scalars), 0, 1)
 

@@ -178,7 +178,9 @@ class Gaussians:
         """Turn row k of (K, `normals`) standard normals into a draw from Gaussian k."""
         u, by_row = np.empty((len(white), self.size)), summing(self.rows, self.size)
         for part, (means, roots, entries) in self._beside(len(white)):
-            eta = white[part, : self.shared].reshape(len(means), len(u[part]) // len(means), -1)
+            eta = white[part, : self.shared].reshape(
+                len(means), len(u[part]) // len(means), self.shared
+            )
             own = entries * white[part][:, self.shared + self.levels]
             u[part] = means + (eta @ roots.mT).reshape(u[part].shape) + own @ by_row.T
         parts = [each.values(u[:, own]) for each, own, _ in self._parts]

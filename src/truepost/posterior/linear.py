@@ -102,7 +102,7 @@ class Unseen:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearPrediction(Prediction):
-    """The posterior of `matrix` @ x plus what is `unseen`, and of that plus the `noise`.
+    """The posterior of `matrix` @ x + `offset` + what is `unseen`, and of that plus the `noise`.
 
     Predictions, effects, the effects of groups and leave-one-out are all of this form.
 
@@ -118,6 +118,7 @@ class LinearPrediction(Prediction):
     outlier_log_density: Callable[[int, float], float | None] | None = None
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
     row_labels: Labels = None
+    offset: Array | None = None
     _pages: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -139,7 +140,13 @@ class LinearPrediction(Prediction):
 
     @property
     def mean(self) -> Array:
-        return self._averages[0].copy() if self._is_by_node else self.matrix @ self.posterior.mean
+        mean = self._averages[0].copy() if self._is_by_node else self.matrix @ self.posterior.mean
+        return mean if self.offset is None else mean + self.offset
+
+    @property
+    def median(self) -> Array:
+        """The median of a new observation at each row."""
+        return self.quantiles(0.5, noise=True)[0]
 
     @property
     def epistemic_variance(self) -> Array:
@@ -164,7 +171,7 @@ class LinearPrediction(Prediction):
         """Give results the rows' index and flags. An unpredicted row's flags are NA."""
         flags = {"extrapolating": self.extrapolating} if self.flag_rows else {}
         flags |= {"new_group": self.new_group} if self._is_sparse else {}
-        unknown = np.isnan(self.mean)
+        unknown = np.isnan(self.location)
         results = results.assign(
             **{k: pd.arrays.BooleanArray(v, unknown, copy=True) for k, v in flags.items()}
         )
@@ -257,9 +264,15 @@ class LinearPrediction(Prediction):
                 draws[some] = self._means_at(node, own.colour(white))
         for each in self.unseen:
             draws += each.draws(nodes, rng)
-        if noise:
-            draws += self.noise.draws(nodes, rng.standard_normal(draws.shape))
-        return draws
+        return self._observed(
+            draws if self.offset is None else draws + self.offset, nodes, rng, noise
+        )
+
+    def _observed(
+        self, means: Array, nodes: np.ndarray, rng: np.random.Generator, noise: bool
+    ) -> Array:
+        """Add any noise to draws of the rows' means, which were made at these nodes."""
+        return means + self.noise.draws(nodes, rng.standard_normal(means.shape)) if noise else means
 
     def at_nodes(self, nodes: np.ndarray, rows: np.ndarray) -> tuple[Array, Array]:
         """The (nodes, rows) means and variances of `matrix` @ x, given θ."""
@@ -363,6 +376,7 @@ class LinearPrediction(Prediction):
         means, variances = self.at_nodes(rule.nodes, rows)
         for each in (*self.unseen, self.noise) if noise else self.unseen:
             variances += each.at(rule.nodes, rows)
+        means = means if self.offset is None else means + self.offset[rows]
         return Mixture(rule.weights, means, variances)
 
     def _one_per_row(self, y: ArrayLike) -> Array:

@@ -79,6 +79,9 @@ class Posterior:
 
     Where the values are only a part of x, as a fit's weights are beside its groups' effects,
     `whole` is the posterior of it all. `known` holds the Gaussians at the nodes, if at hand.
+
+    Under a family other than the Gaussian, the `values_are_sampled`: they are a part of θ, beside
+    the scales, and their Gaussians have no variance.
     """
 
     variables: tuple[Variable, ...]
@@ -130,7 +133,16 @@ class Posterior:
 
     @property
     def scale_variables(self) -> tuple[Variable, ...]:
-        return self.scalars or tuple(map(Variable, self.scales.names))
+        return self.scalars or tuple(map(Variable, self.scale_names))
+
+    @property
+    def scale_names(self) -> tuple[str, ...]:
+        """The names in θ but those of any values that are sampled with it, which come last."""
+        return tuple(each.name for each in self.scales.scalars if not each.is_value)
+
+    @property
+    def values_are_sampled(self) -> bool:
+        return any(each.is_value for each in self.scales.scalars)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -266,7 +278,9 @@ class Posterior:
         """
         levels, (means, variances) = _levels(interval), self._moments
         quantiles = self._quantiles_of_functions(np.array(list(levels.values())))
-        smooth = np.flatnonzero(self.smooth)
+        smooth = np.flatnonzero(
+            np.isnan(quantiles[:, 0]) if self.values_are_sampled else self.smooth
+        )
         for some in (smooth[part] for part in blocks(len(smooth), len(means))):
             marginals = self._mixture(means[:, some], variances[:, some])
             quantiles[some] = np.column_stack([*map(marginals.quantile, levels.values())])
@@ -276,10 +290,10 @@ class Posterior:
             exists = np.isfinite(self.scales.expect(np.sqrt(variances)))
             mean[heavy] = np.where(exists, self.scales.expect(means), np.nan)
         rows = np.column_stack([mean, self._sd, quantiles])
-        for name in self.scales.names:
+        for name in self.scale_names:
             quantiles = self.scales.quantile(name, list(levels.values()))
             rows = np.vstack([rows, np.append(self.scale_moments(name), quantiles)])
-        index = [*self.labels, *self.scales.names]
+        index = [*self.labels, *self.scale_names]
         return pd.DataFrame(rows, index=index, columns=["mean", "sd", *levels])
 
     @property
@@ -303,7 +317,11 @@ class Posterior:
         Those of any other value are NaN.
         """
         quantiles = np.full((len(self._mean), len(levels)), np.nan)
-        if self.smooth.all():
+        if self.values_are_sampled:
+            for j, label in enumerate(self.labels):
+                if label in self.scales.names:
+                    quantiles[j] = self.scales.quantile(label, levels)
+        if self.values_are_sampled or self.smooth.all():
             return quantiles
         means, variances = self._moments
         certain = (variances == 0).all(axis=0)

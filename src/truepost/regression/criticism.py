@@ -15,7 +15,9 @@ from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array
+from truepost.features import Formula
 from truepost.features.formula.factors import column_node
+from truepost.features.nodes import ColumnNode, OperationNode
 from truepost.integrate import find_peak
 from truepost.integrate.importance import LARGEST_K
 from truepost.spec import GroupRows, Rows
@@ -41,13 +43,16 @@ def warnings_of(
     loo: Mapping[str, LeaveOneOut] | None,
 ) -> Iterator[str]:
     """Every warning about a fit. Those about a noise formula's rows need the `table` and `loo`."""
+    weights = "weights" if state.model.family.has_scale else "trials"
     if dropped := state.dropped_rows:
-        cause = "missing values or weights of 0" if state.weighted else "missing values"
+        cause = f"missing values or {weights} of 0" if state.weighted else "missing values"
         yield f"Dropped {dropped} of {dropped + state.summary.rows} rows because of {cause}."
     if (column := state.weights_column) in state.features.formula.predictor_columns:
-        what = "standard errors" if state.se else "row weights"
+        what = "standard errors" if state.se else f"row {weights}"
         yield f"{column} gives the {what}, and is a predictor too."
-    yield from _binary_responses(state)
+    if state.model.family.has_scale:
+        yield from _binary_responses(state)
+        yield from _exposures(state.features.formula)
     for response, solution in zip(state.features.responses, solutions, strict=True):
         found = cautions(solution)
         if solution.noise_varies and table is not None and loo:
@@ -68,6 +73,7 @@ def judge_fit(
     state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut, output: int
 ) -> Adequacy:
     """Judge whether one response's leave-one-out residuals show any misfit."""
+    from truepost.regression.advice import count_tests, with_advice
     from truepost.report.subject import fitted_name, some_rows
     from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy, residuals
 
@@ -98,15 +104,17 @@ def judge_fit(
         Covariate(fitted_name(state), rows.design @ solution.posterior.mean, from_response=True),
     ]
     parameters = loo.leverages[chosen].sum() + max(len(solution.scales.shares[0].scalars) - 1, 0)
+    more = count_tests(solution, rows, loo.pit[chosen], parameters)
     judged = judge_adequacy(
         loo.pit[chosen],
         covariates,
         parameters,
         row_name=partial(row_name, table),
-        response=rows.response[:, output],
+        response=rows.y[:, output],
+        more=more,
         regression=None if rows.groups or solution.needs_rows else _whitened(rows, output),
     )
-    judged = replace(judged, pit=loo.pit)
+    judged = with_advice(replace(judged, pit=loo.pit), solution, rows.y[:, output], more)
     if any(finding.aspect == "order" for finding in judged.findings):
         advice = _series_advice(state, residuals(loo.pit[chosen]), covariates)
         judged = replace(judged, message=f"{judged.message} {advice}")
@@ -125,6 +133,8 @@ def _series_advice(state: State, z: Array, covariates: Sequence[Covariate]) -> s
     from truepost.verdict.serial import likeliest_term
 
     formula = state.features.formula
+    if not state.model.family.is_conjugate:
+        return "A smooth of time, or a group term, can carry what neighbouring rows share."
     if formula.series:
         return "Check the ar term's time and by=, and look for a cycle that the formula lacks."
     times, ids = {}, {}
@@ -163,8 +173,18 @@ def _binary_responses(state: State) -> Iterator[str]:
         if 0 < mean < 1 and np.isclose(squares, summary.total_weight * mean * (1 - mean), 1e-9, 0):
             yield (
                 f"{response} has only the values 0 and 1, which Gaussian noise does not describe: "
-                "predictions can leave that range, and their intervals mislead. Use logistic "
-                "regression, in PyMC or Bambi."
+                "predictions can leave that range, and their intervals mislead. For "
+                'logistic regression, give family="bernoulli".'
+            )
+
+
+def _exposures(formula: Formula) -> Iterator[str]:
+    """Warn of the log of an exposure beside a response that is not itself a log."""
+    for offset in formula.offsets if isinstance(formula.responses[0], ColumnNode) else ():
+        if isinstance(offset, OperationNode) and offset.function is np.log:
+            yield (
+                f"offset({offset.label}) is added to the mean in the response's own units. If it "
+                'is the log of an exposure, give family="poisson" or "negativebinomial".'
             )
 
 

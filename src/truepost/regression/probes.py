@@ -14,6 +14,8 @@ _CANDIDATES = 1000
 
 def with_probes(solution: Solution, table: pd.DataFrame | None, rows: Rows | None) -> Posterior:
     """Add those predictions to a solution's posterior. Without rows, only the mean row is known."""
+    if solution.posterior.values_are_sampled:  # Its check is of θ, and takes no probes.
+        return solution.posterior
     mean_row = solution.summary.means[: len(solution.model.features.names)]
     probes, added = {"prediction at the mean row": mean_row}, {}
     if rows is not None and table is not None and len(rows):

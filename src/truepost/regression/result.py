@@ -28,7 +28,7 @@ from truepost.regression.criticism import judge_fit, warnings_of
 from truepost.regression.more_rows import rows_again, with_rows
 from truepost.regression.probes import with_probes
 from truepost.regression.solving import solved
-from truepost.spec import PRIOR_SD, Rows, SumOverRows
+from truepost.spec import FREE, PRIOR_SD, Rows, SumOverRows
 from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, row_labels
 
 if TYPE_CHECKING:
@@ -83,8 +83,9 @@ class Fit:
 
     def __repr__(self) -> str:
         noise = f" with noise {self.noise_formula}" if self.state.noise else ""
+        family = "" if self.model.family.is_conjugate else f", {self.model.family.name},"
         rows, shrunk = self.state.summary.rows, ", with shrunk weights" * self.shrinks
-        return f"<Fit {self.features.formula.text}{noise} on {rows} rows{shrunk}>"
+        return f"<Fit {self.features.formula.text}{noise}{family} on {rows} rows{shrunk}>"
 
     def __str__(self) -> str:
         from truepost.report.estimates import as_text
@@ -194,9 +195,19 @@ class Fit:
     @cached_property
     def verdict(self) -> Verdict | None:
         """The check of `trace` against the posterior, or None if NUTS cannot run."""
+        return None if self.trace is None else self.verdict_on(self.trace)
+
+    def verdict_on(self, trace: xr.DataTree) -> Verdict:
+        """Check draws against the posterior or, if nothing is known of that, against the model."""
         from truepost.checking import check
 
-        return None if self.trace is None else check(self.trace, self.posterior)
+        posterior = self.solutions[0].posterior
+        if not (posterior.values_are_sampled and posterior.method == "given draws"):
+            return check(trace, self.posterior)
+        if FREE in trace:
+            trace = trace.copy()
+            trace["posterior"] = trace[FREE].to_dataset()
+        return check(trace, self.to_pymc())
 
     @overload
     def predict(
@@ -205,6 +216,7 @@ class Fit:
         *,
         weights: Weights = None,
         se: Weights = None,
+        trials: Weights = None,
         new_group: bool = False,
         scale: Literal["model"] = "model",
     ) -> LinearPrediction | Predictions: ...
@@ -216,6 +228,7 @@ class Fit:
         *,
         weights: Weights = None,
         se: Weights = None,
+        trials: Weights = None,
         new_group: bool = False,
         scale: Literal["response"],
     ) -> effects.ResponsePrediction: ...
@@ -226,6 +239,7 @@ class Fit:
         *,
         weights: Weights = None,
         se: Weights = None,
+        trials: Weights = None,
         new_group: bool = False,
         scale: str = "model",
     ) -> Any:
@@ -238,6 +252,8 @@ class Fit:
                 the fit's weights column where the data have it, and are otherwise 1.
             se: The rows' standard errors, in the same form. A row without one has no such error, so
                 its true value is predicted.
+            trials: The rows' numbers of trials in a binomial fit, in the same form. Without them or
+                their column, one trial is predicted, whose mean is a probability.
             new_group: Whether a column of ids that the table lacks stands for one new group, which
                 all its rows share. An id that the fit has not seen is always a new group.
             scale: "response" undoes a log, a square root or a reciprocal, and gives medians.
@@ -248,6 +264,10 @@ class Fit:
         >>> new.mean.round(3), new.epistemic_variance.round(3), new.aleatoric_variance
         (array([4.833]), array([1.583]), array([1.]))
         """
+        if trials is not None:
+            if self.model.family.name != "binomial" or weights is not None:
+                raise ValueError("trials is for a binomial fit, and goes in place of weights.")
+            weights = trials
         if not isinstance(new_group, bool):
             raise ValueError(f"new_group is True or False, not {new_group!r}.")
         if data is None:
@@ -388,6 +408,7 @@ class Fit:
         >>> round(result.r2().mean, 2)
         0.89
         """
+        self.model.family.require_conjugate("R²")
         return effects.r_squared(self.state, self.solutions)
 
     def plan(
@@ -413,6 +434,7 @@ class Fit:
         >>> result.plan({"x": [0, 1, 4]}, 1)["x"].tolist()
         [4]
         """
+        self.model.family.require_conjugate("A plan")
         predict = partial(self.predict, weights=weights, se=se, new_group=new_group)
         return effects.plan(self.state, predict, candidates, n)
 
@@ -484,6 +506,11 @@ class Fit:
         return announced(result)
 
     def require_updatable(self) -> None:
+        if not (family := self.model.family).is_conjugate:
+            raise ValueError(
+                f"A {family.name} fit cannot be updated, because no summary stands for its earlier "
+                "rows, and it does not save them: fit again on all the rows."
+            )
         if self.solutions[0].needs_rows:
             raise ValueError(
                 "A fit with varying or correlated noise cannot be updated, because new rows change "
@@ -515,6 +542,7 @@ class Fit:
         >>> result.maximum_likelihood().weights.round(3)
         array([2. , 2.5])
         """
+        self.model.family.require_conjugate("maximum_likelihood")
         again = self._own_rows().sum_over if self.has_every_row else None
         return maximum_likelihood(self.state.summary, self.features, again)
 
@@ -596,6 +624,8 @@ class Fit:
 
         if trace is None and (self.given_trace is not None or self.solutions[0].noise_varies):
             trace, verdict = self.trace, self.verdict
+        elif trace is not None:
+            verdict = verdict or self.verdict_on(trace)
         write_report(path, self.as_subject(), trace, verdict)
 
     def as_subject(self) -> Subject:
@@ -617,6 +647,10 @@ class Fit:
     def _weights(
         self, data: TableLike, weights: Weights, se: Weights, default: Weights = None
     ) -> Weights:
+        if weights is not None and not (self.model.family.has_scale or self.state.weighted):
+            raise ValueError(
+                f"A {self.model.family.name} fit has no scale, so it takes no weights."
+            )
         if (weights if self.state.se else se) is not None:
             had, given = ("se", "weights") if self.state.se else ("no se", "se")
             raise ValueError(f"The fit had {had}, so it cannot take {given} now.")

@@ -45,9 +45,10 @@ def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | Non
     sizes = [counted(weights - latent, "coefficient")]
     sizes += [counted(count, noun) for noun, count in others.items() if count]
     sizes += [f"the noise {subject.state.noise.formula}"] if subject.state.noise else []
+    kind = "linear" if subject.model.family.is_conjugate else subject.model.family.name
     return Page(
         title=subject.state.features.formula.text,
-        subtitle=f"Bayesian linear regression on {counted(subject.row_count, 'row')}, with "
+        subtitle=f"Bayesian {kind} regression on {counted(subject.row_count, 'row')}, with "
         + " and ".join(filter(None, [", ".join(sizes[:-1]), sizes[-1]])),
         answers=(sampler_answer(sampled.verdict) if sampled else skipped, adequacy_answer(subject)),
         equation=equation(subject),

@@ -10,6 +10,7 @@ from truepost.arrays import Array
 from truepost.posterior import LinearPrediction
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
+from truepost.report.family import family_plate
 from truepost.report.page import (
     Answer,
     LegendKey,
@@ -71,7 +72,12 @@ def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled:
         "The predictive check and LOO-PIT pool the rows, so they can look right while the noise "
         "changes along a predictor. The residuals show that.",
     ]
-    if sampled and predictive is None:
+    if not subject.model.family.has_scale:
+        paragraphs.append(
+            "A count takes up a whole step of its prediction’s CDF, so its PIT is drawn evenly "
+            "from that step, and its residual is that PIT’s normal score."
+        )
+    elif sampled and predictive is None:
         paragraphs.append(
             "The draws lack a learned scale or an effect, so no sampled checks are shown."
         )
@@ -82,13 +88,15 @@ def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled:
     if len(chosen) < subject.row_count:
         notes.append(f"These use {some_rows(len(chosen), subject.row_count)}.")
 
-    replicas, pits = [], []
+    family, replicas, pits = subject.model.family, [], []
+    predictive = predictive if family.has_scale else None  # A count's PIT is partly random.
     for output in subject.drawn_outputs:
         replicated = pit = None
         if predictive is not None:
             own = predictive.isel(output=output.index, missing_dims="ignore")
             replicated, pit = np.asarray(own["posterior_predictive"][OBSERVED]), _sampled_pit(own)
-        replicas.append(_replicated_panel(subject, output, chosen, replicated))
+        if family.is_conjugate:
+            replicas.append(_replicated_panel(subject, output, chosen, replicated))
         pits.append(_pit_panel(subject, output, chosen, pit))
     exact = LegendKey("exact" if subject.is_exact else "computed", style.EXACT, "line")
     from_draws = [] if predictive is None else [LegendKey("sampled", style.SAMPLED, "line")]
@@ -105,7 +113,9 @@ def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled:
             tuple(replicas),
             (LegendKey("data", style.DATA, "dot"), exact, *from_draws, *ranges),
             tuple(notes),
-        ),
+        )
+        if replicas
+        else family_plate(subject),
         Plate(
             "LOO-PIT",
             "A row’s PIT is the share of its prediction that lies below it, and should be uniform. "
@@ -163,7 +173,7 @@ def _replicated_panel(
 ) -> Panel:
     assert subject.rows is not None
     rows = subject.rows[chosen]
-    y, usual = rows.response[:, output.index], np.array_equal(chosen, subject.drawn_rows)
+    y, usual = rows.y[:, output.index], np.array_equal(chosen, subject.drawn_rows)
     at = subject.drawn_predictions[output.index] if usual else output.solution.predict(rows)
     reach = 2.5 * np.sqrt(np.median(at.aleatoric_variance))
     low, high = min(y.min(), at.mean.min() - reach), max(y.max(), at.mean.max() + reach)

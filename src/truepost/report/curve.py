@@ -30,7 +30,7 @@ class FittedCurve(NamedTuple):
         """Predict along a slice. Levels that are too many to name are sorted by the result."""
         predict = output.solution.predict
         if cut.span is None and len(cut.values) > along.MOST_NAMED_LEVELS:
-            order = np.argsort(predict(cut.path).mean)
+            order = np.argsort(predict(cut.path).location)
             cut = replace(cut, values=cut.values[order], path=cut.path[order])
         return cls(subject, output, cut, predict(with_weight(cut.path, subject.typical_weight)))
 
@@ -39,20 +39,22 @@ class FittedCurve(NamedTuple):
         """The drawn rows' responses, each moved onto the path with its residual."""
         if self.cut.moved is None:
             return np.empty(0)
-        moved = self.cut.moved.design @ self.output.posterior.mean
-        return self.subject.residuals(self.output) + moved
+        return self.subject.points(self.output, self.cut.moved.design @ self.output.posterior.mean)
 
     def draw(self, axes: Axes, probability: float = 0.9) -> None:
         """Draw the mean, the bands and the points."""
         subject, output, cut, at = self
-        y, (lower, upper) = self.points, at.interval(probability)
+        y, (lower, upper) = self.points, at.interval(probability, noise=subject.shows_noise)
         if cut.span is None:
             share, inner = f"{probability:.0%}", at.interval(probability, noise=False)
-            along.draw_band(axes, cut, lower, upper, style.ALEATORIC_FILL, f"{share} with noise")
+            if subject.shows_noise:
+                along.draw_band(
+                    axes, cut, lower, upper, style.ALEATORIC_FILL, f"{share} with noise"
+                )
             along.draw_band(axes, cut, *inner, style.EPISTEMIC_FILL, f"{share} of mean")
-            along.draw_line(axes, cut, at.mean)
+            along.draw_line(axes, cut, at.location)
         else:
-            style.draw_bands(axes, cut.values.astype(float), at, probability)
+            style.draw_bands(axes, cut.values.astype(float), at, probability, subject.shows_noise)
             axes.lines[-1].set_label("exact mean" if subject.is_exact else "mean")
         if cut.moved is not None:
             along.draw_points(axes, cut, y)

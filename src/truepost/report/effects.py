@@ -87,14 +87,14 @@ def _contrasts_panel(axes: Axes, subject: Subject, output: Output, name: str) ->
     table = contrasts(subject.state, [output.solution], name, at=at)
     outer = table.loc[:, "contrast":"mean"].iloc[:, :-1]  # with any categories that it is nested in
     _draw_intervals(axes, table, [", ".join(map(str, row)) for row in outer.to_numpy()])
-    axes.set_xlabel(style.literal(f"difference in {output.name}", 34))
+    axes.set_xlabel(style.literal(f"difference in {_measure(subject, output)}", 34))
     return _finished(axes, subject.about(output, f"of {name}"), "Contrasts", table)
 
 
 def _slopes_panel(axes: Axes, subject: Subject, output: Output, name: str) -> Panel:
     """One interval for each level that has its own slope, or else a band along the number."""
     state, solutions = subject.state, [output.solution]
-    features, unit = state.features, style.literal(f"{output.name} per {name}", 26)
+    features, unit = state.features, style.literal(f"{_measure(subject, output)} per {name}", 26)
     if is_straight(features, name):
         shared, levels = partners(features, name), features.levels
         by = [other for other in levels if other in shared and len(levels[other]) <= 10][:1]
@@ -115,6 +115,12 @@ def _slopes_panel(axes: Axes, subject: Subject, output: Output, name: str) -> Pa
         if name in features.dates:
             style.label_dates(axes)
     return _finished(axes, subject.about(output, f"along {name}"), "Slopes", table)
+
+
+def _measure(subject: Subject, output: Output) -> str:
+    """Name what the terms add up to."""
+    family = subject.model.family
+    return output.name if family.has_scale else f"log {family.link.exponential}"
 
 
 def _draw_intervals(axes: Axes, table: pd.DataFrame, labels: Sequence[str]) -> None:

@@ -39,12 +39,14 @@ def fit_section(subject: Subject, is_checked: bool) -> Section:
     fit = Plate(
         "Predictions",
         "The blue band holds the true mean with 90% probability: it is what the model does not "
-        "know. The orange band adds the noise, and should hold 90% of new observations.",
+        "know."
+        + " The orange band adds the noise, and should hold 90% of new observations."
+        * subject.shows_noise,
         tuple(_fit_panel(new_axes(size if curves[1:] else WHOLE), each) for each in curves),
         (
             LegendKey("exact mean" if subject.is_exact else "mean", style.EXACT, "line"),
             epistemic,
-            LegendKey("with aleatoric", style.ALEATORIC_FILL),
+            *[LegendKey("with aleatoric", style.ALEATORIC_FILL)] * subject.shows_noise,
             *[LegendKey("data", style.DATA, "dot")] * (subject.rows is not None),
             *shade,
         ),
@@ -72,7 +74,7 @@ def fit_section(subject: Subject, is_checked: bool) -> Section:
 def _fit_panel(axes: Axes, curve: FittedCurve) -> Panel:
     curve.draw(axes)
     title = " by ".join(filter(None, [curve.output.name, curve.cut.name]))
-    means = curve.prediction.mean[curve.cut.inside]
+    means = curve.prediction.location[curve.cut.inside]
     alt = (
         f"{title}, with 90% bands. The predicted mean lies between {number(means.min())} and "
         f"{number(means.max())}."
@@ -98,6 +100,7 @@ def _split_panel(axes: Axes, curve: FittedCurve) -> Panel:
 
 def _fit_notes(subject: Subject, slicer: Slicer, most: int) -> list[str]:
     notes, typical, state, has_rows = [], slicer.typical, subject.state, subject.rows is not None
+    are_moved = has_rows and subject.model.family.has_scale
     if not subject.row_count:
         low, high = DEFAULT_RANGE
         notes.append(f"There are no rows, so this is the prior, drawn from {low:g} to {high:g}.")
@@ -108,7 +111,7 @@ def _fit_notes(subject: Subject, slicer: Slicer, most: int) -> list[str]:
         if len(typical) <= _MOST_LISTED_PREDICTORS:
             shown = [_typical(subject, name, value) for name, value in typical.items()]
             held += f" ({', '.join(map(' = '.join, zip(typical, shown, strict=True)))})"
-        moved = " Each point is moved there too, keeping its residual." * has_rows
+        moved = " Each point is moved there too, keeping its residual." * are_moved
         notes.append(f"In each panel the other predictors stay at their {held}.{moved}")
         if state.noise and has_rows:
             notes.append("A point keeps its own row’s noise, which can differ from the band’s.")
@@ -116,9 +119,14 @@ def _fit_notes(subject: Subject, slicer: Slicer, most: int) -> list[str]:
         notes.append(f"Of {len(typical)} predictors, these {most} move the prediction most.")
     if any(len(levels) > MOST_NAMED_LEVELS for levels in state.levels.values()):
         notes.append("Levels that are too many to name are sorted by their prediction.")
-    if subject.model.groupings and has_rows:
+    if subject.model.groupings and are_moved:
         notes.append("Each point has its own group’s effects taken out.")
-    if state.se:
+    if state.features.formula.offsets:
+        notes.append("The offset is held at 0" + ", and taken out of each point" * has_rows + ".")
+    if not subject.model.family.has_scale:
+        notes += ["The points keep their own rows’ other predictors and groups."] * has_rows
+        notes += ["Everything is per trial."] * state.weighted
+    elif state.se:
         notes.append(
             f"The noise is that of a standard error of {subject.typical_weight**-0.5:.4g}."
         )
@@ -141,6 +149,8 @@ def _typical(subject: Subject, name: str, value: object) -> str:
 def _average_split(subject: Subject, output: Output) -> str:
     at = subject.drawn_predictions[output.index]
     epistemic, aleatoric = at.epistemic_variance.mean(), at.aleatoric_variance.mean()
+    if np.isinf(aleatoric):
+        return subject.about(output, "The noise may have tails so heavy that it has no variance.")
     share = 1 - aleatoric / (epistemic + aleatoric)
     return subject.about(
         output,
@@ -164,7 +174,7 @@ def _coefficients(subject: Subject, is_checked: bool) -> PageTable:
         error = f", with an error of {posterior.standard_error:.2g} sd in a mean"
         basis = f"By {posterior.method}{'' if is_checked else error}"
     sentences = [
-        f"{basis}, in the units of the data.",
+        basis + ", in the units of the data" * subject.model.family.has_scale + ".",
         "Each value lies between its 5% and 95% points with 90% probability.",
         *["A date counts in days since 1970-01-01."] * bool(subject.state.dates),
         *meanings(features, subject.outputs[0].solution),

@@ -47,7 +47,6 @@ def groups_section(subject: Subject) -> Section:
     effects = [each for output in outputs for each in _effects(subject, output, free[:most])]
     left_out = [f"The first {most} of {len(free)} effects are drawn."] * (len(free) > most)
     left_out += subject.omitted_outputs
-    plates = (_effects_plate(effects, left_out), _shrinkage_plate(effects, left_out, subject))
     sizes = " and ".join(
         f"{counted(variable.shape[0], 'level')} of {each.grouping.name}"
         for each, variable in zip(groupings, outputs[0].solution.variables[1:], strict=True)
@@ -56,7 +55,10 @@ def groups_section(subject: Subject) -> Section:
         f"There are {sizes}. An effect is a level’s departure from the ordinary coefficients, in "
         "the same units."
     )
-    blocks = (*(plates if effects else ()), _variance_plate(subject))
+    blocks = (_effects_plate(effects, left_out),) if effects else ()
+    if subject.model.family.is_conjugate:  # These set the effects beside Gaussian noise.
+        blocks += (_shrinkage_plate(effects, left_out, subject),) if effects else ()
+        blocks += (_variance_plate(subject),)
     return Section("groups", "The groups", (opening,), blocks)
 
 

@@ -28,6 +28,7 @@ def noise_plate(subject: Subject, slicer: Slicer) -> Plate:
         notes.append("The other predictors stay as above, and each residual is scaled to match.")
     if len(names) > most:
         notes.append(f"The first {most} of its {len(names)} predictors are drawn.")
+    notes += subject.model.family.meanings("", None)
     if subject.state.se:
         notes.append(
             "This is the noise beyond the standard errors, and the points are scaled to it."

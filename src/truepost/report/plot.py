@@ -115,8 +115,8 @@ def _levels(slicer: Slicer, whole: FittedCurve, by: str) -> Iterator[_Level]:
         for found in replace(slicer, held=held, spans=spans).along([name]):
             x = y = np.empty(0)
             if found.moved is not None and found.row_values is not None:
-                moved = _means(solution, found.moved.design[drawn], f, level).mean
-                x, y = found.row_values[drawn], subject.residuals(output)[drawn] + moved
+                moved = _means(solution, found.moved.design[drawn], f, level).location
+                x, y = found.row_values[drawn], subject.points(output, moved, drawn)
             mean = _means(solution, found.path.design, f, level)
             yield _Level(style.literal(label), found, mean, x, y)
 
@@ -142,7 +142,7 @@ def _means(solution: Solution, design: Array, f: int | None, level: int) -> Line
     """Give the mean at these rows, with the effects of a `level` of grouping f if there is one."""
     model, unexpressed = solution.model, solution.model.unexpressed(design)
     if f is None:
-        return solution.combinations(design, unexpressed)
+        return solution.expected(solution.combinations(design, unexpressed))
     grouping, names = model.groupings[f].grouping, model.features.names
     slopes = grouping.effects[grouping.has_intercept :]
     if alone := [slope for slope in slopes if slope not in names]:
@@ -154,7 +154,8 @@ def _means(solution: Solution, design: Array, f: int | None, level: int) -> Line
     columns = np.hstack([np.ones((len(design), int(grouping.has_intercept))), columns])
     effects = solution.effects(f, np.array([level])).matrix
     ordinary = sparse.csr_array(design) @ sparse.eye_array(len(names), effects.shape[1])
-    return solution.combinations(ordinary + sparse.csr_array(columns) @ effects, unexpressed)
+    matrix = ordinary + sparse.csr_array(columns) @ effects
+    return solution.expected(solution.combinations(matrix, unexpressed))
 
 
 def _draw_levels(axes: Axes, whole: FittedCurve, levels: list[_Level], probability: float) -> None:
@@ -169,11 +170,11 @@ def _draw_levels(axes: Axes, whole: FittedCurve, levels: list[_Level], probabili
             path = np.array([places.index(value) for value in cut.values]) + shift
             x = along.jittered(x, places, width / 2) + shift
             axes.vlines(path, lower, upper, color=colour, lw=2)
-            axes.plot(path, at.mean, "D", color=colour, ms=6, label=label)
+            axes.plot(path, at.location, "D", color=colour, ms=6, label=label)
         else:
             alpha = 0.08 if many else 0.25
             axes.fill_between(cut.values, lower, upper, color=colour, alpha=alpha, lw=0)
-            axes.plot(cut.values, at.mean, color=colour, label=label)
+            axes.plot(cut.values, at.location, color=colour, label=label)
         axes.plot(x, y, "o", color=colour, ms=3, mew=0, alpha=0.7)
         seen += [lower[cut.inside], upper[cut.inside], y]
     stay_near(axes, np.concatenate(seen))

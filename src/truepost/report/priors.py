@@ -43,7 +43,7 @@ def prior_plates(subject: Subject) -> list[Plate]:
 
 def _panel(subject: Subject, output: Output, j: int, size: tuple[float, float]) -> Panel:
     model, axes, prior = subject.model, new_axes(size), marginal_prior(output.solution, j)
-    posterior = output.posterior.marginals(np.eye(1, len(model.features.names), j))
+    posterior = output.posterior.marginals(np.eye(1, len(model.features.names), j)).smoothed()
     low, high = ends = np.append(posterior.quantile(_TAIL), posterior.quantile(1 - _TAIL))
     x = np.linspace(low, high, _POINTS)
     if prior is not None:

@@ -94,15 +94,17 @@ def literal(text: object, most: int = 40) -> str:
     return guard + shown.replace("$", r"\$")
 
 
-def draw_bands(axes: Axes, x: ArrayLike, prediction: Prediction, probability: float = 0.9) -> None:
+def draw_bands(
+    axes: Axes, x: ArrayLike, prediction: Prediction, probability: float = 0.9, noise: bool = True
+) -> None:
     """The mean, the interval of the mean, and around that the interval of a new observation."""
     x, share = np.asarray(x), f"{probability:.0%}"
-    outer, inner = prediction.interval(probability), prediction.interval(probability, noise=False)
-    axes.fill_between(
-        x, *outer, color=ALEATORIC_FILL, lw=0, label=f"{share} with noise (aleatoric)"
-    )
+    if noise:
+        outer, label = prediction.interval(probability), f"{share} with noise (aleatoric)"
+        axes.fill_between(x, *outer, color=ALEATORIC_FILL, lw=0, label=label)
+    inner = prediction.interval(probability, noise=False)
     axes.fill_between(x, *inner, color=EPISTEMIC_FILL, lw=0, label=f"{share} of mean (epistemic)")
-    axes.plot(x, prediction.mean, color=EXACT, lw=1.2, label="exact mean")
+    axes.plot(x, prediction.location, color=EXACT, lw=1.2, label="exact mean")
 
 
 def draw_split(axes: Axes, x: ArrayLike, prediction: Prediction) -> None:

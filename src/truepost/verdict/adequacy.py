@@ -72,6 +72,7 @@ class Finding:
     p: float
     sentence: str
     along: Covariate | None = None
+    has_outliers: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ def judge_adequacy(
     row_name: Callable[[int], str] = "row {}".format,
     response: Array | None = None,
     regression: tuple[Array, Array] | None = None,
+    more: Sequence[Finding] = (),
 ) -> Adequacy:
     """Judge N leave-one-out PIT values, leaving out any that are NaN.
 
@@ -112,6 +114,7 @@ def judge_adequacy(
     With the `response`, the rows are taken to be in the table's order, which is tested too.
     `regression` is a design and a response whose noise is independent and of one size, if the
     model has such a form. It lets outliers be found that have dragged the fit towards themselves.
+    `more` holds the family's own tests.
     """
     known = ~np.isnan(pit)
     z = residuals(pit[known])
@@ -125,7 +128,7 @@ def judge_adequacy(
         )
     inflation = len(z) / free
     outlier = _outlier_test(z, row_name(int(np.flatnonzero(known)[np.argmax(np.abs(z))])))
-    tests = [outlier, *_shape_tests(z, inflation)]
+    tests = [outlier, *more, *_shape_tests(z, inflation)]
     for covariate in covariates:
         tests += _group_tests(z, covariate, covariate.values[known], inflation)
     if regression is not None:
@@ -179,6 +182,7 @@ def _outlier_test(z: Array, where: str) -> Finding:
         float(2 * len(z) * special.ndtr(-furthest)),
         f"There is an outlier: {where} lies at least {np.floor(10 * furthest) / 10} sd from its "
         "prediction.",
+        has_outliers=True,
     )
 
 
@@ -216,7 +220,8 @@ def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
     yield Finding(
         "shape",
         two_sided(kurtosis),
-        f"The noise has {'heavier' if kurtosis > 0 else 'lighter'} tails than a Gaussian.",
+        f"The noise has {'heavier' if kurtosis > 0 else 'lighter'} tails than the model gives it.",
+        has_outliers=bool(kurtosis > 0),
     )
 
 
@@ -260,6 +265,7 @@ def _hidden_outliers_test(
         float(np.exp(min(log_p.min(), 0))) if k > 1 else 1.0,  # A lone one has its own test.
         f"{k} rows lie far from the fit to the others, and the furthest is "
         f"{row_name(int(suspects[0]))}. Without them, the noise is {shrinks:.0%} of its size.",
+        has_outliers=True,
     )
 
 
