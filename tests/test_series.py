@@ -102,6 +102,15 @@ def test_a_row_that_is_dropped_leaves_a_gap_of_two_steps():
     [
         (1e6 + np.arange(40) / 10, "0.1"),
         (pd.date_range("2020-01-01", periods=40, freq="7D"), "7 days"),
+        (pd.date_range("2020-01-01", periods=40, freq="15min"), "15 minutes"),
+        (pd.date_range("2020-01-01", periods=40, freq="s"), "1 second"),
+        # The clocks change among the fitted rows or, in the first of these, among the forecasts.
+        (pd.date_range("2024-02-23", periods=40, freq="D", tz="Europe/Paris"), "1 day"),
+        (pd.date_range("2024-10-01", periods=40, freq="D", tz="Europe/London"), "1 day"),
+        (pd.date_range("2024-10-26", periods=40, freq="h", tz="Europe/Paris"), "1 hour"),
+        (pd.date_range("2020-01-01", periods=40, freq="MS", tz="Europe/London"), "1 month"),
+        (pd.date_range("2020-07-01", periods=40, freq="ME", tz="Europe/Paris"), "1 month"),
+        (pd.date_range("2020-01-01 22:00", periods=40, freq="ME", tz="America/Denver"), "1 month"),
         (pd.date_range("2020-01-01", periods=40, freq="MS"), "1 month"),
         (pd.date_range("2020-01-01", periods=40, freq="ME"), "1 month"),
         (pd.date_range("2020-01-01", periods=40, freq="QS"), "3 months"),
@@ -112,16 +121,61 @@ def test_even_times_in_any_unit_give_the_fit_and_the_forecast_of_a_count(times, 
     table = simulate(40).assign(when=times)
     past, later = table.iloc[:36], table.iloc[36:]
     found, right = (truepost.fit(f"y ~ x + ar({t})", past, noise_sd=1) for t in ("when", "t"))
-    assert found.model.correlation.step_in_words == step
+    assert f"one step, of {step}." in str(found)
     assert_same_fit(found, right)
     assert_allclose(moments(found.predict(later)), moments(right.predict(later)), rtol=1e-6)
+
+
+def test_millisecond_stamps_are_whole_steps_however_far_ahead():
+    times = pd.date_range("2024-03-29", periods=5000, freq="ms")
+    fit = truepost.fit("y ~ 1 + ar(t)", {"t": times[:2], "y": [1, 3]}, **FLAT, noise_corr=-0.999)
+    assert_allclose(fit.predict({"t": times[[4999]]}).mean, 2 + 0.999**4998)
+
+
+def test_irregular_times_have_their_median_gap_as_the_step():
+    rng = np.random.default_rng(0)
+    t = np.cumsum(rng.exponential(size=100))
+    y = np.linalg.cholesky(0.8 ** np.abs(t[:, None] - t)) @ rng.normal(size=100)
+    fit, step = truepost.fit("y ~ 1 + ar(t)", {"t": t, "y": y}), np.median(np.diff(t))
+    assert fit.model.correlation.step == pytest.approx(step)
+    found = fit.posterior.summary().loc["noise_corr"]
+    assert abs(found["mean"] - 0.8**step) < 3 * found["sd"]
+
+
+@pytest.mark.parametrize(("gaps", "step"), [([1, 1, 2.5, 3.5, 4.5], 1), ([2, 4, 6, 8, 10], 2)])
+def test_the_commonest_gap_is_the_step_if_it_is_usual_or_divides_the_others(gaps, step):
+    rows = {"t": np.cumsum([0, *gaps]), "y": np.arange(6)}
+    fit = truepost.fit("y ~ 1 + ar(t)", rows, **FLAT, noise_corr=0.5)
+    assert fit.model.correlation.step == step
+
+
+def test_a_new_series_is_flagged_without_a_group_term():
+    fit = truepost.fit("y ~ 1 + ar(t, by=s)", TWO_ROWS | {"s": ["a", "a"]}, **FLAT, noise_corr=0.5)
+    found = fit.predict({"t": [3, 3], "s": ["a", "b"]}).to_frame()
+    assert found["new_group"].tolist() == [False, True]
+    assert not fit.predict().to_frame()["new_group"].any()
+
+
+def test_compare_holds_the_correlation_only_in_the_formulas_that_have_one():
+    table, held = simulate(20), {"noise_sd": 1, "noise_corr": 0.5}
+    found = truepost.compare(["y ~ x", "y ~ x + ar(t)"], table, **held)["log_evidence"]
+    assert found["y ~ x"] == pytest.approx(truepost.fit("y ~ x", table, noise_sd=1).log_evidence)
+    right = truepost.fit("y ~ x + ar(t)", table, **held).log_evidence
+    assert found["y ~ x + ar(t)"] == pytest.approx(right)
+    with pytest.raises(ValueError, match=r"add ar\(time\)"):
+        truepost.compare(["y ~ x", "y ~ t"], table, **held)
+
+
+def test_thinning_is_asked_to_keep_the_variance_of_correlated_noise():
+    scales = truepost.fit("y ~ x + ar(t)", simulate(20), noise_corr=0.5).solutions[0].scales
+    assert_allclose(scales.variances(scales.free(np.array([[2.0], [3.0]]))), [[4], [9]])
 
 
 def test_a_correlation_can_be_negative_only_where_every_gap_is_whole():
     table = simulate(rho=-0.7)
     whole = truepost.fit("y ~ t + x + ar(t)", table)
     assert whole.posterior.summary().loc["noise_corr", "q95"] < -0.4
-    with pytest.raises(ValueError, match="fraction of a step"):
+    with pytest.raises(ValueError, match=r"t goes from 59 to 60.5, .* 1.500 .* fraction of a"):
         whole.predict({"t": [60.5], "x": [0]})
     uneven = truepost.fit("y ~ t + x + ar(t)", table.assign(t=table["t"] + (table["t"] > 9) / 2))
     assert uneven.posterior.summary().loc["noise_corr", "q5"] > 0
@@ -145,7 +199,12 @@ def test_leaving_out_a_row_is_predicting_it_from_the_rows_on_both_sides():
         ("y ~ x + ar(t, by=id) + ar(x)", {}, "once"),
         ("y ~ x:ar(t, by=id)", {}, "once"),
         ("y ~ x + ar(t, p=2)", {}, "Cannot read"),
+        ("y ~ x + ar(1)", {}, "column of times.*always 1"),
+        ("y ~ x + ar(t, 2)", {}, "column of times.*always 1"),
         ("y ~ x + ar(word)", {}, "word"),
+        ("y ~ x + ar(text, by=id)", {}, "'text' holds dates as text.*pd.to_datetime"),
+        ("y ~ x + ar(period, by=id)", {}, r"'period' holds periods.*\.dt\.to_timestamp"),
+        ("y ~ x + ar(zero, by=id)", {}, "by=id:another_column"),
         ("y ~ x + ar(t, by=x)", {}, "No series has two rows|x"),
         ("y ~ x", {"noise_corr": 0.5}, r"add ar\(time\)"),
         ("y ~ x + ar(t, by=id)", {"noise_corr": 1}, "between -1 and 1"),
@@ -154,8 +213,17 @@ def test_leaving_out_a_row_is_predicting_it_from_the_rows_on_both_sides():
     ],
 )
 def test_bad_input_is_refused_with_its_cause(formula, options, cause):
+    days = pd.period_range("2020-01-01", periods=20)
+    table = simulate(10, 2).assign(word="a", zero=0, period=days, text=days.astype(str))
     with pytest.raises(ValueError, match=cause):
-        truepost.fit(formula, simulate(10, 2).assign(word="a"), **options)
+        truepost.fit(formula, table, **options)
+
+
+def test_new_dates_that_are_text_are_refused_with_the_way_to_convert_them():
+    rows = {"t": pd.date_range("2020-01-01", periods=2), "y": [1, 3]}
+    fit = truepost.fit("y ~ 1 + ar(t)", rows, **FLAT, noise_corr=0.5)
+    with pytest.raises(ValueError, match=r"pd\.to_datetime"):
+        fit.predict({"t": ["2020-01-03"]})
 
 
 def test_an_update_and_a_plan_are_refused_with_the_reason():
@@ -173,8 +241,18 @@ def test_an_update_and_a_plan_are_refused_with_the_reason():
 )
 def test_the_formula_that_the_advice_gives_leaves_no_misfit(series, formula, term):
     table = simulate(180 // series, series)
-    assert f"fit {formula} + {term}." in truepost.fit(formula, table).adequacy["y"].message
+    for rows in (table, table[::-1], table.sample(frac=1, random_state=0)):
+        assert f"fit {formula} + {term}." in truepost.fit(formula, rows).adequacy["y"].message
     assert truepost.fit(f"{formula} + {term}", table).adequacy["y"].fits
+
+
+def test_a_missed_curve_is_called_a_trend_before_a_serial_correlation():
+    table = simulate(300, rho=0).eval("y = y + 3 * sin(3 * x)")
+    findings = truepost.fit("y ~ x + t", table).adequacy["y"].findings
+    assert [each.aspect for each in findings if each.aspect in ("trend", "order")] == [
+        "trend",
+        "order",
+    ]
 
 
 def test_a_curve_is_not_made_rough_to_stand_for_the_correlation():

@@ -45,8 +45,8 @@ def compare(
         se: Each row's known noise sd, in the same form.
         leave_out: A column. The rows that share a value of it are left out together, and scored by
             their joint density. By default each row is left out alone.
-        options: Any other options of `fit`. A `noise` formula goes with each formula, and a prior
-            by name with each that has the name.
+        options: Any other options of `fit`. A `noise` formula goes with each formula, a prior by
+            name with each that has the name, and `noise_corr` with each that has an ar term.
 
     >>> rows = {"x": [0, 1, 2, 3, 4], "y": [0, 3, 4, 5, 8]}
     >>> compare(["y ~ 1", "y ~ x"], rows, noise_sd=1).index.tolist()
@@ -72,7 +72,7 @@ def compare(
     if isinstance(weights, str):  # By name, so that no dot takes them for a predictor.
         common[str(weights)], given = given, str(weights)
     options |= {} if weights is None else {option: given}
-    fits = _fits([each.text for each in parsed], common, options)
+    fits = _fits(parsed, common, options)
     jacobians, on_scale = _log_jacobians(fits, common)
 
     pointwise = _rows_left_out(fits) if leave_out is None else _groups_left_out(fits, codes)
@@ -145,15 +145,17 @@ def maximise_evidence(formula: str, data: TableLike, *, weights: Weights = None)
     )
 
 
-def _fits(formulas: list[str], table: pd.DataFrame, options: dict[str, Any]) -> dict[str, Fit]:
-    fits, unknown = {}, {}
+def _fits(formulas: list[Formula], table: pd.DataFrame, options: dict[str, Any]) -> dict[str, Fit]:
+    fits, unknown, has_ar = {}, {}, any(each.series for each in formulas)
     for formula in formulas:
+        text = formula.text
+        own = options | {"noise_corr": None} if has_ar and not formula.series else options
         try:
-            fits[formula] = _named_fit(formula, table, options)
+            fits[text] = _named_fit(text, table, own)
         except UnknownNames as error:
-            unknown[formula] = error
-            own = {key: v for key, v in options["priors"].items() if key not in error.keys}
-            fits[formula] = _named_fit(formula, table, options | {"priors": own})
+            unknown[text] = error
+            priors = {key: v for key, v in options["priors"].items() if key not in error.keys}
+            fits[text] = _named_fit(text, table, own | {"priors": priors})
     for key in options["priors"].keys() if len(unknown) == len(formulas) else ():
         if all(key in error.keys for error in unknown.values()):
             names = dict.fromkeys(name for error in unknown.values() for name in error.known)

@@ -14,7 +14,7 @@ from truepost.arrays import Array
 from truepost.features.limits import require_width
 from truepost.labels import align, is_counting, is_default, labels_along
 from truepost.model import Model
-from truepost.model.choices import choose_noise_sd, choose_priors
+from truepost.model.choices import choose_noise_sd, choose_precision, choose_priors
 from truepost.model.noise import ConstantNoise
 from truepost.model.units import BareColumns
 from truepost.posterior import LinearPrediction, Predictions
@@ -211,9 +211,8 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         outputs = len(self._summary.origin) - len(features)
         responses = ("y",) if outputs == 1 else tuple(f"y{k}" for k in range(outputs))
         columns = BareColumns(features, responses, bool(self.fit_intercept))
-        sd, precision = self.prior_sd, self.prior_precision
-        shrink = True if sd is None and precision is None else None
-        priors = choose_priors(columns, sd=sd, precision=precision, shrink=shrink)
+        precision = choose_precision(self.prior_sd, self.prior_precision)
+        priors = choose_priors(columns, precision=precision, shrink=precision is None or None)
         noise = ConstantNoise(sd=choose_noise_sd(self.noise_sd, self.noise_precision))
         try:
             solutions = solve(Model(columns, priors, noise), self._summary)

@@ -167,7 +167,10 @@ def compare_predictions(reference, fit):
     assert_allclose(found.unexpressed_variance, weights @ unexpressed, TOLERANCE, 1e-12)
     assert_allclose(found.aleatoric_variance, weights @ noise, TOLERANCE)
     is_new = ~dense.fitted.any(axis=0)
-    assert found.new_group.tolist() == design[:, is_new].any(axis=1).tolist()
+    is_unseen = design[:, is_new].any(axis=1)
+    if by := dense.case.series:
+        is_unseen |= ~new[by].isin(dense.case.table[by]).to_numpy()
+    assert found.new_group.tolist() == is_unseen.tolist()
 
     given, y = stats.norm(means, np.sqrt(variances + unexpressed + noise)), mean + 1
     assert_allclose(found.log_density(y), np.log(weights @ given.pdf(y)), 0, TOLERANCE)
@@ -264,7 +267,7 @@ def test_the_cases_take_every_way_through_the_solver():
     def way(case):
         products = fitted_at_draws(case).solutions[0].conditional.products
         layout = products.layout
-        sums = products.rows if isinstance(products, RowByRow) else products.between
+        sums = products.pooled if isinstance(products, RowByRow) else products.between
         is_pooled = sums._table is not None
         return type(products).__name__, len(layout.chain), bool(layout.crossed), is_pooled
 

@@ -8,5 +8,8 @@ Given θ, x solves a least-squares problem. These files take it apart, in this o
 - `elimination` factorises them, which gives the density of θ and the Gaussian of x.
 - `conditional` puts those together for `integrate`, and `solution` predicts from the result.
 
+Under ar, no summary stands for the rows. `row_by_row` then forms the cross-products, of each row
+less what the one before it explains, and `series` conditions a prediction on a row's neighbours.
+
 It may import `model`, `summaries`, `integrate` and `posterior`, and never PyMC.
 """

@@ -249,7 +249,13 @@ def group_products(model: Model, units: Units, summary: Summary) -> tuple[Matrix
 def _products(
     model: Model, units: Units, summary: Summary, spectrum: Spectrum, scales: Scales, output: int
 ) -> Products:
-    """Choose how the cross-products are formed, by the structure of the prior and of the noise."""
+    """Choose how the cross-products are formed, by the structure of the prior and of the noise.
+
+    - `RowByRow` is for varying or correlated noise, where no summary stands for the rows.
+    - `WeightsFirst` is for any other model whose diagonal weights are eliminated first: one with no
+      groups, or with many such weights, which outnumber its largest grouping's effects.
+    - `LevelsFirst` is for the rest, where the largest grouping goes first.
+    """
     size, sums = len(spectrum.owners), summary.levels
     widths = [len(each.active) for each in model.groupings]
     diagonal = spectrum.diagonal if scales.has_summary else None

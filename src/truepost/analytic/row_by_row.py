@@ -29,10 +29,14 @@ from truepost.spec import Rows
 
 @dataclass(frozen=True, eq=False)
 class RowByRow(Products):
-    """`examples` holds one row of each kind, and `neighbours` any row before each of those."""
+    """`pooled` holds the rows' products, added up by kind.
+
+    `examples` holds one row of each kind, and `neighbours` any row before each of those. They have
+    one side under correlated noise and otherwise none, so a loop over them runs at most once.
+    """
 
     noise: Noise
-    rows: Pooled
+    pooled: Pooled
     examples: Rows
     neighbours: Neighbours
 
@@ -56,21 +60,29 @@ class RowByRow(Products):
 
     @property
     def work(self) -> float:
-        return self.rows.work + 30 * len(self.examples) * (1 + 2 * len(self.neighbours.gaps))
+        return self.pooled.work + 30 * len(self.examples) * (1 + 2 * len(self.neighbours.gaps))
 
     @property
     def width(self) -> int:
-        return self.rows.width
+        return self.pooled.width
 
     def at(self, point: Point) -> Formed:
+        """Whiten each kind of row at each θ, and add up the products.
+
+        A row with a neighbour is stored as r − r′ and r′, so the module's formula becomes
+
+            whitened = (1·(r − r′) + (1 − φ s/s′)·r′) / √(s² (1 − φ²))
+
+        `factors` holds the multipliers of the stored rows, and `variances` what is under the root.
+        """
         variances = self._variances(point, self.examples)
-        whitening = np.ones((1, *variances.shape))
+        factors = np.ones((1, *variances.shape))
         for before in self.neighbours.rows:
-            (phi,), left = self.neighbours.weights(point.rho)
-            kept = 1 - phi * np.sqrt(variances / self._variances(point, before))
-            whitening, variances = np.stack([whitening[0], kept]), variances * left
-        entries = self.rows(whitening[:, None] * (whitening / variances))
-        return Formed(entries, 0.0, np.log(variances) @ self.rows.counts)
+            (phi,), left = self.neighbours.coefficients(point.rho)  # left is 1 − φ²
+            of_before = 1 - phi * np.sqrt(variances / self._variances(point, before))
+            factors, variances = np.stack([factors[0], of_before]), variances * left
+        entries = self.pooled(factors[:, None] * (factors / variances))
+        return Formed(entries, 0.0, np.log(variances) @ self.pooled.counts)
 
     def _variances(self, point: Point, rows: Rows) -> Array:
         """The (K, rows) variances of rows that have been multiplied by their weights' roots."""

@@ -18,11 +18,13 @@ from truepost.model.units import Units
 class Point:
     """K values of θ, as the algebra takes them.
 
-    The algebra measures in units of `sigma`, which is the noise sd of a row of weight 1, or 1 where
-    the noise has no summary. `noise` is the value of the noise's own share. `sds` holds the
-    (K, priors) sds of the weights' priors, and `roots` a (K, q, q) root of the covariance of each
-    grouping's effects. `rho` is the correlation of the noise at one step in time, and `shape` is
-    the value of the family's share.
+    `sigma` is the unit in which the algebra measures, and not always the noise's size. Where a
+    summary stands for the rows, it is the noise sd of a row of weight 1. Under varying or
+    correlated noise it is 1, since each row has been divided by its own sd.
+
+    `noise` is the value of the noise's own share. `sds` holds the (K, priors) sds of the weights'
+    priors, and `roots` a (K, q, q) root of the covariance of each grouping's effects. `rho` is the
+    correlation of the noise at one step in time, and `shape` is the value of the family's share.
     """
 
     sigma: Array
@@ -48,9 +50,14 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Scales(Joined):
-    """All of θ: the shares of the noise, `count` priors on weights, groupings, ρ and a shape."""
+    """All of θ: the shares of the noise, `count` priors on weights, groupings, ρ and a shape.
+
+    The noise `has_one_sd` if θ scales all rows alike. If they are independent too, the model
+    `has_summary`: a summary stands for its rows at every θ.
+    """
 
     noise: Noise
+    has_one_sd: bool
     has_summary: bool
     count: int
 
@@ -65,8 +72,9 @@ class Scales(Joined):
             model.correlation.share() if model.correlation else KnownCorrelation(),
             model.family.share(),
         )
-        has_summary = model.noise.has_summary(units) and not model.correlation
-        return cls(shares, model.noise, has_summary, len(priors))
+        has_one_sd = model.noise.scales_all_rows_alike(units)
+        has_summary = has_one_sd and not model.correlation
+        return cls(shares, model.noise, has_one_sd, has_summary, len(priors))
 
     def __call__(self, free: Array) -> Point:
         noise, *others, rho, shape = super().__call__(free)
@@ -94,7 +102,8 @@ class Scales(Joined):
         They are those of the centred effects, so that an offset changes no prediction.
         """
         point = self(free)
-        each = np.column_stack([point.sigma**2, *(np.square(r).sum(axis=2) for r in point.roots)])
+        sd = self.noise.sigma(point.noise) if self.has_one_sd else point.sigma
+        each = np.column_stack([sd**2, *(np.square(r).sum(axis=2) for r in point.roots)])
         return each[:, np.ptp(each, axis=0) > 1e-9 * each.max(axis=0)]
 
     def sized(self, noise: Array, others: Array) -> Array:

@@ -69,8 +69,14 @@ class Neighbours:
     def __getitem__(self, index: np.ndarray) -> "Neighbours":
         return Neighbours(self.known, self.positions[:, index], self.gaps[:, index])
 
-    def weights(self, rho: Array, rows: np.ndarray | slice = slice(None)) -> tuple[Array, Array]:
-        """Give the (sides, K, rows) weights of the neighbours' residuals, and 1/q."""
+    def coefficients(
+        self, rho: Array, rows: np.ndarray | slice = slice(None)
+    ) -> tuple[Array, Array]:
+        """Regress a row's residual on its neighbours', at each of K ρ.
+
+        It gives the (sides, K, rows) coefficients, and the share 1/q of the variance that is left.
+        With one neighbour, those are φ and 1 − φ².
+        """
         phi = rho[:, None] ** self.gaps[:, None, rows]
         fresh = (1 - phi) * (1 + phi)
         left = 1 / (1 + (np.square(phi) / fresh).sum(axis=0))
@@ -86,6 +92,8 @@ def correlated(rows: Rows, correlation: Autoregression | None, rho: Array, white
         return white
     from_end = Neighbours.at_the_ends(rows, correlation).gaps.min(axis=0, initial=np.inf)
     known = ~np.isnan(series.times)
+    # Noise is correlated within a run. A series makes two: its forecasts, which start from its end,
+    # and its other rows. A row with no time is a run by itself.
     runs = np.where(known, 2 * series.codes + np.isfinite(from_end), -1 - np.arange(len(known)))
     series = replace(series, codes=runs)
     gaps = np.where(series.before < 0, from_end, correlation.gaps_to(series, series.before))
@@ -106,7 +114,7 @@ class CorrelatedNoise:
     correlated: Callable[[Array, Array], Array]
 
     def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
-        return self.own.at(nodes, rows) * self.neighbours.weights(self.rho[nodes], rows)[1]
+        return self.own.at(nodes, rows) * self.neighbours.coefficients(self.rho[nodes], rows)[1]
 
     def mean(self, over: Nodes) -> Array:
         nodes, rows = np.arange(len(self.rho)), np.arange(self.neighbours.gaps.shape[1])
@@ -135,7 +143,10 @@ class GivenNeighbours(LinearPrediction):
     def at_nodes(self, nodes: np.ndarray, rows: np.ndarray) -> tuple[Array, Array]:
         """Give the means and the variances, which need no covariance between the rows.
 
-        For any weights t, Var(Σ tᵢuᵢ) = (Σ tᵢ) Σ tᵢ Var(uᵢ) − Σ tᵢtⱼ Var(uᵢ − uⱼ) over pairs i < j.
+        The mean is Σ tᵢuᵢ + Σⱼ cⱼyⱼ. Here u₀ = a·x is the row from the terms alone, with t₀ = 1,
+        and uⱼ = aⱼ·x is neighbour j, with tⱼ = −cⱼ. Over the pairs i < j,
+
+            Var(Σ tᵢuᵢ) = (Σ tᵢ) Σ tᵢ Var(uᵢ) − Σ tᵢtⱼ Var(uᵢ − uⱼ)
         """
         carried = self._carried(nodes, rows)
         t = [np.ones(carried.shape[1:]), *-carried]
@@ -157,7 +168,7 @@ class GivenNeighbours(LinearPrediction):
         noise = self.noise
         own = noise.own.at(nodes, rows)
         ratios = np.sqrt([own / each.noise.at(nodes, rows) for each in self.others])
-        return noise.neighbours.weights(noise.rho[nodes], rows)[0] * ratios
+        return noise.neighbours.coefficients(noise.rho[nodes], rows)[0] * ratios
 
     @cached_property
     def _terms_alone(self) -> list[LinearPrediction]:

@@ -63,10 +63,15 @@ class Spectrum:
 
     @classmethod
     def of(cls, model: Model, units: Units, summary: Summary) -> tuple[Self, ...]:
-        """Make one for each output. The `units` may come from more rows than the `summary` has."""
+        """Make one for each output. The `units` may come from more rows than the `summary` has.
+
+        The weights are origin + `matrix` @ u, and `dual` is the inverse of that matrix. Each change
+        of coordinates below is made to both, since inverting the end result would lose digits.
+        """
         data = units if summary is units.summary else replace(units, summary=summary)
+        # A flat intercept takes up the columns' means, so it is set aside and the others are
+        # centred. `aside` counts such columns: 1 or 0.
         size, aside = len(model.features.names), int(model.has_flat_intercept)
-        # A flat intercept takes up the columns' means, so the others are centred.
         whole = data.least_squares(range(aside, size), centred=bool(aside))
         rounding, rank = data.rounding(bool(aside)), min(aside + len(whole.matrix), summary.rows)
         if rank < size:
@@ -74,6 +79,8 @@ class Spectrum:
         table = np.pad(np.hstack([whole.matrix, whole.targets]), ((aside, 0), (aside, 0)))
         table[:aside, :aside] = np.sqrt(summary.total_weight)
 
+        # `turn` rotates the rows so that the flat columns are a triangle in the first few. The rows
+        # below hold what those columns cannot explain, which is all that the other priors meet.
         flat = np.flatnonzero(model.is_flat)
         turn, triangle = np.linalg.qr(table[:, flat], mode="complete")
         design, response = np.hsplit(turn.T @ table, [size])
@@ -86,12 +93,13 @@ class Spectrum:
         dual = np.linalg.inv(matrix.T).T
         explained = design[: len(flat)] @ matrix
         dual[: len(flat)] = explained @ dual / lengths[:, None]
-        given = np.hstack([np.diag(lengths), -explained[:, len(flat) :], response[: len(flat)]])
-        given = linalg.solve_triangular(triangle, given)
+        # `follow` holds the flat weights for a unit of each coordinate, and then for each response.
+        targets = np.hstack([np.diag(lengths), -explained[:, len(flat) :], response[: len(flat)]])
+        follow = linalg.solve_triangular(triangle, targets)
         matrix[flat, : len(flat)] = 0
-        matrix[flat] += given[:, :size]
+        matrix[flat] += follow[:, :size]
         origins = np.tile(blocks.mean, (response.shape[1], 1))
-        origins[:, flat] += given[:, size:].T
+        origins[:, flat] += follow[:, size:].T
 
         values = np.append(np.abs(lengths), blocks.values)
         links = [None] * len(origins)

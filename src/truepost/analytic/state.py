@@ -175,6 +175,12 @@ class State:
         rows = replace(rows, offset=offset)
         return self.located(rows), partial(self._extrapolating, design, outside)
 
+    def new_series(self, rows: Rows) -> NDArray[np.bool_] | None:
+        """Flag the rows of a series that the fit has not seen. It is None unless ar has a by=."""
+        if self.ends is None or rows.series is None or not self.ends.ids[0]:
+            return None
+        return rows.series.codes >= len(self.ends.ids)
+
     def _continued(self, series: SeriesRows | None) -> SeriesRows | None:
         """Number the rows' series as in the fit, and attach the ends that they go on from."""
         if series is None or self.ends is None:

@@ -163,8 +163,6 @@ def _show_remarks(fit: Fit, response: str, solution: Solution) -> None:
         (low, high), beyond = np.exp(limits), "beyond the standard errors, " * fit.state.se
         spread = f"runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
         show(f"Noise:   {beyond}its sd {spread if low < high else f'is {low:.3g}'}")
-    if correlation := fit.model.correlation:
-        show(f"Series:  noise corr is the correlation at one step, of {correlation.step_in_words}")
     if fit.shrinks:
         show("Prior:   the weights are shrunk towards 0, by the learned prior sd")
     groupings = zip(fit.model.groupings, solution.variables[1:], strict=True)

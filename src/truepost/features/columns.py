@@ -10,11 +10,12 @@ import pandas as pd
 from truepost.arrays import Array
 from truepost.features.sketches import Span
 from truepost.tables.frames import row_name
+from truepost.tables.held import kind_held, kind_spelt
 from truepost.tables.kinds import ColumnKind
 from truepost.tables.names import find_columns
-from truepost.tables.series import kind_held, kind_spelt
 
 _SECONDS_PER_DAY = 86_400
+_DATES_AS_TEXT = "holds dates as text; convert it with pd.to_datetime"
 
 
 class ColumnReader:
@@ -83,6 +84,7 @@ class ColumnReader:
             moments = pd.to_datetime(column, utc=True).dt.as_unit("us").astype("int64")
             return moments.to_numpy() / (1e6 * _SECONDS_PER_DAY)
         if self.kind(name) != "numbers":
+            self.require_no_dates_as_text(name)
             raise ValueError(
                 f"Column {name!r} must hold numbers here, but it holds {self.describe(name)}; "
                 "correct the column or the formula."
@@ -99,12 +101,16 @@ class ColumnReader:
                 "fill in or remove that row."
             )
 
+    def require_no_dates_as_text(self, name: str) -> None:
+        if self.kind(name) == "text" and kind_spelt(self.columns[name]) == "dates":
+            raise ValueError(f"Column {name!r} {_DATES_AS_TEXT}.")
+
     def require_words(self, name: str) -> None:
         """Refuse text that would become a category only because it was not read properly."""
         if (spelt := kind_spelt(self.columns[name])) == "numbers":
             cause = f"holds mostly numbers, but as {self.describe(name)}; correct or convert it"
         elif spelt == "dates":
-            cause = "holds dates as text; convert it with pd.to_datetime"
+            cause = _DATES_AS_TEXT
         else:
             return
         raise ValueError(f"Column {name!r} {cause}, or write it in C() to use it as a category.")

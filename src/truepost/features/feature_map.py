@@ -286,7 +286,8 @@ class Features:
         )
         days, categories = {}, self.levels
         for name in table.columns if len(frame) else ():
-            was_dates = name in self.dates
+            if was_dates := name in self.dates:
+                table.require_no_dates_as_text(name)
             if was_dates != (table.kind(name) == "dates") and (was_dates or name not in categories):
                 raise ValueError(
                     f"Column {name!r} was fitted as {'dates' if was_dates else 'numbers'}, but "

@@ -29,11 +29,11 @@ def require_distinct_times(
         row = int(series.repeats.argmax())
         time = str(shown.iloc[row]).removesuffix(" 00:00:00")
         where = f" of {':'.join(term.by)} {':'.join(map(str, series.levels[series.codes[row]]))}"
+        by = ":".join([*term.by, "another_column"]) if term.by else "id"
         raise ValueError(
             f"{term.time.name} is {time} at both {row_name(int(series.before[row]))} and "
             f"{row_name(row)}, in one series{where if term.by else ''}. Say which series each row "
-            f"is in, as in ar({term.time.label}, by={':'.join([*term.by, 'id'])}), or average "
-            "such rows."
+            f"is in, as in ar({term.time.label}, by={by}), or average such rows."
         )
 
 

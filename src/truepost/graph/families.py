@@ -26,7 +26,7 @@ _TRIALS = 256
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class Predictable:
     """A distribution that can be predicted. Its functions take the parameters in PyMC's order."""
 
     name: str
@@ -42,7 +42,7 @@ def _is_chance(p: Array) -> np.ndarray:
     return (p >= 0) & (p <= 1)
 
 
-NORMAL = Likelihood(
+NORMAL = Predictable(
     "Normal",
     lambda mu, sd: mu,
     lambda mu, sd: sd**2,
@@ -50,9 +50,9 @@ NORMAL = Likelihood(
     lambda mu, sd: ~np.isnan(mu) & (sd >= 0),
     False,
 )
-LIKELIHOODS: dict[Any, Likelihood] = {
+LIKELIHOODS: dict[Any, Predictable] = {
     pm.Normal.rv_type: NORMAL,
-    pm.StudentT.rv_type: Likelihood(
+    pm.StudentT.rv_type: Predictable(
         "StudentT",
         lambda nu, mu, scale: mu,
         lambda nu, mu, scale: np.where(nu > 2, scale**2 * nu / (nu - 2), np.inf),
@@ -61,20 +61,20 @@ LIKELIHOODS: dict[Any, Likelihood] = {
         discrete=False,
         has_mean=lambda nu, mu, scale: nu > 1,
     ),
-    pm.Bernoulli.rv_type: Likelihood(
+    pm.Bernoulli.rv_type: Predictable(
         "Bernoulli", lambda p: p, lambda p: p * (1 - p), stats.bernoulli.cdf, _is_chance
     ),
-    pm.Binomial.rv_type: Likelihood(
+    pm.Binomial.rv_type: Predictable(
         "Binomial",
         lambda n, p: n * p,
         lambda n, p: n * p * (1 - p),
         stats.binom.cdf,
         lambda n, p: (n >= 0) & _is_chance(p),
     ),
-    pm.Poisson.rv_type: Likelihood(
+    pm.Poisson.rv_type: Predictable(
         "Poisson", lambda mu: mu, lambda mu: mu, stats.poisson.cdf, lambda mu: mu >= 0
     ),
-    pm.NegativeBinomial.rv_type: Likelihood(
+    pm.NegativeBinomial.rv_type: Predictable(
         "NegativeBinomial",
         lambda n, p: n * (1 - p) / p,
         lambda n, p: n * (1 - p) / p**2,
@@ -92,7 +92,7 @@ class ModelPrediction(Prediction):
     then the variance that a Gaussian block adds to the mean. Only a Normal's mean has any.
     """
 
-    family: Likelihood
+    family: Predictable
     shape: tuple[int, ...]
     scales: Nodes
     given: Callable[[Array], list[Array]]
@@ -176,7 +176,7 @@ class ModelPrediction(Prediction):
 
 
 @np.errstate(all="ignore")
-def _quantile(family: Likelihood, parameters: list[Array], weights: Array, level: float) -> Array:
+def _quantile(family: Predictable, parameters: list[Array], weights: Array, level: float) -> Array:
     """The least value at which each row's mixture of counts or of Student ts reaches `level`."""
 
     def excess(y: Array, rows: np.ndarray) -> Array:

@@ -16,7 +16,12 @@ from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.interface import Finite
 from truepost.io.schema import Document, Reading, SavedNoiseInputs, SavedRanges, decoded
-from truepost.model.choices import choose_groupings, choose_noise_sd, choose_priors
+from truepost.model.choices import (
+    choose_groupings,
+    choose_noise_sd,
+    choose_precision,
+    choose_priors,
+)
 from truepost.model.default import Ordinary
 from truepost.model.noise import ConstantNoise
 from truepost.model.noise_formula import NoiseFormula
@@ -108,7 +113,9 @@ def migrated(content: dict[str, Any]) -> Document:
 
 def _priors(old: _OldDocument, features: Features) -> tuple[AnyPrior, ...]:
     given = {
-        "precision": old.prior.precision,
+        "precision": choose_precision(
+            None, old.prior.precision, prior_covariance=old.prior.covariance
+        ),
         "mean": old.prior.mean,
         "covariance": old.prior.covariance,
     }

@@ -85,18 +85,22 @@ def choose_correlation(
         return None
     if held == 0:
         return None
-    found = Autoregression.placed(series, term.time.name in features.dates, term.step, held)
+    name = term.time.name
+    found = Autoregression.placed(series, name, name in features.dates, term.step, held)
     if found.may_be_negative and not found.is_whole:
         raise ValueError(
-            f"Some gaps in {term.time.name} are fractions of the step, {found.step_in_words}, and "
+            f"Some gaps in {name} are fractions of the step, {found.step_in_words}, and "
             "a negative noise_corr has no such powers: hold it above 0, or give ar a step=."
         )
     return found
 
 
-def choose_precision(sd: float | None, precision: float | None) -> float | None:
-    """Give α from a prior's sd 1/√α or its precision: 0 if it is flat, and None if not given."""
-    _at_most_one(prior_sd=sd, prior_precision=precision)
+def choose_precision(sd: float | None, precision: float | None, **others: Any) -> float | None:
+    """Give α from a prior's sd 1/√α or its precision: 0 if it is flat, and None if not given.
+
+    The `others` are the options that set the same prior in another way, and so exclude these.
+    """
+    _at_most_one(prior_sd=sd, prior_precision=precision, **others)
     if sd is not None:
         return _positive("prior sd", sd) ** -2
     if precision is None:
@@ -107,7 +111,6 @@ def choose_precision(sd: float | None, precision: float | None) -> float | None:
 def choose_priors(
     features: Columns,
     *,
-    sd: float | None = None,
     precision: float | None = None,
     mean: ArrayLike | None = None,
     covariance: ArrayLike | None = None,
@@ -117,15 +120,15 @@ def choose_priors(
 ) -> tuple[AnyPrior, ...]:
     """The priors on the weights. The first is the one that all the weights have without a name.
 
-    `named` holds "flat" or (mean, sd), by the names of columns. `smooths` holds the columns of each
-    term that gets an sd of its own, unless the prior that was given covers it.
+    `precision` comes from `choose_precision`. `named` holds "flat" or (mean, sd), by the names of
+    columns. `smooths` holds the columns of each term that gets an sd of its own, unless the prior
+    that was given covers it.
     """
     if not isinstance(shrink, bool | np.bool_ | None):
         raise ValueError(f"shrink is True, False or None, not {shrink!r}.")
-    _at_most_one(prior_sd=sd, prior_precision=precision, prior_covariance=covariance, shrink=shrink)
     if mean is not None and covariance is None:
         raise ValueError("A prior_mean needs a prior_covariance to go with it.")
-    precision, (flat, normal) = choose_precision(sd, precision), _by_name(features, named or {})
+    flat, normal = _flat_and_normal(features, named or {})
     taken = {*flat, *normal}
     free = [j for j in range(len(features.names)) if j not in taken]
     priors: list[AnyPrior] = []
@@ -190,7 +193,7 @@ def choose_groupings(groupings: Sequence[Grouping], given: Any) -> tuple[GroupEf
     return tuple(parts)
 
 
-def _by_name(
+def _flat_and_normal(
     features: Columns, given: Mapping[str, Any]
 ) -> tuple[list[int], dict[int, tuple[float, float]]]:
     """The columns whose priors are flat, and the mean and sd of those whose priors are Normal."""

@@ -11,30 +11,28 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
+from truepost.model.clock import NEARLY_WHOLE, Clock, are_whole
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import ModelPart
 from truepost.model.shares import Share
 from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_CORR, SeriesRows
-from truepost.wording import counted
 
 # Times that were written with 15 digits leave a gap uncertain by this share of the times.
 _ROUNDING = 1e-14
-# A gap this near to a whole number of steps counts as whole.
-_NEARLY_WHOLE = 1e-3
-_DAYS_IN_A_MONTH = 365.25 / 12
+# The commonest gap is rare if it comes once, or makes up no more than this share of the gaps.
+_RARE = 0.1
 
 
 class Autoregression(ModelPart, frozen=True):
     """The correlation of a `Noise`. ρ is `held`, or else uniform on the values that it can have.
 
-    A `step` is so many of the `unit`, which is "day" or "month" for dates and "" for numbers. ρ can
-    be negative only if every gap `is_whole`, since a negative number has no fractional power.
-    `usual_gap` is the median gap, in steps.
+    A `step` is so many of the `clock`'s units. ρ can be negative only if every gap `is_whole`,
+    since a negative number has no fractional power. `usual_gap` is the median gap, in steps.
     """
 
+    clock: Clock
     step: float
-    unit: str
     is_whole: bool
     usual_gap: float = 1.0
     held: float | None = None
@@ -45,20 +43,22 @@ class Autoregression(ModelPart, frozen=True):
 
     @classmethod
     def placed(
-        cls, series: SeriesRows, are_dates: bool, step: float | None, held: float | None
+        cls, series: SeriesRows, name: str, are_dates: bool, step: float | None, held: float | None
     ) -> Self:
-        """Take the step from the rows, unless it is given: it is their commonest gap."""
+        """Take the step from the rows, unless it is given. `name` is that of the times' column."""
         later = np.flatnonzero(series.before >= 0)
         times = series.times[series.before[later]], series.times[later]
         if not len(later):
             raise ValueError("No series has two rows, so there is no correlation: remove ar(...).")
-        gaps, unit = times[1] - times[0], "day" if are_dates else ""
-        if are_dates and step is None and gaps.min() >= 28 and _are_whole(_months(*times)):
-            gaps, unit = _months(*times), "month"
-        distinct, counts = np.unique_counts(gaps)
-        step = step or _commonest(distinct, counts, _ROUNDING * np.abs(series.times).max())
-        usual = distinct[np.searchsorted(np.cumsum(counts), len(gaps) / 2)] / step
-        return cls(step, unit, _are_whole(distinct / step), float(usual), held)
+        clock = Clock.of_dates(name, *times, step is None) if are_dates else Clock(name)
+        gaps, counts = np.unique_counts(clock.elapsed(*times))
+        median = float(gaps[np.searchsorted(np.cumsum(counts), len(later) / 2)])
+        if step is None:
+            step, count = _commonest(gaps, counts, _ROUNDING * np.abs(series.times).max())
+            # Among irregular times it is an accident, at which a uniform ρ would mean nothing.
+            if count <= max(_RARE * len(later), 1) and not are_whole(gaps / step):
+                step = median
+        return cls(clock, step, are_whole(gaps / step), median / step, held)
 
     @property
     def may_be_negative(self) -> bool:
@@ -67,21 +67,21 @@ class Autoregression(ModelPart, frozen=True):
     @property
     def step_in_words(self) -> str:
         """The step as it is printed, such as "0.5" or "3 months"."""
-        if self.unit and self.step.is_integer():
-            return counted(int(self.step), self.unit)
-        return f"{self.step:.6g}" + f" {self.unit}s" * bool(self.unit)
+        return self.clock.length_in_words(self.step)
 
     def gaps(self, earlier: Array, later: Array) -> Array:
         """Count the steps between pairs of times, or refuse a fraction that ρ has no power for."""
-        steps = (_months(earlier, later) if self.unit == "month" else later - earlier) / self.step
+        steps = self.clock.elapsed(earlier, later) / self.step
         if not self.is_whole:
             return steps
-        is_whole = np.abs(steps - (whole := np.rint(steps))) <= _NEARLY_WHOLE
+        is_whole = np.abs(steps - (whole := np.rint(steps))) <= NEARLY_WHOLE
         if self.may_be_negative and not is_whole.all():
+            i = int(is_whole.argmin())
+            first, second = (self.clock.time_in_words(each[i]) for each in (earlier, later))
             raise ValueError(
-                f"Two times are {steps[~is_whole][0]:.4g} steps of {self.step_in_words} apart. The "
-                "correlation may be negative, and so has no value at a fraction of a step: use "
-                "whole steps, or hold noise_corr above 0."
+                f"{self.clock.column} goes from {first} to {second}, which is {steps[i]:.3f} times "
+                f"the step of {self.step_in_words}. The correlation may be negative, and so has no "
+                "value at a fraction of a step: use whole steps, or hold noise_corr above 0."
             )
         return np.where(is_whole, whole, steps)
 
@@ -94,11 +94,7 @@ class Autoregression(ModelPart, frozen=True):
 
     def times_after(self, time: float, count: int) -> Array:
         """Give the times that are 1 to `count` steps later."""
-        steps = self.step * np.arange(1, count + 1)
-        if self.unit != "month":
-            return time + steps
-        date = pd.Timestamp(np.floor(time), unit="D")
-        return time + np.array([(date + pd.DateOffset(months=int(k)) - date).days for k in steps])
+        return self.clock.after(time, self.step * np.arange(1, count + 1))
 
     def share(self) -> Share:
         if self.held is not None:
@@ -172,24 +168,12 @@ class UniformCorrelation(Share):
         return self.free(rng.uniform(self.lower, 1, (count, 1)))
 
 
-def _commonest(gaps: Array, counts: np.ndarray, rounding: float) -> float:
-    """The commonest of some sorted gaps, or the least on a tie. Rounding makes no gap distinct."""
+def _commonest(gaps: Array, counts: np.ndarray, rounding: float) -> tuple[float, int]:
+    """Give the commonest of some sorted gaps, or the least on a tie, and how often it comes.
+
+    Rounding makes no gap distinct.
+    """
     kind = np.cumsum(np.diff(gaps, prepend=gaps[0]) > rounding)
     chosen = kind == np.bincount(kind, counts).argmax()
-    return float(f"{np.average(gaps[chosen], weights=counts[chosen]):.12g}")
-
-
-def _are_whole(steps: Array) -> bool:
-    return bool((np.abs(steps - np.maximum(np.rint(steps), 1)) <= _NEARLY_WHOLE).all())
-
-
-def _months(earlier: Array, later: Array) -> Array:
-    """The months between days since 1970. From 31 January to 28 February is a whole one."""
-    dates = [
-        pd.DatetimeIndex(pd.to_datetime(np.floor(days), unit="D")) for days in (earlier, later)
-    ]
-    first, second = (np.asarray(each.day) for each in dates)
-    months = [np.asarray(12 * each.year + each.month) for each in dates]
-    is_clipped = np.where(first < second, dates[0].is_month_end, dates[1].is_month_end)
-    days = np.where(is_clipped, 0, second - first) + later % 1 - earlier % 1
-    return months[1] - months[0] + days / _DAYS_IN_A_MONTH
+    gap = np.average(gaps[chosen], weights=counts[chosen])
+    return float(f"{gap:.12g}"), int(counts[chosen].sum())

@@ -46,7 +46,7 @@ class NoiseFormula(Noise, frozen=True):
         unit = units.heterogeneity[-1][output] if self.se else unit
         return LogLinear(features.names, unit, psi[:, 1:].mean(0), _root(features, psi), self.se)
 
-    def has_summary(self, units: Units) -> bool:
+    def scales_all_rows_alike(self, units: Units) -> bool:
         return (
             not self.se and units.noise_features is not None and not units.noise_features.names[1:]
         )

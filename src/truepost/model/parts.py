@@ -103,12 +103,12 @@ class Noise(ModelPart, frozen=True):
         """Make its share of θ for one response. `unit` is the usual size of σ under the prior."""
         raise NotImplementedError
 
-    def has_summary(self, units: Units) -> bool:
-        """Whether θ only scales all the rows' noise alike, so that a summary stands for them."""
+    def scales_all_rows_alike(self, units: Units) -> bool:
+        """Whether θ multiplies every row's noise sd by one and the same factor."""
         return True
 
     def sigma(self, value: Any) -> Array:
-        """Give the sd of a row of weight 1 at each of K points, where the noise has a summary.
+        """Give the sd of a row of weight 1 at each of K points, if θ scales all rows alike.
 
         `value` is what its share gives at those points.
         """

@@ -55,6 +55,7 @@ class Model:
 
     @property
     def parts(self) -> tuple[ModelPart, ...]:
+        """The parts in the order in which the report's equation has them, which is not θ's."""
         return self.family, self.noise, *filter(None, [self.correlation]), *self.priors
 
     @cached_property

@@ -3,7 +3,9 @@
     Var[y] = Var[φᵀw] + E[σ²] / row weight
              epistemic  aleatoric
 
-The first part includes the prior variance of columns that no fitted row has touched.
+The first part includes the prior variance of columns that no fitted row has touched. That is for a
+row predicted from the terms alone. A forecast under correlated noise also carries a part of the
+last residual in its mean, and has less noise: `GivenNeighbours`, in analytic/series.py, adds that.
 """
 
 from collections.abc import Callable, Mapping
@@ -107,8 +109,8 @@ class LinearPrediction(Prediction):
     Predictions, effects, the effects of groups and leave-one-out are all of this form.
 
     A gross outlier is explained by scales beyond the last node. `outlier_log_density` gives its
-    density from its position and its value. `Fit.predict` sets `flag_rows`, and the `row_labels`
-    by which labelled observations are paired with the rows.
+    density from its position and its value. `Fit.predict` sets `flag_rows`, `new_series`, and the
+    `row_labels` by which labelled observations are paired with the rows.
     """
 
     posterior: Posterior
@@ -119,6 +121,7 @@ class LinearPrediction(Prediction):
     flag_rows: Callable[[], NDArray[np.bool_]] | None = None
     row_labels: Labels = None
     offset: Array | None = None
+    new_series: NDArray[np.bool_] | None = None
     _pages: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -133,8 +136,9 @@ class LinearPrediction(Prediction):
 
     @cached_property
     def new_group(self) -> NDArray[np.bool_]:
-        """Whether each row is in a group that the fit has not seen."""
+        """Whether each row is in a group, or a series, that the fit has not seen."""
         each = [own.codes >= 0 for own in self.unseen if own.codes is not None]
+        each += [] if self.new_series is None else [self.new_series]
         is_known = ~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]))
         return np.any(each, axis=0) & is_known
 
@@ -150,6 +154,7 @@ class LinearPrediction(Prediction):
 
     @property
     def epistemic_variance(self) -> Array:
+        """The posterior variance of each row's mean, which more data would reduce."""
         seen = self._averages[1] if self._is_by_node else self.posterior.variance_of(self.matrix)
         return sum((each.mean(self.posterior.scales) for each in self.unseen), seen.copy())
 
@@ -161,6 +166,7 @@ class LinearPrediction(Prediction):
 
     @property
     def aleatoric_variance(self) -> Array:
+        """The variance of each row's noise, averaged over the posterior of θ."""
         return self.noise.mean(self.posterior.scales)
 
     def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
@@ -170,7 +176,8 @@ class LinearPrediction(Prediction):
     def labelled(self, results: pd.DataFrame) -> pd.DataFrame:
         """Give results the rows' index and flags. An unpredicted row's flags are NA."""
         flags = {"extrapolating": self.extrapolating} if self.flag_rows else {}
-        flags |= {"new_group": self.new_group} if self._is_sparse else {}
+        if self._is_sparse or self.new_series is not None:
+            flags["new_group"] = self.new_group
         unknown = np.isnan(self.location)
         results = results.assign(
             **{k: pd.arrays.BooleanArray(v, unknown, copy=True) for k, v in flags.items()}

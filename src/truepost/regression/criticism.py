@@ -24,7 +24,7 @@ from truepost.spec import GroupRows, Rows
 from truepost.tables.frames import row_name
 
 if TYPE_CHECKING:
-    from truepost.verdict.adequacy import Adequacy, Covariate
+    from truepost.verdict.adequacy import Adequacy, Covariate, Order
 
 # This many rows show any misfit that matters, and the time to judge them grows with their number.
 MOST_JUDGED_ROWS = 100_000
@@ -75,7 +75,7 @@ def judge_fit(
     """Judge whether one response's leave-one-out residuals show any misfit."""
     from truepost.regression.advice import count_tests, with_advice
     from truepost.report.subject import fitted_name, some_rows
-    from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy, residuals
+    from truepost.verdict.adequacy import Adequacy, Covariate, judge_adequacy
 
     if solution.noise_is_rounding:
         return Adequacy(None, "The fit is perfect, so it leaves no noise to judge.", pit=loo.pit)
@@ -115,8 +115,9 @@ def judge_fit(
         regression=None if rows.groups or solution.needs_rows else _whitened(rows, output),
     )
     judged = with_advice(replace(judged, pit=loo.pit), solution, rows.y[:, output], more)
-    if any(finding.aspect == "order" for finding in judged.findings):
-        advice = _series_advice(state, residuals(loo.pit[chosen]), covariates)
+    if order := next((finding.order for finding in judged.findings if finding.order), None):
+        known = ~np.isnan(loo.pit[chosen])
+        advice = _series_advice(state, order, [each[known] for each in covariates])
         judged = replace(judged, message=f"{judged.message} {advice}")
     if loo.pareto_k is not None and (doubtful := loo.pareto_k[chosen] > LARGEST_K).any():
         judged = replace(judged, message=f"{judged.message} {_at(UNRELIABLE, doubtful, table)}")
@@ -128,9 +129,9 @@ def judge_fit(
     return replace(judged, message=f"{judged.message} This was judged on {basis}.")
 
 
-def _series_advice(state: State, z: Array, covariates: Sequence[Covariate]) -> str:
-    """Say what to type, given that neighbouring residuals `z` are alike."""
-    from truepost.verdict.serial import likeliest_term
+def _series_advice(state: State, order: Order, covariates: Sequence[Covariate]) -> str:
+    """Say what to type, given that the residuals of neighbours in this `order` are alike."""
+    from truepost.verdict.serial import series_in
 
     formula = state.features.formula
     if not state.model.family.is_conjugate:
@@ -143,8 +144,9 @@ def _series_advice(state: State, z: Array, covariates: Sequence[Covariate]) -> s
         if each.ids or each.name in state.predictors:
             name = ":".join(column_node(column).label for column in columns)
             (ids if each.categorical else times)[name] = each.values
-    if term := likeliest_term(z, times, ids):
-        return f"If the rows are in time, fit {formula.text} + {term}."
+    if found := series_in(order, times, ids):
+        time, by = found
+        return f"If {time} is a time, fit {formula.text} + ar({time}{f', by={by}' if by else ''})."
     return "If the rows are in time, add ar(time) or ar(time, by=id), with your own columns' names."
 
 

@@ -31,7 +31,7 @@ from truepost.model.noise_formula import NoiseFormula
 from truepost.model.whole import AnyFamily
 from truepost.regression.priors import Priors, named_priors
 from truepost.regression.result import Fit, announced
-from truepost.regression.summarised import has_outcomes, summarise
+from truepost.regression.summarised import as_source, has_outcomes, summarise
 from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, is_dask
 from truepost.tables.parts import Parts
 
@@ -108,21 +108,31 @@ def fit(
         other = "se" if noise is None else "a noise formula"
         raise ValueError(f"Give either {other} or the noise's sd, not both.")
     noise_sd = 1.0 if se is not None and noise is None else noise_sd
-    data, weights = _by_name(data, weights)
-    data, se = _by_name(data, se, may_add=True)
-    weights, alpha = chosen_weights(data, weights, se), choose_precision(prior_sd, prior_precision)
-    data = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
+    data, weights = _as_column(data, weights)
+    data, se = _as_column(data, se, may_add=True)
+    weights, noise_corr = chosen_weights(data, weights, se), choose_noise_corr(noise_corr)
+    alpha = choose_precision(
+        prior_sd, prior_precision, prior_covariance=prior_covariance, shrink=shrink
+    )
+    data = as_source(data)
     chosen = _family(formula, data, family, family_shape, others)
-    scales: dict[str, Any] = {"noise_sd": noise_sd, "prior_sd": alpha**-0.5 if alpha else None}
-    scales |= {"link": chosen.link, "held": not chosen.is_conjugate}
-    scales["noise_corr"] = noise_corr = choose_noise_corr(noise_corr)
-    found = summarise(formula, data, weights, **scales, noise=noise, se=se is not None)
+    found = summarise(
+        formula,
+        data,
+        weights,
+        noise_sd=noise_sd,
+        prior_sd=alpha**-0.5 if alpha else None,
+        noise=noise,
+        se=se is not None,
+        link=chosen.link,
+        held=not chosen.is_conjugate,
+        noise_corr=noise_corr,
+    )
 
     features, against = found.features, "the formula's weights"
     on_weights = choose_priors(
         features,
-        sd=prior_sd,
-        precision=prior_precision,
+        precision=alpha,
         mean=align(prior_mean, [features.names], "prior_mean", against),
         covariance=align_covariance(prior_covariance, features.names, "prior_covariance", against),
         shrink=shrink,
@@ -187,7 +197,7 @@ def _family(
     return family
 
 
-def _by_name(
+def _as_column(
     data: TableLike, given: Weights, *, may_add: bool = False
 ) -> tuple[TableLike, Weights]:
     """A Series that is one of the table's columns stands for its name, which new rows may have too.

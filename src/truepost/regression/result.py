@@ -279,6 +279,7 @@ class Fit:
             weights, labels = self._weights(data, weights, se), row_labels(data)
             rows, flag_rows = self.state.to_predict(as_frame(data), weights, new_group)
         known = {"flag_rows": flag_rows, "row_labels": labels}
+        known["new_series"] = self.state.new_series(rows)
         parts = [replace(each.predict(rows), **known) for each in self.solutions]
         several = Predictions(dict(zip(self.features.responses, parts, strict=True)))
         return effects.on_scale(self.features, several if parts[1:] else parts[0], scale)

@@ -49,7 +49,7 @@ def solved(
             require_posterior(solutions[0], rows)
     try:
         for each in solutions if trace is None else ():
-            _ = each.posterior
+            _ = each.posterior  # Asking for it runs the integral over θ, which may fail.
     except IntegrationError as reason:
         if isinstance(reason, EndlessTail) or any(map(why_not_to_sample, solutions)):
             raise ValueError(

@@ -29,8 +29,8 @@ from truepost.summaries.summary import Summary
 from truepost.tables.cluster import dask_parts, require_meant_as_text
 from truepost.tables.codes import require_no_codes
 from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask, row_name
+from truepost.tables.held import kind_held
 from truepost.tables.parts import Parts, Tally, plus
-from truepost.tables.series import kind_held
 
 type Ranges = Mapping[str, tuple[float, float]]
 
@@ -76,7 +76,7 @@ def summarise(
 
     Every row stays in memory if it is to be `held`, and under a `noise` formula or an ar term.
     """
-    source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
+    source = as_source(data)
     parsed = Formula.parse(formula, list(source.columns), weights)
     freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd, link=link)
     if parsed.series or held:
@@ -99,6 +99,11 @@ def summarise(
     return _held(features, table, precisions, len(frame), {})
 
 
+def as_source(data: TableLike) -> Any:
+    """Leave a table that comes in parts as it is, and make any other a DataFrame."""
+    return data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
+
+
 def has_outcomes(formula: Formula, template: pd.DataFrame) -> bool:
     """Whether the response is a column of booleans or of labels, and so can only be yes or no."""
     response = formula.responses[0]
@@ -119,7 +124,7 @@ def summarise_more(
 
     `usual` says where the earlier responses mostly lie, which helps to tell a code for "missing".
     """
-    source: Any = data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
+    source = as_source(data)
     if (frame := _in_memory(source)) is None or _too_wide(source, features, frame):
         return _streamed(features, _passes(source, features.formula, weights), ranges, usual)
     table, precisions = complete_table(frame, features.formula.columns, weights)

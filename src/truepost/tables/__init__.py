@@ -6,7 +6,7 @@ These modules are the door:
   column is written. The files then give `Parts`, or are copied out with results beside each row.
 - `parts.Parts` is a table as blocks of rows, each a DataFrame, to map over and add up. `cluster`
   does that with Dask, and `sample` draws rows on the way.
-- `frames` takes a table that is already in memory, and `series` tells what its columns hold.
+- `frames` takes a table that is already in memory, and `held` tells what its columns hold.
   `codes` refuses the numbers in it that may mean missing.
 - `names` finds a column by its name, `kinds` says what one can hold and how it is written,
   `streams` turns a path into bytes and bytes into text, and `writing` writes results as CSV.

@@ -58,12 +58,16 @@ class Covariate:
 
 
 @dataclass(frozen=True, eq=False)
-class _Order:
-    """Pairs of neighbouring rows, `before[i]` and `after[i]`, and the words for their order."""
+class Order:
+    """Pairs of neighbouring rows, `before[i]` and `after[i]`, and the words for their order.
+
+    They are positions among the rows that have a PIT value. `along` is any number that sorted them.
+    """
 
     words: str
     before: np.ndarray
     after: np.ndarray
+    along: Covariate | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Finding:
     sentence: str
     along: Covariate | None = None
     has_outliers: bool = False
+    order: Order | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -147,7 +152,8 @@ def judge_adequacy(
         findings += sorted(failed, key=lambda test: test.p)[:1]
     if findings:
         # A trend or a changing spread bends the shape too, and says more about the cause.
-        findings.sort(key=lambda finding: (finding.aspect == "shape", finding.p))
+        # A missed curve along x makes neighbours in x alike too, and is the likelier cause.
+        findings.sort(key=lambda f: (f.aspect == "shape", bool(f.order and f.along), f.p))
         if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
             findings = [outlier, *(finding for finding in findings if finding.aspect != "shape")]
         if is_outlier and not _outlier_test(others := _without_furthest(z), "").p < _OUTLIER:
@@ -269,31 +275,30 @@ def _hidden_outliers_test(
     )
 
 
-def _orders(rows: int, covariates: Sequence[Covariate]) -> Iterator[_Order]:
+def _orders(rows: int, covariates: Sequence[Covariate]) -> Iterator[Order]:
     """List the orders in which the rows might form time series.
 
-    They are the table's own, the table's within each category whose levels are interleaved, and
-    within each grouping, that of any number which no group repeats.
+    They are the table's own, and that of any number which no row repeats. Within each category they
+    are the table's, and within each grouping also that of any number which no group repeats.
     """
     place = np.arange(rows)
-    yield _Order("in row order", place[:-1], place[1:])
+    yield Order("in row order", place[:-1], place[1:])
     numbers = [each for each in covariates if not (each.categorical or each.from_response)]
-    for series in (each for each in covariates if each.categorical):
-        codes, seen = pd.factorize(series.values)[0], []
-        times = {"row order": place} | {
-            f"order of {x.name}": x.values for x in numbers * series.ids
-        }
-        for words, time in times.items():
+    for by in [None, *(each for each in covariates if each.categorical)]:
+        codes, seen = pd.factorize(by.values)[0] if by else np.zeros(rows), set()
+        for x in [None, *numbers * (by is None or by.ids)]:
+            time = x.values if x else place
             order = np.lexsort([time, codes])
             same = np.diff(codes[order]) == 0
             before, after = order[:-1][same], order[1:][same]
-            is_new = (after - before != 1).any() and not any((order == x).all() for x in seen)
+            is_new = (np.abs(after - before) != 1).any() and order.tobytes() not in seen
             if is_new and len(before) >= _FEWEST_FREE_ROWS and (time[before] < time[after]).all():
-                seen.append(order)
-                yield _Order(f"in {words} within each {series.name}", before, after)
+                seen.add(order.tobytes())
+                words = f"in order of {x.name}" if x else "in row order"
+                yield Order(f"{words} within each {by.name}" if by else words, before, after, x)
 
 
-def _order_test(scores: Array, order: _Order, inflation: float) -> Finding:
+def _order_test(scores: Array, order: Order, inflation: float) -> Finding:
     """Test whether the correlation r of neighbouring rows' normal `scores` is positive.
 
     The fit alone can raise it by p / (N − p), as in Durbin and Watson's bound, and a flexible fit
@@ -308,10 +313,12 @@ def _order_test(scores: Array, order: _Order, inflation: float) -> Finding:
         "or a curve or group that is left out. The model takes them as independent, so the "
         "sds of the intercept and of slowly changing terms are too small, by a factor of about "
         f"{np.sqrt((1 + r) / max(1 - r, EPSILON)):.1f}.",
+        order.along,
+        order=order,
     )
 
 
-def _sorted_by_response(response: Array, covariates: Sequence[Covariate], order: _Order) -> bool:
+def _sorted_by_response(response: Array, covariates: Sequence[Covariate], order: Order) -> bool:
     """Say whether the rows were sorted by the response, which makes neighbours alike by itself.
 
     Sorting within groups counts. A response that only follows a sorted predictor does not.

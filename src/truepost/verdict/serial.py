@@ -1,6 +1,6 @@
 """Residuals in time: their autocorrelation, and the ar term that would describe it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
@@ -8,11 +8,10 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.spec import SeriesRows
+from truepost.verdict.adequacy import Order
 
-# A column is taken for a time if chance puts its neighbours' correlation this many sds from 0.
-_CLEAR = 3.0
-# In a wide table only the first columns are tried, since each try sorts the rows.
-_MOST_TRIED = 10
+# Along fewer pairs of rows, a column might rise or fall all the way by chance.
+_FEWEST_PAIRS = 8
 
 
 def autocorrelations(z: Array, series: SeriesRows, lags: int) -> tuple[Array, Array]:
@@ -29,20 +28,17 @@ def autocorrelations(z: Array, series: SeriesRows, lags: int) -> tuple[Array, Ar
     return found[0], found[1]
 
 
-def likeliest_term(
-    z: Array, times: Mapping[str, Array], ids: Mapping[str, np.ndarray]
-) -> str | None:
-    """Write the ar term under which neighbouring residuals are most clearly alike, if any is.
+def series_in(
+    order: Order, times: Mapping[str, Array], ids: Mapping[str, np.ndarray]
+) -> tuple[str, str | None] | None:
+    """Name the time, and any ids, of an ar term whose neighbours are those of this `order`.
 
-    `times` and `ids` hold the columns to try, by their names in a formula.
+    The order must then pass through each series in one run, along which time goes one way.
     """
-    best, clearest = None, _CLEAR
-    splits: Sequence[str | None] = [None, *list(ids)[:_MOST_TRIED]]
-    for time, by in product(list(times)[:_MOST_TRIED], splits):
-        codes = pd.factorize(ids[by])[0] if by else np.zeros(len(z), dtype=np.intp)
-        series = SeriesRows(codes, (), times[time])
-        if not series.repeats.any():
-            (r,), (pairs,) = autocorrelations(z, series, 1)
-            if r * np.sqrt(pairs) > clearest:
-                best, clearest = f"ar({time}{f', by={by}' if by else ''})", r * np.sqrt(pairs)
-    return best
+    for by, (time, values) in product([None, *ids], times.items()):
+        codes = pd.factorize(ids[by])[0] if by else np.zeros(len(values), dtype=np.intp)
+        same = codes[order.before] == codes[order.after]
+        moves = np.sign(values[order.after] - values[order.before])[same]
+        if abs(moves.sum()) == len(codes) - (codes.max() + 1) >= _FEWEST_PAIRS:
+            return time, by
+    return None

@@ -10,7 +10,8 @@ from truepost.features.nodes import ColumnNode, columns_of
 
 USAGE = (
     "ar(time) or ar(time, by=id) stands once in a formula, added to the other terms. It takes a "
-    "column of times, and may take by=, the columns of ids joined by :, and a positive step=."
+    "column of times, and no order, which is always 1. It may take by=, the columns of ids joined "
+    "by :, and a positive step=, which is in days for dates."
 )
 
 

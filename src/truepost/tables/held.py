@@ -15,16 +15,21 @@ _KINDS: dict[str, ColumnKind] = {
     **dict.fromkeys(("date", "datetime", "datetime64"), "dates"),
     **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "empty"), "numbers"),
 }
-_TIMES = ("time", "timedelta", "timedelta64", "period")
+_TIMES = ("time", "timedelta", "timedelta64")
 
 
 def kind_held(name: str, column: pd.Series) -> ColumnKind | None:
     """Tell what a column holds. It is None for values of several kinds, or of no known one."""
     if column.dtype.kind in "fiu":
         return "numbers"
-    if (inferred := pd.api.types.infer_dtype(column, skipna=True)) in _TIMES:
+    if (inferred := pd.api.types.infer_dtype(column, skipna=True)) == "period":
         raise ValueError(
-            f"Column {name!r} holds durations, periods or times of day; convert it to a "
+            f"Column {name!r} holds periods; convert it to dates with .dt.to_timestamp(), or to "
+            "text to use it as a category."
+        )
+    if inferred in _TIMES:
+        raise ValueError(
+            f"Column {name!r} holds durations or times of day; convert it to a "
             "number, such as hours, or to text to use it as a category."
         )
     return _KINDS.get(inferred)
