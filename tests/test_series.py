@@ -121,7 +121,7 @@ def test_even_times_in_any_unit_give_the_fit_and_the_forecast_of_a_count(times, 
     table = simulate(40).assign(when=times)
     past, later = table.iloc[:36], table.iloc[36:]
     found, right = (truepost.fit(f"y ~ x + ar({t})", past, noise_sd=1) for t in ("when", "t"))
-    assert f"one step, of {step}." in str(found)
+    assert f"at a step of {step}." in str(found)
     assert_same_fit(found, right)
     assert_allclose(moments(found.predict(later)), moments(right.predict(later)), rtol=1e-6)
 

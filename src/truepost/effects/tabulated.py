@@ -72,7 +72,7 @@ def meanings(features: Features, solution: Solution) -> list[str]:
     ]
     notes += solution.model.family.meanings(features.responses[0], features.event)
     if correlation := solution.model.correlation:
-        notes.append(f"noise corr is the correlation at one step, of {correlation.step_in_words}.")
+        notes.append(f"noise corr is the correlation at a step of {correlation.step_in_words}.")
     if _sharing(solution):
         notes.append(
             "I² is a grouping's share of the variance that the terms leave in a typical study."

@@ -94,7 +94,7 @@ class Autoregression(ModelPart, frozen=True):
 
     def times_after(self, time: float, count: int) -> Array:
         """Give the times that are 1 to `count` steps later."""
-        return self.clock.after(time, self.step * np.arange(1, count + 1))
+        return self.clock.after(time, self.step * np.arange(1, count + 1, dtype=np.float64))
 
     def share(self) -> Share:
         if self.held is not None:
