@@ -98,7 +98,7 @@ def test_a_value_held_at_zero_gives_the_smaller_model(held, same, crossed):
 
 
 @pytest.mark.parametrize("sd", [0.6, 0.0])
-def test_interpolating_large_groupings_changes_nothing(sd):
+def test_interpolating_large_groupings_changes_nothing(sd, tmp_path):
     rng = np.random.default_rng(0)
     a, b, c = (rng.integers(count, size=1500) for count in (300, 105, 5))
     y = rng.normal(size=300)[a] + sd * rng.normal(size=105)[b] + rng.normal(size=5)[c]
@@ -114,7 +114,14 @@ def test_interpolating_large_groupings_changes_nothing(sd):
 
     assert error(rough) < quick.posterior.standard_error < 0.02
     crude = Interpolated.fitted(rough.products.exact, exact.scales(free), degree=1)
-    assert error(replace(exact, products=replace(crude, confined=False))) > 0.02
+    assert error(replace(exact, products=replace(crude, error=0.0))) > 0.02
+
+    quick.save(tmp_path)
+    loaded = truepost.load(tmp_path)
+    assert loaded.state.stand_ins
+    pd.testing.assert_frame_equal(loaded.posterior.summary(), quick.posterior.summary(), rtol=1e-9)
+    assert loaded.posterior.standard_error == pytest.approx(quick.posterior.standard_error)
+    assert loaded.update(frame.head(1).assign(y=0.0)).state.stand_ins is None
 
 
 def test_an_update_with_new_levels_equals_one_fit(crossed):

@@ -36,3 +36,18 @@ def test_a_trace_with_groups_can_be_written(crossed, tmp_path):
     trace = fit.sample(seed=1, draws=8, tune=8, chains=1)
     trace.to_netcdf(tmp_path / "trace.nc", engine="h5netcdf")
     assert xr.load_datatree(tmp_path / "trace.nc")["posterior"].equals(trace["posterior"])
+
+
+def test_a_trace_leaves_out_many_effects_unless_they_are_asked_for(tmp_path):
+    rng, g = np.random.default_rng(0), np.arange(1503) // 3
+    x = rng.normal(size=len(g))
+    table = {"g": g, "x": x, "y": x + rng.normal(size=501)[g] + rng.normal(size=len(g))}
+    fit = truepost.fit("y ~ x + (1 | g)", table)
+    trace = fit.sample(seed=1)
+    assert set(trace["posterior"].data_vars) == {"w", "noise_sd", "sd(1|g)"}
+    assert trace["posterior"].attrs["log_density_gap"] < 1e-6
+    assert truepost.check(trace, fit.posterior).status == "agrees"
+    assert truepost.check(trace, truepost.fit("y ~ x", table).posterior).status == "disagrees"
+    whole = fit.sample(seed=1, draws=10, tune=10, all_effects=True)
+    assert whole["posterior"]["b(g)"].shape == (4, 10, 501, 1)
+    assert "posterior_predictive" in whole

@@ -30,6 +30,10 @@ _MOST_LEFT = 100
 _CHEAP = 1.5e9
 # How far the polynomial is trusted, in sds of the points that it was fitted to, beyond the typical.
 _REACH = 3.5
+# Out to this many times its reach there is no mass to speak of, and it stays roughly right.
+_FAR_BEYOND = 2.0
+# A saved fit keeps a polynomial of up to this many coefficients.
+_MOST_SAVED = 200_000
 # A polynomial is fitted to points this much wider than the posterior, and tested on fresh ones.
 _WIDENING, _DEGREES, _MOST_FITTED, _TESTED = 1.6, (3, 4, 5, 6), 2500, 24
 # The error that a polynomial may add to a mean, in posterior sds.
@@ -37,22 +41,44 @@ _AIMED_ERROR = 0.005
 
 
 @dataclass(frozen=True, eq=False)
-class LargeGroupings:
+class StandIn:
+    """What a saved fit keeps of a polynomial, so that loading need not fit it again.
+
+    It takes the inputs that are `varying`, was fitted about the `mode`, and adds this `error`.
+    """
+
+    polynomial: Polynomial
+    varying: list[bool]
+    mode: Array
+    error: float
+
+
+@dataclass(frozen=True, eq=False)
+class LargeGroupings(Products):
     """The exact elimination of the large groupings, which the polynomial is fitted to.
 
+    Its `layout` is that of the unknowns that are left.
     `information` holds, for each grouping, what an average level's rows say about each effect.
     """
 
     products: Products
     information: tuple[Array, ...]
 
-    @cached_property
-    def layout(self) -> Layout:
-        """The layout of the unknowns that are left once the large groupings are eliminated."""
-        whole = self.products.layout
+    @classmethod
+    def of(cls, products: Products, information: tuple[Array, ...]) -> "LargeGroupings":
+        whole = products.layout
         tails = (whole.crossed[i:] for i in range(len(whole.crossed) + 1))
         left = next(t for t in tails if sum(whole.places[f].size for f in t) <= _MOST_LEFT)
-        return Layout(whole.size, whole.places, None, (), left)
+        layout = Layout(whole.size, whole.places, None, (), left)
+        return cls(layout, products.anchor, 0.0, products, information)
+
+    @property
+    def work(self) -> float:
+        return self.products.work + dense_work(len(self.products.layout.tail))
+
+    @property
+    def width(self) -> int:
+        return 0
 
     def at(self, point: Point) -> Formed:
         """Eliminate them at each point. Points that differ only in the rest share the work."""
@@ -62,11 +88,9 @@ class LargeGroupings:
         return Formed(np.array(entries)[which.ravel()], np.array(log_dets)[which.ravel()])
 
     def inputs(self, point: Point) -> Array:
-        """Give the polynomial's inputs: the Cholesky factor of each covariance plus a level's
-        noise.
+        """Give the polynomial's inputs, from each covariance plus a level's noise.
 
-        A factor is given as the logs of its diagonal, and then as its rows divided by that
-        diagonal.
+        They are the logs of its Cholesky factor's diagonal, and then the rows over that diagonal.
         """
         columns = []
         for f in self._groupings:
@@ -96,19 +120,22 @@ class LargeGroupings:
 
 @dataclass(frozen=True, eq=False)
 class Interpolated(Products):
-    """Cross-products from a polynomial. Beyond its reach they are exact or, if `confined`, NaN."""
+    """Cross-products from a polynomial, which are NaN beyond its reach while it is on trial.
+
+    Once it is accepted, with an `error`, they are exact far beyond its reach.
+    """
 
     exact: LargeGroupings
     polynomial: Polynomial
     varying: np.ndarray
-    confined: bool = True
+    error: float | None = None
 
     @classmethod
     def fitted(cls, exact: LargeGroupings, point: Point, degree: int) -> "Interpolated":
         inputs, values = exact.inputs(point), np.column_stack(exact.at(point)[:2])
         usable, varying = np.isfinite(values).all(axis=1), np.ptp(inputs, axis=0) > 1e-12
         polynomial = Polynomial.fitted(inputs[usable][:, varying], values[usable], degree)
-        return cls(exact.layout, exact.products.anchor, 0.0, exact, polynomial, varying)
+        return cls(exact.layout, exact.anchor, 0.0, exact, polynomial, varying)
 
     @property
     def work(self) -> float:
@@ -120,9 +147,10 @@ class Interpolated(Products):
 
     def at(self, point: Point) -> Formed:
         inputs = self.exact.inputs(point)[:, self.varying]
-        values, beyond = self.polynomial(inputs), ~(self._share_of_reach(inputs) <= 1)
+        limit = 1 if self.error is None else _FAR_BEYOND
+        values, beyond = self.polynomial(inputs), ~(self._share_of_reach(inputs) <= limit)
         entries, log_dets = values[:, :-1].copy(), values[:, -1]
-        if self.confined:
+        if self.error is None:
             entries[beyond], log_dets[beyond] = np.eye(len(self.layout.tail)).ravel(), np.nan
         elif beyond.any():
             entries[beyond], log_dets[beyond], _ = self.exact.at(point[beyond])
@@ -141,44 +169,57 @@ def is_worthwhile(exact: ModelConditional) -> bool:
     if not (scales.scalars and layout.lead and not layout.first):
         return False
     points = 4000 if scales.is_separable and len(scales.scalars) <= 2 else 30_000
-    left = len(LargeGroupings(exact.products, ()).layout.tail)
+    left = len(LargeGroupings.of(exact.products, ()).layout.tail)
     return exact.work > max(_CHEAP / points, 4 * dense_work(left))
+
+
+def stand_in_of(conditional: object) -> StandIn | None:
+    """Give the polynomial that a conditional uses, if it uses one that is small enough to save."""
+    if not (isinstance(conditional, ModelConditional) and conditional.known_starts is not None):
+        return None
+    own = conditional.products
+    if not isinstance(own, Interpolated) or own.polynomial.coefficients.size > _MOST_SAVED:
+        return None
+    return StandIn(
+        own.polynomial, own.varying.tolist(), conditional.known_starts[0], own.error or 0
+    )
 
 
 @np.errstate(all="ignore")
 def integrate_roughly(
-    exact: ModelConditional, information: tuple[Array, ...], seed: int
+    exact: ModelConditional, information: tuple[Array, ...], seed: int, saved: StandIn | None
 ) -> tuple[ModelConditional, ImportanceSample, float | None] | None:
-    """Try polynomials of rising degree, each fitted where the last one put the posterior."""
-    large, scales, rng = (
-        LargeGroupings(exact.products, information),
-        exact.scales,
-        np.random.default_rng(seed),
-    )
+    """Integrate with the `saved` polynomial, or with the first one of rising degree that will do.
+
+    Each is fitted where the last one put the posterior.
+    """
+    large, scales = LargeGroupings.of(exact.products, information), exact.scales
+    if saved:
+        products = Interpolated(
+            large.layout, large.anchor, 0.0, large, saved.polynomial, np.array(saved.varying)
+        )
+        return _accepted(*_integrated(exact, products, saved.mode, seed), saved.error)
+
+    rng = np.random.default_rng(seed)
     inputs = np.count_nonzero(np.ptp(large.inputs(scales(scales.draw(3, rng))), axis=0) > 1e-12)
     sizes = {degree: Polynomial.points_needed(int(inputs), degree) for degree in _DEGREES}
     if not (sizes := {degree: size for degree, size in sizes.items() if size <= _MOST_FITTED}):
         return None
-    mode, steps = find_peak(exact.log_density, exact.starts()[:1])
+    mode, steps = find_peak(replace(exact, products=large).log_density, exact.starts()[:1])
     pool = around = mode + _WIDENING * rng.standard_normal((4 * _MOST_FITTED, len(mode))) @ steps.T
-    chances, costly = np.full(len(pool), 1 / len(pool)), Effort.of(exact)
+    chances = np.full(len(pool), 1 / len(pool))
     for degree, size in sizes.items():
         # Half stay around the mode, or the points would draw in from a skewed posterior's tail.
         chosen = np.vstack(
             [around[-(size // 2) :], rng.choice(pool, size - size // 2, False, chances)]
         )
         products = Interpolated.fitted(large, scales(chosen), degree)
-        rough = replace(exact, products=products, known_starts=mode[None])
         try:
-            effort = replace(costly, points=Effort.of(rough).points, most_cells=0)
-            sample, log_integral = integrate(rough, seed, effort=effort, keep=scales.variances)
+            rough, sample, log_integral = _integrated(exact, products, mode, seed)
         except IntegrationError:
             continue
-        assert isinstance(sample, ImportanceSample)
         if (error := _added_error(exact, rough, products, sample, rng)) <= _AIMED_ERROR:
-            size = 1 / (1 / sample.effective_size + error**2)
-            sample = replace(sample, error=sample.error + error, effective_size=size)
-            return replace(rough, products=replace(products, confined=False)), sample, log_integral
+            return _accepted(rough, sample, log_integral, error)
         # A power of the density below 1 is wider, and has the same support.
         held = sample.point_weights > 0
         pool = scales.free(sample.points[held])
@@ -187,6 +228,27 @@ def integrate_roughly(
             np.log(sample.point_weights[held]) + (_WIDENING**-2 - 1) * heights
         )
     return None
+
+
+def _integrated(
+    exact: ModelConditional, products: Interpolated, mode: Array, seed: int
+) -> tuple[ModelConditional, ImportanceSample, float | None]:
+    """Sample the cheap density, and keep as few nodes as the exact Gaussians' cost calls for."""
+    rough = replace(exact, products=products, known_starts=mode[None])
+    effort = replace(Effort.of(exact), points=Effort.of(rough).points, most_cells=0)
+    sample, log_integral = integrate(rough, seed, effort=effort, keep=exact.scales.variances)
+    assert isinstance(sample, ImportanceSample)
+    return rough, sample, log_integral
+
+
+def _accepted(
+    rough: ModelConditional, sample: ImportanceSample, log_integral: float | None, error: float
+) -> tuple[ModelConditional, ImportanceSample, float | None]:
+    """Add the polynomial's `error` to the sample's."""
+    assert isinstance(rough.products, Interpolated)
+    size = 1 / (1 / sample.effective_size + error**2)
+    sample = replace(sample, error=sample.error + error, effective_size=size)
+    return replace(rough, products=replace(rough.products, error=error)), sample, log_integral
 
 
 def _added_error(

@@ -38,7 +38,7 @@ def log_prior(solution: Solution, draws: Mapping[str, Array]) -> dict[str, Array
         )
         parts[SCALES] = scales.log_prior(free) - scales.log_jacobian(free) + flat
     for f, (each, variable) in enumerate(zip(model.groupings, solution.variables[1:], strict=True)):
-        if each.active:  # Centring the slopes has a Jacobian of 1.
+        if each.active and variable.name in draws:  # Centring the slopes has a Jacobian of 1.
             root = each.to_user(solution.units, f)[each.active] @ point.roots[f]
             white = np.linalg.solve(root, draws[variable.name][..., each.active].mT)
             volume = variable.shape[0] * np.linalg.slogdet(point.roots[f])[1]

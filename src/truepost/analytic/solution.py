@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from truepost.analytic.conditional import ModelConditional, effects_of, group_products
-from truepost.analytic.interpolation import integrate_roughly, is_worthwhile
+from truepost.analytic.interpolation import StandIn, integrate_roughly, is_worthwhile
 from truepost.analytic.kept import Kept, KeptGaussians
 from truepost.analytic.refusals import MOST_WORK, require_noise, require_units
 from truepost.analytic.scales import Point, Scales
@@ -61,6 +61,7 @@ class Solution:
     seed: int = 0
     draws: Array | None = None
     kept: Kept | None = None
+    stand_in: StandIn | None = None
 
     @cached_property
     def conditional(self) -> ModelConditional:
@@ -81,7 +82,9 @@ class Solution:
         if self.kept:
             return Integral(exact, self.kept.nodes(self.scales), None)
         is_costly = self.draws is None and is_worthwhile(exact)
-        if is_costly and (found := integrate_roughly(exact, self._information, self.seed)):
+        if is_costly and (
+            found := integrate_roughly(exact, self._information, self.seed, self.stand_in)
+        ):
             return Integral(*found)
         if self.scales.scalars and exact.work > MOST_WORK and self.draws is None:
             raise ValueError(
@@ -292,9 +295,10 @@ class Solution:
         return np.hstack([np.empty((count, 0)), *each])
 
     def by_name(self, x: Array, theta: Array) -> dict[str, Array]:
-        """Split draws of x and of θ into the variables of a trace."""
+        """Split draws of θ, and of x or the weights alone, into the variables of a trace."""
         values, draws, start = np.hstack([x, theta]), {}, 0
-        for variable in self.variables + self.scales.variables:
+        of_x = self.variables if x.shape[1] > len(self.spectrum.owners) else self.variables[:1]
+        for variable in of_x + self.scales.variables:
             own = values[:, start : (start := start + len(variable.labels))]
             draws[variable.name] = own.reshape(len(x), *variable.shape)
         return draws
@@ -307,7 +311,7 @@ class Solution:
         """The solution for other rows, under the prior that these rows set."""
         spectrum = Spectrum.of(self.model, self.units, summary)[self.output]
         scales = Scales.of(self.model, self.units, spectrum, self.output)
-        return replace(self, summary=summary, spectrum=spectrum, scales=scales)
+        return replace(self, summary=summary, spectrum=spectrum, scales=scales, stand_in=None)
 
     def _loadings(self, rows: Rows, point: Point) -> tuple[Matrix, tuple[Unseen, ...]]:
         """The rows' means, in terms of x and of columns that no fitted row has touched."""
@@ -402,6 +406,7 @@ def solve(
     *,
     seed: int = 0,
     kept: Sequence[Kept] | None = None,
+    stand_ins: Sequence[StandIn | None] | None = None,
     kind: type[Solution] = Solution,
 ) -> tuple[Solution, ...]:
     """One solution for each output, or an error that says why the model has none.
@@ -420,8 +425,8 @@ def solve(
             each,
             Scales.of(model, units, each, k),
             seed,
-            None,
-            kept[k] if kept else None,
+            kept=kept[k] if kept else None,
+            stand_in=stand_ins[k] if stand_ins else None,
         )
         for k, each in enumerate(Spectrum.of(model, units, summary))
     )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from truepost.analytic.interpolation import StandIn
 from truepost.analytic.kept import Kept
 from truepost.analytic.refinement import Refined
 from truepost.arrays import Array
@@ -84,6 +85,7 @@ class State:
     kept: tuple[Kept, ...] | None = None
     seed: int = 0  # of any importance sample, so that every load gives one answer
     ends: Ends | None = None
+    stand_ins: tuple[StandIn | None, ...] | None = None  # for each output, to save time
 
     @property
     def features(self) -> Features:

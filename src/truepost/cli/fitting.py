@@ -40,6 +40,9 @@ def fit(
     formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + (1 | g)".')],
     out: OutFolder = Path("truepost-out"),
     plain: Annotated[bool, Option("--plain", help="Sample the plain, row-wise model.")] = False,
+    all_effects: Annotated[
+        bool, Option("--all-effects", help="Put the groups' effects in the trace, even over 500.")
+    ] = False,
     no_mcmc: Annotated[bool, Option("--no-mcmc", help="Do not check the fit with NUTS.")] = False,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
     seed: SamplerSeed = 1,
@@ -68,4 +71,13 @@ def fit(
         with progress_bar("Integrating the noise") if noisy else nullcontext():
             result = truepost.fit(formula, table, **model, seed=seed)
     result = replace(result, state=replace(result.state, conventions=parts.conventions))
-    deliver(result, out, seed, plain, mcmc=not no_mcmc, report=not no_report, as_json=as_json)
+    deliver(
+        result,
+        out,
+        seed,
+        plain,
+        all_effects=all_effects,
+        mcmc=not no_mcmc,
+        report=not no_report,
+        as_json=as_json,
+    )

@@ -29,6 +29,7 @@ def deliver(
     seed: int = 1,
     plain: bool = False,
     *,
+    all_effects: bool = False,
     mcmc: bool = True,
     report: bool = True,
     as_json: bool = False,
@@ -47,7 +48,7 @@ def deliver(
             is_fast = result.model.family.is_conjugate and not plain
             doing = f"Compiling and sampling the {'fast' if is_fast else 'plain'} model"
             with interruptible(), progress_bar(doing) as bar:
-                trace = result.sample(seed=seed, plain=plain, progress=bar)
+                trace = result.sample(seed=seed, plain=plain, all_effects=all_effects, progress=bar)
         elif mcmc and (why := result.why_not_to_sample) and why not in result.warnings:
             note(why)
         if trace is not None:

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Meta, Struct
 from scipy import sparse
 
+from truepost.analytic.interpolation import StandIn
 from truepost.analytic.kept import Kept
 from truepost.analytic.refinement import Refined
 from truepost.analytic.state import NoiseInputs, State
@@ -61,6 +62,7 @@ class Document(Reading, kw_only=True, omit_defaults=True):
     correlation: Autoregression | None = None
     ends: Ends | None = None
     family: AnyFamily = GAUSSIAN
+    stand_ins: tuple[StandIn | None, ...] | None = None
 
 
 def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
@@ -86,6 +88,7 @@ def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
         correlation=state.model.correlation,
         ends=state.ends,
         family=state.model.family,
+        stand_ins=state.stand_ins,
     )
     return msgspec.to_builtins(document, enc_hook=_as_lists)
 
@@ -125,6 +128,7 @@ def state_of(saved: Document) -> State:
         kept=saved.kept,
         seed=saved.seed,
         ends=saved.ends,
+        stand_ins=saved.stand_ins,
     )
 
 

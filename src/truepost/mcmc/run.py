@@ -13,7 +13,8 @@ type Progress = Callable[[int, int], None]
 class Run:
     """How NUTS is to be run: its seed, its length, and whether it samples the `plain` model.
 
-    `progress` is called now and then with the steps done and the steps in all.
+    `progress` is called now and then with the steps done and the steps in all. With `all_effects`,
+    the groups' effects are drawn however many there are.
     """
 
     seed: int
@@ -22,6 +23,7 @@ class Run:
     chains: int = 4
     progress: Progress | None = None
     plain: bool = False
+    all_effects: bool = False
 
     @classmethod
     def of(
@@ -32,11 +34,12 @@ class Run:
         chains: int = 4,
         plain: bool = False,
         progress: Progress | None = None,
+        all_effects: bool = False,
     ) -> Self:
         """Fill in the defaults. The fast sampler starts out whitened, and so needs less tuning."""
         seed = secrets.randbelow(2**31) if seed is None else seed
         tune = (1000 if plain else 400) if tune is None else tune
-        return cls(seed, draws, tune, chains, progress, plain)
+        return cls(seed, draws, tune, chains, progress, plain, all_effects)
 
     def __post_init__(self) -> None:
         for name, least in {"seed": 0, "draws": 1, "tune": 1, "chains": 1}.items():

@@ -19,6 +19,8 @@ from truepost.arrays import Array, Matrix, blocks, dense, summing
 
 # A batch of up to this many numbers is kept once it has been worked out.
 MOST_HELD = 40_000_000
+# Combinations that each pick one value are read from all the values' moments, up to this many.
+_MOST_MOMENTS = 5_000_000
 # Up to this many values are whitened together even if some of them have several levels.
 _MOST_WHITENED_DENSELY = 200
 # A value that the ones before it fix to within this share of its sd says nothing new.
@@ -157,7 +159,11 @@ class Gaussians:
 
     def project(self, matrix: Matrix) -> tuple[Array, Array]:
         """The (K, P) means and variances of the P combinations in a (P, values) matrix."""
-        steps, variances = self._projected(matrix)
+        picks = sparse.issparse(matrix) and (np.diff(matrix.tocsr().indptr) == 1).all()
+        if picks and self.count * matrix.shape[1] <= _MOST_MOMENTS:  # These are worked out once.
+            steps, variances = self._moments[0] @ matrix.T, self._moments[1] @ (matrix * matrix).T
+        else:
+            steps, variances = self._projected(matrix)
         return steps + matrix @ self._origin, variances
 
     def mapped(self, matrix: Matrix) -> "Gaussians":
@@ -210,10 +216,10 @@ class Gaussians:
             turn, triangle = np.linalg.qr(roots[:, plain].mT, mode="complete")
             fixed = np.linalg.solve(triangle[:, :known].mT, centred[:, plain])
             sds = np.abs(entries[:, single, None])
-            loadings = roots[:, own] @ turn / sds
-            rest = centred[:, own] / sds - loadings[..., :known] @ fixed
+            loadings = roots[:, own] / sds
+            rest = centred[:, own] / sds - loadings @ (turn[..., :known] @ fixed)
             # What is left has the covariance I + UUᵀ, whose symmetric root is unique.
-            axes, lengths, _ = np.linalg.svd(loadings[..., known:], full_matrices=False)
+            axes, lengths, _ = np.linalg.svd(loadings @ turn[..., known:], full_matrices=False)
             rest -= axes @ ((1 - 1 / np.hypot(1, lengths))[..., None] * (axes.mT @ rest))
             fixed *= np.sign(np.diagonal(triangle, 0, 1, 2))[..., None]
             white[part] = np.concatenate([fixed, rest], axis=1).mT.reshape(white[part].shape)
@@ -314,6 +320,9 @@ class Gaussians:
 
 def independent_rows(matrix: Array) -> np.ndarray:
     """Find the rows that are not combinations of those before them, by Gram and Schmidt."""
+    fresh = np.abs(np.diagonal(np.linalg.qr(matrix.T, "r")))
+    if len(fresh) == len(matrix) and (fresh > _DEPENDENT * np.linalg.norm(matrix, axis=1)).all():
+        return np.arange(len(matrix))  # As they usually are, which one QR shows far more quickly.
     basis, kept = np.zeros((matrix.shape[1],) * 2), []
     for i, row in enumerate(matrix):
         new = row - (basis @ row) @ basis

@@ -33,6 +33,7 @@ def with_rows(state: State, data: TableLike, weights: Weights) -> State:
         dropped_rows=state.dropped_rows + found.dropped_rows,
         refined=None,
         kept=None,
+        stand_ins=None,
     )
     if isinstance(data, Parts) and state.conventions:
         later = replace(later, conventions=completed(state.conventions, data.conventions))

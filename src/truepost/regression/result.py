@@ -14,6 +14,7 @@ import pandas as pd
 
 from truepost import effects
 from truepost.analytic.cautions import beyond_the_centres, why_not_to_sample
+from truepost.analytic.interpolation import stand_in_of
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.solution import Solution
@@ -531,7 +532,9 @@ class Fit:
         True
         """
         kept = tuple(filter(None, (each.to_keep() for each in self.solutions))) or None
-        write_fit(replace(self.state, kept=kept), self.warnings if kept else (), path)
+        stand_ins = tuple(stand_in_of(each.integral.conditional) for each in self.solutions)
+        state = replace(self.state, kept=kept, stand_ins=stand_ins if any(stand_ins) else None)
+        write_fit(state, self.warnings if kept else (), path)
 
     def maximum_likelihood(self) -> MaximumLikelihood:
         """Fit the same features by least squares, whatever the prior, the noise and the groups.
@@ -578,6 +581,7 @@ class Fit:
         tune: int | None = None,
         chains: int = 4,
         plain: bool = False,
+        all_effects: bool = False,
         progress: Progress | None = None,
     ) -> xr.DataTree:
         """Run NUTS, and give its draws as an ArviZ trace.
@@ -592,6 +596,8 @@ class Fit:
             chains: How many chains to run.
             plain: Whether to sample the model of `to_pymc`, which is the independent test of the
                 fit.
+            all_effects: Whether the fast sampler draws the groups' effects even if there are over
+                500, which makes a large trace.
             progress: A function that is called now and then with the steps done and the steps in
                 all.
 
@@ -600,7 +606,7 @@ class Fit:
         >>> result.sample(seed=1, draws=50, tune=50, chains=2)["posterior"]["w"].shape
         (2, 50, 2)
         """
-        return self._sample(Run.of(seed, draws, tune, chains, plain, progress))
+        return self._sample(Run.of(seed, draws, tune, chains, plain, progress, all_effects))
 
     def report(
         self, path: str | Path, trace: xr.DataTree | None = None, verdict: Verdict | None = None

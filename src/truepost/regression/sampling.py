@@ -21,10 +21,13 @@ from truepost.mcmc import plain
 from truepost.mcmc.collapsed import Target, sample_collapsed
 from truepost.mcmc.nuts import POINT, sample_density, sample_model
 from truepost.mcmc.run import Run
+from truepost.posterior import Conditional
 from truepost.regression.trace import Draws, by_output, labelled, other_groups
 from truepost.spec import FREE, WEIGHTS, Rows
 
 _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
+# A trace of the usual length takes 32 kB for each effect.
+MOST_TRACED_EFFECTS = 500
 
 
 class DensityMismatch(RuntimeError):
@@ -53,9 +56,11 @@ def sample(
         )
         draws = [{name: np.concatenate(own[name].to_numpy()) for name in names} for own in outputs]
     else:
-        draws, log_density, raw = _sample_fast(solutions, run)
+        draws, few, log_density, raw = _sample_fast(solutions, run)
         if rows is not None and len(rows) == first.summary.rows:
-            attrs |= {"log_density_gap": _compare_with_plain(solutions, rows, draws, log_density)}
+            attrs |= {"log_density_gap": _compare_with_plain(solutions, rows, few, log_density)}
+        # The rows' means and likelihoods cannot be worked out without the effects.
+        rows = rows if first.variables[-1].name in draws[0] else None
     posterior = labelled(first, by_output(draws), run.chains)
     posterior.attrs = {**attrs, "sampler": "nutpie", "seed": run.seed, "tuning_steps": run.tune}
     groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()} | own_groups
@@ -63,8 +68,13 @@ def sample(
     return xr.DataTree.from_dict(groups)
 
 
-def _sample_fast(solutions: Sequence[Solution], run: Run) -> tuple[list[Draws], Array, xr.DataTree]:
-    """Each output's draws, their joint log density up to a constant, and nutpie's own trace."""
+def _sample_fast(
+    solutions: Sequence[Solution], run: Run
+) -> tuple[list[Draws], list[Draws], Array, xr.DataTree]:
+    """Give each output's draws, a few whole ones with their joint log density, and nutpie's trace.
+
+    That density is known up to a constant.
+    """
     rng, count = np.random.default_rng(run.seed), run.chains * run.draws
     if solutions[0].scales.scalars:
         free, raw = sample_collapsed([_target(each, rng) for each in solutions], run)
@@ -77,17 +87,48 @@ def _sample_fast(solutions: Sequence[Solution], run: Run) -> tuple[list[Draws], 
             np.concatenate(raw["posterior"][POINT].data),
         )
     normals = np.split(leading, len(solutions), axis=1)
-    each = [own.complete(at, z, rng) for own, at, z in zip(solutions, free, normals, strict=True)]
-    return [draws for draws, _ in each], np.sum([density for _, density in each], axis=0), raw
+    effects = sum(len(variable.labels) for variable in solutions[0].variables[1:])
+    compared = np.linspace(0, count - 1, _COMPARED_DRAWS, dtype=int)
+    draws, few, total = [], [], np.zeros(_COMPARED_DRAWS)
+    for solution, at, z in zip(solutions, free, normals, strict=True):
+        if run.all_effects or effects <= MOST_TRACED_EFFECTS:
+            own, density = solution.complete(at, z, rng)
+            whole, density = {name: each[compared] for name, each in own.items()}, density[compared]
+        else:
+            own = _without_effects(solution, at, z, rng)
+            whole, density = solution.complete(at[compared], z[compared], rng)
+        draws.append(own)
+        few.append(whole)
+        total += density
+    return draws, few, total, raw
+
+
+def _without_effects(
+    solution: Solution, free: Array, leading: Array, rng: np.random.Generator
+) -> Draws:
+    """Draw the weights alone for each draw of θ. Any `leading` standard normals are used first."""
+    theta = solution.scales.values(free)
+    given = _cheapest(solution).given(theta if theta.size else theta[:1])
+    white = rng.standard_normal((len(theta), given.normals))
+    white[:, : leading.shape[1]] = leading
+    return solution.by_name(given.colour(white), theta)
+
+
+def _cheapest(solution: Solution) -> Conditional:
+    """The conditional that was integrated, which may be cheaper, or else the exact one."""
+    try:
+        return solution.integral.conditional
+    except IntegrationError:
+        return solution.conditional
 
 
 def _target(solution: Solution, rng: np.random.Generator) -> Target:
     """The density of θ, and rough draws of it, which only tell NUTS in what units to move."""
-    size, work = len(solution.scales.scalars), solution.conditional.work
+    size, conditional = len(solution.scales.scalars), _cheapest(solution)
+    work = conditional.work
     try:
-        conditional, nodes, _ = solution.integral
+        nodes = solution.integral.nodes
     except IntegrationError:
-        conditional = solution.conditional
         mode, root = find_peak(conditional.log_density, conditional.starts()[:1])
         rough = mode + rng.standard_normal((_ROUGH_DRAWS, size)) @ root.T
         return Target(conditional.log_density, work, rough)
@@ -109,13 +150,11 @@ def _collecting_later() -> Iterator[None]:
 
 @_collecting_later()
 def _compare_with_plain(
-    solutions: Sequence[Solution], rows: Rows, draws: Sequence[Draws], sampled: Array
+    solutions: Sequence[Solution], rows: Rows, few: Sequence[Draws], sampled: Array
 ) -> float:
     """How far the density of the draws is from the plain model's plus a constant."""
-    at = np.linspace(0, len(sampled) - 1, _COMPARED_DRAWS, dtype=int)
-    few = [{name: values[at] for name, values in own.items()} for own in draws]
     row_wise = plain.log_densities(solutions[0].model, rows, by_output(few))
-    gap, size = float(np.ptp(row_wise - sampled[at])), np.abs(row_wise).max()
+    gap, size = float(np.ptp(row_wise - sampled)), np.abs(row_wise).max()
     misfit = 1 + np.sqrt(size / max(len(rows), 1))
     rounding = size + sum(
         misfit * _magnification(*each, rows) for each in zip(solutions, few, strict=True)

@@ -34,7 +34,9 @@ def solved(
 ) -> tuple[State, tuple[Solution, ...], xr.DataTree | None, tuple[str, ...]]:
     """The state with any refined digits, its solutions, the draws they rest on, and any warning."""
     model, remarks = state.model, ()
-    solver = partial(solve, model, state.summary, seed=state.seed, kept=state.kept)
+    solver = partial(
+        solve, model, state.summary, seed=state.seed, kept=state.kept, stand_ins=state.stand_ins
+    )
     if model.family.is_conjugate:
         solutions = solver(rows if state.noise or model.correlation else None)
         if again:
