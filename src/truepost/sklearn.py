@@ -21,6 +21,7 @@ from truepost.posterior import LinearPrediction, Predictions
 from truepost.regression import FitWarning
 from truepost.spec import LARGEST_VALUE, Rows, SumOverRows
 from truepost.summaries.summary import Summary
+from truepost.threads import one_blas_thread
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -77,6 +78,7 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.noise_precision = noise_precision
         self.fit_intercept = fit_intercept
 
+    @one_blas_thread()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit these rows, and forget any earlier ones.
 

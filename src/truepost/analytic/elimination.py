@@ -22,6 +22,7 @@ from truepost.analytic.scales import Point
 from truepost.analytic.tiny import for_each_level, inverse_root, times, transposed
 from truepost.arrays import EPSILON, Array
 from truepost.posterior.gaussians import Piece
+from truepost.threads import blas_threads_for
 
 lapack: Any = linalg.lapack
 
@@ -188,7 +189,8 @@ def cholesky(matrices: Array) -> Array:
         return np.sqrt(matrices)
     try:
         if len(matrices) == 1:  # As large ones come. NumPy would spend as long again on copies.
-            return linalg.cholesky(matrices[0].T, check_finite=False).T[None]
+            with blas_threads_for(matrices.shape[1]):
+                return linalg.cholesky(matrices[0].T, check_finite=False).T[None]
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         if len(matrices) == 1:

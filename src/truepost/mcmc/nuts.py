@@ -8,10 +8,10 @@ import nutpie
 import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
-from threadpoolctl import threadpool_limits
 
 from truepost.arrays import Array
 from truepost.mcmc.run import Run
+from truepost.threads import one_blas_thread
 
 POINT = "point"
 
@@ -25,7 +25,7 @@ def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
             run.progress(done, run.chains * (run.tune + run.draws))
 
     # The chains run in parallel, so BLAS threads would only compete with them.
-    with threadpool_limits(1):
+    with one_blas_thread():
         sampler = nutpie.sample(
             compiled,
             draws=run.draws,

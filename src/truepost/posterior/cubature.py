@@ -13,6 +13,7 @@ import numpy as np
 from scipy import optimize
 
 from truepost.arrays import Array, blocks
+from truepost.threads import one_blas_thread
 
 TOLERANCE = 1e-10
 _PILOT_ROWS = 100
@@ -29,6 +30,7 @@ class Rule:
     nodes: np.ndarray
     weights: Array
 
+    @one_blas_thread()
     def apply(self, compute: "OnRows", rows: np.ndarray) -> Array:
         """Call `compute` on blocks of the rows, and join its results on their last axis."""
         parts = blocks(len(rows), min(_TEMPORARIES * len(self.nodes), 4000))
@@ -52,6 +54,7 @@ class Rule:
 type OnRows = Callable[[Rule, np.ndarray], Array]
 
 
+@one_blas_thread()
 def integrate_rows(
     rule: Rule,
     count: int,

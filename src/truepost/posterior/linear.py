@@ -25,6 +25,7 @@ from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import Nodes
 from truepost.posterior.posterior import NEGLIGIBLE, Posterior
 from truepost.posterior.prediction import Prediction
+from truepost.threads import one_blas_thread
 
 # An observation is a gross outlier if one node this light gives it such a share of its density.
 _FAINT, _MOST_FAINT_SHARE = 1e-10, 1e-5
@@ -163,6 +164,7 @@ class LinearPrediction(Prediction):
     def aleatoric_variance(self) -> Array:
         return self.noise.mean(self.posterior.scales)
 
+    @one_blas_thread()
     def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
         """Tabulate the prediction as `Prediction.to_frame` does, with the rows' index and flags."""
         return self.labelled(Prediction.to_frame(self, interval))

@@ -21,6 +21,7 @@ from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE, Assembled, Conditional, Method, Nodes
 from truepost.posterior.prediction import tail_of
 from truepost.posterior.trace import as_trace, shape_of_trace
+from truepost.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -201,6 +202,7 @@ class Posterior:
         rest = {"probes": {}, "scalars": (), "whole": None, "known": self.at_nodes.mapped(matrix)}
         return replace(self, variables=tuple(map(Variable, labels)), conditional=part, **rest)
 
+    @one_blas_thread()
     def variance_of(self, matrix: Array) -> Array:
         """The variances of the P combinations in a (P, M) matrix, as sums of squares."""
         total, far = (np.square(matrix @ root).sum(axis=1) for root in self._roots)
@@ -261,6 +263,7 @@ class Posterior:
             found, {each.name: each.axes for each in self.variables + self.scale_variables}
         )
 
+    @one_blas_thread()
     def summary(self, interval: float = 0.9) -> pd.DataFrame:
         """Tabulate the mean, sd, median and central interval of every value and scale.
 

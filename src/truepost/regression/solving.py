@@ -19,11 +19,13 @@ from truepost.mcmc.run import Run
 from truepost.nonconjugate import SampledSolution, require_posterior
 from truepost.regression.criticism import require_even_enough
 from truepost.spec import Rows, SumOverRows
+from truepost.threads import blas_threads_for, one_blas_thread
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+@one_blas_thread()
 def solved(
     state: State,
     table: pd.DataFrame | None,
@@ -38,7 +40,8 @@ def solved(
         solve, model, state.summary, seed=state.seed, kept=state.kept, stand_ins=state.stand_ins
     )
     if model.family.is_conjugate:
-        solutions = solver(rows if state.noise or model.correlation else None)
+        with blas_threads_for(len(model.owners)):
+            solutions = solver(rows if state.noise or model.correlation else None)
         if again:
             state = replace(state, refined=refine(solutions, again))
         solutions = anchored(solutions, state.refined)

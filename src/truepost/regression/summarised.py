@@ -31,6 +31,7 @@ from truepost.tables.codes import require_no_codes
 from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask, row_name
 from truepost.tables.parts import Parts, Tally, plus
 from truepost.tables.series import kind_held
+from truepost.threads import blas_threads_for, one_blas_thread
 
 type Ranges = Mapping[str, tuple[float, float]]
 
@@ -59,6 +60,7 @@ class Summarised:
     noise: NoiseInputs | None = None
 
 
+@one_blas_thread()
 def summarise(
     formula: str,
     data: TableLike,
@@ -108,6 +110,7 @@ def has_outcomes(formula: Formula, template: pd.DataFrame) -> bool:
     return kind_held(response.name, column) in ("booleans", "text", "categories")
 
 
+@one_blas_thread()
 def summarise_more(
     features: Features,
     data: TableLike,
@@ -207,9 +210,11 @@ def _held(
         table = ColumnReader(frame, features.formula.columns)
     rows = as_rows(features, table, precisions)
     require_no_codes(tails_of(features, table), {**(usual or {}), **ranges})
+    with blas_threads_for(len(features.names)):
+        summary = Summary.of(rows)
     return Summarised(
         features=features,
-        summary=Summary.of(rows),
+        summary=summary,
         ranges=spans(features, table, ranges),
         census=Census.of(features, table),
         dropped_rows=offered - table.rows,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from truepost.io.files import replacing
+from truepost.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from truepost.verdict.matching import Matched, Reference
 
 
+@one_blas_thread()
 def write_report(
     path: str | Path, subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None
 ) -> None:

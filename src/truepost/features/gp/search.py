@@ -20,6 +20,7 @@ from truepost.features.gp.evidence import (
     partial_residuals,
 )
 from truepost.features.gp.stationary import ORDERS, Kernel
+from truepost.threads import blas_threads_for
 
 # Rows, and the most steps on them: the kernels compete in the first stages, and the last is for
 # the winner alone.
@@ -188,7 +189,8 @@ def _log_posterior(rows: SearchRows, given: SearchSettings, at: Hyperparameters)
             _normal(log_memory, 0.0, _LENGTH_PRIOR_SD),
         ]
     values, slopes, bends = np.hstack(priors)
-    evidence = log_evidence(rows, at)
+    with blas_threads_for(len(rows)):
+        evidence = log_evidence(rows, at)
     return Quadratic(
         evidence.value + values.sum(),
         evidence.gradient + slopes,
