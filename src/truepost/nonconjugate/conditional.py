@@ -148,6 +148,13 @@ class JointConditional:
         weights = self._unknowns(free)[0][:, : len(self.owners)]
         return np.hstack([self.scales.variances(free[:, : self._size]), weights])
 
+    def finer(self) -> Self:
+        """The same density, by a quadrature with twice the points."""
+        return replace(self, count=2 * self.count + 1)
+
+    def can_afford(self, count: int) -> bool:
+        return count ** len(self.likelihood.start) <= _MOST_POINTS
+
     def _shaped_at(self, free: Array, x: Array) -> tuple[Self, Array]:
         """Climb from x to its mode at one θ by Newton's method, and take g and H from there."""
         point, found = self.scales(free[None]), self
@@ -170,8 +177,7 @@ class JointConditional:
         lead = self.likelihood.leading
         if not (self._size or lead):
             return self
-        size = lead.design.shape[1] if lead else 0
-        rough = replace(self, count=7 if size == 1 else 3)
+        rough = replace(self, count=7 if len(self.likelihood.start) == 1 else 3)
         peak, root = find_peak(rough.log_density, rough.starts())
         at_peak = peak[: self._size], self._unknowns(peak[None])[0][0]
         found = self._shaped_at(*at_peak)[0]._starting_at([at_peak, *starts * (len(starts) > 1)])
@@ -184,7 +190,7 @@ class JointConditional:
             return found
         heights = (replace(found, count=count).log_density(near) for count in _COUNTS)
         for count, (own, finer) in zip(_COUNTS, pairwise(heights), strict=False):
-            if count**size > _MOST_POINTS:
+            if not self.can_afford(count):
                 break
             if np.std(own - finer) <= _AIMED_ERROR:
                 return replace(found, count=count)

@@ -65,7 +65,9 @@ def _attempts(
         for each in _stand_ins(exact, rng):
             yield Assembled(exact, each, each.peak[None].copy, exact.given), usual
     yield exact, int(np.clip(affordable, usual / (4 if size < 8 else 2), usual))
-    yield exact, int(np.clip(_PATIENT / exact.work, 2 * usual, MOST_POINTS))
+    # The quadrature was chosen near the peak, and an sd's long tail may need more points.
+    patient = exact.finer() if exact.can_afford(exact.finer().count) else exact
+    yield patient, int(np.clip(_PATIENT / patient.work, 2 * usual, MOST_POINTS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +117,10 @@ def _added_error(
     exact: JointConditional, used: Conditional, sample: ImportanceSample, rng: np.random.Generator
 ) -> float:
     """Bound what the density that was `used` adds to the error of a mean, in posterior sds."""
-    if used is exact and not exact.likelihood.leading:
+    if isinstance(used, JointConditional) and not (exact := used).likelihood.leading:
         return 0.0
     free, lost = exact.free(sample.from_uniform(rng.random((_JUDGING_DRAWS, 1)))), 0.0
     if isinstance(used.log_density, _StandIn):  # The mass near its edge stands for that beyond.
         at_edge = used.log_density.share_of_reach(exact.free(sample.points)) > 0.9
         lost = 5 * sample.point_weights @ at_edge
-    finer = replace(exact, count=2 * exact.count + 1)
-    return float(np.std(used.log_density(free) - finer.log_density(free)) + lost)
+    return float(np.std(used.log_density(free) - exact.finer().log_density(free)) + lost)
