@@ -167,7 +167,7 @@ def _at_rows(
         new = family.draws(new, given, rng)
     mean = family.link.mean(eta, rows.weights)
     if (neighbours := Neighbours.among(every, model.correlation, "both")[chosen]).rows:
-        weights, left = neighbours.weights(point.rho)
+        weights, left = neighbours.coefficients(point.rho)
         for weight, (_, other, size) in zip(weights, map(moments, neighbours.rows), strict=True):
             eta = eta + weight * np.sqrt(variance / size) * other
         given = given._replace(square=variance * left)
