@@ -22,7 +22,7 @@ from truepost.mcmc.collapsed import Target, sample_collapsed
 from truepost.mcmc.nuts import POINT, sample_density, sample_model
 from truepost.mcmc.run import Run
 from truepost.posterior import Conditional
-from truepost.regression.trace import Draws, by_output, labelled, other_groups
+from truepost.regression.trace import NamedDraws, by_output, labelled, other_groups
 from truepost.spec import FREE, WEIGHTS, Rows
 
 _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
@@ -70,7 +70,7 @@ def sample(
 
 def _sample_fast(
     solutions: Sequence[Solution], run: Run
-) -> tuple[list[Draws], list[Draws], Array, xr.DataTree]:
+) -> tuple[list[NamedDraws], list[NamedDraws], Array, xr.DataTree]:
     """Give each output's draws, a few whole ones with their joint log density, and nutpie's trace.
 
     That density is known up to a constant.
@@ -105,7 +105,7 @@ def _sample_fast(
 
 def _without_effects(
     solution: Solution, free: Array, leading: Array, rng: np.random.Generator
-) -> Draws:
+) -> NamedDraws:
     """Draw the weights alone for each draw of θ. Any `leading` standard normals are used first."""
     theta = solution.scales.values(free)
     given = _cheapest(solution).given(theta if theta.size else theta[:1])
@@ -150,7 +150,7 @@ def _collecting_later() -> Iterator[None]:
 
 @_collecting_later()
 def _compare_with_plain(
-    solutions: Sequence[Solution], rows: Rows, few: Sequence[Draws], sampled: Array
+    solutions: Sequence[Solution], rows: Rows, few: Sequence[NamedDraws], sampled: Array
 ) -> float:
     """How far the density of the draws is from the plain model's plus a constant."""
     row_wise = plain.log_densities(solutions[0].model, rows, by_output(few))
@@ -167,7 +167,7 @@ def _compare_with_plain(
     return gap
 
 
-def _magnification(solution: Solution, draws: Draws, rows: Rows) -> float:
+def _magnification(solution: Solution, draws: NamedDraws, rows: Rows) -> float:
     """By how many times the rounding of one float the log density of these draws is uncertain."""
     theta = solution.theta_of(draws)
     point, noise, y = (

@@ -13,10 +13,10 @@ from truepost.arrays import Array, spread_out
 from truepost.model.default import Intercept
 from truepost.model.family import Given
 from truepost.spec import OBSERVED, WEIGHTS, Rows, storable
-from truepost.verdict import draws as draws_in_chains
+from truepost.verdict.draws import Draws
 
 # One output's variables by name, with all the chains' draws along their first axis.
-type Draws = Mapping[str, Array]
+type NamedDraws = Mapping[str, Array]
 
 PRIOR_DRAWS = 500
 # Some groups hold a value for each draw and row, so beyond this they cover a random sample.
@@ -34,14 +34,16 @@ _POSITION = "position"
 _TAKEN = {"chain", "draw", "row", "output", "prob", "plot_axis", "ci_bound", _POSITION}
 
 
-def by_output(each: Sequence[Draws]) -> dict[str, Array]:
+def by_output(each: Sequence[NamedDraws]) -> dict[str, Array]:
     """Join the outputs' arrays on a last axis, if there are several."""
     if len(each) == 1:
         return dict(each[0])
     return {name: np.stack([own[name] for own in each], axis=-1) for name in each[0]}
 
 
-def labelled(solution: Solution, draws: Draws, chains: int, **axes: Sequence[object]) -> xr.Dataset:
+def labelled(
+    solution: Solution, draws: NamedDraws, chains: int, **axes: Sequence[object]
+) -> xr.Dataset:
     """Label draws whose outputs are joined. Each is a variable of the model, or has `axes`."""
     responses, arrays = solution.model.features.responses, {}
     known = {each.name: dict(each.axes) for each in solution.variables + solution.scales.variables}
@@ -58,7 +60,7 @@ def other_groups(
     solutions: Sequence[Solution],
     rows: Rows | None,
     predictors: pd.DataFrame | None,
-    draws: Sequence[Draws],
+    draws: Sequence[NamedDraws],
     chains: int,
     seed: int,
 ) -> dict[str, xr.Dataset]:
@@ -95,7 +97,7 @@ def with_predictive_groups(
         observed = trace["observed_data"]
         if observed.attrs.get("rows_in_fit") == len(rows) and OBSERVED in observed:
             return trace
-    first, given = solutions[0], draws_in_chains.Draws.of(trace)
+    first, given = solutions[0], Draws.of(trace)
     variables, responses = first.variables + first.scales.variables, first.model.features.responses
     if not all(variable.name in given for variable in variables[1:]):
         return None
@@ -111,7 +113,7 @@ def with_predictive_groups(
 def predictive_groups(
     solutions: Sequence[Solution],
     rows: Rows,
-    draws: Sequence[Draws],
+    draws: Sequence[NamedDraws],
     chains: int,
     rng: np.random.Generator,
 ) -> dict[str, xr.Dataset]:
@@ -135,8 +137,8 @@ def predictive_groups(
 
 @np.errstate(over="ignore", invalid="ignore")  # A draw from the prior may be absurd.
 def _at_rows(
-    solution: Solution, draws: Draws, every: Rows, chosen: np.ndarray, rng: np.random.Generator
-) -> Draws:
+    solution: Solution, draws: NamedDraws, every: Rows, chosen: np.ndarray, rng: np.random.Generator
+) -> NamedDraws:
     """For each draw and chosen row: the mean, a new observation, and the real one's log likelihood.
 
     Where the noise is correlated, that likelihood is given the other rows, as leave-one-out needs.
