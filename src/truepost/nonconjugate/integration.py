@@ -3,9 +3,8 @@
 A density that is costly comes from many rows, and so is smooth and nearly Gaussian. A polynomial is
 then fitted to it at a few hundred points, and sampled in its place. Of very many rows, a few stand
 for the rest, and the polynomial is fitted to the difference. Every sample is judged at fresh draws,
-by the density itself with twice the quadrature's points.
-By Cauchy and Schwarz, an error in
-the log density moves no mean by more sds than its own sd.
+by the density itself with twice the quadrature's points. By Cauchy and Schwarz, an error in the log
+density moves no mean by more sds than its own sd.
 """
 
 from collections.abc import Iterator
@@ -31,6 +30,7 @@ _MOST_ADDED_ERROR, _JUDGING_DRAWS = 0.01, 48
 # A polynomial is fitted to points this much wider than the peak. It holds so many of their sds
 # beyond a typical one's distance.
 _WIDENING, _REACH, _DEGREES, _MOST_FITTED = 1.4, 2.5, (2, 3, 4, 5), 1200
+# This many rows stand for very many, and a usual sample has this many points for each value.
 _FEW_ROWS, _POINTS_A_VALUE = 4000, 1500
 
 
@@ -38,7 +38,7 @@ def sampled(
     exact: JointConditional, seed: int, nodes: int
 ) -> tuple[ImportanceSample, float | None]:
     """Give a sample of about so many `nodes`, and the log of the integral."""
-    rng, refusal = np.random.default_rng(seed), None
+    rng, refusal = np.random.default_rng(seed), IntegrationError("nothing was tried")
     for conditional, points in _attempts(exact, rng):
         try:
             effort = Effort(points=points, nodes=nodes)
@@ -51,8 +51,10 @@ def sampled(
         error = float(np.hypot(sample.error, added))
         if added <= _MOST_ADDED_ERROR and error <= LARGEST_ERROR:
             return replace(sample, error=error), total
-        refusal = IntegrationError(f"its error stayed at {error:.2g} sd")
-    raise refusal or AssertionError
+        refusal = IntegrationError(
+            f"its error stayed at {error:.2g} sd, {added:.2g} of it systematic"
+        )
+    raise refusal
 
 
 def _attempts(
@@ -117,7 +119,8 @@ def _added_error(
     exact: JointConditional, used: Conditional, sample: ImportanceSample, rng: np.random.Generator
 ) -> float:
     """Bound what the density that was `used` adds to the error of a mean, in posterior sds."""
-    if isinstance(used, JointConditional) and not (exact := used).likelihood.leading:
+    exact = used if isinstance(used, JointConditional) else exact
+    if used is exact and not exact.likelihood.leading:
         return 0.0
     free, lost = exact.free(sample.from_uniform(rng.random((_JUDGING_DRAWS, 1)))), 0.0
     if isinstance(used.log_density, _StandIn):  # The mass near its edge stands for that beyond.
