@@ -9,10 +9,10 @@ from truepost.checking.bambi import as_sampled
 from truepost.checking.free_draws import FreeDraws
 from truepost.graph import UnsupportedModel, reference
 from truepost.graph.bambi import as_pymc, is_model, row_by_row
-from truepost.graph.identities import scores_at
+from truepost.graph.gradients import scores_at
 from truepost.graph.limits import NoPosterior
 from truepost.graph.result import ModelPosterior
-from truepost.graph.rules import listing
+from truepost.graph.rules import in_words
 from truepost.graph.space import Space
 from truepost.posterior import Variable
 from truepost.verdict import Verdict
@@ -32,7 +32,7 @@ class ModelCheck:
         if not is_model(model):
             raise ValueError(
                 "Check draws against a Posterior, such as fit.posterior, a PyMC or Bambi model, or "
-                f"a dict of SciPy's frozen distributions, not a {type(model).__name__}."
+                f"a dict of SciPy's frozen distributions, not {type(model)}."
             )
         self.model = as_pymc(model)
         try:
@@ -43,7 +43,7 @@ class ModelCheck:
             self._refusal = f"There is no reference posterior. {refusal}"
 
     def run(self, trace: Any, false_alarm_rate: float) -> tuple[Verdict, Matched]:
-        """The verdict, and the draws under the model's names."""
+        """Judge a trace. Give the verdict, and the draws under the model's names."""
         draws = as_sampled(Draws.of(trace), self.model)
         FreeDraws(draws, self.model).require_support()
         if self.posterior:
@@ -59,13 +59,14 @@ class ModelCheck:
         return verdict, matched
 
     def _by_score(self, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Matched]:
+        """Judge the draws by the score identities, or say why neither basis can judge them."""
         space = Space(self.model, keep_edges=True)
         elements, matched = find(draws, space.variables)
         try:
             if lacking := [x.name for x in space.variables if set(x.labels) - elements.keys()]:
                 raise UnsupportedModel(
                     "The score identities need draws of all the free variables, and these lack "
-                    f"{listing(lacking)}."
+                    f"{in_words(lacking)}."
                 )
             theta = np.stack([elements[scale.name] for scale in space.scalars], axis=-1)
             found = scores_at(space, np.concatenate(theta))

@@ -19,7 +19,6 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
-from truepost.arrays import EPSILON
 from truepost.graph.distributions import is_distribution, is_users, name_of, support, truncated_base
 from truepost.graph.expressions import Translator
 from truepost.graph.limits import NoPosterior, UnsupportedModel
@@ -68,7 +67,7 @@ class _Search:
         self._name, self._given, self._translate = name, given, translate
 
     def causes(self, rv: Any) -> Iterator[str]:
-        """Words for each part of a distribution that is not known to have a density."""
+        """Describe each part of a distribution that is not known to have a density."""
         op, inputs = rv.owner.op, rv.owner.inputs
         if not rv.dtype.startswith("float") or type(op) in _TIED:
             yield f"its {name_of(rv)} distribution"
@@ -80,8 +79,6 @@ class _Search:
                 yield "components whose supports may not meet"
         elif type(op) is pm.Truncated.rv_type:
             yield from self.causes(truncated_base(rv))
-        elif type(op) is pm.Censored.rv_type and self._censors_nothing(*inputs):
-            yield from self.causes(inputs[0])
         elif isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:
             pairs = zip(op.inner_inputs, inputs, strict=True)
             random = {inner: outer for inner, outer in pairs if self._is_random(outer)}
@@ -94,6 +91,7 @@ class _Search:
             yield from self._in_written_logp(rv)
 
     def _in_graph(self, variable: Any) -> Iterator[str]:
+        """Follow the graph that defines a CustomDist back to the distributions in it."""
         if not self._is_random(variable):
             yield "a fixed value in its CustomDist"
             return
@@ -129,6 +127,7 @@ class _Search:
                     yield "a point that its logp singles out"
 
     def _stands_out(self, rv: Any, point: Any) -> bool:
+        """Tell whether the logp at this point differs from that on both sides of it."""
         centre = self._value(point).astype(float)
         centre = centre + np.zeros([size or 1 for size in rv.type.shape])
         step = 1e-9 * (1 + np.abs(centre))
@@ -140,25 +139,13 @@ class _Search:
             return bool((np.isfinite(at) & ~(np.abs(beside - at) < 1e-4).any(axis=0)).any())
 
     def _may_have_a_gap(self, components: list[Any]) -> bool:
-        """An integral that begins on one side of a gap would stop at it."""
+        """Tell whether a mixture's supports may not meet. An integral would stop at the gap."""
         try:
             ends = [support(each, None, self._translate)[:2] for each in components]
         except UnsupportedModel:  # Their bounds move.
             return True
         lowers, uppers = zip(*ends, strict=True)
         return max(map(np.max, lowers)) > min(map(np.min, uppers))
-
-    def _censors_nothing(self, base: Any, lower: Any, upper: Any) -> bool:
-        for bound, sign, tail in ((lower, -1, pm.logcdf), (upper, 1, pm.logccdf)):
-            end = self._translate(bound, self._name)
-            if end.depends or not np.all(end.sample == sign * np.inf):
-                try:
-                    mass = self._translate(tail(base, bound, warn_rvs=False), self._name)
-                except NotImplementedError:
-                    return False
-                if mass.depends or not np.all(mass.sample < np.log(EPSILON)):
-                    return False
-        return True
 
     def _value(self, variable: Any) -> Any:
         return self._translate(variable, self._name).sample
@@ -169,5 +156,5 @@ class _Search:
 
 
 def _declared_continuous(family: Any) -> set[type]:
-    """The operations of PyMC's continuous distributions, and of those that a user has added."""
+    """Collect the operations of PyMC's continuous distributions, and of any that a user added."""
     return {family.rv_type}.union(*map(_declared_continuous, family.__subclasses__()))

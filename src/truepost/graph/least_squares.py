@@ -19,6 +19,7 @@ from scipy.linalg import blas, lapack
 
 from truepost.arrays import Array
 
+# Up to this many columns, pivoted QR is as quick as any other method.
 _WIDE = 48
 # Cholesky's method squares the condition number. This leaves it at least seven digits.
 _LEAST_RECIPROCAL_CONDITION = 3e-5
@@ -49,7 +50,7 @@ class Solved:
         return np.log(np.abs(np.diagonal(self.triangle, 0, 1, 2))).sum(axis=1)
 
     def gaussians(self) -> tuple[Array, Array]:
-        """The (K, M) minima, and (K, M, M) square roots of the covariances (AᵀA)⁻¹."""
+        """Give the (K, M) minima, and (K, M, M) square roots of the covariances (AᵀA)⁻¹."""
         roots = np.full(self.triangle.shape, np.nan)
         for k, triangle in enumerate(np.triu(self.triangle) if self.triangle.size else ()):
             inverse, singular = lapack.dtrtri(triangle.T, lower=True, overwrite_c=True)
@@ -71,6 +72,7 @@ def solve(problems: Array) -> Solved:
 
 
 def _pivoted(problems: Array) -> tuple[Array, np.ndarray, Array, Array]:
+    """Solve by Householder QR, with the heaviest rows first and the columns pivoted."""
     count, rows, width = problems.shape
     factors, order = np.zeros((count, width, width)), np.tile(np.arange(width), (count, 1))
     if width == 1 or not rows:
@@ -90,7 +92,7 @@ def _pivoted(problems: Array) -> tuple[Array, np.ndarray, Array, Array]:
 
 
 def _presorted(problem: Array) -> _Solution | None:
-    """QR with the columns sorted once, unless pivoting would have made a difference."""
+    """Solve by QR with the columns sorted once, unless pivoting would have made a difference."""
     order, width = _heaviest_first(problem, axis=0), problem.shape[1]
     columns = problem[_heaviest_first(problem, axis=-1)].T[np.append(order, width - 1)]
     factor = np.triu(lapack.dgeqrt(min(32, width), columns.T, overwrite_a=True)[0][:width])
@@ -101,7 +103,7 @@ def _presorted(problem: Array) -> _Solution | None:
 
 
 def _cholesky(problem: Array) -> _Solution | None:
-    """The normal equations, unless A is too ill-conditioned."""
+    """Solve by the normal equations, unless A is too ill-conditioned."""
     places = np.flatnonzero(problem != 0)
     if len(places) < _SPARSE * problem.size:
         table = problem.ravel()[places], np.divmod(places, problem.shape[1])
@@ -124,7 +126,7 @@ def _cholesky(problem: Array) -> _Solution | None:
 
 
 def _heaviest_first(problems: Array, axis: int) -> np.ndarray:
-    """The order of A's rows (axis −1) or columns (axis 0) by their largest entries."""
+    """Order A's rows (axis −1) or columns (axis 0) by their largest entries."""
     matrix = problems[..., :-1]
     largest = np.maximum(matrix.max(axis=axis), -matrix.min(axis=axis))
     return np.argsort(-largest, axis=-1, kind="stable")

@@ -6,6 +6,7 @@ prediction may use only its own row of them. `x - x.mean()` does not, nor does a
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from truepost.arrays import Array
 from truepost.graph.expressions import Expression, Translator
 from truepost.graph.limits import UnreadableOperation, UnsupportedModel
-from truepost.graph.rules import listing
+from truepost.graph.rules import in_words
 from truepost.labels import Labels, align, labels_along, leading_labels
 
 # From the model's shared variables to their values.
@@ -38,18 +39,18 @@ class NewData:
     point: Mapping[str, Array]
 
     def read(self, data: Mapping[str, ArrayLike]) -> Data:
-        """The values by variable, in the model's order and type, or an error."""
+        """Check the new values, and give them by variable in the model's own order and type."""
         if not isinstance(data, Mapping | pd.DataFrame):
             raise ValueError("Give the new data as a dict, from each pm.Data's name to its values.")
         given = {self._variable(name): data[name] for name in data}
         new = {each: self._values(each, given) for each in given}
-        used = self._used(self._own)
+        used = self._used
         changed = [each for each in new if not np.array_equal(new[each], self.fitted[each])]
         # PyMC's users give the observations a placeholder, to set their shape.
         placeholder = self.model.rvs_to_values[self.rv] if used & new.keys() else None
         if unused := [each.name for each in set(changed) - used - {placeholder}]:
             raise ValueError(
-                f"New values of {listing(unused)} would change nothing: {self.rv.name} does not "
+                f"New values of {in_words(unused)} would change nothing: {self.rv.name} does not "
                 "use them, or does so only through another variable that is already fitted, such "
                 "as a Gaussian process or an observed one. Leave them out."
             )
@@ -65,11 +66,11 @@ class NewData:
         return new
 
     def parameters(self, new: Data, free: Mapping[Any, Expression]) -> list[Expression]:
-        """The distribution's parameters, in terms of these expressions for the free variables."""
+        """Write the distribution's parameters in terms of these expressions for the unknowns."""
         data = {each: Expression(values) for each, values in {**self.fitted, **new}.items()}
         translate = Translator({**free, **data})
         try:
-            for each in self._used(self._own) & set(self.model.observed_RVs):
+            for each in self._used & set(self.model.observed_RVs):
                 translate.known[each] = translate(self.model.rvs_to_values[each], each.name)
             return [translate(each, self.rv.name) for each in self._own]
         except UnreadableOperation as error:
@@ -79,14 +80,15 @@ class NewData:
     def _own(self) -> list[Any]:
         return self.rv.owner.op.dist_params(self.rv.owner)
 
-    def _used(self, tensors: list[Any]) -> set[Any]:
-        """Everything that the tensors use, with an observed variable standing for its values."""
-        used = set(ancestors(tensors, self.model.basic_RVs))
+    @cached_property
+    def _used(self) -> set[Any]:
+        """Collect what the parameters use, with an observed variable standing for its values."""
+        used = set(ancestors(self._own, self.model.basic_RVs))
         observed = [self.model.rvs_to_values[rv] for rv in used & set(self.model.observed_RVs)]
         return used | set(ancestors(observed))
 
     def _at_point(self, new: Data) -> Array:
-        """The parameters' values, stacked along the last axis."""
+        """Work out the parameters at the plausible `point`, stacked along the last axis."""
         free = {rv: Expression(self.point[rv.name]) for rv in self.model.free_RVs}
         values = [np.atleast_1d(each.sample) for each in self.parameters(new, free)]
         try:
@@ -97,7 +99,8 @@ class NewData:
     def _require_separate_cases(self, new: Data) -> None:
         """Mix the new values with the fitted ones, and require that no row's parameters change."""
         before, after = self._at_point({}), self._at_point(new)
-        axis = _first_change(before.shape, after.shape)
+        # The rows lie along the first axis whose length differs, or else along the first axis.
+        axis = int(np.argmax(np.not_equal(before.shape, after.shape)))
         counts = before.shape[axis], after.shape[axis]
         rows, tables = {}, []
         for each, values in new.items():
@@ -118,7 +121,8 @@ class NewData:
                 raise self._not_separate([*rows])
 
         # A table, such as a value for each group, is looked up by the rows and keeps its length.
-        priors = set(ancestors(x for rv in self._variables_used() for x in rv.owner.inputs))
+        variables = self._used & set(self.model.basic_RVs)
+        priors = set(ancestors(x for rv in variables for x in rv.owner.inputs))
         for each in tables:
             old = np.resize(self.fitted[each], new[each].shape)
             half = np.arange(old.size).reshape(old.shape) < old.size / 2
@@ -127,39 +131,38 @@ class NewData:
             if each in priors or not (_close(mixed, after) | _close(mixed, unchanged)).all():
                 raise self._not_separate([each])
 
-    def _variables_used(self) -> set[Any]:
-        return self._used(self._own) & set(self.model.basic_RVs)
-
     def _not_separate(self, data: list[Any]) -> UnsupportedModel:
         return UnsupportedModel(
-            f"New values of {listing(each.name for each in data)} would change what the fitted "
+            f"New values of {in_words(each.name for each in data)} would change what the fitted "
             f"parameters mean: {self.rv.name} uses several rows together, as in x - x.mean(), or "
             "a prior uses them too. Work such things out from the fitted data with NumPy, so "
             "that the model holds them as constants."
         )
 
     def _misfit(self) -> ValueError:
-        used = self._used(self._own)
-        needed = [each.name for each in self.model.data_vars if each in used]
+        needed = [each.name for each in self.model.data_vars if each in self._used]
         return ValueError(
             f"The new data do not fit together in {self.rv.name}, or an index is out of range. "
             "Whatever has a value for each row must be a pm.Data, and be given: it uses "
-            f"{listing(needed) if needed else 'none'}. A variable with a value for each fitted "
+            f"{in_words(needed)}. A variable with a value for each fitted "
             "row, such as a Gaussian process, has none for new rows."
         )
 
     def _variable(self, name: str) -> Any:
         settable = {each.name: each for each in self.model.data_vars if each in self.fitted}
         if name not in settable:
-            held = listing(settable) if settable else "none"
-            raise ValueError(f"{name} is not one of the model's pm.Data: {held}.")
+            raise ValueError(f"{name} is not one of the model's pm.Data: {in_words(settable)}.")
         return settable[name]
 
     def _dims(self, variable: Any) -> tuple[Any, ...]:
         return tuple(self.model.named_vars_to_dims.get(variable.name) or (None,))
 
     def _rows(self, variable: Any, given: Mapping[Any, Any]) -> Labels:
-        """The labels of its first axis: a free variable's, or else those of the other new data."""
+        """Find the labels for a variable's first axis.
+
+        They are the model's own if a free variable has that dim, and else those of the other new
+        data.
+        """
         dim, length = self._dims(variable)[0], self.fitted[variable].shape[:1]
         if dim and any(dim in self._dims(rv) for rv in self.model.free_RVs):
             return self.model.coords.get(dim)
@@ -171,6 +174,7 @@ class NewData:
         )
 
     def _values(self, variable: Any, given: Mapping[Any, Any]) -> np.ndarray:
+        """Align one variable's new values by their labels, and check their shape and type."""
         name, old = variable.name, self.fitted[variable]
         columns = map(self.model.coords.get, self._dims(variable)[1:])
         expected = [self._rows(variable, given), *columns]
@@ -190,13 +194,8 @@ class NewData:
         return array if old.dtype.kind == "f" else array.astype(np.int64)
 
 
-def _first_change(before: tuple[int, ...], after: tuple[int, ...]) -> int:
-    """The first axis whose length differs, or else the first axis."""
-    return int(np.argmax(np.not_equal(before, after)))
-
-
 def _fitted_rows(fitted: np.ndarray, new: np.ndarray, axis: int) -> np.ndarray:
-    """The fitted values, repeated or cut to the new shape along every axis but that of the rows."""
+    """Repeat or cut the fitted values to the new shape, along every axis but that of the rows."""
     return np.resize(fitted, (*new.shape[:axis], fitted.shape[axis], *new.shape[axis + 1 :]))
 
 
@@ -207,5 +206,6 @@ def _close(one: Array, other: Array) -> np.ndarray:
 
 
 def _indices(graph: set[Any]) -> set[Any]:
+    """Collect the tensors that the graph uses as indices."""
     nodes = (each.owner for each in graph if each.owner)
     return {x for node in nodes if isinstance(node.op, AdvancedSubtensor) for x in node.inputs[1:]}

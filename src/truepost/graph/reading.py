@@ -27,7 +27,7 @@ from truepost.graph.limits import (
     UnsupportedModel,
     too_dense,
 )
-from truepost.graph.rules import Obstacle, listing, obstacle_to_affine, obstacle_to_fixed
+from truepost.graph.rules import Obstacle, in_words, obstacle_to_affine, obstacle_to_fixed
 from truepost.posterior import Variable
 
 
@@ -40,9 +40,13 @@ class Unknown:
     value: Expression
     gaussian: bool
 
+    @property
+    def is_tied(self) -> bool:
+        return self.value is not self.coordinates
+
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class ModelReading:
     """The joint density is the product of the Gaussian `factors` and of exp(`others`).
 
     Each comes with words for where it is in the model.
@@ -56,6 +60,7 @@ class Reading:
     translate: Translator
 
     def size(self, names: frozenset[str]) -> int:
+        """Count the coordinates of these unknowns."""
         return sum(self.unknowns[name].coordinates.size for name in names)
 
 
@@ -74,20 +79,20 @@ def variable_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> Variable:
 
 
 def shapes_of(model: pm.Model) -> dict[str, tuple[int, ...]]:
-    """The shapes of the free variables, and of their unconstrained values, by name."""
+    """Give the shapes of the free variables, and of their unconstrained values, by name."""
     _require_a_density(model)
     return {name: tuple(map(int, shape)) for name, shape in model.eval_rv_shapes().items()}
 
 
 def data_of(model: pm.Model) -> dict[Any, np.ndarray]:
-    """The present values of the model's `pm.Data` and dims' lengths, which can change later."""
+    """Copy the present values of the model's `pm.Data` and dims' lengths, which may change."""
     observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     inputs = graph_inputs([*model.named_vars.values(), *observed])
     return {each: each.get_value() for each in inputs if isinstance(each, TensorSharedVariable)}
 
 
 def translator_of(model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> Translator:
-    """A translator that takes the free variables as unknowns, and the observed as their values."""
+    """Make a translator in which free variables are unknowns, and observed ones are constants."""
     translate = Translator({rv: free_variable(rv.name, shapes[rv.name]) for rv in model.free_RVs})
     for rv in model.observed_RVs:
         translate.known[rv] = translate(model.rvs_to_values[rv], rv.name)
@@ -95,7 +100,7 @@ def translator_of(model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> Tra
 
 
 def plain_densities(model: pm.Model) -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """A tensor for each variable's untransformed value, and PyMC's log density of each tensor."""
+    """Make a tensor for each variable's untransformed value, and PyMC's log density of each."""
     values = {rv: rv.type(rv.name) for rv in model.free_RVs}
     values |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
     try:
@@ -104,7 +109,7 @@ def plain_densities(model: pm.Model) -> tuple[dict[Any, Any], dict[Any, Any]]:
         raise UnsupportedModel(f"PyMC has no density for this model: {error}") from error
 
 
-def read(model: pm.Model) -> Reading:
+def read(model: pm.Model) -> ModelReading:
     """Turn every density of the model into expressions, and say which ones are Gaussian."""
     shapes = shapes_of(model)
     _require_a_readable_size(model, shapes)
@@ -119,7 +124,7 @@ def read(model: pm.Model) -> Reading:
     for rv in model.observed_RVs:
         if unknown := translate.known[rv].depends:
             raise UnsupportedModel(
-                f"The observed values of {rv.name} depend on {listing(unknown)}: "
+                f"The observed values of {rv.name} depend on {in_words(unknown)}: "
                 "move that into its mean."
             )
 
@@ -134,21 +139,18 @@ def read(model: pm.Model) -> Reading:
         unknowns[rv.name] = Unknown(rv, coordinates[rv], translate.known[rv], gaussian)
     symbolic |= {rv: _gaussian_factors(rv) for rv in model.observed_RVs}
 
-    factors = tuple(
-        (
-            rv.name,
-            GaussianFactor(translate(f.residual, rv.name), translate(f.spread, rv.name), f.joint),
-        )
-        for rv, parts in symbolic.items()
-        for f in parts or ()
-    )
+    factors = []
+    for rv, parts in symbolic.items():
+        for part in parts or ():
+            residual, spread = translate(part.residual, rv.name), translate(part.spread, rv.name)
+            factors.append((rv.name, GaussianFactor(residual, spread, part.joint)))
     others = _other_densities(model, [rv for rv in symbolic if symbolic[rv] is None], translate)
     normalised = distributions.has_evidence(model, translate)
-    return Reading(model, unknowns, factors, tuple(others), normalised, translate)
+    return ModelReading(model, unknowns, tuple(factors), tuple(others), normalised, translate)
 
 
-def choose_block(reading: Reading, most: int = MOST_SCALARS) -> frozenset[str]:
-    """The Gaussian block that leaves the fewest scalars to be integrated numerically.
+def choose_block(reading: ModelReading, most: int = MOST_SCALARS) -> frozenset[str]:
+    """Choose the Gaussian block that leaves the fewest scalars to be integrated numerically.
 
     A Normal variable that stands in the way of the proof is counted as a scalar like any other.
     """
@@ -169,7 +171,8 @@ def choose_block(reading: Reading, most: int = MOST_SCALARS) -> frozenset[str]:
         tries += [(scalars | way, (*reasons, obstacle.reason)) for way in obstacle.ways_out]
 
 
-def _obstacles(reading: Reading, block: frozenset[str]) -> Iterator[Obstacle | None]:
+def _obstacles(reading: ModelReading, block: frozenset[str]) -> Iterator[Obstacle | None]:
+    """Try each step of the proof for this block. A step that succeeds gives None."""
     for where, density in reading.others:
         yield obstacle_to_fixed(density, block, where)
     for name, factor in reading.factors:
@@ -180,6 +183,7 @@ def _obstacles(reading: Reading, block: frozenset[str]) -> Iterator[Obstacle | N
 
 
 def _require_a_density(model: pm.Model) -> None:
+    """Refuse a model with no free variable, or with one that no integral can take."""
     if not model.free_RVs:
         raise NoPosterior("The model has no free variables, so it has no posterior.")
     for rv in model.basic_RVs:
@@ -220,6 +224,7 @@ def require_no_vast_matrix(variables: list[Any]) -> None:
 
 
 def _gaussian_factors(rv: Any) -> list[GaussianFactor[Any]] | None:
+    """Write a variable's density as Gaussian factors, also where some observations are missing."""
     if not isinstance(rv.owner.op, PartialObservedRV):
         return distributions.gaussian_factors(rv, rv)
     # The observed and the missing part share one density, which goes with the first.
@@ -234,7 +239,7 @@ def _gaussian_factors(rv: Any) -> list[GaussianFactor[Any]] | None:
 def _other_densities(
     model: pm.Model, rvs: list[Any], translate: Translator
 ) -> Iterator[tuple[str, Expression]]:
-    """PyMC's own log densities of these variables, and the Potentials."""
+    """Translate PyMC's own log densities of these variables, and the Potentials."""
     if rvs:
         values, densities = plain_densities(model)
         translate.known |= {value: translate.known[rv] for rv, value in values.items()}
@@ -253,7 +258,7 @@ def _too_large(size: int) -> UnsupportedModel:
 
 
 def _too_many_scalars(
-    reading: Reading, scalars: frozenset[str], reasons: tuple[str, ...], most: int
+    reading: ModelReading, scalars: frozenset[str], reasons: tuple[str, ...], most: int
 ) -> UnsupportedModel:
     causes = list(reasons)
     for name in sorted(scalars):

@@ -72,7 +72,7 @@ _MOVES_OF_THE_FIRST_INPUT = (
 
 
 def rule_of(expression: Expression) -> AffineRule | None:
-    """An operation's rule, if any. Only float64 counts, since a cast to another type rounds."""
+    """Give an operation's rule, if it has one. Only float64 counts, since any other type rounds."""
     if expression.node is None or np.asarray(expression.sample).dtype != np.float64:
         return None
     rule = _listed(expression)
@@ -97,11 +97,8 @@ def _listed(expression: Expression) -> AffineRule | None:
     if kind in (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor):
         if op.set_instead_of_inc:
             return AffineRule(Operation.MOVE, (0, 1))
-        return (
-            None
-            if getattr(op, "ignore_duplicates", False)
-            else AffineRule(Operation.INCREMENT, (0, 1))
-        )
+        if not getattr(op, "ignore_duplicates", False):
+            return AffineRule(Operation.INCREMENT, (0, 1))
     if kind is math.Sum:
         return AffineRule(Operation.SUM, (0,))
     if kind is extra_ops.CumOp and op.mode == "add":
@@ -112,7 +109,7 @@ def _listed(expression: Expression) -> AffineRule | None:
 
 
 def origins(expression: Expression, rule: AffineRule) -> np.ndarray:
-    """Where each element of a move comes from, among those of its operands laid end to end."""
+    """Find where each element of a move comes from, among those of its operands end to end."""
     values, start = [each.sample for each in expression.inputs], 0.0
     for i in rule.operands:
         operand = expression.inputs[i]
@@ -144,8 +141,8 @@ def obstacle_to_affine(
         factors = [each for each in uses if each]
         if rule.kind in (Operation.MULTIPLY, Operation.DOT) and len(factors) > 1:
             first, second = factors[:2]
-            reason = f"{listing(first)} is multiplied by {listing(second)} ({operation}) in {where}"
-            return Obstacle(reason, (first, second))
+            product = f"{in_words(first)} is multiplied by {in_words(second)}"
+            return Obstacle(f"{product} ({operation}) in {where}", (first, second))
     return None
 
 
@@ -156,11 +153,12 @@ def obstacle_to_fixed(root: Expression, block: frozenset[str], where: str) -> Ob
 
 
 def _enters(names: frozenset[str]) -> str:
-    return f"{listing(names)} {'enters' if len(names) == 1 else 'enter'}"
+    return f"{in_words(names)} {'enters' if len(names) == 1 else 'enter'}"
 
 
-def listing(names: Iterable[str]) -> str:
-    *first, last = sorted(names)
+def in_words(names: Iterable[str]) -> str:
+    """Write some variables' names as in "a, b and c", or else "none"."""
+    *first, last = sorted(names) or ["none"]
     if len(first) > 5:
         first, last = first[:5], f"{len(first) - 4} more"
     return f"{', '.join(first)} and {last}" if first else last

@@ -28,7 +28,7 @@ from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Translator, free_variable, is_random
 from truepost.graph.limits import NoPosterior, UnsupportedModel, not_fixed
 from truepost.graph.reading import data_of, shapes_of, translator_of, variable_of
-from truepost.graph.starts import hints
+from truepost.graph.starts import initial_point, prior_draws
 from truepost.integrate.search import Region
 from truepost.posterior.scale import Scale
 
@@ -85,9 +85,11 @@ class Space:
         return labels
 
     def values(self, free: Array) -> Array:
+        """Map points from the unconstrained coordinates to θ."""
         return self._backward(free)[:, :-1]
 
     def free(self, theta: Array) -> Array:
+        """Map points from θ to the unconstrained coordinates."""
         return self._forward(theta[:, : len(self.scalars)])
 
     def log_jacobian(self, free: Array) -> Array:
@@ -104,10 +106,11 @@ class Space:
         return of_free
 
     def log_density(self, free: Array) -> Array:
-        """The model's own log density, which is whole only if no variable was left out."""
+        """Evaluate the model's own log density, which is whole only if no variable is left out."""
         return _or_impossible(self._log_density(free)[:, 0])
 
     def with_gradient(self, free: Array) -> tuple[Array, Array]:
+        """Evaluate the model's own log density, and its gradient in the coordinates."""
         both = self._with_gradient(free)
         return _or_impossible(both[:, 0]), both[:, 1:]
 
@@ -116,10 +119,9 @@ class Space:
         """Roughly how many arithmetic operations the model's own density takes at one point."""
         values = {self.model.rvs_to_values[rv]: self._free_shapes[rv.name] for rv in self.rvs}
         translate = Translator({x: free_variable(x.name, shape) for x, shape in values.items()})
+        logp = self._logp
         try:
-            return Program([translate(self._logp, "the density")]).work
-        except NoPosterior:
-            raise
+            return Program([translate(logp, "the density")]).work
         except UnsupportedModel:  # What cannot be read cannot be counted.
             return 0
 
@@ -131,7 +133,7 @@ class Space:
         return self._compiled(point, _replaced(outputs, given))
 
     def shapes_of(self, tensors: Sequence[Any]) -> dict[str, tuple[int, ...]]:
-        """The shapes of some Deterministics, by name."""
+        """Give the shapes of some Deterministics by name, without working out their values."""
         model, shapes = self.model, self._all_shapes
         given = {rv: pt.zeros(shapes[rv.name]) + 0.5 for rv in model.free_RVs}
         given |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
@@ -141,9 +143,11 @@ class Space:
         return {x.name: tuple(map(int, shape)) for x, shape in zip(tensors, found, strict=True)}
 
     def region(self, seed: int) -> Region:
-        """Where to search for modes."""
-        first, draws = hints(self.model, Counter(self.names), self._transforms, seed)
-        return Region(np.nan_to_num(first[0], posinf=0, neginf=0), draws, self.bounded)
+        """Say where to search for modes: around PyMC's initial point, and over the prior."""
+        sizes = Counter(self.names)
+        first = initial_point(self.model, sizes, self._transforms, seed)
+        draws = prior_draws(self.model, sizes, self._transforms, seed)
+        return Region(np.nan_to_num(first, posinf=0, neginf=0), draws, self.bounded)
 
     @cached_property
     def _backward(self) -> OnPoints:

@@ -30,7 +30,8 @@ class Effort:
     `refine` may then name axes of the finished lattice to halve, once for each mention.
 
     A sample spends about `points`, or more where that saves it from being refused, and keeps about
-    `nodes` of them or, with `fewest_nodes`, only as many as their moments take. With `most_cells` or `points` at 0, that method is not tried.
+    `nodes` of them or, with `fewest_nodes`, only as many as their moments take.
+    With `most_cells` or `points` at 0, that method is not tried.
     """
 
     tolerance: float = 1e-9
@@ -44,7 +45,7 @@ class Effort:
 
     @classmethod
     def of(cls, conditional: Conditional) -> Self:
-        """A lattice wherever it costs at most a second more than a sample, and else the sample."""
+        """Allow a lattice wherever it costs at most a second more than a sample would."""
         work, node_work = max(conditional.work, 1), max(conditional.node_work, 1)
         nodes = next((n for n in _NODE_COUNTS if n * node_work <= _SECOND), _NODE_COUNTS[-1])
         size = len(conditional.chart.scalars)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 import pandas as pd
+import pyarrow as pa
 
 from truepost.tables.kinds import Conventions
 
@@ -58,10 +59,6 @@ class Parts:
     def columns(self) -> pd.Index:
         return self.template.columns
 
-    @property
-    def npartitions(self) -> int:
-        return len(self.sources)
-
     def add_up(self, of: Callable[[TablePart], Any], doing: str) -> Any:
         """Add up `of` over the parts that have rows. The sum is None if none has."""
         return self.run(partial(_over_source, of), self.sources, doing)
@@ -75,9 +72,15 @@ class Parts:
 
     def labelled(self, frame: pd.DataFrame, source: int) -> pd.DataFrame:
         """Index the frame as in "line 17 of b.csv", if there are several files."""
-        if not self.files:
-            return frame
-        return frame.set_axis(frame.index.astype(str) + f" of {self.files[source]}")
+        return with_file_name(frame, self.files[source]) if self.files else frame
+
+
+def with_file_name(frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
+    """Add the name of a frame's `file`, if it has one, to the line numbers in its index."""
+    if not file:
+        return frame
+    lines = pa.array(frame.index).cast(pa.string()).to_pandas()  # pandas takes six times as long
+    return frame.set_axis(pd.Index(lines + f" of {file}", name=frame.index.name))
 
 
 class Tally(dict[Any, Any]):
@@ -105,6 +108,7 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def no_bar(_: str) -> AbstractContextManager[Callable[[int, int], None]]:
+    """Stand in for a progress bar, and show nothing."""
     return nullcontext(lambda done, total: None)
 
 

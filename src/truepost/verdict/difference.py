@@ -13,6 +13,7 @@ from truepost.labels import align, order_of_dims, spelling
 from truepost.posterior import Posterior, Variable
 from truepost.verdict.draws import dims_of
 from truepost.verdict.matching import few_enough_to_pair
+from truepost.wording import listed
 
 _MOST_SHOWN = 5
 # A quantile's error, in sds, can be this many times that of a mean: by quadrature, and by sampling.
@@ -57,8 +58,7 @@ class Difference:
                 f"and {row['second']:.6g} in the second."
             )
         if self.unshared:
-            more = " and more" if len(self.unshared) > _MOST_SHOWN else ""
-            lines.append(f"In only one: {', '.join(self.unshared[:_MOST_SHOWN])}{more}.")
+            lines.append(f"In only one: {listed(self.unshared, _MOST_SHOWN)}.")
         if self.log_evidence is not None:
             lines.append(f"The log evidences differ by {self.log_evidence:.3g}.")
         return "\n".join(lines)
@@ -117,7 +117,7 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
 
 
 def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
-    """The first's names for the second's elements, whatever its dims' order and labels' types.
+    """Map the second variable's labels to the first's, across orders of dims and types of coords.
 
     Unlike draws, two models may share only some elements, so a label that one lacks is no error.
     """
@@ -145,7 +145,7 @@ def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
 
 
 def _summary(posterior: Posterior) -> pd.DataFrame:
-    """The summary, less what a sampler's draws give badly for a scale with a heavy tail."""
+    """Summarise, without what a sampler's draws give badly for a scale with a heavy tail."""
     table = posterior.summary()
     if not posterior.scales.effective_size:
         heavy = [each.name for each in posterior.scales.scalars if not each.light_tailed]
@@ -158,27 +158,20 @@ def _allowance(posterior: Posterior) -> float:
 
 
 def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """Set two summaries side by side, with each gap in units of the larger sd."""
+
     def unit(table: pd.DataFrame) -> Array:
         sd, width = table["sd"].to_numpy(), (table["q95"] - table["q5"]).to_numpy()
         return np.where(np.isfinite(sd), sd, width / _NORMAL_RANGE)
 
-    one, other = first.to_numpy(), second.to_numpy()
-    with np.errstate(all="ignore"):
-        gap = np.abs(one - other) / np.fmax(unit(first), unit(second))[:, None]
-    table = pd.DataFrame(
-        {
-            "quantity": np.repeat(first.index, first.shape[1]),
-            "statistic": np.tile(first.columns, len(first)),
-            "first": one.ravel(),
-            "second": other.ravel(),
-            "gap": np.where(one == other, 0, gap).ravel(),
-        }
-    )
-    return table.dropna(subset="gap")
+    gap = (first - second).abs().div(np.fmax(unit(first), unit(second)), axis=0)
+    each = {"first": first, "second": second, "gap": gap.mask(first == second, 0)}
+    table = pd.DataFrame({name: values.stack() for name, values in each.items()})
+    return table.rename_axis(["quantity", "statistic"]).reset_index().dropna(subset="gap")
 
 
 def _largest_gaps(first: Array, second: Array, shared: list[str]) -> pd.DataFrame:
-    """Each quantity's correlation with the one for which the two posteriors differ most."""
+    """List, for each quantity, its correlation on which the two posteriors differ most."""
     gaps = np.nan_to_num(np.abs(first - second), nan=-1.0)
     np.fill_diagonal(gaps, -1.0)
     pairs = {tuple(sorted((i, int(j)))) for i, j in enumerate(gaps.argmax(axis=1))}
@@ -192,7 +185,7 @@ def _largest_gaps(first: Array, second: Array, shared: list[str]) -> pd.DataFram
 
 
 def correlations(posterior: Posterior, wanted: Sequence[str]) -> Array:
-    """The correlations among some values and scales. They are NaN where a variance is 0 or inf."""
+    """Give the correlations among some values and scales, with NaN where a variance is 0 or inf."""
     among = set(wanted)
     kept = [label for label in posterior.labels if label in among]
     if len(kept) < len(posterior.labels):

@@ -29,7 +29,7 @@ _ASPECTS = {
 def explain(
     scored: Scored, basis: VerdictBasis, tests: pd.DataFrame, mixing: Convergence
 ) -> tuple[tuple[str, ...], str]:
-    """The findings, worst first, and the likely cause."""
+    """Give the findings, worst first, and the likely cause."""
     failed = tests[tests["flagged"]].assign(size=lambda table: table["z"].abs())
     failed = failed.sort_values("size", ascending=False)
     roles = scored.roles.to_dict()
@@ -52,7 +52,7 @@ def explain(
 
 
 def explain_scores(tests: pd.DataFrame, mixing: Convergence) -> tuple[tuple[str, ...], str]:
-    """The findings and the likely cause where the score identities fail, which say less."""
+    """Give the findings and the likely cause where the score identities fail, which say less."""
     failed = tests[tests["flagged"]].sort_values("z", key=abs, ascending=False)
     failed = failed.sort_values("quantity", key=lambda name: name != "all", kind="stable")
     if len(named := failed[(failed["family"] == "marginal") | (failed["quantity"] == "all")]):
@@ -78,11 +78,14 @@ def explain_scores(tests: pd.DataFrame, mixing: Convergence) -> tuple[tuple[str,
 
 
 def _first(findings: list[str]) -> tuple[str, ...]:
-    rest = len(findings) - _MOST_FINDINGS
-    return (*findings[:_MOST_FINDINGS], *[f"And {rest} more, smaller than these."] * (rest > 0))
+    """Keep the first few findings, and count the rest."""
+    if (rest := len(findings) - _MOST_FINDINGS) <= 0:
+        return tuple(findings)
+    return (*findings[:_MOST_FINDINGS], f"And {rest} more, smaller than these.")
 
 
 def _describe(test: Any, sd: float | None, source: str) -> str:
+    """Put one failed test into a sentence. `sd` is the quantity's own, and `source` says whose."""
     errors = f"{test.size:.1f} standard errors"
     direction = "high" if test.z > 0 else "low"
     if test.aspect == "tails":
@@ -121,8 +124,9 @@ def _joint_findings(scored: Scored, failed: pd.DataFrame, source: str) -> list[s
         return []
     findings = []
     for prefix, posterior in scored.posteriors.items():
-        labels = posterior.labels
-        if len(some := [labels[i] for i in few_enough_to_pair(labels)]) < 2:
+        names = [*posterior.labels, *posterior.scales.names]
+        drawn = [name for name in names if prefix + name in scored.roles.index]
+        if len(some := [drawn[i] for i in few_enough_to_pair(drawn)]) < 2:
             continue
         exact = correlations(posterior, some)
         columns = scored.roles.index.get_indexer(pd.Index([prefix + label for label in some]))
@@ -140,35 +144,14 @@ def _joint_findings(scored: Scored, failed: pd.DataFrame, source: str) -> list[s
     worst: Any = next(failed.itertuples())
     return [
         *findings,
-        f"{_involved(scored, worst.quantity)}: after whitening, the {worst.statistic} is "
+        f"All parameters together: after whitening, the {worst.statistic} is "
         f"{worst.sampled:.3g} where it should be {worst.exact:.3g} "
         f"({worst.size:.1f} standard errors).",
     ]
 
 
-def _involved(scored: Scored, subject: str) -> str:
-    """Name whitened directions by the parameters that they follow most closely."""
-    if not subject.startswith("direction"):
-        return "All parameters together"
-    keep = np.flatnonzero(scored.roles != "prediction")
-    scores = scored.scores[..., keep] - scored.scores[..., keep].mean(axis=(0, 1))
-    names = []
-    for direction in subject.split(" × "):
-        white = np.dstack([scored.whitened, scored.projected])[
-            ..., scored.directions.index(direction)
-        ]
-        # A product follows no parameter, but its size follows those of its factors.
-        links = [
-            np.tensordot(a - a.mean(), b, 2)
-            for a, b in ((white, scores), (abs(white), abs(scores)))
-        ]
-        strengths = np.abs(links).max(axis=0)
-        leading = [i for i in np.argsort(-strengths)[:2] if strengths[i] > strengths.max() / 2]
-        names += [scored.roles.index[keep[i]] for i in leading[: 1 if " × " in subject else 2]]
-    return f"A combination led by {' and '.join(dict.fromkeys(names))}"
-
-
 def _sampler_fault(mixing: Convergence) -> str | None:
+    """Say what is wrong with the chains themselves, if that is enough to explain a failure."""
     if mixing.largest_rhat > 1.05:
         return f"the sampler has not converged: {mixing.problem}."
     if mixing.divergences > 0.002 * mixing.chains * mixing.draws:
@@ -180,6 +163,7 @@ def _sampler_fault(mixing: Convergence) -> str | None:
 
 
 def _cause(scored: Scored, tests: pd.DataFrame, direct: pd.DataFrame, mixing: Convergence) -> str:
+    """Guess the cause from the pattern of `direct` failures, those of the parameters and scales."""
     if fault := _sampler_fault(mixing):
         return fault
     if scored.unvisited > 0.005:

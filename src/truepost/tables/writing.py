@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import IO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from truepost.arrays import blocks
@@ -27,24 +28,31 @@ def write_header(
                 new = f"input_{new}"
             renamed[position] = new
             note(f"The table's column {name!r} is written as {new!r}.")
-    _write_rows(stream, [pa.array([name], pa.string()) for name in (*renamed, *results)])
+    _write_lines(stream, as_lines([pa.array([name]) for name in (*renamed, *results)]))
 
 
-def write_rows(stream: IO[bytes], columns: Sequence[ArrowColumn]) -> None:
-    """Write the rows. A float gets the fewest digits that read back as itself, and null none."""
-    for rows in blocks(len(columns[0]), 4 * len(columns)):
-        _write_rows(stream, [column[rows] for column in columns])
+def write_rows(stream: IO[bytes], lines: pa.Array, results: pd.DataFrame) -> None:
+    """Write each of the `lines` of CSV, with its row of `results` beside it."""
+    columns = [pa.array(results[name], from_pandas=True) for name in results]
+    for rows in blocks(len(lines), 8 * len(columns)):  # As text, a number takes far more room.
+        more = as_lines([column[rows] for column in columns])
+        _write_lines(stream, pc.binary_join_element_wise(lines[rows], more, ","))
 
 
-def _write_rows(stream: IO[bytes], columns: Sequence[ArrowColumn]) -> None:
+def as_lines(columns: Sequence[ArrowColumn]) -> pa.Array:
+    """Join each row's cells. A float gets the fewest digits that read back as it, and null none."""
     lines = pc.binary_join_element_wise(*map(_fields, columns), ",", null_handling="replace")
-    lines = lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
+    return lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
+
+
+def _write_lines(stream: IO[bytes], lines: pa.Array) -> None:
     if len(lines):
         whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
         stream.write(whole[0].as_buffer().to_pybytes() + b"\n")
 
 
 def _fields(column: ArrowColumn) -> ArrowColumn:
+    """Write a column as fields of CSV: quoted where they need it, and guarded if like a formula."""
     types = pa.types
     if any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean)):
         return column.cast(pa.string())
