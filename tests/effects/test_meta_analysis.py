@@ -16,7 +16,7 @@ STUDIES = pd.DataFrame({"study": [*"ABCDEFGH"], "effect": Y, "se": SE})
 
 
 def test_the_manuals_lines_give_the_pooled_effect_each_studys_and_a_new_ones():
-    manual = (Path(__file__).parents[2] / "docs" / "effects.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "groups.md").read_text(encoding="utf-8")
     code = re.findall(r"## A meta-analysis.*?```python\n(.*?)```", manual, re.DOTALL)[0]
     (first, *lines), names = code.splitlines(), {"truepost": truepost, "studies": STUDIES}
     exec(first, names)

@@ -27,7 +27,7 @@ def table():
 
 
 def test_the_manuals_examples_run(monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "fitting.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "check.md").read_text(encoding="utf-8")
     section = manual.split("\n## ArviZ\n")[1].split("\n## ")[0]
     monkeypatch.setitem(truepost.Fit.sample.__kwdefaults__, "draws", 150)
     data = resources.files("truepost") / "data" / "penguins.csv"
