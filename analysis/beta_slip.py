@@ -1,4 +1,4 @@
-"""What happens if one copies β = 1/(2σ²) from the slide, where β = 1/σ² is meant?
+"""What happens if one writes β = 1/(2σ²), where β = 1/σ² is meant?
 
 NUTS samples the wrong model perfectly, so ArviZ finds nothing. The intervals are too wide, and
 only a comparison with the exact posterior says so.

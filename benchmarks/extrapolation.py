@@ -1,6 +1,6 @@
 """How often `extrapolating` flags rows that are drawn like the fitted rows, and rows that are not.
 
-Prints the table in docs/predicting.md.
+It prints the percentage of new rows that are flagged by their range, and by their leverage alone.
 """
 
 from collections.abc import Callable

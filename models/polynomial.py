@@ -3,7 +3,7 @@
     w ~ N(0, α⁻¹I)
     y ~ N(w₀ + w₁x + w₂x² + …, σ²)
 
-PyMC samples it, ArviZ diagnoses the draws, and the lecture's formulas give the same answers
+PyMC samples it, ArviZ diagnoses the draws, and the exact formulas give the same answers
 without sampling. Then truepost says whether the two agree.
 """
 
@@ -85,7 +85,7 @@ def main(
     az.plot_ppc_dist(simulated, var_names="y", kind="ecdf").savefig(out / "predictive_check.png")
     print(f"\nWrote {out / 'predictive_check.png'}\n")
 
-    # The same quantities from the lecture's formulas.
+    # The same quantities from the exact formulas.
     alpha, beta = prior_precision, 1 / noise_sd**2
     try:
         w = conjugate.posterior(phi, data["y"], prior_precision=alpha, noise_precision=beta)

@@ -1,11 +1,15 @@
 # %% [markdown]
 # # Bayesian linear regression, from the prior to the split of the variance
 #
-# Each step is taken twice: by sampling, with PyMC and ArviZ, and by the lecture's formulas, in
+# This fits a straight line, and asks how sure its predictions are. Each step is taken twice: by
+# sampling, with PyMC and ArviZ, and by exact formulas, which are stated here and coded in
 # `truepost.conjugate`. Run this file as a script, or make a notebook of it with
 # `jupytext --to notebook models/walkthrough.py`.
 #
-# The model is a line with known noise, $y = \phi^\top w + \varepsilon$ with $\phi = (1, x)$:
+# The model is $y = \phi^\top w + \varepsilon$. The *features* $\phi = (1, x)$ are known, the
+# *weights* $w$ are the line's unknown intercept and slope, and $\varepsilon$ is noise. A
+# *precision* is one over a variance: $\alpha$ is that of the prior on each weight, and $\beta$ is
+# that of the noise. Both are taken as known.
 #
 # $$w \sim N(0, \alpha^{-1} I), \qquad \varepsilon \sim N(0, \beta^{-1})$$
 
@@ -26,8 +30,9 @@ warnings.simplefilter("ignore", FutureWarning)  # ArviZ's notices of xarray's fu
 # %% [markdown]
 # ## The data
 #
-# 25 points from $y = -0.3 + 0.5x$, with a noise sd of $\sigma = 0.2$. The noise precision is
-# $\beta = 1/\sigma^2$. (The slides print $1/(2\sigma^2)$, which is a slip.)
+# We simulate $N = 25$ points from $y = -0.3 + 0.5x$. The noise has the standard deviation (sd)
+# $\sigma = 0.2$, so $\beta = 1/\sigma^2$. The matrix $\Phi$, `phi` in the code, has one row of
+# features for each point.
 
 # %%
 alpha, sigma = 2.0, 0.2
@@ -44,7 +49,8 @@ new_phi = np.column_stack([np.ones_like(new_x), new_x])
 # %% [markdown]
 # ## The prior
 #
-# In PyMC, `tau` is a precision. Before any data, each draw of $w$ is a line that could be true.
+# The prior says which weights are plausible before any data, so each draw of $w$ from it is a line
+# that could be true. In PyMC, `tau` is a precision.
 
 # %%
 with pm.Model(coords={"feature": ["Intercept", "x"]}) as model:
@@ -62,8 +68,11 @@ plt.show()
 # %% [markdown]
 # ## The posterior, by sampling
 #
-# NUTS draws from prior × likelihood. An R-hat near 1 and a large effective sample size (ESS) say
-# that the four chains agree with each other. They cannot say that the chains are right.
+# The likelihood is the probability density of the data, given $w$. By Bayes' rule the posterior,
+# which is what we believe after the data, is proportional to prior × likelihood. NUTS, PyMC's
+# sampler, draws from it in four independent chains. An R-hat near 1 says that the chains agree with
+# each other, and the effective sample size (ESS) says how many independent draws they are worth.
+# Neither can say that the chains are right.
 
 # %%
 with model:
@@ -76,11 +85,14 @@ az.diagnose(trace, var_names="w")
 # %% [markdown]
 # ## The posterior, by algebra
 #
-# The Gaussian prior is conjugate to the Gaussian likelihood, so $w \mid y \sim N(\mu, \Sigma)$ with
+# The log of prior × likelihood is $-\frac{\beta}{2} \|y - \Phi w\|^2 - \frac{\alpha}{2} \|w\|^2$,
+# plus a constant. That is quadratic in $w$, so the posterior is Gaussian like the prior, which is
+# what *conjugate* means. Completing the square gives $w \mid y \sim N(\mu, \Sigma)$ with
 #
 # $$\Sigma^{-1} = \alpha I + \beta \Phi^\top \Phi, \qquad \mu = \beta \Sigma \Phi^\top y$$
 #
-# The sampled means should lie within two or three Monte Carlo standard errors (MCSE) of $\mu$.
+# A mean of random draws has an error of its own, the Monte Carlo standard error (MCSE). The sampled
+# means should lie within two or three of those of $\mu$.
 
 # %%
 exact = conjugate.posterior(phi, y, prior_precision=alpha, noise_precision=beta)
@@ -123,8 +135,9 @@ plt.show()
 # $$\underbrace{\phi^\top \Sigma \phi}_{\text{epistemic}}
 #   + \underbrace{1 / \beta}_{\text{aleatoric}}$$
 #
-# In the draws, the first part is the variance of the curve, and the second is that of $y$ about
-# its curve. The epistemic part grows away from the data. The aleatoric part is the same everywhere.
+# The *epistemic* part is our doubt about where the line is, and it grows away from the data. The
+# *aleatoric* part is the noise about the line, which is the same everywhere. In the draws, they are
+# the variance of `curve`, and that of `y` about its `curve`.
 
 # %%
 with model:

@@ -1,10 +1,10 @@
-"""Bayesian linear regression as the lecture writes it (Bishop 2006, sections 3.3 and 3.5).
+"""Bayesian linear regression as the textbook writes it (Bishop 2006, sections 3.3 and 3.5).
 
     w ~ N(0, α⁻¹I)
     y ~ N(Φw, β⁻¹I)
 
 Φ (`features`) has a row for each of N observations and a column for each of M weights. α is
-`prior_precision`. β is `noise_precision`, 1/σ²: the 1/(2σ²) on the slides is a slip.
+`prior_precision`. β is `noise_precision`, 1/σ².
 
 Forming ΦᵀΦ squares Φ's condition number, so nearly collinear features under a weak prior cost
 digits here. `truepost.fit` keeps them, and is tested against this module.
@@ -128,7 +128,7 @@ def _cholesky(precision: _Array) -> tuple[_Array, bool]:
         raise ValueError("βΦᵀΦ overflows: give the features in larger units.")
     if not scale.all() or np.linalg.cond(precision / np.outer(scale, scale)) > _WORST_CONDITION:
         raise linalg.LinAlgError(
-            "αI + βΦᵀΦ is too near singular to invert as the slides do, since the features are "
+            "αI + βΦᵀΦ is too near singular to invert directly, since the features are "
             "collinear and the prior is weak: raise the prior precision, or use truepost.fit."
         )
     return linalg.cholesky(precision, lower=True), True
