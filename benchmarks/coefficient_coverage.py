@@ -88,7 +88,7 @@ def repeat(
     for _ in range(data_sets):
         formula, table, name, truth = case(rng)
         summary = truepost.fit(formula, table, shrink=shrink).posterior.summary()
-        mean, lower, upper = summary.loc[f"w[{name}]", ["mean", "q5", "q95"]]
+        mean, lower, upper = summary.loc[[f"w[{name}]"], ["mean", "q5", "q95"]].to_numpy()[0]
         means.append(mean)
         held.append(lower <= truth <= upper)
     return f"{np.mean(means):.2f} | {percentage(held)}"

@@ -25,12 +25,10 @@ from truepost.studies import (
     Out,
     PriorPrecision,
     Seed,
-    check_each,
     run,
     save_figure,
     shared_legend,
     show_table,
-    weights_in,
 )
 
 Correlation = Annotated[float, Option(min=-0.9, max=0.9, help="The true ρ.")]
@@ -80,13 +78,17 @@ def main(
 
     # The same posteriors with no Markov chain.
     fits = [truepost.fit(each, data, prior_precision=prior_precision) for each in formulas]
-    verdicts = check_each(traces, fits, false_alarm_rate)
+    verdicts = [
+        truepost.check(trace, fit.posterior, false_alarm_rate=false_alarm_rate / 2)
+        for trace, fit in zip(traces, fits, strict=True)
+    ]
+    print(*verdicts, "", sep="\n")
     at = [fit.predict({"t": [1.5]}) for fit in fits]
     print("The variance of the line at t = 1.5, and that of the noise")
     show_table(
         {
             "formula": formulas,
-            "epistemic, NUTS": [np.var(weights_in(trace) @ [1, 1.5]) for trace in traces],
+            "epistemic, NUTS": [np.var(each.posterior.w.values @ [1, 1.5]) for each in traces],
             "epistemic, exact": [each.epistemic_variance[0] for each in at],
             "aleatoric, exact": [each.aleatoric_variance[0] for each in at],
         }
@@ -96,7 +98,8 @@ def main(
     t = STEP * np.arange(ROWS + 30)
     figure, panels = plt.subplots(1, 2, sharey=True, figsize=(8, 3.4))
     for axes, formula, fit in zip(panels, formulas, fits, strict=True):
-        style.draw_bands(axes, t, fit.predict({"t": t}))
+        prediction: Any = fit.predict({"t": t})
+        style.draw_bands(axes, t, prediction)
         style.draw_data(axes, data["t"], data["y"])
         axes.plot(t, t, "--", color=style.WRONG, lw=1, label="true line")
         axes.set(title=formula, xlabel="t")

@@ -94,7 +94,7 @@ class Family(ModelPart, frozen=True):
         raise NotImplementedError
 
 
-class Gaussian(Family, frozen=True):
+class Normal(Family, frozen=True):
     """Gaussian noise about η. The algebra has its own formulas, so it asks little of this part."""
 
     name = "gaussian"

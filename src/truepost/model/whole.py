@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.model.correlation import Autoregression
 from truepost.model.default import Intercept, Ordinary
-from truepost.model.family import Bernoulli, Binomial, Gaussian, NegativeBinomial, Poisson, StudentT
+from truepost.model.family import Bernoulli, Binomial, NegativeBinomial, Normal, Poisson, StudentT
 from truepost.model.given import AnyGaussian, ByName, Flat, Isotropic
 from truepost.model.group_effects import GroupEffects
 from truepost.model.noise import ConstantNoise, NoNoise
@@ -26,9 +26,9 @@ type AnyPrior = (
     Flat | Isotropic | AnyGaussian | ByName | Intercept | Ordinary | Smooth | GroupEffects
 )
 type AnyNoise = ConstantNoise | NoiseFormula | NoNoise
-type AnyFamily = Gaussian | Bernoulli | Binomial | Poisson | NegativeBinomial | StudentT
+type AnyFamily = Normal | Bernoulli | Binomial | Poisson | NegativeBinomial | StudentT
 
-GAUSSIAN = Gaussian()
+GAUSSIAN = Normal()
 
 
 @dataclass(frozen=True, eq=False)
