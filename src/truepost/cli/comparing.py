@@ -49,7 +49,7 @@ def compare(
         read = [*formulas, f"{formulas[0].partition('~')[0]}~ (1 | `{leave_out}`)"]
     with open_for_formulas(paths, read, table_options, model, held_for="compare") as parts:
         frame = parts.held()
-    options = model | {"leave_out": leave_out, "seed": seed if "noise" in model else None}
+    options = model | {"leave_out": leave_out, "seed": seed}
     table = truepost.compare(formulas, frame, **options)
     for message in table.attrs["warnings"]:
         warn(message)

@@ -22,7 +22,10 @@ OutFolder = Annotated[
 OutFile = Annotated[
     Path | None, Option(metavar="FILE", help="The CSV file to write. Else standard output.")
 ]
-SamplerSeed = Annotated[int, Option(metavar="N", min=0, max=2**32, help="The sampler's seed.")]
+SamplerSeed = Annotated[
+    int,
+    Option(metavar="N", min=0, max=2**32, help="The seed of NUTS and of any importance sample."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Share the files among this Dask cluster's workers.")

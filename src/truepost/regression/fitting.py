@@ -157,7 +157,7 @@ def fit(
         dropped_rows=found.dropped_rows,
         noise=found.noise,
         census=found.census,
-        seed=seed or 0,
+        seed=1 if seed is None else seed,  # The commands' default, so that both give one answer.
     )
     if model.correlation:
         state = replace(state, ends=Ends.of(state.located(found.rows)))
