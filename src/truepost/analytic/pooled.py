@@ -78,8 +78,11 @@ class Pooled:
             table = self._sparse_table(shape)
             return dense(table) if shape[0] * shape[1] < 5 * table.nnz + 10_000 else table
         sides, table = self._rows.reshape(q, -1, size), np.zeros((q, q, kinds, size, size))
-        ends = np.cumsum(self.counts[:-1], dtype=int)
-        for kind, members in enumerate(np.split(np.argsort(self.kinds, stable=True), ends)):
+        alone = self.counts[self.kinds] == 1  # Under a slope, nearly every level is its own kind.
+        table[:, :, self.kinds[alone]] = np.einsum("ali,blj->ablij", *[sides[:, alone]] * 2)
+        order, ends = np.argsort(self.kinds, stable=True), np.cumsum(self.counts, dtype=int)
+        for kind in np.flatnonzero(self.counts > 1):
+            members = order[ends[kind] - int(self.counts[kind]) : ends[kind]]
             for part in blocks(len(members), 10 * q * size):  # These stay in the cache.
                 some = sides.take(members[part], axis=1)
                 table[:, :, kind] += some.mT[:, None] @ some
