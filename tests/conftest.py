@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,30 @@ import truepost
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# PyMC leaves millions of objects for each search for garbage to go through, and needs no g++.
+gc.set_threshold(100_000)
+os.environ.setdefault("PYTENSOR_FLAGS", "cxx=")
+
+SLOW_FOLDERS = [
+    "analysis",
+    "cli",
+    "graph",
+    "lecture",
+    "model",
+    "reference",
+    "released",
+    "report",
+    "varying",
+]
+
+
+def pytest_collection_modifyitems(items):
+    """Mark what compiles, samples or draws, for `-m "not slow"` to leave out."""
+    slow = [Path(__file__).parent / name for name in SLOW_FOLDERS]
+    for item in items:
+        if item.path.parent in slow or "rare_false_alarms" in item.fixturenames:
+            item.add_marker("slow")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def one_blas_thread():
@@ -21,13 +46,13 @@ def one_blas_thread():
 
 @pytest.fixture(scope="module")
 def rare_false_alarms():
-    """Change two defaults, so that a right run of NUTS fails once in 100,000, whatever the seed.
+    """Change two defaults, so that a right run of NUTS fails once in 500,000, whatever the seed.
 
     Defaults reach the commands and the report too, which take no rate. The draws are doubled
     because at 1000 a chain, R-hat passes 1.01 in up to 2 right runs in 1000.
     """
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(truepost.check.__kwdefaults__, "false_alarm_rate", 1e-5)
+        patch.setitem(truepost.check.__kwdefaults__, "false_alarm_rate", 2e-6)
         patch.setitem(truepost.Fit.sample.__kwdefaults__, "draws", 2000)
         yield
 

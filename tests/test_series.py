@@ -73,6 +73,7 @@ def test_with_nlmes_scales_ovarys_weights_are_nlmes(reference_data):
     assert_allclose(found.sd, [0.9454, 0.5026, 0.514], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_plain_nuts_agrees_with_the_fit_and_not_with_one_whose_correlation_is_wrong():
     table, formula = simulate(30, 4).iloc[::-1].drop([7, 50]), "y ~ t + x + ar(t, by=id)"
     fit = truepost.fit(formula, table)
