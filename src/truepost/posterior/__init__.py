@@ -3,9 +3,10 @@
 Start with `parts`, which has the two protocols. This package may import `arrays` and `labels`.
 """
 
-from truepost.posterior.linear import LinearPrediction, Predictions
+from truepost.posterior.linear import LinearPrediction
+from truepost.posterior.outputs import Posteriors, Predictions
 from truepost.posterior.parts import Conditional, Nodes
-from truepost.posterior.posterior import Posterior, Posteriors, Variable
+from truepost.posterior.posterior import Posterior, Variable
 from truepost.posterior.prediction import Prediction
 
 __all__ = [

@@ -8,7 +8,7 @@ row predicted from the terms alone. A forecast under correlated noise also carri
 last residual in its mean, and has less noise: `GivenNeighbours`, in analytic/series.py, adds that.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
@@ -21,7 +21,6 @@ from scipy import sparse, special
 
 from truepost.arrays import Array, Matrix, blocks
 from truepost.labels import Labels, align
-from truepost.notebook import predictions_html
 from truepost.posterior.cubature import OnRows, Rule, integrate_rows
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import Nodes
@@ -394,81 +393,3 @@ class LinearPrediction(Prediction):
         if values.shape not in {(), (rows,), (rows, 1)}:
             raise ValueError(f"There are {rows} predictions, but y has shape {values.shape}.")
         return np.broadcast_to(values.ravel(), (rows,))
-
-
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """The predictions of several outputs. Every array of numbers is (rows, outputs).
-
-    Labelled observations have the outputs' names on their columns, or else `column_labels`.
-    """
-
-    outputs: Mapping[str, LinearPrediction]
-    column_labels: Labels = None
-
-    def _repr_html_(self) -> str:
-        return predictions_html(self.outputs)
-
-    def __getitem__(self, output: str) -> LinearPrediction:
-        return self.outputs[output]
-
-    @property
-    def extrapolating(self) -> NDArray[np.bool_]:
-        """One flag for each row, since the outputs share their features."""
-        return next(iter(self.outputs.values())).extrapolating
-
-    @property
-    def new_group(self) -> NDArray[np.bool_]:
-        return next(iter(self.outputs.values())).new_group
-
-    @property
-    def mean(self) -> Array:
-        return self._stack(lambda part, _: part.mean)
-
-    @property
-    def epistemic_variance(self) -> Array:
-        return self._stack(lambda part, _: part.epistemic_variance)
-
-    @property
-    def aleatoric_variance(self) -> Array:
-        return self._stack(lambda part, _: part.aleatoric_variance)
-
-    @property
-    def variance(self) -> Array:
-        return self._stack(lambda part, _: part.variance)
-
-    def interval(self, probability: float = 0.9, *, noise: bool = True) -> tuple[Array, Array]:
-        lower, upper = self._stack(lambda part, _: part.interval(probability, noise=noise))
-        return lower, upper
-
-    def draws(
-        self, size: int, seed: int | np.random.Generator | None = None, *, noise: bool = True
-    ) -> Array:
-        rng = np.random.default_rng(seed)
-        return self._stack(lambda part, _: part.draws(size, rng, noise=noise))
-
-    def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
-        """Each output's columns, as in "y1_mean", and then the rows' flags."""
-        parts = self.outputs.items()
-        each = [Prediction.to_frame(part, interval).add_prefix(f"{name}_") for name, part in parts]
-        return next(iter(self.outputs.values())).labelled(pd.concat(each, axis=1))
-
-    def log_density(self, y: ArrayLike) -> Array:
-        values = self._one_per_output(y)
-        return self._stack(lambda part, k: part.log_density(values[:, k]))
-
-    def cdf(self, y: ArrayLike) -> Array:
-        values = self._one_per_output(y)
-        return self._stack(lambda part, k: part.cdf(values[:, k]))
-
-    def _stack(self, compute: Callable[[LinearPrediction, int], ArrayLike]) -> Array:
-        parts = [compute(part, k) for k, part in enumerate(self.outputs.values())]
-        return np.stack(parts, axis=-1)
-
-    def _one_per_output(self, y: ArrayLike) -> Array:
-        rows = next(iter(self.outputs.values())).row_labels
-        columns = list(self.outputs) if self.column_labels is None else self.column_labels
-        values = np.asarray(align(y, [rows, columns], "y", "the predictions"), dtype=float)
-        if values.ndim != 2 or values.shape[1] != len(self.outputs):
-            raise ValueError(f"y needs one column for each of {', '.join(self.outputs)}.")
-        return values
