@@ -43,7 +43,7 @@ def coverage(data_sets: int) -> None:
 
 def holds(formula: str, table: pd.DataFrame, slope: float) -> bool:
     posterior: Any = truepost.fit(formula, table).posterior
-    return abs(posterior.marginals(np.array([[0.0, 1.0]])).cdf(slope)[0] - 0.5) < 0.45
+    return abs(posterior.marginals(np.array([[0.0, 1.0]])).cdf(np.array([slope]))[0] - 0.5) < 0.45
 
 
 def seconds(work: Callable[[], object], turns: int = 3) -> float:

@@ -120,7 +120,8 @@ class Proposal:
         """Draw (count, S) points, from a scrambled Sobol sequence."""
         from scipy.stats import qmc
 
-        uniform = qmc.Sobol(self.centres.shape[1] + 3, bits=52, rng=rng).random(count)
+        # Its points are multiples of 2⁻³⁰, and half a step more keeps them off 0.
+        uniform = qmc.Sobol(self.centres.shape[1] + 3, rng=rng).random(count) + 2.0**-31
         which = np.searchsorted(np.cumsum(self.shares)[:-1], uniform[:, -1])
         freedom, scale = self._kinds[(uniform[:, 0] < _WIDE_SHARE).astype(int), 1:].T
         stretch = scale * np.sqrt(freedom / special.chdtri(freedom, uniform[:, 1]))

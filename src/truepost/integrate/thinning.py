@@ -40,7 +40,7 @@ class Thinned:
         if self.kept is None:
             return np.zeros(values.shape[1])
         root, count = np.sqrt(self.weights)[:, None], len(self.weights)
-        span = linalg.orth(root * np.column_stack([np.ones(count), self.kept]))
+        span = np.linalg.qr(root * np.column_stack([np.ones(count), self.kept]))[0]
         residuals = root * values - span @ (span.T @ (root * values))
         return (weights**2 / self.weights) @ residuals**2 * count / (count - span.shape[1])
 

@@ -25,8 +25,8 @@ from truepost.posterior.scale import LogDensity
 
 # A first sample may take about this many nanoseconds, and a second, should that fail, this many.
 _QUICK, _PATIENT = 1e9, 60e9
-# The error that the quadrature and a polynomial may add to a mean, and the draws that judge it.
-_MOST_ADDED_ERROR, _JUDGING_DRAWS = 0.01, 48
+# A polynomial is tried if its log density is this near, and so many draws judge any error.
+_CLOSE, _JUDGING_DRAWS = 0.007, 48
 # A polynomial is fitted to points this much wider than the peak. It holds so many of their sds
 # beyond a typical one's distance.
 _WIDENING, _REACH, _DEGREES, _MOST_FITTED = 1.4, 2.5, (2, 3, 4, 5), 1200
@@ -49,7 +49,7 @@ def sampled(
         assert isinstance(sample, ImportanceSample)
         added = _added_error(exact, conditional, sample, rng)
         error = float(np.hypot(sample.error, added))
-        if added <= _MOST_ADDED_ERROR and error <= LARGEST_ERROR:
+        if error <= LARGEST_ERROR:
             return replace(sample, error=error), total
         refusal = IntegrationError(
             f"its error stayed at {error:.2g} sd, {added:.2g} of it systematic"
@@ -111,7 +111,7 @@ def _stand_ins(exact: JointConditional, rng: np.random.Generator) -> Iterator[_S
             return
         fitted, unseen = np.s_[_JUDGING_DRAWS : len(gaps)], np.s_[:_JUDGING_DRAWS]
         polynomial = Polynomial.fitted(white[fitted], gaps[fitted, None], degree)
-        if np.std(polynomial(white[unseen])[:, 0] - gaps[unseen]) <= 0.7 * _MOST_ADDED_ERROR:
+        if np.std(polynomial(white[unseen])[:, 0] - gaps[unseen]) <= _CLOSE:
             yield _StandIn(rough, polynomial, peak, root)
 
 
