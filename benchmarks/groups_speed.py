@@ -49,6 +49,18 @@ def with_truepost(path: Path, formula: str) -> dict[str, float]:
     return _used(start) | {"error": posterior.standard_error}
 
 
+def loaded(model: Path, path: Path | None = None) -> dict[str, float]:
+    """Load a fit for its summary or, with a table's `path`, to predict every row."""
+    import truepost.regression
+
+    for late in ("scipy.stats", "arviz_stats.base"):
+        import_module(late)
+    table, start = path and pd.read_csv(path), time.process_time()
+    fit = truepost.load(model)
+    fit.summary() if table is None else fit.predict(table).to_frame()
+    return _used(start)
+
+
 def with_bambi(path: Path, formula: str, **options: Any) -> dict[str, float]:
     import bambi
 
@@ -122,12 +134,18 @@ def commands(folder: Path, ratings: Path) -> None:
     pd.read_csv(ratings, nrows=1000).to_csv(few, index=False)
     each = {
         "fit": ("fit", ratings, INST_EVAL, "--out", model),
-        "fit --no-mcmc": ("fit", ratings, INST_EVAL, "--no-mcmc", "--out", model),
         "predict, every row": ("predict", model, ratings, "--out", folder / "predicted.csv"),
         "update, 1,000 rows": ("update", model, few, "--out", folder / "later"),
         "compare, without dept": ("compare", ratings, INST_EVAL, INST_EVAL.rsplit(" + ", 1)[0]),
     }
-    show("The commands on InstEval", {name: apart(command, *words) for name, words in each.items()})
+    cases = {"lme4": apart(with_lme4, ratings, INST_EVAL)}
+    cases |= {name: apart(command, *words) for name, words in each.items()}
+    cases["load, and summary()"] = apart(loaded, model)
+    cases["load, and predict every row"] = apart(loaded, model, ratings)
+    for case in cases.values():
+        case["times lme4"] = case["seconds"] / cases["lme4"]["seconds"]
+    show("The commands on InstEval, and then Python", cases)
+    print(f"The trace takes {(model / 'trace.nc').stat().st_size / 1e6:.1f} MB.")
 
 
 def written(name: str, folder: Path) -> Path:
