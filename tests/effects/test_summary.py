@@ -65,3 +65,18 @@ def test_several_responses_each_get_the_answers_of_their_own_fit(trial):
     both, own = (truepost.fit(f"{y} ~ a", trial) for y in ("y + y2", "y2"))
     assert_allclose(both.summary().loc["y2"], own.summary())
     assert_allclose(both.terms().set_index("response").loc["y2"].iloc[2], own.terms().iloc[0, 2])
+
+
+@pytest.mark.filterwarnings("ignore::truepost.FitWarning")
+def test_a_smooth_of_the_noise_is_one_row(trial):
+    fit = truepost.fit("y ~ x", trial, noise="~ rbf(x, 3) + b")
+    table, gamma = fit.summary(), fit.posterior.draws(DRAWS, seed=0)["noise_weights"]
+    terms = ["Intercept", "rbf(x, 3)", "b[T.v]"]
+    assert list(table.index[2:]) == [f"log noise sd: {term}" for term in terms]
+    assert_describes(table.iloc[3], np.sqrt(np.square(gamma[:, 1:4]).mean(axis=1)))
+    assert_describes(table.iloc[4], gamma[:, 4])
+
+
+def test_noise_that_may_be_nothing_beside_the_standard_errors_gets_no_warning():
+    schools = {"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]}
+    assert truepost.fit("y ~ 1", schools, se="se", noise="~ 1").warnings == ()

@@ -46,7 +46,7 @@ def deliver(
             trace, verdict = result.trace, result.verdict
         elif mcmc and not result.why_not_to_sample:
             is_fast = result.model.family.is_conjugate and not plain
-            doing = f"Compiling and sampling the {'fast' if is_fast else 'plain'} model"
+            doing = "Sampling" if is_fast else "Compiling and sampling the plain model"
             with interruptible(), progress_bar(doing) as bar:
                 trace = result.sample(seed=seed, plain=plain, all_effects=all_effects, progress=bar)
         elif mcmc and (why := result.why_not_to_sample) and why not in result.warnings:

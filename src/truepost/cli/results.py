@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from truepost.cli.terminal import number, shortened, show, show_table
+from truepost.cli.terminal import number, shortened, show, show_table, with_flags
 from truepost.effects.tabulated import NUMBERS, estimates, meanings, sd_of_smooth
 from truepost.regression.criticism import MOST_JUDGED_ROWS
 from truepost.report.estimates import percentages
@@ -78,9 +78,9 @@ def show_results(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> No
         for meaning in meanings(fit.features, solution):
             show(meaning)
         show()
-        _show_remarks(fit, response, solution)
+        _show_remarks(fit, response, solution, verdict)
         if adequacy:
-            show(f"Model:   {adequacy[response].message}")
+            show(f"Model:   {with_flags(adequacy[response].message)}")
             can_vary = fit.model.family.has_scale and not noise
             if can_vary and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
                 show("         --noise fits noise that varies.")
@@ -155,7 +155,7 @@ def _show_estimates(
     show_table(header, [row for own in rows.values() for row in shortened(own)])
 
 
-def _show_remarks(fit: Fit, response: str, solution: Solution) -> None:
+def _show_remarks(fit: Fit, response: str, solution: Solution, verdict: Verdict | None) -> None:
     posterior, loo = solution.posterior, (fit.leave_one_out or {}).get(response)
     if solution.noise_varies:
         weights = posterior.scales.weights
@@ -169,7 +169,9 @@ def _show_remarks(fit: Fit, response: str, solution: Solution) -> None:
     if sizes := [f"{effects.shape[0]:,} of {each.grouping.name}" for each, effects in groupings]:
         show(f"Groups:  {', '.join(sizes)}")
     if not posterior.is_exact:
-        show(f"Method:  {posterior.method}, with an error of {posterior.standard_error:.2g} sd")
+        is_said = verdict and verdict.reference_error is not None
+        error = "" if is_said else f", with an error of {posterior.standard_error:.2g} sd"
+        show(f"Method:  {posterior.method}{error}")
     scores = []
     if posterior.log_evidence is not None:
         scores.append(f"log evidence {posterior.log_evidence:.2f}")

@@ -21,11 +21,16 @@ def note(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    note(f"Warning: {text}")
+    note(f"Warning: {with_flags(text)}")
 
 
 def complain(text: str) -> None:
-    note(f"Error: {text}")
+    note(f"Error: {with_flags(text)}")
+
+
+def with_flags(advice: str) -> str:
+    """Spell a family that Python's message suggests as it is typed in a command."""
+    return re.sub(r'\bfamily="(\w+)"(?:( or )"(\w+)")?', r"--family \1\2\3", advice)
 
 
 def show_json(document: Any) -> None:

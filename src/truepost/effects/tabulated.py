@@ -17,6 +17,7 @@ from truepost.spec import NOISE_WEIGHTS, storable
 
 NUMBERS = ["mean", "sd", "lower", "median", "upper", "p_positive"]
 _DRAWS = 4000
+_LOG_NOISE = "log noise sd"
 
 type _Row = tuple[str, str, str | None, *tuple[float, ...]]
 
@@ -53,8 +54,16 @@ def estimates(features: Features, solution: Solution, interval: float = 0.9) -> 
     for term, columns in features.smooths.items():
         if not sd_of_smooth(term, posterior):
             rows.append((term, "smooth", None, *_described(_heights(solution, columns), tail)))
-    for j, name in enumerate(_scale_names(posterior), len(features.names)):
-        rows.append((name, "scale", known.index[j], *numbers[j]))
+    scales: list[_Row] = [
+        (name, "scale", known.index[j], *numbers[j])
+        for j, name in enumerate(_scale_names(posterior), len(features.names))
+    ]
+    for term, own in reversed(_noise_smooths(solution).items()):  # γ comes first in θ.
+        weights = posterior.scales.weights
+        at = np.random.default_rng(0).choice(len(weights), _DRAWS, p=weights)
+        sizes = np.sqrt(np.square(posterior.scales.nodes[at, own]).mean(axis=1))
+        scales[own] = [(f"{_LOG_NOISE}: {term}", "scale", None, *_described(sizes, tail))]
+    rows += scales
     if groupings := _sharing(solution):
         share = "I²" if solution.model.noise.se else "share of variance"
         for name, draws in zip(groupings, Pooling(solution).shares().T, strict=True):
@@ -69,6 +78,10 @@ def meanings(features: Features, solution: Solution) -> list[str]:
         if sd_of_smooth(term, solution.posterior)
         else f"{term} is shown by the sd of its curve over the rows."
         for term, columns in features.smooths.items()
+    ]
+    notes += [
+        f"The noise's {term} is shown by the root mean square of its coefficients."
+        for term in _noise_smooths(solution)
     ]
     notes += solution.model.family.meanings(features.responses[0], features.event)
     if correlation := solution.model.correlation:
@@ -93,10 +106,17 @@ def sd_of_smooth(term: str, posterior: Posterior) -> str | None:
     return name if (name := storable(f"sd({term})")) in posterior.scales.names else None
 
 
+def _noise_smooths(solution: Solution) -> dict[str, slice]:
+    """Give the positions in γ of each smooth term of a noise formula."""
+    features = solution.model.noise_features
+    smooths = features.smooths if isinstance(features, Features) else {}
+    return {term: slice(own.start, own.stop) for term, own in smooths.items()}
+
+
 def _scale_names(posterior: Posterior) -> Iterator[str]:
     """Spell each scalar of θ in words. A name that holds the user's own, as sd(1|g) does, stays."""
     for variable in posterior.scale_variables:
-        name = "log noise sd" if variable.name == NOISE_WEIGHTS else variable.name
+        name = _LOG_NOISE if variable.name == NOISE_WEIGHTS else variable.name
         name = name.replace("_", " ") if name.isidentifier() else name
         yield from [f"{name}: {at}" for labels in variable.coords for at in labels] or [name]
 

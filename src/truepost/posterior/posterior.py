@@ -226,9 +226,9 @@ class Posterior:
             seed: An integer or a NumPy generator. By default it is random.
 
         >>> import truepost
-        >>> posterior = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}).posterior
+        >>> posterior = truepost.fit("y ~ x", {"x": range(5), "y": [0, 1, 5, 4, 7]}).posterior
         >>> {name: draws.shape for name, draws in posterior.draws(100, seed=0).items()}
-        {'w': (100, 2), 'noise_sd': (100,), 'prior_sd': (100,)}
+        {'w': (100, 2), 'noise_sd': (100,)}
         """
         rng = np.random.default_rng(seed)
         shape = tuple(np.atleast_1d(size))

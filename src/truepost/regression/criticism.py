@@ -119,7 +119,8 @@ def judge_fit(
         known = ~np.isnan(loo.pit[chosen])
         advice = _series_advice(state, order, [each[known] for each in covariates])
         judged = replace(judged, message=f"{judged.message} {advice}")
-    if loo.pareto_k is not None and (doubtful := loo.pareto_k[chosen] > LARGEST_K).any():
+    pareto_k = None if solution.noise_varies else loo.pareto_k  # The warnings then have it.
+    if pareto_k is not None and (doubtful := pareto_k[chosen] > LARGEST_K).any():
         judged = replace(judged, message=f"{judged.message} {_at(UNRELIABLE, doubtful, table)}")
     if len(rows) == state.summary.rows:
         return judged
@@ -211,14 +212,18 @@ def _doubtful_rows(solution: Solution, table: pd.DataFrame, loo: LeaveOneOut) ->
         solution.points.noise,
     )
     assert rows is not None
-    log_sds_of = partial(solution.model.noise.log_sds, rows=rows)
+    noise = solution.model.noise
+    log_sds_of = partial(noise.log_sds, rows=rows)
     root = np.linalg.qr(np.sqrt(weights)[:, None] * (gamma - weights @ gamma), "r")
-    log_sds = log_sds_of((weights @ gamma)[None])[0]
+    own, doubt = log_sds_of((weights @ gamma)[None])[0], np.linalg.norm(log_sds_of(root), axis=0)
+    # A σ that is small beside a known standard error may be vague, and changes nothing.
+    ends = np.array([own - doubt, own + doubt])
+    low, high = np.log(noise.variances(ends, rows.weights)) / 2
     troubles = {
         "The noise is under a thousandth of the largest, as it is where equal values pass for "
-        "certainty,": log_sds < log_sds.max() - np.log(1000),
+        "certainty,": (own < own.max() - np.log(1000)) & (not noise.se),
         "The data say little about the noise, which is then mostly the prior's,": (
-            np.linalg.norm(log_sds_of(root), axis=0) > _VAGUE
+            (high - low) / 2 > _VAGUE
         ),
         UNRELIABLE: ~(np.asarray(loo.pareto_k) <= LARGEST_K),
     }

@@ -20,6 +20,13 @@ from truepost.verdict import Verdict
 from truepost.wording import counted
 
 _PACKAGES = ("truepost", "pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "matplotlib")
+_KINDS = {
+    "gaussian": "linear",
+    "bernoulli": "logistic",
+    "poisson": "Poisson",
+    "negativebinomial": "negative binomial",
+    "t": "Student-t",
+}
 
 
 @own_style()
@@ -37,7 +44,7 @@ def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | Non
         predictive = None if trace is None else subject.replicated(trace)
         sections.append(criticism_section(subject, predictive, bool(sampled)))
     why = subject.why_not_to_sample or "NUTS was not run."
-    why += " Every result here is the closed form’s." * subject.is_exact
+    why += " Every result here is computed without it." * subject.is_exact
     skipped = Answer(sampler.QUESTION, "Not sampled", "absent", (why,))
     latent, variables = int(subject.model.is_latent.sum()), subject.outputs[0].solution.variables
     weights, *effects = (len(each.labels) for each in variables)
@@ -45,7 +52,7 @@ def fit_page(subject: Subject, trace: xr.DataTree | None, verdict: Verdict | Non
     sizes = [counted(weights - latent, "coefficient")]
     sizes += [counted(count, noun) for noun, count in others.items() if count]
     sizes += [f"the noise {subject.state.noise.formula}"] if subject.state.noise else []
-    kind = "linear" if subject.model.family.is_conjugate else subject.model.family.name
+    kind = _KINDS.get(name := subject.model.family.name, name)
     return Page(
         title=subject.state.features.formula.text,
         subtitle=f"Bayesian {kind} regression on {counted(subject.row_count, 'row')}, with "

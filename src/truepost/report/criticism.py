@@ -137,6 +137,8 @@ def _residual_plate(subject: Subject) -> Plate:
         findings = output.adequacy.findings if output.adequacy else ()
         named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
         fitted = Covariate(fitted_name(subject.state), subject.rows.design @ output.posterior.mean)
+        if not np.ptp(fitted.values):
+            fitted = Covariate("the rows’ order", np.arange(1.0, len(subject.rows) + 1))
         wanted += [(output, covariate) for covariate in (*named, fitted)]
     whitened = ["Each is whitened first."] * bool(subject.model.correlation)
     size = size_for(len(wanted))
@@ -186,7 +188,9 @@ def _replicated_panel(
         axes.fill_between(centres, *band, color=style.SAMPLED_FILL, lw=0, alpha=0.6)
         axes.plot(centres, counts.mean(axis=1), color=style.SAMPLED, lw=3.2)
     axes.plot(centres, _expected_counts(at, edges), color=style.EXACT, lw=1.1)
-    axes.plot(centres, np.histogram(y, edges)[0], "o", color=style.DATA, ms=4.5, mew=0)
+    axes.plot(
+        centres, np.histogram(y, edges)[0], "o", color=style.DATA, ms=4.5, mew=0, clip_on=False
+    )
     axes.set(xlabel=style.literal(output.name, 34), ylabel="rows in each bin", ylim=(0, None))
     return panel(axes, output.name, f"Observed and expected counts of {output.name}, by bin.")
 

@@ -60,7 +60,7 @@ class FittedCurve(NamedTuple):
             along.draw_points(axes, cut, y)
         stay_near(axes, np.concatenate([lower[cut.inside], upper[cut.inside], y]))
         along.lay_out(axes, subject, cut)
-        axes.set_ylabel(style.literal(output.name, 26))
+        axes.set_ylabel(style.literal(subject.axis_name(output), 26))
 
 
 def stay_near(axes: Axes, seen: Array) -> None:

@@ -55,11 +55,13 @@ def _summary(labels: Sequence[str], draws: xr.Dataset) -> PageTable:
     table: Any = azs.summary(draws, ci_prob=0.9, ci_kind="eti", round_to="none")
     rows = []
     for label, row in zip(labels, table.to_dict("records"), strict=True):
-        values = [row[name] for name in ("mean", "sd", "eti90_lb", "eti90_ub")]
         ess, rhat = (row["ess_bulk"], row["ess_tail"]), row["r_hat"]
         cells = (
             label,
-            *(number(value, (values[3] - values[2]) / 10) for value in values),
+            *(
+                number(row[name], (row["eti90_ub"] - row["eti90_lb"]) / 10)
+                for name in ("mean", "sd")
+            ),
             number(row["mcse_mean"], row["mcse_mean"]),
             *(fixed(value, 0) for value in ess),
             fixed(rhat, 3),
@@ -69,7 +71,7 @@ def _summary(labels: Sequence[str], draws: xr.Dataset) -> PageTable:
         "ArviZ’s summary",
         f"From the draws alone. R-hat should be at most {LARGEST_RHAT} and each effective sample "
         f"size (ESS) at least {LEAST_ESS}. Chains can pass both and all be wrong in the same way.",
-        ("", "mean", "sd", "5%", "95%", "MCSE", "bulk ESS", "tail ESS", "R-hat"),
+        ("", "mean", "sd", "MCSE", "bulk ESS", "tail ESS", "R-hat"),
         tuple(rows),
         ranking="with the fewest effective draws",
     )

@@ -8,9 +8,10 @@ from truepost.report import gp, style
 from truepost.report.curve import FittedCurve
 from truepost.report.effects import effect_plates
 from truepost.report.estimates import written
+from truepost.report.interactions import interaction_plates
 from truepost.report.noise import noise_plate
 from truepost.report.page import LegendKey, PageRow, PageTable, Panel, Plate, Section, number
-from truepost.report.panels import WHOLE, new_axes, panel, size_for
+from truepost.report.panels import THIRD, WHOLE, new_axes, panel, size_for
 from truepost.report.predictor_axis import MOST_NAMED_LEVELS, draw_band, lay_out
 from truepost.report.priors import prior_plates
 from truepost.report.slices import DEFAULT_RANGE, Slicer
@@ -34,6 +35,8 @@ def fit_section(subject: Subject, is_checked: bool) -> Section:
         FittedCurve.of(subject, out, cut) for out in outputs for cut in slicer.slices(out, most)
     ]
     size, beyond = size_for(len(curves)), any(c.cut.name in subject.state.spans for c in curves)
+    is_lone_curve = len(curves) == 1 and curves[0].cut.span is not None
+    size = size if subject.state.predictors else THIRD  # A panel then holds one bar.
     shade = [LegendKey("beyond the data", style.BEYOND_FILL)] * beyond
     epistemic = LegendKey("epistemic", style.EPISTEMIC_FILL)
     fit = Plate(
@@ -42,7 +45,7 @@ def fit_section(subject: Subject, is_checked: bool) -> Section:
         "know."
         + " The orange band adds the noise, and should hold 90% of new observations."
         * subject.shows_noise,
-        tuple(_fit_panel(new_axes(size if curves[1:] else WHOLE), each) for each in curves),
+        tuple(_fit_panel(new_axes(WHOLE if is_lone_curve else size), each) for each in curves),
         (
             LegendKey("exact mean" if subject.is_exact else "mean", style.EXACT, "line"),
             epistemic,
@@ -53,19 +56,21 @@ def fit_section(subject: Subject, is_checked: bool) -> Section:
         (*_fit_notes(subject, slicer, most), *subject.omissions),
     )
     notes = [_average_split(subject, output) for output in outputs if subject.rows is not None]
-    if any(np.isinf(output.posterior.sd).any() for output in subject.outputs):
-        notes += ["Where the epistemic variance is infinite it is not drawn: read the bands above."]
     finite = [each for each in curves if np.isfinite(each.prediction.variance).any()]
+    if finite and any(np.isinf(output.posterior.sd).any() for output in subject.outputs):
+        notes += ["Where the epistemic variance is infinite it is not drawn: read the bands above."]
     split = Plate(
         "What more data would remove",
         "The height is a prediction’s variance. More data would remove the blue, epistemic part; "
-        "the orange, aleatoric part is noise, and would stay.",
+        "the orange, aleatoric part is noise, and would stay."
+        if finite
+        else "The predictions have no finite variance to split, so read the bands above.",
         tuple(_split_panel(new_axes(size), each) for each in finite),
         (epistemic, LegendKey("aleatoric", style.ALEATORIC_FILL), *shade),
         tuple(notes),
     )
     others = (noise_plate(subject, slicer), *effect_plates(subject), *prior_plates(subject))
-    plates = (fit, split, *(plate for plate in others if plate.panels))
+    plates = (fit, *interaction_plates(slicer), split, *(plate for plate in others if plate.panels))
     tables = (_coefficients(subject, is_checked), gp.length_scales(subject))
     opening = (_TYPICAL_GROUP,) * bool(subject.model.groupings)
     return Section("fit", "The fit", opening, (*plates, *(each for each in tables if each.rows)))
@@ -124,7 +129,8 @@ def _fit_notes(subject: Subject, slicer: Slicer, most: int) -> list[str]:
     if state.features.formula.offsets:
         notes.append("The offset is held at 0" + ", and taken out of each point" * has_rows + ".")
     if not subject.model.family.has_scale:
-        notes += ["The points keep their own rows’ other predictors and groups."] * has_rows
+        if has_rows and (len(typical) > 1 or subject.model.groupings):
+            notes.append("The points are not moved, so they can stray from a right model’s bands.")
         notes += ["Everything is per trial."] * state.weighted
     elif state.se:
         notes.append(
@@ -152,11 +158,12 @@ def _average_split(subject: Subject, output: Output) -> str:
     if np.isinf(aleatoric):
         return subject.about(output, "The noise may have tails so heavy that it has no variance.")
     share = 1 - aleatoric / (epistemic + aleatoric)
+    own = " in their own groups" * bool(subject.model.groupings)
     return subject.about(
         output,
-        f"Averaged over {some_rows(len(at), subject.row_count)}, {share:.1%} of the variance is "
-        f"epistemic: an sd of {number(np.sqrt(epistemic))}, beside {number(np.sqrt(aleatoric))} "
-        "for the noise.",
+        f"Averaged over {some_rows(len(at), subject.row_count)}{own}, {share:.1%} of the variance "
+        f"is epistemic: an sd of {number(np.sqrt(epistemic))}, beside "
+        f"{number(np.sqrt(aleatoric))} for the noise.",
     )
 
 
@@ -174,7 +181,8 @@ def _coefficients(subject: Subject, is_checked: bool) -> PageTable:
         error = f", with an error of {posterior.standard_error:.2g} sd in a mean"
         basis = f"By {posterior.method}{'' if is_checked else error}"
     sentences = [
-        basis + ", in the units of the data" * subject.model.family.has_scale + ".",
+        f"{basis}.",
+        *["Values are in the units of the data."] * subject.model.family.has_scale,
         "Each value lies between its 5% and 95% points with 90% probability.",
         *["A date counts in days since 1970-01-01."] * bool(subject.state.dates),
         *meanings(features, subject.outputs[0].solution),

@@ -66,7 +66,7 @@ def plot_fit(
     if not cuts:
         raise ValueError("The formula has no value along that predictor: choose another.")
     whole = FittedCurve.of(subject, output, cuts[0])
-    levels = list(_levels(slicer, whole, by)) if by else []
+    levels = list(levels_along(slicer, whole, by)) if by else []
     lines = [f"Bands hold the mean with {interval:.0%} probability"] * bool(by)
     lines += [f"Other predictors at their {slicer.typical_rule}"] * bool(others[1:])
     if typical := [style.literal(name) for name in groupings if name != by]:
@@ -77,7 +77,7 @@ def plot_fit(
 
             ax = pyplot.subplots()[1]
         if levels:
-            _draw_levels(ax, whole, levels, interval)
+            draw_levels(ax, whole, levels, interval)
         else:
             whole.draw(ax, interval)
         if whole.cut.span and not beyond:  # So that the points at the ends are whole.
@@ -91,7 +91,7 @@ def plot_fit(
     return ax
 
 
-def _levels(slicer: Slicer, whole: FittedCurve, by: str) -> Iterator[_Level]:
+def levels_along(slicer: Slicer, whole: FittedCurve, by: str) -> Iterator[_Level]:
     """Follow each value of `by` over the range of its own rows."""
     subject, output, cut, _ = whole
     solution, table, name = output.solution, subject.table, str(cut.name)
@@ -158,7 +158,7 @@ def _means(solution: Solution, design: Array, f: int | None, level: int) -> Line
     return solution.expected(solution.combinations(matrix, unexpressed))
 
 
-def _draw_levels(axes: Axes, whole: FittedCurve, levels: list[_Level], probability: float) -> None:
+def draw_levels(axes: Axes, whole: FittedCurve, levels: list[_Level], probability: float) -> None:
     """Draw each level in its own colour, with its points and the band of its mean."""
     places, seen, many = list(whole.cut.values), [], len(levels) > len(style.SERIES)
     for k, (label, cut, at, x, y) in enumerate(levels):
@@ -179,7 +179,7 @@ def _draw_levels(axes: Axes, whole: FittedCurve, levels: list[_Level], probabili
         seen += [lower[cut.inside], upper[cut.inside], y]
     stay_near(axes, np.concatenate(seen))
     along.lay_out(axes, whole.subject, whole.cut)
-    axes.set_ylabel(style.literal(whole.output.name))
+    axes.set_ylabel(style.literal(whole.subject.axis_name(whole.output), 26))
 
 
 def _named(name: object, names: list[str], what: str) -> str | None:

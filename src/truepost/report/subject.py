@@ -14,7 +14,7 @@ from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, spread_out
-from truepost.features.links import LOG
+from truepost.features.links import LOG, LOGIT
 from truepost.model import Model
 from truepost.posterior import LinearPrediction, Posterior, Posteriors
 from truepost.spec import Rows
@@ -142,6 +142,15 @@ class Subject:
         note = f"Points are {some_rows(drawn, self.row_count)}."
         return (note,) * (0 < drawn < self.row_count) + self.omitted_outputs
 
+    def axis_name(self, output: Output) -> str:
+        """What a curve's height is: the response, or the probability of its event."""
+        if self.model.family.link is not LOGIT:
+            return output.name
+        if self.state.weighted:
+            return f"{output.name} per trial"
+        event = self.state.features.event
+        return f"P({output.name} = {1 if event is None else event})"
+
     def about(self, output: Output, text: str) -> str:
         """The text, with the output's name where there are several."""
         return f"{output.name}: {text}" if len(self.outputs) > 1 else text
@@ -149,7 +158,8 @@ class Subject:
 
 def fitted_name(state: State) -> str:
     """What Φw is called. It leaves out the groups' effects, which follow their own residuals."""
-    return "a typical group’s fitted value" if state.model.groupings else "the fitted value"
+    family, whose = state.model.family, "a typical group’s" if state.model.groupings else "the"
+    return f"{whose} fitted {'value' if family.has_scale else f'log {family.link.exponential}'}"
 
 
 def some_rows(used: int, count: int) -> str:
