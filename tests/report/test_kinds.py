@@ -59,3 +59,20 @@ def test_the_error_of_an_importance_sample_is_printed_once(table, capsys):
 def test_an_unreliable_leave_one_out_is_mentioned_once(table, page_of):
     wild = table.assign(y=table.y + 30 * (table.index == 59))
     assert page_of(truepost.fit("y ~ x", wild, noise="~ x")).text.count("Pareto k") == 1
+
+
+def test_a_series_gets_no_sampled_pit_since_its_replicates_ignore_the_neighbours(
+    table, tmp_path, parse
+):
+    fit = truepost.fit("y ~ 1 + ar(x)", table.assign(x=range(60)))
+    fit.report(tmp_path / "report.html", fit.posterior.to_arviz(200, seed=0))
+    text = parse(tmp_path / "report.html").text
+    assert "90% of sampled data sets" in text
+    assert "The sampled line is by" not in text
+
+
+def test_only_a_family_that_can_be_fitted_is_advised(table):
+    wild = table.assign(y=table.y + 9 * (table.index == 30), t=range(60))
+    assert "family=" not in truepost.fit("y ~ x + ar(t)", wild).adequacy["y"].message
+    message = truepost.fit("y + x ~ g", wild).adequacy["y"].message
+    assert 'family="t" resists them. That takes one response' in message

@@ -30,7 +30,7 @@ def complain(text: str) -> None:
 
 def with_flags(advice: str) -> str:
     """Spell a family that Python's message suggests as it is typed in a command."""
-    return re.sub(r'\bfamily="(\w+)"(?:( or )"(\w+)")?', r"--family \1\2\3", advice)
+    return re.sub(r'\b(family|trials)="(\w+)"(?:( or )"(\w+)")?', r"--\1 \2\3\4", advice)
 
 
 def show_json(document: Any) -> None:

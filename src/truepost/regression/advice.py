@@ -44,14 +44,17 @@ def count_tests(solution: Solution, rows: Rows, pit: Array, parameters: float) -
 
 def with_advice(judged: Adequacy, solution: Solution, y: Array, tests: list[Finding]) -> Adequacy:
     """Name the family to try, if there is one. `tests` are the fit's `count_tests`."""
+    model = solution.model
     said = [each.sentence for each in tests if each.p < _NOTABLE and judged.fits is False]
-    said += [solution.model.family.if_overdispersed] * bool(said)
-    if solution.model.family.is_conjugate and judged.fits is not None:
-        are_counts = LOG.is_possible(y, y).all() and not solution.model.noise.se
+    said += [model.family.if_overdispersed] * bool(said)
+    # No other family takes correlated noise.
+    if model.family.is_conjugate and not model.correlation and judged.fits is not None:
+        are_counts = LOG.is_possible(y, y).all() and not model.noise.se
         if are_counts and y.min() == 0 and y.max() > 1 and y.mean() < _SMALL_COUNT:
             said = ['The response holds small counts: try family="poisson" or "negativebinomial".']
         elif y.max() > y.min() + 1 or not are_counts:
             is_heavy = any(each.has_outliers for each in judged.findings)
             said = ['If such rows are real, family="t" resists them.'] * is_heavy
+        said += ["That takes one response at a time."] * bool(said and model.features.responses[1:])
     said = [sentence for sentence in said if sentence not in judged.message]
     return replace(judged, message=" ".join([judged.message, *said]))

@@ -90,11 +90,14 @@ def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled:
 
     family, replicas, pits = subject.model.family, [], []
     predictive = predictive if family.has_scale else None  # A count's PIT is partly random.
+    # A series is replicated whole, but a left-out row is predicted from its observed neighbours.
+    has_pit = predictive is not None and not subject.model.correlation
     for output in subject.drawn_outputs:
         replicated = pit = None
         if predictive is not None:
             own = predictive.isel(output=output.index, missing_dims="ignore")
-            replicated, pit = np.asarray(own["posterior_predictive"][OBSERVED]), _sampled_pit(own)
+            replicated = np.asarray(own["posterior_predictive"][OBSERVED])
+            pit = _sampled_pit(own) if has_pit else None
         if family.is_conjugate:
             replicas.append(_replicated_panel(subject, output, chosen, replicated))
         pits.append(_pit_panel(subject, output, chosen, pit))
@@ -122,8 +125,12 @@ def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled:
             "The line is the departure from that, and should stay mostly in the grey. A dip and "
             "then a hump mean intervals too wide for most rows; the reverse, too narrow.",
             tuple(pits),
-            (exact, *from_draws, LegendKey("95% of chance, at each point", style.BEYOND_FILL)),
-            (*notes, *(["The sampled line is by importance sampling."] * len(from_draws))),
+            (
+                exact,
+                *from_draws * has_pit,
+                LegendKey("95% of chance, at each point", style.BEYOND_FILL),
+            ),
+            (*notes, *(["The sampled line is by importance sampling."] * has_pit)),
         ),
         _scores(subject),
     )
