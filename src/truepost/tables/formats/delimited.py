@@ -226,7 +226,7 @@ def _split_plain(block: str, lines: range, dialect: Dialect) -> Cells | None:
         )
     except ValueError:
         return None
-    cells = Cells(table.rename_columns(dialect.names), np.arange(lines.start, lines.stop))
+    cells = Cells(table.rename_columns([*dialect.names]), np.arange(lines.start, lines.stop))
     return cells if len(table) == len(lines) else None
 
 
