@@ -82,6 +82,13 @@ def test_plain_nuts_agrees_with_the_fit_and_not_with_one_whose_correlation_is_wr
     assert truepost.check(trace, by_row.posterior, false_alarm_rate=1e-5).status == "disagrees"
 
 
+def test_with_every_scale_learned_the_graph_of_the_plain_model_gives_the_same_posterior():
+    fit = truepost.fit("y ~ t + ar(t, by=id)", simulate(10, 2).drop([4, 13]))
+    own, other = fit.posterior.summary(), truepost.reference(fit.to_pymc()).summary()
+    assert "noise_corr" in own.index
+    assert_allclose(other.loc[own.index], own, rtol=1e-4)
+
+
 def test_the_order_of_the_rows_does_not_matter():
     table, formula = simulate(20, 3), "y ~ t + ar(t, by=id)"
     fits = [truepost.fit(formula, each) for each in (table, table.sample(frac=1, random_state=1))]

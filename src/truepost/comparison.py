@@ -19,7 +19,14 @@ from truepost.regression import Fit, FitWarning, fit
 from truepost.regression.criticism import UNRELIABLE
 from truepost.regression.priors import UnknownNames
 from truepost.regression.result import announced
-from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, complete_rows
+from truepost.tables.frames import (
+    TableLike,
+    Weights,
+    as_frame,
+    chosen_weights,
+    complete_rows,
+    trials_by_row,
+)
 
 
 def compare(
@@ -56,7 +63,7 @@ def compare(
         raise ValueError("Give at least two different formulas to compare.")
     option = "se" if se is not None else "weights"
     if options.get("trials") is not None and weights is None and se is None:
-        option, weights = "trials", options["trials"]
+        option, weights = "trials", trials_by_row(data, options["trials"])
     frame, weights = as_frame(data), chosen_weights(data, weights, se)
     parsed = [Formula.parse(text, list(frame.columns), weights) for text in dict.fromkeys(formulas)]
     columns = [name for each in parsed for name in each.columns]

@@ -32,6 +32,8 @@ from truepost.cli import main
         ("y ~ x + ar(e)", {"family": "t"}, "ar correlates Gaussian noise"),
         ("I(2 * x + 0 * y) ~ x", {"family": "t"}, "perfectly"),
         ("count + n ~ x", {"family": "poisson"}, "More than one response"),
+        ("count ~ x + offset(100 * e)", {"family": "poisson"}, r"offset\(log\(exposure"),
+        ("successes ~ x", {"family": "binomial", "trials": -1}, "number of trials must be"),
         ("y ~ x", {"noise": "~ offset(e)"}, "takes no offset"),
     ],
 )
@@ -85,6 +87,42 @@ def test_compare_prefers_the_term_that_made_the_rows(table):
     found = truepost.compare(formulas, table, family="binomial", trials="n")
     assert found.index.tolist() == formulas[::-1]
     assert found["evidence_rank"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options", "said"),
+    [
+        ("event ~ x", "bernoulli", {"priors": {"x": (-3, 0.1)}}, "prior for x conflicts"),
+        ("event ~ x", "bernoulli", {"priors": {"x": (0.5, 0.1)}}, None),
+        ("y ~ x", "t", {"priors": {"x": (-30, 0.1)}}, "prior for x conflicts"),
+        ("count ~ x + (1 | g)", "poisson", {"priors": {"Intercept": (9, 0.1)}}, "conflicts"),
+        ("count ~ x", "poisson", {"prior_sd": 0.01}, "prior dominates"),
+        ("count ~ x", "poisson", {"prior_sd": 1}, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::truepost.FitWarning")
+def test_a_prior_that_the_data_contradict_is_named(formula, family, options, said, table):
+    found = truepost.fit(formula, table, family=family, **options).warnings
+    assert [said in each for each in found] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(
+    ("response", "options", "noise"),
+    [
+        ("successes", {"family": "binomial", "trials": "n"}, lambda _: np.pi**2 / 3),
+        ("y", {"family": "t", "family_shape": 4, "noise_sd": 2}, lambda _: 8),
+        ("count", {"family": "poisson"}, lambda mean: np.log(1 + 1 / mean)),
+        (
+            "count",
+            {"family": "negativebinomial", "family_shape": 2},
+            lambda mean: np.log(1 + 1 / mean + 1 / 2),
+        ),
+    ],
+)
+def test_a_groups_share_of_the_variance_is_on_the_latent_scale(response, options, noise, table):
+    fit = truepost.fit(f"{response} ~ (1 | g)", table, group_sds={"sd(1|g)": 2}, **options)
+    share = 4 / (4 + noise(np.exp(fit.posterior.mean[0])))
+    assert fit.summary().loc["share of variance: g", "mean"] == pytest.approx(share)
 
 
 @pytest.mark.parametrize(

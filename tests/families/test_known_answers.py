@@ -66,7 +66,27 @@ def test_trials_count_as_that_many_bernoulli_rows(table):
     )
     assert whole.log_evidence == pytest.approx(apart.log_evidence + ways, abs=0.02)
     new = {"x": [0.0]}
-    assert whole.predict(new, trials=[7]).mean == pytest.approx(7 * whole.predict(new).mean)
+    assert whole.predict(new, trials=7).mean == pytest.approx(7 * whole.predict(new).mean)
+
+
+def test_a_group_that_is_left_out_is_scored_by_the_gamma_rate_of_the_others():
+    rows = pd.DataFrame({"y": [2, 3, 7, 1, 4, 6], "g": [0, 0, 1, 1, 2, 2]})
+    options = {"family": "poisson", "leave_out": "g"}
+    found = truepost.compare(["y ~ 1", "y ~ (1 | g)"], rows, **options)["loo_log_density"]
+    y = rows["y"].to_numpy().reshape(3, 2)
+    exact = stats.nbinom.logpmf(own := y.sum(axis=1), y.sum() - own, 4 / 6)
+    assert found["y ~ 1"] == pytest.approx(
+        (exact + stats.binom.logpmf(y[:, 0], own, 0.5)).sum(), abs=0.03
+    )
+    # With group effects, sum over a grid of the flat intercept, their sd and each group's effect.
+    mean, sd, z = np.ix_(*(np.linspace(*ends, 100) for ends in [(-6, 8), (0.03, 6), (-6, 6)]))
+    rates, step = np.exp(mean + sd * z), 12 / 99
+    each = [stats.poisson.pmf(a, rates) * stats.poisson.pmf(b, rates) for a, b in y]
+    each = (np.array(each) * stats.norm.pdf(z)).sum(axis=-1) * step
+    prior = np.exp(-sd[..., 0])
+    rests = [(np.delete(each, g, 0).prod(axis=0) * prior).sum() for g in range(3)]
+    exact = np.log((each.prod(axis=0) * prior).sum() / rests).sum()
+    assert found["y ~ (1 | g)"] == pytest.approx(exact, abs=0.05)
 
 
 @pytest.mark.parametrize(("freedom", "variance"), [(4, 8), (2, np.inf)])
@@ -121,7 +141,7 @@ def test_cbpp_has_the_published_posterior(reference_data):
     table = pd.read_csv(reference_data / "families" / "cbpp.csv")
     options = {"family": "binomial", "trials": "size", "prior_precision": 0}
     found = truepost.fit("incidence ~ C(period) + (1 | herd)", table, **options).summary()
-    assert found["mean"].tolist() == pytest.approx(
+    assert found["mean"].tolist()[:5] == pytest.approx(
         [-1.415, -1.006, -1.147, -1.637, 0.72], abs=0.008
     )
     assert found["sd"].tolist()[:4] == pytest.approx([0.254, 0.311, 0.332, 0.445], rel=0.02)

@@ -1,6 +1,6 @@
 """What a user should know about a solution before trusting it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import singledispatch
 from itertools import combinations
@@ -11,12 +11,14 @@ from scipy import special
 from truepost.analytic.conditional import ModelConditional
 from truepost.analytic.refinement import Typical, lost_digits
 from truepost.analytic.refusals import dependence
+from truepost.analytic.scales import Scales
 from truepost.analytic.solution import NO_ROWS, Solution
 from truepost.arrays import EPSILON, Array
 from truepost.integrate import IntegrationError, find_peak
 from truepost.integrate.lattice import Lattice
 from truepost.integrate.sampled import ImportanceSample
 from truepost.model.shares import KnownSd
+from truepost.posterior.gaussians import Gaussians
 from truepost.wording import listed
 
 # A trace of the usual length holds 32 kB for each effect.
@@ -48,7 +50,7 @@ def cautions(solution: Solution) -> list[str]:
 @singledispatch
 def of_its_solver(solution: Solution) -> list[str | None]:
     """The warnings that take the algebra itself. Another kind of solution registers its own."""
-    return [*_conflicts(solution), _too_narrow(solution), lost_digits(solution)]
+    return [*conflicts(solution, _with_and_without), _too_narrow(solution), lost_digits(solution)]
 
 
 @singledispatch
@@ -111,8 +113,14 @@ def _undetermined(solution: Solution) -> str | None:
 
 
 @np.errstate(all="ignore")
-def _conflicts(solution: Solution) -> Iterator[str]:
-    """Set each prior that the user gave beside the answer that the data give without it."""
+def conflicts[S: Solution](
+    solution: S, both: Callable[[S, Scales], list[Gaussians]], vague: float = _VAGUE
+) -> Iterator[str]:
+    """Set each prior that the user gave beside the answer that the data give without it.
+
+    `both` gives the Gaussian of the weights' coordinates, first as it is and then under other
+    scales, in which that prior's sd is `vague` times as large.
+    """
     spectrum, scales, freedom = solution.spectrum, solution.scales, 1e9
     if scales.learns_noise:
         freedom = (solution.summary.rows - spectrum.rank) * (not spectrum.fits_perfectly)
@@ -120,25 +128,20 @@ def _conflicts(solution: Solution) -> Iterator[str]:
         seen = (spectrum.owners == k) & (spectrum.singular_values > 0)
         if prior.warns_if == "never" or not (freedom and seen.any()):
             continue
-        shares, given = list(scales.shares), solution.conditional
-        shares[1 + k] = KnownSd(_VAGUE * (sd := solution.points.sds[0, k]))
-        vague = replace(given, scales=replace(scales, shares=tuple(shares)))
-        try:  # At the scales without it, since σ would grow to absorb the very conflict.
-            free = _likeliest(vague)
+        shares = list(scales.shares)
+        shares[1 + k] = KnownSd(vague * (sd := solution.points.sds[0, k]))
+        try:
+            within, without = both(solution, replace(scales, shares=tuple(shares)))
         except IntegrationError:
             continue
-        theta = scales.values(free[None])
-        within, without = (
-            replace(each.given(theta), coordinates=()).held() for each in (given, vague)
-        )
         if prior.warns_if == "it dominates":
             pull = without.whiten(within.means)[0]
             set_by_prior = max(1.0, within.variances[0, seen].sum() / sd**2)
             if (distance := pull @ pull) > special.chdtri(set_by_prior, _CONFLICT_PROBABILITY):
                 yield (
                     f"The prior dominates the data: it holds the weights {np.sqrt(distance):.3g} "
-                    "standard errors from least squares. Widen it, centre the predictors, or use "
-                    "the default prior."
+                    "standard errors from where the data alone put them. Widen it, centre the "
+                    "predictors, or use the default prior."
                 )
             continue
         mean, root = without.means[0, seen] / sd, without.root(np.ones(1), np.ones(1))[seen] / sd
@@ -150,6 +153,13 @@ def _conflicts(solution: Solution) -> Iterator[str]:
                 f"The prior for {names} conflicts with the data: the two lie "
                 f"{np.sqrt(distance):.3g} sds apart. Check its units and the coding, or widen it."
             )
+
+
+def _with_and_without(solution: Solution, scales: Scales) -> list[Gaussians]:
+    """Take both at the θ of the other `scales`, since σ would grow to absorb the very conflict."""
+    given, vague = solution.conditional, replace(solution.conditional, scales=scales)
+    theta = scales.values(_likeliest(vague)[None])
+    return [replace(each.given(theta), coordinates=()).held() for each in (given, vague)]
 
 
 def _likeliest(conditional: ModelConditional) -> Array:

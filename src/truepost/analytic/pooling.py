@@ -103,7 +103,9 @@ class Pooling:
         for root, places in zip(point.roots, self._places, strict=True):
             total = level_blocks(self._products[1], places).sum(axis=2) if places.size else root[0]
             each.append(np.einsum("kia,ij,kja->k", root, total, root))
-        each.append(summary.rows * (mean_noise + self._excess_of_typical_study))
+        noise = mean_noise + self._excess_of_typical_study
+        weight, family = summary.total_weight / summary.rows, self.solution.model.family
+        each.append(summary.rows * family.latent_variance(noise, point.shape, weight))
         return np.column_stack(each) / summary.total_weight
 
     @property

@@ -8,6 +8,7 @@ a flat prior's density cancels.
 """
 
 from dataclasses import replace
+from functools import singledispatch
 
 import numpy as np
 
@@ -27,8 +28,9 @@ _TOLERANCE, _NODES = 1e-4, 50
 
 def require_affordable(solution: Solution, groups: int) -> None:
     """Refuse to leave out so many groups if their refits would take more than a few minutes."""
-    solution.model.family.require_conjugate("leave_out")
-    points = min(30 ** len(solution.scales.scalars), 2 * FEWEST_POINTS)
+    if solution.integral.log_integral is None:  # It rests on draws, and will not be refitted.
+        return
+    points = min(30 ** len(solution.conditional.chart.scalars), 2 * FEWEST_POINTS)
     summing = solution.summary.rows * (100 + len(solution.summary.origin) ** 2)
     if groups * (points * solution.conditional.work + summing) > _MOST_WORK:
         raise ValueError(
@@ -53,10 +55,16 @@ def _log_evidence(solution: Solution, rows: Rows) -> float:
         rest = solution.on(Summary.of(rows))
         if rest.noise_is_rounding:
             return np.nan
-        conditional = replace(rest, units=replace(solution.units, rows=rows)).conditional
-        effort = replace(Effort.of(conditional), tolerance=_TOLERANCE, nodes=_NODES)
-        log_integral = integrate(conditional, solution.seed, effort=effort)[1]
+        return rough_log_evidence(replace(rest, units=replace(solution.units, rows=rows)))
     except (IntegrationError, ValueError):
         return np.nan
+
+
+@singledispatch
+def rough_log_evidence(solution: Solution) -> float:
+    """Integrate for the evidence alone. Another kind of solution registers its own way."""
+    conditional = solution.conditional
+    effort = replace(Effort.of(conditional), tolerance=_TOLERANCE, nodes=_NODES)
+    log_integral = integrate(conditional, solution.seed, effort=effort)[1]
     assert log_integral is not None
     return log_integral + conditional.set_aside

@@ -55,7 +55,7 @@ def estimates(features: Features, solution: Solution, interval: float = 0.9) -> 
             rows.append((term, "smooth", None, *_described(_heights(solution, columns), tail)))
     for j, name in enumerate(_scale_names(posterior), len(features.names)):
         rows.append((name, "scale", known.index[j], *numbers[j]))
-    if groupings := _sharing(solution):
+    if groupings := [each.grouping.name for each in solution.model.groupings]:
         share = "I²" if solution.model.noise.se else "share of variance"
         for name, draws in zip(groupings, Pooling(solution).shares().T, strict=True):
             rows.append((f"{share}: {name}", "share", None, *_described(draws, tail)))
@@ -73,19 +73,13 @@ def meanings(features: Features, solution: Solution) -> list[str]:
     notes += solution.model.family.meanings(features.responses[0], features.event)
     if correlation := solution.model.correlation:
         notes.append(f"noise corr is the correlation at a step of {correlation.step_in_words}.")
-    if _sharing(solution):
+    if solution.model.groupings:
         notes.append(
             "I² is a grouping's share of the variance that the terms leave in a typical study."
             if solution.model.noise.se
             else "A share is of the variance that the terms leave: an intraclass correlation."
         )
     return notes
-
-
-def _sharing(solution: Solution) -> list[str]:
-    """Name the groupings that have a share of the variance, beside Gaussian noise."""
-    model = solution.model
-    return [each.grouping.name for each in model.groupings if model.family.is_conjugate]
 
 
 def sd_of_smooth(term: str, posterior: Posterior) -> str | None:

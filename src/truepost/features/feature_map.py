@@ -38,6 +38,9 @@ from truepost.spec import Factor, GroupRows, SeriesRows
 from truepost.tables.frames import select
 from truepost.tables.kinds import Level, Need
 
+# Under a link, an offset beyond this is no logarithm: it would stand for an exposure of 5e21.
+_LARGEST_OFFSET = 50
+
 
 class _Saved(msgspec.Struct, omit_defaults=True):
     formula: str
@@ -343,6 +346,12 @@ class Features:
             raise ValueError(
                 f"{self.responses[0]} is {y[i, 0]:.15g}{trials} at {table.place(i)}, but must be "
                 f"{self.link.rule}: correct that row, or choose another family."
+            )
+        if self.link.rule and offset is not None and (huge := abs(offset) > _LARGEST_OFFSET).any():
+            i = int(huge.argmax())
+            raise ValueError(
+                f"The offset is {offset[i]:.6g} at {table.place(i)}, which is too large to add to "
+                f"the log {self.link.exponential}: write an exposure as offset(log(exposure))."
             )
         y = self.link.linearised(y, weights[:, None])
         return y if offset is None else y - offset[:, None]

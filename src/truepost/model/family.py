@@ -79,6 +79,14 @@ class Family(ModelPart, frozen=True):
     def variance(self, eta: Array, given: Given) -> Array:
         raise NotImplementedError
 
+    def latent_variance(self, noise: Array, shape: Array, weight: float) -> Array:
+        """Give the variance of a row's noise on the scale of η, times the rows' mean `weight`.
+
+        `noise` is the solution's `mean_noise`. For counts of mean μ that is 1/μ + 1/k, and the
+        result is the log variance of a lognormal with the same coefficient of variation.
+        """
+        return np.log1p(noise) if self.link is LOG else noise
+
     def has_mean(self, shape: Array) -> np.ndarray:
         return np.ones(shape.shape, dtype=bool)
 
@@ -145,6 +153,10 @@ class StudentT(Family, frozen=True):
     def variance(self, eta: Array, given: Given) -> Array:
         return given.square * given.shape / np.maximum(given.shape - 2, 0) + 0 * eta
 
+    @np.errstate(divide="ignore")
+    def latent_variance(self, noise: Array, shape: Array, weight: float) -> Array:
+        return noise * shape / np.maximum(shape - 2, 0)
+
     def has_mean(self, shape: Array) -> np.ndarray:
         return shape > 1
 
@@ -185,6 +197,9 @@ class Binomial(Family, frozen=True):
 
     def variance(self, eta: Array, given: Given) -> Array:
         return given.trials * special.expit(eta) * special.expit(-eta)
+
+    def latent_variance(self, noise: Array, shape: Array, weight: float) -> Array:
+        return np.full(noise.shape, weight * np.pi**2 / 3)  # A success is η + logistic noise > 0.
 
     def cdf(self, y: Array, eta: Array, given: Given) -> Array:
         below = special.betainc(given.trials - y, y + 1, special.expit(-eta))

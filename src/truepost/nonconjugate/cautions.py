@@ -1,18 +1,27 @@
-"""How a sampled solution is criticised: for separated rows, and by leaving each row out."""
+"""How a sampled solution is criticised: for separation, for its priors, and by leaving rows out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import optimize
 
-from truepost.analytic.cautions import MOST_DRAWN_EFFECTS, of_its_solver, why_not_to_sample
+from truepost.analytic.cautions import (
+    MOST_DRAWN_EFFECTS,
+    conflicts,
+    of_its_solver,
+    why_not_to_sample,
+)
 from truepost.analytic.loo import LeaveOneOut, LeftOut, leave_one_out
+from truepost.analytic.scales import Scales
 from truepost.analytic.solution import NO_ROWS, Solution
+from truepost.analytic.whole_groups import rough_log_evidence
 from truepost.arrays import Array, spread_out
 from truepost.model import Model
 from truepost.model.smooth import Smooth
 from truepost.nonconjugate.solution import SampledSolution
 from truepost.posterior.cubature import Rule
+from truepost.posterior.gaussians import Gaussians
 from truepost.spec import Rows
 from truepost.wording import listed
 
@@ -20,6 +29,8 @@ from truepost.wording import listed
 _FIRST_ROWS = 1000
 # One of very many rows hardly moves the posterior, so some of the nodes will do to leave it out.
 _MOST_TERMS, _FEWEST_NODES = 40_000_000, 400
+# A prior this many times as wide says next to nothing, and still keeps separated weights finite.
+_VAGUE = 1e4
 
 
 def require_posterior(solution: Solution, rows: Rows) -> None:
@@ -43,18 +54,35 @@ def require_posterior(solution: Solution, rows: Rows) -> None:
 
 
 @of_its_solver.register
-def _separation(solution: SampledSolution) -> list[str | None]:
+def _cautions(solution: SampledSolution) -> list[str | None]:
+    return [*conflicts(solution, _with_and_without, _VAGUE), _separation(solution)]
+
+
+def _with_and_without(solution: SampledSolution, scales: Scales) -> list[Gaussians]:
+    both = solution, replace(solution, scales=scales)
+    return [each.conditional.near_its_peak() for each in both]
+
+
+def _separation(solution: SampledSolution) -> str | None:
     model, rows = solution.model, solution.units.rows
     assert rows is not None
     in_smooths = [
         j for prior in model.weight_priors if isinstance(prior, Smooth) for j in prior.columns
     ]
     if not (found := _separating(model, rows, np.delete(np.arange(len(model.owners)), in_smooths))):
-        return []
-    return [
+        return None
+    return (
         f"Only the prior keeps the weights finite, because {_separated_by(found)}. Their signs can "
         "be trusted, but not their sizes."
-    ]
+    )
+
+
+@rough_log_evidence.register
+def _rough_log_evidence(solution: SampledSolution) -> float:
+    assert solution.units.rows is not None
+    require_posterior(solution, solution.units.rows)
+    assert solution.integral.log_integral is not None
+    return solution.integral.log_integral
 
 
 @why_not_to_sample.register

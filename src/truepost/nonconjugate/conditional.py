@@ -11,7 +11,7 @@ coordinates, so it is exact whatever H and g are, and it leaves no funnel howeve
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -59,6 +59,7 @@ class JointConditional:
     known_starts: Array
     peak: tuple[Array, Array]
     count: int = 3
+    set_aside: ClassVar[float] = 0.0  # The density leaves no constant out.
 
     @classmethod
     def of(
@@ -147,6 +148,12 @@ class JointConditional:
         """The values whose means a sample's nodes should keep: the variances, and the weights."""
         weights = self._unknowns(free)[0][:, : len(self.owners)]
         return np.hstack([self.scales.variances(free[:, : self._size]), weights])
+
+    def near_its_peak(self) -> Gaussians:
+        """Approximate the weights' coordinates by a Gaussian, at the likeliest scales."""
+        root, mean, back = self._gaussian(self.scales(self.peak[0][None, : self._size]))
+        own = root[:, : len(self.owners)]
+        return Gaussians.holding(np.vecdot(own, mean[:, None]), own @ back)
 
     def finer(self) -> Self:
         """The same density, by a quadrature with twice the points."""

@@ -15,6 +15,7 @@ from truepost.arrays import Array, spread_out
 from truepost.integrate import IntegrationError
 from truepost.integrate.importance import MOST_VALUES
 from truepost.integrate.sampled import GivenDraws, ImportanceSample
+from truepost.model.family import Given
 from truepost.nonconjugate.conditional import JointConditional, weights_among
 from truepost.nonconjugate.integration import sampled
 from truepost.nonconjugate.prediction import FamilyPrediction
@@ -122,16 +123,20 @@ class SampledSolution(Solution):
 
     @cached_property
     def mean_noise(self) -> Array:
-        """The variance of the Gaussian noise that would tell as much of η, in a typical group."""
+        """The variance of the Gaussian noise that would tell as much of η, in a typical group.
+
+        Under a t it is the square of the scale.
+        """
         if self._kept:
             return self._kept.mean_noise
+        if (family := self.model.family).has_scale:
+            return super().mean_noise
         assert self.units.rows is not None
         rows = self.units.rows[spread_out(self.summary.rows, _ROWS_FOR_NOISE)]
-        heaviest = self.posterior.scales.weights.argmax(keepdims=True)
-        given = self.predict(replace(rows, groups=())).given(heaviest, np.arange(len(rows)))
         eta = rows.design @ self.posterior.mean + rows.offsets
-        information = self.model.family.slopes(rows.y[:, 0], eta, given)[1]
-        return np.full(len(self.points), rows.weights.sum() / information.sum())
+        y, (shapes, at) = family.link.mean(eta, rows.weights), np.unique_inverse(self.points.shape)
+        each = (family.slopes(y, eta, Given(np.ones(1), k, rows.weights))[1].sum() for k in shapes)
+        return rows.weights.sum() / np.fromiter(each, float)[at]
 
     def _require_whole(self) -> None:
         kept, count = self._kept, len(self.integral.nodes.weights)

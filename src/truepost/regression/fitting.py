@@ -32,7 +32,14 @@ from truepost.model.whole import AnyFamily
 from truepost.regression.priors import Priors, named_priors
 from truepost.regression.result import Fit, announced
 from truepost.regression.summarised import as_source, has_outcomes, summarise
-from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, is_dask
+from truepost.tables.frames import (
+    TableLike,
+    Weights,
+    as_frame,
+    chosen_weights,
+    is_dask,
+    trials_by_row,
+)
 from truepost.tables.parts import Parts
 
 if TYPE_CHECKING:
@@ -70,7 +77,7 @@ def fit(
         data: A DataFrame, a dict of columns, or an Arrow, Polars or Dask table.
         family: "gaussian", "bernoulli", "binomial", "poisson", "negativebinomial" or "t". By
             default it is Gaussian, or Bernoulli for a response of booleans or of two labels.
-        trials: Each row's number of trials in a binomial fit, as a column's name or an array.
+        trials: Each row's number of trials in a binomial fit: a column, an array or a number.
         family_shape: The t's degrees of freedom, or the negative binomial's shape, to hold.
         prior_precision: α, for the prior N(0, α⁻¹I) on all the weights. 0 is a flat prior.
         prior_sd: The same prior, by its sd 1/√α.
@@ -103,7 +110,7 @@ def fit(
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
     noise_sd, run = choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
     others = {"trials": trials, "weights": weights, "se": se, "noise": noise, "noise_sd": noise_sd}
-    weights = weights if trials is None else trials
+    weights = weights if trials is None else trials_by_row(data, trials)
     if noise_sd is not None and (se is not None or noise is not None):
         other = "se" if noise is None else "a noise formula"
         raise ValueError(f"Give either {other} or the noise's sd, not both.")

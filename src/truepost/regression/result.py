@@ -30,7 +30,14 @@ from truepost.regression.more_rows import rows_again, with_rows
 from truepost.regression.probes import with_probes
 from truepost.regression.solving import solved
 from truepost.spec import FREE, PRIOR_SD, Rows, SumOverRows
-from truepost.tables.frames import TableLike, Weights, as_frame, chosen_weights, row_labels
+from truepost.tables.frames import (
+    TableLike,
+    Weights,
+    as_frame,
+    chosen_weights,
+    row_labels,
+    trials_by_row,
+)
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -268,7 +275,7 @@ class Fit:
         if trials is not None:
             if self.model.family.name != "binomial" or weights is not None:
                 raise ValueError("trials is for a binomial fit, and goes in place of weights.")
-            weights = trials
+            weights = trials if data is None else trials_by_row(data, trials)
         if not isinstance(new_group, bool):
             raise ValueError(f"new_group is True or False, not {new_group!r}.")
         if data is None:

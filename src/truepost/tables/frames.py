@@ -1,6 +1,7 @@
 """From the user's table to arrays: the one place where rows are checked and dropped."""
 
 from collections.abc import Collection, Mapping, Sequence
+from numbers import Real
 from os import PathLike
 from typing import Any, Protocol
 
@@ -75,6 +76,11 @@ def row_labels(data: Any) -> pd.Index | None:
     return labels_along(data)
 
 
+def trials_by_row(data: TableLike, trials: Any) -> Weights:
+    """Give the rows' numbers of trials as their weights. One number stands for every row."""
+    return np.full(len(as_frame(data)), trials) if isinstance(trials, Real) else trials
+
+
 def chosen_weights(data: TableLike, weights: Any, se: Any) -> Weights:
     """Give the weights, which the user gave either as `weights` or as standard errors.
 
@@ -131,7 +137,7 @@ def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = (
             return _from_standard_errors(frame, column)
     else:
         column = _as_column("weights", weights)
-    rule = "Weights are precisions, so each must be 0 or a positive, finite number"
+    rule = "A weight (a precision) or a number of trials must be 0 or a positive, finite number"
     is_zero = pd.to_numeric(column, errors="coerce").eq(0).fillna(False)
     column = column.mask(is_zero) if is_zero.any() else column
     return _positive(frame, column, "weights", rule, LARGEST_VALUE)
