@@ -69,6 +69,7 @@ def test_trials_count_as_that_many_bernoulli_rows(table):
     assert whole.predict(new, trials=7).mean == pytest.approx(7 * whole.predict(new).mean)
 
 
+@pytest.mark.slow
 def test_a_group_that_is_left_out_is_scored_by_the_gamma_rate_of_the_others():
     rows = pd.DataFrame({"y": [2, 3, 7, 1, 4, 6], "g": [0, 0, 1, 1, 2, 2]})
     options = {"family": "poisson", "leave_out": "g"}
@@ -119,6 +120,11 @@ PUBLISHED = {
         {"family": "negativebinomial"},
         {0: 2.8946, 1: -0.56937, 2: 0.08232, 6: 0.29211},
     ),
+    "cbpp": (
+        "incidence ~ C(period) + (1 | herd)",
+        {"family": "binomial", "trials": "size", "group_sds": {"sd(1|herd)": 0.64752}},
+        {0: -1.3992, 1: -0.99141, 2: -1.1278, 3: -1.5795},
+    ),
     "toenail": (
         'I(outcome == "moderate or severe") ~ treatment * time + (1 | patientID)',
         {"family": "bernoulli"},
@@ -135,6 +141,40 @@ def test_the_posterior_lies_about_the_published_estimates(name, reference_data):
     found = posterior.summary().iloc[list(known)]
     assert posterior.standard_error <= 0.02
     assert ((found["median"] - list(known.values())) / found["sd"]).abs().max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "held", "errors"),
+    [
+        ("Insurance", {}, [0.04302, 0.05051, 0.06167]),
+        ("quine", {"family_shape": 1.275}, [0.2284, 0.1533, 0.1599, 0.1865]),
+    ],
+)
+def test_given_any_shape_the_sds_are_near_the_published_errors(name, held, errors, reference_data):
+    formula, options, known = PUBLISHED[name]
+    table = pd.read_csv(reference_data / "families" / f"{name}.csv")
+    sds = truepost.fit(formula, table, **options, **held).posterior.sd
+    assert sds[list(known)] == pytest.approx(errors, rel=0.05)
+
+
+def test_quines_shape_is_near_its_estimate_which_does_not_allow_for_the_weights(reference_data):
+    formula, options, _ = PUBLISHED["quine"]
+    table = pd.read_csv(reference_data / "families" / "quine.csv")
+    shape = truepost.fit(formula, table, **options).summary().loc["shape"]
+    assert shape["mean"] == pytest.approx(1.275 * (146 - 7) / 146, abs=0.1 * 0.161)
+    assert shape["sd"] == pytest.approx(0.161, rel=0.05)
+
+
+@pytest.mark.slow
+def test_crossed_factors_have_glmers_weights_on_verbagg(reference_data):
+    table = pd.read_csv(reference_data / "families" / "VerbAgg.csv.gz")
+    formula = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
+    posterior = truepost.fit(formula, table).posterior
+    known, found = [0.1992, 0.0574, 0.3206, -1.0586, -2.1051, -1.0553], posterior.summary()
+    assert posterior.standard_error <= 0.02
+    assert np.abs((posterior.mean - known) / posterior.sd).max() < 0.1
+    assert found["q5"].iloc[6] < 1.3395 < found["median"].iloc[6]  # Laplace's modes lie low.
+    assert found["q5"].iloc[7] < 0.4952 < found["median"].iloc[7]
 
 
 def test_cbpp_has_the_published_posterior(reference_data):

@@ -131,6 +131,11 @@ class WeightsFirst(_Led):
             edge = links[:, count:] - shared.T @ between
             within = np.block([[dense(own[at][:, at]) - shared.T @ shared, edge], [edge.T, within]])
             between = np.hstack([shared, between])
+            # If these columns can fit the rows exactly, rounding must not make their sum negative.
+            sizes = np.sqrt(np.append(own.diagonal()[at], np.diag(within)[len(at) :]))
+            units = np.where(sizes > 0, sizes, 1)
+            least = np.linalg.eigvalsh(within / np.outer(units, units))[0]
+            within += np.diag(max(-2 * least, 0) * sizes**2)
         pooled = Pooled(between, np.arange(count), layout)
         return cls(layout, anchor, set_aside, within.ravel(), pooled, spectrum)
 

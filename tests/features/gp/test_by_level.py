@@ -104,6 +104,13 @@ def test_the_rise_in_each_type_of_plant_is_near_mgcvs(reference_data):
     assert_allclose(rises["sd"], [1.2, 1.3], rtol=0.1)
 
 
+def test_curves_and_groups_that_can_fit_every_row_make_no_mode_of_rounding(reference_data):
+    table = pd.read_csv(reference_data / "groups" / "CO2.csv")
+    solution = truepost.fit("uptake ~ gp(conc, by=Plant) + (1 | Plant)", table).solutions[0]
+    assert solution.posterior.method != "given draws"
+    assert 2 < solution.posterior.summary().loc["noise_sd", "mean"] < 4
+
+
 def test_a_row_is_flagged_where_its_own_level_has_no_rows():
     data = curves((40, 40)).query("g == 'a' or x < 1.5")
     fit = truepost.fit("y ~ gp(x, by=g, kernel='matern32', length_scale=1)", data)
@@ -183,6 +190,7 @@ def test_a_saved_term_without_its_levels_is_refused():
         ("gp(x, by=k > 0)", "one column of categories"),
         ("gp(x, by=C(k > 0))", "one column of categories"),
         ("gp(x, by=[g, k])", "one column of categories"),
+        ("gp(x, by=g:k)", "a column of the combinations"),
         ("gp(x, by=pi)", "one column of categories"),
         ("gp(by=g)", "gp takes columns"),
         ("gp(k, by=C(k))", "k has only one value in each level"),

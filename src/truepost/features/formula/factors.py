@@ -150,9 +150,10 @@ class _Reader:
             raise
         except SyntaxError:
             typed = " ".join(token.text for token in tokens)
-            raise ValueError(
-                f"Cannot read {typed[:80]!r}; check its commas and operators, and {BACKTICK_HINT}."
-            ) from None
+            advice = f"check its commas and operators, and {BACKTICK_HINT}"
+            if " by = " in typed and " : " in typed:
+                advice = "by takes one column, so make a column of the combinations"
+            raise ValueError(f"Cannot read {typed[:80]!r}; {advice}.") from None
         pending: list[tuple[ast.AST, int]] = [(tree, 0)]
         while pending:
             part, depth = pending.pop()
