@@ -147,3 +147,11 @@ def test_nuts_agrees_with_the_right_model_alone(grouped, table, trace):
     means = trace["predictions"]["mu"].mean(["chain", "draw"]).to_numpy()
     assert grouped.predict().mean == pytest.approx(means, rel=0.03)
     assert {"log_likelihood", "prior_predictive"} <= set(trace.children)
+
+
+@pytest.mark.slow
+def test_nuts_finds_the_weight_of_a_column_in_large_units(table):
+    rows, options = table.assign(x=100 * table["x"]), {"priors": {"x": (0, 1)}}
+    fit = truepost.fit("count ~ x", rows, family="poisson", **options)
+    verdict = truepost.check(fit.sample(seed=1), fit.posterior, false_alarm_rate=1e-5)
+    assert verdict.status == "agrees"

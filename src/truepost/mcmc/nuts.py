@@ -8,12 +8,15 @@ import nutpie
 import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
+from pymc.model.transform.optimization import freeze_dims_and_data
 
 from truepost.arrays import Array
 from truepost.mcmc.run import Run
 from truepost.threads import one_blas_thread
 
 POINT = "point"
+# With more values than this, low-rank adaptation can take many minutes.
+_MOST_FOR_LOW_RANK = 200
 
 
 def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
@@ -72,8 +75,14 @@ def sample_density(
     return run_nuts(model, run, cores=1, **options)
 
 
-def sample_model(model: pm.Model, run: Run) -> xr.DataTree:
-    """Sample a model as it is written. Low-rank adaptation copes with correlated weights."""
+def sample_model(model: pm.Model, run: Run, starts: dict[Any, Any]) -> xr.DataTree:
+    """Sample a model as it is written. Low-rank adaptation copes with correlated weights.
+
+    Every chain gives some variables their `starts`, and the others values that are jittered.
+    """
     # Freezing the data saves most of the time that a cached model takes to compile.
-    compiled = nutpie.compile_pymc_model(model, freeze_model=True)
-    return run_nuts(compiled, run, adaptation="low_rank")
+    model = freeze_dims_and_data(model)
+    jittered: set[Any] = {each for each in model.free_RVs if each.name not in starts}
+    compiled = nutpie.compile_pymc_model(model, initial_points=starts, jitter_rvs=jittered)
+    is_small = compiled.n_dim <= _MOST_FOR_LOW_RANK
+    return run_nuts(compiled, run, adaptation="low_rank" if is_small else "diag")

@@ -24,6 +24,21 @@ def plain_model(model: Model, rows: Rows) -> pm.Model:
     return _written(model, rows).model
 
 
+def starts(model: Model, rows: Rows, written: pm.Model) -> dict[str, Array]:
+    """Under a link, start the weights near 0. A weight of 1 on a large column would trap a chain.
+
+    nutpie refuses a start where a gradient is 0, so they are not exactly that.
+    """
+    small, found = 0.1 / max(np.abs(rows.design).max(initial=0), 1), {}
+    for name in () if model.family.has_scale else (str(each.name) for each in written.free_RVs):
+        labels = [
+            written.coords[str(dim)] or () for dim in written.named_vars_to_dims.get(name, ())
+        ]
+        if len(labels) == 1 and set(labels[0]) <= set(model.features.names):
+            found[name] = np.full(len(labels[0]), small)
+    return found
+
+
 def log_densities(model: Model, rows: Rows, draws: Mapping[str, Array]) -> Array:
     """The plain model's log density of a trace's variables, at a few draws of them."""
     sheet = _written(model, rows)

@@ -30,7 +30,7 @@ _FIRST_ROWS = 1000
 # One of very many rows hardly moves the posterior, so some of the nodes will do to leave it out.
 _MOST_TERMS, _FEWEST_NODES = 40_000_000, 400
 # A prior this many times as wide says next to nothing, and still keeps separated weights finite.
-_VAGUE = 1e4
+_VAGUE = 1e8
 
 
 def require_posterior(solution: Solution, rows: Rows) -> None:

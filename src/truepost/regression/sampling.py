@@ -46,7 +46,8 @@ def sample(
     attrs: dict[str, Any] = {"model": "plain" if is_plain else "fast"}
     if is_plain:
         assert rows is not None
-        raw = sample_model(written := plain.plain_model(first.model, rows), run)
+        written = plain.plain_model(first.model, rows)
+        raw = sample_model(written, run, plain.starts(first.model, rows, written))
         if not first.model.family.is_conjugate:
             own_groups[FREE] = raw["posterior"].to_dataset()[[rv.name for rv in written.free_RVs]]
         names = [variable.name for variable in first.variables + first.scales.variables]
