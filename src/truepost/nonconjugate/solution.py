@@ -135,7 +135,10 @@ class SampledSolution(Solution):
         rows = self.units.rows[spread_out(self.summary.rows, _ROWS_FOR_NOISE)]
         eta = rows.design @ self.posterior.mean + rows.offsets
         y, (shapes, at) = family.link.mean(eta, rows.weights), np.unique_inverse(self.points.shape)
-        each = (family.slopes(y, eta, Given(np.ones(1), k, rows.weights))[1].sum() for k in shapes)
+        each = (
+            family.slopes(y, eta, Given(np.ones(1), k, rows.weights))[1].sum()
+            for k in shapes[:, None]
+        )
         return rows.weights.sum() / np.fromiter(each, float)[at]
 
     def _require_whole(self) -> None:

@@ -90,11 +90,14 @@ def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled:
 
     family, replicas, pits = subject.model.family, [], []
     predictive = predictive if family.has_scale else None  # A count's PIT is partly random.
+    # A series is replicated whole, but a left-out row is predicted from its observed neighbours.
+    has_pit = predictive is not None and not subject.model.correlation
     for output in subject.drawn_outputs:
         replicated = pit = None
         if predictive is not None:
             own = predictive.isel(output=output.index, missing_dims="ignore")
-            replicated, pit = np.asarray(own["posterior_predictive"][OBSERVED]), _sampled_pit(own)
+            replicated = np.asarray(own["posterior_predictive"][OBSERVED])
+            pit = _sampled_pit(own) if has_pit else None
         if family.is_conjugate:
             replicas.append(_replicated_panel(subject, output, chosen, replicated))
         pits.append(_pit_panel(subject, output, chosen, pit))
@@ -122,8 +125,12 @@ def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled:
             "The line is the departure from that, and should stay mostly in the grey. A dip and "
             "then a hump mean intervals too wide for most rows; the reverse, too narrow.",
             tuple(pits),
-            (exact, *from_draws, LegendKey("95% of chance, at each point", style.BEYOND_FILL)),
-            (*notes, *(["The sampled line is by importance sampling."] * len(from_draws))),
+            (
+                exact,
+                *from_draws * has_pit,
+                LegendKey("95% of chance, at each point", style.BEYOND_FILL),
+            ),
+            (*notes, *(["The sampled line is by importance sampling."] * has_pit)),
         ),
         _scores(subject),
     )
@@ -137,6 +144,8 @@ def _residual_plate(subject: Subject) -> Plate:
         findings = output.adequacy.findings if output.adequacy else ()
         named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
         fitted = Covariate(fitted_name(subject.state), subject.rows.design @ output.posterior.mean)
+        if not np.ptp(fitted.values):
+            fitted = Covariate("the rows’ order", np.arange(1.0, len(subject.rows) + 1))
         wanted += [(output, covariate) for covariate in (*named, fitted)]
     whitened = ["Each is whitened first."] * bool(subject.model.correlation)
     size = size_for(len(wanted))
@@ -186,7 +195,9 @@ def _replicated_panel(
         axes.fill_between(centres, *band, color=style.SAMPLED_FILL, lw=0, alpha=0.6)
         axes.plot(centres, counts.mean(axis=1), color=style.SAMPLED, lw=3.2)
     axes.plot(centres, _expected_counts(at, edges), color=style.EXACT, lw=1.1)
-    axes.plot(centres, np.histogram(y, edges)[0], "o", color=style.DATA, ms=4.5, mew=0)
+    axes.plot(
+        centres, np.histogram(y, edges)[0], "o", color=style.DATA, ms=4.5, mew=0, clip_on=False
+    )
     axes.set(xlabel=style.literal(output.name, 34), ylabel="rows in each bin", ylim=(0, None))
     return panel(axes, output.name, f"Observed and expected counts of {output.name}, by bin.")
 
