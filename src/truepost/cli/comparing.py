@@ -62,7 +62,9 @@ def compare(
         [each["formula"], *(_cell(each[key], form) for key, (_, form) in _HEADINGS.items())]
         for each in models
     ]
-    show_table([f"{table.attrs['rows']} rows", *(title for title, _ in _HEADINGS.values())], rows)
+    unit = "one" if leave_out is None else "group"
+    titles = [title.replace("-one-", f"-{unit}-") for title, _ in _HEADINGS.values()]
+    show_table([f"{table.attrs['rows']} rows", *titles], rows)
     if leave_out is not None:
         show(f"Each of the {table.attrs['groups']} groups of {leave_out} is left out whole.")
     if shrunk := table.attrs["shrunk"]:

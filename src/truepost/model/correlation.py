@@ -104,10 +104,7 @@ class Autoregression(ModelPart, frozen=True):
     def lines(self, context: EquationContext) -> list[EquationLine]:
         prior = f"ρ ~ Uniform({'−1' if self.is_whole else '0'}, 1)"
         prior = prior if self.held is None else f"ρ = {self.held:.6g}"
-        gloss = (
-            f"within a series; ρ ({NOISE_CORR}) is the correlation at one step, which is "
-            f"{self.step_in_words}"
-        )
+        gloss = f"within a series; ρ is {NOISE_CORR}, and a step is {self.step_in_words}"
         return [EquationLine((f"corr(ε, ε′) = ρ^(steps apart){AND}{prior}",), gloss)]
 
     def plain(self, series: SeriesRows, residuals: Any, sds: Any, dims: Any) -> tuple[Any, Any]:
