@@ -151,11 +151,19 @@ class ImportanceSample(_Points):
         return scalar.constrain(np.asarray(np.interp(scores, self.scores, knots)))
 
     def density(self, name: str, values: ArrayLike) -> Array:
+        """Differentiate a smooth CDF, so that the density integrates to 1."""
+        from scipy.interpolate import PchipInterpolator  # slow to import
+
         scalar, knots = self._marginal(name)
-        knots = np.interp(SCORES, self.scores, knots)  # Slopes between closer ones would be noisy.
-        free = scalar.free(np.asarray(values, dtype=float))
-        score, slope = (np.interp(free, knots, y) for y in (SCORES, np.gradient(SCORES, knots)))
-        return np.exp(-(score**2) / 2 - scalar.log_jacobian(free)) * slope / np.sqrt(2 * np.pi)
+        # Slopes between closer knots would be noisy.
+        knots, at = np.unique(np.interp(SCORES, self.scores, knots), return_index=True)
+        free, score = (
+            scalar.free(np.asarray(values, dtype=float)),
+            PchipInterpolator(knots, SCORES[at]),
+        )
+        inside = np.clip(free, knots[0], knots[-1])
+        normal = np.exp(-(score(inside) ** 2) / 2) / np.sqrt(2 * np.pi)
+        return normal * score(inside, 1) * np.exp(-scalar.log_jacobian(free))
 
     def to_uniform(self, theta: Array) -> Array:
         """Score draws of θ jointly, by the sample's CDFs of several functions of them.
