@@ -20,7 +20,7 @@ from matplotlib import pyplot as plt
 
 import truepost
 from truepost.report.style import GUIDE, SAMPLED, WRONG
-from truepost.studies import LINE, Out, Seed, run, save_figure, shared_legend, show_table
+from truepost.studies import LINE, Out, Seed, Small, run, save_figure, shared_legend, show_table
 
 CHAINS, DRAWS, ADVI_STEPS = 4, 1000, 30_000
 COLOURS = {"agrees": SAMPLED, "inconclusive": GUIDE, "disagrees": WRONG}
@@ -82,7 +82,9 @@ def by_advi(method: str, model: pm.Model, seed: int, watch: Stopwatch) -> tuple[
     return {n: v.to_numpy().reshape(CHAINS, DRAWS, *v.shape[2:]) for n, v in draws.items()}, seconds
 
 
-METHODS: dict[str, Callable[[pm.Model, int, Stopwatch], tuple[Any, float]]] = {
+type Method = Callable[[pm.Model, int, Stopwatch], tuple[Any, float]]
+SMALL = "NUTS (nutpie)", "Metropolis", "ADVI, mean-field"
+METHODS: dict[str, Method] = {
     "NUTS (nutpie)": by_nutpie,
     "NUTS (PyMC)": partial(by_step, None),
     "Slice": partial(by_step, pm.Slice),
@@ -92,10 +94,10 @@ METHODS: dict[str, Callable[[pm.Model, int, Stopwatch], tuple[Any, float]]] = {
 }
 
 
-def score(model: pm.Model, seed: int) -> pd.DataFrame:
+def score(model: pm.Model, seed: int, methods: dict[str, Method]) -> pd.DataFrame:
     """Errors are the worst over the parameters: of a mean in sds, and of an sd as a share."""
     exact, rows = truepost.derive(model), []
-    for name, method in METHODS.items():
+    for name, method in methods.items():
         trace, seconds = method(model, seed, Stopwatch())
         verdict = truepost.check(trace, exact)
         table = verdict.comparisons.set_index(["statistic", "quantity"]).sort_index()
@@ -133,11 +135,12 @@ def draw(panels: Any, title: str, table: pd.DataFrame) -> None:
     panels[0].set(title=title, ylim=(len(table) - 0.5, -0.5))
 
 
-def main(out: Out = Path("out"), seed: Seed = 0) -> None:
+def main(out: Out = Path("out"), seed: Seed = 0, small: Small = False) -> None:
     models = {"A straight line": line(seed), "A centred hierarchy": hierarchy(seed)}
+    methods = {name: METHODS[name] for name in SMALL} if small else METHODS
     figure, panels = plt.subplots(2, 4, figsize=(9.5, 4.8), sharex="col", sharey=True)
     for row, (title, model) in zip(panels, models.items(), strict=True):
-        table = score(model, seed)
+        table = score(model, seed, methods)
         print(title)
         show_table(table)
         draw(row, title, table)

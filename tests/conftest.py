@@ -29,8 +29,11 @@ SLOW_FOLDERS = [
 ]
 
 
-def pytest_collection_modifyitems(items):
-    """Mark what compiles, samples or draws, for `-m "not slow"` to leave out."""
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Mark what compiles, samples or draws as slow, and leave out the long tests unless asked."""
+    if "long" not in config.option.markexpr:
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     slow = [Path(__file__).parent / name for name in SLOW_FOLDERS]
     for item in items:
         if item.path.parent in slow or "rare_false_alarms" in item.fixturenames:

@@ -105,6 +105,7 @@ def best_elbo(full_rank):
     return -optimize.minimize(loss, [0, 0, 1, 0, 1]).fun
 
 
+@pytest.mark.long
 def test_the_logistic_studys_gaussians_are_laplaces_and_the_best_of_advis_two_families():
     found = logistic_approximations.fit_gaussians(line(), steps=800, seed=0)
     mode = by_sklearn(1 / ALPHA)

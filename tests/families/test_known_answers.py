@@ -165,7 +165,7 @@ def test_quines_shape_is_near_its_estimate_which_does_not_allow_for_the_weights(
     assert shape["sd"] == pytest.approx(0.161, rel=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_crossed_factors_have_glmers_weights_on_verbagg(reference_data):
     table = pd.read_csv(reference_data / "families" / "VerbAgg.csv.gz")
     formula = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"

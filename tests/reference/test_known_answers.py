@@ -87,6 +87,7 @@ def test_ordered_values_moving_bounds_and_angles():
     assert found.log_evidence is None  # The order leaves out half of the prior.
 
 
+@pytest.mark.long
 def test_a_cholesky_factor_keeps_its_prior_and_a_block_beside_it_is_integrated_out():
     with pm.Model() as model:
         root, _, _ = pm.LKJCholeskyCov("c", n=3, eta=2, sd_dist=pm.Exponential.dist(1, shape=3))

@@ -112,6 +112,7 @@ def test_it_is_right(name):
     assert_right(WITHIN_REACH[name])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", HARD)
 def test_it_is_right_or_is_not_trusted(name):
     try:

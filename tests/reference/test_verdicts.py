@@ -159,8 +159,8 @@ def test_the_score_gives_no_verdict_where_its_identities_fail(fault):
     [
         ("gaussian", "y ~ x + g", "exact"),
         ("bernoulli", "hit ~ x + g", "reference"),
-        ("poisson", "count ~ x + (1 | g)", "reference"),
-        ("t", "y ~ x", "reference"),
+        pytest.param("poisson", "count ~ x + (1 | g)", "reference", marks=pytest.mark.long),
+        pytest.param("t", "y ~ x", "reference", marks=pytest.mark.long),
     ],
 )
 def test_a_default_bambi_fit_agrees(family, formula, basis):
