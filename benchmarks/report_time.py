@@ -23,7 +23,7 @@ FORMULA = f"{RESPONSE} ~ {FLIPPER} + species"
 
 
 def bambi_model(data: Any) -> Any:
-    """truepost's default priors, but on indicators and not contrasts, which these rows cannot tell.
+    """The priors of `--shrink`, but on indicators and not contrasts, which these rows cannot tell.
 
     Bambi's own cannot share a learned scale between terms.
     """
@@ -144,7 +144,7 @@ def main(repeats: int) -> None:
         ours, theirs = Path(scratch, "truepost"), Path(scratch)
         truepost = [sys.executable, "-m", "truepost"]
         commands = {
-            "truepost fit": [*truepost, "fit", PENGUINS, FORMULA, "--out", str(ours)],
+            "truepost fit": [*truepost, "fit", PENGUINS, FORMULA, "--shrink", "--out", str(ours)],
             "Bambi and ArviZ": [sys.executable, __file__, "--peer", str(theirs)],
             "truepost --help": [*truepost, "--help"],
         }
