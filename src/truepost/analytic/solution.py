@@ -136,7 +136,7 @@ class Solution:
     @property
     def noise_varies(self) -> bool:
         """Whether θ gives some rows a larger share of the noise than others."""
-        return not self.model.noise.scales_all_rows_alike(self.units)
+        return not self.scales.has_one_sd
 
     @property
     def noise_is_rounding(self) -> bool:

@@ -157,10 +157,8 @@ class ImportanceSample(_Points):
         scalar, knots = self._marginal(name)
         # Slopes between closer knots would be noisy.
         knots, at = np.unique(np.interp(SCORES, self.scores, knots), return_index=True)
-        free, score = (
-            scalar.free(np.asarray(values, dtype=float)),
-            PchipInterpolator(knots, SCORES[at]),
-        )
+        score = PchipInterpolator(knots, SCORES[at])
+        free = scalar.free(np.asarray(values, dtype=float))
         inside = np.clip(free, knots[0], knots[-1])
         normal = np.exp(-(score(inside) ** 2) / 2) / np.sqrt(2 * np.pi)
         return normal * score(inside, 1) * np.exp(-scalar.log_jacobian(free))

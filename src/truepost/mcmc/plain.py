@@ -29,8 +29,10 @@ def starts(model: Model, rows: Rows, written: pm.Model) -> dict[str, Array]:
 
     nutpie refuses a start where a gradient is 0, so they are not exactly that.
     """
+    if model.family.has_scale:
+        return {}
     small, found = 0.1 / max(np.abs(rows.design).max(initial=0), 1), {}
-    for name in () if model.family.has_scale else (str(each.name) for each in written.free_RVs):
+    for name in (str(each.name) for each in written.free_RVs):
         labels = [
             written.coords[str(dim)] or () for dim in written.named_vars_to_dims.get(name, ())
         ]
