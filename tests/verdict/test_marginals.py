@@ -55,6 +55,12 @@ def test_only_the_wrong_variable_is_named():
     assert {finding.split(":")[0] for finding in check(draws, reference).findings} == {"v"}
 
 
+def test_the_cause_follows_the_variable_that_failed():
+    reference = {"a": stats.norm(), "b": stats.norm([0, 0])}
+    draws = {"a": 1.2 * draws_of(reference["a"]), "b": 0.98 * draws_of(reference["b"])}
+    assert "too wide" in check(draws, reference).cause
+
+
 def test_the_table_holds_the_distributions_own_moments():
     known = stats.beta(5, 2)
     table = check({"p": draws_of(known)}, {"p": known}).comparisons.set_index("statistic")

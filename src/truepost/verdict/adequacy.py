@@ -9,6 +9,7 @@ The residuals are not independent: N rows and p fitted parameters leave N − p 
 can multiply a statistic's variance by about N / (N − p), so every test allows for this factor.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -126,70 +127,64 @@ def judge_adequacy(
     # A row with no PIT value has a parameter to itself.
     free = min(len(pit) - parameters, len(z))
     if not free >= _FEWEST_FREE_ROWS:
-        return Adequacy(
-            None,
-            f"There are too few rows to say whether the model fits: that takes {_FEWEST_FREE_ROWS} "
-            "more than it has effective parameters.",
-        )
-    inflation = len(z) / free
-    outlier = _outlier_test(z, row_name(int(np.flatnonzero(known)[np.argmax(np.abs(z))])))
+        needed = f"that takes {_FEWEST_FREE_ROWS} more than it has effective parameters"
+        return Adequacy(None, f"There are too few rows to say whether the model fits: {needed}.")
+    inflation, furthest = len(z) / free, np.argmax(np.abs(z))
+    outlier = _outlier_test(z, row_name(int(np.flatnonzero(known)[furthest])))
     tests = [outlier, *more, *_shape_tests(z, inflation)]
     for covariate in covariates:
         tests += _group_tests(z, covariate, covariate.values[known], inflation)
     if regression is not None:
         tests += _hidden_outliers_test(*regression, row_name)
     if response is not None:
-        scores, known_covariates = _normal_scores(z), [each[known] for each in covariates]
-        for order in _orders(len(z), known_covariates):
-            if not _sorted_by_response(response[known], known_covariates, order):
-                tests.append(_order_test(scores, order, inflation))
+        tests += _order_tests(z, response[known], [each[known] for each in covariates], inflation)
 
-    findings, is_outlier = [], False
-    for aspect, share in _SHARES.items():
-        family = [test for test in tests if test.aspect == aspect]
-        failed = [test for test in family if test.p < false_alarm_rate * share / len(family)]
-        is_outlier |= outlier in failed
-        findings += sorted(failed, key=lambda test: test.p)[:1]
-    if findings:
-        # A trend or a changing spread bends the shape too, and says more about the cause.
-        # A missed curve along x makes neighbours in x alike too, and is the likelier cause.
-        findings.sort(key=lambda f: (f.aspect == "shape", bool(f.order and f.along), f.p))
-        if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
-            findings = [outlier, *(finding for finding in findings if finding.aspect != "shape")]
-        if is_outlier and not _outlier_test(others := _without_furthest(z), "").p < _OUTLIER:
-            rest = np.full(len(pit), np.nan)
-            rest[known] = np.insert(special.ndtr(others), np.argmax(np.abs(z)), np.nan)
-            judged = judge_adequacy(
-                rest, covariates, parameters + 1, false_alarm_rate, row_name, response
-            )
-            if judged.fits is not False:
-                advice = "Check that row. The others show no sign of misfit."
-                return Adequacy(False, f"{outlier.sentence} {advice}", (outlier,), True)
-            if outlier.p < _GROSS_OUTLIER:
-                advice = "Check that row first: it drags the fit, which can cause other findings."
-                return Adequacy(False, f"{outlier.sentence} {advice}", tuple(findings), True)
-        # Correlated noise passes for a trend, and the reverse, so neither may hide the other.
-        pair = [finding for finding in findings if finding.aspect in ("trend", "order")]
-        told = dict.fromkeys([findings[0], *(pair if "order" in {f.aspect for f in pair} else ())])
-        message = " ".join(["The model does not fit these data.", *(f.sentence for f in told)])
-        return Adequacy(False, message, tuple(findings))
-    caveat = f" With {len(z)} rows, only a gross misfit would show." if free < _FEW_ROWS else ""
-    return Adequacy(
-        True,
-        f"No sign of misfit: {len(tests)} tests of the leave-one-out residuals found nothing, at a "
-        f"false-alarm rate of {100 * false_alarm_rate:g}%.{caveat}",
+    sizes = Counter(test.aspect for test in tests)
+    failed = [x for x in tests if x.p < false_alarm_rate * _SHARES[x.aspect] / sizes[x.aspect]]
+    if not failed:
+        caveat = f" With {len(z)} rows, only a gross misfit would show." if free < _FEW_ROWS else ""
+        return Adequacy(
+            True,
+            f"No sign of misfit: {len(tests)} tests of the leave-one-out residuals found nothing, "
+            f"at a false-alarm rate of {100 * false_alarm_rate:g}%.{caveat}",
+        )
+    findings = _worst_of_each_aspect(failed, outlier)
+    if outlier in failed and not _outlier_test(others := _without_furthest(z), "").p < _OUTLIER:
+        rest = np.full(len(pit), np.nan)
+        rest[known] = np.insert(special.ndtr(others), furthest, np.nan)
+        options = parameters + 1, false_alarm_rate, row_name, response
+        if judge_adequacy(rest, covariates, *options).fits is not False:
+            advice = "Check that row. The others show no sign of misfit."
+            return Adequacy(False, f"{outlier.sentence} {advice}", (outlier,), True)
+        if outlier.p < _GROSS_OUTLIER:
+            advice = "Check that row first: it drags the fit, which can cause other findings."
+            return Adequacy(False, f"{outlier.sentence} {advice}", findings, True)
+    # Correlated noise passes for a trend, and the reverse, so neither may hide the other.
+    pair = ("trend", "order") if any(each.aspect == "order" for each in findings) else ()
+    told = [each.sentence for each in findings if each is findings[0] or each.aspect in pair]
+    return Adequacy(False, " ".join(["The model does not fit these data.", *told]), findings)
+
+
+def _worst_of_each_aspect(failed: list[Finding], outlier: Finding) -> tuple[Finding, ...]:
+    """Choose the findings to report, with the likeliest cause of the others first."""
+    worst: dict[Aspect, Finding] = {}
+    for test in sorted(failed, key=lambda test: (test.p, [*_SHARES].index(test.aspect))):
+        worst.setdefault(test.aspect, test)
+    # A trend or a changing spread bends the shape too, and says more about the cause.
+    # A missed curve along x makes neighbours in x alike too, and is the likelier cause.
+    findings = sorted(
+        worst.values(), key=lambda x: (x.aspect == "shape", bool(x.order and x.along))
     )
+    if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
+        return outlier, *(each for each in findings if each.aspect != "shape")
+    return tuple(findings)
 
 
 def _outlier_test(z: Array, where: str) -> Finding:
     furthest = np.abs(z).max()
-    return Finding(
-        "shape",
-        float(2 * len(z) * special.ndtr(-furthest)),
-        f"There is an outlier: {where} lies at least {np.floor(10 * furthest) / 10} sd from its "
-        "prediction.",
-        has_outliers=True,
-    )
+    said = f"{where} lies at least {np.floor(10 * furthest) / 10} sd from its prediction"
+    p = 2 * len(z) * special.ndtr(-furthest)
+    return Finding("shape", p, f"There is an outlier: {said}.", has_outliers=True)
 
 
 def _without_furthest(z: Array) -> Array:
@@ -199,36 +194,25 @@ def _without_furthest(z: Array) -> Array:
 
 
 def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
-    def two_sided(score: float) -> float:
-        return float(2 * special.ndtr(-abs(score) / np.sqrt(inflation)))
+    """Test the residuals' mean, variance, skewness and kurtosis."""
+
+    def of_score(score: float, sentence: str, has_outliers: bool = False) -> Finding:
+        p = 2 * special.ndtr(-abs(score) / np.sqrt(inflation))
+        return Finding("shape", p, sentence, has_outliers=has_outliers)
 
     mean, square, free = z.mean(), np.mean(z**2), len(z) / inflation
-    yield Finding(
-        "shape",
-        two_sided(mean * np.sqrt(len(z))),
-        f"The rows lie {_offset(mean)} their predictions on average.",
-    )
-    below, above = special.chdtr(free, free * square), special.chdtrc(free, free * square)
-    yield Finding(
-        "shape",
-        float(2 * min(below, above)),
-        f"The predictions are too {'sure' if square > 1 else 'cautious'}: their 90% intervals hold "
-        f"{np.mean(np.abs(z) < special.ndtri(0.95)):.0%} of the rows.",
-    )
-    if free < _FEWEST_FOR_MOMENTS or z.std() < np.sqrt(EPSILON):
-        return
-    skew, kurtosis = stats.skewtest(z).statistic, stats.kurtosistest(z).statistic
-    yield Finding(
-        "shape",
-        two_sided(skew),
-        f"The noise is skewed: it has a tail {'above' if skew > 0 else 'below'} the predictions.",
-    )
-    yield Finding(
-        "shape",
-        two_sided(kurtosis),
-        f"The noise has {'heavier' if kurtosis > 0 else 'lighter'} tails than the model gives it.",
-        has_outliers=bool(kurtosis > 0),
-    )
+    yield of_score(mean * np.sqrt(len(z)), f"The rows {_lie(mean)}.")
+    p = 2 * min(special.chdtr(free, free * square), special.chdtrc(free, free * square))
+    how, held = "sure" if square > 1 else "cautious", np.mean(np.abs(z) < special.ndtri(0.95))
+    said = f"The predictions are too {how}: their 90% intervals hold {held:.0%} of the rows."
+    yield Finding("shape", p, said)
+    if free >= _FEWEST_FOR_MOMENTS and z.std() >= np.sqrt(EPSILON):
+        skew, kurtosis = stats.skewtest(z).statistic, stats.kurtosistest(z).statistic
+        side, how = "above" if skew > 0 else "below", "heavier" if kurtosis > 0 else "lighter"
+        yield of_score(skew, f"The noise is skewed: it has a tail {side} the predictions.")
+        yield of_score(
+            kurtosis, f"The noise has {how} tails than the model gives it.", kurtosis > 0
+        )
 
 
 def _hidden_outliers_test(
@@ -266,13 +250,12 @@ def _hidden_outliers_test(
     log_p += np.log(most * special.comb(rows, counts))
     k = int(counts[log_p.argmin()])
     shrinks = np.sqrt(shares[k - 1] * free / (free - k))
-    yield Finding(
-        "shape",
-        float(np.exp(min(log_p.min(), 0))) if k > 1 else 1.0,  # A lone one has its own test.
+    p = np.exp(min(log_p.min(), 0)) if k > 1 else 1.0  # A lone one has its own test.
+    sentence = (
         f"{k} rows lie far from the fit to the others, and the furthest is "
-        f"{row_name(int(suspects[0]))}. Without them, the noise is {shrinks:.0%} of its size.",
-        has_outliers=True,
+        f"{row_name(int(suspects[0]))}. Without them, the noise is {shrinks:.0%} of its size."
     )
+    yield Finding("shape", p, sentence, has_outliers=True)
 
 
 def _orders(rows: int, covariates: Sequence[Covariate]) -> Iterator[Order]:
@@ -298,24 +281,28 @@ def _orders(rows: int, covariates: Sequence[Covariate]) -> Iterator[Order]:
                 yield Order(f"{words} within each {by.name}" if by else words, before, after, x)
 
 
-def _order_test(scores: Array, order: Order, inflation: float) -> Finding:
-    """Test whether the correlation r of neighbouring rows' normal `scores` is positive.
+def _order_tests(
+    z: Array, response: Array, covariates: Sequence[Covariate], inflation: float
+) -> Iterator[Finding]:
+    """Test, in each order, whether the correlation r of neighbours' normal scores is positive.
 
     The fit alone can raise it by p / (N − p), as in Durbin and Watson's bound, and a flexible fit
     lowers it. Under AR(1) noise, the variance of a long mean grows by (1 + r) / (1 − r).
     """
-    before, after = scores[order.before], scores[order.after]
-    r = float(2 * before @ after / max(before @ before + after @ after, EPSILON))
-    return Finding(
-        "order",
-        float(special.ndtr((inflation - 1 - r) * np.sqrt(len(before) / inflation))),
-        f"The residuals have a serial correlation of {r:.2f} {order.words}, as from a time series, "
-        "or a curve or group that is left out. The model takes them as independent, so the "
-        "sds of the intercept and of slowly changing terms are too small, by a factor of about "
-        f"{np.sqrt((1 + r) / max(1 - r, EPSILON)):.1f}.",
-        order.along,
-        order=order,
-    )
+    scores = _normal_scores(z)
+    for order in _orders(len(z), covariates):
+        if _sorted_by_response(response, covariates, order):
+            continue
+        before, after = scores[order.before], scores[order.after]
+        r = 2 * before @ after / max(before @ before + after @ after, EPSILON)
+        sentence = (
+            f"The residuals have a serial correlation of {r:.2f} {order.words}, as from a time "
+            "series, or a curve or group that is left out. The model takes them as independent, so "
+            "the sds of the intercept and of slowly changing terms are too small, by a factor of "
+            f"about {np.sqrt((1 + r) / max(1 - r, EPSILON)):.1f}."
+        )
+        p = special.ndtr((inflation - 1 - r) * np.sqrt(len(before) / inflation))
+        yield Finding("order", p, sentence, order.along, order=order)
 
 
 def _sorted_by_response(response: Array, covariates: Sequence[Covariate], order: Order) -> bool:
@@ -330,12 +317,8 @@ def _sorted_by_response(response: Array, covariates: Sequence[Covariate], order:
 
     steps = max(np.count_nonzero(response[order.after] != response[order.before]), 1)
     share = steps_one_way(response) / steps
-    by_chance = min(0.5 + 1.5 / np.sqrt(steps), _SORTED_SHARE)
-    return share > by_chance and all(
-        steps_one_way(each.values) / len(order.before) < share
-        for each in covariates
-        if not each.categorical
-    )
+    others = (steps_one_way(x.values) / len(order.before) for x in covariates if not x.categorical)
+    return share > min(0.5 + 1.5 / np.sqrt(steps), _SORTED_SHARE) and all(x < share for x in others)
 
 
 def _group_tests(
@@ -345,39 +328,23 @@ def _group_tests(
     if covariate.from_response and np.ptp(values) > 0:
         centred = (values - values.mean()) / np.ptp(values)
         z = z - centred * (centred @ z) / (centred @ centred)
-    location, size = _normal_scores(z), _normal_scores(np.abs(z - np.median(z)))
+    sizes = np.abs(z - np.median(z))
+    location, spread = _normal_scores(z), _normal_scores(sizes)
     for groups in _groupings(values, covariate.categorical):
         counts = np.bincount(groups)
-        means = np.bincount(groups, z) / counts
-        spreads = np.bincount(groups, np.abs(z - np.median(z))) / counts
-        large = np.flatnonzero(counts >= _SMALLEST_GROUP)
-        if len(large) < 2:
+        if len(large := np.flatnonzero(counts >= _SMALLEST_GROUP)) < 2:
             continue
-
-        worst = int(large[np.argmax(np.abs(means[large]) * np.sqrt(counts[large]))])
-        yield Finding(
-            "trend",
-            _groups_differ(location, groups, large, inflation),
-            f"A trend is left along {covariate.name}: where it is "
-            f"{_span(values[groups == worst], covariate)}, the rows lie {_offset(means[worst])} "
-            "their predictions on average.",
-            covariate,
-        )
-        wide, narrow = large[np.argmax(spreads[large])], large[np.argmin(spreads[large])]
-        ratio = spreads[wide] / max(spreads[narrow], EPSILON)
-        times = (
-            f"{ratio:.{int(ratio < 10) + int(ratio < 1.2)}f} times as"
-            if ratio < 1000
-            else "over 1000 times as"
-        )
-        yield Finding(
-            "spread",
-            _groups_differ(size, groups, large, inflation),
-            f"The noise changes with {covariate.name}: the residuals are {times} large where it is "
-            f"{_span(values[groups == wide], covariate)} as where it is "
-            f"{_span(values[groups == narrow], covariate)}.",
-            covariate,
-        )
+        means, spreads = (np.bincount(groups, each)[large] / counts[large] for each in (z, sizes))
+        worst = np.argmax(np.abs(means) * np.sqrt(counts[large]))
+        chosen = large[[worst, spreads.argmax(), spreads.argmin()]]
+        off, wide, narrow = (f"where it is {_span(values[groups == k], covariate)}" for k in chosen)
+        said = f"A trend is left along {covariate.name}: {off}, the rows {_lie(means[worst])}."
+        yield Finding("trend", _groups_differ(location, groups, large, inflation), said, covariate)
+        ratio = spreads.max() / max(spreads.min(), EPSILON)
+        times = f"{ratio:.{int(ratio < 10) + int(ratio < 1.2)}f}" if ratio < 1000 else "over 1000"
+        said = f"the residuals are {times} times as large {wide} as {narrow}"
+        said = f"The noise changes with {covariate.name}: {said}."
+        yield Finding("spread", _groups_differ(spread, groups, large, inflation), said, covariate)
 
 
 def _groupings(values: np.ndarray, categorical: bool) -> Iterator[np.ndarray]:
@@ -406,8 +373,8 @@ def _normal_scores(values: Array) -> Array:
     return special.ndtri(stats.rankdata(values) / (len(values) + 1))
 
 
-def _offset(mean: float) -> str:
-    return f"{abs(mean):.2g} sd {'above' if mean > 0 else 'below'}"
+def _lie(mean: float) -> str:
+    return f"lie {abs(mean):.2g} sd {'above' if mean > 0 else 'below'} their predictions on average"
 
 
 def _span(values: np.ndarray, covariate: Covariate) -> str:

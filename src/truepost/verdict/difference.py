@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,11 @@ import pandas as pd
 from truepost.arrays import Array
 from truepost.labels import align, order_of_dims, spelling
 from truepost.posterior import Posterior, Variable
-from truepost.verdict.draws import dims_of
-from truepost.verdict.matching import few_enough_to_pair
 from truepost.wording import listed
 
 _MOST_SHOWN = 5
+# Every pair of up to 2,000 values is compared. Of more, the pairs within a sample of 500 are.
+_MOST_PAIRED, _SAMPLE_PAIRED = 2000, 500
 # A quantile's error, in sds, can be this many times that of a mean: by quadrature, and by sampling.
 _BY_QUADRATURE, _BY_SAMPLING = 30, 10
 _NORMAL_RANGE = 3.29  # from the 5% to the 95% quantile, in sds
@@ -81,39 +80,41 @@ def compare_posteriors(a: Posterior, b: Posterior, *, tolerance: float = 1e-3) -
     >>> compare_posteriors(a, a).same, compare_posteriors(a, b).same
     (True, False)
     """
-    for each in (a, b):
-        if not isinstance(each, Posterior):
-            raise ValueError(
-                "compare_posteriors takes two Posteriors, such as fit.posterior and "
-                f"derive(model), not a {type(each).__name__}."
-            )
+    if not (isinstance(a, Posterior) and isinstance(b, Posterior)):
+        raise ValueError(
+            "compare_posteriors takes two Posteriors, such as fit.posterior and derive(model), not "
+            f"a {type(a).__name__} and a {type(b).__name__}."
+        )
     if not tolerance > 0:
         raise ValueError(f"The tolerance must be positive, not {tolerance}.")
-    ours = {variable.name: variable for variable in a.variables + a.scale_variables}
-    names: dict[str, str] = {}
+    ours, names = {each.name: each for each in a.variables + a.scale_variables}, {}
     for variable in b.variables + b.scale_variables:
         names |= _as_named_in(ours.get(variable.name, variable), variable)
     first, second = _summary(a), _summary(b).rename(index=names)
-    shared = [label for label in first.index if label in second.index]
-    if not shared:
+    if not (shared := [label for label in first.index if label in second.index]):
         raise ValueError(
             f"The posteriors share no name: one begins with {first.index[0]} and the other with "
             f"{second.index[0]}. Give the variables the same names and coordinates."
         )
+    paired, in_b = few_enough_to_pair(shared), {new: old for old, new in names.items()}
+    both = correlations(a, paired), correlations(b, [in_b.get(label, label) for label in paired])
+    tables = _marginal_gaps(first.loc[shared], second.loc[shared]), _correlation_gaps(*both, paired)
+    table = pd.concat(tables).sort_values("gap", ascending=False, kind="stable", ignore_index=True)
+    for each in (a, b):
+        tolerance += each.standard_error * (_BY_QUADRATURE if each.is_exact else _BY_SAMPLING)
     unshared = tuple(first.index.symmetric_difference(second.index, sort=False))
-    paired = [shared[i] for i in few_enough_to_pair(shared)]
-    in_second: dict[Any, Any] = {new: old for old, new in names.items()}
-    both = correlations(a, paired), correlations(b, [in_second.get(x, x) for x in paired])
-    table = pd.concat(
-        [_marginals(first.loc[shared], second.loc[shared]), _largest_gaps(*both, paired)]
-    )
-    evidences = a.log_evidence, b.log_evidence
-    return Difference(
-        table.sort_values("gap", ascending=False, kind="stable", ignore_index=True),
-        tolerance + _allowance(a) + _allowance(b),
-        unshared,
-        None if evidences[0] is None or evidences[1] is None else evidences[0] - evidences[1],
-    )
+    if a.log_evidence is None or b.log_evidence is None:
+        return Difference(table, tolerance, unshared, None)
+    return Difference(table, tolerance, unshared, a.log_evidence - b.log_evidence)
+
+
+def few_enough_to_pair(labels: Sequence[str]) -> Sequence[str]:
+    """Give all the labels or, of thousands, a fixed sample from each variable."""
+    if len(labels) <= _MOST_PAIRED:
+        return labels
+    shuffled = pd.Series(labels).sample(frac=1, random_state=0)
+    turns = shuffled.groupby(shuffled.str.partition("[")[0]).cumcount()
+    return [labels[i] for i in sorted(turns.sort_values(kind="stable").index[:_SAMPLE_PAIRED])]
 
 
 def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
@@ -123,25 +124,20 @@ def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
     """
     if first is second or len(first.shape) != len(second.shape):
         return {}
-    axes = order_of_dims(dims_of(second), dims_of(first))
+    axes = order_of_dims([dim for dim, _ in second.axes], [dim for dim, _ in first.axes])
     for axis, own in enumerate(first.typed_coords if second.typed_coords else ()):
         pair = own, second.typed_coords[axes[axis]]
         for bare, other in (pair, pair[::-1]):
             if isinstance(bare, range):  # Only to refuse labels that could be positions.
                 what = f"one model's {first.name}"
                 align(bare, [other], what, "the other's", labels=[bare], is_trace=True)
-    ours, theirs = (
-        list(product(*(map(spelling, labels) for labels in each.coords)))
-        for each in (first, second)
-    )
+    ours, theirs = ([*product(*(map(spelling, x) for x in v.coords))] for v in (first, second))
     if len(set(ours)) < len(ours) or len(set(theirs)) < len(theirs):
         return {}
-    names = dict(zip(ours, first.labels, strict=True))
+    known = dict(zip(ours, first.labels, strict=True))
     keys = (tuple(at[axis] for axis in axes) for at in theirs)
-    return {
-        label: names.get(key, f"{first.name}[{', '.join(key)}]")
-        for label, key in zip(second.labels, keys, strict=True)
-    }
+    names = (known.get(key, f"{first.name}[{', '.join(key)}]") for key in keys)
+    return dict(zip(second.labels, names, strict=True))
 
 
 def _summary(posterior: Posterior) -> pd.DataFrame:
@@ -153,42 +149,31 @@ def _summary(posterior: Posterior) -> pd.DataFrame:
     return table
 
 
-def _allowance(posterior: Posterior) -> float:
-    return posterior.standard_error * (_BY_QUADRATURE if posterior.is_exact else _BY_SAMPLING)
-
-
-def _marginals(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+def _marginal_gaps(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     """Set two summaries side by side, with each gap in units of the larger sd."""
-
-    def unit(table: pd.DataFrame) -> Array:
-        sd, width = table["sd"].to_numpy(), (table["q95"] - table["q5"]).to_numpy()
-        return np.where(np.isfinite(sd), sd, width / _NORMAL_RANGE)
-
-    gap = (first - second).abs().div(np.fmax(unit(first), unit(second)), axis=0)
-    each = {"first": first, "second": second, "gap": gap.mask(first == second, 0)}
-    table = pd.DataFrame({name: values.stack() for name, values in each.items()})
+    units = (
+        each["sd"].where(np.isfinite(each["sd"]), (each["q95"] - each["q5"]) / _NORMAL_RANGE)
+        for each in (first, second)
+    )
+    gap = (first - second).abs().div(np.fmax(*units), axis=0).mask(first == second, 0)
+    table = pd.DataFrame({"first": first.stack(), "second": second.stack(), "gap": gap.stack()})
     return table.rename_axis(["quantity", "statistic"]).reset_index().dropna(subset="gap")
 
 
-def _largest_gaps(first: Array, second: Array, shared: list[str]) -> pd.DataFrame:
-    """List, for each quantity, its correlation on which the two posteriors differ most."""
+def _correlation_gaps(first: Array, second: Array, labels: Sequence[str]) -> pd.DataFrame:
+    """List, for each quantity, the later one with which its correlations differ most."""
     gaps = np.nan_to_num(np.abs(first - second), nan=-1.0)
-    np.fill_diagonal(gaps, -1.0)
-    pairs = {tuple(sorted((i, int(j)))) for i, j in enumerate(gaps.argmax(axis=1))}
-    rows = [
-        (f"{shared[i]} and {shared[j]}", "correlation", first[i, j], second[i, j], gaps[i, j])
-        for i, j in sorted(pairs)
-        if gaps[i, j] >= 0
-    ]
-    columns = ["quantity", "statistic", "first", "second", "gap"]
-    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:], float))
+    gaps[np.tri(len(gaps), dtype=bool)] = -1.0
+    at = np.arange(len(gaps)), gaps.argmax(axis=1)
+    pairs = [f"{labels[i]} and {labels[j]}" for i, j in zip(*at, strict=True)]
+    numbers = {"first": first[at], "second": second[at], "gap": gaps[at]}
+    return pd.DataFrame({"quantity": pairs, "statistic": "correlation"} | numbers)[gaps[at] >= 0]
 
 
 def correlations(posterior: Posterior, wanted: Sequence[str]) -> Array:
     """Give the correlations among some values and scales, with NaN where a variance is 0 or inf."""
     among = set(wanted)
-    kept = [label for label in posterior.labels if label in among]
-    if len(kept) < len(posterior.labels):
+    if len(kept := [x for x in posterior.labels if x in among]) < len(posterior.labels):
         posterior = posterior.select(kept)
     scales, size = posterior.scales, len(posterior.labels)
     means = np.hstack([posterior.at_nodes.means, scales.nodes])

@@ -1,6 +1,6 @@
 """Find a posterior's variables in a trace, as arrays of shape (chain, draw, ...)."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,10 +40,14 @@ class Draws:
                 f"not a {type(trace).__name__}."
             )
         arrays = {str(name): _chains_first(name, trace[name]) for name in trace}
-        if not isinstance(trace, xr.Dataset):
-            return cls(_in_step(arrays))
-        made_by = trace.attrs.get("modeling_interface", trace.attrs.get("inference_library"))
-        return cls(arrays, divergences, made_by)
+        if isinstance(trace, xr.Dataset):
+            made_by = trace.attrs.get("modeling_interface", trace.attrs.get("inference_library"))
+            return cls(arrays, divergences, made_by)
+        # Separate arrays are put in step, as a Dataset's are. A draw that one of them lacks becomes
+        # NaN there, which is refused when it is used.
+        others = {dim for array in arrays.values() for dim in array.dims} - {"chain", "draw"}
+        in_step = xr.align(*arrays.values(), join="outer", exclude=others)
+        return cls(dict(zip(arrays, in_step, strict=True)))
 
     def __contains__(self, name: str) -> bool:
         return name in self.variables
@@ -66,26 +70,35 @@ class Draws:
 
     def values(self, variable: Variable) -> Array:
         """Give a variable's (chain, draw, element) values, ordered by any names and labels."""
-        name = variable.name
-        if name not in self:
+        name, shape = variable.name, variable.shape
+        if (array := self.variables.get(name)) is None:
             held = ", ".join(self.variables) or "nothing"
             raise ValueError(f"The draws hold no variable {name} that fits; they hold {held}.")
-        array = self._transposed(variable)
-        single = np.prod(array.shape[2:]) == np.prod(variable.shape) == 1
-        if array.shape[2:] != variable.shape and not single:
+        order = order_of_dims(array.dims[2:], [dim for dim, _ in variable.axes])
+        if order != sorted(order):  # An array with a repeated dim cannot be transposed at all.
+            array = array.transpose(*array.dims[:2], *(array.dims[2 + axis] for axis in order))
+        if array.shape[2:] != shape and not np.prod(array.shape[2:]) == np.prod(shape) == 1:
+            wanted = ", ".join(map(str, ["chains", "draws", *shape]))
             raise ValueError(
-                f"The draws of {name} have shape {array.shape}, but should have shape "
-                f"({', '.join(map(str, ['chains', 'draws', *variable.shape]))})."
+                f"The draws of {name} have shape {array.shape}, but should have shape ({wanted})."
             )
         if array.shape[1] < _FEWEST_DRAWS:
             raise ValueError(f"A chain needs at least {_FEWEST_DRAWS} draws, not {array.shape[1]}.")
-        if array.shape[2:] == variable.shape and not self.is_labelled_otherwise(variable):
-            expected = [None, None, *(variable.typed_coords or map(_as_labels, variable.coords))]
+        if array.shape[2:] == shape and not self.is_labelled_otherwise(variable):
+            expected = [None, None, *(variable.typed_coords or map(as_labels, variable.coords))]
             array = align(array, expected, f"the draws of {name}", "the posterior", is_trace=True)
         values = np.asarray(array, dtype=float).reshape(*array.shape[:2], -1)
         if not np.isfinite(values).all():
             raise ValueError(f"The draws of {name} include NaN or infinite values.")
         return values
+
+    def elements(self, variables: Iterable[Variable]) -> dict[str, Array]:
+        """Give the (chain, draw) values of each element of these variables, by its label."""
+        found: dict[str, Array] = {}
+        for variable in variables:
+            found |= zip(variable.labels, np.moveaxis(self.values(variable), -1, 0), strict=True)
+        require_same_counts(found)
+        return found
 
     def is_labelled_otherwise(self, variable: Variable) -> bool:
         """Tell whether a formula's weights have other labels, such as their bumps' centres.
@@ -96,23 +109,17 @@ class Draws:
         if variable.typed_coords or len(variable.dims) != 1 or array.ndim != 3:
             return False
         labels, (names,) = array.indexes.get(array.dims[2]), variable.coords
-        if labels is None or is_default(labels) or is_default(_as_labels(names)):
+        if labels is None or is_default(labels) or is_default(as_labels(names)):
             return False
         return array.dims[2] not in variable.dims and set(names).isdisjoint(map(spelling, labels))
 
-    def _transposed(self, variable: Variable) -> xr.DataArray:
-        array = self.variables[variable.name]
-        order = order_of_dims(array.dims[2:], dims_of(variable))
-        if order == sorted(order):
-            return array
-        return array.transpose(*array.dims[:2], *(array.dims[2 + axis] for axis in order))
+
+def require_same_counts(elements: Mapping[str, Array]) -> None:
+    if len({values.shape for values in elements.values()}) > 1:
+        raise ValueError("Every variable must have the same numbers of chains and draws.")
 
 
-def dims_of(variable: Variable) -> list[Hashable]:
-    return [dim for dim, _ in variable.axes]
-
-
-def _as_labels(coords: tuple[str, ...]) -> pd.Index:
+def as_labels(coords: tuple[str, ...]) -> pd.Index:
     """Make an index of coords. Those that only spell their positions become the default one."""
     positions = pd.RangeIndex(len(coords))
     return positions if coords == tuple(map(str, positions)) else pd.Index(coords)
@@ -125,12 +132,3 @@ def _chains_first(name: object, values: Any) -> xr.DataArray:
     if array.ndim < 2:
         raise ValueError(f"The draws of {name} need a chain and a draw dimension, in that order.")
     return array
-
-
-def _in_step(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
-    """Put the chains and draws of separate arrays in one order, as a Dataset's are.
-
-    A draw that some array lacks becomes NaN there, which is refused when it is used.
-    """
-    others = {dim for array in arrays.values() for dim in array.dims} - {"chain", "draw"}
-    return dict(zip(arrays, xr.align(*arrays.values(), join="outer", exclude=others), strict=True))

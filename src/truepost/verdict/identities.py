@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.verdict.batteries import cross_products, directions
-from truepost.verdict.statistics import compare_unknown
+from truepost.verdict.evidence import TOGETHER, Evidence
+from truepost.verdict.statistics import Law, compare, count_of, directions
 
 # Up to this many, every pair is tested. Beyond it, random directions stand in.
 _MOST_CROSSED, _PROJECTIONS = 20, 100
@@ -20,38 +20,48 @@ _MOST_CROSSED, _PROJECTIONS = 20, 100
 _DRAWS_A_COORDINATE = 10
 
 
-def score_tests(labels: Sequence[str], free: Array, slopes: Array) -> pd.DataFrame:
-    """Test the identities. For a Gaussian, `centre` is a shift and `spread` a variance ratio."""
-    own = _standardised(free, slopes, whiten=False)
-    marginal = pd.concat(_each_coordinate(labels, *own), ignore_index=True)
-    marginal["family"] = "marginal"
-    if len(labels) == 1:
-        return marginal
-    if free[..., 0].size / 2 > _DRAWS_A_COORDINATE * len(labels):
-        own = _standardised(free, slopes, whiten=True)
-    joint = pd.concat(_together(labels, *own)).assign(family="joint")
-    return pd.concat([marginal, joint], ignore_index=True)
-
-
-def _each_coordinate(labels: Sequence[str], position: Array, pull: Array) -> list[pd.DataFrame]:
-    return [
-        compare_unknown(labels, "centre", pull, 0.0),
-        compare_unknown(labels, "spread", position * pull, 1.0),
-    ]
-
-
-def _together(labels: Sequence[str], position: Array, pull: Array) -> list[pd.DataFrame]:
-    """Test the identities for all the coordinates at once, and for pairs or for projections."""
-    size = len(labels)
-    tables = [compare_unknown(["all"], "spread", (position * pull).mean(-1, keepdims=True), 1.0)]
+def identity_tests(labels: Sequence[str], free: Array, slopes: Array) -> Evidence:
+    """Test the identities for each coordinate, for all at once, and for pairs or projections."""
+    evidence = Evidence(values=dict(zip(labels, np.moveaxis(free, -1, 0), strict=True)))
+    position, pull = _standardised(free, slopes, whiten=False)
+    evidence.add("marginal", _each_coordinate(labels, position, pull))
+    if (size := len(labels)) == 1:
+        return evidence
+    if count_of(free) / 2 > _DRAWS_A_COORDINATE * size:
+        position, pull = _standardised(free, slopes, whiten=True)
+    evidence.add("other", _test(TOGETHER, "spread", (position * pull).mean(-1, keepdims=True), 1))
     if size > _MOST_CROSSED:
         mixing = directions(_PROJECTIONS, size).T
-        names = [f"projection {i + 1}" for i in range(_PROJECTIONS)]
-        return tables + _each_coordinate(names, position @ mixing, pull @ mixing)
-    tables += _each_coordinate([f"the direction nearest {name}" for name in labels], position, pull)
-    for names, products in cross_products(labels, position, pull, np.nonzero(1 - np.eye(size))):
-        tables.append(compare_unknown(names, "cross-product", products, 0.0))
-    return tables
+        evidence.add("joint", _each_coordinate(TOGETHER, position @ mixing, pull @ mixing))
+        return evidence
+    nearest = [f"the direction nearest {label}" for label in labels]
+    evidence.add("joint", _each_coordinate(nearest, position, pull))
+    for i, label in enumerate(labels):
+        pairs = [f"{label} × {other}" for j, other in enumerate(labels) if j != i]
+        products = position[..., [i]] * np.delete(pull, i, axis=-1)
+        evidence.add("joint", _test(pairs, "cross-product", products, 0))
+    return evidence
+
+
+def _each_coordinate(labels: Sequence[str], position: Array, pull: Array) -> pd.DataFrame:
+    """For a Gaussian, the `centre` is a shift in sds, and the `spread` a ratio of variances."""
+    tests = _test(labels, "centre", pull, 0), _test(labels, "spread", position * pull, 1)
+    return pd.concat(tests, ignore_index=True)
+
+
+@np.errstate(all="ignore")
+def _test(subjects: Sequence[str], statistic: str, series: Array, mean: float) -> pd.DataFrame:
+    """Do as `compare` does, where the series' variance and skewness must be estimated too.
+
+    A sample that lacks its rare large values has too small a variance as well. That skews the error
+    twice as much as the series is, the other way, and moves it a little (Hall, 1992).
+    """
+    offsets, variance = series - series.mean(axis=(0, 1)), series.var(axis=(0, 1))
+    skewness, kurtosis = ((offsets**n).mean(axis=(0, 1)) / variance ** (n / 2) for n in (3, 4))
+    table = compare(subjects, statistic, series, Law(float(mean), variance, -2 * skewness))
+    # A heavy tail leaves the variance to a few draws, so it has less freedom (Satterthwaite).
+    freedom = np.minimum(table["freedom"], np.maximum(2 * table["ess"] / (kurtosis - 1), 1))
+    return table.assign(freedom=freedom)
 
 
 def _standardised(free: Array, slopes: Array, whiten: bool) -> tuple[Array, Array]:

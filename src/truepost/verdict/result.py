@@ -81,21 +81,11 @@ class Verdict:
         return as_html(worst_first, self.status, str(self).splitlines())
 
     def to_json(self) -> dict[str, Any]:
-        numbers = {
-            "false_alarm_rate": self.false_alarm_rate,
-            "smallest_shift": self.smallest_shift,
-            "smallest_scale_error": self.smallest_scale_error,
-            "least_ess": self.mixing.least_ess,
-            "largest_rhat": self.mixing.largest_rhat,
-        }
+        """Give all but the `comparisons`, with None for a number that is not finite."""
+        fields = vars(self) | vars(self.mixing)
+        fields |= {"findings": list(self.findings), "notes": list(self.notes)}
         return {
-            "status": self.status,
-            "basis": self.basis,
-            "reference_error": self.reference_error,
-            "message": self.message,
-            "findings": list(self.findings),
-            "cause": self.cause,
-            "notes": list(self.notes),
-            "tests": self.tests,
-            "divergences": self.mixing.divergences,
-        } | {name: value if math.isfinite(value) else None for name, value in numbers.items()}
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in fields.items()
+            if name not in ("comparisons", "mixing", "chains", "draws", "problem")
+        }

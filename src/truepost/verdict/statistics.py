@@ -1,10 +1,11 @@
 """One test for everything: does the average of a series match its known expectation?
 
 The exact posterior gives the series' mean, variance and skewness. Only its effective sample size
-has to be estimated from the draws.
+has to be estimated from the draws. Every array of series is (chain, draw, series).
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,92 +18,93 @@ from truepost.arrays import Array
 _ESS_PER_DEGREE_OF_FREEDOM = 10
 
 
-def effective_size(series: Array) -> Array:
-    """Estimate the ESS for the mean of each series in (chain, draw, series)."""
-    spread = np.ptp(series, axis=(0, 1))
-    scaled = (series - series[0, 0]) / np.where(spread > 0, spread, 1)
-    return np.atleast_1d(array_stats.ess(scaled, chain_axis=0, draw_axis=1, method="mean"))
+class Law(NamedTuple):
+    """The moments that each value of a series has, if the draws are right."""
+
+    mean: Array | float
+    variance: Array | float
+    skewness: Array | float = 0.0
 
 
-def by_rank(series: Array) -> Array:
-    """Turn each series into normal scores under its own distribution."""
-    flat = np.concatenate(series)
-    return special.ndtri(stats.rankdata(flat, axis=0) / (len(flat) + 1)).reshape(series.shape)
+NORMAL = Law(0.0, 1.0)
 
 
-def compare_means(
-    subjects: Sequence[str],
+def mean_square(count: int) -> Law:
+    """Give the law of the mean square of so many independent standard normal values."""
+    return Law(1.0, 2 / count, np.sqrt(8 / count))
+
+
+def frequency(probability: float) -> Law:
+    """Give the law of a value that is 1 with this probability, and otherwise 0."""
+    variance = probability * (1 - probability)
+    return Law(probability, variance, (1 - 2 * probability) / np.sqrt(variance))
+
+
+def compare(
+    subjects: Sequence[str] | str,
     statistic: str,
-    series: Array,
-    mean: Array | float,
-    variance: Array | float,
-    skewness: Array | float = 0.0,
+    series: np.ndarray,
+    law: Law,
     most_ess: Array | float = np.inf,
 ) -> pd.DataFrame:
-    """Give a row for each series in (chain, draw, series), with its error z in standard errors."""
-    ess = np.minimum(effective_size(series), most_ess)
-    sampled = series.mean(axis=(0, 1))
+    """Give a row for each series, with the error z of its average, in standard errors."""
+    ess = np.minimum(effective_size(np.asarray(series, dtype=float)), most_ess)
+    sampled, freedom = series.mean(axis=(0, 1)), _freedom(np.minimum(ess, count_of(series)))
     with np.errstate(all="ignore"):
-        z = (sampled - mean) / np.sqrt(variance / ess)
-    count = series.shape[0] * series.shape[1]
-    return pd.DataFrame(
-        {
-            "quantity": list(subjects),
-            "statistic": statistic,
-            "exact": mean,
-            "sampled": sampled,
-            "z": z,
-            "ess": ess,
-            "skewness": skewness,
-            "freedom": np.maximum(np.minimum(ess, count) / _ESS_PER_DEGREE_OF_FREEDOM, 2),
-        }
-    )
+        z = (sampled - law.mean) / np.sqrt(law.variance / ess)
+    shown = {"quantity": subjects, "statistic": statistic, "exact": law.mean, "sampled": sampled}
+    return pd.DataFrame(shown | {"z": z, "ess": ess, "skewness": law.skewness, "freedom": freedom})
 
 
-def compare_unknown(
-    subjects: Sequence[str], statistic: str, series: Array, mean: float
-) -> pd.DataFrame:
-    """Do as `compare_means` does, where the series' variance and skewness must be estimated too.
-
-    A sample that lacks its rare large values has too small a variance as well. That skews the error
-    twice as much as the series is, the other way, and moves it a little (Hall, 1992).
-    """
-    offsets = series - series.mean(axis=(0, 1))
-    variance = np.square(offsets).mean(axis=(0, 1))
-    with np.errstate(all="ignore"):
-        skewness, kurtosis = ((offsets**n).mean(axis=(0, 1)) / variance ** (n / 2) for n in (3, 4))
-    table = compare_means(subjects, statistic, series, mean, variance, -2 * skewness)
-    # A heavy tail leaves the variance to a few draws, so it has less freedom (Satterthwaite).
-    freedom = np.minimum(table["freedom"], np.maximum(2 * table["ess"] / (kurtosis - 1), 1))
-    return table.assign(freedom=freedom)
-
-
-def with_p_values(tests: pd.DataFrame, reference_size: Array | float = np.inf) -> pd.DataFrame:
-    """Add two-sided p-values, allowing for a reference worth only `reference_size` draws."""
-    ess, z, skewness = (tests[name].to_numpy(float) for name in ("ess", "z", "skewness"))
-    with np.errstate(all="ignore"):
-        inflation = 1 + ess / reference_size
-        z = z / np.sqrt(inflation)
-        symmetric = _unskew(z, skewness / np.sqrt(ess))
-    p = 2 * special.stdtr(tests["freedom"].to_numpy(float), -np.abs(symmetric))
+def with_p_values(tests: pd.DataFrame, nodes_worth: float = np.inf) -> pd.DataFrame:
+    """Add two-sided p-values. Tests `on_nodes` allow that those are worth only so many draws."""
+    ess, skewness = tests["ess"], tests["skewness"] / np.sqrt(tests["ess"])
+    inflation = 1 + tests["on_nodes"] * ess / nodes_worth
+    z = tests["z"] / np.sqrt(inflation)
+    # Wilson and Hilferty's cube root makes a skewed average nearly Gaussian.
+    root = np.cbrt(1 + skewness * z / 2)
+    symmetric = 3 * z / (root**2 + root + 1) + skewness / 6
+    p = 2 * special.stdtr(tests["freedom"], -np.abs(symmetric))
     return tests.assign(z=z, p=p, power_ess=ess / inflation)
 
 
 def smallest_errors(level: float, mean_ess: float, variance_ess: float) -> tuple[float, float]:
     """Find the shift, in sds, and the error of an sd that one test sees 95 times in 100."""
-
-    def critical(ess: float) -> float:
-        return -special.stdtrit(max(ess / _ESS_PER_DEGREE_OF_FREEDOM, 2), level / 2)
-
-    power = special.ndtri(0.95)
-    shift = (critical(mean_ess) + power) / np.sqrt(mean_ess)
+    for_mean, for_variance = -special.stdtrit(_freedom([mean_ess, variance_ess]), level / 2)
     # The cube root of a variance estimate is nearly Gaussian, with this sd.
-    sd = np.sqrt(2 / (9 * variance_ess))
-    ratio = (1 + critical(variance_ess) * sd) / max(1 - power * sd, 1e-3)
-    return float(shift), float(ratio**1.5 - 1)
+    sd, power = np.sqrt(2 / (9 * variance_ess)), special.ndtri(0.95)
+    ratio = (1 + for_variance * sd) / max(1 - power * sd, 1e-3)
+    return float((for_mean + power) / np.sqrt(mean_ess)), float(ratio**1.5 - 1)
 
 
-def _unskew(z: Array, skewness: Array) -> Array:
-    """Wilson and Hilferty's cube root, which makes a gamma variable nearly Gaussian."""
-    root = np.cbrt(1 + skewness * z / 2)
-    return 3 * z / (root**2 + root + 1) + skewness / 6
+def effective_size(series: Array) -> Array:
+    """Estimate the ESS for the mean of each series."""
+    spread = np.ptp(series, axis=(0, 1))
+    scaled = (series - series[0, 0]) / np.where(spread > 0, spread, 1)
+    return np.atleast_1d(array_stats.ess(scaled, chain_axis=0, draw_axis=1, method="mean"))
+
+
+def count_of(series: np.ndarray) -> int:
+    """Count the draws in all the chains."""
+    return series.shape[0] * series.shape[1]
+
+
+def squares(series: Array) -> Array:
+    """Square about the draws' own mean, so that a shift is not reported as a wrong spread too."""
+    return np.square(series - series.mean(axis=(0, 1)))
+
+
+def by_rank(series: Array) -> Array:
+    """Turn each series into normal scores under its own distribution."""
+    ranks = stats.rankdata(np.concatenate(series), axis=0)
+    return special.ndtri(ranks / (len(ranks) + 1)).reshape(series.shape)
+
+
+def directions(count: int, size: int) -> Array:
+    """Give unit vectors that are random, but the same in every check."""
+    vectors = np.random.default_rng(0).standard_normal((count, size))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _freedom(ess: Array | list[float]) -> Array:
+    return np.maximum(np.divide(ess, _ESS_PER_DEGREE_OF_FREEDOM), 2)
