@@ -1,6 +1,7 @@
 """Choose among models: formulas by leave-one-out and evidence, and scales by evidence."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,8 +11,10 @@ import pandas as pd
 
 from truepost.analytic.empirical_bayes import most_likely_precisions
 from truepost.analytic.whole_groups import MOST_GROUPS, leave_groups_out, require_affordable
-from truepost.effects import canonical_responses, log_jacobians, quantities
-from truepost.features import Formula, parse_noise
+from truepost.arrays import Array
+from truepost.effects.response import transforms_of
+from truepost.effects.transforms import canonical
+from truepost.features import Features, Formula, parse_noise
 from truepost.integrate.importance import LARGEST_K
 from truepost.model.given import Isotropic
 from truepost.model.noise import ConstantNoise
@@ -25,6 +28,7 @@ from truepost.tables.frames import (
     as_frame,
     chosen_weights,
     complete_rows,
+    row_name,
     trials_by_row,
 )
 
@@ -74,21 +78,28 @@ def compare(
             raise ValueError(f"leave_out is the name of one column, not {leave_out!r:.80}.")
         columns.append(leave_out)
     common, precisions = complete_rows(frame, columns, weights)
-    codes = np.arange(len(common)) if leave_out is None else _groups(common, leave_out)
+    codes = None if leave_out is None else _groups(common, leave_out)
     given: Weights = precisions if se is None else precisions**-0.5
     if isinstance(weights, str):  # By name, so that no dot takes them for a predictor.
         common[str(weights)], given = given, str(weights)
     options |= {} if weights is None else {option: given}
     fits = _fits(parsed, common, options)
-    jacobians, on_scale = _log_jacobians(fits, common)
+    jacobians = _log_jacobians(fits, common)
 
-    pointwise = _rows_left_out(fits) if leave_out is None else _groups_left_out(fits, codes)
-    pointwise += jacobians.groupby(codes).sum()
+    if codes is not None:
+        for each in fits.values():
+            require_affordable(each.solutions[0], codes.max() + 1)
+    pointwise = pd.DataFrame({text: _left_out(each, codes) for text, each in fits.items()})
+    evidence = pd.Series({text: each.log_evidence for text, each in fits.items()}, dtype=float)
+    if jacobians is not None:
+        pointwise += jacobians if codes is None else jacobians.groupby(codes).sum()
+        evidence += jacobians.sum()
+    # The density of a flat intercept is a convention, which cancels only if both fits have one.
+    flat = [text for text, each in fits.items() if each.model.has_flat_intercept]
+    odd = [text for text in fits if text not in flat and evidence[flat].notna().any()]
+    evidence[odd] = np.nan
     totals = pointwise.sum(skipna=False).sort_values(ascending=False, kind="stable")
     differences = pointwise.sub(pointwise[totals.index[0]], axis=0)
-    evidence, notes = _comparable_evidence(fits)
-    evidence += jacobians.sum()
-    shrunk = [text for text, each in fits.items() if each.shrinks]
     table = pd.DataFrame(
         {
             "columns": {text: len(each.features.names) for text, each in fits.items()},
@@ -102,20 +113,25 @@ def compare(
         index=totals.index.rename("formula"),
     )
 
+    notes = [f"{text} has no intercept, so its evidence cannot be compared." for text in odd]
     if dropped := len(frame) - len(common):
         notes.insert(0, f"Dropped {dropped} of {len(frame)} rows that some formula cannot use.")
-    notes += [f"{text}: {message}" for text, each in fits.items() for message in each.warnings]
-    notes += [
-        f"{text} chose its gp term from these rows, which flatters its scores."
-        for text, each in fits.items()
-        if each.features.kernels
-    ]
-    unscored = list(totals.index[totals.isna()])
-    notes += (
-        _row_notes(fits, unscored) if leave_out is None else _group_notes(fits, unscored, leave_out)
-    )
-    table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes}
-    table.attrs |= {"shrunk": shrunk, **on_scale}
+    for text, each in fits.items():
+        notes += _cautions(text, each, totals[text], leave_out)
+    if leave_out is None and any(each.groups for each in parsed):
+        notes.append(
+            "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
+            "in the table. To score a new group, name its column in leave_out, or --leave-out."
+        )
+    shrunk = [text for text, each in fits.items() if each.shrinks]
+    table.attrs = {
+        "rows": len(common),
+        "dropped_rows": dropped,
+        "warnings": notes,
+        "shrunk": shrunk,
+    }
+    if jacobians is not None:
+        table.attrs["note"] = "Every density is that of the untransformed response."
     if leave_out is not None:
         table.attrs |= {"leave_out": leave_out, "groups": len(pointwise)}
     for message in notes:
@@ -152,55 +168,68 @@ def maximise_evidence(formula: str, data: TableLike, *, weights: Weights = None)
     )
 
 
+def log_jacobians(features: Features, table: pd.DataFrame) -> Array:
+    """Find what to add to each row's log density of the responses for that of their quantities."""
+    evaluator = features.evaluator(table, features.formula.response_columns)
+    total = np.zeros(len(table))
+    for name, transform in transforms_of(features).items():
+        if canonical(transform.source) in _quantities(features):
+            total += transform.log_jacobian(evaluator.numbers(transform.source))
+        if not np.isfinite(total).all():
+            raise ValueError(
+                f"{name} gives {transform.source.label} an infinite density at "
+                f"{row_name(table, int(np.isfinite(total).argmin()))}, so it cannot be compared "
+                "with another response: add a constant inside it."
+            )
+    return total
+
+
 def _fits(formulas: list[Formula], table: pd.DataFrame, options: dict[str, Any]) -> dict[str, Fit]:
-    fits, unknown, has_ar = {}, {}, any(each.series for each in formulas)
+    """Fit each formula, without the `noise_corr` and the named priors that only others can use."""
+    fits, errors, has_ar = {}, [], any(each.series for each in formulas)
     for formula in formulas:
-        text = formula.text
         own = options | {"noise_corr": None} if has_ar and not formula.series else options
-        try:
-            fits[text] = _named_fit(text, table, own)
-        except UnknownNames as error:
-            unknown[text] = error
-            priors = {key: v for key, v in options["priors"].items() if key not in error.keys}
-            fits[text] = _named_fit(text, table, own | {"priors": priors})
-    for key in options["priors"].keys() if len(unknown) == len(formulas) else ():
-        if all(key in error.keys for error in unknown.values()):
-            names = dict.fromkeys(name for error in unknown.values() for name in error.known)
-            raise UnknownNames((key,), tuple(names))
+        while formula.text not in fits:
+            try:
+                with warnings.catch_warnings(action="ignore", category=FitWarning):
+                    fits[formula.text] = fit(formula.text, table, **own)
+            except UnknownNames as error:
+                errors.append(error)
+                priors = {key: x for key, x in options["priors"].items() if key not in error.keys}
+                own = own | {"priors": priors}
+            except ValueError as error:
+                raise ValueError(f"In {formula.text}: {error}") from None
+    misses = Counter(key for error in errors for key in error.keys)
+    if unused := tuple(key for key, count in misses.items() if count == len(formulas)):
+        raise UnknownNames(unused, tuple(dict.fromkeys(x for each in errors for x in each.known)))
     return fits
 
 
-def _named_fit(formula: str, table: pd.DataFrame, options: dict[str, Any]) -> Fit:
-    try:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            return fit(formula, table, **options)
-    except UnknownNames:
-        raise
-    except ValueError as error:
-        raise ValueError(f"In {formula}: {error}") from None
-
-
-def _log_jacobians(
-    fits: dict[str, Fit], table: pd.DataFrame
-) -> tuple[pd.DataFrame, dict[Any, str]]:
-    """What puts each row's densities on one scale, and a note of it if the responses differ."""
-    features = {text: each.features for text, each in fits.items()}
-    if len(set(map(canonical_responses, features.values()))) == 1:
-        return pd.DataFrame(0.0, range(len(table)), list(fits)), {}
-    if not all(each.model.family.has_scale for each in fits.values()):
-        raise ValueError("Counts and events have no density to transform: use one response.")
-    if len(set(map(quantities, features.values()))) > 1:
+def _log_jacobians(fits: dict[str, Fit], table: pd.DataFrame) -> pd.DataFrame | None:
+    """Find what puts each row's densities on one scale, or None if the responses are the same."""
+    if len({_responses(each.features) for each in fits.values()}) == 1:
+        return None
+    if any(each.state.se or not each.model.family.has_scale for each in fits.values()):
+        raise ValueError(
+            "Known standard errors, counts and events hold for one scale of the response, so the "
+            "formulas must have the same response."
+        )
+    if len({_quantities(each.features) for each in fits.values()}) > 1:
         raise ValueError(
             "The formulas must have the same response, or its log, square root or reciprocal: "
             "densities of different quantities cannot be compared."
         )
-    if any(each.state.se for each in fits.values()):
-        raise ValueError(
-            "Known standard errors hold for one scale of the response, so the formulas must "
-            "have the same response."
-        )
-    each = {text: log_jacobians(found, table) for text, found in features.items()}
-    return pd.DataFrame(each), {"note": "Every density is that of the untransformed response."}
+    return pd.DataFrame({text: log_jacobians(each.features, table) for text, each in fits.items()})
+
+
+def _responses(features: Features) -> frozenset[str]:
+    return frozenset(map(canonical, features.formula.responses))
+
+
+def _quantities(features: Features) -> frozenset[str]:
+    """Name what the responses measure. y + log(y) has no joint density of y, and stays as it is."""
+    each = frozenset(canonical(transform.source) for transform in transforms_of(features).values())
+    return each if len(each) == len(features.responses) else _responses(features)
 
 
 def _groups(table: pd.DataFrame, column: str) -> np.ndarray:
@@ -214,65 +243,31 @@ def _groups(table: pd.DataFrame, column: str) -> np.ndarray:
     return codes
 
 
-def _rows_left_out(fits: dict[str, Fit]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            text: sum(loo.log_densities for loo in (each.leave_one_out or {}).values())
-            for text, each in fits.items()
-        }
-    )
+def _left_out(result: Fit, codes: np.ndarray | None) -> Any:
+    """Score each row, or each group that `codes` numbers, by its log density given all the rest."""
+    assert result.rows is not None  # A frame's rows are all held.
+    if codes is None:
+        return sum(loo.log_densities for loo in (result.leave_one_out or {}).values())
+    return sum(leave_groups_out(each, result.rows, codes) for each in result.solutions)
 
 
-def _groups_left_out(fits: dict[str, Fit], codes: np.ndarray) -> pd.DataFrame:
-    for each in fits.values():
-        require_affordable(each.solutions[0], codes.max() + 1)
-    scores = {}
-    for text, each in fits.items():
-        assert each.rows is not None  # A frame's rows are all held.
-        scores[text] = sum(leave_groups_out(own, each.rows, codes) for own in each.solutions)
-    return pd.DataFrame(scores)
-
-
-def _row_notes(fits: dict[str, Fit], unscored: list[str]) -> Iterator[str]:
-    for text, each in fits.items():
-        # Under a noise formula, the fit's own warnings say this already.
-        for loo in () if each.solutions[0].noise_varies else (each.leave_one_out or {}).values():
+def _cautions(text: str, result: Fit, score: float, leave_out: str | None) -> Iterator[str]:
+    """Say what a user should know before trusting one formula's score."""
+    yield from (f"{text}: {message}" for message in result.warnings)
+    if result.features.kernels:
+        yield f"{text} chose its gp term from these rows, which flatters its scores."
+    if np.isnan(score):
+        yield (
+            f"{text} has no score: without some {leave_out or 'row'}, a flat prior leaves a weight "
+            "undetermined, or the scales cannot be integrated."
+        )
+    elif leave_out in result.features.levels:
+        yield (
+            f"{text} has a coefficient for each {leave_out}, so only the prior predicts a new one. "
+            f"A group term, (1 | {leave_out}), learns how they differ."
+        )
+    # Under a noise formula, the fit's own warnings say this already.
+    if leave_out is None and not result.solutions[0].noise_varies:
+        for loo in (result.leave_one_out or {}).values():
             if loo.pareto_k is not None and (count := np.count_nonzero(loo.pareto_k > LARGEST_K)):
-                yield f"{text}: {UNRELIABLE} at {count} of {each.state.summary.rows} rows."
-    for text in unscored:
-        yield (
-            f"{text} has no leave-one-out density: under a flat prior, some row alone sets a "
-            "weight."
-        )
-    if any(each.features.groups for each in fits.values()):
-        yield (
-            "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
-            "in the table. To score a new group, name its column in leave_out, or --leave-out."
-        )
-
-
-def _group_notes(fits: dict[str, Fit], unscored: list[str], column: str) -> Iterator[str]:
-    for text, each in fits.items():
-        if text in unscored:
-            yield (
-                f"{text} has no score: without some {column}, a flat prior leaves a weight "
-                "undetermined, or the scales cannot be integrated."
-            )
-        elif column in each.features.levels:
-            yield (
-                f"{text} has a coefficient for each {column}, so only the prior predicts a new "
-                f"one. A group term, (1 | {column}), learns how they differ."
-            )
-
-
-def _comparable_evidence(fits: dict[str, Fit]) -> tuple[pd.Series, list[str]]:
-    """The density of a flat intercept is a convention, which cancels only if both have one."""
-    evidence = pd.Series({text: each.log_evidence for text, each in fits.items()}, dtype=float)
-    without = [text for text, each in fits.items() if not each.model.has_flat_intercept]
-    if len(without) == len(fits) or evidence.drop(without).isna().all():
-        return evidence, []
-    evidence[without] = np.nan
-    return evidence, [
-        f"{text} has no intercept, so its evidence cannot be compared with the others'."
-        for text in without
-    ]
+                yield f"{text}: {UNRELIABLE} at {count} of {result.state.summary.rows} rows."

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import truepost
-from truepost.cli.folder import staged
+from truepost.cli.outputs import staged
 
 FIT = ("fit", "three.csv", "y ~ x", "--prior-sd", "1", "--noise-sd", "1")
 EARLIER = dict.fromkeys(("model.json", "trace.nc", "report.html"), "earlier")

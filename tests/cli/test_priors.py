@@ -2,7 +2,6 @@ import pytest
 
 import truepost
 from tests.cli.test_long_tables import QUICK, in_small_blocks, table, text
-from truepost.cli.options import priors_of
 
 
 def test_a_long_file_takes_priors_by_name(command, tmp_path):
@@ -17,12 +16,24 @@ def test_a_long_file_takes_priors_by_name(command, tmp_path):
     assert means == pytest.approx(held.posterior.mean, rel=1e-9)
 
 
-def test_a_name_runs_to_the_last_equals_sign():
-    found = priors_of(["wt=-5,0.5", "bs(x, df=4) = 0, 1e3", "treat=flat"])
-    assert found == {"wt": (-5, 0.5), "bs(x, df=4)": (0, 1000), "treat": "flat"}
+def test_a_name_runs_to_the_last_equals_sign(command):
+    priors = ("--prior", "poly(x, 1, raw=True) = (7, 1e-9)", "--prior", "Intercept=flat")
+    formula = "y ~ poly(x, 1, raw=True)"
+    found = command("fit", "three.csv", formula, "--noise-sd", 1, *priors, *QUICK).json
+    assert [each["mean"] for each in found["coefficients"].values()] == pytest.approx([2, 7])
 
 
-@pytest.mark.parametrize("options", [["wt"], ["wt=1"], ["wt=a,b"], ["=0,1"], ["a=flat", "a=0,1"]])
-def test_a_malformed_prior_is_refused(options):
-    with pytest.raises(ValueError, match=r"NAME=MEAN,SD|two priors"):
-        priors_of(options)
+@pytest.mark.parametrize(
+    ("priors", "cause"),
+    [
+        (["x"], "NAME=MEAN,SD"),
+        (["x=1"], "mean and an sd"),
+        (["x=a,b"], "NAME=MEAN,SD"),
+        (["=0,1"], "NAME=MEAN,SD"),
+        (["x=flat", "x=0,1"], "twice"),
+    ],
+)
+def test_a_malformed_prior_is_refused(command, priors, cause):
+    outcome = command("fit", "three.csv", "y ~ x", *(f"--prior={text}" for text in priors), *QUICK)
+    assert outcome.status == 2
+    assert cause in outcome.err

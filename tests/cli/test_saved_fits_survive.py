@@ -10,8 +10,7 @@ import pytest
 import xarray as xr
 
 import truepost
-from truepost.cli.folder import MODEL, REPORT, TRACE, locked, staged
-from truepost.cli.outputs import write_trace
+from truepost.cli.outputs import MODEL, REPORT, TRACE, locked, staged, write_trace
 from truepost.io.files import replacing
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses Unix modes and links")

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import truepost
-from truepost.effects import log_jacobians
+from truepost.comparison import log_jacobians
 
 FLAT = {"prior_precision": 0, "noise_sd": 1}
 FOUR = pd.DataFrame({"g": [*"aabb"], "y": [1, 100, 100, 10_000]})

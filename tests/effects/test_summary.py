@@ -48,6 +48,14 @@ def test_a_smooth_is_one_row_whether_or_not_it_learns_its_sd(trial):
     assert_describes(fit.summary().loc["rbf(x, 6)"], curves.std(axis=1))
 
 
+def test_a_spline_is_one_row_and_a_polynomial_keeps_its_coefficients(trial):
+    fit = truepost.fit("y ~ bs(x, df=5) + poly(z, 2)", trial, noise_sd=1)
+    table, draws = fit.summary(), fit.posterior.draws(DRAWS, seed=1)["w"]
+    assert list(table.index) == ["Intercept", "poly(z, 2)[1]", "poly(z, 2)[2]", "bs(x, df=5)"]
+    curves = draws[:, 1:6] @ fit.features.design(trial)[:, 1:6].T
+    assert_describes(table.iloc[-1], curves.std(axis=1))
+
+
 def test_a_fit_of_every_part_gives_the_same_answers_once_loaded(trial, tmp_path):
     fit = truepost.fit("y ~ b + gp(x) + (1 | a)", trial, noise="~ b")
     fit.save(tmp_path)

@@ -74,3 +74,12 @@ def test_a_smooth_matters_only_where_there_is_a_curve(trial):
     curve, nothing = found["tail_probability"]
     assert curve < 1e-10
     assert nothing > 0.05
+
+
+def test_a_tail_too_small_to_resolve_is_given_as_a_bound_and_not_as_0(trial):
+    exact = truepost.fit("y2 ~ x", trial, prior_precision=0, noise_sd=1e-3)
+    sampled = truepost.fit("high ~ x", trial.assign(high=trial.y2 > 3))
+    for fit, most in ((exact, 1e-299), (sampled, 1e-3)):
+        found = fit.terms()
+        assert 0 < found["tail_probability"][0] < most
+        assert "stands for any that is smaller" in str(found)

@@ -12,13 +12,11 @@ from typing import Annotated
 import typer
 
 from truepost.cli.checking import check, exact
-from truepost.cli.comparing import compare
 from truepost.cli.effects import effects, summary
-from truepost.cli.fitting import demo, fit
-from truepost.cli.planning import plan
-from truepost.cli.predicting import predict
+from truepost.cli.fitting import compare, demo, fit, update
+from truepost.cli.options import as_command
+from truepost.cli.predicting import plan, predict
 from truepost.cli.terminal import complain
-from truepost.cli.updating import update
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
 
@@ -31,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (demo, fit, summary, predict, effects, plan, update, compare, exact, check):
-    app.command(short_help=command.__doc__)(command)
+    app.command(short_help=command.__doc__)(as_command(command))
 
 
 @app.callback(invoke_without_command=True)
@@ -45,9 +43,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        with warnings.catch_warnings():
-            # A fit's own warnings are printed plainly, and a library's are not for its users.
-            warnings.simplefilter("ignore")
+        # A fit's own warnings are printed plainly, and a library's are not for its users.
+        with warnings.catch_warnings(action="ignore"):
             app(arguments, prog_name="truepost")
     except ValueError as error:
         complain(str(error))

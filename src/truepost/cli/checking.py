@@ -1,39 +1,25 @@
 """`truepost exact` and `truepost check`: the user's own PyMC model, and anyone's draws."""
 
-from __future__ import annotations
-
 import runpy
 import sys
 import traceback
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import truepost
-from truepost.cli.folder import MODEL, REPORT, TRACE, interruptible, staged
 from truepost.cli.options import AsJson, SamplerSeed
-from truepost.cli.outputs import write_trace
-from truepost.cli.terminal import number, progress_bar, shortened, show, show_json, show_table, warn
-
-if TYPE_CHECKING:
-    from truepost.posterior import Posterior
-    from truepost.verdict import Verdict
-    from truepost.verdict.matching import Matched
+from truepost.cli.outputs import MODEL, REPORT, TRACE, interruptible, staged, write_trace
+from truepost.cli.terminal import progress_bar, shortened, show, show_json, show_table, warn
 
 _PLAIN_LABELS = ("integer", "floating", "string")
 # Past this, the quadrature's error can reach the digits that are printed.
 _NOTABLE_ERROR = 1e-4
 
-Script = Annotated[
-    Path,
-    Argument(
-        metavar="SCRIPT",
-        help="A Python file with a build() that returns a model, or with a model. It is run.",
-    ),
-]
+_SCRIPT_HELP = "A Python file with a build() that returns a model, or with a model. It is run."
+Script = Annotated[Path, Argument(metavar="SCRIPT", help=_SCRIPT_HELP)]
 
 
 def exact(script: Script, as_json: AsJson = False) -> None:
@@ -44,26 +30,22 @@ def exact(script: Script, as_json: AsJson = False) -> None:
     try:
         with progress_bar("Deriving the exact posterior"):
             posterior = truepost.derive(model)
+    except NoPosterior:
+        raise
     except ValueError as refusal:
-        if isinstance(refusal, NoPosterior):
-            raise
         raise ValueError(f"{refusal} `truepost check` can still judge its draws.") from refusal
     _warn_if_rough(posterior)
     if as_json:
         show_json(_posterior_json(posterior))
         return
-    rows = [
-        [str(label), number(mean, sd) or "undefined", number(sd), *(number(q, sd) for q in rest)]
-        for label, (mean, sd, *rest) in posterior.summary().iterrows()
-    ]
-    header = ["", "mean", "sd", "5%", "50%", "95%"]
-    show_table(header, shortened(rows, len(posterior.scales.names)))
-    show()
-    evidence = posterior.log_evidence
-    if evidence is None:
-        show("Log evidence: none, since a prior is flat or a density may not be normalised.")
+    table = posterior.summary().astype({"mean": object}).fillna({"mean": "undefined"})
+    table = table.reset_index().set_axis(["", "mean", "sd", "5%", "50%", "95%"], axis=1)
+    table = shortened(table, len(posterior.scales.names))
+    show_table(table, {}, table["sd"])
+    if (evidence := posterior.log_evidence) is None:
+        show("\nLog evidence: none, since a prior is flat or a density may not be normalised.")
     else:
-        show(f"Log evidence: {evidence:.4f}")
+        show(f"\nLog evidence: {evidence:.4f}")
     if names := ", ".join(posterior.scales.names):
         show(f"Integrated numerically: {names} (error estimate {posterior.scales.error:.0e}).")
     for name, reason in posterior.omitted.items():
@@ -118,15 +100,13 @@ def check(
 
             with progress_bar("Drawing the report"):
                 write_check_report(folder / REPORT, trace, matched, verdict, script.name)
-    raise typer.Exit(verdict.exit_status)
+    raise Exit(verdict.exit_status)
 
 
-def _show_check(
-    verdict: Verdict, matched: Matched, posterior: Posterior | None, as_json: bool
-) -> None:
+def _show_check(verdict: "truepost.Verdict", matched: Any, posterior: Any, as_json: bool) -> None:
     if as_json:
         table = verdict.comparisons.rename(columns={"exact": verdict.expected})
-        details = {"matched": dict(matched.found), "comparisons": table.to_dict("records")}
+        details = {"matched": dict(matched.found), "comparisons": table}
         summary = {"verdict": verdict.status, "basis": verdict.basis, "check": verdict.to_json()}
         show_json(summary | details | (_posterior_json(posterior) if posterior else {}))
         return
@@ -167,7 +147,7 @@ def _load_model(script: Path) -> Any:
     return model
 
 
-def _warn_if_rough(posterior: Posterior | None) -> None:
+def _warn_if_rough(posterior: "truepost.Posterior | None") -> None:
     if posterior and posterior.is_exact and posterior.standard_error > _NOTABLE_ERROR:
         warn(f"The integral is good to only about {posterior.standard_error:.0e}.")
 
@@ -187,7 +167,7 @@ def _sample(model: Any, seed: int) -> Any:
         return pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True, model=model)
 
 
-def _posterior_json(posterior: Posterior) -> dict[str, Any]:
+def _posterior_json(posterior: "truepost.Posterior") -> dict[str, Any]:
     """JSON has no infinity, so `infinite_variance` names the quantities whose sd is null."""
     summary = posterior.summary()
     return {
@@ -203,18 +183,14 @@ def _posterior_json(posterior: Posterior) -> dict[str, Any]:
     }
 
 
-def _show_comparisons(verdict: Verdict, scales: int) -> None:
+def _show_comparisons(verdict: "truepost.Verdict", scales: int) -> None:
     """Print each mean and sd beside the draws'. The last `scales` rows are never cut."""
-    table = verdict.comparisons
-    means, sds = (table[table["statistic"] == s].to_dict("records") for s in ("mean", "sd"))
-    rows = []
-    for mean, sd in zip(means, sds, strict=True):
-        rows.append([mean["quantity"]])
-        for test in (mean, sd):
-            error = f"{test['z']:+.1f}".replace("+nan", "")
-            rows[-1] += [*(number(test[key], sd["exact"]) for key in ("exact", "sampled")), error]
-    header = ["", "mean", "sampled", "error/MCSE", "sd", "sampled", "error/MCSE"]
-    show_table(header, shortened(rows, scales))
-    if any("" in row for row in rows):
+    tests = verdict.comparisons
+    means, sds = (tests[tests["statistic"] == each].reset_index() for each in ("mean", "sd"))
+    columns = ["exact", "sampled", "z"]
+    table = shortened(means[["quantity", *columns]].join(sds[columns], rsuffix=" of sd"), scales)
+    table.columns = ["", "mean", "sampled", "error/MCSE", "sd", "sampled", "error/MCSE"]
+    show_table(table, {"error/MCSE": "+.1f"}, table["sd"])
+    if means["z"].hasnans or sds["z"].hasnans:
         show("A blank: the tails are too heavy for an MCSE, so the quantiles were tested instead.")
     show()

@@ -3,15 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from truepost.cli.folder import interruptible
+from truepost.cli.outputs import interruptible
 from truepost.tables.options import TableOptions
-
-type _Command = Callable[..., None]
 
 DATA_HELP = "CSV, TSV, xlsx or Parquet files, a folder or pattern of them, or - for standard input."
 DataPaths = Annotated[list[Path], Argument(metavar="DATA", help=DATA_HELP)]
@@ -46,16 +46,8 @@ _OF_MODEL = {
     "noise_sd": (float, "S", "The noise sd, if known. It is learned otherwise."),
     "prior_sd": (float, "T", "A N(0, T^2) prior on every raw weight."),
     "prior_precision": (float, "A", "The same prior, as 1/T^2. 0 makes it flat."),
-    "prior": (
-        list[str],
-        "NAME=MEAN,SD",
-        "A Normal prior on a coefficient or a term, or NAME=flat. Repeatable.",
-    ),
-    "shrink": (
-        bool,
-        None,
-        "Shrink the weights by a learned scale. By default, only with few rows.",
-    ),
+    "prior": (list[str], "NAME=MEAN,SD", "A coefficient's or a term's, or NAME=flat. Repeatable."),
+    "shrink": (bool, None, "Shrink the weights by a learned sd. By default, only with few rows."),
     "weights": (str, "COLUMN", "Row weights: precisions, not counts."),
     "se": (str, "COLUMN", "Each row's known standard error."),
     "noise": (str, "FORMULA", 'Make log sigma linear in features, such as "~ rbf(x, 6)".'),
@@ -73,64 +65,62 @@ _OF_TABLE = {
 }
 
 
-def describes_model(command: _Command) -> _Command:
-    """Give a command the options of a model, and pass them on as `fit` takes them, in `model`."""
-    return _with_options(command, "model", _OF_MODEL, _model_options)
+def as_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Make a function a command that can be interrupted, with the options that come together.
 
-
-def reads_table(command: _Command) -> _Command:
-    """Give a command the reader's options, and pass them on as its `table_options` argument."""
-    return _with_options(command, "table_options", _OF_TABLE, _table_options)
-
-
-def _with_options(
-    command: _Command, argument: str, options: dict[str, Any], gather: Callable[..., Any]
-) -> _Command:
-    """Replace one of a command's arguments with the `options`, from which `gather` makes it."""
+    Its arguments `model_options`, which are those of `fit`, and `table_options` are each replaced
+    by their flags, and gathered from those again when it is called.
+    """
+    own = inspect.signature(command, eval_str=True).parameters
+    bundles = {name: bundle for name, bundle in _BUNDLES.items() if name in own}
 
     @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
-        gathered = gather(**{name: arguments.pop(name) for name in options})
+    def run(**arguments: Any) -> None:
+        for name, (options, gather) in bundles.items():
+            arguments[name] = gather(**{option: arguments.pop(option) for option in options})
         with interruptible():
-            command(**arguments, **{argument: gathered})
+            command(**arguments)
 
-    own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [parameter for parameter in own if parameter.name != argument]
-    for name, (kind, metavar, text) in options.items():
-        hint = Annotated[kind | None, Option(metavar=metavar, help=text, show_default=False)]
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=hint))
+    parameters = [parameter for name, parameter in own.items() if name not in bundles]
+    for options, _ in bundles.values():
+        for name, (kind, metavar, text) in options.items():
+            hint = Annotated[kind | None, Option(metavar=metavar, help=text, show_default=False)]
+            parameters.append(
+                Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+            )
     # Typer reads a command's options from these two.
-    vars(with_options)["__signature__"] = inspect.Signature(parameters)
-    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_options
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def numbers_by_name(texts: list[str] | None, usage: str) -> dict[str, Any]:
+    """Read options of the form NAME=1,2,3 or NAME=flat. An error says the option's `usage`.
+
+    A name may hold = and commas, as bs(x, df=4) does, so it runs to the last =.
+    """
+    found: dict[str, Any] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if name in found:
+            raise ValueError(f"{usage}, once for each name, and {name} comes twice.")
+        with suppress(ValueError):
+            found[name] = value if value == "flat" else [*map(float, value.strip("()").split(","))]
+        if not name or name not in found:
+            raise ValueError(f"{usage}, not {text!r}.")
+    return found
+
+
+def _model_options(prior: list[str] | None, **others: Any) -> dict[str, Any]:
+    priors = numbers_by_name(prior, "--prior takes NAME=MEAN,SD or NAME=flat") or None
+    return {name: x for name, x in (others | {"priors": priors}).items() if x is not None}
 
 
 def _table_options(missing: list[str], real: list[float], **others: Any) -> TableOptions:
     return TableOptions(missing=tuple(missing or ()), real=tuple(real or ()), **others)
 
 
-def _model_options(prior: list[str] | None, **model: Any) -> dict[str, Any]:
-    if model["weights"] is not None and model["se"] is not None:
-        raise ValueError("--se gives each row the weight 1/se^2, so it cannot go with --weights.")
-    if model["noise"] is not None and model["noise_sd"] is not None:
-        raise ValueError("--noise learns the noise sd, so it cannot go with --noise-sd.")
-    given = model | {"priors": priors_of(prior)}
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def priors_of(options: list[str] | None) -> dict[str, Any] | None:
-    """A name may hold = and commas, as bs(x, df=4) does, so it runs to the last =."""
-    priors: dict[str, Any] = {}
-    for text in options or ():
-        name, _, value = (part.strip() for part in text.rpartition("="))
-        try:
-            prior = value if value == "flat" else tuple(map(float, value.strip("()").split(",")))
-        except ValueError:
-            prior = ()
-        if not name or (prior != "flat" and len(prior) != 2):
-            raise ValueError(f"--prior takes NAME=MEAN,SD or NAME=flat, not {text!r}.")
-        if name in priors:
-            raise ValueError(f"{name} has two priors: give one.")
-        priors[name] = prior
-    return priors or None
+_BUNDLES = {
+    "model_options": (_OF_MODEL, _model_options),
+    "table_options": (_OF_TABLE, _table_options),
+}

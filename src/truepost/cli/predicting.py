@@ -1,15 +1,14 @@
-"""`truepost predict`: a saved fit's predictions, beside the rows that they are for."""
-
-from __future__ import annotations
+"""`truepost predict` and `truepost plan`, which copy a table's rows with results beside them."""
 
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Annotated, Any
+
+from typer import Argument, Option
 
 import truepost
 from truepost.cli import options
@@ -19,116 +18,124 @@ from truepost.cli.terminal import note, progress_bar, warn
 from truepost.io.files import replacing
 from truepost.tables.options import TableOptions
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
-    from truepost.regression import Fit
-    from truepost.tables.files import Contents
-
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
-_UNWEIGHTED = "have no weight, and so no sd or interval"
-_UNKNOWN = "have a missing predictor, and so empty results"
-_NEW = "are in a group that the fit has not seen, and so have wider intervals"
-_EXTRAPOLATING = "extrapolate beyond the fitted rows"
+# The column that carries each candidate as a line of CSV. No formula can spell its name.
+_LINE = "\0line"
 
 
-@options.reads_table
 def predict(
     model: FitPath,
     data: DataPaths,
+    table_options: TableOptions,
     interval: Probability = 0.9,
     out: OutFile = None,
     new_group: NewGroup = False,
     scale: OnScale = "model",
-    *,
-    table_options: TableOptions,
 ) -> None:
     """Predict each row of a table, with its epistemic and aleatoric uncertainty."""
+    from truepost.arrays import blocks
+    from truepost.tables import writing
+    from truepost.tables.frames import row_name
     from truepost.tables.parts import no_bar
 
-    require_csv_destination("predict", out, data)
-    fit = truepost.load(model)
+    _require_csv_destination("predict", out, data)
+    fit, done, counts, firsts = truepost.load(model), 0, Counter(), {}
+    asked: dict[str, Any] = {"new_group": new_group, "scale": scale}
+    width = sum(len(each.names) for each in fit.state.all_features)
+
+    def write(frame: Any, lines: Any) -> None:
+        nonlocal done
+        for part in blocks(len(frame), width):
+            results = fit.predict(rows := frame.iloc[part], **asked).to_frame(interval)
+            if not done:
+                writing.write_header(stream, contents.files.names, list(results.columns), note)
+            done += len(rows)
+            for doubt, flags in _doubts(fit, rows, results, new_group):
+                if flags.any():
+                    counts[doubt] += int(flags.sum())
+                    firsts.setdefault(doubt, row_name(rows, int(flags.argmax())))
+            writing.write_rows(stream, lines[part], results)
+
     # A bar would garble results that go to the same terminal.
-    on_screen = (out is None or str(out) == "-") and sys.stdout.isatty()
-    bar = no_bar if on_screen else progress_bar
+    bar = no_bar if (out is None or str(out) == "-") and sys.stdout.isatty() else progress_bar
     with (
         open_for_fit(data, fit.state, table_options, to_copy=True, bar=bar) as (contents, how),
-        destination(out) as stream,
+        _destination(out) as stream,
     ):
-        predictor = _Predictor(fit, interval, scale, new_group, contents, stream)
-        contents.copy(how, predictor.write, "Predicting")
+        contents.copy(how, write, "Predicting")
+    for node in fit.features.formula.responses:
+        if node.arguments and scale == "model":
+            note(
+                f"The results are on the scale of {node.label}, not of {' or '.join(node.columns)}."
+            )
+    _note_missing_weights(fit, how)
+    if not contents.rows:
+        warn("The table has no rows.")
+    for doubt, count in counts.items():
+        warn(f"{count} of {done} rows {doubt} (the first is {firsts[doubt]}).")
 
 
-@dataclass(eq=False)
-class _Predictor:
-    """Predicts a block at a time, and counts the rows that deserve a warning."""
+def plan(
+    model: FitPath,
+    candidates: Annotated[list[Path], Argument(metavar="CANDIDATES", help=options.DATA_HELP)],
+    rows: Annotated[int, Option(metavar="N", help="How many to choose. One may come twice.")],
+    table_options: TableOptions,
+    out: OutFile = None,
+    new_group: NewGroup = False,
+) -> None:
+    """Choose the rows to measure next, to remove the most epistemic variance."""
+    import pyarrow as pa
 
-    fit: Fit
-    interval: float
-    scale: Any
-    new_group: bool
-    contents: Contents
-    stream: IO[bytes]
-    done: int = 0
-    counts: Counter[str] = field(default_factory=Counter)
-    firsts: dict[str, str] = field(default_factory=dict)
+    from truepost.effects.planning import require_plannable
+    from truepost.tables import writing
+    from truepost.tables.parts import stacked
 
-    def write(self, frame: pd.DataFrame, lines: pa.Array) -> None:
-        """Write the `lines` of a block, beside the predictions from its `frame`."""
-        from truepost.arrays import blocks
-        from truepost.tables import writing
+    _require_csv_destination("plan", out, candidates)
+    fit, frames = truepost.load(model), []
 
-        width = sum(len(each.names) for each in self.fit.state.all_features)
-        for rows in blocks(len(frame), width):
-            results = self._predict(frame.iloc[rows])
-            if not self.done:
-                added = results.columns.tolist()
-                writing.write_header(self.stream, self.contents.files.names, added, note)
-            self.done += len(results)
-            if self.done == self.contents.rows:  # Before the last rows, which may close a pipe.
-                self._explain(has_weights=self.fit.state.weights_column in frame)
-            writing.write_rows(self.stream, lines[rows], results)
+    def keep(frame: Any, lines: pa.Array) -> None:
+        frames.append(frame.assign(**{_LINE: lines.to_pylist()}))
 
-    def _predict(self, frame: pd.DataFrame) -> pd.DataFrame:
-        from truepost.tables.frames import row_name
-
-        prediction = self.fit.predict(frame, new_group=self.new_group, scale=self.scale)
-        results = prediction.to_frame(self.interval).reset_index(drop=True)
-        unknown, weights = results["extrapolating"].isna().to_numpy(), self.fit.state.weights_column
-        flags = results.reindex(columns=["extrapolating", "new_group"]).fillna(False).to_numpy(bool)
-        flagged = {_UNKNOWN: unknown, _EXTRAPOLATING: flags[:, 0]}
-        flagged[_NEW] = flags[:, 1] & (not self.new_group)
-        if weights is not None and weights in frame:
-            flagged[_UNWEIGHTED] = ~(frame[weights].to_numpy(float) > 0) & ~unknown
-        for state, rows in flagged.items():
-            if rows.any():
-                self.counts[state] += int(rows.sum())
-                self.firsts.setdefault(state, row_name(frame, int(rows.argmax())))
-        return results
-
-    def _explain(self, *, has_weights: bool) -> None:
-        """Say what the results mean, and warn of the rows that were counted."""
-        from truepost.features.nodes import ColumnNode
-
-        for node in self.fit.features.formula.responses:
-            if not isinstance(node, ColumnNode) and self.scale == "model":
-                columns = " or ".join(node.columns)
-                note(f"The results are on the scale of {node.label}, not of {columns}.")
-        if self.fit.state.se and not has_weights:
-            note("The table has no standard errors, so these are the true values, without noise.")
-        elif self.fit.state.weighted and not (has_weights or self.fit.model.family.has_scale):
-            note("The table has no trials, so each row is one trial, and its mean a probability.")
-        elif self.fit.state.weighted and not has_weights:
-            note("The table has no weights, so the noise is that of a row of weight 1.")
-        if not self.done:
-            warn("The table has no rows.")
-        for state in (_UNWEIGHTED, _UNKNOWN, _EXTRAPOLATING, _NEW):
-            if count := self.counts[state]:
-                warn(f"{count} of {self.done} rows {state} (the first is {self.firsts[state]}).")
+    with open_for_fit(candidates, fit.state, table_options, to_copy=True) as (contents, how):
+        require_plannable(fit.state, contents.rows, rows)
+        contents.copy(how, keep, "Reading the candidates")
+    chosen = fit.plan(stacked(frames), rows, new_group=new_group)
+    results = chosen.iloc[:, -len(fit.features.responses) :]
+    with _destination(out) as stream:
+        writing.write_header(stream, contents.files.names, list(results.columns), note)
+        writing.write_rows(stream, pa.array(chosen[_LINE].tolist()), results)
+    _note_missing_weights(fit, how)
+    note("\n".join(chosen.attrs["notes"]))
 
 
-def require_csv_destination(command: str, out: Path | None, data: Sequence[Path]) -> None:
+def _doubts(
+    fit: "truepost.Fit", rows: Any, results: Any, new_group: bool
+) -> Iterator[tuple[str, Any]]:
+    """Yield each warning that predicted rows may deserve, with a flag for each row."""
+    unknown = results["extrapolating"].isna().to_numpy()
+    flags = results.reindex(columns=["extrapolating", "new_group"]).fillna(False).to_numpy(bool)
+    if (weights := fit.state.weights_column) in rows:
+        unweighted = ~(rows[weights].to_numpy(float) > 0)
+        yield "have no weight, and so no sd or interval", unweighted & ~unknown
+    yield "have a missing predictor, and so empty results", unknown
+    yield "extrapolate beyond the fitted rows", flags[:, 0]
+    if not new_group:
+        yield "are in a group that the fit has not seen, and so have wider intervals", flags[:, 1]
+
+
+def _note_missing_weights(fit: "truepost.Fit", columns: Any) -> None:
+    """Say what the results mean if the fit had weights, and these `columns` lack them."""
+    if not fit.state.weighted or fit.state.weights_column in columns:
+        return
+    if fit.state.se:
+        note("The table has no standard errors, so these are the true values, without noise.")
+    elif fit.model.family.has_scale:
+        note("The table has no weights, so the noise is that of a row of weight 1.")
+    else:
+        note("The table has no trials, so each row is one trial, and its mean a probability.")
+
+
+def _require_csv_destination(command: str, out: Path | None, data: Sequence[Path]) -> None:
     """Refuse an --out that is no CSV file, or that a later command would read as data."""
     if out and out.is_dir():
         raise ValueError(f"--out must name a file, and {out} is a folder.")
@@ -142,7 +149,7 @@ def require_csv_destination(command: str, out: Path | None, data: Sequence[Path]
 
 
 @contextmanager
-def destination(out: Path | None) -> Iterator[IO[bytes]]:
+def _destination(out: Path | None) -> Iterator[IO[bytes]]:
     """Open the stream for the results. An ordinary file is replaced only once all are written."""
     if out is None or str(out) == "-":
         try:

@@ -1,29 +1,28 @@
 """A fit's results, as a short table and as JSON."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+import truepost
+from truepost.analytic.solution import Solution
 from truepost.cli.terminal import number, shortened, show, show_table, with_flags
 from truepost.effects.tabulated import NUMBERS, estimates, meanings, sd_of_smooth
+from truepost.posterior.prediction import tail_of
+from truepost.regression import Fit
 from truepost.regression.criticism import MOST_JUDGED_ROWS
-from truepost.report.estimates import percentages
 from truepost.spec import NOISE_CORR, NOISE_SD, NOISE_WEIGHTS, PRIOR_SD
 
-if TYPE_CHECKING:
-    import pandas as pd
+type _Checked = truepost.Verdict | None
 
-    from truepost.analytic.solution import Solution
-    from truepost.features import Features
-    from truepost.regression import Fit
-    from truepost.verdict import Verdict
-
-_MOMENTS, _QUANTILES = ["mean", "sd"], ["q5", "median", "q95"]
+_MOMENTS, _ENDS, _QUANTILES = ["mean", "sd"], ["q5", "q95"], ["q5", "median", "q95"]
+_FORMATS = {"P(>0)": ".3f", "error/MCSE": "+.1f"}
 
 
-def as_json(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> dict[str, Any]:
+def as_json(fit: Fit, verdict: _Checked, interval: float = 0.9) -> dict[str, Any]:
+    """Give the keys that docs/reference.md lists."""
     shared = {
         "formula": fit.features.formula.text,
         "family": fit.model.family.name,
@@ -31,79 +30,62 @@ def as_json(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> dict[st
         "rows": fit.state.summary.rows,
         "dropped_rows": fit.state.dropped_rows,
         "verdict": verdict and verdict.status,
-        "warnings": list(fit.warnings),
-        "notes": list(fit.features.notes),
-        "length_scales": {term: dict(each) for term, each in fit.features.length_scales.items()},
+        "warnings": fit.warnings,
+        "notes": fit.features.notes,
+        "length_scales": fit.features.length_scales,
         "shrunk": fit.shrinks,
         "method": fit.posterior.method,
         "standard_error": fit.posterior.standard_error,
         "judged_rows": None if fit.rows is None else min(len(fit.rows), MOST_JUDGED_ROWS),
     }
-    adequacy = fit.adequacy or {}
     outputs = {
-        response: shared
-        | _output_json(fit, response)
-        | {
-            "summary": estimates(fit.features, solution, interval)[["name", *NUMBERS]].to_dict(
-                "records"
-            )
-        }
-        | {"model_fits": adequacy[response].fits if adequacy else None}
+        response: shared | _output_json(fit, response, solution, interval)
         for response, solution in zip(fit.features.responses, fit.solutions, strict=True)
     }
-    check = {"check": verdict and verdict.to_json()}
-    if len(outputs) == 1:
-        return outputs[fit.features.responses[0]] | check
-    each: list[Any] = [output["loo_log_density"] for output in outputs.values()]
-    totals = {
-        "summary": None,
-        "coefficients": None,
-        "noise_sd": None,
-        "log_evidence": fit.log_evidence,
-        "loo_log_density": None if None in each else sum(each),
-    }
-    return shared | totals | {"outputs": outputs} | check
+    whole, *others = outputs.values()
+    if others:
+        loo = fit.leave_one_out and sum(each["loo_log_density"] for each in outputs.values())
+        whole = shared | dict.fromkeys(["summary", "coefficients", "noise_sd"])
+        whole |= {"log_evidence": fit.log_evidence, "loo_log_density": loo, "outputs": outputs}
+    return whole | {"check": verdict and verdict.to_json()}
 
 
-def show_results(fit: Fit, verdict: Verdict | None, interval: float = 0.9) -> None:
-    ends = percentages(interval)
-    noise = f"   noise {fit.noise_formula}" if fit.state.noise else ""
-    show(f"{fit.features.formula.text}{noise}   ({fit.state.summary.rows} rows)")
-    _show_gp_terms(fit.features)
-    adequacy = fit.adequacy
-    for response, solution in zip(fit.features.responses, fit.solutions, strict=True):
+def show_results(fit: Fit, verdict: _Checked, interval: float = 0.9) -> None:
+    """Print each response's estimates, beside the means of any draws that were checked."""
+    features, tail = fit.features, tail_of(interval)
+    headings = {"lower": f"{100 * tail:g}%", "upper": f"{100 * (1 - tail):g}%"}
+    headings |= {"p_positive": "P(>0)", "sampled": "NUTS mean", "z": "error/MCSE"}
+    noise = f"   noise {fit.noise_formula}" if fit.noise_formula else ""
+    show(f"{features.formula.text}{noise}   ({fit.state.summary.rows} rows)")
+    for remark, lengths in zip(features.notes, features.length_scales.values(), strict=True):
+        each = (
+            f"{k} {number(x)}{' days' if k in features.dates else ''}" for k, x in lengths.items()
+        )
+        show(f"Length scales: {', '.join(each)}\n{remark}")
+    for response, solution in zip(features.responses, fit.solutions, strict=True):
+        table, title = (
+            estimates(features, solution, interval),
+            response if fit.solutions[1:] else "",
+        )
+        if verdict:
+            means = verdict.comparisons.query("statistic == 'mean'").set_index("quantity")
+            labels = [f"{title}: {label}" if title else label for label in table["label"]]
+            table[["sampled", "z"]] = means[["sampled", "z"]].reindex(labels).to_numpy()
+        table = pd.concat(shortened(rows) for _, rows in table.groupby("kind", sort=False))
+        shown = table.drop(columns=["kind", "label", "median"])
         show()
-        named = response if fit.solutions[1:] else ""
-        _show_estimates(estimates(fit.features, solution, interval), named, ends, verdict)
-        for meaning in meanings(fit.features, solution):
-            show(meaning)
-        show()
-        _show_remarks(fit, response, solution, verdict)
-        if adequacy:
-            show(f"Model:   {with_flags(adequacy[response].message)}")
-            can_vary = fit.model.family.has_scale and not noise
-            if can_vary and any(f.aspect == "spread" for f in adequacy[response].findings[:1]):
-                show("         --noise fits noise that varies.")
+        show_table(shown.rename(columns=headings | {"name": title}), _FORMATS, table["sd"])
+        show("\n".join([*meanings(features, solution), ""]))
+        for topic, text in _remarks(fit, response, solution, verdict):
+            show(f"{topic:9}{text}")
     if verdict:
         show(f"Sampler: {verdict}")
 
 
-def _show_gp_terms(features: Features) -> None:
-    for note, lengths in zip(features.notes, features.length_scales.values(), strict=True):
-        listed = (
-            f"{name} {number(value)}{' days' * (name in features.dates)}"
-            for name, value in lengths.items()
-        )
-        show(f"Length scales: {', '.join(listed)}")
-        show(note)
-
-
-def _output_json(fit: Fit, response: str) -> dict[str, Any]:
-    posterior, loo, model = fit.posteriors[response], fit.leave_one_out, fit.model
-    scales = {}
+def _output_json(fit: Fit, response: str, solution: Solution, interval: float) -> dict[str, Any]:
+    posterior, model, scales = solution.posterior, fit.model, {}
     for name in posterior.scale_names:
-        quantiles = posterior.scales.quantile(name, [0.05, 0.5, 0.95]).tolist()
-        values = (*posterior.scale_moments(name), *quantiles)
+        values = *posterior.scale_moments(name), *posterior.scales.quantile(name, [0.05, 0.5, 0.95])
         scales[name] = dict(zip(_MOMENTS + _QUANTILES, values, strict=True))
     held = {name: x for each in model.groupings for name, x in each.held.items()}
     if model.noise.known_sd is not None and model.family.has_scale and not model.noise.se:
@@ -113,20 +95,22 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
     def picked(name: str, keys: list[str]) -> dict[str, float] | None:
         return {key: known[name][key] for key in keys} if name in known else None
 
-    moments = zip(fit.features.names, posterior.mean.tolist(), posterior.sd.tolist(), strict=True)
+    moments = zip(fit.features.names, posterior.mean, posterior.sd, strict=True)
     groups = [name for each in model.groupings for name in (*each.held, *each.learned)]
     smooths = {term: sd_of_smooth(term, posterior) for term in fit.features.smooths}
     found = {
+        "summary": estimates(fit.features, solution, interval)[["name", *NUMBERS]],
         "coefficients": {name: {"mean": mean, "sd": sd} for name, mean, sd in moments},
         "scales": scales,
         "noise_sd": picked(NOISE_SD, _MOMENTS),
-        "noise_corr": picked(NOISE_CORR, [*_MOMENTS, "q5", "q95"]),
+        "noise_corr": picked(NOISE_CORR, _MOMENTS + _ENDS),
         "prior_sd": picked(PRIOR_SD, _QUANTILES),
         "smooths": {term: picked(name, _QUANTILES) for term, name in smooths.items() if name},
-        "groups": {name: picked(name, [*_MOMENTS, "q5", "q95"]) for name in groups},
+        "groups": {name: picked(name, _MOMENTS + _ENDS) for name in groups},
         "log_evidence": posterior.log_evidence,
-        "loo_log_density": loo[response].total if loo else None,
+        "loo_log_density": fit.leave_one_out and fit.leave_one_out[response].total,
         "quadrature_error": posterior.standard_error if posterior.is_exact else None,
+        "model_fits": fit.adequacy[response].fits if fit.adequacy else None,
     }
     for gamma in (each for each in posterior.scale_variables if each.name == NOISE_WEIGHTS):
         pairs = zip(gamma.coords[0], gamma.labels, strict=True)
@@ -135,47 +119,38 @@ def _output_json(fit: Fit, response: str) -> dict[str, Any]:
     return found
 
 
-def _show_estimates(
-    table: pd.DataFrame, response: str, ends: tuple[str, str], verdict: Verdict | None
-) -> None:
-    """Print one response's estimates beside any draws'. Its name is given if it has company."""
-    header, sampled = [response, "mean", "sd", *ends, "P(>0)"], {}
-    if verdict:
-        header += ["NUTS mean", "error/MCSE"]
-        means = verdict.comparisons.query("statistic == 'mean'")
-        sampled = dict(zip(means["quantity"], means[["sampled", "z"]].to_numpy(), strict=True))
-    rows: dict[str, list[list[str]]] = {}
-    for name, kind, label, mean, sd, low, _, high, above in table.itertuples(index=False):
-        row = [name, number(mean, sd), number(sd), number(low, sd), number(high, sd)]
-        row.append("" if np.isnan(above) else f"{above:.3f}")
-        if (label := f"{response}: {label}" if response else label) in sampled:
-            draws_mean, z = sampled[label]
-            row += [number(draws_mean, sd), "" if np.isnan(z) else f"{z:+.1f}"]
-        rows.setdefault(kind, []).append(row)
-    show_table(header, [row for own in rows.values() for row in shortened(own)])
-
-
-def _show_remarks(fit: Fit, response: str, solution: Solution, verdict: Verdict | None) -> None:
+def _remarks(
+    fit: Fit, response: str, solution: Solution, verdict: _Checked
+) -> Iterator[tuple[str, str]]:
+    """Yield the lines under one response's table, each with its topic."""
     posterior, loo = solution.posterior, (fit.leave_one_out or {}).get(response)
     if solution.noise_varies:
         weights = posterior.scales.weights
         limits = np.quantile(solution.noise_limits, 0.5, 0, weights=weights, method="inverted_cdf")
-        (low, high), beyond = np.exp(limits), "beyond the standard errors, " * fit.state.se
+        (low, high), its = (
+            np.exp(limits),
+            "beyond the standard errors, its" if fit.state.se else "its",
+        )
         spread = f"runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
-        show(f"Noise:   {beyond}its sd {spread if low < high else f'is {low:.3g}'}")
+        yield "Noise:", f"{its} sd {spread if low < high else f'is {low:.3g}'}"
     if fit.shrinks:
-        show("Prior:   the weights are shrunk towards 0, by the learned prior sd")
+        yield "Prior:", "the weights are shrunk towards 0, by the learned prior sd"
     groupings = zip(fit.model.groupings, solution.variables[1:], strict=True)
     if sizes := [f"{effects.shape[0]:,} of {each.grouping.name}" for each, effects in groupings]:
-        show(f"Groups:  {', '.join(sizes)}")
+        yield "Groups:", ", ".join(sizes)
     if not posterior.is_exact:
         is_said = verdict and verdict.reference_error is not None
         error = "" if is_said else f", with an error of {posterior.standard_error:.2g} sd"
-        show(f"Method:  {posterior.method}{error}")
-    scores = []
-    if posterior.log_evidence is not None:
-        scores.append(f"log evidence {posterior.log_evidence:.2f}")
+        yield "Method:", f"{posterior.method}{error}"
+    scores = (
+        [] if posterior.log_evidence is None else [f"log evidence {posterior.log_evidence:.2f}"]
+    )
     if loo and len(loo.pit) and np.isfinite(loo.total):
         scores.append(f"leave-one-out log density {loo.total:.2f} ± {loo.standard_error:.2f}")
     if scores:
-        show(f"{'Exact:' if posterior.is_exact else 'Score:'}   {', '.join(scores)}")
+        yield "Exact:" if posterior.is_exact else "Score:", ", ".join(scores)
+    if fit.adequacy:
+        yield "Model:", with_flags((judged := fit.adequacy[response]).message)
+        can_vary = fit.model.family.has_scale and not fit.noise_formula
+        if can_vary and any(finding.aspect == "spread" for finding in judged.findings[:1]):
+            yield "", "--noise fits noise that varies."

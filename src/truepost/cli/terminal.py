@@ -4,7 +4,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,36 +29,54 @@ def complain(text: str) -> None:
 
 
 def with_flags(advice: str) -> str:
-    """Spell a family that Python's message suggests as it is typed in a command."""
+    """Spell the options that Python's message suggests as they are typed in a command."""
+    advice = re.sub(r"`(at|by|against|weights)`", r"--\1", advice)
     return re.sub(r'\b(family|trials)="(\w+)"(?:( or )"(\w+)")?', r"--\1 \2\3\4", advice)
 
 
 def show_json(document: Any) -> None:
-    """Strict JSON at full precision: a number that is not finite becomes null."""
-    print(json.dumps(json.loads(json.dumps(document), parse_constant=lambda _: None), indent=2))
+    """Print strict JSON at full precision. A table is its rows, and what is not finite is null."""
+    text = json.dumps(document, default=lambda table: table.to_dict("records"))
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
 
 
-def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Put names on the left and numbers on the right. A row may leave out its last cells."""
-    rows = [[*row, *[""] * (len(header) - len(row))] for row in rows]
-    widths = [max(len(row[i]) for row in (header, *rows)) for i in range(len(header))]
-    for name, *cells in (header, *rows):
-        numbers = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        show("  ".join([name.ljust(widths[0]), *numbers]).rstrip())
+def show_table(table: Any, formats: Mapping[str, str], uncertainties: Any = None) -> None:
+    """Print a DataFrame's columns, with the first on the left and the others on the right.
+
+    A number takes its column's format. Without one, it is written by `number`, with its row's
+    uncertainty. NaN is left blank.
+    """
+
+    def cell(value: Any, column: str, uncertainty: float) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        if math.isnan(value):
+            return ""
+        return format(value, formats[column]) if column in formats else number(value, uncertainty)
+
+    lines = [list(table.columns)]
+    uncertainties = [math.nan] * len(table) if uncertainties is None else uncertainties
+    for row, uncertainty in zip(table.itertuples(index=False), uncertainties, strict=True):
+        lines.append([cell(*each, uncertainty) for each in zip(row, table.columns, strict=True)])
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for name, *cells in lines:
+        show("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip())
 
 
-def shortened(rows: list[list[str]], last: int = 0) -> list[list[str]]:
-    """Leave out the middle of a long table. Its `last` rows stay, unless they are many."""
-    last = last if last <= _MOST_SHOWN else 0
-    if (hidden := len(rows) - last - _MOST_SHOWN) < 2:
-        return rows
-    return [*rows[:_MOST_SHOWN], [f"({hidden} more: use --json)"], *rows[len(rows) - last :]]
+def shortened(table: Any, last: int = 0) -> Any:
+    """Leave out the middle of a long DataFrame. Its `last` rows stay, unless they are many."""
+    end = len(table) - (last if last <= _MOST_SHOWN else 0)
+    if end - _MOST_SHOWN < 2:
+        return table
+    # A row that the table lacks is all NaN, and so is printed blank.
+    rows = [*range(_MOST_SHOWN), -1, *range(end, len(table))]
+    short = table.astype(object).reset_index(drop=True).reindex(rows)
+    short.iloc[_MOST_SHOWN, 0] = f"({end - _MOST_SHOWN} more: use --json)"
+    return short
 
 
 def number(value: float, uncertainty: float = math.nan) -> str:
     """Write four digits, or as many as it takes to show the first two of the uncertainty."""
-    if math.isnan(value):
-        return ""
     digits = 4
     if 0 < uncertainty < abs(value) < math.inf:
         digits = min(max(digits, 2 + math.ceil(math.log10(abs(value) / uncertainty))), 15)
@@ -74,14 +92,10 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     console = Console(stderr=True)
     if not console.is_terminal:
         note(f"{description}...")
+        yield lambda done, total: None
+        return
     columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(
-        *columns,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    ) as progress:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total)
 

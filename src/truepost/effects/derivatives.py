@@ -34,9 +34,8 @@ PARTIALS: dict[np.ufunc, Callable[..., tuple[Array | float, ...]]] = {
     np.tan: lambda a: (np.cos(a) ** -2,),
     np.tanh: lambda a: (np.cosh(a) ** -2,),
 }
-STEPS = frozenset(
-    (np.floor_divide, np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-)
+COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+STEPS = (np.floor_divide, *COMPARISONS)
 
 
 def derivative(evaluator: Evaluator, node: Node, name: str) -> Array | None:
@@ -44,12 +43,10 @@ def derivative(evaluator: Evaluator, node: Node, name: str) -> Array | None:
 
     The result is None if the node does not read that column, or moves only in steps along it.
     """
-    if name not in node.columns:
+    if name not in node.columns or (isinstance(node, OperationNode) and node.function in STEPS):
         return None
     if isinstance(node, ColumnNode):
         return np.ones(evaluator.table.rows)
-    if isinstance(node, OperationNode) and node.function in STEPS:
-        return None
     inner = [derivative(evaluator, argument, name) for argument in node.arguments]
     if all(each is None for each in inner):
         return None

@@ -4,7 +4,7 @@ As in emmeans, a number that took only two values is averaged over both, and a n
 averaged only over the levels that occur within each level of the categories around it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,12 +13,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import EPSILON
+from truepost.effects.derivatives import COMPARISONS
 from truepost.features import Features
 from truepost.features.categories import Levels
 from truepost.features.census import Census, FilledCells, crossed_by
 from truepost.features.nodes import ColumnNode, Node, OperationNode, columns_of
-
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,30 +30,17 @@ class Nesting:
     @classmethod
     def of(cls, features: Features, census: Census | None) -> Self:
         """Find the nesting that the formula states, as `a / b` does, or that the rows show."""
-        levels = features.levels
         if census is None or not census.rows:
-            return cls(levels, {})
-        nesting = cls({**levels, **(census.few_values or {})}, {})
-        terms = [(columns_of(term), crossed_by(term, levels)) for term in features.formula.terms]
-        for inner in levels:
-            own = [crossed for read, crossed in terms if inner in read]
-            if own and all(inner in crossed for crossed in own):
-                # An outer category is in every term of the inner one, and in some other term too.
-                apart = {name for read, crossed in terms if inner not in read for name in crossed}
-                outer = apart.intersection(*own)
-                others = tuple(i for i, name in enumerate(own[0]) if name not in {*outer, inner})
-                names = tuple(name for name in own[0] if name in {*outer, inner})
-                nesting._add(inner, names, census.filled[own[0]].any(axis=others))
-        for (outer, inner), cells in census.nested.items():
-            nesting._add(inner, (outer, inner), cells)
+            return cls(features.levels, {})
+        nesting = cls({**features.levels, **(census.few_values or {})}, {})
+        shown = [(names[1], names, cells) for names, cells in census.nested.items()]
+        for inner, names, cells in (*_stated_nests(features, census), *shown):
+            outer = [name for name in names if name != inner and len(nesting.levels[name]) > 1]
+            if outer and inner not in nesting.with_outer(outer):
+                nesting.cells[inner] = {**nesting.cells.get(inner, {}), names: cells}
         return nesting
 
-    def _add(self, inner: str, names: tuple[str, ...], cells: Any) -> None:
-        outer = [name for name in names if name != inner and len(self.levels[name]) > 1]
-        if outer and inner not in self.with_outer(outer):
-            self.cells[inner] = {**self.cells.get(inner, {}), names: cells}
-
-    def with_outer(self, names: Collection[str]) -> list[str]:
+    def with_outer(self, names: Iterable[str]) -> list[str]:
         """List these names, each after all the categories in which it is nested."""
         found: dict[str, None] = {}
         for name in names:
@@ -62,20 +48,28 @@ class Nesting:
             found |= dict.fromkeys([*self.with_outer(outer), name])
         return list(found)
 
-    def within(self, outer: str) -> list[str]:
-        """List this name and all the categories that are nested in it."""
-        inner = (name for name in self.cells if name != outer)
-        return [outer, *(name for name in inner if outer in self.with_outer([name]))]
-
-    def occurs(self, inner: str, rows: pd.DataFrame) -> NDArray[np.bool_]:
-        """Say of each row whether its level of `inner` occurs within its outer levels."""
+    def are_filled(self, rows: pd.DataFrame, filled: FilledCells) -> NDArray[np.bool_]:
+        """Say of each row whether its levels make a cell that is true in every one of `filled`."""
         found = np.ones(len(rows), dtype=bool)
-        for names, cells in self.cells.get(inner, {}).items():
-            codes = np.array(
-                [pd.Index(self.levels[n]).get_indexer(pd.Index(rows[n])) for n in names]
-            )
-            found &= cells[*codes] & (codes >= 0).all(axis=0)
+        for names, cells in filled.items():
+            codes = [pd.Index(self.levels[n]).get_indexer(pd.Index(rows[n])) for n in names]
+            found &= cells[*codes] & (np.min(codes, axis=0) >= 0)
         return found
+
+
+def _stated_nests(features: Features, census: Census) -> Iterator[tuple[str, tuple[str, ...], Any]]:
+    """Yield each category that is nested by the formula, its nest's names, and their filled cells.
+
+    An outer category is in every term of the inner one, and in some other term too.
+    """
+    terms = [(columns_of(t), crossed_by(t, features.levels)) for t in features.formula.terms]
+    for inner in features.levels:
+        own = [crossed for read, crossed in terms if inner in read]
+        if own and all(inner in crossed for crossed in own):
+            apart = {name for read, crossed in terms if inner not in read for name in crossed}
+            names = tuple(name for name in own[0] if name in {inner, *apart.intersection(*own)})
+            others = tuple(axis for axis, name in enumerate(own[0]) if name not in names)
+            yield inner, names, census.filled[own[0]].any(axis=others)
 
 
 def usual_values(
@@ -130,7 +124,7 @@ def derived_factors(features: Features, numbers: Collection[str]) -> dict[Node, 
 
 
 def _is_condition(node: Node) -> bool:
-    if not isinstance(node, OperationNode):
-        return False
-    joins = node.function in (np.positive, np.multiply)
-    return node.function in _COMPARISONS or (joins and all(map(_is_condition, node.arguments)))
+    """Say whether this is a comparison, or a product of comparisons."""
+    function = node.function if isinstance(node, OperationNode) else None
+    joins = function in (np.positive, np.multiply)
+    return function in COMPARISONS or (joins and all(map(_is_condition, node.arguments)))

@@ -1,14 +1,14 @@
 """Which answers the fitted rows do not support, and why."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from truepost.analytic.state import State
 from truepost.arrays import Array
-from truepost.effects.combinations import Combinations, combine
+from truepost.effects.combinations import combine
 from truepost.effects.grid import Grid, spelt
 from truepost.features.census import crossed_by
 from truepost.features.nodes import columns_of
@@ -21,76 +21,53 @@ _MOST_UNEXPRESSED = 0.5
 _SHORT_STEP = 1e-4
 
 
-@dataclass(frozen=True, eq=False)
-class Support:
-    """Judges whether the rows support answers on `grid` that depend on the predictors `needed`.
+def unsupported(grid: Grid, weighting: Any, steps: Array) -> tuple[Flags, list[str]]:
+    """Flag each answer that the rows do not support, and give the reasons.
 
-    The answers are means, or else contrasts or slopes of `term`, from which the other terms cancel.
+    `steps` has a row for each answer: the move in the design's columns that it stands for.
     """
+    if not grid.state.summary.rows:
+        return np.ones(len(steps), dtype=bool), ["The fit has no rows, so this is the prior."]
+    flagged, reasons = np.zeros(len(steps), dtype=bool), []
+    for flags, reason in _doubts(grid, weighting != 0, steps):
+        if (flags & ~flagged).any():
+            reasons.append(f"Extrapolating: {reason}.")
+        flagged |= flags
+    return flagged, reasons
 
-    state: State
-    grid: Grid
-    needed: Collection[str]
-    term: str | None = None
 
-    def judge(self, answers: Combinations, steps: Array) -> tuple[Flags, list[str]]:
-        """Flag each unsupported answer, and give the reasons.
+def _doubts(grid: Grid, rests_on: Any, steps: Array) -> Iterator[tuple[Flags, str]]:
+    """Yield flags with their reason. `rests_on` says which of the results each answer takes."""
+    state, features, census = grid.state, grid.state.features, grid.state.census
+    for name, (low, high) in state.ranges.items():
+        if not all(low <= value <= high for value in grid.values.get(name, ())):
+            subgrid = grid.subgrid([name])
+            outside = subgrid.average(~subgrid.frame[name].between(low, high))
+            yield rests_on @ outside > 0, f"{name} lies outside its fitted range"
 
-        `steps` has a row for each answer: the move in the design's columns that it stands for.
-        """
-        if not self.state.summary.rows:
-            return np.ones(len(steps), dtype=bool), ["The fit has no rows, so this is the prior."]
-        flagged, reasons = np.zeros(len(steps), dtype=bool), []
+    terms = [term for term in features.formula.terms if grid.moved in (None, *columns_of(term))]
+    for names in dict.fromkeys(crossed_by(term, features.levels) for term in terms):
+        if census and names and not census.filled[names].all():
+            subgrid = grid.subgrid(names)
+            empty = ~grid.nesting.are_filled(subgrid.frame, {names: census.filled[names]})
+            cell = " and ".join(f"{n} = {spelt(subgrid.frame[n][empty.argmax()])}" for n in names)
+            reason = f"a result rests on an empty cell, such as {cell}"
+            yield rests_on @ subgrid.average(empty) > 0, reason
 
-        def add(flags: Flags, reason: str) -> None:
-            if (flags & ~flagged).any():
-                reasons.append(f"Extrapolating: {reason}.")
-            flagged[flags] = True
+    hull = _hull(state, set(features.sources))
+    yield hull.excludes(hull.means + _SHORT_STEP * steps), "the prior alone sets part of a result"
 
-        for flags, reason in (*self._beyond_ranges(), *self._on_empty_cells()):
-            add(flags[answers.sides].any(axis=1), reason)
-        hull = self._hull(set(self.state.features.sources))
-        add(
-            hull.excludes(hull.means + _SHORT_STEP * steps), "the prior alone sets part of a result"
-        )
-        at = combine(self.state.features, self.grid, self.needed)
-        add(self._unusual(at)[answers.sides].any(axis=1), "no fitted rows combine such values")
-        return flagged, reasons
+    # The rule for predictions finds unusual values, but must never flag a cell that has a row.
+    categories = {*features.levels, *((census and census.few_values) or ())}
+    read = {names for names in features.sources if names.issubset(grid.needed)}
+    hull = _hull(state, {names for names in read if len(names) == 1 or not names <= categories})
+    matrix, unexpressed = combine(grid, grid.each_result)
+    unusual = hull.excludes(matrix) | (unexpressed.sum(axis=1) > _MOST_UNEXPRESSED)
+    yield rests_on @ unusual, "no fitted rows combine such values"
 
-    def _beyond_ranges(self) -> Iterator[tuple[Flags, str]]:
-        for name, (low, high) in self.state.ranges.items():
-            if not all(low <= value <= high for value in self.grid.values.get(name, ())):
-                subgrid = self.grid.subgrid([name])
-                flags = subgrid.touches(~subgrid.frame[name].between(low, high))
-                yield flags, f"{name} lies outside its fitted range"
 
-    def _on_empty_cells(self) -> Iterator[tuple[Flags, str]]:
-        features, census = self.state.features, self.state.census
-        if census is None:
-            return
-        terms = [t for t in features.formula.terms if self.term in (None, *columns_of(t))]
-        levels = features.levels
-        for names in dict.fromkeys(crossed_by(term, levels) for term in terms):
-            if names and not census.filled[names].all():
-                subgrid = self.grid.subgrid(names)
-                codes = ([*map(levels[name].index, subgrid.frame[name])] for name in names)
-                empty = ~census.filled[names][*codes]
-                first = subgrid.frame.iloc[[int(empty.argmax())]]
-                cell = " and ".join(f"{name} = {spelt(first[name].item())}" for name in names)
-                flags = subgrid.touches(empty)
-                yield flags, f"a result rests on an empty cell, such as {cell}"
-
-    def _unusual(self, at: Combinations) -> Flags:
-        """Flag unusual values by the rule for predictions, but never a cell that has a row."""
-        needed, census = set(self.needed), self.state.census
-        categories = {*self.state.features.levels, *((census and census.few_values) or ())}
-        sources = {s for s in self.state.features.sources if s <= needed}
-        hull = self._hull({s for s in sources if len(s) == 1 or not s <= categories})
-        return hull.excludes(at.matrix) | (at.unexpressed.sum(axis=1) > _MOST_UNEXPRESSED)
-
-    def _hull(self, chosen: Collection[frozenset[str]]) -> Hull:
-        """Find the fitted rows' spread in the columns that read a `chosen` set of predictors."""
-        features = self.state.features
-        columns = zip(features.sources, self.state.model.is_latent, strict=True)
-        sources = [s if s in chosen and not is_latent else frozenset() for s, is_latent in columns]
-        return Hull.of(self.state.summary, sources, features.levels)
+def _hull(state: State, chosen: Collection[frozenset[str]]) -> Hull:
+    """Find the fitted rows' spread in the columns that read a `chosen` set of predictors."""
+    columns = zip(state.features.sources, state.model.is_latent, strict=True)
+    sources = [s if s in chosen and not is_latent else frozenset() for s, is_latent in columns]
+    return Hull.of(state.summary, sources, state.features.levels)

@@ -7,7 +7,7 @@ it. For one Gaussian that is a chi-square tail.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import combinations
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,15 @@ from scipy import linalg, special
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
-from truepost.effects.combinations import average, combine, partners
+from truepost.effects.combinations import combine, evaluated, partners
 from truepost.effects.grid import Grid
 from truepost.effects.results import with_notes
-from truepost.effects.weightings import Contrasts
+from truepost.effects.weightings import contrasted
 from truepost.features import Features
 from truepost.features.census import crossed_by
-from truepost.features.layout import Block
+from truepost.features.interface import TermBasis
 from truepost.features.nodes import Node, Term, columns_of, label_of
 from truepost.posterior.gaussians import Gaussians
-from truepost.wording import listed
 
 # The mass outside the ellipsoid is averaged over about this many rays, from all the nodes.
 _RAYS = 40_000
@@ -34,63 +33,57 @@ _RAYS = 40_000
 _ROUNDING = 1e-12
 # A contrast that leans this little on what no row touches is determined by the rows.
 _DETERMINED = 1e-7
+# A smaller tail would underflow to 0.
+_LEAST_TAIL = 1e-300
 
 
 def terms(state: State, solutions: Sequence[Solution], at: Any = None) -> pd.DataFrame:
     """Give each term's degrees of freedom and tail probability, for each response."""
-    features, rows = state.features, []
-    crossed = columns_of(f for term in features.formula.terms if term[1:] for f in term)
-    shared = _shared_categories(features)
-    crossed = {*crossed, *(other for name in shared.values() for other in partners(features, name))}
-    grid = Grid.of(state, "", [], at, crossed)
-    averages, untouched = cache(partial(average, features, grid)), _untouched(state)
+    features, shared, rows = state.features, _shared_categories(state.features), []
+    crossed = {name for term in features.formula.terms if term[1:] for name in columns_of(term)}
+    grid = Grid.of(state, [], at, crossed.union(*(partners(features, g) for g in shared.values())))
+    averages, untouched = cache(partial(_average, grid)), _untouched(state)
     contrasts = {
         label_of(term): _between_levels(state, shared[term], at)
         if term in shared
         else _contrasts(features, term, averages)
-        for term in features.formula.terms
-        if term
+        for term in filter(None, features.formula.terms)
     }
+    notes = ["A small tail_probability is evidence that the term is not 0."]
     for solution in solutions:
-        posterior = solution.posterior
-        weights = posterior.scales.weights
-        root = posterior.at_nodes.root(weights, weights)
+        gaussians, weights = solution.posterior.at_nodes, solution.posterior.scales.weights
+        root = gaussians.root(weights, weights)
+        least = 1 / len(weights) if solution.posterior.values_are_sampled else _LEAST_TAIL
         for term, matrix in contrasts.items():
             if term in features.smooths:
                 matrix = _shapes(solution, matrix, features.smooths[term], root)
             else:
                 matrix = _determined(matrix, *untouched)
-            white = _whitened(matrix, root)
-            tail = (
-                _mass_outside(posterior.at_nodes.mapped(white), weights) if len(white) else np.nan
-            )
+            white, tail = _whitened(matrix, root), np.nan
+            if not len(white):
+                notes.append(f"The rows determine no contrast of {term}.")
+            elif (tail := max(_mass_outside(gaussians.mapped(white), weights), least)) == least:
+                notes.append(f"A tail_probability of {least:.2g} stands for any that is smaller.")
             rows.append((features.responses[solution.output], term, len(white), tail))
     table = pd.DataFrame(rows, columns=["response", "term", "df", "tail_probability"])
-    notes = ["A small tail_probability is evidence that the term is not 0."]
-    if crossed:
-        notes += grid.notes()
-    if lost := dict.fromkeys(term for _, term, df, _ in rows if not df):
-        notes.append(f"The rows determine no contrast of {listed(lost)}.")
+    notes += grid.notes() if grid.needed else ()
     return with_notes(table if solutions[1:] else table.drop(columns="response"), notes)
 
 
 def _shared_categories(features: Features) -> dict[Term, str]:
     """Find the terms that are a category which another factor reads too, as gp(x, by=g) reads g."""
-    formula = features.formula
     return {
         term: name
-        for term in formula.terms
-        for name in crossed_by(term, features.levels) or ()
-        if len(term) == 1 and sum(name in factor.columns for factor in formula.factors) > 1
+        for term in features.formula.terms
+        for name in crossed_by(term, features.levels)
+        if len(term) == 1 and sum(name in each.columns for each in features.formula.factors) > 1
     }
 
 
 def _between_levels(state: State, name: str, at: Any) -> Array:
     """Contrast a category's means, which hold what the other factors add to its levels."""
-    features, needed = state.features, partners(state.features, name)
-    grid = Grid.of(state, name, [name], at, needed)
-    chosen = Contrasts.of(features, grid, [name], grid.values[name][0], None)
-    return combine(features, grid, needed, chosen).matrix
+    grid = Grid.of(state, [name], at, partners(state.features, name))
+    return combine(grid, contrasted(grid, [name], grid.values[name][0], None)[0])[0]
 
 
 def _contrasts(features: Features, term: Term, averages: Callable[[Node], Array]) -> Array:
@@ -102,38 +95,40 @@ def _contrasts(features: Features, term: Term, averages: Callable[[Node], Array]
         moved = {factor: each[i] for factor, each, i in zip(piece, steps, index, strict=True)}
         found.append(matrix := np.zeros((index.shape[1], len(features.names))))
         for block in (block for block in features.blocks if moved.keys() <= block.factors.keys()):
-            held = {f: averages(f)[None] for f in block.factors if f not in moved}
+            held = {factor: averages(factor) for factor in block.factors if factor not in moved}
             block.fill(matrix[:, block.start : block.columns.stop], held | moved)
     return np.vstack(found)
 
 
-def _pieces(features: Features, term: Term) -> Iterator[tuple[Node, ...]]:
+def _average(grid: Grid, factor: Node) -> Array:
+    """Average one factor's columns, with any reference level's, over a grid of one result."""
+    subgrid, _, values = evaluated(grid, [factor], _width(grid.state.features, factor))
+    return subgrid.average(values[factor])
+
+
+def _pieces(features: Features, term: Term) -> Iterator[list[Node]]:
     """List the sets of factors whose interaction a term adds to the formula.
 
-    A category that keeps all its levels spans a constant too. So in `a / b`, the term a:b adds
-    both b and the interaction of a with b.
+    A category that keeps all its levels spans a constant too, and so may be left out. So in
+    `a / b`, the term a:b adds both b and the interaction of a with b.
     """
-
-    def spans_constant(block: Block, factor: Node) -> bool:
-        return _reference(features, factor) in block.factors[factor]
-
-    for block in (block for block in features.blocks if block.term == term):
-        optional = [factor for factor in block.factors if spans_constant(block, factor)]
-        for count in range(len(optional) + 1):
-            for absent in combinations(optional, count):
-                if piece := tuple(factor for factor in block.factors if factor not in absent):
-                    yield piece
+    for factors in (block.factors for block in features.blocks if block.term == term):
+        choices = [[f, None] if _reference(features, f) in factors[f] else [f] for f in factors]
+        yield from ([*filter(None, choice)] for choice in product(*choices) if any(choice))
 
 
 def _steps(features: Features, factor: Node) -> Array:
     """Give the ways in which a factor's columns can move: singly, or against a reference level."""
-    state, reference = features.states.get(factor.label), _reference(features, factor)
-    steps = np.eye(len(state.suffixes(reduced=False)) if state else 1)
+    steps, reference = np.eye(_width(features, factor)), _reference(features, factor)
     return steps if reference is None else np.delete(steps - steps[reference], reference, axis=0)
 
 
+def _width(features: Features, factor: Node) -> int:
+    return len(features.states.get(factor.label, TermBasis()).suffixes(reduced=False))
+
+
 def _reference(features: Features, factor: Node) -> int | None:
-    return features.states[factor.label].redundant if factor.label in features.states else None
+    return features.states.get(factor.label, TermBasis()).redundant
 
 
 def _untouched(state: State) -> tuple[Array, Array]:

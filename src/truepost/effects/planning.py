@@ -13,7 +13,7 @@ where the posterior mean is linear in y, as under a flat prior with σ learned.
 C is only ever held as ZZᵀ, where Z has a row for each candidate.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -43,41 +43,39 @@ def plan(
     n: Any,
 ) -> pd.DataFrame:
     """Choose `n` rows of `candidates` in turn, and give the mean variance that each removes."""
-    require_row_count(n)
+    frame = as_frame(candidates)
+    require_plannable(state, len(frame), n)
+    parts = outputs_of(predict(candidates))
+    for part in parts:
+        _require_usable(part, frame)
+    outputs = [Uncertainty(part.epistemic_root(), part.aleatoric_variance) for part in parts]
+    chosen, removed = [], np.empty((n, len(parts)))
+    for step in range(n):
+        # Responses have their own units, so each counts by the share of its variance that goes.
+        shares = np.sum([each.gains() / (each.initial_variance or 1) for each in outputs], axis=0)
+        chosen.append(int(np.argmax(shares >= (1 - _TIE) * shares.max())))  # the first of a tie
+        removed[step] = [each.measure(chosen[-1]) for each in outputs]
+    names = [f"{y}_variance_removed" for y in state.features.responses]
+    columns = dict(zip(names if names[1:] else ["variance_removed"], removed.T, strict=True))
+    return with_notes(
+        beside(frame.iloc[chosen], columns), _notes(state, parts, removed.sum(axis=0))
+    )
+
+
+def require_plannable(state: State, candidates: int, n: Any) -> None:
+    """Refuse a plan of `n` rows from so many `candidates`, before any of them need be held."""
+    most = MAX_VALUES // (len(state.features.names) * len(state.features.responses))
+    if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MAX_ROWS:
+        raise ValueError(f"A plan has from 1 to the limit of {MAX_ROWS:,} rows, not {n!r:.80}.")
     if state.model.correlation:
         raise ValueError(
             "A plan takes each new row's noise as independent, but under ar(...) it is tied to its "
             "neighbours' in time, so the plan would overstate what a row tells: fit without ar."
         )
-    frame = as_frame(candidates)
-    require_few_candidates(state, len(frame))
-    parts = outputs_of(predict(candidates))
-    for part in parts:
-        _require_usable(part, frame)
-    each = [Uncertainty(part.epistemic_root(), part.aleatoric_variance) for part in parts]
-    chosen, removed = choose(each, int(n))
-    table = beside(frame.iloc[chosen], dict(zip(result_names(state), removed.T, strict=True)))
-    return with_notes(table, _notes(state, parts, removed.sum(axis=0)))
-
-
-def result_names(state: State) -> list[str]:
-    names = state.features.responses
-    return [f"{name}_variance_removed" for name in names] if names[1:] else ["variance_removed"]
-
-
-def require_row_count(n: Any) -> None:
-    if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MAX_ROWS:
-        raise ValueError(f"A plan has from 1 to the limit of {MAX_ROWS:,} rows, not {n!r:.80}.")
-
-
-def require_few_candidates(state: State, count: int) -> None:
-    most = MAX_VALUES // (len(state.features.names) * len(state.features.responses))
-    if not count:
-        raise ValueError("There are no candidates to choose from; give at least one row.")
-    if count > most:
+    if not 0 < candidates <= most:
         raise ValueError(
-            f"A plan for this fit takes at most the limit of {most:,} candidates; give a sample of "
-            "them, or a coarser grid."
+            f"There are {candidates or 'no'} candidates, and a plan for this fit takes from 1 to "
+            f"the limit of {most:,}: give a grid or a sample of that size."
         )
 
 
@@ -118,19 +116,6 @@ class Uncertainty:
         self._largest = self._squares.max()
 
 
-def choose(outputs: Sequence[Uncertainty], n: int) -> tuple[list[int], Array]:
-    """Give the chosen positions and the (n, outputs) variances removed. Ties go to the first.
-
-    Responses have their own units, so each counts by the share of its variance that goes.
-    """
-    chosen, removed = [], []
-    for _ in range(n):
-        shares = np.sum([each.gains() / (each.initial_variance or 1) for each in outputs], axis=0)
-        chosen.append(int(np.argmax(shares >= (1 - _TIE) * shares.max())))
-        removed.append([each.measure(chosen[-1]) for each in outputs])
-    return chosen, np.array(removed)
-
-
 def _require_usable(prediction: LinearPrediction, frame: pd.DataFrame) -> None:
     noise, mend = prediction.aleatoric_variance, "fill it in, or remove that row"
     faults = {
@@ -145,17 +130,16 @@ def _require_usable(prediction: LinearPrediction, frame: pd.DataFrame) -> None:
             raise ValueError(f"The candidate at {row_name(frame, int(rows.argmax()))} {fault}.")
 
 
-def _notes(state: State, parts: Sequence[LinearPrediction], removed: Array) -> list[str]:
-    notes, at_most = [], "at most " * bool(parts[0].posterior.scales.names)
+def _notes(state: State, parts: Sequence[LinearPrediction], removed: Array) -> Iterator[str]:
+    at_most = "at most " if parts[0].posterior.scales.names else ""
     for name, part, gone in zip(state.features.responses, parts, removed, strict=True):
         before, fixed = part.epistemic_variance.mean(), part.unexpressed_variance.mean()
-        notes.append(
+        yield (
             f"Averaged over the candidates, the epistemic variance of {name} is {before:.4g}. "
             f"These rows are expected to leave {at_most}{max(before - gone, 0):.4g}."
         )
         if fixed > _NOTABLE_SHARE * before:
-            notes.append(
+            yield (
                 f"No update can remove {fixed / before:.0%} of it, which the gp term's centres "
                 "cannot express: to plan for that too, fit with centres=[...] among the candidates."
             )
-    return notes

@@ -35,3 +35,7 @@ def with_notes(table: pd.DataFrame, notes: Iterable[str]) -> pd.DataFrame:
     results = Results(table)
     results.attrs["notes"] = list(dict.fromkeys(notes))
     return results
+
+
+def interval_note(interval: float) -> str:
+    return f"The intervals hold {100 * float(interval):g}% of the posterior."

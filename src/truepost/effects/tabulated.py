@@ -1,6 +1,11 @@
-"""The one table of a fit's estimates, which Python, the commands and the report all show."""
+"""A fit's estimates: the one table that Python, the commands and the report all show, the effects
+of its groups, and R².
+"""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,15 +13,17 @@ from scipy import special
 
 from truepost.analytic.pooling import Pooling
 from truepost.analytic.solution import Solution
-from truepost.arrays import Array
-from truepost.effects.results import with_notes
+from truepost.analytic.state import State
+from truepost.arrays import Array, blocks
+from truepost.effects.results import interval_note, with_notes
 from truepost.features import Features
+from truepost.features.nodes import label_of, placed_in
 from truepost.posterior import Posterior
 from truepost.posterior.prediction import tail_of
 from truepost.spec import NOISE_WEIGHTS, storable
 
 NUMBERS = ["mean", "sd", "lower", "median", "upper", "p_positive"]
-_DRAWS = 4000
+_DRAWS, _SOBOL_POINTS = 4000, 2**13
 _LOG_NOISE = "log noise sd"
 
 type _Row = tuple[str, str, str | None, *tuple[float, ...]]
@@ -30,10 +37,8 @@ def summary(features: Features, solutions: Sequence[Solution], interval: float) 
     }
     first, *others = tables.values()
     table = pd.concat(tables, names=["response", None]) if others else first
-    notes = [f"The intervals hold {100 * float(interval):g}% of the posterior."]
-    return with_notes(
-        table.drop(columns=["kind", "label", "median"]), notes + meanings(features, solutions[0])
-    )
+    notes = [interval_note(interval), *meanings(features, solutions[0])]
+    return with_notes(table.drop(columns=["kind", "label", "median"]), notes)
 
 
 def estimates(features: Features, solution: Solution, interval: float = 0.9) -> pd.DataFrame:
@@ -45,13 +50,13 @@ def estimates(features: Features, solution: Solution, interval: float = 0.9) -> 
     posterior, tail = solution.posterior, tail_of(interval)
     known = posterior.summary(interval)
     numbers = np.column_stack([known, _above_zero(posterior)])
-    in_smooths = {j for columns in features.smooths.values() for j in columns}
+    in_smooths = {j for columns in _curves(features).values() for j in columns}
     rows: list[_Row] = [
         (name, "coefficient", known.index[j], *numbers[j])
         for j, name in enumerate(features.names)
         if j not in in_smooths
     ]
-    for term, columns in features.smooths.items():
+    for term, columns in _curves(features).items():
         if not sd_of_smooth(term, posterior):
             rows.append((term, "smooth", None, *_described(_heights(solution, columns), tail)))
     scales: list[_Row] = [
@@ -77,7 +82,7 @@ def meanings(features: Features, solution: Solution) -> list[str]:
         f"{term} is shown by the learned sd of its {len(columns)} weights."
         if sd_of_smooth(term, solution.posterior)
         else f"{term} is shown by the sd of its curve over the rows."
-        for term, columns in features.smooths.items()
+        for term, columns in _curves(features).items()
     ]
     notes += [
         f"The noise's {term} is shown by the root mean square of its coefficients."
@@ -98,6 +103,72 @@ def meanings(features: Features, solution: Solution) -> list[str]:
 def sd_of_smooth(term: str, posterior: Posterior) -> str | None:
     """Name the scale that a smooth term learns for itself, if it learns one."""
     return name if (name := storable(f"sd({term})")) in posterior.scales.names else None
+
+
+def group_effects(solutions: Sequence[Solution], name: str, interval: float) -> pd.DataFrame:
+    """Give a row for each response, level and term. A level of a:b is its ids, joined by colons."""
+    first, tables = solutions[0], {}
+    names = [each.grouping.name for each in first.model.groupings]
+    if name not in names or first.summary.levels is None:
+        has = ", ".join(names) or "no group term, such as (1 | g)"
+        raise ValueError(f"There are no groups of {name!r}; the formula has {has}.")
+    k = names.index(name)
+    ids, (labels, terms) = first.summary.levels.ids[k], first.variables[k + 1].coords
+    levels = labels if len(ids[0]) > 1 else [level for (level,) in ids]
+    rows = pd.DataFrame([(level, term) for level in levels for term in terms])
+    rows.columns = ["level", "term"]
+    for response, solution in zip(first.model.features.responses, solutions, strict=True):
+        found = solution.effects(k)
+        sd, (lower, upper) = found.epistemic_variance**0.5, found.interval(interval, noise=False)
+        tables[response] = rows.assign(mean=found.mean, sd=sd, lower=lower, upper=upper)
+    table = pd.concat(tables, names=["response"]).reset_index("response", drop=len(tables) == 1)
+    return table.reset_index(drop=True)
+
+
+@dataclass(frozen=True)
+class RSquared:
+    """The posterior mean and sd: numbers, or with several responses an array of them."""
+
+    mean: Any
+    sd: Any
+
+
+def r_squared(state: State, solutions: Sequence[Solution]) -> RSquared:
+    """Give Bayesian R² (Gelman, Goodrich, Gabry and Vehtari, 2019), from the summary of the rows.
+
+        R²(w) = Var(Φw) / (Var(Φw) + Var(y − Φw)),
+
+    with both variances over the fitted rows, under their weights. It reads no σ, so it means the
+    same whether the noise is given, learned or varying. It is not linear in w, so its moments are
+    taken over fixed Sobol points, whose coordinates pick a node and then the weights.
+    """
+    from scipy.stats import qmc  # slow to import
+
+    design, responses = np.hsplit(state.summary.centred, [len(state.features.names)])
+    shares = np.empty((len(solutions), _SOBOL_POINTS))
+    for k, (name, y) in enumerate(zip(state.features.responses, responses.T, strict=True)):
+        if state.summary.rows < 2 or not y.any():
+            raise ValueError(f"{name} does not vary over the fitted rows, so it has no R².")
+        weights, gaussians = solutions[k].posterior.scales.weights, solutions[k].posterior.at_nodes
+        sobol = qmc.Sobol(1 + gaussians.normals, rng=np.random.default_rng(0))
+        points = sobol.random(_SOBOL_POINTS) + 2.0**-31
+        nodes = np.searchsorted(np.cumsum(weights)[:-1], points[:, 0])
+        for part in blocks(_SOBOL_POINTS, gaussians.normals):
+            fitted = gaussians.take(nodes[part]).colour(special.ndtri(points[part, 1:])) @ design.T
+            explained, left = np.square(fitted).sum(axis=1), np.square(y - fitted).sum(axis=1)
+            shares[k, part] = explained / (explained + left)
+    mean, sd = shares.mean(axis=1), shares.std(axis=1)
+    return RSquared(mean, sd) if len(mean) > 1 else RSquared(float(mean[0]), float(sd[0]))
+
+
+def _curves(features: Features) -> dict[str, list[int]]:
+    """Give the columns of each smooth and each spline, whose weights say nothing one by one."""
+    found = defaultdict(list)
+    for block in features.blocks:
+        is_spline = any(call.function == "bs" for call in placed_in(block.term))
+        if is_spline or label_of(block.term) in features.smooths:
+            found[label_of(block.term)] += block.columns
+    return found
 
 
 def _noise_smooths(solution: Solution) -> dict[str, slice]:
@@ -128,7 +199,7 @@ def _above_zero(posterior: Posterior) -> Array:
     return np.clip(np.append(nodes.weights @ at_nodes, scalars), 0, 1)
 
 
-def _heights(solution: Solution, columns: range) -> Array:
+def _heights(solution: Solution, columns: list[int]) -> Array:
     """Draw the sd, over the fitted rows, of the curve that these columns make."""
     posterior, rows, rng = solution.posterior, solution.summary, np.random.default_rng(0)
     weights = posterior.scales.weights

@@ -1,27 +1,31 @@
 """A response as a function of the quantity y behind it: t = a · g(b·y + c) + d.
 
-g is the natural log, the square root, the reciprocal, a logit link, or nothing.
-So log10(y), I(log(y) / log(2)),
-log1p(y) and log(y + 1) are all one case.
+g is the natural log, the square root, the reciprocal, a logit link, or nothing. So log10(y),
+I(log(y) / log(2)), log1p(y) and log(y + 1) are all one case.
+
+A monotone map carries quantiles to quantiles, so medians and bounds can be undone exactly. A mean
+need not exist: with the noise learned, that of exp(t) is infinite.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
 from truepost.arrays import Array
+from truepost.effects.derivatives import PARTIALS
 from truepost.features.bases import Rescaled
 from truepost.features.interface import TermBasis
 from truepost.features.nodes import ColumnNode, Node, Number, OperationNode
 
 type Curve = Literal["none", "log", "sqrt", "reciprocal", "logit"]
 
+_LINES = (np.positive, np.negative, np.add, np.subtract, np.multiply)
 _POWERS: dict[float, Curve] = {0.5: "sqrt", -1.0: "reciprocal"}
 _BASES = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
+_INVERSES = {"log": np.exp, "sqrt": np.square, "reciprocal": np.reciprocal, "logit": special.expit}
 
 
 @dataclass(frozen=True)
@@ -32,20 +36,16 @@ class Transform:
     curve: Curve = "none"
     inner: tuple[float, float] = (1.0, 0.0)  # b and c
     outer: tuple[float, float] = (1.0, 0.0)  # a and d
+    name: str = ""  # of the response
 
     @classmethod
     def of(cls, node: Node, states: Mapping[str, TermBasis]) -> "Transform":
         if isinstance(state := states.get(node.label), Rescaled):
             return cls.of(node.arguments[0], states)._line(1, -state.origin)._line(1 / state.unit)
-        variables = [each for each in node.arguments if not isinstance(each, Number)]
         if not isinstance(node, OperationNode):
             return cls(node)
-        if len(variables) == 2:
-            first, second = (cls.of(each, states) for each in variables)
-            return first._joined(node.function, second) or cls(node)
-        inner = cls.of(variables[0], states)
-        constants = [each.value if isinstance(each, Number) else None for each in node.arguments]
-        found = inner._through(node.function, constants)
+        inner, *other = (cls.of(x, states) for x in node.arguments if not isinstance(x, Number))
+        found = inner._joined(node.function, *other) if other else inner._through(node)
         return found if found and found.outer[0] else cls(node)
 
     def _joined(self, function: np.ufunc, other: "Transform") -> "Transform | None":
@@ -68,23 +68,14 @@ class Transform:
             (self.outer[0], self.outer[1] + other.outer[1]),
         )
 
-    def _through(self, function: np.ufunc, constants: list[float | None]) -> "Transform | None":
-        """Apply `function`, with this as the one argument that is None in `constants`."""
+    def _through(self, node: OperationNode) -> "Transform | None":
+        """Apply the node's function, of whose arguments this is the one that is no constant."""
+        constants = [each.value if isinstance(each, Number) else None for each in node.arguments]
+        function, position = node.function, constants.index(None)
+        if function in _LINES or (function is np.divide and constants[1]):
+            at_zero = [constant or 0.0 for constant in constants]
+            return self._line(float(PARTIALS[function](*at_zero)[position]), function(*at_zero))
         match function, constants:
-            case np.positive, _:
-                return self
-            case np.negative, _:
-                return self._line(-1)
-            case np.add, [None, float(k)] | [float(k), None]:
-                return self._line(1, k)
-            case np.subtract, [None, float(k)]:
-                return self._line(1, -k)
-            case np.subtract, [float(k), None]:
-                return self._line(-1, k)
-            case np.multiply, [None, float(k)] | [float(k), None]:
-                return self._line(k)
-            case np.divide, [None, float(k)] if k:
-                return self._line(1 / k)
             case _ if self.curve != "none":
                 return None
             case np.divide, [float(k), None]:
@@ -116,28 +107,58 @@ class Transform:
         inside = (Transform.of(node, {}).curve for node in source.walk())
         return self.curve != "none" or set(inside) == {"none"}
 
+    @property
+    def has_differences(self) -> bool:
+        """Whether a difference of the response is a difference, or else a ratio, of y."""
+        return self.curve == "none" or self.has_ratios
+
+    @property
+    def has_ratios(self) -> bool:
+        return self.curve in ("log", "logit")
+
+    @property
+    def ratios_of(self) -> str:
+        """The quantity whose ratios are given, which is y + 1 under log(y + 1)."""
+        shift, label = self.inner[1] / self.inner[0], self.source.label
+        return f"{label} {'+' if shift > 0 else '-'} {abs(shift):g}" if shift else label
+
+    @np.errstate(over="ignore", divide="ignore")
     def inverse(self, t: Array) -> Array:
         (a, d), (b, c) = self.outer, self.inner
-        undo = {"none": np.positive, "log": np.exp, "sqrt": np.square, "reciprocal": np.reciprocal}
-        undo["logit"] = special.expit
-        with np.errstate(over="ignore", divide="ignore"):
-            return (undo[self.curve]((t - d) / a) - c) / b
+        return (_INVERSES.get(self.curve, np.positive)((t - d) / a) - c) / b
 
-    def turns_between(self, lower: Array, upper: Array) -> NDArray[np.bool_]:
-        """Say whether the inverse fails to be monotone in each interval (False for NaN)."""
-        low, high = np.sort((np.array([lower, upper]) - self.outer[1]) / self.outer[0], axis=0)
-        if self.curve == "reciprocal":
-            return (low <= 0) & (high >= 0)
-        return (low < 0) & (self.curve == "sqrt")
+    def bounds(self, lower: Array, upper: Array, place: Callable[[int], str]) -> Array:
+        """Turn intervals of the response into (2, any) bounds of y. `place` names one in errors."""
+        ends = np.array([lower, upper])
+        low, high = np.sort((ends - self.outer[1]) / self.outer[0], axis=0)
+        turns = {"sqrt": low < 0, "reciprocal": (low <= 0) & (high >= 0)}.get(self.curve, False)
+        if np.any(turns):
+            i = int(np.argmax(turns))
+            raise ValueError(
+                f"The interval of {self.name} for {place(i)} runs from {lower[i]:.4g} to "
+                f"{upper[i]:.4g}, and the way back to {self.source.label} is not monotone there: "
+                "ask for a narrower interval, or use the model's scale."
+            )
+        return np.sort(self.inverse(ends), axis=0)
 
+    @np.errstate(over="ignore")
+    def differences(self, values: Array) -> Array:
+        """Turn differences or slopes of the response into those of y, or its ratios under a log."""
+        if not self.has_differences:
+            raise ValueError(
+                f"A difference or slope of {self.name} is neither a difference nor a ratio of "
+                f"{self.source.label}: use the model's scale, or ask for means."
+            )
+        return np.exp(values / self.outer[0]) if self.has_ratios else values / self.outer[0]
+
+    @np.errstate(divide="ignore")
     def log_jacobian(self, y: Array) -> Array:
         """Give log |dt/dy|, which turns a log density of the response t into one of y."""
         (a, _), (b, c) = self.outer, self.inner
         if self.curve == "none":
             return np.full(len(y), np.log(abs(a * b)))
         factor, power = {"log": (1, -1), "sqrt": (0.5, -0.5), "reciprocal": (1, -2)}[self.curve]
-        with np.errstate(divide="ignore"):
-            return np.log(abs(a * b) * factor) + power * np.log(np.abs(b * y + c))
+        return np.log(abs(a * b) * factor) + power * np.log(np.abs(b * y + c))
 
 
 def canonical(node: Node) -> str:

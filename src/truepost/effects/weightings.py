@@ -1,170 +1,134 @@
-"""Which of a grid's means each contrast takes, and with what weights."""
+"""Contrasts, as a sparse matrix that weighs a grid's results, with a row for each contrast."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations, product
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from scipy import sparse
 
 from truepost.arrays import Array
-from truepost.effects.grid import Grid, predictor_named, require_few_results, spelt, value_named
-from truepost.features import Features
+from truepost.effects.arguments import predictor_named, require_few_results, value_named
+from truepost.effects.grid import Grid
 from truepost.spec import LARGEST_VALUE
 from truepost.wording import listed
 
 
-class _Contrast(NamedTuple):
-    """Weights on one predictor's values, by their positions. A pair has no `name` of its own."""
+class Contrast(NamedTuple):
+    """Weights on one predictor's values. Its `names` are a pair's levels, or the user's one."""
 
-    weights: Mapping[int, float]
-    name: str | None = None
+    names: tuple[str, ...]
+    weights: Mapping[Any, float]
 
 
-@dataclass(frozen=True, eq=False)
-class Contrasts:
-    """Contrast i is the sum of `signs[i]` times the grid's results `sides[i]`.
+def contrasted(
+    grid: Grid, terms: Sequence[str], against: Any, weights: Any
+) -> tuple[sparse.csr_array, list[tuple[Contrast, ...]]]:
+    """Contrast the `terms`, which the grid keeps last, at each value of its other columns.
 
-    It is the product of its `parts[i]`, which has one contrast for each of the `terms`.
+    Each row of the matrix is the product of one `Contrast` for each term, which are listed too.
     """
-
-    grid: Grid
-    terms: Sequence[str]
-    parts: Sequence[Sequence[_Contrast]]
-    sides: NDArray[np.intp]
-    signs: Array
-
-    @classmethod
-    def of(
-        cls, features: Features, grid: Grid, terms: Sequence[str], against: Any, weights: Any
-    ) -> Self:
-        """Contrast the `terms`, which the grid keeps last, at each value of its other columns."""
-        for term in (term for term in terms if len(grid.values[term]) < 2):
-            raise ValueError(
-                f"A contrast needs two values of {term!r}: give them in `at`, as in "
-                f"at={{{term!r}: [1, 2]}}, or ask for the slopes of a number."
-            )
-        if weights is not None and (against is not None or terms[1:]):
-            raise ValueError("`weights` takes one term, and cannot go with `against`.")
-        given = [] if weights is None else _weighted(features, grid, terms[0], weights)
-        controls, by = _controls(features, grid, terms, against), grid.kept[: -len(terms)]
-        codes = np.column_stack(
-            [
-                pd.Index(grid.values[term]).get_indexer(pd.Index(grid.results[term]))
-                for term in terms
-            ]
+    if single := [term for term in terms if len(grid.values[term]) < 2]:
+        raise ValueError(
+            f"A contrast needs two values of {single[0]!r}: give them in `at`, as in "
+            f"at={{{single[0]!r}: [1, 2]}}, or ask for the slopes of a number."
         )
-        parts, found, asked = [], [], 0
-        ends = np.cumsum(np.bincount(grid.cells(by)))
-        for run in np.split(np.arange(len(grid)), ends[:-1]):
-            # Where one category is nested in another, a run has only some of the levels.
-            result = dict(zip(map(tuple, codes[run].tolist()), run.tolist(), strict=True))
-            present = [np.unique(own).tolist() for own in codes[run].T]
-            each = [given or _pairs(*own) for own in zip(present, controls, strict=True)]
-            require_few_results(asked := asked + math.prod(map(len, each)))
-            for chosen in (backwards[::-1] for backwards in product(*each[::-1])):
-                cells = list(product(*(part.weights for part in chosen)))
-                if all(cell in result for cell in cells):
-                    signs = product(*(part.weights.values() for part in chosen))
-                    found.append(([result[cell] for cell in cells], [*map(math.prod, signs)]))
-                    parts.append(chosen)
-        if not found:
-            raise ValueError(
-                f"The levels of {listed(terms)} that this contrasts never occur together, since "
-                "one category is nested in another: ask for the means, or leave the inner one out."
-            )
-        width = max(len(sides) for sides, _ in found)
-        sides = np.array([own + own[:1] * (width - len(own)) for own, _ in found])
-        signs = np.array([own + [0.0] * (width - len(own)) for _, own in found])
-        return cls(grid, terms, parts, sides, signs)
+    if weights is not None and (against is not None or terms[1:]):
+        raise ValueError("`weights` takes one term, and cannot go with `against`.")
+    given = [] if weights is None else _weighted(grid, terms[0], weights)
+    controls, levels = _controls(grid, terms, against), [grid.spellings(term) for term in terms]
+    runs: dict[Any, dict[Any, int]] = defaultdict(dict)
+    for i, row in enumerate(grid.results.itertuples(index=False, name=None)):
+        runs[row[: -len(terms)]][row[-len(terms) :]] = i
 
-    @property
-    def totals(self) -> Array:
-        """The sum of each contrast's weights, which is exactly 0 if it is so but for rounding."""
-        totals = self.signs.sum(axis=1)
-        return np.where(np.abs(totals) > 1e-12 * np.abs(self.signs).sum(axis=1), totals, 0)
-
-    def names(self, sign: str) -> list[str]:
-        """Name each contrast, with this `sign` between the two levels of a pair."""
-        levels = [[*map(_enclosed, map(spelt, self.grid.shown(term)))] for term in self.terms]
-        names = []
-        for parts in self.parts:
-            each = [
-                f" {sign} ".join(own[i] for i in part.weights) if part.name is None else part.name
-                for part, own in zip(parts, levels, strict=True)
-            ]
-            names.append(" by ".join(map(_enclosed, each)) if each[1:] else each[0])
-        return names
-
-    def notes(self) -> list[str]:
-        """Spell out the user's weights, so that a mistake about the levels' order shows."""
-        levels = [*map(spelt, self.grid.shown(self.terms[0]))]
-        return [
-            f"{name} weighs {listed(f'{levels[i]} by {x:g}' for i, x in weights.items())}."
-            for (weights, name), *_ in self.parts
-            if name is not None
-        ]
+    found, entries, asked = [], [], 0
+    for results in runs.values():
+        # Where one category is nested in another, a run has only some of the levels.
+        present = map(set, zip(*results, strict=True))
+        each = [given or _pairs(*own) for own in zip(levels, present, controls, strict=True)]
+        require_few_results(asked := asked + math.prod(map(len, each)))
+        for parts in (backwards[::-1] for backwards in product(*each[::-1])):
+            cells = list(product(*(part.weights for part in parts)))
+            if all(cell in results for cell in cells):
+                signs = map(math.prod, product(*(part.weights.values() for part in parts)))
+                entries += [(len(found), results[c], x) for c, x in zip(cells, signs, strict=True)]
+                found.append(parts)
+    if not found:
+        raise ValueError(
+            f"The levels of {listed(terms)} that this contrasts never occur together, since "
+            "one category is nested in another: ask for the means, or leave the inner one out."
+        )
+    *places, values = zip(*entries, strict=True)
+    return sparse.csr_array((values, places), shape=(len(found), len(grid.results))), found
 
 
-def _pairs(levels: Sequence[int], control: int | None) -> list[_Contrast]:
+def totals_of(weighting: sparse.csr_array) -> Array:
+    """Sum each answer's weights. The sum is exactly 0 if it is so but for rounding."""
+    totals = weighting.sum(axis=1)
+    return np.where(np.abs(totals) > 1e-12 * abs(weighting).sum(axis=1), totals, 0)
+
+
+def name_of(parts: Sequence[Contrast], sign: str) -> str:
+    """Name a product of contrasts, with this `sign` between the two levels of a pair."""
+    each = [f" {sign} ".join(part.names) for part in parts]
+    return " by ".join(map(_enclosed, each)) if each[1:] else each[0]
+
+
+def _pairs(levels: Mapping[Any, str], present: set[Any], control: Any) -> list[Contrast]:
     """List every pair of levels, the earlier less the later, or each other level less a control."""
-    if control is not None:
-        return [_Contrast({i: 1.0, control: -1.0}) for i in levels if i != control]
-    require_few_results(math.comb(len(levels), 2))
-    return [_Contrast({i: 1.0, j: -1.0}) for i, j in combinations(levels, 2)]
+    own = [level for level in levels if level in present]
+    if control is None:
+        require_few_results(math.comb(len(own), 2))
+    pairs = combinations(own, 2) if control is None else ((a, control) for a in own if a != control)
+    return [
+        Contrast((_enclosed(levels[a]), _enclosed(levels[b])), {a: 1.0, b: -1.0}) for a, b in pairs
+    ]
 
 
-def _controls(
-    features: Features, grid: Grid, terms: Sequence[str], against: Any
-) -> list[int | None]:
+def _controls(grid: Grid, terms: Sequence[str], against: Any) -> list[Any]:
+    """Read `against` as a control level for each term, or None."""
     if against is None:
         return [None] * len(terms)
-    if not isinstance(against, Mapping):
-        if terms[1:]:
-            raise ValueError(
-                f"With several terms, `against` names their controls, as in {{{terms[0]!r}: ...}}."
-            )
-        against = {terms[0]: against}
-    named = {predictor_named(features, name): value for name, value in against.items()}
-    if others := [name for name in named if name not in terms]:
-        raise ValueError(f"`against` names {listed(others)}, but the terms are {listed(terms)}.")
-    return [_position(features, grid, t, named[t]) if t in named else None for t in terms]
+    named = {terms[0]: against}
+    if is_by_term := isinstance(against, Mapping):
+        named = {predictor_named(grid.state.features, k): level for k, level in against.items()}
+    if not set(terms).issuperset(named) or (terms[1:] and not is_by_term):
+        raise ValueError(
+            f"The terms are {listed(terms)}, and `against` names their controls, as in "
+            f"{{{terms[0]!r}: ...}}."
+        )
+    return [_value(grid, term, named[term]) if term in named else None for term in terms]
 
 
-def _weighted(features: Features, grid: Grid, term: str, weights: Any) -> list[_Contrast]:
+def _weighted(grid: Grid, term: str, weights: Any) -> list[Contrast]:
+    """Read the user's contrasts, each of which has its weights in level order or by level."""
     if not isinstance(weights, Mapping | pd.DataFrame) or not len(weights):
         raise ValueError("`weights` names each contrast, as in weights={'linear': [-1, 0, 1]}.")
-    found, count = [], len(grid.values[term])
+    found, levels = [], grid.values[term]
     for name, own in weights.items():
         if isinstance(own, Mapping | pd.Series):
-            by_level = {_position(features, grid, term, level): x for level, x in own.items()}
-            if len(by_level) < len(own):
-                raise ValueError(f"The weights of {name!r} name a level twice; remove one.")
-        elif pd.api.types.is_list_like(own, allow_sets=False) and len(own := list(own)) == count:
-            by_level = dict(enumerate(own))
+            pairs = [(_value(grid, term, level), x) for level, x in own.items()]
         else:
+            own = list(own) if pd.api.types.is_list_like(own, allow_sets=False) else []
+            pairs = list(zip(levels, own, strict=True)) if len(own) == len(levels) else []
+        usable = {k: x for k, x in pairs if isinstance(x, Real) and abs(float(x)) <= LARGEST_VALUE}
+        if len(usable) < len(pairs) or not any(usable.values()):
             raise ValueError(
-                f"{name!r} needs {count} weights, in the order {grid.describe([term])}, or else "
-                "its weights by level."
+                f"{name!r} needs {len(levels)} weights, in the order {grid.describe([term])}, or "
+                "else its weights by level, each once. They must be finite numbers, and not all 0."
             )
-        values = by_level.values()
-        if not (
-            all(isinstance(x, Real) and abs(float(x)) <= LARGEST_VALUE for x in values)
-            and any(values)
-        ):
-            raise ValueError(f"The weights of {name!r} must be finite numbers, and not all 0.")
-        found.append(_Contrast({i: float(x) for i, x in sorted(by_level.items()) if x}, str(name)))
+        found.append(Contrast((str(name),), {k: float(usable[k]) for k in levels if usable.get(k)}))
     return found
 
 
-def _position(features: Features, grid: Grid, term: str, value: Any) -> int:
-    if (found := value_named(features, term, value)) not in grid.values[term]:
-        raise ValueError(f"{value!r:.80} is not among {grid.describe([term])}: add it to `at`.")
-    return grid.values[term].index(found)
+def _value(grid: Grid, term: str, given: Any) -> Any:
+    if (found := value_named(grid.state.features, term, given)) not in grid.values[term]:
+        raise ValueError(f"{given!r:.80} is not among {grid.describe([term])}: add it to `at`.")
+    return found
 
 
 def _enclosed(name: str) -> str:
