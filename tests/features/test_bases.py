@@ -113,7 +113,7 @@ def test_a_rows_features_do_not_depend_on_the_other_rows(design, term):
         ("rbf(x)", X, "rbf(x, 9)"),
         ("rbf(x, 1000000000)", X, "limit of 2,000"),
         ("rbf(x, 3, width=0)", X, "positive"),
-        ("rbf(x, 3, width='a')", X, "a number"),
+        ("rbf(x, 3, width='a')", X, "number"),
         ("rbf(x, 3, centres=[0, 1])", X, "n different numbers"),
         ("rbf(x, centres=[0])", X, "width="),
     ],

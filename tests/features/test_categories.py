@@ -64,9 +64,9 @@ def test_an_unseen_level_is_named_and_never_coded_as_the_baseline(freeze, term):
 @pytest.mark.parametrize(
     ("fitted", "later", "cause"),
     [
-        (["1", "2"], [1], "'g' holds numbers.*levels are text"),
-        ([1, 2], ["1"], "'g' holds text.*levels are numbers"),
-        ([0, 1], [True], "'g' holds booleans.*levels are numbers"),
+        (["1", "2"], [1], "'g' has the unseen level 1 .*levels are text"),
+        ([1, 2], ["1"], "'g' has the unseen level '1' .*levels are numbers"),
+        ([0, 1], [True], "'g' has the unseen level True .*levels are numbers"),
         (["a", "b"], ["a", None], "'g' has no value at row 1"),
         ([1, 2], [np.inf], "'g' is inf at row 0"),
     ],
@@ -79,7 +79,7 @@ def test_values_of_another_kind_are_refused(freeze, fitted, later, cause):
 @pytest.mark.parametrize(
     ("term", "g", "cause"),
     [
-        ("g", [f"id{i}" for i in range(5_000)], "In g, 5,000 levels .* limit of 2,000"),
+        ("g", [f"id{i}" for i in range(5_000)], "In g, .* more levels than the limit of 2,000"),
         ("g", ["a", "a"], "one level 'a'"),
         ("g", pd.Series([], dtype="string"), "levels="),
         ("g", ["a", 1], "'g' holds values of type int and str"),

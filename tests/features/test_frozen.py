@@ -100,7 +100,7 @@ def test_rows_from_a_file_are_called_lines(freeze):
 
 
 def test_a_numeric_column_that_arrives_as_text_is_refused(freeze):
-    with pytest.raises(ValueError, match=r"'x' must hold numbers.*'2o' at row 1"):
+    with pytest.raises(ValueError, match=r"'x' holds text.*'2o' at row 1.*must hold numbers"):
         freeze("y ~ x", x=[1, 2]).design(pd.DataFrame({"x": ["1", "2o"]}))
 
 

@@ -44,11 +44,11 @@ def test_rounding_never_makes_one_value_count_as_two():
     assert (rule.offsets.tolist(), rule.weights.tolist()) == ([0.1, 0.3, 0.7], [3, 2, 2])
 
 
-@pytest.mark.parametrize(("most", "kept", "is_whole"), [(3, "bac", True), (2, "ba", False)])
-def test_distinct_values_say_whether_any_were_left_out(most, kept, is_whole):
-    parts = ["bab", "ca", "b"]
-    found = reduce(operator.add, (Distinct.of(pd.Series(list(part)), most) for part in parts))
-    assert ("".join(found.values), found.is_whole) == (kept, is_whole)
+def test_distinct_values_keep_their_order_and_stop_once_they_are_too_many_to_be_levels():
+    found = reduce(operator.add, (Distinct.of(pd.Series(list(part))) for part in ["bab", "ca"]))
+    assert "".join(found.values) == "bac"
+    many = Distinct.of(pd.Series(range(1500))) + Distinct.of(pd.Series(range(1000, 9000)))
+    assert many.values.tolist() == list(range(2001))
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=60))

@@ -1,11 +1,9 @@
 """From a typed table to the design matrix Φ, by a formula that is frozen once fitted.
 
-`formula/` turns text into terms, whose factors are `nodes`. `kinds` lists the functions that take
-something from the data, each behind one `interface`: most are `calls` that give `bases`.
-`placement` takes it, `layout` says which columns each term gives, and `Features` holds the result.
-`contrasts` recodes those columns for the default priors.
-
-It may import `tables`, `spec` and `arrays`.
+Start with `Features`, in `feature_map`. `formula/` turns text into terms, whose factors are
+`nodes`. `placement` asks the rows for what the formula's `calls` take from them, and freezes that
+as `bases` and `categories`; `gp/` does so for gp terms. `layout` says which columns each term
+gives, the `evaluator` fills them from a table's `columns`, and `rows` gathers a fit's arrays.
 """
 
 from truepost.features.feature_map import Features

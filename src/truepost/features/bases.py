@@ -11,23 +11,14 @@ from typing import ClassVar
 import numpy as np
 
 from truepost.arrays import Array
-from truepost.features.interface import Finite, TermBasis
-from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE
-from truepost.features.settings import as_whole, is_increasing, require_positive
+from truepost.features.interface import Degree, Finite, Positive, Some, SplineDegree, TermBasis
 
 
 class Rescaled(TermBasis, frozen=True):
     """The one column (x - origin) / unit, which `center` and `scale` give."""
 
     origin: Finite
-    unit: float
-
-    def __post_init__(self) -> None:
-        require_positive("the scale", self.unit)
-
-    @property
-    def is_line(self) -> bool:
-        return True
+    unit: Positive
 
     def __call__(self, x: Array) -> Array:
         return (x - self.origin) / self.unit
@@ -39,18 +30,11 @@ class Rescaled(TermBasis, frozen=True):
 class Powers(TermBasis, frozen=True):
     """The raw powers x, x², …, numbered from 0 as formulaic numbers them."""
 
-    degree: int
-
-    def __post_init__(self) -> None:
-        as_whole("degree", self.degree, 1, MAX_DEGREE)
+    degree: Degree
 
     @property
     def numbering(self) -> range:
         return range(self.degree)
-
-    @property
-    def is_line(self) -> bool:
-        return self.degree == 1
 
     def __call__(self, x: Array) -> Array:
         return (x ** np.arange(1.0, self.degree + 1)[:, None]).T
@@ -68,23 +52,17 @@ class OrthogonalPolynomials(TermBasis, frozen=True):
     """
 
     origin: Finite
-    unit: float
-    shifts: tuple[Finite, ...]
-    norms: tuple[float, ...]
+    unit: Positive
+    shifts: Some[Finite]
+    norms: Some[Positive]
 
     def __post_init__(self) -> None:
-        as_whole("degree", len(self.shifts), 1, MAX_DEGREE)
-        require_positive("each norm", self.unit, *self.norms)
         if len(self.norms) != len(self.shifts) + 1:
             raise ValueError("the recurrence needs one more norm than shifts")
 
     @property
     def numbering(self) -> range:
         return range(1, len(self.shifts) + 1)
-
-    @property
-    def is_line(self) -> bool:
-        return len(self.shifts) == 1
 
     def __call__(self, x: Array) -> Array:
         z = (x - self.origin) / self.unit
@@ -112,15 +90,17 @@ class Splines(TermBasis, frozen=True):
 
     origin: Finite
     knots: tuple[Finite, ...]
-    degree: int
+    degree: SplineDegree
     include_intercept: bool
     is_local: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        as_whole("degree", self.degree, 0, MAX_DEGREE)
-        if len(self.knots) < 2 or not is_increasing(self.knots):
-            raise ValueError("the knots must differ, and lie strictly between the bounds")
-        as_whole("the number of splines", len(self.knots) + self.degree - 1, 2, MAX_COLUMNS)
+        if len(self.knots) < 2 or np.diff(self.knots).min() <= 0:
+            raise ValueError(
+                "the knots must differ, and lie strictly between the bounds; give other knots=[...]"
+            )
+        if len(self.knots) + self.degree < 3:
+            raise ValueError("one step is a constant; add a knot, or raise the degree")
 
     @property
     def numbering(self) -> range:
@@ -162,13 +142,9 @@ class Bumps(TermBasis, frozen=True):
     """A bump exp(-(x - c)² / (2 width²)) for each of the `centres` c, measured from `origin`."""
 
     origin: Finite
-    centres: tuple[Finite, ...]
-    width: float
+    centres: Some[Finite]
+    width: Positive
     is_local: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        as_whole("the number of centres", len(self.centres), 1, MAX_COLUMNS)
-        require_positive("width", self.width)
 
     @property
     def numbering(self) -> range:

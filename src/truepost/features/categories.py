@@ -1,22 +1,17 @@
 """Categories: the levels of a column of text, or of the term C(x), frozen once fitted."""
 
-from collections.abc import Sequence
 from datetime import datetime, time
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from truepost.features.interface import Finite, Placing, TermBasis
-from truepost.features.nodes import Node
+from truepost.features.interface import Finite, TermBasis
 from truepost.features.sketches import Distinct
 from truepost.labels import respelt
 from truepost.tables.kinds import MAX_LEVELS, Level
-from truepost.tables.names import composed, listing
-
-_LIMIT = f"the limit of {MAX_LEVELS:,}; leave out a column of IDs, or merge rare levels"
+from truepost.tables.names import composed
 
 
 class Levels(TermBasis, frozen=True):
@@ -41,33 +36,6 @@ class Levels(TermBasis, frozen=True):
     def suffixes(self, *, reduced: bool) -> list[str]:
         return [f"[{'T.' if reduced else ''}{level}]" for level in self.values]
 
-    @property
-    def kind(self) -> str:
-        return kind_of(self.values[0])
-
-    def positions(self, found: Sequence[Level]) -> NDArray[np.intp]:
-        """Find where each of `found` stands among the levels, with -1 for an unseen one."""
-        position = {value: index for index, value in enumerate(self.values)}
-        found = respelt(found, self.values)
-        # The kind is compared as well, because True == 1 in Python.
-        return np.array(
-            [position.get(value, -1) if kind_of(value) == self.kind else -1 for value in found],
-            dtype=np.intp,
-        )
-
-
-def category(x: Node, reference: Any = None, levels: Any = None) -> Placing[Levels]:
-    """Take the levels that occur, sorted or in a pandas categorical's own order, unless listed."""
-    if levels is None:
-        values = occurring((yield lambda part: Distinct.of(part.series(x), MAX_LEVELS)))
-    elif isinstance(levels, tuple) and levels:
-        values = tuple(map(as_level, levels))
-    else:
-        raise ValueError("levels must be a list, as in levels=['a', 'b']")
-    if reference is not None and reference not in values:
-        raise ValueError(f"the reference {reference!r} is not among {listing(values)}")
-    return Levels(values, 0 if reference is None else values.index(reference))
-
 
 def as_level(value: object) -> Level:
     """Turn a level into a plain Python value that JSON can hold, so that 1.0 becomes 1."""
@@ -91,11 +59,8 @@ def kind_of(level: Level) -> Literal["booleans", "text", "numbers"]:
 
 def occurring(distinct: Distinct) -> tuple[Level, ...]:
     """Give the levels that occur, in order, or refuse too many or none."""
-    found = distinct.values
-    if found.empty:
+    if (found := distinct.values).empty:
         raise ValueError("there are no rows to take levels from; give them as C(g, levels=[...])")
-    if not distinct.is_whole:
-        raise ValueError(f"there are more levels than {_LIMIT}")
     _require_few(len(found))
     if pd.api.types.infer_dtype(found) == "string":
         found = found.map(composed)  # the form of an accent would change the order
@@ -104,4 +69,7 @@ def occurring(distinct: Distinct) -> tuple[Level, ...]:
 
 def _require_few(count: int) -> None:
     if count > MAX_LEVELS:
-        raise ValueError(f"{count:,} levels are more than {_LIMIT}")
+        raise ValueError(
+            f"there are more levels than the limit of {MAX_LEVELS:,}; leave out a column of IDs, "
+            "or merge rare levels"
+        )

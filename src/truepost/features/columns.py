@@ -15,7 +15,6 @@ from truepost.tables.kinds import ColumnKind
 from truepost.tables.names import find_columns
 
 _SECONDS_PER_DAY = 86_400
-_DATES_AS_TEXT = "holds dates as text; convert it with pd.to_datetime"
 
 
 class ColumnReader:
@@ -40,6 +39,7 @@ class ColumnReader:
         return rows if isinstance(rows, ColumnReader) else cls(rows, wanted)
 
     def kind(self, name: str) -> ColumnKind:
+        """Tell what the column holds, or refuse a mixture."""
         column = self.columns[name]
         if kind := kind_held(name, column):
             return kind
@@ -84,9 +84,8 @@ class ColumnReader:
             moments = pd.to_datetime(column, utc=True).dt.as_unit("us").astype("int64")
             return moments.to_numpy() / (1e6 * _SECONDS_PER_DAY)
         if self.kind(name) != "numbers":
-            self.require_no_dates_as_text(name)
             raise ValueError(
-                f"Column {name!r} must hold numbers here, but it holds {self.describe(name)}; "
+                f"Column {name!r} holds {self.describe(name)}, but must hold numbers here; "
                 "correct the column or the formula."
             )
         if column.dtype.kind == "O":
@@ -94,6 +93,7 @@ class ColumnReader:
         return column.to_numpy(dtype=np.float64)
 
     def require_present(self, name: str) -> None:
+        """Refuse a column with a missing value."""
         missing = self.columns[name].isna().to_numpy()
         if missing.any():
             raise ValueError(
@@ -101,30 +101,16 @@ class ColumnReader:
                 "fill in or remove that row."
             )
 
-    def require_no_dates_as_text(self, name: str) -> None:
-        if self.kind(name) == "text" and kind_spelt(self.columns[name]) == "dates":
-            raise ValueError(f"Column {name!r} {_DATES_AS_TEXT}.")
-
-    def require_words(self, name: str) -> None:
-        """Refuse text that would become a category only because it was not read properly."""
-        if (spelt := kind_spelt(self.columns[name])) == "numbers":
-            cause = f"holds mostly numbers, but as {self.describe(name)}; correct or convert it"
-        elif spelt == "dates":
-            cause = _DATES_AS_TEXT
-        else:
-            return
-        raise ValueError(f"Column {name!r} {cause}, or write it in C() to use it as a category.")
-
     def describe(self, name: str) -> str:
         """Say what the column holds, with the first value that is not a number as an example."""
         if not self.rows:
             return self.kind(name)
+        if self.kind(name) == "text" and kind_spelt(self.columns[name]) == "dates":
+            return "dates as text (which pd.to_datetime converts)"
         column = self.columns[name].astype(object)
         odd = pd.Series(pd.to_numeric(column, errors="coerce")).isna() & column.notna()
-        position = int(odd.to_numpy().argmax())
-        return (
-            f"{self.kind(name)}, such as {str(column.iloc[position])!r} at {self.place(position)}"
-        )
+        row = int(odd.to_numpy().argmax())
+        return f"{self.kind(name)}, such as {str(column.iloc[row])!r} at {self.place(row)}"
 
 
 def first_not_finite(values: Array) -> int | None:

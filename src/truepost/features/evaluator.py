@@ -24,6 +24,7 @@ from truepost.features.nodes import (
     columns_of,
     label_of,
 )
+from truepost.labels import respelt
 from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.names import listing
 
@@ -109,20 +110,17 @@ class Evaluator:
         """Find each row's position among the levels, and refuse an unseen level."""
         codes, distinct = pd.factorize(self.series(source))
         # They come in order of appearance, so if there are too many, an unseen one is among these.
-        with about(source):
+        with about(source.label):
             found = [as_level(value) for value in distinct[: MAX_LEVELS + 1].tolist()]
-        positions = levels.positions(found)
-        if (positions >= 0).all():
-            return positions[codes]
-        unseen = int(positions.argmin())
-        level, place = found[unseen], self.table.place(int((codes == unseen).argmax()))
-        subject = f"Column {source.name!r}" if isinstance(source, ColumnNode) else source.label
-        if kind_of(level) != levels.kind:
-            raise ValueError(
-                f"{subject} holds {kind_of(level)}, such as {level!r} at {place}, but its levels "
-                f"are {levels.kind}: {listing(levels.values)}."
-            )
-        raise ValueError(
-            f"{subject} has the unseen level {level!r} at {place}; "
-            f"the model knows only {listing(levels.values)}."
-        )
+        position = {value: index for index, value in enumerate(levels.values)}
+        kind, positions = kind_of(levels.values[0]), []
+        for code, level in enumerate(respelt(found, levels.values)):
+            if level not in position or kind_of(level) != kind:  # In Python, True == 1.
+                name = f"Column {source.name!r}" if isinstance(source, ColumnNode) else source.label
+                place = self.table.place(int((codes == code).argmax()))
+                raise ValueError(
+                    f"{name} has the unseen level {found[code]!r} at {place}; "
+                    f"its levels are {kind}, and the model knows only {listing(levels.values)}."
+                )
+            positions.append(position[level])
+        return np.array(positions, dtype=np.intp)[codes]

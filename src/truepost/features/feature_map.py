@@ -1,6 +1,6 @@
 """The feature map φ: a formula, with all that it took from the data held fixed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -10,16 +10,24 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
+from truepost.features.bases import Powers
+from truepost.features.calls import CALLS
 from truepost.features.categories import Levels, kind_of, occurring
 from truepost.features.columns import ColumnReader
 from truepost.features.contrasts import describe
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula, needs_of
-from truepost.features.gp.basis import KernelBasis
-from truepost.features.groups import GroupFeatures, by_grouping
-from truepost.features.interface import Rest, TermBasis
-from truepost.features.kinds import KINDS
-from truepost.features.layout import Block, column_names, lay_out, name_of
+from truepost.features.gp.placement import place_gp_terms
+from truepost.features.gp.sample import Rest
+from truepost.features.interface import TermBasis
+from truepost.features.layout import (
+    Block,
+    GroupFeatures,
+    column_names,
+    lay_out,
+    lay_out_grouping,
+    name_of,
+)
 from truepost.features.links import IDENTITY, LINKS, LOGIT, Link, LinkName
 from truepost.features.nodes import (
     ColumnNode,
@@ -32,14 +40,10 @@ from truepost.features.nodes import (
     placed_in,
 )
 from truepost.features.placement import place
-from truepost.features.series import series_rows
 from truepost.features.sketches import Distinct
-from truepost.spec import Factor, GroupRows, SeriesRows
+from truepost.spec import Factor
 from truepost.tables.frames import select
 from truepost.tables.kinds import Level, Need
-
-# Under a link, an offset beyond this is no logarithm: it would stand for an exposure of 5e21.
-_LARGEST_OFFSET = 50
 
 
 class _Saved(msgspec.Struct, omit_defaults=True):
@@ -86,7 +90,7 @@ class Features:
         """Place the formula's bases and levels from `frame`, which has no missing values.
 
         If `frame` is a sample, `placed` is what `place` took from the whole table. The other
-        arguments matter only to a term that is placed by the evidence of the whole model: the row
+        arguments matter only to a gp term, which is placed by the whole model's evidence: the row
         weights, σ, τ and ρ where they are given, the features of a noise formula, and whether the
         weights are 1/se² for known standard errors, to whose squares a noise formula then adds.
         """
@@ -103,16 +107,12 @@ class Features:
         )
         states = place(formula, frame, lambda of: of(frame)) if placed is None else dict(placed)
         states |= outcomes
-        last = [call for call in placed_in(formula.factors) if call.label not in states]
-        for function, kind in KINDS.items():
-            if kind.place_last and (calls := [c for c in last if c.function == function]):
-                terms = tuple(term for term in formula.terms if set(last).isdisjoint(term))
-                others = cls(replace(formula, terms=terms), states, dates, link)
-                weights = np.ones(len(frame)) if weights is None else weights
-                rest = Rest(
-                    frame, weights, others, noise_features, se, noise_sd, prior_sd, noise_corr
-                )
-                states |= kind.place_last(calls, rest)
+        if curves := placed_in(formula.factors, ["gp"]):
+            terms = tuple(term for term in formula.terms if set(curves).isdisjoint(term))
+            others = cls(replace(formula, terms=terms), states, dates, link)
+            weights = np.ones(len(frame)) if weights is None else weights
+            rest = Rest(others, frame, weights, noise_features, se, noise_sd, prior_sd, noise_corr)
+            states |= place_gp_terms(curves, rest)
         return cls(formula, states, dates, link)
 
     def __post_init__(self) -> None:
@@ -139,13 +139,15 @@ class Features:
     def event(self) -> Level | None:
         """The level of a yes/no response that counts as 1, unless that holds numbers."""
         found = self.states.get(self.formula.responses[0].label)
-        is_bare = isinstance(self.formula.responses[0], ColumnNode)
-        return found.values[1] if is_bare and isinstance(found, Levels) else None
+        return found.values[1] if isinstance(found, Levels) else None
 
     @cached_property
     def groups(self) -> tuple[GroupFeatures, ...]:
         """The features of each grouping, which have no part in `names` or in `design`."""
-        return by_grouping(self.formula.groups, self.states)
+        together = {}
+        for term in self.formula.groups:  # a:b and b:a are one grouping.
+            together.setdefault(frozenset(term.by), []).append(term)
+        return tuple(lay_out_grouping(terms, self.states) for terms in together.values())
 
     @property
     def has_intercept(self) -> bool:
@@ -178,7 +180,7 @@ class Features:
         """
         found: dict[str, range] = {}
         for block in self.blocks:
-            if any(call.function in ("gp", "rbf") for call in placed_in(block.term)):
+            if placed_in(block.term, ["gp", "rbf"]):
                 label = label_of(block.term)
                 found[label] = range(found.get(label, block).start, block.columns.stop)
         return found
@@ -213,18 +215,16 @@ class Features:
         """
         each = []
         for call, basis in self._kernel_terms.items():
-            x = np.full((len(frame), basis.inputs), np.nan)
-            if known.any():
-                table = select(frame, self.formula.predictor_columns, self.formula.known_columns)
-                evaluator = self.evaluator(self.with_days(table.loc[known]), list(table.columns))
-                x[known] = np.column_stack([evaluator.numbers(node) for node in call.arguments])
-            each.append(partial(basis.unexpressed_root, x))
+            table = select(frame, self.formula.predictor_columns, self.formula.known_columns)
+            evaluator = self.evaluator(table.loc[known], call.columns)
+            x = np.column_stack([evaluator.numbers(node) for node in call.arguments])
+            each.append(partial(basis.unexpressed_root, x, known))
         return tuple(each)
 
     @property
-    def _kernel_terms(self) -> dict[Placed, KernelBasis]:
-        pairs = ((call, self.states[call.label]) for call in placed_in(self.formula.factors))
-        return {call: basis for call, basis in pairs if isinstance(basis, KernelBasis)}
+    def _kernel_terms(self) -> dict[Placed, Any]:
+        """The `KernelBasis` of each gp term."""
+        return {call: self.states[call.label] for call in placed_in(self.formula.factors, ["gp"])}
 
     @cached_property
     def verbatim(self) -> Mapping[int, str]:
@@ -247,35 +247,27 @@ class Features:
     def needs(self) -> dict[str, Need]:
         """What each column held when it was frozen, and so must hold again."""
         needs: dict[str, Need] = dict.fromkeys(self.formula.columns, "numbers")
-        for name, values in self.levels.items():
-            needs[name] = kind_of(values[0]) if values else "category"
-        for node in (node for response in self.formula.responses for node in response.walk()):
-            if isinstance(state := self.states.get(node.label), Levels):
-                source = node.arguments[0] if node.arguments else node
-                needs |= (
-                    {source.name: kind_of(state.values[0])}
-                    if isinstance(source, ColumnNode)
-                    else {}
-                )
-        for name in self.dates:
-            needs[name] = "dates"
-        for name in self.formula.id_columns:
-            needs[name] = "id"
+        for name, values in self._categories([*self.formula.factors, *self.formula.responses]):
+            needs[name] = kind_of(values[0])
+        needs |= dict.fromkeys(self.dates, "dates")
+        needs |= dict.fromkeys(self.formula.id_columns, "id")
         return needs
 
     @cached_property
     def levels(self) -> Mapping[str, tuple[Level, ...]]:
         """The predictor columns that are read as categories, with the values that they may hold."""
         levels: dict[str, tuple[Level, ...]] = {}
-        for factor in self.formula.factors:
-            for node in factor.walk():
-                state = self.states.get(node.label)
-                source = node.arguments[0] if node.arguments else node
-                if isinstance(state, Levels) and isinstance(source, ColumnNode):
-                    so_far = levels.get(source.name, state.values)
-                    accepted = set(state.values)
-                    levels[source.name] = tuple(value for value in so_far if value in accepted)
+        for name, values in self._categories(self.formula.factors):
+            accepted = set(values)
+            levels[name] = tuple(value for value in levels.get(name, values) if value in accepted)
         return levels
+
+    def _categories(self, nodes: Iterable[Node]) -> Iterator[tuple[str, tuple[Level, ...]]]:
+        """Give a column's name and levels wherever these nodes read one as a category."""
+        for node in (each for outer in nodes for each in outer.walk()):
+            state, (source, *_) = self.states.get(node.label), node.arguments or [node]
+            if isinstance(state, Levels) and isinstance(source, ColumnNode):
+                yield source.name, state.values
 
     @cached_property
     def numeric_columns(self) -> tuple[str, ...]:
@@ -284,24 +276,18 @@ class Features:
 
     def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Turn dates into days, after checking that `frame` has dates just where the fit had."""
-        table = ColumnReader(
-            frame, [name for name, need in self.needs.items() if name in frame and need != "id"]
-        )
-        days, categories = {}, self.levels
-        for name in table.columns if len(frame) else ():
-            if was_dates := name in self.dates:
-                table.require_no_dates_as_text(name)
-            if was_dates != (table.kind(name) == "dates") and (was_dates or name not in categories):
+        names = [name for name, need in self.needs.items() if name in frame and need != "id"]
+        names = [name for name in names if name in self.dates or name not in self.levels]
+        table = ColumnReader(frame, names)
+        for name in names if len(frame) else ():
+            if (was_dates := name in self.dates) != (table.kind(name) == "dates"):
                 raise ValueError(
                     f"Column {name!r} was fitted as {'dates' if was_dates else 'numbers'}, but "
                     f"holds {table.describe(name)}; convert it."
                 )
-            if was_dates and name not in categories:
-                days[name] = table.numbers(name)
-        if days:
-            frame = frame.copy(deep=False)
-            for name, values in days.items():
-                frame[name] = values
+            if was_dates and name not in self.levels:
+                frame = frame.copy(deep=False)
+                frame[name] = table.numbers(name)
         return frame
 
     def evaluator(self, frame: pd.DataFrame | ColumnReader, columns: Sequence[str]) -> Evaluator:
@@ -312,49 +298,12 @@ class Features:
         """Build the finite design matrix Φ, with a row for each row of `frame`."""
         return self.evaluator(frame, self.formula.predictor_columns).design(self.blocks)
 
-    def series_rows(self, frame: pd.DataFrame | ColumnReader) -> SeriesRows | None:
-        """Give each row's series and time, if the formula has an ar term."""
-        term = self.formula.series
-        return term and series_rows(term, self.evaluator(frame, self.formula.columns))
-
-    def group_rows(self, frame: pd.DataFrame | ColumnReader) -> tuple[GroupRows, ...]:
-        if not self.groups:
-            return ()
-        evaluator = self.evaluator(frame, self.formula.input_columns)
-        return tuple(each.rows(evaluator) for each in self.groups)
-
     def response(self, frame: pd.DataFrame | ColumnReader) -> Array:
         """Evaluate the responses, as a finite matrix with a column for each."""
         evaluator = self.evaluator(frame, self.formula.response_columns)
         if self.event is not None:
             return evaluator.factor(self.formula.responses[0])[:, 1:].astype(float)
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
-
-    def offset(self, frame: pd.DataFrame | ColumnReader) -> Array | None:
-        """Add up the formula's offsets, if it has any."""
-        if not (offsets := self.formula.offsets):
-            return None
-        return np.sum([*map(self.evaluator(frame, columns_of(offsets)).numbers, offsets)], axis=0)
-
-    def explained(self, frame: pd.DataFrame | ColumnReader, weights: Array) -> Array:
-        """Give what the terms explain: the responses on the link's scale, less any offset."""
-        table = ColumnReader.of(frame, self.formula.columns)
-        y, offset = self.response(table), self.offset(table)
-        if self.link.rule and not (possible := self.link.is_possible(y[:, 0], weights)).all():
-            i = int(possible.argmin())
-            trials = f" of {weights[i]:.15g} trials" * bool(weights[i] != 1)
-            raise ValueError(
-                f"{self.responses[0]} is {y[i, 0]:.15g}{trials} at {table.place(i)}, but must be "
-                f"{self.link.rule}: correct that row, or choose another family."
-            )
-        if self.link.rule and offset is not None and (huge := abs(offset) > _LARGEST_OFFSET).any():
-            i = int(huge.argmax())
-            raise ValueError(
-                f"The offset is {offset[i]:.6g} at {table.place(i)}, which is too large to add to "
-                f"the log {self.link.exponential}: write an exposure as offset(log(exposure))."
-            )
-        y = self.link.linearised(y, weights[:, None])
-        return y if offset is None else y - offset[:, None]
 
     def to_json(self) -> dict[str, Any]:
         formula, states = self.formula, dict(self.states)
@@ -386,8 +335,8 @@ def _outcomes(table: ColumnReader, name: str, link: Link) -> Levels:
     """Give the two levels of a response that holds no numbers. The second is the event."""
     if link is LOGIT and table.kind(name) == "booleans":
         return Levels((False, True), 0)
-    found = Distinct.of(table.columns[name], 2)
-    if link is LOGIT and found.is_whole and len(found.values) == 2 and table.kind(name) != "dates":
+    found = Distinct.of(table.columns[name])
+    if link is LOGIT and len(found.values) == 2 and table.kind(name) != "dates":
         return Levels(occurring(found), 0)
     raise ValueError(
         f"The response {name!r} holds {table.describe(name)}; regression needs a column of "
@@ -408,9 +357,13 @@ def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBa
         raise ValueError(f"the state of {unmatched.pop()} is missing or unexpected")
     states = {}
     for node in nodes:
-        expected = KINDS[node.function].basis_of(node) if isinstance(node, Placed) else Levels
-        with about(node):
-            states[node.label] = basis = msgspec.convert(saved[node.label], expected)
-        if node.arguments and basis.inputs != len(node.arguments):
-            raise ValueError(f"the state of {node.label} has the wrong number of inputs")
+        expected = Levels
+        if isinstance(node, Placed):
+            expected = Powers if node.options.get("raw") else CALLS[node.function].basis
+        with about(node.label):
+            states[node.label] = msgspec.convert(saved[node.label], expected)
+    for call in placed_in(formula.factors, ["gp"]):
+        found = len(states[call.label].length_scales), len(states[call.label].origins)
+        if found != (len(call.inputs), len(call.arguments)):
+            raise ValueError(f"the state of {call.label} has the wrong number of inputs")
     return states

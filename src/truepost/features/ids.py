@@ -15,6 +15,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.features.categories import as_level
+from truepost.features.columns import ColumnReader
+from truepost.features.nodes import about
 from truepost.labels import respelt
 from truepost.spec import GroupRows, Id, SeriesRows
 from truepost.tables.names import listing
@@ -24,14 +26,19 @@ type _Label = str | int | float
 _NUMBER = re.compile(r"[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?", re.ASCII)
 
 
-def read_ids(columns: Sequence[pd.Series]) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
-    """Give each row's position among the combinations of these columns, and those, sorted."""
-    each = [pd.factorize(column) for column in columns]
-    codes = np.zeros(len(columns[0]), dtype=np.intp)
+def read_ids(table: ColumnReader, by: Sequence[str]) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
+    """Give each row's position among the combinations of the ids in `by`, and those, sorted."""
+    codes = np.zeros(table.rows, dtype=np.intp)
+    if not by:
+        return codes, ((),)
+    for name in by:
+        table.require_present(name)
+    each = [pd.factorize(table.columns[name]) for name in by]
     for own, distinct in each:
         codes, _ = pd.factorize(codes * len(distinct) + own)
     _, first = np.unique(codes, return_index=True)
-    labels = [[*map(_as_label, distinct.take(own[first]).tolist())] for own, distinct in each]
+    with about(f"the ids of {':'.join(by)}"):
+        labels = [[*map(_as_label, found.take(own[first]).tolist())] for own, found in each]
     found = list(zip(*map(respelt, labels), strict=True))
     levels = in_order(found)
     return positions_among(levels, found)[0][codes], levels

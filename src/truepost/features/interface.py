@@ -1,34 +1,36 @@
-"""What a kind of term provides: a way to place it from the data, and the basis that results."""
+"""What every basis answers, and the types that its settings and its saved fields are held to.
+
+msgspec checks the types, whether a formula or a saved fit gives the values. The type of a setting
+ends with the words that an error uses for it.
+"""
 
 import sys
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import msgspec
-import pandas as pd
+from msgspec import Meta
 
 from truepost.arrays import Array
-from truepost.features.nodes import Placed
+from truepost.features.limits import MAX_COLUMNS, MAX_DEGREE
 
-if TYPE_CHECKING:
-    from truepost.features.evaluator import Evaluator
-    from truepost.features.feature_map import Features
+type Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+type Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+type Count = Annotated[int, Meta(ge=1, le=MAX_COLUMNS)]
+type Some[T] = Annotated[tuple[T, ...], Meta(min_length=1, max_length=MAX_COLUMNS)]
 
-type Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+A_COUNT = f"a whole number from 1 to the limit of {MAX_COLUMNS:,}"
+_TO_THE_LIMIT = f"to the limit of {MAX_DEGREE}"
+Degree = Annotated[int, Meta(ge=1, le=MAX_DEGREE), f"a whole number from 1 {_TO_THE_LIMIT}"]
+SplineDegree = Annotated[int, Meta(ge=0, le=MAX_DEGREE), f"a whole number from 0 {_TO_THE_LIMIT}"]
 
 
 class TermBasis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """All that a call took from the data. Its fields are saved, and it checks them when made.
+    """All that a call took from the data. Its fields are what a saved fit holds.
 
     A basis of numbers is called with its inputs, and gives its columns.
     """
 
-    is_local: ClassVar[bool] = False  # its columns are bumps of one height, so they share a scale
-
-    @property
-    def inputs(self) -> int:
-        return 1
+    is_local: ClassVar[bool] = False  # Its columns are bumps of one height, so they share a scale.
 
     @property
     def numbering(self) -> range | None:
@@ -43,7 +45,7 @@ class TermBasis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def is_line(self) -> bool:
         """Whether the basis is a single column of the form a + bx."""
-        return False
+        return not self.is_local and len(self.suffixes(reduced=False)) == 1
 
     def slopes(self, x: Array, directions: Array) -> Array | None:
         """Differentiate its columns at each row of x, in that row's direction.
@@ -55,55 +57,3 @@ class TermBasis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def suffixes(self, *, reduced: bool) -> list[str]:
         """List the endings of its columns' names. If `reduced`, one column will be left out."""
         return [""] if self.numbering is None else [f"[{number}]" for number in self.numbering]
-
-
-# A placing learns about the rows by yielding a question: a function from a part to a sketch. It is
-# sent the sum of the answers over all the parts. So the same code serves a table in memory, which
-# is one part, and a long one, which is read once for each round of all the terms' questions.
-type Question = Callable[[Evaluator], Any]
-type Placing[T] = Generator[Question, Any, T]
-
-
-@dataclass(frozen=True, eq=False)
-class Rest:
-    """The rest of the model, and the rows from which to place the terms that depend on it."""
-
-    frame: pd.DataFrame
-    weights: Array
-    features: "Features"  # of the formula without those terms
-    noise_features: "Features | None"  # of the noise formula, if there is one
-    se: bool  # whether the weights are 1/se², for known standard errors
-    noise_sd: float | None
-    prior_sd: float | None
-    noise_corr: float | None
-
-
-@dataclass(frozen=True)
-class TermKind:
-    """A function of the formula language that takes something from the data.
-
-    A formula may give the arguments of `place`: the input, or *inputs, and then the settings. It
-    gives a `Placing` of the `basis`, and its errors are clauses that follow "In bs(x, df=2), ".
-    If the term depends on the rest of the model, `place_last` places all its calls together, and
-    calls `place` itself.
-    """
-
-    place: Callable[..., Any]
-    basis: type[TermBasis]
-    # Where it cannot stand ("function", "interaction", "response", "noise"), with {} for the call.
-    refusals: Mapping[str, str] = field(default_factory=dict)
-    variants: Mapping[str, type[TermBasis]] = field(default_factory=dict)  # if a setting is true
-    synonyms: Mapping[str, str] = field(default_factory=dict)  # for the names of settings
-    words: Mapping[str, str] = field(default_factory=dict)  # that need quotes, with their setting
-    usage: str | None = None  # what it takes, if that is not one column and then its settings
-    place_last: Callable[[Sequence[Placed], Rest], dict[str, TermBasis]] | None = None
-
-    def require_allowed(self, position: str, label: str) -> None:
-        """Refuse the call `label` if this kind cannot stand at that `position` in a formula."""
-        if position in self.refusals:
-            raise ValueError(self.refusals[position].format(label))
-
-    def basis_of(self, call: Placed) -> type[TermBasis]:
-        """Give the type of basis that a call has, which may depend on its settings."""
-        chosen = (basis for setting, basis in self.variants.items() if call.options.get(setting))
-        return next(chosen, self.basis)

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,8 @@ from truepost.arrays import Array
 from truepost.features.categories import Levels
 from truepost.features.interface import TermBasis
 from truepost.features.limits import require_width
-from truepost.features.nodes import ColumnNode, Node, Term, label_of
+from truepost.features.nodes import ColumnNode, GroupTerm, Node, Term, label_of
+from truepost.spec import Grouping
 from truepost.tables.names import listing
 
 INTERCEPT = "Intercept"
@@ -73,6 +74,14 @@ class Block:
                 width *= matrix.shape[1]
 
 
+class GroupFeatures(NamedTuple):
+    """All the terms of one grouping, which has no levels yet. `blocks` are those of its slopes."""
+
+    grouping: Grouping
+    by: tuple[str, ...]
+    blocks: tuple[Block, ...]
+
+
 def name_of(factor: Node, *, quoted: bool) -> str:
     """Name a factor. A column has its bare name, unless `quoted` asks for a safer one."""
     if not isinstance(factor, ColumnNode):
@@ -106,6 +115,26 @@ def lay_out(terms: Sequence[Term], states: Mapping[str, TermBasis]) -> tuple[Blo
             width += blocks[-1].width
             require_width(width, "The formula")
     return tuple(blocks)
+
+
+def lay_out_grouping(terms: Sequence[GroupTerm], states: Mapping[str, TermBasis]) -> GroupFeatures:
+    """Put the effects of one grouping's terms side by side, and note which are correlated."""
+    name, slopes, effects, correlated = ":".join(terms[0].by), [], [], []
+    for term in sorted(terms, key=lambda term: () not in term.terms):  # Any intercept comes first.
+        own = [block for block in lay_out(term.terms, states) if block.factors]
+        names = ("1", *column_names(own)) if () in term.terms else column_names(own)
+        if twice := [effect for effect in names if [*effects, *names].count(effect) > 1]:
+            raise ValueError(
+                f"The groups of {name} get the effect {twice[0]} twice. Remove one, and write a "
+                f"slope without an intercept as (0 + x | {name})."
+            )
+        positions = tuple(range(len(effects), len(effects) + len(names)))
+        correlated += [positions] if term.correlated else [(j,) for j in positions]
+        slopes += own
+        effects += names
+    has_intercept = any(() in term.terms for term in terms)
+    grouping = Grouping(name, tuple(effects), has_intercept, tuple(correlated))
+    return GroupFeatures(grouping, terms[0].by, tuple(slopes))
 
 
 def _codings(term: Mapping[Node, TermBasis], spanned: set[frozenset[Node]]) -> list[_Coding]:

@@ -2,6 +2,8 @@
 
 MAX_COLUMNS = 2_000
 MAX_CURVES = 100  # the levels of g in gp(x, by=g), whose centres share those columns
+MAX_INPUTS = 100  # of one gp term
+MAX_LENGTH_SCALES_APART = 1e15  # beyond which a float cannot tell neighbours apart
 MAX_DEGREE = 30
 MAX_CHARACTERS = 50_000
 MAX_NESTING = 100

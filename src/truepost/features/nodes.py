@@ -1,6 +1,6 @@
-"""The nodes of a parsed factor. They are all that a formula can do: nothing else is ever run."""
+"""The pieces of a parsed formula. They are all that it can do: nothing else is ever run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,9 +23,7 @@ class Node:
     @property
     def columns(self) -> tuple[str, ...]:
         """The table columns that this reads, in order of appearance."""
-        return tuple(
-            dict.fromkeys(node.name for node in self.walk() if isinstance(node, ColumnNode))
-        )
+        return columns_of([self])
 
 
 @dataclass(frozen=True)
@@ -57,13 +55,18 @@ class LevelCode(Node):
 class Placed(Node):
     """A call such as C, scale or bs, whose levels, centres or knots come from the data."""
 
-    function: str  # one of `KINDS`
+    function: str  # one of `calls.CALLS`
     options: dict[str, Any] = field(compare=False)
+
+    @property
+    def by(self) -> LevelCode | None:
+        """The last argument, if that is a `by`."""
+        return last if isinstance(last := self.arguments[-1], LevelCode) else None
 
     @property
     def inputs(self) -> tuple[Node, ...]:
         """The arguments other than `by`."""
-        return tuple(node for node in self.arguments if not isinstance(node, LevelCode))
+        return self.arguments[:-1] if self.by else self.arguments
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,28 @@ class LevelMatch(Placed):
 type Term = tuple[Node, ...]  # a product of factors; the intercept is ()
 
 
+@dataclass(frozen=True)
+class GroupTerm:
+    """Each combination of the ids in the columns `by` has its own weights on these terms."""
+
+    terms: tuple[Term, ...]
+    by: tuple[str, ...]
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class SeriesTerm:
+    """Each combination of the ids in `by` is a series in `time`. A `step` is one that was given."""
+
+    time: ColumnNode
+    by: tuple[str, ...]
+    step: float | None
+
+
 def columns_of(nodes: Iterable[Node]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for node in nodes for name in node.columns))
+    """List the table columns that these nodes read, in order of appearance."""
+    found = (each for node in nodes for each in node.walk())
+    return tuple(dict.fromkeys(each.name for each in found if isinstance(each, ColumnNode)))
 
 
 def bare_columns(factors: Iterable[Node]) -> tuple[ColumnNode, ...]:
@@ -94,16 +117,17 @@ def label_of(term: Iterable[Node]) -> str:
     return ":".join(factor.label for factor in term)
 
 
-def placed_in(nodes: Iterable[Node]) -> tuple[Placed, ...]:
-    """List the distinct calls at any depth, each after those inside it."""
-    found = (each for node in nodes for each in reversed(list(node.walk())))
-    return tuple(dict.fromkeys(each for each in found if isinstance(each, Placed)))
+def placed_in(nodes: Iterable[Node], functions: Collection[str] = ()) -> list[Placed]:
+    """List the distinct calls of these `functions`, or of any, each after those inside it."""
+    found = dict.fromkeys(each for node in nodes for each in reversed(list(node.walk())))
+    calls = [each for each in found if isinstance(each, Placed)]
+    return [call for call in calls if call.function in functions] if functions else calls
 
 
 @contextmanager
-def about(node: Node) -> Iterator[None]:
+def about(label: str) -> Iterator[None]:
     """Complete an error's clause to a sentence that names the term."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"In {node.label}, {error}.") from None
+        raise ValueError(f"In {label}, {error}.") from None

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from truepost.features.calls import CALLS, Placing, Question
 from truepost.features.categories import Levels, occurring
 from truepost.features.columns import ColumnReader
 from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula
-from truepost.features.interface import Placing, Question, TermBasis
-from truepost.features.kinds import KINDS
+from truepost.features.interface import TermBasis
 from truepost.features.nodes import (
     ColumnNode,
     Node,
@@ -27,7 +27,7 @@ from truepost.features.nodes import (
     placed_in,
 )
 from truepost.features.sketches import Distinct
-from truepost.tables.kinds import MAX_LEVELS
+from truepost.tables.held import kind_spelt
 from truepost.tables.names import find_columns
 from truepost.tables.parts import Tally
 
@@ -35,7 +35,7 @@ type AddUp = Callable[[Callable[[pd.DataFrame], Tally]], Tally]  # over the part
 
 
 def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, TermBasis]:
-    """Place the basis of each category and call, by label, except those that are placed last.
+    """Place the basis of each category and call, by label, except the gp terms.
 
     `template` gives the columns' types, and need have no rows.
     """
@@ -47,10 +47,9 @@ def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, 
         if not _is_quantity(dtypes[positions[column.name]])
     }
     for call in placed_in([*formula.responses, *formula.factors]):
-        if not KINDS[call.function].place_last:
+        if call.function != "gp":
             placings[call] = _call(call)
 
-    labels = [node.label for node in placings]
     states: dict[str, TermBasis] = {}
     answers: Mapping[Node, Any] = {}
     while placings:
@@ -67,13 +66,12 @@ def place(formula: Formula, template: pd.DataFrame, add_up: AddUp) -> dict[str, 
                     states[node.label] = finished.value
         if questions:
             answers = add_up(partial(_ask, questions, dict(states)))
-    return {label: states[label] for label in labels if label in states}  # in the formula's order
+    return states
 
 
 def needs_sample(formula: Formula, template: pd.DataFrame) -> bool:
     """Say whether freezing needs to see rows, once `place` is done."""
-    is_last = (KINDS[call.function].place_last for call in placed_in(formula.factors))
-    return any(is_last) or not all(map(_is_quantity, template.dtypes))
+    return bool(placed_in(formula.factors, ["gp"])) or not all(map(_is_quantity, template.dtypes))
 
 
 def _is_quantity(dtype: Any) -> bool:
@@ -90,8 +88,8 @@ def _ask(
 
 
 def _call(call: Placed) -> Placing[TermBasis]:
-    with about(call):
-        return (yield from KINDS[call.function].place(*call.arguments, **call.options))
+    with about(call.label):
+        return (yield from CALLS[call.function].place(*call.arguments, **call.options))
 
 
 def _bare_category(column: ColumnNode) -> Placing[Levels | None]:
@@ -100,12 +98,17 @@ def _bare_category(column: ColumnNode) -> Placing[Levels | None]:
     def question(part: Evaluator) -> Distinct | None:
         if part.table.kind(column.name) in ("numbers", "dates"):
             return None
-        return Distinct.of(part.series(column), MAX_LEVELS)
+        return Distinct.of(part.series(column))
 
     if (distinct := (yield question)) is None:
         return None
     table = ColumnReader(distinct.values.to_frame(column.name), [column.name])
-    if table.kind(column.name) == "text":
-        table.require_words(column.name)
-    with about(column):
+    spelt = kind_spelt(distinct.values) if table.kind(column.name) == "text" else "text"
+    if spelt != "text":  # It would be a category only because it was not read properly.
+        raise ValueError(
+            f"Column {column.name!r} looks like mostly {spelt}, but holds "
+            f"{table.describe(column.name)}; correct or convert it, or write it in C() to use it "
+            "as a category."
+        )
+    with about(column.label):
         return Levels(occurring(distinct), 0)

@@ -1,8 +1,9 @@
 """From a typed table to the arrays of a fit or of a prediction."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.columns import ColumnReader
-from truepost.features.feature_map import Features
+from truepost.features.ids import read_ids
 from truepost.features.nodes import columns_of
 from truepost.features.series import series_rows
 from truepost.features.sketches import Span
@@ -19,6 +20,11 @@ from truepost.tables.codes import Tails, is_code, require_no_codes
 from truepost.tables.frames import Weights, require_some_row, select, without_gaps
 from truepost.tables.names import listing, match_columns
 
+if TYPE_CHECKING:  # `Features.freeze` needs `as_rows` to place a gp term.
+    from truepost.features.feature_map import Features
+
+# Under a link, an offset beyond this is no logarithm: it would stand for an exposure of 5e21.
+_LARGEST_OFFSET = 50
 _NEW, _UNKNOWN = "\0new", "\0unknown"  # ids that no table has
 
 
@@ -55,8 +61,7 @@ def spans(
     """Give the range of each numeric predictor, over these rows and the earlier ones."""
     ranges = dict(earlier)
     for name in features.numeric_columns if table.rows else ():
-        extent = table.extent(name)
-        span = Span(*earlier.get(name, ())) + Span(extent.low, extent.high)
+        span = Span(*earlier.get(name, ())) + table.extent(name)
         ranges[name] = (span.low, span.high)
     return ranges
 
@@ -79,26 +84,16 @@ def rows_to_predict(
 
     `design_of` stands in for the features' own `design`.
     """
-    table = select(frame, features.formula.predictor_columns, features.formula.known_columns)
-    known = table.notna().all(axis=1).to_numpy()
+    table, known = _known_rows(features, frame, features.formula.predictor_columns)
     design = np.full((len(frame), len(features.names)), np.nan)
     outside = np.zeros(len(frame), dtype=bool)
     if known.any():
-        table = features.with_days(table.loc[known])
         _require_no_codes(features, table, ranges)
         design[known] = (design_of or features.design)(table)
         for name, (low, high) in ranges.items():
             values = table[name].to_numpy(dtype=float)
             outside[known] |= (values < low) | (values > high)
     return design, outside
-
-
-def offset_to_predict(features: Features, frame: pd.DataFrame) -> Array:
-    """Give each new row's offset, or NaN where a column that it reads has no value."""
-    table = select(frame, columns_of(features.formula.offsets), features.formula.known_columns)
-    known, offset = table.notna().all(axis=1).to_numpy(), np.full(len(frame), np.nan)
-    offset[known] = features.offset(table.loc[known])
-    return offset
 
 
 def _require_no_codes(
@@ -110,6 +105,12 @@ def _require_no_codes(
             values = table[name].to_numpy(dtype=float)
             for end in filter(is_code, {values.min(), values.max()}):
                 require_no_codes({name: Tails.of(table[name][values == end], end, end)}, ranges)
+
+
+def offset_to_predict(features: Features, frame: pd.DataFrame) -> Array:
+    """Give each new row's offset, or NaN where a column that it reads has no value."""
+    table, known = _known_rows(features, frame, columns_of(features.formula.offsets))
+    return _filled(_offset(features, table), known, np.nan)
 
 
 def ids_to_predict(
@@ -127,50 +128,102 @@ def ids_to_predict(
             "to predict for a new group, give --new-group, or new_group=True in Python."
         )
     frame = frame.assign(**dict.fromkeys(absent, _NEW))
-    table = select(frame, formula.input_columns, formula.known_columns)
-    known = table.notna().all(axis=1).to_numpy()
-    table = features.with_days(table.loc[known])
-
-    def filled(values: np.ndarray, elsewhere: float) -> Any:
-        whole = np.full((len(frame), *values.shape[1:]), elsewhere, values.dtype)
-        whole[known] = values
-        return whole
+    table, known = _known_rows(features, frame, formula.input_columns)
+    groups, series = ids_of(features, table)
 
     def ids(own: GroupRows | SeriesRows, by: Sequence[str]) -> tuple[Any, tuple[Id, ...]]:
         unknown = [(_UNKNOWN,) * len(by)] if by else []
-        return filled(own.codes, len(own.levels) if by else 0), (*own.levels, *unknown)
+        return _filled(own.codes, known, len(own.levels) if by else 0), (*own.levels, *unknown)
 
-    each = zip(features.group_rows(table), features.groups, strict=True)
-    groups = tuple(GroupRows(*ids(own, term.by), filled(own.slopes, 0)) for own, term in each)
-    if not (term := formula.series):
-        return groups, None, known
-    series = series_rows(term, features.evaluator(table, formula.input_columns))
-    return groups, SeriesRows(*ids(series, term.by), filled(series.times, np.nan)), known
+    each = zip(groups, features.groups, strict=True)
+    groups = tuple(
+        GroupRows(*ids(own, term.by), _filled(own.slopes, known, 0)) for own, term in each
+    )
+    if series and formula.series:
+        series = SeriesRows(*ids(series, formula.series.by), _filled(series.times, known, np.nan))
+    return groups, series, known
+
+
+def _known_rows(
+    features: Features, frame: pd.DataFrame, columns: Sequence[str]
+) -> tuple[pd.DataFrame, NDArray[np.bool_]]:
+    """Give the rows that have all these `columns`, with dates as days, and say which they are."""
+    table = select(frame, columns, features.formula.known_columns)
+    known = table.notna().all(axis=1).to_numpy()
+    return features.with_days(table.loc[known]), known
+
+
+def _filled(values: np.ndarray, known: NDArray[np.bool_], elsewhere: float) -> Any:
+    """Spread the `values` of the known rows over all the rows."""
+    whole = np.full((len(known), *values.shape[1:]), elsewhere, values.dtype)
+    whole[known] = values
+    return whole
+
+
+def ids_of(
+    features: Features, table: pd.DataFrame | ColumnReader
+) -> tuple[tuple[GroupRows, ...], SeriesRows | None]:
+    """Give the rows' ids and slopes in each grouping, and any series and times."""
+    part, term = features.evaluator(table, features.formula.input_columns), features.formula.series
+    groups = (
+        GroupRows(*read_ids(part.table, g.by), part.design(g.blocks)) for g in features.groups
+    )
+    return tuple(groups), term and series_rows(term, part)
 
 
 def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
+    """Evaluate all that a fit reads from complete rows, and refuse values that it cannot take."""
     table = ColumnReader.of(table, features.formula.columns)
-    groups, series = features.group_rows(table), features.series_rows(table)
-    design, response = features.design(table), features.explained(table, weights)
-    rows = Rows(design, response, weights, None, groups, series)
+    groups, series = ids_of(features, table)
+    design, y = features.design(table), features.response(table)
+    explained, offset, observed = y, None, None
     if features.formula.offsets or features.link.rule:
-        rows = replace(rows, offset=features.offset(table), observed=features.response(table))
-    known = {j: table.extent(name).size for j, name in features.verbatim.items()}
-    _require_moderate(features.names, rows.design, known)
-    _require_moderate(features.responses, rows.response, {})
+        offset, observed = _offset(features, table) if features.formula.offsets else None, y
+        explained = _explained(features, table, y, weights, offset)
+    sizes = {j: table.extent(name).size for j, name in features.verbatim.items()}
+    require_moderate(features.names, design, sizes)
+    require_moderate(features.responses, explained)
     for each, own in zip(features.groups, groups, strict=True):
-        _require_moderate(each.grouping.effects, each.grouping.design(own), {})
-    return rows
+        require_moderate(each.grouping.effects, each.grouping.design(own))
+    return Rows(design, explained, weights, None, groups, series, offset=offset, observed=observed)
 
 
-def _require_moderate(names: Sequence[str], values: Array, known: Mapping[int, float]) -> None:
-    """Refuse columns too large to be squared. `known` has the greatest size of some of them."""
-    sizes = [
-        known[j] if j in known else max(x.max(initial=0), -x.min(initial=0))
-        for j, x in enumerate(values.T)
-    ]
-    if max(sizes) > LARGEST_VALUE:
+def _offset(features: Features, table: pd.DataFrame | ColumnReader) -> Array:
+    """Add up the formula's offsets."""
+    offsets = features.formula.offsets
+    return np.sum([*map(features.evaluator(table, columns_of(offsets)).numbers, offsets)], axis=0)
+
+
+def _explained(
+    features: Features, table: ColumnReader, y: Array, weights: Array, offset: Array | None
+) -> Array:
+    """Give what the terms explain: the responses on the link's scale, less any offset."""
+    link = features.link
+    if not (possible := link.is_possible(y[:, 0], weights)).all():
+        i = int(possible.argmin())
+        trials = "" if weights[i] == 1 else f" of {weights[i]:.15g} trials"
         raise ValueError(
-            f"{names[int(np.argmax(sizes))]} reaches {max(sizes):.3g}, and values beyond "
-            "1e100 cannot be squared and summed: rescale it."
+            f"{features.responses[0]} is {y[i, 0]:.15g}{trials} at {table.place(i)}, but must be "
+            f"{link.rule}: correct that row, or choose another family."
         )
+    if link.rule and offset is not None and (huge := abs(offset) > _LARGEST_OFFSET).any():
+        i = int(huge.argmax())
+        raise ValueError(
+            f"The offset is {offset[i]:.6g} at {table.place(i)}, which is too large to add to "
+            f"the log {link.exponential}: write an exposure as offset(log(exposure))."
+        )
+    y = link.linearised(y, weights[:, None])
+    return y if offset is None else y - offset[:, None]
+
+
+def require_moderate(
+    names: Sequence[str], values: Array, sizes: Mapping[int, float] | None = None
+) -> None:
+    """Refuse columns too large to be squared. `sizes` has those that are measured already."""
+    for j, x in enumerate(values.T):
+        size = sizes[j] if sizes and j in sizes else max(x.max(initial=0), -x.min(initial=0))
+        if size > LARGEST_VALUE:
+            raise ValueError(
+                f"{names[j]} reaches {size:.3g}, and values beyond 1e100 cannot be squared and "
+                "summed: rescale it."
+            )

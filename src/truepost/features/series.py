@@ -9,16 +9,14 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features.evaluator import Evaluator
-from truepost.features.formula.series import SeriesTerm
-from truepost.features.groups import ids_of
+from truepost.features.ids import read_ids
+from truepost.features.nodes import SeriesTerm
 from truepost.spec import GroupRows, Id, Rows, SeriesRows
 
 
 def series_rows(term: SeriesTerm, evaluator: Evaluator) -> SeriesRows:
-    times = evaluator.numbers(term.time)
-    if not term.by:
-        return SeriesRows(np.zeros(len(times), dtype=np.intp), ((),), times)
-    return SeriesRows(*ids_of(term.by, evaluator), times)
+    """Read each row's series and time. Without ids, all the rows are one series."""
+    return SeriesRows(*read_ids(evaluator.table, term.by), evaluator.numbers(term.time))
 
 
 def require_distinct_times(

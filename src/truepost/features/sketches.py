@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
+from truepost.tables.kinds import MAX_LEVELS
 from truepost.tables.parts import stacked
 
 _CACHED_VALUES = 1 << 17  # stay in the processor's cache from one reduction to the next
@@ -46,21 +47,16 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Distinct:
-    """The different values, each indexed by its first row. A sum keeps no more than `most`."""
+    """The different values, each indexed by its first row, up to one more than may be levels."""
 
-    most: int
     values: pd.Series
-    is_whole: bool = True
 
     @classmethod
-    def of(cls, x: pd.Series, most: int) -> Self:
-        return cls(most, x.drop_duplicates())
+    def of(cls, x: pd.Series) -> Self:
+        return cls(x.drop_duplicates().iloc[: MAX_LEVELS + 1])
 
-    def __add__(self, later: Self) -> "Distinct":
-        both = stacked([each.values.to_frame("x") for each in (self, later)])
-        values = both.iloc[:, 0].drop_duplicates()
-        is_whole = self.is_whole and later.is_whole and len(values) <= self.most
-        return Distinct(self.most, values.iloc[: self.most], is_whole)
+    def __add__(self, later: Self) -> Self:
+        return self.of(stacked([each.values.to_frame("x") for each in (self, later)]).iloc[:, 0])
 
 
 @dataclass(frozen=True, eq=False)

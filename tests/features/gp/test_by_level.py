@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import Matern
 
 import truepost
 from truepost.features import Features, Formula
-from truepost.features.gp import placement
+from truepost.features.gp import sample
 
 GIVEN = {"prior_sd": 1.3, "noise_sd": 0.2}
 EXACT = "y ~ 0 + g + gp(x, by=g, centres=20, kernel='matern52', length_scale=0.8)"
@@ -149,7 +149,7 @@ def test_listed_centres_serve_every_level_so_that_an_update_equals_one_fit(tmp_p
 
 
 def test_a_level_that_the_sample_of_a_long_table_misses_still_gets_centres(monkeypatch):
-    monkeypatch.setattr(placement, "MOST_CANDIDATES", 100)
+    monkeypatch.setattr(sample, "MOST_CANDIDATES", 100)
     data = curves((2000, 30))
     design = frozen("y ~ 0 + gp(x, by=g)", data).design(data)
     assert np.square(design).sum(axis=1).min() > 0.999
@@ -185,8 +185,8 @@ def test_a_saved_term_without_its_levels_is_refused():
     [
         ("gp(x, by=k)", r"k holds numbers; write by=C\(k\)"),
         ("C(k) + gp(x, by=k)", r"write by=C\(k\)"),
-        ("gp(x, by=factor(k))", r"write C\(k\)"),
-        ("gp(x, by='g')", "is text, where a column is needed"),
+        ("gp(x, by=factor(k))", r"by=C\(g\)"),
+        ("gp(x, by='g')", "one column of categories"),
         ("gp(x, by=k > 0)", "one column of categories"),
         ("gp(x, by=C(k > 0))", "one column of categories"),
         ("gp(x, by=[g, k])", "one column of categories"),

@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import truepost
 from truepost.features import Features, Formula
-from truepost.features.gp import placement, search
+from truepost.features.gp import sample, search
 from truepost.features.gp.stationary import ORDERS
 
 
@@ -164,9 +164,9 @@ def test_a_long_table_is_placed_from_a_sample_and_its_extremes(monkeypatch):
     sizes, evidence = [], search.log_evidence
     monkeypatch.setattr(search, "_HEATS", ((50, 20),))
     monkeypatch.setattr(search, "_FINAL", (100, 10))
-    monkeypatch.setattr(placement, "MOST_CANDIDATES", 500)
+    monkeypatch.setattr(sample, "MOST_CANDIDATES", 500)
     monkeypatch.setattr(
-        search, "log_evidence", lambda rows, at: sizes.append(len(rows)) or evidence(rows, at)
+        search, "log_evidence", lambda r, at: sizes.append(len(r.weights)) or evidence(r, at)
     )
     data = wave(100_000)
     data.loc[77, "x"] = 40
@@ -184,7 +184,7 @@ def test_given_settings_need_no_rows_and_make_an_update_equal_one_fit():
 
 
 def test_terms_share_the_columns_that_the_limit_leaves(monkeypatch):
-    monkeypatch.setattr("truepost.features.gp.term.MAX_COLUMNS", 31)
+    monkeypatch.setattr("truepost.features.gp.placement.MAX_COLUMNS", 31)
     rough = "kernel='matern12', length_scale=0.1"
     features = frozen(f"y ~ gp(x, z, {rough}) + gp(x, centres=4) + gp(z, {rough})", wave())
     assert [len(columns) for columns in features.kernels] == [13, 4, 13]
@@ -238,8 +238,8 @@ def test_a_damaged_state_is_refused(damage):
         ("gp(y) ~ x", "cannot be a response"),
         ("y ~ gp()", "gp takes columns"),
         ("y ~ gp(x, kernel=matern32)", "name in quotes"),
-        ("y ~ gp(x, 9)", "centres=50"),
-        ("y ~ gp(x, x)", "an input is repeated"),
+        ("y ~ gp(x, 9)", "gp takes columns, centres"),
+        ("y ~ gp(x, x)", "each at most once"),
         ("y ~ gp(x, width=1)", "centres, kernel, length_scale"),
         ("y ~ gp(x, g)", r"g holds text.*\+ g"),
         ("y ~ gp(x, same)", "same has only one value"),

@@ -144,5 +144,5 @@ def test_ordinary_columns_that_could_fit_every_row_do_not_hide_the_curve():
 
 
 def test_a_group_slope_too_large_to_square_is_refused():
-    with pytest.raises(ValueError, match="change its units"):
+    with pytest.raises(ValueError, match="rescale it"):
         frozen("y ~ gp(t) + (x | g)", panel(0).eval("y = clean").eval("x = 1e200 * t"))

@@ -8,19 +8,14 @@ import ast
 import inspect
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from truepost.features.formula.tokens import (
-    BACKTICK_HINT,
-    BINOMIAL_HINT,
-    PLAIN_NAME,
-    Token,
-    require_shallow,
-)
-from truepost.features.kinds import KINDS
+from truepost.features.calls import CALLS, SINGLE_COLUMN
+from truepost.features.formula.tokens import BACKTICK_HINT, BOOLEANS, PI, TOO_DEEP, Tokens, is_name
 from truepost.features.limits import MAX_NESTING
 from truepost.features.nodes import (
     ColumnNode,
@@ -56,108 +51,108 @@ _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
-_BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
-_PI = ("pi", "np.pi")
 _TREATMENT = ("contr.treatment", "Treatment")
-_OTHER_CONTRASTS = re.compile(r"contr\.(?!treatment$)\w+|Sum|Helmert|Poly|Diff")
-_OTHER_SMOOTHS = ("s", "te", "ti", "t2", "hsgp")  # of mgcv and Bambi
-_SYNONYMS = {new: old for kind in KINDS.values() for new, old in kind.synonyms.items()}
-_WORDS = {word: setting for kind in KINDS.values() for word, setting in kind.words.items()}
+_SYNONYMS = {
+    "ref": "reference",
+    "base": "reference",
+    "centers": "centres",
+    "length_scales": "length_scale",
+}
+
+# What to say of something that cannot be read, if it starts with one of these patterns. Most are
+# the habits of R, mgcv, brms and patsy.
+_ADVICE = {
+    r"ar\(": "ar(time) or ar(time, by=id) stands once in a formula, added to the other terms. It "
+    "takes a column of times, and no order, which is always 1. It may take by=, the columns of ids "
+    "joined by :, and a positive step=, which is in days for dates",
+    r"offset\(": "an offset must hold one column, or arithmetic on columns, and be added to the "
+    "other terms, as in y ~ x + offset(log(exposure))",
+    r"cbind\(|.*\| *trials\(": 'put the successes alone on the left, and give family="binomial" '
+    'and trials="n". For several responses, write y1 + y2 ~ x',
+    r"factor\(": "write C(...) to make a category",
+    r"(s|te|ti|t2|hsgp)\(": "write gp(x) for a curve, gp(x, z) for a surface, gp(x, by=g) for a "
+    "curve for each level, or (1 | g) for an effect for each group",
+    r"gp\(.*by=.*:": "by takes one column, so make a column of the combinations",
+    r"(gaussian|matern\d\d)$": "put a kernel's name in quotes",
+    r"(contr\.\w+|Sum|Helmert|Poly|Diff)($|\()": "weights are always differences from a reference "
+    "level, which C(g, reference='a') chooses, or a level's own in 0 + g. Under the default and "
+    "flat priors, the coding changes no prediction",
+}
 
 
-def not_allowed(what: str) -> ValueError:
-    return ValueError(
-        f"{what} is not allowed in a formula, which may use columns, arithmetic, comparisons, pi "
-        f"and the functions {', '.join(['I', *_ROW_WISE, *KINDS])}."
+def unreadable(text: str, otherwise: str = "") -> ValueError:
+    """Make the error for a part of a formula, with the advice that fits it or else `otherwise`."""
+    otherwise = otherwise or (
+        "it is not allowed in a formula, which may use columns, arithmetic, comparisons, pi and "
+        f"the functions {', '.join(['I', *_ROW_WISE, *CALLS])}"
     )
+    advice = next((said for start, said in _ADVICE.items() if re.match(start, text[:200])), None)
+    return ValueError(f"Cannot read {text[:80]!r}: {advice or otherwise}.")
 
 
 def column_node(name: str) -> ColumnNode:
-    plain = PLAIN_NAME.fullmatch(name) and name not in _BOOLEANS
-    return ColumnNode(name if plain else f"`{name}`", (), name)
+    """Make the node of a column, whose label has backticks if a formula needs them."""
+    return ColumnNode(name if is_name(name) and "`" not in name else f"`{name}`", (), name)
 
 
-def names_among(tokens: Sequence[Token]) -> list[str]:
-    """List the names among `tokens` that are not functions, keywords or constants."""
-    return [
-        token.content
-        for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=False)
-        if token.kind in ("name", "quoted")
-        and following not in ("(", "=")
-        and token.text not in (*_BOOLEANS, *_PI)
-    ]
+class FactorReader:
+    """Reads the factors of one formula. `columns` has the table's columns, by label."""
 
+    def __init__(self, columns: Iterable[str]) -> None:
+        self.columns = {node.label: node for node in map(column_node, columns)}
 
-def parse_factor(tokens: Sequence[Token], columns: Collection[str]) -> Node:
-    """Read a column name or a call."""
-    reader = _Reader(columns)
-    node = reader.node(reader.tree(tokens), outermost=True)
-    if not node.columns:
-        raise ValueError(f"{node.label} reads no column; for a constant, use the intercept.")
-    return node
+    def factor(self, tokens: Tokens) -> Node:
+        """Read a column's name or a call."""
+        if not tokens:
+            raise ValueError("The formula lacks a term beside an operator, or inside brackets.")
+        if isinstance(tree := self._tree(tokens), ast.BinOp | ast.UnaryOp | ast.Compare):
+            advice = f"put arithmetic and comparisons inside I(), and {BACKTICK_HINT}"
+            raise unreadable(ast.unparse(tree), advice)
+        if not (node := self._node(tree, outermost=True)).columns:
+            raise ValueError(
+                f"{node.label} reads no column, and only + 1, + 0 and - 1 outside brackets switch "
+                "the intercept; put arithmetic inside I(), as in I(2 * x), and a column named by a "
+                "number in backticks."
+            )
+        return node
 
+    def offset(self, tokens: Tokens) -> Node:
+        """Read a call of offset, and give its argument."""
+        match self._tree(tokens):
+            case ast.Call(func=ast.Name(), args=[known], keywords=[]):
+                if (node := self._node(known)).columns and not placed_in([node]):
+                    return node
+        raise unreadable("".join(tokens))
 
-def parse_offset(tokens: Sequence[Token], columns: Collection[str]) -> Node:
-    """Read a call of offset, whose one argument is added to each row's mean with the weight 1."""
-    reader = _Reader(columns)
-    match tree := reader.tree(tokens):
-        case ast.Call(func=ast.Name(), args=[known], keywords=[]):
-            node = reader.node(known)
-            if node.columns and not placed_in([node]):
-                return node
-    raise ValueError(
-        f"{ast.unparse(tree)} must hold one column, or arithmetic on columns, as in "
-        "offset(log(exposure))."
-    )
-
-
-class _Reader:
-    """Reads one factor, in two steps: `tree` parses its tokens, and `node` walks the result."""
-
-    def __init__(self, available: Collection[str]) -> None:
-        self._available = available
-        self._columns: dict[str, ColumnNode] = {}
-
-    def tree(self, tokens: Sequence[Token]) -> ast.expr:
-        """Build Python's tree for `tokens`, with each name spelt as it will be shown.
+    def _tree(self, tokens: Tokens) -> ast.expr:
+        """Build Python's tree for `tokens`, with each name spelt as results will show it.
 
         Python sees only placeholders, so a name is never taken for code.
         """
-        names: dict[str, str] = {}
-        source = []
-        for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=True):
-            if token.text == ".":
-                raise not_allowed("An attribute" if following.isidentifier() else "A . in a call")
-            if token.text in _BOOLEANS:
-                source.append(str(_BOOLEANS[token.text]))
-            elif token.kind in ("name", "quoted"):
-                setting = token.content not in self._available and _WORDS.get(token.text)
-                if setting and source[-1:] == ["="]:
-                    raise ValueError(
-                        f"Put the {setting}'s name in quotes: {setting}='{token.text}'."
-                    )
-                source.append(f"_{len(names)}")
-                names[source[-1]] = self._spelling(token, following)
-            elif token.kind == "string":
-                source.append(repr(token.content))
-            else:
-                # Replaced before parsing, ^ gets the precedence of a power and not of XOR.
-                source.append("**" if token.text == "^" else token.text)
+        if "." in tokens:
+            raise unreadable("".join(tokens))
+        names, source = {}, []
+        for k, token in enumerate(tokens):
+            if is_name(token):
+                label = column_node(token.strip("`")).label
+                names[f"_{k}"] = label if label in self.columns else token
+                source.append(f"_{k}")
+            elif token[0] in "'\"":
+                source.append(repr(token[1:-1]))
+            else:  # Replaced before parsing, ^ gets the precedence of a power and not of XOR.
+                source.append("**" if token == "^" else str(BOOLEANS.get(token, token)))
         try:
             tree = ast.parse(" ".join(source), mode="eval").body
         except (RecursionError, MemoryError):
-            require_shallow(MAX_NESTING + 1)
-            raise
+            raise ValueError(TOO_DEEP) from None
         except SyntaxError:
-            typed = " ".join(token.text for token in tokens)
+            typed = re.sub(r" ?([(=]) ", r"\1", " ".join(tokens)).replace(" )", ")")
             advice = f"check its commas and operators, and {BACKTICK_HINT}"
-            if " by = " in typed and " : " in typed:
-                advice = "by takes one column, so make a column of the combinations"
-            raise ValueError(f"Cannot read {typed[:80]!r}; {advice}.") from None
+            raise unreadable(typed, advice) from None
         pending: list[tuple[ast.AST, int]] = [(tree, 0)]
-        while pending:
-            part, depth = pending.pop()
-            require_shallow(depth)
+        for part, depth in pending:
+            if depth > MAX_NESTING:
+                raise ValueError(TOO_DEEP)
             if isinstance(part, ast.Name):
                 part.id = names[part.id]
             elif isinstance(part, ast.keyword) and part.arg:
@@ -165,47 +160,26 @@ class _Reader:
             pending.extend((child, depth + 1) for child in ast.iter_child_nodes(part))
         return tree
 
-    def _spelling(self, token: Token, following: str) -> str:
-        """Spell a name as results will show it, and refuse one that is no column or constant."""
-        is_column = following != "(" and token.content in self._available
-        if not is_column and _OTHER_CONTRASTS.fullmatch(token.text):
-            raise ValueError(
-                f"Leave out {token.text}: weights are always differences from a reference level, "
-                "which C(g, reference='a') chooses, or a level's own in 0 + g. Under the default "
-                "and flat priors, the coding changes no prediction."
-            )
-        if following in ("(", "="):
-            return token.text
-        if not is_column:
-            if token.text in (*_PI, *_TREATMENT):
-                return token.text
-            owner, dot, _ = token.text.partition(".")
-            if dot and (owner == "np" or owner in self._available):
-                raise not_allowed(f"{token.text}, which is not a column,")
-            raise no_such_column(token.content, list(self._available))
-        column = column_node(token.content)
-        self._columns[column.label] = column
-        return column.label
-
-    def node(self, tree: ast.expr, *, outermost: bool = False) -> Node:
+    def _node(self, tree: ast.expr, *, outermost: bool = False) -> Node:
         label = ast.unparse(tree)
         match tree:
-            case ast.Name(id=name) if name in self._columns:
-                return self._columns[name]
-            case ast.Name(id=name) if name in _PI:
+            case ast.Name() if label in self.columns:
+                return self.columns[label]
+            case ast.Name() if label in PI:
                 return Number(label, (), math.pi)
+            case ast.Name() if not self._is_foreign(label):
+                names = [column.name for column in self.columns.values()]
+                raise no_such_column(label.strip("`"), names)
             case ast.Constant(value=int() | float() as value):
-                return _number(label, float(str(value + 0)))  # via text: a huge int gives inf
+                return _number(label, float(str(value + 0)))  # By text, a huge int gives inf.
             case ast.Constant(value=str()):
                 raise ValueError(f"{label} is text, where a column is needed; {BACKTICK_HINT}.")
             case ast.Compare(
                 ops=[ast.Eq() | ast.NotEq() as op],
                 comparators=[ast.Constant(value=str() | bool() as level)],
             ):
-                negated = isinstance(op, ast.NotEq)
-                return LevelMatch(
-                    label, (self.node(tree.left),), "C", {"reference": level}, negated
-                )
+                arguments, negated = (self._node(tree.left),), isinstance(op, ast.NotEq)
+                return LevelMatch(label, arguments, "C", {"reference": level}, negated)
             case ast.Compare(ops=[op], comparators=[right]) if type(op) in _OPERATORS:
                 return self._operation(label, _OPERATORS[type(op)], tree.left, right)
             case ast.BinOp(op=op) if type(op) in _OPERATORS:
@@ -213,34 +187,30 @@ class _Reader:
             case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
                 return self._operation(label, _OPERATORS[type(op)], tree.operand)
             case ast.Compare() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
-                raise ValueError(
-                    f"{label} joins conditions; multiply them instead, as in I((x > 0) * (x < 1))."
-                )
-            case ast.Set(elts=[inner]) if outermost:  # {x + 1}, short for I(x + 1)
+                raise unreadable(label, "multiply conditions to join them: I((x > 0) * (x < 1))")
+            case ast.Set(elts=[inner]) if outermost:  # {x + 1} is short for I(x + 1).
                 return self._operation(f"I({ast.unparse(inner)})", np.positive, inner)
             case ast.Call(func=ast.Name(id=name)) if name in _FUNCTIONS:
                 if len(tree.args) != 1 or tree.keywords:
-                    raise ValueError(f"In {label}, {name} takes exactly one argument.")
+                    raise unreadable(label, f"{name} takes exactly one argument")
                 return self._operation(label, _FUNCTIONS[name], tree.args[0])
-            case ast.Call(func=ast.Name(id="factor"), args=[column]):
-                raise ValueError(f"In place of {label}, write C({ast.unparse(column)}).")
-            case ast.Call(func=ast.Name(id="offset")):
-                raise ValueError(
-                    f"{label} must hold one value and be added to the other terms, as in "
-                    "y ~ x + offset(log(exposure))."
-                )
-            case ast.Call(func=ast.Name(id="cbind")):
-                raise ValueError(f"In place of {label}, {BINOMIAL_HINT}, or write y1 + y2 ~ x.")
-            case ast.Call(func=ast.Name(id=name)) if name in _OTHER_SMOOTHS:
-                raise ValueError(f"In place of {label}, write {_smooth_advice(tree)}.")
-            case ast.Call(func=ast.Name(id=name)) if name in KINDS:
-                if not outermost:
-                    KINDS[name].require_allowed("function", label)
+            case ast.Call(func=ast.Name(id=name)) if name in CALLS:
+                if not outermost and name not in SINGLE_COLUMN:
+                    raise ValueError(
+                        f"{label} gives several columns, so it cannot stand inside a function; "
+                        "transform its input instead, or use : to multiply it by another term."
+                    )
                 return self._placed(label, name, tree)
-        raise not_allowed(label)
+        raise unreadable(label)
+
+    def _is_foreign(self, name: str) -> bool:
+        """Say whether a name that no column has is an attribute or has advice, and is no typo."""
+        owner = name.partition(".")[0]
+        return owner == "np" or owner in self.columns or any(re.match(k, name) for k in _ADVICE)
 
     def _operation(self, label: str, function: np.ufunc, *operands: ast.expr) -> Node:
-        arguments = tuple(self.node(operand) for operand in operands)
+        """Apply a function, at once if its operands are all constants."""
+        arguments = tuple(map(self._node, operands))
         constants = [argument.value for argument in arguments if isinstance(argument, Number)]
         if len(constants) < len(arguments):
             return OperationNode(label, arguments, function)
@@ -248,42 +218,38 @@ class _Reader:
             return _number(label, float(function(*constants)))
 
     def _placed(self, label: str, function: str, call: ast.Call) -> Placed:
-        """Match a call's arguments to the signature of the function that places its kind."""
-        signature = inspect.signature(KINDS[function].place)
-        data, *settings = signature.parameters
-        takes = f"one column and then {', '.join(settings)}" if settings else "one column"
-        usage = KINDS[function].usage or f"{takes}, each at most once"
-        misuse = ValueError(f"In {label}, {function} takes {usage}.")
+        """Match a call's arguments to the signature of the function that places it."""
+        signature = inspect.signature(CALLS[function].place)
+        first, *settings = signature.parameters
+        takes = ", ".join(["columns" if first == "inputs" else "one column", *settings])
+        misuse = ValueError(f"In {label}, {function} takes {takes}, each at most once.")
         keywords = {_SYNONYMS.get(str(k.arg), str(k.arg)): k.value for k in call.keywords}
-        if len(keywords) < len(call.keywords):
-            raise misuse
         try:
-            given = dict(signature.bind(*call.args, **keywords).arguments)
+            given = signature.bind(*call.args, **keywords).arguments
         except TypeError:
             raise misuse from None
-        trees = given.pop(data, ())
-        several = isinstance(trees, tuple)
-        inputs = tuple(map(self.node, trees if several else [trees]))
-        if several and not (inputs and all(node.columns for node in inputs)):
+        trees = given.pop(first, ())
+        inputs = tuple(map(self._node, trees if isinstance(trees, tuple) else [trees]))
+        is_repeated = len(keywords) < len(call.keywords) or len(set(inputs)) < len(inputs)
+        if is_repeated or not inputs or not all(node.columns for node in inputs):
             raise misuse
-        if len(set(inputs)) < len(inputs):
-            raise ValueError(f"In {label}, an input is repeated; give each once.")
-        by = {"by": self._by(given.pop("by"), label)} if "by" in given else {}
-        options = {name: self._setting(value, label) for name, value in given.items()}
-        return Placed(label, (*inputs, *by.values()), function, options | by)
+        by = (self._by(given.pop("by"), label),) if "by" in given else ()
+        options = {}
+        for name, tree in given.items():
+            expected = signature.parameters[name].annotation
+            try:
+                options[name] = msgspec.convert(self._setting(tree, label), expected)
+            except msgspec.ValidationError:
+                description = expected.__metadata__[-1]
+                raise ValueError(f"In {label}, {name} must be {description}.") from None
+        return Placed(label, inputs + by, function, options)
 
     def _by(self, tree: ast.expr, call: str) -> LevelCode:
         match tree:
-            case (
-                ast.Name()
-                | ast.Constant(value=str())
-                | ast.Call(func=ast.Name(id="C" | "factor"), args=[ast.Name(), *_])
-            ) if (category := self.node(tree, outermost=True)).columns:
-                return LevelCode(f"by={category.label}", (category,))
-        raise ValueError(
-            f"In {call}, by takes one column of categories, as in by=g or by=C(g); add a column "
-            "that holds each row's level."
-        )
+            case ast.Name() | ast.Call(func=ast.Name(id="C"), args=[ast.Name(), *_]):
+                if (category := self._node(tree, outermost=True)).columns:
+                    return LevelCode(f"by={category.label}", (category,))
+        raise ValueError(f"In {call}, by takes one column of categories, as in by=g or by=C(g).")
 
     def _setting(self, tree: ast.expr, call: str) -> Any:
         """Read a setting, which is text, a constant or a list of those."""
@@ -291,7 +257,7 @@ class _Reader:
             case ast.Constant(value=str() as value):
                 return value
             case ast.Constant(value=int() as value) if value.bit_length() <= 64:
-                return value  # exact, where it is a level
+                return value  # It may be a level, which a float would round.
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return tuple(self._setting(item, call) for item in items)
             case ast.Name(id=name) if name in _TREATMENT:
@@ -300,22 +266,9 @@ class _Reader:
                 values = [*tree.args, *(keyword.value for keyword in tree.keywords)]
                 if len(values) <= 1:
                     return self._setting(values[0], call) if values else None
-        node = self.node(tree)
-        if not isinstance(node, Number):
-            raise ValueError(
-                f"In {call}, a setting cannot read a column, so {node.label} must be a constant."
-            )
-        return node.value
-
-
-def _smooth_advice(call: ast.Call) -> str:
-    """Spell another package's smooth as the nearest term here."""
-    inputs = [ast.unparse(each) for each in call.args] or ["x"]
-    settings = {each.arg: ast.unparse(each.value) for each in call.keywords}
-    if settings.get("bs") == "'re'" and len(inputs) == 1:
-        return f"(1 | {inputs[0]})"
-    by = inputs.pop() if settings.get("bs") == "'fs'" and inputs[1:] else settings.get("by")
-    return f"gp({', '.join(inputs)}{f', by={by}' if by else ''}), which learns how smooth to be"
+        if not isinstance(node := self._node(tree), Number):
+            raise ValueError(f"In {call}, a setting must be a constant, and {node.label} is not.")
+        return int(node.value) if node.value % 1 == 0 and abs(node.value) < 2**53 else node.value
 
 
 def _number(label: str, value: float) -> Number:

@@ -1,26 +1,31 @@
 """A parsed formula, `responses ~ terms`. A term is a product of factors."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
-from truepost.features.formula.factors import names_among, parse_factor
-from truepost.features.formula.groups import GroupTerm
-from truepost.features.formula.series import SeriesTerm, is_series
-from truepost.features.formula.terms import RightSide, require_order
-from truepost.features.formula.tokens import (
-    BACKTICK_HINT,
-    BARS,
-    BINOMIAL_HINT,
-    NESTING,
-    Token,
-    join_factors,
-    tokenize,
+from truepost.features.calls import SINGLE_COLUMN
+from truepost.features.formula.factors import FactorReader
+from truepost.features.formula.terms import RightSide
+from truepost.features.formula.tokens import names_among, split, tokenize
+from truepost.features.nodes import (
+    ColumnNode,
+    GroupTerm,
+    LevelCode,
+    Node,
+    Placed,
+    SeriesTerm,
+    Term,
+    columns_of,
+    placed_in,
 )
-from truepost.features.kinds import KINDS
-from truepost.features.nodes import Node, Placed, Term, columns_of, placed_in
+from truepost.tables.kinds import Need
 from truepost.tables.names import composed, find_columns, match_columns
+
+# What a column may be asked to hold, from the loosest demand to the strictest.
+_STRICTNESS = ("id", "anything", "category", "text", "booleans", "quantity", "numbers")
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,12 @@ class Formula:
     text: str = field(compare=False)
     responses: tuple[Node, ...] = field(repr=False)
     terms: tuple[Term, ...] = field(repr=False)  # in design order; the intercept is ()
-    response_columns: tuple[str, ...] = field(compare=False, repr=False)
+    groups: tuple[GroupTerm, ...] = field(repr=False)
+    series: SeriesTerm | None = field(repr=False)
+    offsets: tuple[Node, ...] = field(repr=False)
     predictor_columns: tuple[str, ...] = field(compare=False, repr=False)  # of `terms` alone
     # The columns needed to parse `text` again. They include the z of `y ~ . - z`.
-    known_columns: tuple[str, ...] = field(compare=False, repr=False)
-    groups: tuple[GroupTerm, ...] = field(default=(), repr=False)
-    series: SeriesTerm | None = field(default=None, repr=False)
-    offsets: tuple[Node, ...] = field(default=(), repr=False)
+    known_columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @staticmethod
     def parse(text: str, columns: Iterable[str], weights: object = None) -> "Formula":
@@ -64,12 +68,16 @@ class Formula:
     @staticmethod
     def has_series(text: str) -> bool:
         """Say whether `text` has an ar term, before any table is known."""
-        return any(map(is_series, join_factors(tokenize(composed(text)))))
+        return ("ar", "(") in pairwise(tokenize(composed(text)))
 
     @property
     def columns(self) -> tuple[str, ...]:
         """All the table columns that a fit reads."""
         return tuple(dict.fromkeys((*self.response_columns, *self.input_columns)))
+
+    @cached_property
+    def response_columns(self) -> tuple[str, ...]:
+        return columns_of(self.responses)
 
     @cached_property
     def input_columns(self) -> tuple[str, ...]:
@@ -96,101 +104,122 @@ class Formula:
         return tuple(dict.fromkeys(factor for term in terms for factor in term))
 
 
-@lru_cache(maxsize=64)  # simulations parse one formula thousands of times
+@lru_cache(maxsize=64)  # Simulations parse one formula thousands of times.
 def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     tokens = tokenize(text)
-    left, right = _sides(tokens)
+    sides = [side for _, side in split(tokens, ["~"])]
+    if len(sides) != 2 or not all(sides):
+        raise ValueError("A formula needs a response, one ~ outside brackets, and terms: y ~ x.")
     # A column goes by the formula's spelling, so that results do not depend on the table's.
     matches = match_columns(names_among(tokens), columns)
     spelling = {position: name for name, positions in matches.items() for position in positions}
-    original, columns = columns, tuple(spelling.get(i, name) for i, name in enumerate(columns))
-    available = dict.fromkeys(columns)
-    responses = _responses(left, available)
-    response_columns = columns_of(responses)
-    ids = _ids_among(right)
-    others = [name for name in available if name not in (*response_columns, *ids)]
-    side = RightSide(right, available, others)
-    terms, groups = side.terms, tuple(side.groups)
-    if not terms:
-        raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
-    _require_allowed(responses, terms, groups)
-    used = {factor for term in terms for factor in term}
-    predictor_columns = columns_of(factor for factor in side.mentioned if factor in used)
-    known_columns = tuple(
-        name for name in available if name in side.read or name in response_columns
-    )
+    reader = FactorReader(spelling.get(i, name) for i, name in enumerate(columns))
+    responses = tuple(reader.factor(each) for _, each in split(sides[0], ["+"]))
+    right = RightSide(sides[1], reader, responses)
+    used = {factor for term in right.terms for factor in term}
     formula = Formula(
         text,
         responses,
-        terms,
-        response_columns,
-        predictor_columns,
-        known_columns,
-        groups,
-        side.series,
-        tuple(side.offsets),
+        right.terms,
+        tuple(right.groups),
+        right.series,
+        tuple(right.offsets),
+        predictor_columns=columns_of(factor for factor in right.mentioned if factor in used),
     )
-    find_columns(formula.columns, original)
-    for response in responses:
-        # A change from a baseline, I(after - before) ~ before, is a fair model.
-        if set(response.columns) <= set(formula.input_columns):
-            raise ValueError(
-                f"The response {response.label} would predict itself, since the right side reads "
-                f"{' and '.join(map(repr, response.columns))} too; remove it there."
-            )
-    return formula
+    find_columns(formula.columns, columns)  # Refuses a name that two columns have.
+    _require_a_model(formula)
+    read = {*formula.columns, *columns_of(right.mentioned)}
+    known = tuple(column.name for column in reader.columns.values() if column.name in read)
+    return replace(formula, known_columns=known)
 
 
-def _ids_among(tokens: Sequence[Token]) -> set[str]:
-    """Find the names that follow a bar or ar's by=, or are in an offset: a dot leaves them out."""
-    ids, after_bar = set(), False
-    for token in tokens:
-        after_bar = token.text in BARS or (after_bar and token.text != ")")
-        if after_bar and token.inside:
-            ids.add(token.inside[0].content)
-        if token.text.startswith("offset("):
-            ids.update(names_among(token.inside))
-        if is_series(token):
-            ids |= {b.content for a, b in pairwise(token.inside) if a.text in ("=", ":")}
-    return ids
-
-
-def _require_allowed(
-    responses: Sequence[Node], terms: Sequence[Term], groups: Sequence[GroupTerm]
-) -> None:
-    for call in placed_in(factor for group in groups for term in group.terms for factor in term):
-        if KINDS[call.function].place_last:
-            raise ValueError(f"{call.label} cannot vary by group; use bs() or rbf() there.")
-    multiplied = [factor for term in terms if len(term) > 1 for factor in term]
-    for position, nodes in (("response", responses), ("interaction", multiplied)):
-        for node in nodes:
-            if isinstance(node, Placed):
-                KINDS[node.function].require_allowed(position, node.label)
-
-
-def _sides(tokens: list[Token]) -> tuple[list[Token], list[Token]]:
-    tildes = [index for index, token in enumerate(tokens) if token.text == "~"]
-    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
-        raise ValueError("A formula needs a response, one ~ and then its terms, as in y ~ x.")
-    left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
-    if sum(NESTING.get(token.text, 0) for token in left):
-        raise ValueError("The ~ of a formula cannot stand inside brackets; write it as in y ~ x.")
-    left, right = join_factors(left), join_factors(right)
-    require_order(left)
-    require_order(right)
-    return left, right
-
-
-def _responses(tokens: list[Token], available: Collection[str]) -> tuple[Node, ...]:
-    factors, signs = tokens[::2], tokens[1::2]
-    if any(sign.text in BARS for sign in signs):
-        raise ValueError(f"The left side of a formula takes no |. For trials, {BINOMIAL_HINT}.")
-    if not all(each.inside for each in factors) or any(sign.text != "+" for sign in signs):
-        raise ValueError(
-            "The left side of a formula lists responses joined by +; put arithmetic inside I(), "
-            f"as in I(y / n) ~ x, and {BACKTICK_HINT}."
-        )
-    responses = tuple(parse_factor(each.inside, available) for each in factors)
-    if len(set(responses)) < len(responses):
+def _require_a_model(formula: Formula) -> None:
+    """Refuse what is grammatical but cannot be fitted."""
+    if not formula.terms:
+        raise ValueError("The formula has no terms and no intercept; add one, as in y ~ 1.")
+    if not all(group.terms for group in formula.groups):
+        raise ValueError("A group term gives its groups no effect; remove it, or add one.")
+    if len(set(formula.responses)) < len(formula.responses):
         raise ValueError("The formula lists a response twice; remove one.")
-    return responses
+    for node in formula.responses:
+        if isinstance(node, Placed) and node.function not in SINGLE_COLUMN:
+            raise ValueError(
+                f"{node.label} cannot be a response; regression needs a column of numbers."
+            )
+        # A change from a baseline, I(after - before) ~ before, is a fair model.
+        if set(node.columns) <= set(formula.input_columns):
+            raise ValueError(
+                f"The response {node.label} would predict itself, since the right side reads "
+                f"{' and '.join(map(repr, node.columns))} too; remove it there."
+            )
+    multiplied = [term for term in formula.terms if len(term) > 1]
+    multiplied += [term for group in formula.groups for term in group.terms]
+    if curves := placed_in((factor for term in multiplied for factor in term), ["gp"]):
+        raise ValueError(
+            f"{curves[0].label} cannot be part of an interaction and cannot vary by group; write "
+            "gp(x, by=g) for a curve for each level or gp(x, z) for a surface, or use bs or rbf."
+        )
+
+
+def parse_noise(noise: str, mean: Formula, columns: list[str], weights: object = None) -> Formula:
+    """Read the one-sided `noise`, whose ~ is optional, as a formula for `mean`'s first response."""
+    terms = noise.strip().removeprefix("~").strip() if isinstance(noise, str) else ""
+    if terms != "1" and re.fullmatch(r"[\d.]*", terms):
+        raise ValueError(
+            f"The noise is a formula such as '~ x', not {noise!r}: give a known sd as --noise-sd, "
+            "or noise_sd in Python."
+        )
+    try:
+        if "~" in tokenize(terms):
+            raise ValueError("It must have nothing on the left of its ~, as in '~ x'.")
+        parsed = Formula.parse(f"{mean.responses[0].label} ~ {terms}", columns, weights)
+        if placed_in(parsed.factors, ["gp"]):
+            raise ValueError("A gp term can only be in the mean; use rbf or bs here.")
+        if parsed.groups:
+            raise ValueError("It takes no group term: write ~ g for a noise sd at each level of g.")
+        if parsed.series:
+            raise ValueError("It gives the noise's size alone: add ar(...) to the main formula.")
+        if parsed.offsets:
+            raise ValueError("It takes no offset: give the rows weights instead.")
+        if () not in parsed.terms:
+            raise ValueError("It needs its intercept, which carries the units of the response.")
+    except ValueError as error:
+        raise ValueError(f"In the noise formula: {error}") from None
+    return parsed
+
+
+def needs_of(formulas: Iterable[Formula]) -> dict[str, Need]:
+    """Say what each column must hold. Where it has several uses, the strictest one decides.
+
+    >>> needs_of([Formula.parse("y ~ log(x) + C(k)", ["y", "x", "k"])])
+    {'y': 'numbers', 'x': 'quantity', 'k': 'category'}
+    """
+    needs: dict[str, Need] = {}
+
+    def visit(nodes: Iterable[Node], need: Need) -> None:
+        for node in nodes:
+            if isinstance(node, ColumnNode):
+                uses: list[Need] = [need, needs.get(node.name, need)]
+                needs[node.name] = max(uses, key=_STRICTNESS.index)
+            visit(node.arguments, _asked_by(node))
+
+    for formula in formulas:
+        visit(formula.responses, "numbers")
+        visit(formula.factors, "anything")
+        visit(formula.offsets, "numbers")
+        visit([formula.series.time] if formula.series else [], "quantity")
+        for name in formula.id_columns:
+            needs.setdefault(name, "id")
+    return needs
+
+
+def _asked_by(node: Node) -> Need:
+    """Say what a call needs of its columns. A category's must be like any level that it names."""
+    if isinstance(node, LevelCode):
+        return "anything"
+    if not isinstance(node, Placed) or node.function != "C":
+        return "quantity"
+    named, *_ = node.options.get("levels") or [node.options.get("reference")]
+    if isinstance(named, bool):
+        return "booleans"
+    return "text" if isinstance(named, str) else "category"

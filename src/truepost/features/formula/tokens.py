@@ -1,94 +1,81 @@
-"""Splits the text of a formula into tokens."""
+"""The tokens of a formula: its names, numbers, strings and signs, each as it was typed."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from itertools import pairwise
 
 from truepost.features.limits import MAX_CHARACTERS, MAX_NESTING
 
-PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
-BACKTICK_HINT = "put a column name that holds spaces or signs in backticks, as in `body mass`"
-BINOMIAL_HINT = 'put the successes alone on the left, and give family="binomial" and trials="n"'
-NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+type Tokens = list[str]
 
+PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
+NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+PI = ("pi", "np.pi")
 BARS = ("|", "||")
 
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_TOKEN = re.compile(
-    rf"""
-    (?P<quoted>`[^`]*`)
-    | (?P<string>"[^"]*"|'[^']*')
-    | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
-    | (?P<name>{PLAIN_NAME.pattern})
-    | (?P<sign>%in%|\*\*|//|\|\||[<>=!]=|[-+*/%^:~|&<>=,.()\[\]{{}}])
-    | (?P<other>\S)
-    """,
-    re.VERBOSE,
+BACKTICK_HINT = "put a column name that holds spaces or signs in backticks, as in `body mass`"
+TOO_DEEP = (
+    f"The formula nests brackets or operations past the limit of {MAX_NESTING}; "
+    "compute that part as a column of the table."
 )
 
-
-@dataclass(frozen=True)
-class Token:
-    """A name, number, string or sign. After `join_factors`, a whole factor is one token too."""
-
-    kind: str  # a group name of _TOKEN, or "factor"
-    text: str  # as typed, quotes included
-    inside: tuple["Token", ...] = ()  # the tokens that make up a factor
-
-    @property
-    def content(self) -> str:
-        return self.text[1:-1] if self.kind in ("quoted", "string") else self.text
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
+_SIGN = r"%in%|\*\*|//|\|\||[<>=!]=|[-+*/%^:~|&<>=,.()\[\]{}]"
+_TOKEN = re.compile(rf"({_QUOTED}|{NUMBER.pattern}|{PLAIN_NAME.pattern}|{_SIGN})|(\S)")
 
 
-def tokenize(text: str) -> list[Token]:
+def tokenize(text: str) -> Tokens:
     """Split `text`, and check that its quotes and brackets pair up."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(
             f"The formula is longer than the limit of {MAX_CHARACTERS:,} characters; "
             "write . for all the other columns."
         )
-    tokens = [Token(str(match.lastgroup), match.group()) for match in _TOKEN.finditer(text)]
-    expected: list[str] = []
-    for token in tokens:
-        if token.kind == "other" and token.text in "`'\"":
-            raise ValueError(f"The formula opens a {token.text} quote and does not close it.")
-        if token.kind == "other":
-            raise ValueError(f"A formula cannot hold {token.text!r}; {BACKTICK_HINT}.")
-        if token.text in _CLOSERS:
-            expected.append(_CLOSERS[token.text])
-            require_shallow(len(expected))
-        elif token.text in NESTING and (not expected or expected.pop() != token.text):
-            raise ValueError(f"The formula has a {token.text!r} that matches no opening bracket.")
+    tokens, expected = [], []
+    for token, stray in _TOKEN.findall(text):
+        if stray in ("`", "'", '"'):
+            raise ValueError(f"The formula opens a {stray} quote and does not close it.")
+        if stray:
+            raise ValueError(f"A formula cannot hold {stray!r}; {BACKTICK_HINT}.")
+        if token in _CLOSERS:
+            expected.append(_CLOSERS[token])
+        elif token in _CLOSERS.values() and (not expected or expected.pop() != token):
+            raise ValueError(f"The formula has a {token!r} that matches no opening bracket.")
+        if len(expected) > MAX_NESTING:
+            raise ValueError(TOO_DEEP)
+        tokens.append(token)
     if expected:
         raise ValueError(f"The formula lacks a closing {expected[-1]!r}.")
     return tokens
 
 
-def join_factors(tokens: list[Token]) -> list[Token]:
-    """Make one token of each column name and of each call, such as `log(x + 1)`."""
-    runs: list[list[Token]] = []
-    depth = 0
+def split(tokens: Tokens, signs: Collection[str]) -> list[tuple[str, Tokens]]:
+    """Cut at each of these `signs` outside brackets. Give each piece with the sign before it.
+
+    >>> split(tokenize("a - (b + c)"), ["+", "-"])
+    [('', ['a']), ('-', ['(', 'b', '+', 'c', ')'])]
+    """
+    pieces, depth = [("", [])], 0
     for token in tokens:
-        if depth or (token.text in ("(", "[") and runs and _starts_factor(runs[-1][0])):
-            runs[-1].append(token)
-            depth += NESTING.get(token.text, 0)
+        if token in signs and not depth:
+            pieces.append((token, []))
         else:
-            runs.append([token])
-            depth = int(token.text == "{")
+            pieces[-1][1].append(token)
+            depth += (token in _CLOSERS) - (token in _CLOSERS.values())
+    return pieces
+
+
+def is_name(token: str) -> bool:
+    """Say whether the token is a name, with or without backticks."""
+    return token not in BOOLEANS and bool(token.startswith("`") or PLAIN_NAME.fullmatch(token))
+
+
+def names_among(tokens: Tokens) -> list[str]:
+    """List the names that are not functions, keywords or constants, without their backticks."""
     return [
-        Token("factor", "".join(each.text for each in run), tuple(run))
-        if _starts_factor(run[0])
-        else run[0]
-        for run in runs
+        token.strip("`")
+        for token, following in pairwise([*tokens, ""])
+        if is_name(token) and token not in PI and following not in ("(", "=")
     ]
-
-
-def _starts_factor(token: Token) -> bool:
-    return token.kind in ("name", "quoted", "string") or token.text == "{"
-
-
-def require_shallow(depth: int) -> None:
-    if depth > MAX_NESTING:
-        raise ValueError(
-            f"The formula nests brackets or operations past the limit of {MAX_NESTING}; "
-            "compute that part as a column of the table."
-        )

@@ -4,7 +4,7 @@ With all the weights integrated out, one response is y ~ N(0, V), or that plus a
 
     V = s₁²G₁ + s₂²G₂ + … + R + λ²XXᵀ        Rᵢᵢ = known variance + exp(2ψᵢᵀγ) / row weight
 
-Each G is a variance component with its own sd s: a kernel term, an rbf term, or one effect of a
+Each G is a variance component with its own sd s: a gp term, an rbf term, or one effect of a
 grouping. Ψ holds the columns that the noise depends on, and X the ordinary columns, whose prior sd
 λ is fixed. Under an ar term, the noise of two rows of a series has the correlation
 exp(−gap / memory).
@@ -15,15 +15,12 @@ stands the "average information" ½ (Vᵢa)ᵀP(Vⱼa) of Gilmour, Thompson and 
 never indefinite and nearly free.
 """
 
-import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from truepost.arrays import Array, Matrix
@@ -33,106 +30,56 @@ from truepost.features.gp.stationary import Kernel
 NUGGET = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
-class RandomColumns:
-    """Columns whose weights share one sd. Rows with different `codes` have independent weights.
+class SearchRows(NamedTuple):
+    """What each part of the model reads from the rows that the evidence is taken of.
 
-    An effect of a grouping is one column, and an rbf term is many columns with a single code.
+    Each variance component is an array of its inputs or columns, and then a column of codes. Rows
+    with different codes, which stand for levels or groups, are independent in that component.
     """
 
-    columns: Array
-    codes: NDArray[np.intp]
-
-    def __getitem__(self, rows: Any) -> "RandomColumns":
-        return RandomColumns(self.columns[rows], self.codes[rows])
-
-    def covariance(self) -> Array:
-        """Form the matrix G, which is the covariance among the rows if the sd is 1."""
-        return (self.columns @ self.columns.T) * (self.codes[:, None] == self.codes)
-
-
-@dataclass(frozen=True, eq=False)
-class SearchRows:
-    """The rows that the evidence is taken of, with what each part of the model reads from them."""
-
-    inputs: tuple[Array, ...]  # of each kernel term
-    levels: tuple[Array, ...]  # of each kernel term: one column of codes under `by`, or else none
-    smooths: tuple[RandomColumns, ...]  # the other terms with an sd of their own
-    group_effects: tuple[RandomColumns, ...]
+    curves: list[Array]  # of each gp term
+    smooths: list[Array]  # of the other terms with an sd of their own
+    effects: list[Array]  # of each effect of each grouping
+    series: list[Array]  # under ar, one array: the time in usual gaps, and the series' code
+    flat: Array  # a column of ones if the intercept has a flat prior, and otherwise none
     linear: Array  # X
-    noise_columns: Array  # Ψ, whose first column is 1 by the time of the search
+    noise_columns: Array  # Ψ
     known_variances: Array  # a column for each response
     responses: Array
     weights: Array
-    flat_intercept: bool
-    series: Array | None = None  # under ar, the time in usual gaps and the code of the series
 
-    def __len__(self) -> int:
-        return len(self.weights)
+    def take(self, rows: Any) -> "SearchRows":
+        """Keep these rows of every array."""
+        cut = ([x[rows] for x in each] if isinstance(each, list) else each[rows] for each in self)
+        return SearchRows._make(cut)
 
-    def __getitem__(self, rows: Any) -> "SearchRows":
-        return replace(
-            self,
-            inputs=tuple(x[rows] for x in self.inputs),
-            levels=tuple(codes[rows] for codes in self.levels),
-            smooths=tuple(each[rows] for each in self.smooths),
-            group_effects=tuple(each[rows] for each in self.group_effects),
-            linear=self.linear[rows],
-            noise_columns=self.noise_columns[rows],
-            known_variances=self.known_variances[rows],
-            responses=self.responses[rows],
-            weights=self.weights[rows],
-            series=None if self.series is None else self.series[rows],
-        )
+    def split(self, scales: Array) -> list[Array]:
+        """Part `Hyperparameters.scales`, or a row of it, into log s, γ and any log memory."""
+        components = len(self.curves) + len(self.smooths) + len(self.effects)
+        return np.split(scales, [components, components + self.noise_columns.shape[1]], axis=-1)
 
-    @property
-    def points(self) -> list[Array]:
-        """What each term's kernel reads, which is its inputs and then any level."""
-        return [np.hstack(pair) for pair in zip(self.inputs, self.levels, strict=True)]
-
-    def learned_variances(self, gamma: Array) -> Array:
+    def learned_variances(self, scales: Array) -> Array:
         """Find the part of the noise variance that γ sets, for each row and each response."""
-        return np.exp(2 * np.clip(self.noise_columns @ gamma.T, -100, 100)) / self.weights[:, None]
-
-    def noise_variances(self, gamma: Array) -> Array:
-        return self.known_variances + self.learned_variances(gamma)
-
-    def noise_covariance(self, at: "Hyperparameters", response: int) -> Matrix:
-        """Form the matrix R of one response."""
-        variances = self.noise_variances(at.gamma)[:, response]
-        if self.series is None:
-            return sparse.diags_array(variances)
-        correlation = Kernel("matern12", np.exp(at.log_memory[response]))
-        return np.sqrt(np.outer(variances, variances)) * correlation(self.series, self.series)
+        log_sds = self.noise_columns @ self.split(scales)[1].T
+        return np.exp(2 * np.clip(log_sds, -100, 100)) / self.weights[:, None]
 
 
-@dataclass(frozen=True, eq=False)
-class Hyperparameters:
-    """The kernels, which the responses share, and a row of each array for each response."""
+class Hyperparameters(NamedTuple):
+    """The kernels, which the responses share, and a row of `scales` and a λ for each response."""
 
-    kernels: tuple[Kernel, ...]
-    log_sds: Array  # log s of each kernel, then each other smooth, then each group effect
-    gamma: Array
-    log_memory: Array  # one column under ar, and otherwise none
-    linear_sd: Array  # λ, which the search leaves alone
+    kernels: list[Kernel]
+    scales: Array  # log s of each curve, smooth and effect, then γ, then any log memory
+    linear_sd: Array
 
-    @property
-    def vector(self) -> Array:
-        """List every log length scale, and then the values of one response after another."""
-        lengths = [np.log(kernel.length_scales) for kernel in self.kernels]
-        return np.concatenate([*lengths, *np.hstack([self.log_sds, self.gamma, self.log_memory])])
-
-    def moved_to(self, vector: Array) -> "Hyperparameters":
-        """Make a copy that has this `vector`."""
-        *logs, rest = np.split(vector, np.cumsum([len(k.length_scales) for k in self.kernels]))
-        kernels = (Kernel(k.name, np.exp(new)) for k, new in zip(self.kernels, logs, strict=True))
-        ends = np.cumsum([self.log_sds.shape[1], self.gamma.shape[1]])
-        log_sds, gamma, log_memory = np.hsplit(rest.reshape(len(self.gamma), -1), ends)
-        return Hyperparameters(tuple(kernels), log_sds, gamma, log_memory, self.linear_sd)
+    def moved_by(self, step: Array) -> "Hyperparameters":
+        """Take a step in every log length scale, and then in one row of `scales` after another."""
+        *logs, rest = np.split(step, np.cumsum([len(k.length_scales) for k in self.kernels]))
+        pairs = zip(self.kernels, logs, strict=True)
+        kernels = [Kernel(k.name, k.length_scales * np.exp(own)) for k, own in pairs]
+        return self._replace(kernels=kernels, scales=self.scales + rest.reshape(self.scales.shape))
 
 
-@dataclass(frozen=True, eq=False)
-class Quadratic:
+class Quadratic(NamedTuple):
     """A log density at one point, with its gradient and what stands for its negative Hessian."""
 
     value: float
@@ -141,13 +88,13 @@ class Quadratic:
 
 
 def log_evidence(rows: SearchRows, at: Hyperparameters) -> Quadratic:
-    """Sum the log evidence over the responses, with derivatives in the order of `at.vector`."""
-    pairs = zip(at.kernels, rows.points, strict=True)
-    grams, slopes = zip(*(kernel.with_slopes(x) for kernel, x in pairs), strict=True)
-    size, shared = len(at.vector), sum(x.shape[1] for x in rows.inputs)
+    """Sum the log evidence over the responses, with derivatives in the order of a step."""
+    grams, slopes = zip(*map(Kernel.with_slopes, at.kernels, rows.curves), strict=True)
+    shared = sum(len(kernel.length_scales) for kernel in at.kernels)
+    size = shared + at.scales.size
     value, gradient, curvature = 0.0, np.zeros(size), np.zeros((size, size))
-    for response, own in enumerate(np.arange(shared, size).reshape(len(at.gamma), -1)):
-        one = _one_response(rows, at, response, grams, slopes)
+    for response, own in enumerate(np.arange(shared, size).reshape(at.scales.shape)):
+        one = Marginal(rows, at, response, grams).log_density(slopes)
         places = np.append(np.arange(shared), own)
         value += one.value
         gradient[places] += one.gradient
@@ -155,76 +102,8 @@ def log_evidence(rows: SearchRows, at: Hyperparameters) -> Quadratic:
     return Quadratic(value, gradient, curvature)
 
 
-def partial_residuals(rows: SearchRows, at: Hyperparameters, response: int) -> Array:
-    """Find what the rest of the fitted model leaves of a response, for each variance component.
-
-    Each column is the posterior mean of that component, s²Ga, plus that of the noise.
-    """
-    grams = [kernel(x, x) for kernel, x in zip(at.kernels, rows.points, strict=True)]
-    precision = _Precision(rows, at, response, grams)
-    a = precision.finish(precision.whiten(rows.responses[:, [response]]))
-    fitted = [variance * g @ a for variance, g in _components(rows, at, response, grams)]
-    return np.hstack(fitted) + rows.noise_covariance(at, response) @ a
-
-
-def _components(
-    rows: SearchRows, at: Hyperparameters, response: int, grams: Sequence[Array]
-) -> Iterator[tuple[float, Array]]:
-    """Make each s² and G. They come one at a time, since a grouping can have many effects."""
-    others = (each.covariance() for each in (*rows.smooths, *rows.group_effects))
-    return zip(np.exp(2 * at.log_sds[response]), itertools.chain(grams, others), strict=True)
-
-
-def _one_response(
-    rows: SearchRows,
-    at: Hyperparameters,
-    response: int,
-    grams: Sequence[Array],
-    slopes: Sequence[Array],
-) -> Quadratic:
-    """Give one response's log evidence, with its derivatives in its own hyperparameters."""
-    precision = _Precision(rows, at, response, grams)
-    white = precision.whiten(rows.responses[:, [response]])
-    a, p = precision.finish(white)[:, 0], precision.dense()
-
-    moved, traces = [], []  # Vᵢa and tr PVᵢ
-    variances = np.exp(2 * at.log_sds[response])
-    for kernel, x, slope, variance in zip(at.kernels, rows.inputs, slopes, variances, strict=False):
-        u = x / kernel.length_scales
-        moved.append(variance * _times_squared_gaps(slope, u, a))
-        traces.append(variance * _times_squared_gaps(p * slope, u, np.ones_like(a)).sum(axis=0))
-    for variance, g in _components(rows, at, response, grams):
-        nugget = NUGGET * np.diag(g)
-        moved.append(2 * variance * (g @ a + nugget * a))
-        traces.append(2 * variance * (np.vdot(p, g) + np.diag(p) @ nugget))
-    noise = rows.noise_covariance(at, response)
-    learned_share = rows.learned_variances(at.gamma)[:, response] / noise.diagonal()
-    growth = learned_share[:, None] * rows.noise_columns  # of each row's log sd, with each γ
-    moved.append(growth * (noise @ a)[:, None] + noise @ (growth * a[:, None]))
-    traces.append(2 * (noise * p).sum(axis=1) @ growth)
-    if rows.series is not None:
-        times = rows.series[:, 0] / np.exp(at.log_memory[response])
-        slope = noise * np.abs(times[:, None] - times)
-        moved.append(slope @ a)
-        traces.append(np.vdot(p, slope))
-
-    moved, freedom = precision.whiten(np.column_stack(moved)), len(rows) - rows.flat_intercept
-    return Quadratic(
-        -0.5 * float(np.sum(white**2) + precision.log_determinant + freedom * np.log(2 * np.pi)),
-        0.5 * (white[:, 0] @ moved - np.hstack(traces)),
-        0.5 * moved.T @ moved,
-    )
-
-
-def _times_squared_gaps(matrix: Array, u: Array, a: Array) -> Array:
-    """Find Σₘ matrix[n, m] (u[n, j] − u[m, j])² a[m] for each n and j, by expanding the square."""
-    powers = np.column_stack([np.ones_like(a), u, u**2])
-    zeroth, first, second = np.hsplit(matrix @ (powers * a[:, None]), [1, 1 + u.shape[1]])
-    return u**2 * zeroth - 2 * u * first + second
-
-
-class _Precision:
-    """The matrix P of one response, held as BᵀB.
+class Marginal:
+    """The distribution of one response, given each gp term's G in `grams`. It holds P as BᵀB.
 
     X is kept out of the Cholesky factor, where a large column would swamp the rest. With LLᵀ = V
     less its X part, Bv is the residual of [L⁻¹v; 0] regressed on [L⁻¹λX; I]: a ridge regression,
@@ -234,36 +113,91 @@ class _Precision:
     def __init__(
         self, rows: SearchRows, at: Hyperparameters, response: int, grams: Sequence[Array]
     ) -> None:
-        parts = (variance * g for variance, g in _components(rows, at, response, grams))
-        covariance = reduce(operator.iadd, parts)
+        self._rows, self._kernels, self._grams = rows, at.kernels, grams
+        log_sds, _, log_memory = rows.split(at.scales[response])
+        self._variances, self._memory = np.exp(2 * log_sds), np.exp(log_memory)
+        self._learned = rows.learned_variances(at.scales)[:, response]
+        variances = self._learned + rows.known_variances[:, response]
+        self.noise: Matrix = sparse.diags_array(variances)
+        for points in rows.series:
+            correlation = Kernel("matern12", self._memory)(points, points)
+            self.noise = np.sqrt(np.outer(variances, variances)) * correlation
+
+        covariance = reduce(operator.iadd, (variance * g for variance, g in self._components()))
         np.fill_diagonal(covariance, (1 + NUGGET) * np.diag(covariance))
-        covariance = rows.noise_covariance(at, response) + covariance
-        linear, flat = at.linear_sd[response] * rows.linear, int(rows.flat_intercept)
-        width = linear.shape[1]
+        covariance = self.noise + covariance
         # The transpose is the same matrix, in the order that LAPACK can overwrite.
         self._root = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-        columns = self._solve(np.hstack([np.ones((len(rows), flat)), linear]))
-        self._q, r = np.linalg.qr(np.vstack([columns, np.eye(width, flat + width, flat)]))
-        diagonal = np.append(np.diag(self._root), np.diag(r))
-        self.log_determinant = 2 * np.log(np.abs(diagonal)).sum()
+        columns = self._solve(np.hstack([rows.flat, at.linear_sd[response] * rows.linear]))
+        penalty = np.eye(columns.shape[1])[rows.flat.shape[1] :]
+        self._q, self._r = np.linalg.qr(np.vstack([columns, penalty]))
+        self._white = self._whiten(rows.responses[:, [response]])[:, 0]
+        self._a = self._finish(self._white)
 
-    def whiten(self, columns: Array) -> Array:
+    def partial_residuals(self) -> Array:
+        """Find what the rest of the fitted model leaves of the response, for each component.
+
+        Each column is the posterior mean of that component, s²Ga, plus that of the noise.
+        """
+        fitted = [variance * g @ self._a for variance, g in self._components()]
+        return np.column_stack(fitted) + (self.noise @ self._a)[:, None]
+
+    def log_density(self, slopes: Sequence[Array]) -> Quadratic:
+        """Give the log evidence and its derivatives, given each kernel's matrix S in `slopes`."""
+        rows, noise, a, p = self._rows, self.noise, self._a, self._precision()
+        moved, traces = [], []  # Vᵢa and tr PVᵢ
+        for k, slope in enumerate(slopes):
+            variance, u = self._variances[k], self._kernels[k].scaled(rows.curves[k])
+            moved.append(variance * _times_squared_gaps(slope, u, a))
+            traces.append(variance * _times_squared_gaps(p * slope, u, np.ones_like(a)).sum(axis=0))
+        for variance, g in self._components():
+            nugget = NUGGET * np.diag(g)
+            moved.append(2 * variance * (g @ a + nugget * a))
+            traces.append(2 * variance * (np.vdot(p, g) + np.diag(p) @ nugget))
+        # This is how fast each row's log noise sd grows with each element of γ.
+        growth = (self._learned / noise.diagonal())[:, None] * rows.noise_columns
+        moved.append(growth * (noise @ a)[:, None] + noise @ (growth * a[:, None]))
+        traces.append(2 * (noise * p).sum(axis=1) @ growth)
+        for points in rows.series:
+            slope = noise * np.abs(points[:, :1] - points[:, 0]) / self._memory
+            moved.append(slope @ a)
+            traces.append(np.vdot(p, slope))
+
+        white, moved = self._white, self._whiten(np.column_stack(moved))
+        log_root = np.log(np.abs(np.append(np.diag(self._root), np.diag(self._r)))).sum()
+        value = -log_root - (white @ white + (len(a) - rows.flat.shape[1]) * np.log(2 * np.pi)) / 2
+        return Quadratic(value, (white @ moved - np.hstack(traces)) / 2, moved.T @ moved / 2)
+
+    def _components(self) -> Iterator[tuple[float, Array]]:
+        """Make each s² and G. They come one at a time, since a grouping can have many effects."""
+        yield from zip(self._variances, self._grams, strict=False)
+        for k, x in enumerate([*self._rows.smooths, *self._rows.effects], len(self._grams)):
+            yield self._variances[k], (x[:, :-1] @ x[:, :-1].T) * (x[:, -1:] == x[:, -1])
+
+    def _whiten(self, columns: Array) -> Array:
         """Multiply `columns` by B."""
         padded = np.pad(self._solve(columns), ((0, len(self._q) - len(columns)), (0, 0)))
         return padded - self._q @ (self._q.T @ padded)
 
-    def finish(self, whitened: Array) -> Array:
-        """Turn Bv, which `whiten` gives, into Pv."""
+    def _finish(self, whitened: Array) -> Array:
+        """Turn Bv, which `_whiten` gives, into Pv."""
         return self._solve(whitened[: len(self._root)], "T")
 
-    def dense(self) -> Array:
+    def _precision(self) -> Array:
         """Form P itself."""
         lower, _ = cast(Any, linalg.lapack).dpotri(self._root, lower=True)
         inverse = np.add(lower.T, lower, order="C")
         np.fill_diagonal(inverse, np.diag(lower))
-        explained = self.finish(self._q)
+        explained = self._finish(self._q)
         inverse -= explained @ explained.T
         return inverse
 
     def _solve(self, columns: Array, trans: Any = "N") -> Array:
         return linalg.solve_triangular(self._root, columns, trans, lower=True, check_finite=False)
+
+
+def _times_squared_gaps(matrix: Array, u: Array, a: Array) -> Array:
+    """Find Σₘ matrix[n, m] (u[n, j] − u[m, j])² a[m] for each n and j, by expanding the square."""
+    powers = np.column_stack([np.ones_like(a), u, u**2])
+    zeroth, first, second = np.hsplit(matrix @ (powers * a[:, None]), [1, 1 + u.shape[1]])
+    return u**2 * zeroth - 2 * u * first + second

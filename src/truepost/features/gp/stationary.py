@@ -46,31 +46,32 @@ class Kernel:
 
     def slopes(self, x: Array, z: Array, directions: Array) -> Array:
         """Evaluate ∂ᵤk between each row of x, in its own direction u, and each row of z."""
-        d, u = self._scaled(x[:, None] - z), self._scaled(directions)
+        d, u = self.scaled(x[:, None] - z), self.scaled(directions)
         s = self._from_squares(np.square(d).sum(axis=-1))
         return self._within_levels(-self._steepness(s) * np.einsum("ijk,ik->ij", d, u), x, z)
 
     def among_slopes(self, x: Array, directions: Array) -> Array:
         """Evaluate ∂ᵤ∂ᵥk among the rows of x, each in its own direction."""
-        d, u = self._scaled(x[:, None] - x), self._scaled(directions)
+        d, u = self.scaled(x[:, None] - x), self.scaled(directions)
         s = self._from_squares(np.square(d).sum(axis=-1))
         du, dv = np.einsum("ijk,ik->ij", d, u), np.einsum("ijk,jk->ij", d, u)
         return self._within_levels(self._steepness(s) * (u @ u.T) - self._bend(s) * du * dv, x, x)
 
-    def _scaled(self, points: Array) -> Array:
+    def scaled(self, points: Array) -> Array:
         """Take the points' inputs, in units of ℓ."""
         return points[..., : len(self.length_scales)] / self.length_scales
 
     def _within_levels(self, values: Array, x: Array, z: Array) -> Array:
         """In place, clear the values between a row of x and a row of z of another level."""
-        for j in range(len(self.length_scales), x.shape[1]):
-            values *= x[:, [j]] == z[:, j]
+        own, others = x[:, len(self.length_scales) :], z[:, len(self.length_scales) :]
+        if own.any() or others.any():
+            values *= own == others.T
         return values
 
     def _exponents(self, x: Array, z: Array) -> Array:
         from scipy.spatial.distance import cdist  # slow to import
 
-        squares = cdist(self._scaled(x), self._scaled(z), "sqeuclidean")
+        squares = cdist(self.scaled(x), self.scaled(z), "sqeuclidean")
         s = self._from_squares(np.asarray(squares, dtype=np.float64))
         return np.minimum(s, _LARGEST_EXPONENT, out=s)
 

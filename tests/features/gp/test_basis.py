@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from truepost.features.gp.nystrom import Nystrom, choose_centres
+from truepost.features.gp.basis import KernelBasis, choose_centres
 from truepost.features.gp.stationary import ORDERS, Kernel
 
 X = np.random.default_rng(0).uniform(size=(500, 2))
 
 
 def features(kernel, centres, x):
-    return Nystrom(kernel, centres)(x)
+    lengths, points = tuple(kernel.length_scales), tuple(map(tuple, centres))
+    return KernelBasis(kernel.name, lengths, (0.0, 0.0), points)(*x.T)
 
 
 def unexpressed(kernel, centres, x):
@@ -31,14 +32,14 @@ def test_the_squared_norm_stays_below_one_on_crowded_centres():
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-6])
 def test_centres_stop_once_the_rest_is_within_tolerance(tolerance):
     kernel = Kernel("gaussian", np.array([0.2, 0.3]))
-    centres = X[choose_centres(kernel, X, 500, tolerance)]
+    centres = choose_centres(kernel, X, 500, tolerance)
     assert unexpressed(kernel, centres, X).max() <= tolerance
     assert unexpressed(kernel, centres[: len(centres) * 3 // 4], X).max() > tolerance
 
 
 def test_chosen_centres_leave_less_than_random_ones():
     kernel = Kernel("matern52", np.array([0.3, 0.3]))
-    chosen = X[choose_centres(kernel, X, 60, 0)]
+    chosen = choose_centres(kernel, X, 60, 0)
     assert len(chosen) == 60
     assert unexpressed(kernel, chosen, X).max() < unexpressed(kernel, X[:60], X).max() / 2
 
