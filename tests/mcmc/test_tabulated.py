@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from truepost.mcmc.tabulated import tabulated
+from truepost.mcmc.collapsed import tabulated
 
 
 def skewed(points):

@@ -49,10 +49,12 @@ def read_fit(path: str | Path) -> tuple[State, tuple[str, ...]]:
             raise ValueError("it has changed since it was saved. Restore it, or fit again.")
         if version not in range(1, VERSION + 1):
             raise ValueError(f"there is no format version {version!r:.20}.")
-        content = decoded(document, Document) if version == VERSION else migrated(document)
+        content = decoded(document if version == VERSION else migrated(document), Document)
         return state_of(content), tuple(content.warnings or ())
-    except (ValueError, OverflowError, RecursionError, LookupError, TypeError) as error:
+    except (ValueError, OverflowError, RecursionError, TypeError, AttributeError) as error:
         raise ValueError(f"{file} is damaged: {error}") from None
+    except LookupError as error:
+        raise ValueError(f"{file} is damaged: it lacks an entry ({error}).") from None
 
 
 def _checksum(document: dict[str, Any]) -> str:

@@ -27,34 +27,29 @@ VERSION = 4
 type SavedRanges = dict[str, tuple[Finite, Finite]]
 
 
-class Reading(Struct, kw_only=True, omit_defaults=True):
-    """How the table was read. Every version of the format has these keys."""
-
-    features: dict[str, Any]
-    ranges: SavedRanges
-    weighted: bool
-    weights_column: str | None
-    dropped_rows: Annotated[int, Meta(ge=0)]
-    census: dict[str, Any] | None = None
-    conventions: dict[str, Convention] | None = None
-    warnings: list[str] | None = None
-
-
 class SavedNoiseInputs(Struct):
     features: dict[str, Any]
     ranges: SavedRanges
     summary: Summary
 
 
-class Document(Reading, kw_only=True, omit_defaults=True):
+class Document(Struct, omit_defaults=True):
     """The content of model.json, in today's format.
 
     The posterior is worked out again from the parts and the summary, unless it was `kept`.
     """
 
+    features: dict[str, Any]
+    ranges: SavedRanges
+    weighted: bool
+    weights_column: str | None
+    dropped_rows: Annotated[int, Meta(ge=0)]
     priors: tuple[AnyPrior, ...]
     noise: AnyNoise
     summary: Summary
+    census: dict[str, Any] | None = None
+    conventions: dict[str, Convention] | None = None
+    warnings: list[str] | None = None
     noise_inputs: SavedNoiseInputs | None = None
     refined: tuple[Refined, ...] | None = None
     kept: tuple[Kept, ...] | None = None
@@ -66,46 +61,29 @@ class Document(Reading, kw_only=True, omit_defaults=True):
 
 
 def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
-    """The state as plain lists, numbers and text."""
-    noise = state.noise
-    document = Document(
-        features=state.features.to_json(),
-        ranges=dict(state.ranges),
-        weighted=state.weighted,
-        weights_column=state.weights_column and str(state.weights_column),
-        dropped_rows=state.dropped_rows,
-        census=state.census and state.census.to_json(),
-        conventions=dict(state.conventions or {}) or None,
-        warnings=warnings,
-        priors=state.model.priors,
-        noise=state.model.noise,
-        summary=state.summary,
-        noise_inputs=noise
-        and SavedNoiseInputs(noise.features.to_json(), dict(noise.ranges), noise.summary),
-        refined=state.refined,
-        kept=state.kept,
-        seed=int(state.seed),
-        correlation=state.model.correlation,
-        ends=state.ends,
-        family=state.model.family,
-        stand_ins=state.stand_ins,
-    )
-    return msgspec.to_builtins(document, enc_hook=_as_lists)
+    """Give the state as plain lists, numbers and text.
 
-
-def decoded[T](content: Any, kind: type[T] | Any) -> T:
-    """Check the types of a file's content, and make its arrays."""
-    # Not strict, since some JSON writers print the count 3 as 3.0.
-    return msgspec.convert(content, kind, strict=False, dec_hook=_as_array)
+    Most keys of a document are fields of the state or of its model, under the same names.
+    """
+    fields, noise = vars(state) | vars(state.model), state.noise
+    inputs = noise and SavedNoiseInputs(noise.features.to_json(), dict(noise.ranges), noise.summary)
+    fields |= {
+        "features": state.features.to_json(),
+        "ranges": dict(state.ranges),
+        "census": state.census and state.census.to_json(),
+        "weights_column": state.weights_column and str(state.weights_column),
+        "conventions": dict(state.conventions or {}) or None,
+        "noise_inputs": inputs,
+        "warnings": warnings,
+    }
+    return as_plain(Document(*(fields[key] for key in Document.__struct_fields__)))
 
 
 def state_of(saved: Document) -> State:
     """Check that a document's pieces belong together. An error is a clause that says why not."""
-    features, noise, column = Features.from_json(saved.features), None, saved.weights_column
-    _require_fit(features, saved.summary, saved.ranges)
+    features, noise, column = _features(saved), None, saved.weights_column
     if inputs := saved.noise_inputs:
-        noise = NoiseInputs(Features.from_json(inputs.features), inputs.summary, inputs.ranges)
-        _require_fit(noise.features, inputs.summary, inputs.ranges)
+        noise = NoiseInputs(_features(inputs), inputs.summary, inputs.ranges)
     others = noise and noise.features, saved.correlation, saved.family
     model = Model(features, saved.priors, saved.noise, *others)
     if model.family.link is not features.link or not (model.family.is_conjugate or saved.kept):
@@ -114,45 +92,42 @@ def state_of(saved: Document) -> State:
         raise ValueError("its groups do not belong to its formula.")
     if saved.kept is not None and len(saved.kept) != len(features.responses):
         raise ValueError("it does not have nodes for each response.")
-    return State(
-        model=model,
-        summary=saved.summary,
-        ranges=saved.ranges,
-        weighted=saved.weighted,
-        weights_column=StandardErrors(column) if column and saved.noise.se else column,
-        dropped_rows=saved.dropped_rows,
-        noise=noise,
-        census=None if saved.census is None else Census.from_json(saved.census, features),
-        conventions=saved.conventions,
-        refined=saved.refined,
-        kept=saved.kept,
-        seed=saved.seed,
-        ends=saved.ends,
-        stand_ins=saved.stand_ins,
-    )
+    fields = msgspec.structs.asdict(saved) | {"model": model, "noise": noise}
+    fields["weights_column"] = StandardErrors(column) if column and saved.noise.se else column
+    fields["census"] = None if saved.census is None else Census.from_json(saved.census, features)
+    return State(**{key: fields[key] for key in State.__dataclass_fields__})
 
 
-def _require_fit(features: Features, summary: Summary, ranges: SavedRanges) -> None:
+def as_plain(value: Any) -> Any:
+    """Turn parts, summaries and arrays into what JSON can hold."""
+    return msgspec.to_builtins(value, enc_hook=_as_lists)
+
+
+def decoded[T](content: Any, kind: type[T]) -> T:
+    """Check the types of a file's content, and make its arrays."""
+    # Not strict, since some JSON writers print the count 3 as 3.0.
+    return msgspec.convert(content, kind, strict=False, dec_hook=_as_array)
+
+
+def _features(saved: Document | SavedNoiseInputs) -> Features:
+    """Read a formula's features, and check that its summary and its ranges belong to them."""
+    features, summary = Features.from_json(saved.features), saved.summary
     width, sums = len(features.names) + len(features.responses), summary.levels
-    if (summary.origin.shape, summary.factor.shape) != (
-        (width,),
-        (width + 1,) * 2,
-    ) or summary.rows < 0:
+    if summary.origin.shape != (width,) or summary.factor.shape != (width + 1, width + 1):
         raise ValueError("its summary does not have the size of its features.")
-    if not set(ranges) <= set(features.numeric_columns):
-        raise ValueError("its ranges do not belong to its formula.")
-    wanted = [
-        ({len(f.by)}, (len(f.grouping.effects) - f.grouping.has_intercept,))
-        for f in features.groups
-    ]
-    found = zip(sums.ids, sums.origins, strict=True) if sums else ()
-    fits = [({*map(len, ids)}, origin.shape) for ids, origin in found] == wanted
-    if fits and sums:
-        shapes = sums.upper.shape, sums.ordinary.shape, sums.origin.shape
-        fits = shapes == ((sums.starts[-1],) * 2, (sums.starts[-1], width + 1), (width,))
-        fits &= all(len(set(ids)) == len(ids) for ids in sums.ids)
-    if not fits:
+    if summary.rows < 0 or not set(saved.ranges) <= set(features.numeric_columns):
+        raise ValueError("its rows or its ranges do not belong to its formula.")
+    found, wanted = [], [(width,)] if features.groups else []
+    if sums:
+        found, total = [sums.origin.shape, sums.upper.shape, sums.ordinary.shape], sums.starts[-1]
+        wanted += [(total, total), (total, width + 1)]
+        for own, ids, origin in zip(features.groups, sums.ids, sums.origins, strict=True):
+            slopes = len(own.grouping.effects) - own.grouping.has_intercept
+            found += [origin.shape, {*map(len, ids)}, len(set(ids))]
+            wanted += [(slopes,), {len(own.by)}, len(ids)]
+    if found != wanted:
         raise ValueError("its groups do not have the sizes of its formula.")
+    return features
 
 
 def _as_lists(value: Any) -> Any:
@@ -168,10 +143,8 @@ def _as_array(kind: Any, content: Any) -> Any:
             raise ValueError("it should hold finite numbers")
         return array
     own = msgspec.convert(content, dict[str, list[Finite]])
-    counts, columns, values = (
-        np.array(own.get(key, [])) for key in ("counts", "columns", "values")
-    )
-    if counts.sum() != len(values) or (counts < 0).any():
+    counts, columns = np.array(own["counts"], dtype=int), np.array(own["columns"], dtype=int)
+    if counts.sum() != len(own["values"]):
         raise ValueError("its counts should add up to its values")
-    at = np.repeat(np.arange(len(counts)), counts.astype(int)), columns.astype(int)
-    return sparse.csr_array((values, at), shape=(len(counts),) * 2)
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return sparse.csr_array((own["values"], (rows, columns)), shape=(len(counts), len(counts)))

@@ -18,6 +18,7 @@ import xarray as xr
 
 from truepost.tables.parts import naming
 from truepost.tables.streams import decoded, encoding_of, open_bytes, start_of
+from truepost.wording import listed
 
 # The most that one file may hold, after unzipping.
 MOST_BYTES = 1 << 30
@@ -39,11 +40,10 @@ def read_trace(paths: Sequence[Path | str]) -> xr.DataTree:
         if str(path) != "-":
             path.stat()  # A caller can catch FileNotFoundError.
         with naming(str(path)):
-            part = _read(path)
-            for earlier, other in zip(paths, parts, strict=False):
-                _require_other_chains(part["posterior"], other["posterior"], earlier)
-        parts.append(part)
-    groups = [group for group in _GROUPS if all(group in part for part in parts)]
+            parts.append(_read(path))
+            for earlier, other in zip(paths, parts[:-1], strict=False):
+                _require_other_chains(parts[-1]["posterior"], other["posterior"], earlier)
+    groups = [group for group in _GROUPS if all(part.get(group) for part in parts)]
     return xr.DataTree.from_dict({group: _chains([p[group] for p in parts]) for group in groups})
 
 
@@ -51,13 +51,14 @@ def _require_other_chains(draws: xr.Dataset, earlier: xr.Dataset, file: Path | s
     """Require the `draws` to be further chains of the same run as those of an `earlier` file."""
     if odd := sorted(map(str, set(draws) ^ set(earlier))):
         raise ValueError(f"This and {file} hold different variables, such as {odd[0]}.")
-    if draws.sizes["draw"] != earlier.sizes["draw"]:
-        raise ValueError(
-            f"It has {draws.sizes['draw']} draws a chain and {file} has {earlier.sizes['draw']}: "
-            "the chains must be equally long."
-        )
+    _require_equally_long([draws.sizes["draw"], earlier.sizes["draw"]])
     if draws.equals(earlier):
         raise ValueError(f"It holds the same draws as {file}: give each chain once.")
+
+
+def _require_equally_long(lengths: Sequence[int]) -> None:
+    if (least := min(lengths)) != (most := max(lengths)):
+        raise ValueError(f"The chains have {least} to {most} draws: they must be equally long.")
 
 
 def _chains(parts: list[xr.Dataset]) -> xr.Dataset:
@@ -111,10 +112,7 @@ def _csv(lines: list[str]) -> dict[str, xr.Dataset]:
     elif "lp__" in table and not chain:
         values = table.to_numpy()[None, _warm_up(lines) :]
     else:
-        raise ValueError(
-            "It is not from CmdStan, so it needs columns named chain and draw; its first column "
-            f"is {table.columns[0]!r}."
-        )
+        raise ValueError(f"It needs columns named chain and draw, but has {listed(table, 3)}.")
     columns = {name: values[..., i] for i, name in enumerate(table.columns)}
     others = (*_CHAIN, *_DRAW, *_DIVERGENT, "")
     draws = {n: (_DIMS, x) for n, x in columns.items() if n not in others and not n.endswith("__")}
@@ -122,35 +120,30 @@ def _csv(lines: list[str]) -> dict[str, xr.Dataset]:
         raise ValueError("It holds no draws, besides any warm-up.")
     if slashed := [name for name in draws if "/" in name]:
         raise ValueError(f"The column {slashed[0]} has a slash, which ArviZ forbids: number it.")
-    stats = {}
+    stats = {"energy": (_DIMS, columns["energy__"])} if "energy__" in columns else {}
     for name in columns.keys() & _DIVERGENT:
         stats["diverging"] = _DIMS, columns[name] > 0
-    if "energy__" in columns:
-        stats["energy"] = _DIMS, columns["energy__"]
-    groups = {"posterior": draws, "sample_stats": stats}
-    return {name: xr.Dataset(group) for name, group in groups.items() if group}
+    return {"posterior": xr.Dataset(draws), "sample_stats": xr.Dataset(stats)}
 
 
 def _table(lines: list[str]) -> pd.DataFrame:
     """Read a header and rows of numbers. The chains may have names instead of numbers."""
     if len(lines) < 2:
         raise ValueError("It holds no draws.")
-    separator = next((mark for mark in ";\t" if mark in lines[0] and mark in lines[1]), ",")
+    mark = next((each for each in ";\t" if each in lines[0] and each in lines[1]), ",")
     # Some programs leave beta[1,2] unquoted in a header.
     header = re.sub(r"\[[^][]*\]", lambda index: index[0].replace(",", "\x1f"), lines[0])
-    fields = next(csv.reader([header], delimiter=separator))
+    fields = next(csv.reader([header], delimiter=mark))
     names = [field.strip().replace("\x1f", ",") for field in fields]
     names = [name.lower() if name.lower() in _CHAIN + _DRAW else name for name in names]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"It has two columns named {repeated[0]!r}.")
-    if lines[-1].count(separator) < len(names) - 1:
+    if lines[-1].count(mark) < len(names) - 1:
         raise ValueError("It ends in the middle of a row: was the sampler still running?")
     body = "".join(lines[1:])
-    text = io.StringIO(body.replace(",", ".") if separator == ";" else body)
+    text = io.StringIO(body.replace(",", ".") if mark == ";" else body)
     try:
-        table = pd.read_csv(
-            text, sep=separator, header=None, skipinitialspace=True, low_memory=False
-        )
+        table = pd.read_csv(text, sep=mark, header=None, skipinitialspace=True, low_memory=False)
         table.columns = pd.Index(names)
     except ValueError as error:
         raise ValueError(f"Its rows have different lengths: {str(error).strip()}") from None
@@ -164,16 +157,9 @@ def _table(lines: list[str]) -> pd.DataFrame:
 
 def _by_chain(table: pd.DataFrame, chain: str, draw: str) -> np.ndarray:
     """Arrange the table as (chain, draw, column), whatever the order of its rows."""
-    if table[[chain, draw]].isna().any(axis=None):
-        raise ValueError(f"Some rows have no {chain} or no {draw}.")
-    if table.duplicated([chain, draw]).any():
-        raise ValueError(f"Two rows have the same {chain} and {draw}.")
-    lengths = table[chain].value_counts()
-    if lengths.nunique() > 1:
-        raise ValueError(
-            f"The chains have from {lengths.min()} to {lengths.max()} draws: they must be equally "
-            "long."
-        )
+    if table[[chain, draw]].isna().any(axis=None) or table.duplicated([chain, draw]).any():
+        raise ValueError(f"Some rows have the same {chain} and {draw}, or lack one of them.")
+    _require_equally_long(lengths := table[chain].value_counts().tolist())
     return table.sort_values([chain, draw]).to_numpy().reshape(len(lengths), -1, table.shape[1])
 
 

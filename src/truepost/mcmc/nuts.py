@@ -14,7 +14,6 @@ from truepost.arrays import Array
 from truepost.mcmc.run import Run
 from truepost.threads import one_blas_thread
 
-POINT = "point"
 # With more values than this, low-rank adaptation can take many minutes.
 _MOST_FOR_LOW_RANK = 200
 
@@ -27,21 +26,12 @@ def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
             done = sum(chain.finished_draws for chain in chains)
             run.progress(done, run.chains * (run.tune + run.draws))
 
+    options |= {"draws": run.draws, "tune": run.tune, "chains": run.chains, "seed": int(run.seed)}
+    options |= {"progress_bar": False, "progress_callback": report if run.progress else None}
     # The chains run in parallel, so BLAS threads would only compete with them.
     with one_blas_thread():
-        sampler = nutpie.sample(
-            compiled,
-            draws=run.draws,
-            tune=run.tune,
-            chains=run.chains,
-            seed=int(run.seed),
-            save_warmup=False,
-            progress_bar=False,
-            progress_callback=report if run.progress else None,
-            # Blocking, nutpie would answer Ctrl-C with the draws so far, as if they were all.
-            blocking=False,
-            **options,
-        )
+        # Blocking, nutpie would answer Ctrl-C with the draws so far, as if they were all.
+        sampler = nutpie.sample(compiled, save_warmup=False, blocking=False, **options)
         try:
             trace = sampler.wait()
         except BaseException:
@@ -54,25 +44,23 @@ def run_nuts(compiled: Any, run: Run, **options: Any) -> xr.DataTree:
 
 
 def sample_density(
-    log_density: Callable[[Array], tuple[float, Array]],
-    size: int,
-    run: Run,
-    **options: Any,
-) -> xr.DataTree:
+    log_density: Callable[[Array], tuple[float, Array]], size: int, run: Run, accept: float = 0.8
+) -> tuple[Array, xr.Dataset]:
     """Sample a function that gives a log density and its gradient at a point of this size.
 
-    The posterior holds each draw's `POINT`. The chains run in turn, since in parallel
-    they would only queue for the GIL.
+    It gives the (chain × draw, size) points, and the sampler's statistics. The chains run in turn,
+    since in parallel they would only queue for the GIL.
     """
     model = from_pyfunc(
         ndim=size,
         make_logp_fn=lambda: log_density,
-        make_expand_fn=lambda *_: lambda point: {POINT: point},
+        make_expand_fn=lambda *_: lambda point: {"point": point},
         expanded_dtypes=[np.dtype(float)],
         expanded_shapes=[(size,)],
-        expanded_names=[POINT],
+        expanded_names=["point"],
     )
-    return run_nuts(model, run, cores=1, **options)
+    raw = run_nuts(model, run, cores=1, target_accept=accept)
+    return np.concatenate(raw["posterior"]["point"].data), raw["sample_stats"].to_dataset()
 
 
 def sample_model(model: pm.Model, run: Run, starts: dict[Any, Any]) -> xr.DataTree:

@@ -1,14 +1,13 @@
 """From a user's options to the parts of a model, or to a clear error."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.arrays import Array
 from truepost.features import Features
 from truepost.model.correlation import Autoregression
 from truepost.model.default import Intercept, Ordinary
@@ -37,22 +36,16 @@ def choose_family(name: Any, shape: float | None, given: Mapping[str, Any]) -> A
         advice = f'write family="{meant}"' if meant in FAMILIES else f"use {', '.join(FAMILIES)}"
         raise ValueError(f"There is no family {name!r:.80}: {advice}.")
     family = FAMILIES[name](None if shape is None else _positive("family_shape", shape))
+    options = {option for option, value in given.items() if value is not None}
     if shape is not None and not family.has_shape:
         raise ValueError(f"family_shape is for t and negativebinomial: {name} has no shape.")
-    options = {option for option, value in given.items() if value is not None}
     if ("trials" in options) != (name == "binomial"):
-        raise ValueError(
-            'family="binomial" goes with trials, the column of each row\'s number of trials. For '
-            'one trial a row, use family="bernoulli".'
-        )
+        raise ValueError('family="binomial" goes with trials. With one a row, use "bernoulli".')
     if "ar" in options and not family.is_conjugate:
+        raise ValueError(f"ar correlates Gaussian noise, and this is {name}: try a smooth of time.")
+    if not family.has_scale and (others := options - {"trials"}):
         raise ValueError(
-            f"ar correlates Gaussian noise, which a {name} fit does not have. A smooth of time or "
-            "a group term can carry what neighbouring rows share."
-        )
-    for option in sorted(options - {"trials"}) if not family.has_scale else ():
-        raise ValueError(
-            f"A {name} fit takes no {option}, since its mean sets its variance and it has no "
+            f"A {name} fit takes no {min(others)}, since its mean sets its variance and it has no "
             "scale. Give an exposure as offset(log(exposure)), and a number of trials as trials."
         )
     return family
@@ -68,22 +61,16 @@ def choose_noise_sd(sd: float | None, precision: float | None) -> float | None:
 
 def choose_noise_corr(held: object) -> float | None:
     """Give the ρ that is held, or None to learn it."""
-    if held is None:
-        return None
-    if isinstance(held, bool) or not (isinstance(held, Real) and abs(float(held)) < 1):
-        raise ValueError(f"noise_corr must lie strictly between -1 and 1, not {held!r}.")
-    return float(held)
+    return None if held is None else _correlation("noise_corr", held)
 
 
 def choose_correlation(
     features: Features, series: SeriesRows | None, held: float | None
 ) -> Autoregression | None:
-    """The correlation that the formula's ar term asks for, or None for independent rows."""
-    if (term := features.formula.series) is None or series is None:
-        if held is not None:
-            raise ValueError("noise_corr is the ρ of an ar term: add ar(time) to the formula.")
-        return None
-    if held == 0:
+    """Make the correlation that an ar term asks for, or give None for independent rows."""
+    if (term := features.formula.series) is None and held is not None:
+        raise ValueError("noise_corr is the ρ of an ar term: add ar(time) to the formula.")
+    if term is None or series is None or held == 0:
         return None
     name = term.time.name
     found = Autoregression.placed(series, name, name in features.dates, term.step, held)
@@ -118,7 +105,7 @@ def choose_priors(
     named: Mapping[str, Any] | None = None,
     smooths: Mapping[str, range] | None = None,
 ) -> tuple[AnyPrior, ...]:
-    """The priors on the weights. The first is the one that all the weights have without a name.
+    """Make the priors on the weights. The first is the one that they have without a name.
 
     `precision` comes from `choose_precision`. `named` holds "flat" or (mean, sd), by the names of
     columns. `smooths` holds the columns of each term that gets an sd of its own, unless the prior
@@ -129,105 +116,71 @@ def choose_priors(
     if mean is not None and covariance is None:
         raise ValueError("A prior_mean needs a prior_covariance to go with it.")
     flat, normal = _flat_and_normal(features, named or {})
-    taken = {*flat, *normal}
-    free = [j for j in range(len(features.names)) if j not in taken]
-    priors: list[AnyPrior] = []
+    taken, every = tuple(sorted([*flat, *normal])), range(len(features.names))
+    free = _less(every, taken)
+    # A flat prior covers an rbf term, as least squares does. A gp term is nothing without one.
+    smooths = {k: v for k, v in (smooths or {}).items() if precision != 0 or v in features.kernels}
+    curved = {j for columns in smooths.values() for j in columns}
+    ordinary = _less(every[features.has_intercept :], curved)
     if covariance is not None:
-        centre, matrix = _gaussian(features, mean, covariance)
-        priors = [AnyGaussian(tuple(free), centre[free], matrix[np.ix_(free, free)])]
+        priors, smooths = [_gaussian(features, mean, covariance, free)], {}
     elif precision:
-        priors = [Isotropic(tuple(free), precision)]
+        priors, smooths = [Isotropic(free, precision)], {}
+    elif precision == 0:
+        priors, flat = [Flat(_less(free + flat, curved))], ()
     else:
-        # A flat prior covers an rbf term, as least squares does. A gp term is nothing without one.
-        smooths = {
-            k: v for k, v in (smooths or {}).items() if precision is None or v in features.kernels
-        }
-        curved = {j for columns in smooths.values() for j in columns}
-        ordinary = tuple(
-            j for j in range(features.has_intercept, len(features.names)) if j not in curved
-        )
-        if precision is None:
-            shrink = None if shrink is None else bool(shrink)
-            priors = [Ordinary(tuple(j for j in ordinary if j in free), ordinary, shrink)]
-            priors += [Intercept((0,), not shrink)] * (features.has_intercept and 0 in free)
-        else:
-            priors = [Flat(tuple(sorted({*free, *flat} - curved)))]
-            flat = []
-        for term, own in smooths.items():
-            others = tuple(sorted(taken))
-            priors.append(Smooth(tuple(j for j in own if j in free), term, ordinary, others))
-    means, sds = np.array([*normal.values()]).reshape(-1, 2).T
-    priors += [Flat(tuple(flat)), ByName(tuple(normal), means, sds)]
-    return tuple(prior for prior in priors if prior.columns)  # type: ignore[union-attr]
+        shrink = None if shrink is None else bool(shrink)
+        intercept = Intercept(_less(every[: features.has_intercept], taken), not shrink)
+        priors = [Ordinary(_less(ordinary, taken), ordinary, shrink), intercept]
+    curves = [Smooth(_less(own, taken), term, ordinary, taken) for term, own in smooths.items()]
+    by_name = ByName(tuple(normal), *np.reshape([*normal.values()], (-1, 2)).T)
+    return tuple(prior for prior in (*priors, *curves, Flat(flat), by_name) if prior.columns)
 
 
 def choose_groupings(groupings: Sequence[Grouping], given: Any) -> tuple[GroupEffects, ...]:
-    """The priors on the groups' effects, with the sds and correlations that `group_sds` holds."""
+    """Make the groups' priors, with the sds and correlations that `group_sds` holds."""
     if given is not None and not hasattr(given, "items"):
         raise ValueError('group_sds maps names to values, as in {"sd(1|g)": 2.5}.')
-    parts = [GroupEffects(grouping, {}) for grouping in groupings]
-    terms = [(each, term) for each in parts for term in each.grouping.terms]
-    names = {
-        name.replace(" ", ""): (each, name) for each, term in terms for name in each.scales(term)
-    }
-    correlations = {name for each, term in terms for name in each.correlations(term)}
+    parts = tuple(GroupEffects(grouping, {}) for grouping in groupings)
+    owners = {name: part for part in parts for name in part.names}
+    spellings = {name.replace(" ", ""): name for name in owners}
     for key, value in () if given is None else given.items():
-        if (found := names.get(storable(str(key)).replace(" ", ""))) is None:
-            known = (
-                ", ".join(name for _, name in names.values()) or "no group terms, such as (1 | g)"
-            )
+        if (name := spellings.get(storable(str(key)).replace(" ", ""))) is None:
+            known = ", ".join(owners) or "no group terms, such as (1 | g)"
             raise ValueError(f"group_sds names {key!r}, but the formula has {known}.")
-        held, name = found[0].held, found[1]
-        if name not in correlations:
-            held[name] = 0.0 if value == 0 else _positive(f"value of {name}, unless 0,", value)
-        elif isinstance(value, Real) and abs(float(value)) < 1:
-            held[name] = float(value)
-        else:
-            raise ValueError(f"{name} must lie strictly between -1 and 1, not {value!r}.")
-    for each, block in ((part, block) for part in parts for block in part.blocks):
-        own, matrix = each.correlations(block), each.held_correlations(block)
-        if matrix is None and each.held.keys() & own:
+        check = _correlation if name.startswith("corr(") else _positive
+        owners[name].held[name] = 0.0 if value == 0 else check(f"value of {name}", value)
+    for part, block in ((each, own) for each in parts for own in each.blocks):
+        own, omega = part.correlations(block), part.omega(block, part.held)
+        if omega is None and part.held.keys() & own:
             raise ValueError(f"Hold all of {', '.join(own)}, or none of them.")
-        if matrix is not None and np.linalg.eigvalsh(matrix)[0] <= 0:
+        if omega is not None and np.linalg.eigvalsh(omega)[0] <= 0:
             raise ValueError(f"No effects can have these values of {', '.join(own)}.")
-    return tuple(parts)
+    return parts
 
 
-def _flat_and_normal(
-    features: Columns, given: Mapping[str, Any]
-) -> tuple[list[int], dict[int, tuple[float, float]]]:
-    """The columns whose priors are flat, and the mean and sd of those whose priors are Normal."""
+def _flat_and_normal(features: Columns, given: Mapping[str, Any]) -> tuple[tuple[int, ...], dict]:
+    """Give the columns whose priors are flat, and the mean and sd of each that is Normal."""
     flat, normal = [], {}
-    for name, value in given.items():
-        if name not in features.names:
-            raise ValueError(f"There is a prior for {name!r}, which is not a coefficient.")
-        column = features.names.index(name)
+    for name in sorted(given, key=features.names.index):
+        column, value = features.names.index(name), given[name]
         if any(column in term for term in features.kernels):
-            raise ValueError(
-                f"{name} belongs to a gp term, whose prior is its kernel, so it cannot have a "
-                "prior by name."
-            )
+            raise ValueError(f"{name} belongs to a gp term, whose only prior is its kernel.")
         match value.tolist() if isinstance(value, np.ndarray) else value:
             case "flat":
                 flat.append(column)
             case [Real() as mean, sd] if abs(float(mean)) <= LARGEST_VALUE:
                 normal[column] = float(mean), _positive(f"sd of the prior for {name}", sd)
             case _:
-                raise ValueError(
-                    f'The prior for {name} is "flat", or a finite mean and an sd such as (0, 2.5), '
-                    f"not {value!r:.80}."
-                )
-    return sorted(flat), dict(sorted(normal.items()))
+                forms = '"flat", or a finite mean and an sd such as (0, 2.5)'
+                raise ValueError(f"The prior for {name} is {forms}, not {value!r:.80}.")
+    return tuple(flat), normal
 
 
-def _gaussian(
-    features: Columns, mean: ArrayLike | None, covariance: ArrayLike
-) -> tuple[Array, Array]:
+def _gaussian(features: Columns, mean: Any, covariance: Any, kept: tuple[int, ...]) -> AnyGaussian:
+    """Check a Gaussian prior on all the weights, and give its marginal for the `kept` columns."""
     if features.kernels:
-        raise ValueError(
-            "A gp term's prior is its kernel, so its weights cannot be given a covariance matrix "
-            "too: give the other terms priors by name, or give a prior sd."
-        )
+        raise ValueError("A gp term's prior is its kernel: use priors=, and no prior_covariance.")
     size, matrix = len(features.names), np.array(covariance, dtype=float)
     centre = np.zeros(size) if mean is None else np.array(mean, dtype=float)
     if centre.shape != (size,) or matrix.shape != (size, size):
@@ -244,7 +197,12 @@ def _gaussian(
         np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
         raise ValueError("The prior_covariance must be positive definite.") from None
-    return centre, matrix
+    return AnyGaussian(kept, centre[list(kept)], matrix[list(kept)][:, list(kept)])
+
+
+def _less(columns: Iterable[int], others: Iterable[int]) -> tuple[int, ...]:
+    """Give the `columns` that are not among the `others`, in order."""
+    return tuple(sorted(set(columns).difference(others)))
 
 
 def _at_most_one(**options: object) -> None:
@@ -253,9 +211,17 @@ def _at_most_one(**options: object) -> None:
         raise ValueError(f"Give either {given[0]} or {given[1]}, not both.")
 
 
-def _positive(what: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"The {what} must be a positive, finite number, not {value!r}.")
-    if not 1 / LARGEST_VALUE <= float(value) <= LARGEST_VALUE:
-        raise ValueError(f"The {what} must lie between 1e-100 and 1e100, not {value!r}.")
+def _positive(what: str, value: Any) -> float:
+    if not (_is_number(value) and 1 / LARGEST_VALUE <= float(value) <= LARGEST_VALUE):
+        raise ValueError(f"The {what} must be a positive number, 1e-100 to 1e100, not {value!r}.")
     return float(value)
+
+
+def _correlation(what: str, value: Any) -> float:
+    if not (_is_number(value) and abs(value) < 1):
+        raise ValueError(f"The {what} must lie strictly between -1 and 1, not {value!r}.")
+    return float(value)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

@@ -68,7 +68,7 @@ class Clock(Struct, frozen=True, forbid_unknown_fields=True):
             unit = next((name for name, n in _IN_A_DAY.items() if length * n > 0.999), "second")
             length *= _IN_A_DAY[unit]
         count = f"{length:.6g}"
-        return f"{count} {unit}{'s' * (count != '1')}" if unit else count
+        return f"{count} {unit}{'' if count == '1' else 's'}" if unit else count
 
     def time_in_words(self, time: float) -> str:
         if not self.unit:

@@ -4,7 +4,6 @@ This is an autoregression of order 1, which is a Markov process. Given the rows 
 after it, a row's noise says nothing more of the others'. So every formula needs only neighbours.
 """
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,8 @@ from truepost.arrays import Array
 from truepost.model.clock import NEARLY_WHOLE, Clock, are_whole
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import ModelPart
-from truepost.model.shares import Share
+from truepost.model.shares import ArctanhBeta, KnownSd, Learned, Share
+from truepost.model.sheet import Sheet
 from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_CORR, SeriesRows
 
@@ -99,18 +99,17 @@ class Autoregression(ModelPart, frozen=True):
     def share(self) -> Share:
         if self.held is not None:
             return KnownCorrelation(self.held)
-        return UniformCorrelation(-1.0 if self.is_whole else 0.0, self.usual_gap)
+        return _UniformCorrelation(-1.0 if self.is_whole else 0.0, self.usual_gap)
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
-        prior = f"ρ ~ Uniform({'−1' if self.is_whole else '0'}, 1)"
-        prior = prior if self.held is None else f"ρ = {self.held:.6g}"
+        lower = "−1" if self.is_whole else "0"
+        prior = f"ρ ~ Uniform({lower}, 1)" if self.held is None else f"ρ = {self.held:.6g}"
         gloss = f"within a series; ρ is {NOISE_CORR}, and a step is {self.step_in_words}"
         return [EquationLine((f"corr(ε, ε′) = ρ^(steps apart){AND}{prior}",), gloss)]
 
-    def plain(self, series: SeriesRows, residuals: Any, sds: Any, dims: Any) -> tuple[Any, Any]:
+    def plain(self, sheet: Sheet, series: SeriesRows, residuals: Any, sds: Any) -> tuple[Any, Any]:
         """Write in PyMC what the row before adds to each row's mean, and the sd that is left."""
         import pymc as pm
-        import pytensor.tensor as pt
 
         rows = pd.DataFrame({"row": range(len(series.times)), "time": series.times})
         before = rows.sort_values("time").groupby(pd.Series(series.codes)).shift().sort_index()
@@ -118,51 +117,31 @@ class Autoregression(ModelPart, frozen=True):
         previous, gaps = before["row"].fillna(0).to_numpy(int), np.ones(len(rows))
         gaps[follows] = self.gaps(before["time"].to_numpy()[follows], series.times[follows])
 
-        rho: Any = self.held
-        if rho is None:
-            rho = pm.Uniform(NOISE_CORR, -1 if self.is_whole else 0, 1, dims=dims)
-        phi = pt.shape_padright(pt.as_tensor(np.float64(1) * rho)) ** gaps * follows
-        return phi * sds * (residuals / sds)[..., previous], sds * pt.sqrt(1 - phi**2)
+        lower = -1 if self.is_whole else 0
+        rho = self.held or sheet.scalar(pm.Uniform, NOISE_CORR, lower=lower, upper=1)[..., None]
+        phi = rho**gaps * follows
+        return phi * sds * (residuals / sds)[..., previous], sds * (1 - phi**2) ** 0.5
 
 
-@dataclass(frozen=True)
-class KnownCorrelation(Share):
+class KnownCorrelation(KnownSd):
     """A correlation that is not learned. Independent rows have one of 0."""
 
-    value: float = 0.0
 
-    def __call__(self, free: Array) -> Array:
-        return np.full(len(free), self.value)
-
-
-@dataclass(frozen=True)
-class UniformCorrelation(Share):
+class _UniformCorrelation(Learned):
     """A correlation whose prior is uniform from `lower` to 1. Rows are `usual_gap` steps apart."""
 
-    lower: float
-    usual_gap: float
-
-    def __call__(self, free: Array) -> Array:
-        return self.values(free)[:, 0]
-
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        return (Scale(NOISE_CORR, self.lower, 1.0, light_tailed=True),)
+    def __init__(self, lower: float, usual_gap: float) -> None:
+        super().__init__(Scale(NOISE_CORR, lower, 1.0, light_tailed=True), ArctanhBeta(width=2))
+        self.usual_gap = usual_gap
 
     @property
     def tilts(self) -> Array:
         """A step to a strong correlation, which may explain what a curve or a group would."""
         return np.array([[2.5]])
 
-    def log_prior(self, free: Array) -> Array:
-        return self.log_jacobian(free) - np.log(1 - self.lower)
-
     def start(self, log_sizes: Array) -> Array:
         """Whatever the sds, start where the usual neighbours have a correlation of 0.3."""
         return self.free(np.full((len(log_sizes), 1), 0.3 ** (1 / self.usual_gap)))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.free(rng.uniform(self.lower, 1, (count, 1)))
 
 
 def _commonest(gaps: Array, counts: np.ndarray, rounding: float) -> tuple[float, int]:

@@ -5,14 +5,13 @@ each partial correlation, with the slopes centred where the prior has them so. U
 partial correlations are independent Betas (Lewandowski, Kurowicka and Joe, 2009).
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from itertools import combinations
 
 import numpy as np
-from scipy import special
 
 from truepost.arrays import EPSILON, Array
-from truepost.model.shares import Joined, Share
+from truepost.model.shares import ArctanhBeta, Share, exponential
 from truepost.posterior.scale import Scale
 from truepost.summaries.factorise import lower_root
 
@@ -20,116 +19,100 @@ from truepost.summaries.factorise import lower_root
 LKJ_SHAPE = 2.0
 
 
-@dataclass(frozen=True, eq=False)
 class Covariance(Share):
-    """The covariance of q correlated effects. Its value at K points is K lower-triangular roots.
+    """The covariance of q effects. Its value at K points is K lower-triangular roots.
 
-    `sds` and `correlations` name those that are learned. `held_sds` is NaN where an sd is learned,
-    and `held_root` is the Cholesky factor of correlations that are held. A learned sd is
-    Exponential with the mean in `units`. `to_user` takes centred effects to the user's coding.
+    The effects fall into independent blocks of these `sizes`. Block by block, `names` lists the
+    sds and then the correlations, some of which are `held`. A learned sd is Exponential with the
+    mean in `units`. `to_user` takes centred effects to the user's coding.
+
+    Each name has a cell (j, i) in a q × q table, which has the sds on its diagonal.
     """
 
-    sds: tuple[str, ...]
-    correlations: tuple[str, ...]
-    units: Array
-    held_sds: Array
-    held_root: Array | None
-    to_user: Array
+    def __init__(
+        self,
+        sizes: list[int],
+        names: list[str],
+        held: Mapping[str, float],
+        units: Array,
+        to_user: Array,
+    ) -> None:
+        cells, ends = [], np.cumsum(sizes, dtype=int)
+        for block in map(range, ends - sizes, ends):
+            cells += [(j, j) for j in block] + list(combinations(block, 2))
+        self._j, self._i = np.array(cells, dtype=int).reshape(-1, 2).T
+        self._is_sd, self._block_sizes = self._j == self._i, np.repeat(sizes, sizes)
+        self._to_user, self._learned = to_user, np.flatnonzero([name not in held for name in names])
+        self._held = np.array([held.get(name, np.nan) for name in names])
+        # An sd of 1 and a correlation of 0 stand in for the values that are learned.
+        self._held[self._learned] = np.where(self._is_sd[self._learned], 1, 0)
+        self._held_free = self._coordinates(self._held[None])[0]
+        for k in self._learned:
+            if self._is_sd[k]:
+                self.scalars += (Scale(names[k], light_tailed=True),)
+                self.laws += (exponential(float(units[self._j[k]])),)
+            else:
+                # The more effects of the block come later, the nearer to 0 the prior keeps it.
+                later = np.repeat(ends, sizes)[self._j[k]] - self._j[k] - 2
+                self.scalars += (Scale(names[k], -1.0, 1.0, light_tailed=True),)
+                self.laws += (ArctanhBeta(shape=LKJ_SHAPE + later / 2),)
 
     def __call__(self, free: Array) -> Array:
-        left = self.held_sds + np.zeros((len(free), 1))
-        left[:, self._learned] = np.exp(free[:, : len(self.sds)])
-        if self.held_root is not None:
-            return left[..., None] * self.held_root
+        free = self._beside(self._held_free, free)
+        # Each partial correlation takes its part of what is left of an effect's sd.
+        left = np.exp(free[:, self._is_sd])
         root = np.zeros((*left.shape, left.shape[1]))
-        for j, i, partial in zip(*self._pairs, free[:, len(self.sds) :].T, strict=True):
-            root[:, i, j] = left[:, i] * np.tanh(partial)
-            left[:, i] /= np.cosh(partial)
+        for j, i, partial in zip(self._j, self._i, free.T, strict=True):
+            if j < i:
+                root[:, i, j] = left[:, i] * np.tanh(partial)
+                left[:, i] /= np.cosh(partial)
         return root + left[..., None] * np.eye(left.shape[1])
 
     @property
-    def scalars(self) -> tuple[Scale, ...]:
-        sds = (Scale(name, light_tailed=True) for name in self.sds)
-        return (*sds, *(Scale(name, -1.0, 1.0, light_tailed=True) for name in self.correlations))
-
-    @property
     def is_separable(self) -> bool:
-        return not self.correlations
+        return bool(self._is_sd[self._learned].all())
 
     def values(self, free: Array) -> Array:
-        root = self.to_user @ self(free)
+        if self.is_separable:
+            return np.exp(free)
+        root = self._to_user @ self(free)
         sds = np.linalg.norm(root, axis=2)
         root /= sds[..., None]
-        correlations = np.clip((root @ root.mT)[:, *self._pairs], EPSILON - 1, 1 - EPSILON)
-        return np.hstack([sds[:, self._learned], correlations])
+        correlations = np.clip((root @ root.mT)[:, self._j, self._i], EPSILON - 1, 1 - EPSILON)
+        return np.where(self._is_sd, sds[:, self._j], correlations)[:, self._learned]
 
     def free(self, theta: Array) -> Array:
-        if not self.correlations:
+        if self.is_separable:
             return np.log(theta)
-        sds = np.tile(self.held_sds, (len(theta), 1))
-        sds[:, self._learned] = theta[:, : len(self.sds)]
-        omega = np.tile(np.eye(sds.shape[1]), (len(theta), 1, 1))
-        omega[:, *self._pairs] = omega[:, *self._pairs[::-1]] = theta[:, len(self.sds) :]
-        values, vectors = np.linalg.eigh(np.nan_to_num(omega))
-        possible = (values[:, 0] > -100 * EPSILON) & (sds > 0).all(axis=1)
-        root = sds[..., None] * vectors * np.sqrt(np.maximum(values, EPSILON**2))[:, None]
-        root = lower_root(np.linalg.inv(self.to_user) @ root)
-        left = np.sqrt(np.cumsum(root[..., ::-1] ** 2, axis=2))[..., ::-1]
-        j, i = self._pairs
-        partials = np.arcsinh(root[:, i, j] / left[:, i, j + 1])
-        free = np.hstack([np.log(left[:, self._learned, 0]), partials])
-        return np.where(possible[:, None], free, np.nan)
-
-    def log_prior(self, free: Array) -> Array:
-        log_sizes = free[:, : len(self.sds)] - np.log(self.units)
-        total = (log_sizes - np.exp(log_sizes)).sum(axis=1)
-        if not self.correlations:
-            return total
-        return total + self._log_left(free) @ self._betas - special.betaln(0.5, self._betas).sum()
+        return self._coordinates(self._beside(self._held, theta))[:, self._learned]
 
     def log_jacobian(self, free: Array) -> Array:
         # Centring changes only the intercept's sd, and with it the Jacobian of a covariance.
         root = self(free)
-        centred, user = (np.linalg.norm(r[:, 0], axis=1) for r in (root, self.to_user @ root))
-        total = free[:, : len(self.sds)].sum(axis=1) - root.shape[1] * np.log(user / centred)
-        return total + self._log_left(free) @ (self._betas - LKJ_SHAPE + 1)
+        centred, user = (np.linalg.norm(each, axis=2) for each in (root, self._to_user @ root))
+        total = np.log(centred / user) @ self._block_sizes
+        for law, x in zip(self.laws, free.T, strict=True):
+            total += x if law.is_sd else -2 * (law.shape - LKJ_SHAPE + 1) * np.log(np.cosh(x))
+        return total
 
-    def start(self, log_sizes: Array) -> Array:
-        sds = log_sizes[:, None] + np.log(self.units)
-        return np.pad(sds, ((0, 0), (0, len(self.correlations))))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        sds = self.units * rng.standard_exponential((count, len(self.sds)))
-        partials = 2 * rng.beta(self._betas, self._betas, (count, len(self._betas))) - 1
-        return np.hstack([np.log(sds), np.arctanh(partials)])
-
-    def _log_left(self, free: Array) -> Array:
-        """Give log(1 − r²) for each partial correlation r."""
-        return -2 * np.log(np.cosh(free[:, len(self.sds) :]))
-
-    @cached_property
-    def _learned(self) -> np.ndarray:
-        return np.isnan(self.held_sds)
-
-    @cached_property
-    def _pairs(self) -> tuple[np.ndarray, ...]:
-        return np.triu_indices(len(self.held_sds) if self.correlations else 0, 1)
-
-    @cached_property
-    def _betas(self) -> Array:
-        return LKJ_SHAPE + (len(self.held_sds) - 2 - self._pairs[0]) / 2
-
-
-class Covariances(Joined):
-    """Independent sets of correlated effects. Its value is their block-diagonal (K, q, q) root."""
-
-    def __call__(self, free: Array) -> Array:
-        roots = super().__call__(free)
-        if len(roots) == 1:
-            return roots[0]
-        size, start = sum(root.shape[1] for root in roots), 0
-        whole = np.zeros((len(free), size, size))
-        for root in roots:
-            own = slice(start, start := start + root.shape[1])
-            whole[:, own, own] = root
+    def _beside(self, held: Array, learned: Array) -> Array:
+        """Give a value for every name, from those that are held and those that are learned."""
+        whole = np.repeat(held[None], len(learned), axis=0)
+        whole[:, self._learned] = learned
         return whole
+
+    def _coordinates(self, theta: Array) -> Array:
+        """Give every name's coordinate from every name's value, or NaN for impossible values."""
+        sds, size = theta[:, self._is_sd], len(self._to_user)
+        omega = np.zeros((len(theta), size, size))
+        omega[:, self._j, self._i] = np.where(self._is_sd, 1, np.nan_to_num(theta))
+        values, vectors = np.linalg.eigh(omega, UPLO="U")
+        is_possible = ((values > -100 * EPSILON) & (sds > 0)).all(axis=1, keepdims=True)
+        root = sds[..., None] * vectors * np.sqrt(np.maximum(values, EPSILON**2))[:, None]
+        root = lower_root(np.linalg.inv(self._to_user) @ root)
+        # left[:, i, j] is the sd of effect i given the effects before j.
+        left = np.sqrt(np.cumsum(root[..., ::-1] ** 2, axis=2))[..., ::-1]
+        j, i = self._j[~self._is_sd], self._i[~self._is_sd]
+        free = np.log(np.linalg.norm(root, axis=2))[:, self._i]
+        free[:, ~self._is_sd] = np.arcsinh(root[:, i, j] / left[:, i, j + 1])
+        return np.where(is_possible, free, np.nan)

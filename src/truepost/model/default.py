@@ -3,18 +3,17 @@
 It does not depend on units or offsets, nor on the names and order of a category's levels.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
 
-from truepost.arrays import Array
-from truepost.model.equation import AND, RECODED, EquationContext, EquationLine
+from truepost.model.equation import AND, EquationContext, EquationLine, in_contrasts
 from truepost.model.parts import Shape, WeightPrior
-from truepost.model.shares import HalfCauchySd, KnownSd, Share
+from truepost.model.shares import KnownSd, Share, half_cauchy_sd
 from truepost.model.sheet import Sheet, triangular
 from truepost.model.units import Units
-from truepost.spec import PRIOR_SD, WEAK_SD
+from truepost.spec import LINK_REACH, PRIOR_SD, WEAK_SD
 from truepost.summaries.factorise import lower_root, svd
 
 # Where the rows leave fewer degrees of freedom than this, the weights are shrunk by default.
@@ -38,8 +37,8 @@ class Intercept(WeightPrior, frozen=True):
     def lines(self, context: EquationContext) -> list[EquationLine]:
         return [EquationLine(("w₀ flat",), "the default prior on the intercept")]
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
-        return sheet.centred_intercept()
+    def plain(self, sheet: Sheet) -> None:
+        sheet.centred_intercept()
 
 
 class Ordinary(WeightPrior, frozen=True):
@@ -82,31 +81,39 @@ class Ordinary(WeightPrior, frozen=True):
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
         if self.shrink:
-            return HalfCauchySd(PRIOR_SD, units.response_sd[output], seen)
+            return half_cauchy_sd(PRIOR_SD, units.response_sd[output], seen)
         return KnownSd(WEAK_SD * units.reach[output])
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         own = context.weights(self.columns)
-        own += ", which keep their marginal" * (self.columns != self.among)
+        if self.columns != self.among:
+            own += ", which keep their marginal"
         if not self.shrink:
-            gloss = f"a weak prior on {own}; v is w for orthonormal columns; {context.reach}"
+            reach = LINK_REACH if context.features.has_intercept else 1
+            unit = f"u = {reach:g}" if context.has_link else "u is the spread of y"
+            gloss = f"a weak prior on {own}; v is w for orthonormal columns; {unit}"
             return [EquationLine((f"vⱼ ~ N(0, ({WEAK_SD:g} u)²)",), gloss)]
-        is_recoded = self.contrasts and bool(context.features.contrasts[0])
-        symbols = f"{'v' if is_recoded else 'w'}ⱼ ~ N(0, τ² / sⱼ²){AND}τ ~ "
-        symbols += "sd(y) × " * (not context.has_link) + "half‑Cauchy(1)"
+        weight, recoding = in_contrasts("w", "v", self.contrasts and context.features.contrasts[0])
+        unit = "" if context.has_link else "sd(y) × "
+        symbols = f"{weight}ⱼ ~ N(0, τ² / sⱼ²){AND}τ ~ {unit}half‑Cauchy(1)"
         gloss = f"{own} are shrunk by τ (prior_sd), which is learned; sⱼ is column j’s scale"
-        return [EquationLine((symbols,), gloss + f"; v is w {RECODED}" * is_recoded)]
+        return [EquationLine((symbols,), gloss + recoding)]
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+    def plain(self, sheet: Sheet) -> None:
         import pymc as pm
 
         root = sheet.scaled(self.contrasts)[np.ix_(self.among, self.among)]
-        own = np.isin(self.among, self.columns)
-        if self.shrink:
-            sd = pm.HalfCauchy(PRIOR_SD, beta=sheet.each(sheet.response_sd), dims=sheet.outputs)
-            return sheet.gaussian("slopes", self.columns, sd, root[own])
-        # The weights of collinear columns are too correlated for an MvNormal to keep its digits.
-        directions = np.zeros((len(sheet.features.names), len(self.columns)))
-        directions[list(self.columns)] = triangular(sheet.orthogonalised(root, self.among)[own])
-        name, sd = "orthogonal_weights", WEAK_SD * sheet.each(sheet.reach)[..., None]
-        return pm.Normal(name, 0, sd, dims=sheet.dims(name, self.columns)), directions
+        root = root if self.shrink else sheet.orthogonalised(root, self.among)
+        chol = triangular(root[np.isin(self.among, self.columns)])
+        if not self.shrink:
+            # The weights of collinear columns are too correlated for an MvNormal to keep digits.
+            directions = np.eye(len(sheet.features.names))[:, self.columns] @ chol
+            sd = WEAK_SD * sheet.reach[..., None]
+            sheet.weights(pm.Normal, "orthogonal_weights", self.columns, directions, sigma=sd)
+            return
+        sd = sheet.scalar(pm.HalfCauchy, PRIOR_SD, beta=sheet.response_sd)[..., None]
+        if np.tril(chol, -1).any():
+            mean = np.zeros(len(chol))
+            sheet.weights(pm.MvNormal, "slopes", self.columns, mu=mean, chol=sd[..., None] * chol)
+        elif self.columns:
+            sheet.weights(pm.Normal, "slopes", self.columns, sigma=sd * np.diag(chol))

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from truepost.model.units import Columns
-from truepost.spec import LINK_REACH
 from truepost.wording import listed
 
 # This stands between two statements on one line.
 AND = ",\N{EM SPACE}"
-RECODED = "for sum-to-zero contrasts and centred products"
 _MOST_NAMED = 4
 
 
@@ -41,15 +39,15 @@ class EquationContext(NamedTuple):
         return "every weight" if len(columns) == len(names) else some
 
     @property
-    def reach(self) -> str:
-        """Say what the unit u of the weak prior is."""
-        fixed = LINK_REACH if self.features.has_intercept else 1
-        return f"u = {fixed:g}" if self.has_link else "u is the spread of y"
-
-    @property
     def noise_variance(self) -> str:
         return "σ² / row weight" if self.weighted else "σ²"
 
     @property
     def noise_unit(self) -> str:
         return "sd(y) √(mean row weight)" if self.weighted else "sd(y)"
+
+
+def in_contrasts(symbol: str, recoded: str, factors: object) -> tuple[str, str]:
+    """Give the symbol of the weights that a prior is on, with a gloss if `factors` recode them."""
+    gloss = f"; {recoded} is {symbol} for sum-to-zero contrasts and centred products"
+    return (recoded, gloss) if factors else (symbol, "")

@@ -13,8 +13,13 @@ from truepost.arrays import Array
 from truepost.features.links import IDENTITY, LOG, LOGIT, Link
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import ModelPart
-from truepost.model.shares import GammaFreedom, InverseSquareShape, KnownSd, Share
+from truepost.model.shares import KnownSd, Learned, LogGamma, Share
+from truepost.posterior.scale import Scale
 from truepost.spec import FREEDOM, OBSERVED, SHAPE
+
+# Student's ν is Gamma(2, rate 0.1) (Juárez and Steel, 2010). A negative binomial's shape k has
+# 1/√k ~ Exponential(1). Where the rows may be Poisson's, k keeps that tail, and has no mean.
+_NU, _K = LogGamma(centre=np.log(10), shape=2), LogGamma(width=-2)
 
 
 class Given(NamedTuple):
@@ -53,10 +58,8 @@ class Family(ModelPart, frozen=True):
     def meanings(self, response: str, event: object) -> list[str]:
         """Say what the coefficients mean, where they are not in the response's own units."""
         what = response if event is None else f"{response} = {event}"
-        scale = (
-            f"This is a {self.name} fit: the coefficients add to the log {self.link.exponential}"
-        )
-        return [] if self.has_scale else [f"{scale} of {what}."]
+        scale = f"the coefficients add to the log {self.link.exponential} of {what}"
+        return [] if self.has_scale else [f"This is a {self.name} fit: {scale}."]
 
     def share(self) -> Share:
         return KnownSd(self.held or np.inf)
@@ -117,9 +120,6 @@ class Normal(Family, frozen=True):
     def draws(self, eta: Array, given: Given, rng: np.random.Generator) -> Array:
         return eta + np.sqrt(given.square) * rng.standard_normal(eta.shape)
 
-    def lines(self, context: EquationContext) -> list[EquationLine]:
-        return []
-
     def plain(self, eta: Any, scale: Any, trials: Any, **observed: Any) -> None:
         import pymc as pm
 
@@ -133,7 +133,7 @@ class StudentT(Family, frozen=True):
     has_shape = True
 
     def share(self) -> Share:
-        return super().share() if self.held else GammaFreedom(FREEDOM)
+        return super().share() if self.held else _Freedom(Scale(FREEDOM, light_tailed=True), _NU)
 
     def meanings(self, response: str, event: object) -> list[str]:
         nu = f"{self.held:g}" if self.held else FREEDOM
@@ -280,7 +280,7 @@ class NegativeBinomial(Family, frozen=True):
     if_overdispersed = 'Look for a missing term, or fit I(y > 0) apart, by family="bernoulli".'
 
     def share(self) -> Share:
-        return super().share() if self.held else InverseSquareShape(SHAPE)
+        return super().share() if self.held else _Shape(Scale(SHAPE), _K)
 
     def log_kernel(self, y: Array, eta: Array, given: Given) -> Array:
         return y * eta - (y + given.shape) * np.log1p(np.exp(eta) / given.shape)
@@ -313,6 +313,17 @@ class NegativeBinomial(Family, frozen=True):
 
         shape = self.held or pm.Deterministic(SHAPE, pm.Exponential("excess_sd", 1) ** -2)
         pm.NegativeBinomial(OBSERVED, mu=pm.math.exp(eta), alpha=shape, **observed)
+
+
+class _Freedom(Learned):
+    def start(self, log_sizes: Array) -> Array:
+        """The smaller the scale, the more rows are outliers, and the heavier the tail must be."""
+        return np.maximum(2 + log_sizes[:, None], -0.5)
+
+
+class _Shape(Learned):
+    def start(self, log_sizes: Array) -> Array:
+        return np.ones((len(log_sizes), 1))
 
 
 def _log_one_plus_exp(eta: Array) -> Array:

@@ -1,7 +1,5 @@
 """The priors that a user gives: flat, the lecture's, any Gaussian, and Normals by name."""
 
-from typing import Any
-
 import numpy as np
 
 from truepost.arrays import Array
@@ -24,10 +22,10 @@ class Flat(WeightPrior, frozen=True):
     def lines(self, context: EquationContext) -> list[EquationLine]:
         return [EquationLine(("p(w) ∝ 1",), f"a flat prior on {context.weights(self.columns)}")]
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+    def plain(self, sheet: Sheet) -> None:
         import pymc as pm
 
-        return sheet.weights(pm.Flat, "flat_weights", self.columns)
+        sheet.weights(pm.Flat, "flat_weights", self.columns)
 
 
 class Isotropic(WeightPrior, frozen=True):
@@ -44,10 +42,10 @@ class Isotropic(WeightPrior, frozen=True):
         gloss = f"a prior sd of {self.precision**-0.5:.4g} on {context.weights(self.columns)}"
         return [EquationLine((f"w ~ N(0, α⁻¹I){AND}α = {self.precision:.6g}",), gloss)]
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+    def plain(self, sheet: Sheet) -> None:
         import pymc as pm
 
-        return sheet.weights(pm.Normal, "w_by_output", self.columns, mu=0, tau=self.precision)
+        sheet.weights(pm.Normal, "w_by_output", self.columns, mu=0, tau=self.precision)
 
 
 class AnyGaussian(WeightPrior, frozen=True):
@@ -66,11 +64,10 @@ class AnyGaussian(WeightPrior, frozen=True):
         gloss = f"a prior with a given mean and covariance, on {context.weights(self.columns)}"
         return [EquationLine(("w ~ N(m₀, S₀)",), gloss)]
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+    def plain(self, sheet: Sheet) -> None:
         import pymc as pm
 
-        given = {"mu": self.mean, "cov": self.covariance}
-        return sheet.weights(pm.MvNormal, "w_by_output", self.columns, **given)
+        sheet.weights(pm.MvNormal, "w_by_output", self.columns, mu=self.mean, cov=self.covariance)
 
 
 class ByName(WeightPrior, frozen=True):
@@ -87,12 +84,11 @@ class ByName(WeightPrior, frozen=True):
         return Shape(own @ self.means, own * self.sds)
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
-        names = context.features.names
-        lines = [
-            EquationLine(("weight of ", names[j], f" ~ {self.symbols(j)}"), "a prior by name")
-            for j in self.columns[:_MOST_LINES]
-        ]
-        if more := len(self.columns[_MOST_LINES:]):
+        lines, more = [], len(self.columns) - _MOST_LINES
+        for j in self.columns[:_MOST_LINES]:
+            pieces = "weight of ", context.features.names[j], f" ~ {self.symbols(j)}"
+            lines.append(EquationLine(pieces, "a prior by name"))
+        if more > 0:
             lines.append(EquationLine(("…",), f"and {counted(more, 'more prior')} by name"))
         return lines
 
@@ -101,8 +97,7 @@ class ByName(WeightPrior, frozen=True):
         at = self.columns.index(column)
         return f"N({self.means[at]:.6g}, {self.sds[at]:.6g}²)".replace("-", "\N{MINUS SIGN}")
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+    def plain(self, sheet: Sheet) -> None:
         import pymc as pm
 
-        given = {"mu": self.means, "sigma": self.sds}
-        return sheet.weights(pm.Normal, self.log_prior_name, self.columns, **given)
+        sheet.weights(pm.Normal, self.log_prior_name, self.columns, mu=self.means, sigma=self.sds)

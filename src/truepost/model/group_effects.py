@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from truepost.arrays import EPSILON, Array
-from truepost.model.covariance import LKJ_SHAPE, Covariance, Covariances
+from truepost.model.covariance import LKJ_SHAPE, Covariance
 from truepost.model.equation import EquationContext, EquationLine
 from truepost.model.parts import ModelPart
-from truepost.model.sheet import LOG_JACOBIAN, Sheet
+from truepost.model.sheet import Draws, Sheet
 from truepost.model.units import Units
 from truepost.posterior import Variable
 from truepost.spec import Grouping, Id, storable
@@ -46,10 +46,14 @@ class GroupEffects(ModelPart, frozen=True):
         return [j for block in self.blocks for j in block]
 
     @property
+    def names(self) -> list[str]:
+        """The names of the `active` effects' sds and correlations, block by block."""
+        return [name for block in self.blocks for name in self.scales(block)]
+
+    @property
     def learned(self) -> tuple[str, ...]:
         """The names of the sds and correlations that are not held."""
-        names = (name for block in self.blocks for name in self.scales(block))
-        return tuple(name for name in names if name not in self.held)
+        return tuple(name for name in self.names if name not in self.held)
 
     def needs_spread(self, units: Units) -> str | None:
         return "group_sds" if self.learned and not (units.se or self.unit) else None
@@ -66,13 +70,15 @@ class GroupEffects(ModelPart, frozen=True):
     def scales(self, block: Sequence[int]) -> list[str]:
         return [*self.sds(block), *self.correlations(block)]
 
-    def held_correlations(self, block: Sequence[int]) -> Array | None:
-        """The block's Ω, or None if it is learned."""
-        if any(name not in self.held for name in self.correlations(block)):
+    def omega(self, block: Sequence[int], values: Mapping[str, Any]) -> Array | None:
+        """Arrange a block's correlations as Ω, or give None if the `values` lack any of them."""
+        if not all(name in values for name in self.correlations(block)):
             return None
-        upper = np.zeros((len(block),) * 2)
-        upper[np.triu_indices(len(block), 1)] = [self.held[n] for n in self.correlations(block)]
-        return upper + upper.T + np.eye(len(block))
+        each = np.array([values[name] for name in self.correlations(block)])
+        omega = np.tile(np.eye(len(block)), (*each.shape[1:], 1, 1))
+        for (j, i), value in zip(combinations(range(len(block)), 2), each, strict=True):
+            omega[..., i, j] = omega[..., j, i] = value
+        return omega
 
     def is_centred(self, block: Sequence[int]) -> bool:
         """Whether the block's prior is on centred slopes. A held value is in the user's coding."""
@@ -107,29 +113,19 @@ class GroupEffects(ModelPart, frozen=True):
         held = [self.held.get(name, 0.0) for name in self.sds(range(len(self.grouping.effects)))]
         return float(np.max(held * self._moments(units, position)[1]))
 
-    def share(self, units: Units, position: int, output: int) -> Covariances:
+    def share(self, units: Units, position: int, output: int) -> Covariance:
         """Make its share of θ for one response. `position` is its place among the groupings."""
         unit = units.heterogeneity[position] if units.se else units.response_sd
-        means = (self.unit or unit[output]) / self._moments(units, position)[1]
-        to_user, shares, start = self.to_user(units, position), [], 0
-        for block in self.blocks:
-            held = np.array([self.held.get(name, np.nan) for name in self.sds(block)])
-            omega = self.held_correlations(block)
-            share = Covariance(
-                sds=tuple(name for name in self.sds(block) if name not in self.held),
-                correlations=tuple(self.correlations(block)) if omega is None else (),
-                units=means[block][np.isnan(held)],
-                held_sds=held,
-                held_root=None if omega is None else np.linalg.cholesky(omega),
-                to_user=to_user[block, start : (start := start + len(block))],
-            )
-            shares.append(share)
-        return Covariances(tuple(shares))
+        means = (self.unit or unit[output]) / self._moments(units, position)[1][self.active]
+        sizes, to_user = [*map(len, self.blocks)], self.to_user(units, position)[self.active]
+        return Covariance(sizes, self.names, self.held, means, to_user)
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         name, correlated = self.grouping.name, any(len(block) > 1 for block in self.blocks)
-        learned = "each sd in D is Exponential" + f", and Ω is LKJ({LKJ_SHAPE:g})" * correlated
-        priors = [learned] * bool(self.learned) + [f"{k} = {v:g}" for k, v in self.held.items()]
+        priors = [f"{scale} = {value:g}" for scale, value in self.held.items()]
+        if self.learned:
+            of_omega = f", and Ω is LKJ({LKJ_SHAPE:g})" if correlated else ""
+            priors.insert(0, f"each sd in D is Exponential{of_omega}")
         pieces = ("b(", name, f") ~ N(0, {'DΩD' if correlated else 'D²'})")
         effects = ("the intercept" if each == "1" else each for each in self.grouping.effects)
         gloss = "; ".join([f"each level’s effects on {', '.join(effects)}", *priors])
@@ -138,23 +134,21 @@ class GroupEffects(ModelPart, frozen=True):
     def plain(self, sheet: Sheet, position: int) -> Any:
         """Write its term of each row's mean in PyMC, from scaled, correlated standard normals."""
         import pymc as pm
-        import pytensor.tensor as pt
 
-        own, outputs = sheet.rows.groups[position], sheet.outputs or ()
+        own = sheet.rows.groups[position]
         variable, columns = self.variable(own.levels), self.grouping.design(own)
         sheet.model.add_coords(dict(variable.axes))
         (level, _), (term, _) = variable.axes
         centres, spreads = sheet.mean(columns), sheet.sd(columns)
         spreads[: int(self.grouping.has_intercept)] = 1
-        unit = sheet.heterogeneity[position] if sheet.se else sheet.response_sd
+        unit = sheet.heterogeneity[position] if sheet.noise.se else sheet.response_sd
         unit = np.full_like(unit, self.unit) if self.unit else unit
 
-        root: Any = pt.zeros((*sheet.each(unit).shape, len(centres), len(centres)))
+        root: Any = pm.math.zeros((*unit.shape, len(spreads), len(spreads)))
         for block in self.blocks:
-            means = [sheet.each(unit / spreads[j]) for j in block]
-            own_root = self._plain_root(sheet, block, means, centres[block])
+            own_root = self._plain_root(sheet, block, unit[..., None] / spreads, centres[block])
             root = root[..., *np.ix_(block, block)].set(own_root)
-        z: Any = pm.Normal(f"standard_{variable.name}", dims=(*outputs, level, term))
+        z: Any = pm.Normal(f"standard_{variable.name}", dims=(*sheet.outputs, level, term))
         effects = sheet.report(variable.name, z @ root.mT, level, term)
         sheet.inverses.append(partial(self._plain_values, variable.name, centres))
 
@@ -181,59 +175,48 @@ class GroupEffects(ModelPart, frozen=True):
         cholesky = storable(f"cholesky_{block[0]}_b({self.grouping.name})").replace(",", ";")
         return [f"centred_{first}" if self.is_centred(block) else first, *others], cholesky
 
-    def _plain_root(
-        self, sheet: Sheet, block: list[int], means: list[Array], centres: Array
-    ) -> Any:
+    def _plain_root(self, sheet: Sheet, block: list[int], means: Array, centres: Array) -> Any:
+        """Write the root of a block's covariance. The learned sds have these prior `means`."""
         import pymc as pm
-        import pytensor.tensor as pt
 
-        names, cholesky = self._plain_names(block)
-        each = [
-            np.full_like(mean, self.held[name])
-            if name in self.held
-            else pm.Exponential(name, scale=mean, dims=sheet.outputs)
-            for name, mean in zip(names, means, strict=True)
-        ]
-        sds: Any = pt.stack(each, axis=-1)
-        if (omega := self.held_correlations(block)) is not None:
+        (names, cholesky), size, each = self._plain_names(block), means.shape[:-1] or None, []
+        for name, j in zip(names, block, strict=True):
+            if name in self.held:
+                each.append(np.full(size or (), self.held[name]))
+            else:
+                each.append(sheet.scalar(pm.Exponential, name, scale=means[..., j]))
+        sds: Any = pm.math.stack(each, axis=-1)
+        if (omega := self.omega(block, self.held)) is not None:
             return sds[..., None] * np.linalg.cholesky(omega)
-        size = means[0].shape or None
         root = sds[..., None] * pm.LKJCorr(cholesky, n=len(block), eta=LKJ_SHAPE, size=size)
         if self.is_centred(block):  # From the intercept at the mean row to the one at 0.
             root = root[..., 0, :].inc(-(centres[1:, None] * root[..., 1:, :]).sum(axis=-2))
-        covariance = root @ root.mT
-        sd: Any = pt.sqrt((root**2).sum(axis=-1))
-        if self.is_centred(block):
-            sheet.report(self.sds(block)[0], sd[..., 0])
+            sheet.report(self.sds(block)[0], (root[..., 0, :] ** 2).sum(axis=-1) ** 0.5)
+        rows = root / (root**2).sum(axis=-1, keepdims=True) ** 0.5
         pairs = combinations(range(len(block)), 2)
         for name, (i, j) in zip(self.correlations(block), pairs, strict=True):
-            sheet.report(name, covariance[..., i, j] / (sd[..., i] * sd[..., j]))
+            sheet.report(name, (rows[..., i, :] * rows[..., j, :]).sum(axis=-1))
         return root
 
-    def _plain_values(
-        self, name: str, centres: Array, draws: Mapping[str, Array]
-    ) -> dict[str, Array]:
-        """The PyMC model's own variables at some draws of the effects, sds and correlations."""
+    def _plain_values(self, name: str, centres: Array, draws: Draws) -> tuple[Draws, Array]:
+        """Invert `plain`, at some draws of the effects `name` and of their sds and correlations."""
         effects, shape = draws[name], draws[name].shape[:-2]
-        known = {key: np.full(shape, value) for key, value in self.held.items()} | dict(draws)
-        values = {f"standard_{name}": np.zeros_like(effects), LOG_JACOBIAN: np.zeros(shape)}
+        known = {key: np.full(shape, value) for key, value in self.held.items()} | draws
+        white, values, jacobian = np.zeros_like(effects), {}, np.zeros(shape)
         for block in self.blocks:
             size, centring = len(block), np.eye(len(block))
-            centring[0, 1:] = centres[block[1:]] * self.is_centred(block)
+            centring[0, 1:] = centres[block[1:]] if self.is_centred(block) else 0
             reported = np.stack([known[each] for each in self.sds(block)], axis=-1)
-            omega, pairs = np.tile(np.eye(size), (*shape, 1, 1)), combinations(range(size), 2)
-            for each, (i, j) in zip(self.correlations(block), pairs, strict=True):
-                omega[..., i, j] = omega[..., j, i] = known[each]
-            covariance = omega * reported[..., None, :] * reported[..., None]
+            omega = cast(Array, self.omega(block, known))
+            covariance = reported[..., None] * omega * reported[..., None, :]
             root = np.linalg.cholesky(centring @ covariance @ centring.T)
-            white = np.linalg.solve(root, centring @ effects[..., block].mT).mT
+            white[..., block] = np.linalg.solve(root, centring @ effects[..., block].mT).mT
             sds, (names, cholesky) = np.linalg.norm(root, axis=-1), self._plain_names(block)
             values |= dict(zip(names, np.moveaxis(sds, -1, 0), strict=True))
-            values[f"standard_{name}"][..., block], values[cholesky] = white, root / sds[..., None]
+            values[cholesky], diagonal = root / sds[..., None], np.diagonal(root, 0, -2, -1)
             # From the density of the standard normals to that of the effects themselves.
-            diagonal = np.log(np.diagonal(root, 0, -2, -1))
-            values[LOG_JACOBIAN] -= effects.shape[-2] * diagonal.sum(axis=-1)
-            if self.held_correlations(block) is None:
-                values[LOG_JACOBIAN] += size * np.log(reported / sds).sum(axis=-1)
-                values[LOG_JACOBIAN] -= (diagonal - np.log(sds)) @ np.arange(size)[::-1]
-        return values
+            jacobian -= effects.shape[-2] * np.log(diagonal).sum(axis=-1)
+            if self.omega(block, self.held) is None:
+                jacobian += size * np.log(reported / sds).sum(axis=-1)
+                jacobian -= np.log(diagonal / sds) @ np.arange(size)[::-1]
+        return values | {f"standard_{name}": white}, jacobian

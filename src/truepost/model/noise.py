@@ -5,9 +5,10 @@ from typing import Any
 from truepost.arrays import Array
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Noise
-from truepost.model.shares import ExponentialSd, KnownSd, Share
+from truepost.model.shares import Learned, Share, exponential
 from truepost.model.sheet import Sheet
 from truepost.model.units import Units
+from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_SD
 
 
@@ -24,7 +25,10 @@ class ConstantNoise(Noise, frozen=True):
         return self.sd
 
     def share(self, units: Units, output: int, unit: float) -> Share:
-        return ExponentialSd(NOISE_SD, unit) if self.sd is None else KnownSd(self.sd)
+        learned = Scale(NOISE_SD, light_tailed=True)
+        return (
+            super().share(units, output, unit) if self.sd else Learned(learned, exponential(unit))
+        )
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         noise = f"ε ~ N(0, {context.noise_variance})"
@@ -39,12 +43,9 @@ class ConstantNoise(Noise, frozen=True):
 
     def plain(self, sheet: Sheet, weights: Any) -> Any:
         import pymc as pm
-        import pytensor.tensor as pt
 
-        if self.sd is not None:
-            return self.sd / pt.as_tensor(weights) ** 0.5
-        sd = pm.Exponential(NOISE_SD, scale=sheet.each(sheet.noise_unit), dims=sheet.outputs)
-        return pt.shape_padright(sd) / pt.sqrt(weights)
+        sd = self.sd or sheet.scalar(pm.Exponential, NOISE_SD, scale=sheet.noise_unit)[..., None]
+        return sd / weights**0.5
 
 
 class NoNoise(Noise, frozen=True):
@@ -54,14 +55,5 @@ class NoNoise(Noise, frozen=True):
     def known_sd(self) -> float | None:
         return 1.0
 
-    def share(self, units: Units, output: int, unit: float) -> Share:
-        return KnownSd(1.0)
-
     def variances(self, log_sds: Array, weights: Array) -> Array:
         return 1 + log_sds
-
-    def lines(self, context: EquationContext) -> list[EquationLine]:
-        return []
-
-    def plain(self, sheet: Sheet, weights: Any) -> Any:
-        return weights

@@ -3,19 +3,17 @@
 At the mean row, σ has the prior of constant noise, so the formula `~ 1` is the usual model.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import linalg
 
 from truepost.arrays import Array
 from truepost.features.contrasts import recoding
-from truepost.model.equation import AND, RECODED, EquationContext, EquationLine
+from truepost.model.equation import AND, EquationContext, EquationLine, in_contrasts
 from truepost.model.parts import Noise
-from truepost.model.shares import Share
-from truepost.model.sheet import LOG_JACOBIAN, Sheet, effects_of, triangular
+from truepost.model.shares import Law, Share, exponential
+from truepost.model.sheet import Draws, Sheet, effects_of, triangular
 from truepost.model.units import Columns, Units
 from truepost.posterior import Variable
 from truepost.posterior.scale import Scale
@@ -35,11 +33,8 @@ class NoiseFormula(Noise, frozen=True):
     """A row has the variance σᵢ² / its weight or, with `se`, its squared error plus σᵢ²."""
 
     def share(self, units: Units, output: int, unit: float) -> Share:
-        features, psi = (
-            units.noise_features,
-            None if units.rows is None else units.rows.noise_design,
-        )
-        assert features is not None
+        features = cast(Columns, units.noise_features)
+        psi = None if units.rows is None else units.rows.noise_design
         if psi is None:  # A loaded fit has its nodes, and needs no prior.
             size = len(features.names) - 1
             return LogLinear(features.names, unit, np.zeros(size), np.eye(size), self.se)
@@ -47,9 +42,7 @@ class NoiseFormula(Noise, frozen=True):
         return LogLinear(features.names, unit, psi[:, 1:].mean(0), _root(features, psi), self.se)
 
     def scales_all_rows_alike(self, units: Units) -> bool:
-        return (
-            not self.se and units.noise_features is not None and not units.noise_features.names[1:]
-        )
+        return not self.se and len(cast(Columns, units.noise_features).names) == 1
 
     def sigma(self, value: Array) -> Array:
         return np.exp(value[:, 0])
@@ -64,114 +57,91 @@ class NoiseFormula(Noise, frozen=True):
         return np.column_stack([rows.noise_design, rows.weights * self.se])  # type: ignore[arg-type]
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
-        features = context.noise_features
-        assert features is not None
-        variance = "se² + σ²" if self.se else context.noise_variance
-        noise = f"ε ~ N(0, {variance}){AND}log σ = ψᵀγ"
-        prior = f"σ̄ ~ {'h' if self.se else context.noise_unit} × Exponential(1)"
-        gloss = "σ̄ is σ at the mean of ψ" + "; h is the usual spread between rows" * self.se
+        features = cast(Columns, context.noise_features)
+        variance, unit, gloss = (
+            context.noise_variance,
+            context.noise_unit,
+            "σ̄ is σ at the mean of ψ",
+        )
+        if self.se:
+            variance, unit, gloss = "se² + σ²", "h", f"{gloss}; h is the usual spread between rows"
+        noise, prior = f"ε ~ N(0, {variance}){AND}log σ = ψᵀγ", f"σ̄ ~ {unit} × Exponential(1)"
         if features.names[1:]:
-            is_recoded = bool(features.contrasts[0])
-            prior += f"{AND}{'δ' if is_recoded else 'γ'}ⱼ ~ N(0, {NOISE_PRIOR_SD:g}² / rⱼ²)"
-            gloss += f"; δ is γ {RECODED}" * is_recoded + "; rⱼ is column j’s range"
-        return [
-            EquationLine((noise,), f"Gaussian noise; ψ holds {listed(features.names, 4)}"),
-            EquationLine((prior,), gloss),
-        ]
+            slope, recoding = in_contrasts("γ", "δ", features.contrasts[0])
+            prior += f"{AND}{slope}ⱼ ~ N(0, {NOISE_PRIOR_SD:g}² / rⱼ²)"
+            gloss += f"{recoding}; rⱼ is column j’s range"
+        first = EquationLine((noise,), f"Gaussian noise; ψ holds {listed(features.names, 4)}")
+        return [first, EquationLine((prior,), gloss)]
 
     def plain(self, sheet: Sheet, weights: Any) -> Any:
         import pymc as pm
-        import pytensor.tensor as pt
 
-        features, psi = sheet.noise_features, sheet.rows.noise_design
-        assert features is not None
-        assert psi is not None
-        unit = sheet.each(sheet.heterogeneity[-1] if self.se else sheet.noise_unit)
-        typical = pm.Exponential("typical_noise_sd", scale=unit, dims=sheet.outputs)
-        gamma: Any = pt.shape_padright(pt.log(typical))
+        features, psi = cast(Columns, sheet.noise_features), cast(Array, sheet.rows.noise_design)
+        unit = sheet.heterogeneity[-1] if self.se else sheet.noise_unit
+        typical = sheet.scalar(pm.Exponential, "typical_noise_sd", scale=unit)
+        gamma: Any = pm.math.log(typical[..., None])
         if features.names[1:]:
-            sheet.model.add_coord("noise_slope", features.names[1:])
-            chol, dims = _plain_root(features, psi), (*(sheet.outputs or ()), "noise_slope")
-            slopes = pm.MvNormal("noise_slopes", mu=np.zeros(len(chol)), chol=chol, dims=dims)
-            at_zero = gamma - pt.shape_padright(pt.dot(slopes, psi[:, 1:].mean(axis=0)))
-            gamma = pt.concatenate([at_zero, slopes], axis=-1)
-        sheet.model.add_coord(NOISE_FEATURE, features.names)
-        sheet.report(NOISE_WEIGHTS, gamma, NOISE_FEATURE)
-        sheet.inverses.append(
-            lambda draws: {
-                "typical_noise_sd": np.exp(draws[NOISE_WEIGHTS] @ psi.mean(axis=0)),
-                "noise_slopes": draws[NOISE_WEIGHTS][..., 1:],
-                LOG_JACOBIAN: draws[NOISE_WEIGHTS] @ psi.mean(axis=0),
-            }
-        )
+            chol, dims = _plain_root(features, psi), sheet.dims("noise_slope", features.names[1:])
+            slopes: Any = pm.MvNormal("noise_slopes", mu=np.zeros(len(chol)), chol=chol, dims=dims)
+            at_zero = gamma - slopes.dot(psi[:, 1:].mean(axis=0))[..., None]
+            gamma = pm.math.concatenate([at_zero, slopes], axis=-1)
+        sheet.report(NOISE_WEIGHTS, gamma, sheet.dims(NOISE_FEATURE, features.names)[-1])
+
+        def inverse(draws: Draws) -> tuple[Draws, Array]:
+            log_sd, slopes = draws[NOISE_WEIGHTS] @ psi.mean(axis=0), draws[NOISE_WEIGHTS][..., 1:]
+            return {"typical_noise_sd": np.exp(log_sd), "noise_slopes": slopes}, log_sd
+
+        sheet.inverses.append(inverse)
         design: Any = pm.Data("noise_design", psi, dims=("row", NOISE_FEATURE))
-        sds: Any = pt.exp(pt.dot(gamma, design.T))
-        return pt.sqrt(1 / weights + sds**2) if self.se else sds / pt.sqrt(weights)
+        sds: Any = pm.math.exp(gamma.dot(design.T))
+        return (1 / weights + sds**2) ** 0.5 if self.se else sds / weights**0.5
 
 
-@dataclass(frozen=True, eq=False)
 class LogLinear(Share):
-    """The weights γ of a noise formula, as a share of θ.
+    """The weights γ of a noise formula's columns `names`, as a share of θ.
 
     Its coordinates are log σ at the mean row, which is `centre`, and then the whitened slopes. That
     σ is Exponential with the mean `unit`, and `root` is a lower-triangular root of the slopes'
-    prior covariance. `on_top` says whether the variance adds to known standard errors.
+    prior covariance. With `se`, the variance adds to known standard errors.
     """
 
-    features: tuple[str, ...]
-    unit: float
-    centre: Array
-    root: Array
-    on_top: bool
+    def __init__(
+        self, names: tuple[str, ...], unit: float, centre: Array, root: Array, se: bool
+    ) -> None:
+        self._variable = Variable(NOISE_WEIGHTS, (names,), (NOISE_FEATURE,))
+        labels = self._variable.labels
+        self.scalars = tuple(Scale(label, lower=-np.inf, light_tailed=True) for label in labels)
+        self.laws = (exponential(unit), *(Law() for _ in centre))
+        self._centre, self._root, self._se = centre, root, se
+        self._matrix = np.pad(root, (1, 0))
+        self._matrix[0] = np.append(1.0, -centre @ root)
 
     def __call__(self, free: Array) -> Array:
         return free @ self._matrix.T
 
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        labels = self.variables[0].labels
-        return tuple(Scale(label, lower=-np.inf, light_tailed=True) for label in labels)
+    def values(self, free: Array) -> Array:
+        return self(free)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return (Variable(NOISE_WEIGHTS, (self.features,), (NOISE_FEATURE,)),)
+        return (self._variable,)
 
     @property
     def is_separable(self) -> bool:
-        return len(self.features) == 1 and not self.on_top
+        return len(self.scalars) == 1 and not self._se
 
     @property
     def tilts(self) -> Array:
         """Steps that each make some rows quiet, since the mean may suit only those rows."""
-        steps = np.eye(len(self.features))
-        return _TILT * np.vstack([-steps[1:], 1 - steps[:1]])[: len(steps) * (len(steps) > 1)]
-
-    def values(self, free: Array) -> Array:
-        return self(free)
+        steps = np.eye(len(self.scalars))
+        return _TILT * np.vstack([-steps[1:], 1 - steps[:1]]) if len(steps) > 1 else steps[:0]
 
     def free(self, theta: Array) -> Array:
-        slopes = linalg.solve_triangular(self.root, theta[:, 1:].T, lower=True, check_finite=False)
-        return np.column_stack([theta[:, 0] + theta[:, 1:] @ self.centre, slopes.T])
-
-    def log_prior(self, free: Array) -> Array:
-        log_size, slopes = free[:, 0] - np.log(self.unit), free[:, 1:]
-        return log_size - np.exp(log_size) - (np.square(slopes) + np.log(2 * np.pi)).sum(axis=1) / 2
+        slopes = linalg.solve_triangular(self._root, theta[:, 1:].T, lower=True, check_finite=False)
+        return np.column_stack([theta[:, 0] + theta[:, 1:] @ self._centre, slopes.T])
 
     def log_jacobian(self, free: Array) -> Array:
-        return np.full(len(free), np.log(np.diag(self.root)).sum())
-
-    def start(self, log_sizes: Array) -> Array:
-        return np.outer(np.log(self.unit) + log_sizes, np.eye(len(self.features))[0])
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        typical = np.log(self.unit * rng.standard_exponential(count))
-        return np.column_stack([typical, rng.standard_normal((count, len(self.root)))])
-
-    @cached_property
-    def _matrix(self) -> Array:
-        matrix = np.pad(self.root, (1, 0))
-        matrix[0] = np.append(1.0, -self.centre @ self.root)
-        return matrix
+        return np.full(len(free), np.log(np.diag(self._root)).sum())
 
 
 def _root(features: Columns, psi: Array) -> Array:

@@ -41,7 +41,7 @@ class ModelPart(Struct, frozen=True, tag=True, tag_field="kind", forbid_unknown_
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         """Write the part's lines of the model's equation, which a report shows."""
-        raise NotImplementedError
+        return []
 
     def needs_spread(self, units: Units) -> str | None:
         """Say what a user can give in place of a prior in units of sd(y), if the part has one.
@@ -81,13 +81,16 @@ class WeightPrior(ModelPart, frozen=True):
         """Give the log of the constant density that a flat prior has in the evidence."""
         return 0.0
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
-        """Write its variable in PyMC, and give that and the directions in which it moves w."""
+    def plain(self, sheet: Sheet) -> None:
+        """Declare its variable in PyMC, by `Sheet.weights`."""
         raise NotImplementedError
 
 
 class Noise(ModelPart, frozen=True):
-    """The size of the rows' noise. With `se`, their weights came from known standard errors."""
+    """The size of the rows' noise. With `se`, their weights came from known standard errors.
+
+    Unless a noise says otherwise, a row has the variance `known_sd`² / its weight.
+    """
 
     se: bool = False
 
@@ -96,12 +99,17 @@ class Noise(ModelPart, frozen=True):
         """The sd of a row of weight 1, if nothing about the noise is learned."""
         return None
 
+    @property
+    def least_sd(self) -> float:
+        """The sd that a row of weight 1 is known to have at least, which may be 0."""
+        return 1.0 if self.se else self.known_sd or 0.0
+
     def needs_spread(self, units: Units) -> str | None:
-        return "the noise sd" if self.known_sd is None and not self.se else None
+        return None if self.least_sd else "the noise sd"
 
     def share(self, units: Units, output: int, unit: float) -> Share:
         """Make its share of θ for one response. `unit` is the usual size of σ under the prior."""
-        raise NotImplementedError
+        return KnownSd(self.least_sd)
 
     def scales_all_rows_alike(self, units: Units) -> bool:
         """Whether θ multiplies every row's noise sd by one and the same factor."""
@@ -131,4 +139,4 @@ class Noise(ModelPart, frozen=True):
 
     def plain(self, sheet: Sheet, weights: Any) -> Any:
         """Write each row's noise sd in PyMC, with any outputs on the first axis."""
-        raise NotImplementedError
+        return self.least_sd / weights**0.5

@@ -1,7 +1,8 @@
 """A part's share of θ: some scalars, their prior, and what the algebra makes of them.
 
-Every method takes K points at once. `free` values are coordinates that range over the whole real
-line, and `theta` holds the scalars as a user sees them.
+Every method takes K points at once. `theta` holds the scalars as a user sees them. `free` holds
+coordinates that range over the whole real line, and are independent in the prior. So a share's
+prior is one `Law` for each coordinate.
 """
 
 from abc import ABC, abstractmethod
@@ -11,27 +12,80 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from numpy.random import Generator
+from scipy import linalg, special
 
 from truepost.arrays import Array
 from truepost.posterior import Variable
 from truepost.posterior.scale import Scale, constrained, unconstrained
 
 
-class Share(ABC):
-    """The scalars that one part learns, with their prior and the coordinates of their integral.
+@dataclass(frozen=True)
+class Law:
+    """The prior of a coordinate centre + width·z. Here z is a standard normal.
 
-    Unless a share says otherwise, each scalar has a coordinate of its own, such as its log.
+    `is_sd` says that the coordinate is the log of an sd, whose prior has the unit exp(`centre`).
     """
+
+    centre: float = 0.0
+    width: float = 1.0
+    shape: float = 1.0
+    is_sd: bool = False
+
+    def log_density(self, z: Array) -> Array:
+        return -(z**2 + np.log(2 * np.pi)) / 2
+
+    def draw(self, count: int, rng: Generator) -> Array:
+        return rng.standard_normal(count)
+
+
+class LogGamma(Law):
+    """The law in which exp(z) is Gamma(shape, 1). At the shape 1, that is Exponential(1)."""
+
+    def log_density(self, z: Array) -> Array:
+        return self.shape * z - np.exp(z) - special.gammaln(self.shape)
+
+    def draw(self, count: int, rng: Generator) -> Array:
+        return np.log(rng.standard_gamma(self.shape, count))
+
+
+class ArctanhBeta(Law):
+    """The law in which tanh(z) is Beta(shape, shape), stretched over (−1, 1).
+
+    At the shape 1 that is uniform, and at the shape ½, exp(z) is half-Cauchy.
+    """
+
+    def log_density(self, z: Array) -> Array:
+        return -2 * self.shape * (np.logaddexp(z, -z) - np.log(2)) - special.betaln(0.5, self.shape)
+
+    def draw(self, count: int, rng: Generator) -> Array:
+        first, second = rng.standard_gamma(self.shape, (2, count))
+        return np.log(first / second) / 2
+
+
+def exponential(mean: float) -> Law:
+    """Give the law of log(sd), where the sd is Exponential."""
+    return LogGamma(np.log(mean), is_sd=True)
+
+
+def half_cauchy(median: float) -> Law:
+    """Give the law of log(sd), where the sd is half-Cauchy."""
+    return ArctanhBeta(np.log(median), shape=0.5, is_sd=True)
+
+
+class Share(ABC):
+    """The `scalars` that one part learns, and the `laws` of their coordinates.
+
+    Unless a share says otherwise, it `is_separable`: each scalar has a coordinate of its own, such
+    as its log. A lattice requires that.
+    """
+
+    scalars: tuple[Scale, ...] = ()
+    laws: tuple[Law, ...] = ()
 
     @abstractmethod
     def __call__(self, free: Array) -> Any:
         """Give what the algebra needs at each point, such as an sd or the root of a covariance."""
-
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        """The name and the support of each scalar that is learned."""
-        return ()
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -40,7 +94,6 @@ class Share(ABC):
 
     @property
     def is_separable(self) -> bool:
-        """Whether each scalar has its own coordinate, as a lattice requires."""
         return True
 
     @property
@@ -57,8 +110,11 @@ class Share(ABC):
         return unconstrained(self.scalars, theta)
 
     def log_prior(self, free: Array) -> Array:
-        """The log of the prior density of the coordinates."""
-        return np.zeros(len(free))
+        """Give the log of the prior density of the coordinates."""
+        total = np.zeros(len(free))
+        for law, x in zip(self.laws, free.T, strict=True):
+            total += law.log_density((x - law.centre) / law.width) - np.log(abs(law.width))
+        return total
 
     def log_jacobian(self, free: Array) -> Array:
         """Give what must be taken from `log_prior` to leave the density of θ itself."""
@@ -66,123 +122,42 @@ class Share(ABC):
         return sum(each, np.zeros(len(free)))
 
     def start(self, log_sizes: Array) -> Array:
-        """The points where every sd is exp(`log_sizes`) times the unit of its prior."""
-        return np.empty((len(log_sizes), 0))
+        """Give the points where every sd is exp(`log_sizes`) times the unit of its prior."""
+        steps = np.outer(log_sizes, [law.is_sd for law in self.laws])
+        return steps + np.array([law.centre for law in self.laws])
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: Generator) -> Array:
         """Draw the coordinates of `count` points from the prior."""
-        return np.empty((count, 0))
+        each = [law.centre + law.width * law.draw(count, rng) for law in self.laws]
+        return np.reshape(each, (len(each), count)).T
 
 
-@dataclass(frozen=True)
 class KnownSd(Share):
-    """An sd that is not learned. It is infinite for a flat prior."""
+    """A value that is not learned. The sd of a flat prior is infinite."""
 
-    sd: float
-
-    def __call__(self, free: Array) -> Array:
-        return np.full(len(free), self.sd)
-
-
-@dataclass(frozen=True)
-class _LearnedSd(Share):
-    name: str
-    unit: float
+    def __init__(self, value: float = 0.0) -> None:
+        self.value = value
 
     def __call__(self, free: Array) -> Array:
-        return np.exp(free[:, 0])
-
-    def start(self, log_sizes: Array) -> Array:
-        return np.log(self.unit) + log_sizes[:, None]
+        return np.full(len(free), self.value)
 
 
-@dataclass(frozen=True)
-class ExponentialSd(_LearnedSd):
-    """An sd whose prior is Exponential, with the mean `unit`."""
+class Learned(Share):
+    """One scalar that is learned."""
 
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        return (Scale(self.name, light_tailed=True),)
+    def __init__(self, scalar: Scale, law: Law) -> None:
+        self.scalars, self.laws = (scalar,), (law,)
 
-    def log_prior(self, free: Array) -> Array:
-        log_size = free[:, 0] - np.log(self.unit)
-        return log_size - np.exp(log_size)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.start(np.log(rng.standard_exponential(count)))
+    def __call__(self, free: Array) -> Array:
+        return self.scalars[0].constrain(free[:, 0])
 
 
-@dataclass(frozen=True)
-class HalfCauchySd(_LearnedSd):
-    """An sd whose prior is half-Cauchy, with the median `unit`.
+def half_cauchy_sd(name: str, median: float, seen: int) -> Learned:
+    """Make the sd of some weights, of which the rows have `seen` so many directions.
 
-    Its posterior's tail is as heavy as the prior's, less one power for each direction of its
-    weights that the rows have `seen`.
+    Its posterior's tail is as heavy as the prior's, less one power for each of those.
     """
-
-    seen: int
-
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        return (Scale(self.name, tail_index=1 + self.seen),)
-
-    def log_prior(self, free: Array) -> Array:
-        log_size = free[:, 0] - np.log(self.unit)
-        return np.log(2 / np.pi) - np.logaddexp(log_size, -log_size)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.start(np.log(np.abs(rng.standard_cauchy(count))))
-
-
-@dataclass(frozen=True)
-class InverseSquareShape(Share):
-    """A negative binomial's shape k, where 1/√k is Exponential(1).
-
-    Where the rows may be Poisson's, k keeps the prior's tail, and has no mean.
-    """
-
-    name: str
-
-    def __call__(self, free: Array) -> Array:
-        return np.exp(free[:, 0])
-
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        return (Scale(self.name),)
-
-    def log_prior(self, free: Array) -> Array:
-        return -free[:, 0] / 2 - np.exp(-free[:, 0] / 2) - np.log(2)
-
-    def start(self, log_sizes: Array) -> Array:
-        return np.ones((len(log_sizes), 1))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return -2 * np.log(rng.standard_exponential((count, 1)))
-
-
-@dataclass(frozen=True)
-class GammaFreedom(Share):
-    """Student's ν, whose prior is Gamma(2, rate 0.1) (Juárez and Steel, 2010)."""
-
-    name: str
-
-    def __call__(self, free: Array) -> Array:
-        return np.exp(free[:, 0])
-
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        return (Scale(self.name, light_tailed=True),)
-
-    def log_prior(self, free: Array) -> Array:
-        log_size = free[:, 0] + np.log(0.1)
-        return 2 * log_size - np.exp(log_size)
-
-    def start(self, log_sizes: Array) -> Array:
-        """The smaller the scale, the more rows are outliers, and the heavier the tail must be."""
-        return np.maximum(2 + log_sizes[:, None], -0.5)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return np.log(rng.gamma(2, 10, (count, 1)))
+    return Learned(Scale(name, tail_index=1 + seen), half_cauchy(median))
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,8 +169,8 @@ class Joined(Share):
     def __call__(self, free: Array) -> Any:
         return [share(free[:, own]) for share, own in self._places]
 
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
+    @cached_property
+    def scalars(self) -> tuple[Scale, ...]:  # type: ignore[override]
         return tuple(scalar for share in self.shares for scalar in share.scalars)
 
     @property
@@ -211,28 +186,25 @@ class Joined(Share):
         return np.asarray(linalg.block_diag(np.empty((0, 0)), *(s.tilts for s in self.shares)))
 
     def values(self, free: Array) -> Array:
-        return np.hstack([free[:, :0], *(s.values(free[:, own]) for s, own in self._learned)])
+        return np.hstack([share.values(free[:, own]) for share, own in self._places])
 
     def free(self, theta: Array) -> Array:
-        return np.hstack([theta[:, :0], *(s.free(theta[:, own]) for s, own in self._learned)])
+        return np.hstack([share.free(theta[:, own]) for share, own in self._places])
 
     def log_prior(self, free: Array) -> Array:
-        return sum((s.log_prior(free[:, own]) for s, own in self._learned), np.zeros(len(free)))
+        each = (share.log_prior(free[:, own]) for share, own in self._places if share.scalars)
+        return sum(each, np.zeros(len(free)))
 
     def log_jacobian(self, free: Array) -> Array:
-        return sum((s.log_jacobian(free[:, own]) for s, own in self._learned), np.zeros(len(free)))
+        return np.sum([share.log_jacobian(free[:, own]) for share, own in self._places], axis=0)
 
     def start(self, log_sizes: Array) -> Array:
-        return np.hstack([super().start(log_sizes), *(s.start(log_sizes) for s in self.shares)])
+        return np.hstack([share.start(log_sizes) for share in self.shares])
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return np.hstack([super().draw(count, rng), *(s.draw(count, rng) for s in self.shares)])
+    def draw(self, count: int, rng: Generator) -> Array:
+        return np.hstack([share.draw(count, rng) for share in self.shares])
 
     @cached_property
     def _places(self) -> list[tuple[Share, slice]]:
         ends = pairwise([0, *accumulate(len(share.scalars) for share in self.shares)])
         return [(share, slice(*own)) for share, own in zip(self.shares, ends, strict=True)]
-
-    @cached_property
-    def _learned(self) -> list[tuple[Share, slice]]:
-        return [(share, own) for share, own in self._places if share.scalars]

@@ -6,113 +6,109 @@ code. Variables have any outputs first, and `report` puts them last, as a trace 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import linalg
 
-from truepost.arrays import EPSILON, Array, blocks
-from truepost.model.units import DISTANT_STUDY, VAGUE_STUDY, Columns
+from truepost.arrays import EPSILON, Array
+from truepost.model.units import DISTANT_STUDY, VAGUE_STUDY
 from truepost.spec import LINK_REACH, WEIGHTS, Factor, Rows
 
 if TYPE_CHECKING:
     import pymc as pm
 
-CENTRED_INTERCEPT, LOG_JACOBIAN = "centred_intercept", "log_jacobian"
+    from truepost.model import Model
+
+type Draws = dict[str, Array]
+
+CENTRED_INTERCEPT = "centred_intercept"
 
 
-@dataclass(frozen=True, eq=False)
 class Sheet:
     """The PyMC `model` that is being written, and the data that its parts are written from.
 
-    `has_names` says whether some priors are by name. A part whose own variables are not those of a
-    trace adds to `inverses` a function that works them out from a trace's draws, with any
-    `LOG_JACOBIAN` that takes their density to the trace's.
+    A size of the response has an axis of outputs only if there are several, as a variable does.
+    `directions` says how each variable of the weights' priors moves w, and `has_names` whether
+    some priors are by name.
+
+    A part whose own variables are not those of a trace adds a function to `inverses`. From a
+    trace's draws, that gives the part's variables, and the terms of the log Jacobian that takes
+    their density to the trace's.
     """
 
-    model: pm.Model
-    rows: Rows
-    features: Columns
-    noise_features: Columns | None
-    known_noise: float
-    se: bool
-    has_names: bool
-    inverses: list[Callable[[Mapping[str, Array]], dict[str, Array]]] = field(default_factory=list)
+    def __init__(self, model: pm.Model, parts: Model, rows: Rows, has_names: bool) -> None:
+        self.model, self.rows, self.has_names = model, rows, has_names
+        self.features = parts.features
+        self.noise, self.noise_features = parts.noise, parts.noise_features
+        self.outputs = ("output",) if parts.features.responses[1:] else ()
+        self.y = rows.response if self.outputs else rows.response[:, 0]
+        self.directions: dict[str, Array] = {}
+        self.inverses: list[Callable[[Draws], tuple[Draws, Array]]] = []
 
-    @property
-    def outputs(self) -> tuple[str] | None:
-        """The dimensions of a scalar: none, unless there are several responses."""
-        return ("output",) if self.features.responses[1:] else None
+    def dims(self, dim: str, labels: Sequence[str]) -> tuple[str, ...]:
+        """Add a dimension, and give all those of a variable that lies along it."""
+        self.model.add_coord(dim, labels)
+        return *self.outputs, dim
 
-    def each(self, values: Array) -> Array:
-        """Shape a value for each output as a scalar variable is: with no axis if there is one."""
-        return values if self.outputs else np.asarray(values[0])
-
-    def dims(self, name: str, columns: Sequence[int]) -> tuple[str, ...]:
-        """The dimensions of a variable that has an element for each of these columns."""
-        dim = {"slopes": "slope"}.get(name, f"{name.replace(',', ';')}_feature")
-        self.model.add_coord(dim, [self.features.names[j] for j in columns])
-        return (*(self.outputs or ()), dim)
+    def scalar(self, distribution: Any, name: str, **parameters: Any) -> Any:
+        """Declare a variable that has one value for each output."""
+        return distribution(name, **parameters, dims=self.outputs or None)
 
     def weights(
-        self, distribution: Any, name: str, columns: Sequence[int], **parameters: Any
-    ) -> tuple[Any, Array]:
-        """Declare the weights of some columns, and give the variable and its directions in w.
+        self,
+        distribution: Any,
+        name: str,
+        columns: Sequence[int],
+        directions: Array | None = None,
+        **parameters: Any,
+    ) -> None:
+        """Declare a variable with an element for each of some columns.
 
-        If they are all the columns, of one response, the variable is w itself.
+        Those are the columns' weights, unless they move w in other `directions`. If they are all
+        the weights, of one response, the variable is w itself.
         """
-        directions = np.eye(len(self.features.names))[:, columns]
-        if len(columns) == len(directions) and not self.outputs:
-            return distribution(WEIGHTS, **parameters, dims="feature"), directions
+        names = self.features.names
         if self.has_names and name in ("slopes", "w_by_output"):
             name = "other_weights"
-        return distribution(name, **parameters, dims=self.dims(name, columns)), directions
+        dim = "slope" if name == "slopes" else f"{name.replace(',', ';')}_feature"
+        if directions is None and len(columns) == len(names) and not self.outputs:
+            name, dim = WEIGHTS, "feature"
+        distribution(name, **parameters, dims=self.dims(dim, [names[j] for j in columns]))
+        self.directions[name] = np.eye(len(names))[:, columns] if directions is None else directions
 
-    def gaussian(
-        self, name: str, columns: Sequence[int], sd: Any, root: Array
-    ) -> tuple[Any, Array]:
-        """Declare, as `weights` does, weights whose prior is N(0, sd² root·rootᵀ)."""
-        import pymc as pm
-        import pytensor.tensor as pt
-
-        chol, sd = triangular(root), pt.as_tensor(sd)
-        if not len(columns):
-            return pt.zeros((*sd.shape, 0)), np.empty((len(self.features.names), 0))
-        if not np.tril(chol, -1).any():
-            return self.weights(pm.Normal, name, columns, sigma=sd[..., None] * np.diag(chol))
-        given = {"mu": np.zeros(len(chol)), "chol": sd[..., None, None] * chol}
-        return self.weights(pm.MvNormal, name, columns, **given)
-
-    def centred_intercept(self) -> tuple[Any, Array]:
+    def centred_intercept(self) -> None:
         """Declare the fit's height above ȳ at the mean row, which no other weight affects."""
         import pymc as pm
 
-        height: Any = pm.Flat(CENTRED_INTERCEPT, dims=self.outputs)
-        return height[..., None], np.eye(len(self.features.names), 1)
+        self.scalar(pm.Flat, CENTRED_INTERCEPT)
+        self.directions[CENTRED_INTERCEPT] = np.eye(len(self.features.names), 1)
 
     def report(self, name: str, value: Any, *dims: str) -> Any:
-        """Record a value under a trace's name, and give it back."""
+        """Record a value under a trace's name, with any outputs last, and give it back."""
         import pymc as pm
         import pytensor.tensor as pt
 
-        if not self.outputs:
-            return pm.Deterministic(name, value, dims=dims or None)
-        pm.Deterministic(name, pt.moveaxis(value, 0, -1), dims=(*dims, *self.outputs))
-        return value
+        last = pt.moveaxis(value, 0, -1) if self.outputs else value
+        recorded = pm.Deterministic(name, last, dims=(*dims, *self.outputs) or None)
+        return value if self.outputs else recorded
+
+    @property
+    def starts(self) -> Draws:
+        """The values at which every chain starts some variables. Others are jittered."""
+        return {}
 
     def mean(self, values: Array) -> Array:
-        total = sum(w @ part for w, part in self._offsets(values, values[0]))
-        return values[0] + total / self.rows.weights.sum()
+        return values[0] + self._shares @ (values - values[0])
 
     def sd(self, values: Array) -> Array:
-        return self._root_mean_square(values, self.mean(values))
+        return self._root_mean_square(values - self.mean(values))
 
     @cached_property
     def response_sd(self) -> Array:
-        return self.sd(self.rows.response)
+        return self.sd(self.y)
 
     @property
     def noise_unit(self) -> Array:
@@ -122,40 +118,37 @@ class Sheet:
     @property
     def reach(self) -> Array:
         """The unit of the weak prior."""
-        y, has_intercept = self.rows.response, self.features.has_intercept
-        spread = self.response_sd if has_intercept else self._root_mean_square(y)
+        spread = self.response_sd if self.features.has_intercept else self._root_mean_square(self.y)
         return np.max([np.maximum(spread, self._usual_noise), *self.heterogeneity], axis=0)
 
     @cached_property
     def heterogeneity(self) -> list[Array]:
         """Under known standard errors, the unit of each grouping's sds and then of added noise."""
         studies = [own.codes for own in self.rows.groups]
-        studies += [np.arange(len(self.rows))] * (self.noise_features is not None)
-        each = ([self._of_studies(codes, y) for y in self.rows.response.T] for codes in studies)
-        return [np.array(units) for units in each] if self.se else []
+        if self.noise_features:
+            studies.append(np.arange(len(self.rows)))
+        each = (np.apply_along_axis(self._of_studies, 0, self.y, codes) for codes in studies)
+        return list(each) if self.noise.se else []
 
     def unexplained(self, columns: Sequence[int]) -> Array:
-        """The root mean square of the residuals from least squares on the ordinary terms."""
-        x, y = (self._centred(each) for each in (self.rows.design[:, columns], self.rows.response))
+        """Give the root mean square of the residuals from least squares on these columns."""
+        x, y = self._centred(self.rows.design[:, columns]), self._centred(self.y)
         x = x / np.where((norms := np.linalg.norm(x, axis=0)) > 0, norms, 1)
         weights, _, rank, _ = np.linalg.lstsq(x, y)
         left = np.linalg.norm(y - x @ weights, axis=0)
-        size = (
-            8
-            * EPSILON
-            * (np.sqrt(len(y)) + x.shape[1])
-            * self._root_mean_square(self.rows.response)
-        )
-        is_left = (left > size) & (len(y) > rank + self.features.has_intercept)
+        rounding = 8 * EPSILON * (np.sqrt(len(y)) + x.shape[1]) * self._root_mean_square(self.y)
+        is_left = (left > rounding) & (len(y) > rank + self.features.has_intercept)
         return np.where(is_left, np.maximum(left, self._usual_noise), self.reach)
 
     def scaled(self, contrasts: bool) -> Array:
         """Give the matrix whose column j holds the weights of one unit of scaled column j."""
         features, design = self.features, self.rows.design
         factors, groups = features.contrasts if contrasts else ((), features.scale_groups)
-        effects, groups = effects_of(factors, self.mean(design)), np.array(groups)
-        rounding = 8 * EPSILON * self._root_mean_square(design) @ np.abs(effects) * bool(factors)
-        design = design @ effects if factors else design
+        effects, groups, rounding = np.eye(len(groups)), np.array(groups), 0.0
+        if factors:
+            effects = effects_of(factors, self.mean(design))
+            rounding = 8 * EPSILON * self._root_mean_square(design) @ np.abs(effects)
+            design = design @ effects
         squares = self._root_mean_square(design) ** 2
         variances = self.sd(design) ** 2 * features.has_intercept
         variances[variances <= (2 * EPSILON) ** 2 * squares + rounding**2] = 0
@@ -176,34 +169,31 @@ class Sheet:
 
     def _centred(self, values: Array) -> Array:
         """Centre columns if there is an intercept, and scale them so squares add up to means."""
-        shares = self.rows.weights / self.rows.weights.sum()
-        return np.sqrt(shares)[:, None] * (values - self.features.has_intercept * self.mean(values))
+        origin = self.mean(values) if self.features.has_intercept else 0
+        return (np.sqrt(self._shares) * (values - origin).T).T
 
-    def _of_studies(self, codes: np.ndarray, y: Array) -> float:
+    def _of_studies(self, y: Array, codes: np.ndarray) -> float:
         """Work out the unit of heterogeneity, where `codes` says which study each row is from."""
         weights, study = self.rows.weights, np.unique(codes, return_inverse=True)[1]
-        y = y - np.average(y, weights=weights)
+        y = y - self._shares @ y
         variances = 1 / np.bincount(study, weights)
         means = np.bincount(study, weights * y) * variances
         median = partial(np.quantile, q=0.5, method="higher")
         typical = median(variances[variances <= VAGUE_STUDY**2 * median(variances)])
         least = max(typical, *(means**2 - DISTANT_STUDY**2 * variances))
         between = np.cov(means, aweights=(least / np.maximum(variances, least)) ** 2)
-        within = np.average((y - means[study]) ** 2, weights=weights)
-        return float(np.sqrt(typical + between + within))
+        return float(np.sqrt(typical + between + self._shares @ (y - means[study]) ** 2))
 
     @property
     def _usual_noise(self) -> float:
-        return self.known_noise / np.sqrt(self.rows.weights.mean())
+        return self.noise.least_sd / np.sqrt(self.rows.weights.mean())
 
-    def _root_mean_square(self, values: Array, about: Array | float = 0.0) -> Array:
-        total = sum(w @ part**2 for w, part in self._offsets(values, about))
-        return np.sqrt(total / self.rows.weights.sum())
+    @cached_property
+    def _shares(self) -> Array:
+        return self.rows.weights / self.rows.weights.sum()
 
-    def _offsets(self, values: Array, origin: Array | float) -> Iterator[tuple[Array, Array]]:
-        """Yield the row weights and values − origin, in blocks that fit the processor's cache."""
-        parts = blocks(len(values), 20 * values[:1].size)
-        return ((self.rows.weights[part], values[part] - origin) for part in parts)
+    def _root_mean_square(self, values: Array) -> Array:
+        return np.sqrt(np.einsum("i,i...,i...", self._shares, values, values))
 
 
 class LinkSheet(Sheet):
@@ -211,14 +201,24 @@ class LinkSheet(Sheet):
 
     @cached_property
     def response_sd(self) -> Array:
-        return np.ones(1)
+        return np.array(1.0)
 
     @property
     def reach(self) -> Array:
-        return np.array([LINK_REACH if self.features.has_intercept else 1.0])
+        return np.array(LINK_REACH if self.features.has_intercept else 1.0)
 
     def unexplained(self, columns: Sequence[int]) -> Array:
-        return np.ones(1)
+        return np.array(1.0)
+
+    @property
+    def starts(self) -> Draws:
+        """The weights start near 0, since a weight of 1 on a large column would trap a chain.
+
+        nutpie refuses a start where a gradient is 0, so they are not exactly that.
+        """
+        small = 0.1 / max(np.abs(self.rows.design).max(initial=0), 1)
+        names = self.directions.keys() - {CENTRED_INTERCEPT}
+        return {name: np.full(self.directions[name].shape[1], small) for name in names}
 
 
 def effects_of(factors: Sequence[Factor], means: Array) -> Array:

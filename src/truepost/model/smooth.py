@@ -1,13 +1,11 @@
 """The prior on a gp or rbf term, whose sd is learned apart from every other term's."""
 
-from typing import Any
-
 import numpy as np
 
 from truepost.arrays import Array
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Shape, WeightPrior
-from truepost.model.shares import HalfCauchySd, Share
+from truepost.model.shares import Share, half_cauchy_sd
 from truepost.model.sheet import Sheet
 from truepost.model.units import Units
 from truepost.spec import storable
@@ -36,23 +34,20 @@ class Smooth(WeightPrior, frozen=True):
         return Shape(np.zeros(len(directions)), directions)
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
-        return HalfCauchySd(self.name, units.unexplained(self.ordinary)[output], seen)
+        return half_cauchy_sd(self.name, units.unexplained(self.ordinary)[output], seen)
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         prior = f" ~ N(0, τ²){AND}τ ~ r × half‑Cauchy(1)"
-        gloss = "the term’s own sd τ is learned; r is "
-        gloss += "1" if context.has_link else "the sd that the ordinary terms leave"
+        unit = "1" if context.has_link else "the sd that the ordinary terms leave"
+        gloss = f"the term’s own sd τ is learned; r is {unit}"
         return [EquationLine(("scaled weights of ", self.term, prior), gloss)]
 
-    def plain(self, sheet: Sheet) -> tuple[Any, Array]:
+    def plain(self, sheet: Sheet) -> None:
         import pymc as pm
-        import pytensor.tensor as pt
 
-        unit = sheet.each(sheet.unexplained(self.ordinary))
-        sd = pm.HalfCauchy(self.name, beta=unit, dims=sheet.outputs)
-        name = storable(f"weights({self.term})")
-        weights = pm.Normal(name, 0, pt.shape_padright(sd), dims=sheet.dims(name, self.columns))
-        return weights, self._own(sheet.scaled(contrasts=True))
+        sd = sheet.scalar(pm.HalfCauchy, self.name, beta=sheet.unexplained(self.ordinary))
+        name, directions = storable(f"weights({self.term})"), self._own(sheet.scaled(True))
+        sheet.weights(pm.Normal, name, self.columns, directions, sigma=sd[..., None])
 
     def _own(self, scaled: Array) -> Array:
         """Pick the term's directions, and keep them from moving a weight that has a prior by name.

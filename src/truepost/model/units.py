@@ -90,10 +90,9 @@ class Units:
 
         With no intercept, that includes the level of y.
         """
-        level = self._sizes(self.summary.raw)[self._size :] / self._root_weight
-        return np.max(
-            [self.spread, level * (not self.features.has_intercept), *self.heterogeneity], 0
-        )
+        table = self.summary.centred if self.features.has_intercept else self.summary.raw
+        level = self._sizes(table)[self._size :] / self._root_weight
+        return np.max([self.spread, level, *self.heterogeneity], axis=0)
 
     @cached_property
     def heterogeneity(self) -> list[Array]:
@@ -103,10 +102,7 @@ class Units:
             each = [sums.level_means(f, len(self.response_sd)) for f in range(len(sums.ids))]
         if self.se and self.rows is not None and self.noise_features:
             each.append((self.rows.weights, self.rows.response))
-        return [
-            np.array([_between_studies(weights, *pair) for pair in zip(means.T, self.response_sd)])  # noqa: B905
-            for weights, means in each
-        ]
+        return [_between_studies(*studies, self.response_sd) for studies in each]
 
     def unexplained(self, columns: Sequence[int]) -> Array:
         """The root mean square of y less its least squares on these columns and any intercept.
@@ -117,8 +113,8 @@ class Units:
         left, floor = np.sqrt(fit.residuals), self.rounding(self.features.has_intercept)
         free = self.summary.rows - len(fit.matrix) - self.features.has_intercept
         usual = self.known_noise * np.sqrt(self.summary.rows)
-        left = np.where((left > floor[self._size :]) & (free > 0), np.maximum(left, usual), 0)
-        return np.where(left > 0, left / self._root_weight, self.reach)
+        is_left = (left > floor[self._size :]) & (free > 0)
+        return np.where(is_left, np.maximum(left, usual) / self._root_weight, self.reach)
 
     def least_squares(self, columns: Sequence[int], centred: bool | None = None) -> Reduced:
         """Reduce the regression of y on these columns. An intercept centres them by default."""
@@ -187,17 +183,19 @@ class LinkUnits(Units):
         return np.ones(1)
 
 
-def _between_studies(weights: Array, means: Array, response_sd: float) -> float:
-    """The root of a typical study's squared error, plus the variances between and within them.
+def _between_studies(weights: Array, means: Array, response_sd: Array) -> Array:
+    """Give the root of a typical study's squared error, plus the variances between and within them.
 
-    A very precise study counts as a typical one, and a very vague one as nothing.
+    `means` has a row for each study and a column for each output. A very precise study counts as a
+    typical one, and a very vague one as nothing.
     """
-    errors, offsets = 1 / weights, means - np.average(means, weights=weights)
-    usual = np.sort(errors[errors <= VAGUE_STUDY**2 * np.sort(errors)[len(errors) // 2]])
+    errors, offsets = 1 / weights[:, None], means - np.average(means, 0, weights)
+    usual = np.sort(errors[errors <= VAGUE_STUDY**2 * np.sort(errors, 0)[len(errors) // 2]])
     typical = usual[len(usual) // 2]
-    floor = max(typical, (offsets**2 - DISTANT_STUDY**2 * errors).max())
+    floor = np.maximum(typical, (offsets**2 - DISTANT_STUDY**2 * errors).max(axis=0))
     shares = np.square(floor / np.maximum(errors, floor))
-    shares /= shares.sum()
-    between = shares @ np.square(offsets - shares @ offsets) / (1 - shares @ shares or 1.0)
-    within = max(response_sd**2 - np.average(offsets**2, weights=weights), 0)
-    return float(np.sqrt(typical + between + within))
+    shares /= shares.sum(axis=0)
+    between = np.average(np.square(offsets - np.average(offsets, 0, shares)), 0, shares)
+    unbiased = 1 - np.square(shares).sum(axis=0)
+    within = np.maximum(response_sd**2 - np.average(offsets**2, 0, weights), 0)
+    return np.sqrt(typical + between / np.where(unbiased, unbiased, 1) + within)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.model.correlation import Autoregression
@@ -22,9 +21,8 @@ from truepost.spec import Rows
 from truepost.summaries.summary import Summary
 
 # Every kind of part. A new kind is listed here, so that a saved fit can hold it.
-type AnyPrior = (
-    Flat | Isotropic | AnyGaussian | ByName | Intercept | Ordinary | Smooth | GroupEffects
-)
+type GivenPrior = Flat | Isotropic | AnyGaussian | ByName
+type AnyPrior = GivenPrior | Intercept | Ordinary | Smooth | GroupEffects
 type AnyNoise = ConstantNoise | NoiseFormula | NoNoise
 type AnyFamily = Normal | Bernoulli | Binomial | Poisson | NegativeBinomial | StudentT
 
@@ -67,20 +65,18 @@ class Model:
         return tuple(prior for prior in self.priors if isinstance(prior, GroupEffects))
 
     @cached_property
-    def owners(self) -> NDArray[np.intp]:
+    def owners(self) -> np.ndarray:
         """For each column, the position of its prior among the `weight_priors`."""
-        owners = np.empty(len(self.features.names), dtype=np.intp)
-        for position, prior in enumerate(self.weight_priors):
-            owners[list(prior.columns)] = position
-        return owners
+        found = {j: k for k, prior in enumerate(self.weight_priors) for j in prior.columns}
+        return np.array([found[j] for j in range(len(found))], dtype=np.intp)
 
     @cached_property
-    def is_flat(self) -> NDArray[np.bool_]:
+    def is_flat(self) -> np.ndarray:
         """Whether each column's weight has a flat prior."""
         return np.array([prior.is_flat for prior in self.weight_priors], dtype=bool)[self.owners]
 
     @cached_property
-    def is_latent(self) -> NDArray[np.bool_]:
+    def is_latent(self) -> np.ndarray:
         """Whether each column belongs to a gp term."""
         return np.isin(np.arange(len(self.owners)), [j for k in self.features.kernels for j in k])
 
@@ -95,9 +91,8 @@ class Model:
 
     def units(self, summary: Summary, rows: Rows | None = None) -> Units:
         """Gather what the default priors read from these data."""
-        known = 1.0 if self.noise.se else self.noise.known_sd or 0.0
-        kind = Units if self.family.has_scale else LinkUnits
-        return kind(summary, self.features, known, self.noise.se, self.noise_features, rows)
+        kind, noise = Units if self.family.has_scale else LinkUnits, self.noise
+        return kind(summary, self.features, noise.least_sd, noise.se, self.noise_features, rows)
 
     def settled(self, units: Units) -> Self:
         """The model, once the data have made the choices that its parts leave to them."""

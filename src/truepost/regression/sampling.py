@@ -6,20 +6,21 @@ with the plain model's.
 """
 
 import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.random import Generator
 
 from truepost.analytic.solution import Solution
 from truepost.arrays import EPSILON, Array
 from truepost.integrate import IntegrationError, find_peak
 from truepost.mcmc import plain
 from truepost.mcmc.collapsed import Target, sample_collapsed
-from truepost.mcmc.nuts import POINT, sample_density, sample_model
+from truepost.mcmc.nuts import sample_density, sample_model
 from truepost.mcmc.run import Run
 from truepost.posterior import Conditional
 from truepost.regression.trace import NamedDraws, by_output, labelled, other_groups
@@ -28,6 +29,9 @@ from truepost.spec import FREE, WEIGHTS, Rows
 _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
 # A trace of the usual length takes 32 kB for each effect.
 MOST_TRACED_EFFECTS = 500
+
+# Each output's draws, the groups that the sampler adds to the trace, and the posterior's attrs.
+type _Sampled = tuple[Sequence[NamedDraws], dict[str, xr.Dataset], dict[str, Any]]
 
 
 class DensityMismatch(RuntimeError):
@@ -41,74 +45,62 @@ def sample(
 
     The plain model needs every one of the `rows`. `predictors` holds their numeric columns.
     """
-    first, own_groups = solutions[0], {}
-    is_plain = run.plain or not first.model.family.is_conjugate  # Nothing is Gaussian to collapse.
-    attrs: dict[str, Any] = {"model": "plain" if is_plain else "fast"}
-    if is_plain:
-        assert rows is not None
-        written = plain.plain_model(first.model, rows)
-        raw = sample_model(written, run, plain.starts(first.model, rows, written))
-        if not first.model.family.is_conjugate:
-            own_groups[FREE] = raw["posterior"].to_dataset()[[rv.name for rv in written.free_RVs]]
-        names = [variable.name for variable in first.variables + first.scales.variables]
-        outputs = (
-            raw["posterior"].dataset.isel(output=k, missing_dims="ignore")
-            for k in range(len(solutions))
-        )
-        draws = [{name: np.concatenate(own[name].to_numpy()) for name in names} for own in outputs]
-    else:
-        draws, few, log_density, raw = _sample_fast(solutions, run)
-        if rows is not None and len(rows) == first.summary.rows:
-            attrs |= {"log_density_gap": _compare_with_plain(solutions, rows, few, log_density)}
-        # The rows' means and likelihoods cannot be worked out without the effects.
-        rows = rows if first.variables[-1].name in draws[0] else None
-    posterior = labelled(first, by_output(draws), run.chains)
+    first = solutions[0]
+    # Under another family, nothing is Gaussian to collapse.
+    route = _sample_plain if run.plain or not first.model.family.is_conjugate else _sample_fast
+    draws, groups, attrs = route(solutions, rows, run)
+    posterior = labelled(first, draws, run.chains)
     posterior.attrs = {**attrs, "sampler": "nutpie", "seed": run.seed, "tuning_steps": run.tune}
-    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()} | own_groups
+    # The rows' means and likelihoods cannot be worked out without the effects.
+    rows = rows if first.variables[-1].name in posterior else None
     groups |= other_groups(solutions, rows, predictors, draws, run.chains, run.seed)
-    return xr.DataTree.from_dict(groups)
+    return xr.DataTree.from_dict({"posterior": posterior} | groups)
 
 
-def _sample_fast(
-    solutions: Sequence[Solution], run: Run
-) -> tuple[list[NamedDraws], list[NamedDraws], Array, xr.DataTree]:
-    """Give each output's draws, a few whole ones with their joint log density, and nutpie's trace.
+def _sample_plain(solutions: Sequence[Solution], rows: Any, run: Run) -> _Sampled:
+    first, sheet = solutions[0], plain.written(solutions[0].model, rows)
+    raw = sample_model(sheet.model, run, sheet.starts)
+    found, groups = raw["posterior"].dataset, {"sample_stats": raw["sample_stats"].to_dataset()}
+    if not first.model.family.is_conjugate:
+        groups[FREE] = raw["posterior"].to_dataset()[[each.name for each in sheet.model.free_RVs]]
+    names = [variable.name for variable in first.variables + first.scales.variables]
+    outputs = (found.isel(output=each.output, missing_dims="ignore") for each in solutions)
+    draws = [{name: np.concatenate(own[name].to_numpy()) for name in names} for own in outputs]
+    return draws, groups, {"model": "plain"}
 
-    That density is known up to a constant.
-    """
-    rng, count = np.random.default_rng(run.seed), run.chains * run.draws
-    if solutions[0].scales.scalars:
-        free, raw = sample_collapsed([_target(each, rng) for each in solutions], run)
-        leading = np.empty((count, 0))
+
+def _sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> _Sampled:
+    first, rng, count = solutions[0], np.random.default_rng(run.seed), run.chains * run.draws
+    free = normals = np.empty((len(solutions), count, 0))
+    if first.scales.scalars:
+        free, stats = sample_collapsed([_target(each, rng) for each in solutions], run)
     else:  # With no θ to draw, NUTS draws the weights' standard normals.
-        size = len(solutions) * len(solutions[0].spectrum.owners)
-        raw = sample_density(lambda x: (float(-x @ x / 2), -x), size, run)
-        free, leading = (
-            np.empty((len(solutions), count, 0)),
-            np.concatenate(raw["posterior"][POINT].data),
-        )
-    normals = np.split(leading, len(solutions), axis=1)
-    effects = sum(len(variable.labels) for variable in solutions[0].variables[1:])
+        size = len(solutions) * len(first.spectrum.owners)
+        points, stats = sample_density(lambda x: (float(-x @ x / 2), -x), size, run)
+        normals = np.hsplit(points, len(solutions))
+    effects = sum(len(variable.labels) for variable in first.variables[1:])
     compared = np.linspace(0, count - 1, _COMPARED_DRAWS, dtype=int)
-    draws, few, total = [], [], np.zeros(_COMPARED_DRAWS)
+    draws, few, log_density = [], [], np.zeros(_COMPARED_DRAWS)
     for solution, at, z in zip(solutions, free, normals, strict=True):
         if run.all_effects or effects <= MOST_TRACED_EFFECTS:
             own, density = solution.complete(at, z, rng)
             whole, density = {name: each[compared] for name, each in own.items()}, density[compared]
         else:
-            own = _without_effects(solution, at, z, rng)
+            own = _without_effects(solution, solution.scales.values(at), z, rng)
             whole, density = solution.complete(at[compared], z[compared], rng)
         draws.append(own)
         few.append(whole)
-        total += density
-    return draws, few, total, raw
+        log_density += density
+    attrs: dict[str, Any] = {"model": "fast"}
+    if rows is not None and len(rows) == first.summary.rows:
+        attrs["log_density_gap"] = _compare_with_plain(solutions, rows, few, log_density)
+    return draws, {"sample_stats": stats}, attrs
 
 
 def _without_effects(
-    solution: Solution, free: Array, leading: Array, rng: np.random.Generator
+    solution: Solution, theta: Array, leading: Array, rng: Generator
 ) -> NamedDraws:
     """Draw the weights alone for each draw of θ. Any `leading` standard normals are used first."""
-    theta = solution.scales.values(free)
     given = _cheapest(solution).given(theta if theta.size else theta[:1])
     white = rng.standard_normal((len(theta), given.normals))
     white[:, : leading.shape[1]] = leading
@@ -123,44 +115,31 @@ def _cheapest(solution: Solution) -> Conditional:
         return solution.conditional
 
 
-def _target(solution: Solution, rng: np.random.Generator) -> Target:
+def _target(solution: Solution, rng: Generator) -> Target:
     """The density of θ, and rough draws of it, which only tell NUTS in what units to move."""
     size, conditional = len(solution.scales.scalars), _cheapest(solution)
-    work = conditional.work
     try:
-        nodes = solution.integral.nodes
+        theta = solution.integral.nodes.from_uniform(rng.uniform(size=(_ROUGH_DRAWS, size)))
+        rough = solution.scales.free(theta)
     except IntegrationError:
         mode, root = find_peak(conditional.log_density, conditional.starts()[:1])
         rough = mode + rng.standard_normal((_ROUGH_DRAWS, size)) @ root.T
-        return Target(conditional.log_density, work, rough)
-    rough = solution.scales.free(nodes.from_uniform(rng.uniform(size=(_ROUGH_DRAWS, size))))
-    return Target(conditional.log_density, work, rough[np.isfinite(rough).all(axis=1)])
+    return Target(conditional.log_density, conditional.work, rough[np.isfinite(rough).all(axis=1)])
 
 
-@contextmanager
-def _collecting_later() -> Iterator[None]:
-    """Put off the searches for garbage through all of PyMC, which building a graph sets off."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()
-
-
-@_collecting_later()
 def _compare_with_plain(
     solutions: Sequence[Solution], rows: Rows, few: Sequence[NamedDraws], sampled: Array
 ) -> float:
     """How far the density of the draws is from the plain model's plus a constant."""
-    row_wise = plain.log_densities(solutions[0].model, rows, by_output(few))
+    with ExitStack() as later:
+        if gc.isenabled():  # Building a graph sets off searches for garbage through all of PyMC.
+            gc.disable()
+            later.callback(gc.enable)
+        row_wise = plain.log_densities(solutions[0].model, rows, by_output(few))
     gap, size = float(np.ptp(row_wise - sampled)), np.abs(row_wise).max()
     misfit = 1 + np.sqrt(size / max(len(rows), 1))
-    rounding = size + sum(
-        misfit * _magnification(*each, rows) for each in zip(solutions, few, strict=True)
-    )
-    if not gap <= 1e-7 + 100 * EPSILON * rounding:
+    magnified = sum(_magnification(*each, rows) for each in zip(solutions, few, strict=True))
+    if not gap <= 1e-7 + 100 * EPSILON * (size + misfit * magnified):
         raise DensityMismatch(
             f"The fast sampler's log density differs from the plain model's by {gap:.3g} between "
             "draws, so neither it nor the closed form can be trusted for these data."
@@ -170,12 +149,8 @@ def _compare_with_plain(
 
 def _magnification(solution: Solution, draws: NamedDraws, rows: Rows) -> float:
     """By how many times the rounding of one float the log density of these draws is uncertain."""
-    theta = solution.theta_of(draws)
-    point, noise, y = (
-        solution.scales.at(theta),
-        solution.model.noise,
-        rows.response[:, solution.output],
-    )
+    theta, y = solution.theta_of(draws), rows.response[:, solution.output]
+    point, noise = solution.scales.at(theta), solution.model.noise
     sds = np.sqrt(noise.variances(noise.log_sds(point.noise, rows), rows.weights).min(axis=0))
     # A residual, in noise sds, is uncertain by the rounding of the terms that make it up.
     w = np.abs(draws[WEIGHTS]).max(axis=0)

@@ -41,18 +41,17 @@ def by_output(each: Sequence[NamedDraws]) -> dict[str, Array]:
     return {name: np.stack([own[name] for own in each], axis=-1) for name in each[0]}
 
 
-def labelled(
-    solution: Solution, draws: NamedDraws, chains: int, **axes: Sequence[object]
-) -> xr.Dataset:
-    """Label draws whose outputs are joined. Each is a variable of the model, or has `axes`."""
+def labelled(solution: Solution, draws: Sequence[NamedDraws], chains: int) -> xr.Dataset:
+    """Label the outputs' draws. Each array is a variable of the model, a scalar, or goes by row."""
     responses, arrays = solution.model.features.responses, {}
-    known = {each.name: dict(each.axes) for each in solution.variables + solution.scales.variables}
-    for name, values in draws.items():
+    known = {each.name: each.axes for each in solution.variables + solution.scales.variables}
+    for name, values in by_output(draws).items():
         values = values.reshape(chains, -1, *values.shape[1:])
-        coords = {"chain": range(chains), "draw": range(values.shape[1])}
-        own = known.get(name, axes) if values.ndim > 2 + bool(responses[1:]) else {}
-        coords |= own | ({"output": responses} if responses[1:] else {})
-        arrays[name] = xr.DataArray(values, {dim: list(labels) for dim, labels in coords.items()})
+        axes = [("chain", range(chains)), ("draw", range(values.shape[1]))]
+        if draws[0][name].ndim > 1:
+            axes += known.get(name, [("row", range(values.shape[2]))])
+        axes += [("output", responses)] if responses[1:] else []
+        arrays[name] = xr.DataArray(values, {dim: list(labels) for dim, labels in axes})
     return xr.Dataset(arrays)
 
 
@@ -69,20 +68,16 @@ def other_groups(
     There are `draws` for each of the `solutions`. `predictors` holds the rows' numeric columns.
     """
     first, rng = solutions[0], np.random.default_rng(seed)
-    groups = {"log_prior": labelled(first, by_output([*map(log_prior, solutions, draws)]), chains)}
+    groups = {"log_prior": labelled(first, [*map(log_prior, solutions, draws)], chains)}
     if rows is None or not len(rows):
         return groups
     groups |= predictive_groups(solutions, rows, draws, chains, rng)
     if first.model.has_evidence:
         prior = [prior_draws(each, PRIOR_DRAWS, rng) for each in solutions]
-        groups["prior"] = labelled(first, by_output(prior), 1)
-        groups["prior_predictive"] = predictive_groups(solutions, rows, prior, 1, rng)[
-            "posterior_predictive"
-        ]
+        replicated = predictive_groups(solutions, rows, prior, 1, rng)["posterior_predictive"]
+        groups |= {"prior": labelled(first, prior, 1), "prior_predictive": replicated}
         if any(isinstance(each, Intercept) for each in first.model.priors):
-            groups["prior"].attrs["intercept"] = groups["prior_predictive"].attrs["intercept"] = (
-                _INTERCEPT
-            )
+            groups["prior"].attrs["intercept"] = replicated.attrs["intercept"] = _INTERCEPT
     x = _predictors(predictors, groups["observed_data"]["row"].to_numpy())
     return groups | {"constant_data": x, f"{MEANS}_constant_data": x}
 
@@ -119,10 +114,8 @@ def predictive_groups(
 ) -> dict[str, xr.Dataset]:
     """The groups that have a value for each row. Their `row` coordinate gives its position."""
     chosen, first = spread_out(len(rows), MOST_ROWS), solutions[0]
-    found = by_output(
-        [_at_rows(*each, rows, chosen, rng) for each in zip(solutions, draws, strict=True)]
-    )
-    found = labelled(first, found, chains, row=chosen.tolist())
+    each = [_at_rows(*own, rows, chosen, rng) for own in zip(solutions, draws, strict=True)]
+    found = labelled(first, each, chains).assign_coords(row=chosen)
     like = found[MEAN].isel(chain=0, draw=0, drop=True)
     pointwise = "log_likelihood" if len(chosen) == len(rows) else SAMPLED_LOG_LIKELIHOOD
     groups = {

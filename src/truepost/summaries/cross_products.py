@@ -5,8 +5,6 @@ own measured condition says that few digits were lost. Two things need not count
 a pilot fit to a few rows takes them out first: the columns' offsets, and a close fit of y.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from truepost.arrays import Array
@@ -19,114 +17,75 @@ LARGEST_CONDITION = 100.0
 _FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN = 10_000, 20
 # A block stays in the processor's cache between being shifted and being multiplied.
 _BLOCK_VALUES, _SHORTEST_BLOCK = 200_000, 5000
-_PILOT_ROWS = 300
-_PILOT_MARGIN = 5  # A few rows overstate the condition.
+# A pilot has about so many rows, which may overstate the condition by this factor.
+_PILOT_ROWS, _PILOT_MARGIN = 300, 5
+
+
+def origin_of(columns: Array, weights: Array) -> Array:
+    """Give the columns' weighted means. Starting from a row makes a constant column's exact."""
+    if not len(columns):
+        return np.zeros(columns.shape[1])
+    return columns[0] + np.average(columns - columns[0], axis=0, weights=weights)
+
+
+def shifted(rows: Rows, origin: Array, out: Array) -> Array:
+    """Write the table √weights · [1 | Φ − origin | y − origin] into `out`, and give it back."""
+    size = rows.design.shape[1]
+    out[:, 0] = 1
+    np.subtract(rows.design, origin[:size], out=out[:, 1 : 1 + size])
+    np.subtract(rows.response, origin[size:], out=out[:, 1 + size :])
+    if rows.weighted:
+        out *= np.sqrt(rows.weights)[:, None]
+    return out
 
 
 @np.errstate(all="ignore")
 def factor_by_cross_products(rows: Rows) -> tuple[Array, Array] | None:
-    """The origin and R factor of a `Summary`, or None where QR should be used."""
+    """Give the origin and R factor of a `Summary`, or None where QR should be used."""
     size = rows.design.shape[1]
     if len(rows) < max(_FEWEST_ROWS, _FEWEST_ROWS_A_COLUMN * size):
         return None
     few = rows[:: len(rows) // max(_PILOT_ROWS, 2 * size)]
-    if _plainly_collinear(few.design):
+    origin = origin_of(np.hstack([few.design, few.response]), few.weights)
+    x, y = few.design - origin[:size], few.response - origin[size:]
+    sds, slopes = x.std(axis=0), np.zeros((size, y.shape[1]))
+    # A few rows cannot judge a column that is mostly 0, such as a rare level's.
+    judged = x[:, (np.count_nonzero(few.design, axis=0) > len(x) / 2) & (sds > 0)]
+    if not np.isfinite(sds).all() or not _is_sound(judged.T @ judged, _PILOT_MARGIN):
         return None
-    pilot = _Pilot.of(few)
-    products = _cross_products(rows, pilot)
-    if not np.isfinite(products).all():
-        return None
+    slopes[sds > 0] = np.linalg.lstsq((x / sds)[:, sds > 0], y)[0] / sds[sds > 0, None]
+    slopes *= (y - x @ slopes).std(axis=0) < y.std(axis=0) / 10
+    products = _cross_products(rows, origin, slopes)
 
     # A constant column, such as the intercept, has become 0. So have squares that underflowed.
     norms, columns = np.sqrt(np.diag(products)), [*rows.design.T, *rows.response.T]
-    if any((columns[j] != pilot.origin[j]).any() for j in np.flatnonzero(norms[1:] < 1e-120)):
+    varying, factor = np.ix_(norms != 0, norms != 0), np.zeros_like(products)
+    is_lost = any((columns[j] != origin[j]).any() for j in np.flatnonzero(norms[1:] < 1e-120))
+    if is_lost or not _is_sound(products[varying]):
         return None
-    varying = np.flatnonzero(norms)
-    cells, norms = np.ix_(varying, varying), norms[varying]
-    cosines = products[cells] / norms / norms[:, None]
-    eigenvalues = np.linalg.eigvalsh(cosines)
-    if eigenvalues[0] * LARGEST_CONDITION**2 < eigenvalues[-1]:
-        return None
-    factor = np.zeros_like(products)
-    factor[cells] = np.linalg.cholesky(cosines).T * norms
-    factor[:, 1 + size :] += factor[:, 1 : 1 + size] @ pilot.slopes
-    return pilot.origin, factor
+    factor[varying] = np.linalg.cholesky(products[varying]).T
+    factor[:, 1 + size :] += factor[:, 1 : 1 + size] @ slopes
+    return origin, factor
 
 
-def origin_of(rows: Rows) -> Array:
-    """The weighted mean of [Φ | y]. Starting from a row makes that of a constant column exact."""
-    columns = np.hstack([rows.design, rows.response])
-    return columns[0] + np.average(columns - columns[0], axis=0, weights=rows.weights)
-
-
-def _plainly_collinear(few: Array) -> bool:
-    """Whether a few rows show that the pass would be wasted.
-
-    They cannot judge a column that is mostly 0, such as a rare level's.
-    """
-    x = few[:, (np.count_nonzero(few, axis=0) > len(few) / 2) & (np.ptp(few, axis=0) > 0)]
-    x = (x - x.mean(axis=0)) / x.std(axis=0)
-    if not x.size or not np.isfinite(x).all():
+def _is_sound(products: Array, margin: float = 1.0) -> bool:
+    """Tell whether columns with these cross-products have a condition within the limit."""
+    norms = np.sqrt(np.diag(products))
+    if not np.isfinite(cosines := products / norms / norms[:, None]).all():
         return False
-    eigenvalues = np.linalg.eigvalsh(x.T @ x)
-    return eigenvalues[0] * (_PILOT_MARGIN * LARGEST_CONDITION) ** 2 < eigenvalues[-1]
+    values = np.linalg.eigvalsh(cosines)
+    return bool((values[:1] * (margin * LARGEST_CONDITION) ** 2 >= values[-1:]).all())
 
 
-@dataclass(frozen=True, eq=False)
-class _Pilot:
-    """What a few rows suggest taking out first: an origin of [Φ | y], and (M, outputs) slopes.
-
-    Either is 0 where it would gain little.
-    """
-
-    origin: Array
-    slopes: Array
-
-    @classmethod
-    def of(cls, rows: Rows) -> "_Pilot":
-        origin, size = origin_of(rows), rows.design.shape[1]
-        x, y = rows.design - origin[:size], rows.response - origin[size:]
-        sds, slopes = x.std(axis=0), np.zeros((size, y.shape[1]))
-        if np.isfinite(sds).all() and np.isfinite(y).all():
-            varies = sds > 0
-            slopes[varies] = np.linalg.lstsq(x[:, varies] / sds[varies], y)[0] / sds[varies, None]
-            slopes *= (y - x @ slopes).std(axis=0) < y.std(axis=0) / 10
-        if (np.abs(origin[:size]) < sds / 3).all():
-            origin = np.append(np.zeros(size), origin[size:] - origin[:size] @ slopes)
-        return cls(origin, slopes)
-
-
-def _cross_products(rows: Rows, pilot: _Pilot) -> Array:
-    """Sum the cross-products of √weights · [1 | x | y − origin − x @ slopes]. x is Φ − origin."""
-    size, outputs = pilot.slopes.shape
-    step = min(max(_BLOCK_VALUES // size, _SHORTEST_BLOCK), len(rows))
-    buffer = np.empty_like(rows.design[:step])
-    # Where rows are contiguous, an origin for each lets NumPy subtract it in one long loop.
-    shift = np.tile(pilot.origin[:size], (step if buffer.flags.c_contiguous else 1, 1))
-    copied, sloped = rows.weighted or shift.any(), pilot.slopes.any()
-    edges = np.ones((1 + outputs, step))  # the column of ones, and y
-    inner, mixed = np.zeros((size, size)), np.zeros((1 + outputs, size))
-    outer = np.zeros((1 + outputs, 1 + outputs))
+def _cross_products(rows: Rows, origin: Array, slopes: Array) -> Array:
+    """Sum the table's cross-products, with what the `slopes` explain taken out of y."""
+    size, width = len(slopes), 1 + len(origin)
+    step = max(_BLOCK_VALUES // size, _SHORTEST_BLOCK)
+    buffer, total = np.empty_like(rows.design, shape=(step, width)), np.zeros((width, width))
     for start in range(0, len(rows), step):
-        part = slice(start, start + step)
-        x = rows.design[part]
-        if copied:
-            x = np.subtract(x, shift[: len(x)], out=buffer[: len(x)])
-        edge = edges[:, : len(x)]
-        np.subtract(rows.response[part].T, pilot.origin[size:, None], out=edge[1:])
-        if sloped:
-            edge[1:] -= (x @ pilot.slopes).T
-        if rows.weighted:
-            edge[0] = np.sqrt(rows.weights[part])
-            edge[1:] *= edge[0]
-            x *= edge[0, :, None]
-        inner += x.T @ x
-        mixed += _times(edge, x)
-        outer += _times(edge, edge.T)
-    order = [size, *range(size), *range(size + 1, size + 1 + outputs)]
-    return np.block([[inner, mixed.T], [mixed, outer]])[np.ix_(order, order)]
-
-
-def _times(few: Array, x: Array) -> Array:
-    """Work out few @ x. For a row or two, a matrix product spends longest on packing x."""
-    return few @ x if len(few) > 2 else np.array([row @ x for row in few])
+        part = rows[start : start + step]
+        table = shifted(part, origin, buffer[: len(part)])
+        if slopes.any():
+            table[:, 1 + size :] -= table[:, 1 : 1 + size] @ slopes
+        total += table.T @ table
+    return total

@@ -19,11 +19,9 @@ A latent term's columns are left out, since they can give every new row a levera
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg, special
 
 from truepost.arrays import EPSILON, Array, blocks
@@ -32,27 +30,16 @@ from truepost.summaries.summary import Summary
 _COVERAGE = 0.999
 _ROUNDING = 1e-4  # the only row of a level has h = 1 exactly
 
+type Sources = Sequence[frozenset[str]]
 
-@dataclass(frozen=True, eq=False)
+
 class Hull:
     """The region that the fitted rows fill, as their leverages describe it.
 
-    `factor` is the R factor of S, and `groups` pairs each group's columns with their own.
+    `sources` names each design column's predictors, or none to leave the column out.
     """
 
-    rows: int
-    columns: list[int]
-    means: Array
-    factor: Array
-    groups: tuple[tuple[list[int], Array], ...]
-    crossed: tuple[tuple[list[int], Array], ...]  # the categories whose levels have own slopes
-    allowance: float
-
-    @classmethod
-    def of(
-        cls, summary: Summary, sources: Sequence[frozenset[str]], categories: Collection[str]
-    ) -> Self:
-        """Make it. `sources` names each design column's predictors, or none to leave it out."""
+    def __init__(self, summary: Summary, sources: Sources, categories: Collection[str]) -> None:
         size, n = len(sources), summary.rows
         mean_weight = summary.total_weight / n if n else 1.0
         centred, raw = (r[:, :size] / np.sqrt(mean_weight) for r in (summary.centred, summary.raw))
@@ -61,41 +48,39 @@ class Hull:
         floor = 1e-9 * np.linalg.norm(centred, axis=0) + 1e3 * EPSILON * np.linalg.norm(raw, axis=0)
         floor = np.where(floor > 0, floor, 1e-100)
 
-        def factor(columns: list[int]) -> Array:
-            return np.linalg.qr(np.vstack([centred[:, columns], np.diag(floor[columns])]), mode="r")
+        def with_factor(at: list[int]) -> tuple[list[int], Array]:
+            return at, np.linalg.qr(np.vstack([centred[:, at], np.diag(floor[at])]), mode="r")
 
         members = defaultdict(list)
         for column, source in enumerate(sources):
             members[source].append(column)
-        groups = {source: (at, factor(at)) for source, at in members.items() if source}
-        mixed = {name for source in groups if source.difference(categories) for name in source}
-        sloped = mixed.intersection(categories)
-        crossed = tuple(group for source, group in groups.items() if source <= sloped)
-        used = [column for column, source in enumerate(sources) if source]
-        q = len(used)
-        allowance = np.inf
-        if 0 < q < n:
-            allowance = q * (n + 1) / (n * (n - q)) * special.fdtri(q, n - q, _COVERAGE)
-        means, every = summary.means[:size], (*groups.values(),)
-        return cls(n, used, means, factor(used), every, crossed, float(allowance))
+        self._groups = {source: with_factor(at) for source, at in members.items() if source}
+        self._whole = with_factor([column for column, source in enumerate(sources) if source])
+        mixed = {name for source in members if source.difference(categories) for name in source}
+        self._have_slopes = mixed.intersection(categories)
+        self._rows, self._means, self._allowance = n, summary.means[:size], np.inf
+        if 0 < (q := len(self._whole[0])) < n:
+            self._allowance = q * (n + 1) / (n * (n - q)) * special.fdtri(q, n - q, _COVERAGE)
 
-    def excludes(self, design: Array) -> NDArray[np.bool_]:
+    @classmethod
+    def of(cls, summary: Summary, sources: Sources, categories: Collection[str]) -> Self:
+        return cls(summary, sources, categories)
+
+    def excludes(self, design: Array) -> np.ndarray:
         """Say whether each row of a design lies outside. A row that holds NaN does not."""
-        if not self.rows:
+        if not self._rows:
             return ~np.isnan(design).any(axis=1)
-        parts = blocks(len(design), len(self.means))
-        return np.concatenate([self._excludes(design[part] - self.means) for part in parts])
+        parts = blocks(len(design), len(self._means))
+        return np.concatenate([self._excludes(design[part] - self._means) for part in parts])
 
-    def _excludes(self, offsets: Array) -> NDArray[np.bool_]:
-        alone, of_level = (
-            sum(_distance(factor, offsets[:, columns]) for columns, factor in groups)
-            for groups in (self.groups, self.crossed)
-        )
-        rarity = 1 + self.rows * of_level
-        limit = np.minimum(1 - 1 / self.rows + _ROUNDING, alone + self.allowance * rarity)
-        return _distance(self.factor, offsets[:, self.columns]) > limit
+    def _excludes(self, offsets: Array) -> np.ndarray:
+        alone = {source: _distance(offsets, *group) for source, group in self._groups.items()}
+        of_level = sum(each for source, each in alone.items() if source <= self._have_slopes)
+        limit = sum(alone.values()) + self._allowance * (1 + self._rows * of_level)
+        return _distance(offsets, *self._whole) > np.minimum(1 - 1 / self._rows + _ROUNDING, limit)
 
 
-def _distance(factor: Array, offsets: Array) -> Array:
-    whitened = linalg.solve_triangular(factor, offsets.T, trans=1, check_finite=False)
+def _distance(offsets: Array, columns: list[int], factor: Array) -> Array:
+    """Give the leverage, less 1/n, in some columns whose S has this R factor."""
+    whitened = linalg.solve_triangular(factor, offsets[:, columns].T, trans=1, check_finite=False)
     return np.einsum("ij,ij->j", whitened, whitened)

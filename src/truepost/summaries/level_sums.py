@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from truepost.arrays import Array, Matrix
+from truepost.arrays import Array, Matrix, summing
 from truepost.features.ids import in_order, positions_among
 from truepost.spec import GroupRows, Id, Rows
+from truepost.summaries.cross_products import origin_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +68,7 @@ class LevelSums:
     def parents(self, inner: int, outer: int) -> np.ndarray | None:
         """The level of one grouping that holds each level of another, or None if they cross."""
         a, b = (slice(self.starts[f], self.starts[f] + len(self.ids[f])) for f in (inner, outer))
-        shared: Matrix = sparse.csr_array(
-            self.upper[a, b] if inner <= outer else self.upper[b, a].T
-        )
+        shared: Matrix = (self.upper[a, b] if inner <= outer else self.upper[b, a].T).tocsr()
         return shared.indices if (np.diff(shared.indptr) == 1).all() else None
 
     def level_means(self, grouping: int, outputs: int) -> tuple[Array, Array]:
@@ -79,20 +78,17 @@ class LevelSums:
 
     def spreads(self, grouping: int) -> tuple[Array, Array]:
         """The weighted means and sds of a grouping's slopes."""
-        own = slice(*self.starts[grouping : grouping + 2])
-        sums, squares = (
-            each[own].reshape(1 + len(self.origins[grouping]), -1).sum(axis=1)
-            for each in (self.ordinary[:, 0], self.upper.diagonal())
-        )
+        own, origin = slice(*self.starts[grouping : grouping + 2]), self.origins[grouping]
+        sums = self.ordinary[own, 0].reshape(1 + len(origin), -1).sum(axis=1)
+        squares = self.upper.diagonal()[own].reshape(1 + len(origin), -1).sum(axis=1)
         offsets, squares = sums[1:] / sums[0], squares[1:] / sums[0]
-        return self.origins[grouping] + offsets, np.sqrt(np.maximum(squares - offsets**2, 0))
+        return origin + offsets, np.sqrt(np.maximum(squares - offsets**2, 0))
 
     def recoding(self, columns: Sequence[Array]) -> Matrix:
         """The matrix that takes Z to the columns [1 | slopes] @ `columns[f]` of each grouping f."""
         each = zip(self.ids, self.origins, columns, strict=True)
-        return _each_level(
-            (_shift(at, 0 * at) @ own, sparse.eye_array(len(ids))) for ids, at, own in each
-        )
+        changes = [(_shift(at, 0 * at) @ own, sparse.eye_array(len(ids))) for ids, at, own in each]
+        return _each_level(changes)
 
     def products(self, change: Matrix) -> Matrix:
         """The cross-products of the columns Z @ `change`."""
@@ -102,11 +98,8 @@ class LevelSums:
         """Give ZᵀWZ and `ordinary` as measured from the other's origins, among the levels `ids`."""
         moves = []
         for few, many in zip(self.ids, ids, strict=True):
-            at = (
-                np.arange(len(few)),
-                positions_among(many, few)[0] if few != many else range(len(few)),
-            )
-            moves.append(sparse.csr_array((np.ones(len(few)), at), shape=(len(few), len(many))))
+            at = positions_among(many, few)[0] if few != many else np.arange(len(few))
+            moves.append(summing(at, len(many)).T)
         change = _each_level(zip(map(_shift, self.origins, other.origins), moves, strict=True))
         return self.products(change), change.T @ self.ordinary @ _shift(self.origin, other.origin)
 
@@ -143,8 +136,6 @@ def _upper(matrix: Matrix) -> Matrix:
 
 def _from_mean(columns: Array, weights: Array) -> tuple[Array, Array]:
     """Give √weights · [1 | columns − their means], and the means. A constant column becomes 0."""
-    origin = np.zeros(columns.shape[1])
-    if len(columns):
-        origin = columns[0] + np.average(columns - columns[0], axis=0, weights=weights)
+    origin = origin_of(columns, weights)
     values = np.column_stack([np.ones(len(columns)), columns - origin])
     return values * np.sqrt(weights)[:, None], origin

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from truepost.arrays import Array, blocks
 from truepost.spec import Rows
-from truepost.summaries.cross_products import factor_by_cross_products, origin_of
+from truepost.summaries.cross_products import factor_by_cross_products, origin_of, shifted
 from truepost.summaries.level_sums import LevelSums
 
 _ORIGIN_ROWS = 1000
@@ -36,46 +36,28 @@ class Summary:
         """Summarise rows by their cross-products if those keep enough digits, and else by QR."""
         if rows.groups:
             return replace(cls.of(replace(rows, groups=())), levels=LevelSums.of(rows))
-        first = rows.design[:, :1]
-        # A summary has a column of ones already, so an intercept need not be multiplied out.
-        ones = rows.design.shape[1] > 1 and (first[:1] == 1).all() and (first == 1).all()
-        others = replace(rows, design=rows.design[:, 1:]) if ones else rows
-        if quick := factor_by_cross_products(others):
-            log_weight_sum = float(np.log(rows.weights).sum()) if others.weighted else 0.0
-            summary = cls(len(rows), log_weight_sum, *quick)
-            return summary.with_intercept() if ones else summary
-        return cls.by_qr(rows)
-
-    @classmethod
-    def by_qr(cls, rows: Rows) -> "Summary":
+        if quick := factor_by_cross_products(rows):
+            return cls(len(rows), _log_sum(rows), *quick)
         width = rows.design.shape[1] + rows.response.shape[1]
         # A block shorter than a few R factors would cost more to merge than to factorise.
         parts = blocks(len(rows), min(width, 250_000 // width))
-        return reduce(operator.add, (cls._of_block(rows[part]) for part in parts))
+        return reduce(operator.add, (cls.by_qr(rows[part]) for part in parts))
 
     @classmethod
-    def _of_block(cls, rows: Rows) -> "Summary":
-        size, outputs = rows.design.shape[1], rows.response.shape[1]
+    def by_qr(cls, rows: Rows) -> "Summary":
+        """Summarise rows by one QR factorisation of them all."""
         # Some rows place the origin as well as all, unless a few others could outweigh them.
         some = rows if rows.weighted else rows[:: max(len(rows) // _ORIGIN_ROWS, 1)]
-        origin = origin_of(some) if len(rows) else np.zeros(size + outputs)
-        table = np.empty((len(rows), 1 + size + outputs), order="F")  # as LAPACK reads it
-        table[:, 0] = 1
-        np.subtract(rows.design, origin[:size], out=table[:, 1 : 1 + size])
-        np.subtract(rows.response, origin[size:], out=table[:, 1 + size :])
-        if rows.weighted:
-            table *= np.sqrt(rows.weights)[:, None]
-        return cls(len(rows), float(np.log(rows.weights).sum()), origin, _triangle(table))
+        origin = origin_of(np.hstack([some.design, some.response]), some.weights)
+        table = np.empty((len(rows), 1 + len(origin)), order="F")  # as LAPACK reads it
+        return cls(len(rows), _log_sum(rows), origin, _triangle(shifted(rows, origin, table)))
 
     def __add__(self, other: "Summary") -> "Summary":
         origin = max(self, other, key=lambda each: each.total_weight).origin
-        total = Summary(
-            self.rows + other.rows,
-            self.log_weight_sum + other.log_weight_sum,
-            origin,
-            _triangle(np.vstack([each.measured_from(origin).factor for each in (self, other)])),
-            self.levels + other.levels if self.levels and other.levels else None,
-        )
+        factor = _triangle(np.vstack([each.measured_from(origin).factor for each in (self, other)]))
+        levels = self.levels + other.levels if self.levels and other.levels else None
+        rows, log_weight_sum = self.rows + other.rows, self.log_weight_sum + other.log_weight_sum
+        total = Summary(rows, log_weight_sum, origin, factor, levels)
         return total.measured_from(total.means)  # The origin of a part of one row is that row.
 
     @property
@@ -114,6 +96,10 @@ class Summary:
         factor = self.factor.copy()
         factor[0, 1:] += factor[0, 0] * (self.origin - origin)
         return replace(self, origin=origin, factor=factor)
+
+
+def _log_sum(rows: Rows) -> float:
+    return float(np.log(rows.weights).sum()) if rows.weighted else 0.0
 
 
 def _triangle(table: Array) -> Array:
