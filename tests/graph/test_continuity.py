@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 from truepost import UnsupportedModel, derive
-from truepost.graph.reading import read
+from truepost.graph.block import find_block
+from truepost.graph.reading import ModelGraph
 
 NORMAL, EYE, RING = pm.Normal.dist, np.eye(2), 1 - np.eye(2, dtype=int)
 WALK = {"init_dist": NORMAL(), "steps": 1}
@@ -82,7 +83,8 @@ def test_every_distribution_of_pymc_is_classified():
 
 @pytest.mark.parametrize("name", sorted(set(WITH_DENSITY) - {"PolyaGamma"}))  # It needs a package.
 def test_a_distribution_with_a_density_is_read(name):
-    assert list(read(model_of(name, *WITH_DENSITY[name])).unknowns) == ["x"]
+    block = find_block(ModelGraph(model_of(name, *WITH_DENSITY[name])), most_scalars=50)
+    assert len(block.names) + len(block.others) == 1
 
 
 @pytest.mark.filterwarnings("ignore")

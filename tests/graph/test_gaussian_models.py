@@ -13,7 +13,8 @@ from scipy import integrate, stats
 import truepost
 from tests import textbook
 from truepost import compare_posteriors, derive
-from truepost.graph.reading import choose_block, read
+from truepost.graph.block import find_block
+from truepost.graph.reading import ModelGraph
 from truepost.graph.system import System
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
@@ -98,9 +99,8 @@ def test_a_centred_hierarchy_stays_accurate_as_its_sd_goes_to_zero(groups):
         pm.Normal("y", theta[group] + slope * x, 1, observed=np.tile(Y, 3) - np.mean(Y))
     pooled = stats.multivariate_normal(cov=np.eye(120) + 1 + np.outer(x, x))
 
-    reading = read(model)
-    taus = np.array([1e-8, 1e-17, 1e-25])
-    derived = System(reading, choose_block(reading)).log_density(taus[:, None])
+    graph, taus = ModelGraph(model), np.array([1e-8, 1e-17, 1e-25])
+    derived = System(graph, find_block(graph, 3)).log_density(taus[:, None])
     prior = stats.lognorm.logpdf(taus, 0.5, scale=np.exp(-40))
     assert_allclose(derived - prior, pooled.logpdf(np.tile(Y, 3) - np.mean(Y)), atol=1e-6)
 
@@ -253,8 +253,8 @@ def test_many_rows_are_compressed_before_the_scalars_are_integrated():
         effect = pm.HalfNormal("tau") * pm.Normal("z", shape=10)[group]
         sd = pt.exp(pm.Normal("log_sd", shape=2)[group % 2])
         pm.Normal("y", effect + pm.Normal("b") * x, sd, observed=np.sin(99 * x))
-    reading = read(model)
-    rows, _ = System(reading, choose_block(reading)).whitened(np.ones((1, 3)))
+    graph = ModelGraph(model)
+    rows, _ = System(graph, find_block(graph, 3)).whitened(np.ones((1, 3)))
     assert rows.shape[1] < 30
 
 

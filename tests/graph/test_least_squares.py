@@ -22,7 +22,8 @@ def test_every_method_matches_eighty_digits_however_heavy_some_rows_are(
         best = -covariance * a.T * b
         expected = [mpmath.norm(a * best + b) ** 2, -mpmath.log(mpmath.det(covariance)) / 2]
     solved = least_squares.solve(problem[None])
-    (mean,), (root,) = solved.gaussians()
+    (both,) = solved.gaussians()
+    root, mean = both[:, :-1], both[:, -1]
     assert_allclose([solved.squares[0], solved.log_det[0]], np.array(expected, float), rtol=1e-8)
     assert_allclose(mean, np.array(best.tolist(), float).ravel(), atol=1e-8)
     assert_allclose(root @ root.T, np.array(covariance.tolist(), float), atol=1e-8)

@@ -11,11 +11,9 @@ from numpy.testing import assert_allclose
 
 import truepost
 from truepost import UnsupportedModel, compare_posteriors, derive
-from truepost.graph import sparsity
+from truepost.graph import levels
 from truepost.graph.least_squares import solve
 from truepost.graph.levels import Merger
-from truepost.graph.reading import choose_block, read
-from truepost.graph.system import System
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
 
@@ -66,11 +64,6 @@ def model_of(build):
     return model
 
 
-def system_of(model):
-    reading = read(model)
-    return System(reading, choose_block(reading))
-
-
 @pytest.fixture(scope="module")
 def hierarchy():
     return derive(model_of(non_centred))
@@ -89,11 +82,10 @@ def hierarchy():
 )
 def test_levels_give_what_the_dense_route_gives(build, monkeypatch):
     model = model_of(build)
-    assert len(system_of(model).layout.levels) == 36
     by_levels = derive(model)
-    monkeypatch.setattr(sparsity, "FEWEST_LEVELS", 10**6)
-    assert len(system_of(model).layout.levels) == 0
+    monkeypatch.setattr(levels, "FEWEST_LEVELS", 10**6)
     dense = derive(model)
+    assert [len(each.system.levels) for each in (by_levels, dense)] == [36, 0]
     assert by_levels.labels == dense.labels
     assert compare_posteriors(by_levels, dense).largest < 1e-7
     assert by_levels.log_evidence == pytest.approx(dense.log_evidence, abs=1e-8)
@@ -119,16 +111,21 @@ def errors_against_fractions(is_centred, tau, sigma):
 
     best = -gram[:6, 6].astype(float) / pivots[:6]
 
-    by_levels, dense = Merger(labels).solve(rows[None]), solve(full[None])
-    shared, (means, (root,)) = by_levels.shared.gaussians(), dense.gaussians()
-    found = {by_levels: np.append(by_levels.levels(*shared)[0], shared[0]), dense: means[0]}
+    (heads,), left = Merger(labels).merge(rows[None])
+    by_levels, dense = solve(left), solve(full[None])
+    shared, (both,) = by_levels.gaussians()[0, :, -1], dense.gaussians()
+    own = -heads[:, 1:] @ np.append(shared, 1) / heads[:, 0]
+    found = [
+        (by_levels, np.append(own, shared), np.log(np.abs(heads[:, 0])).sum()),
+        (dense, both[:, -1], 0),
+    ]
     return [
         max(
-            np.abs((x - best) / np.linalg.norm(root, axis=1)).max(),
-            abs(solved.log_det[0] - np.log(pivots[:6]).sum() / 2),
+            np.abs((x - best) / np.linalg.norm(both[:, :-1], axis=1)).max(),
+            abs(solved.log_det[0] + of_levels - np.log(pivots[:6]).sum() / 2),
             abs(solved.squares[0] / pivots[6] - 1),
         )
-        for solved, x in found.items()
+        for solved, x, of_levels in found
     ]
 
 
@@ -169,8 +166,9 @@ def test_the_check_passes_right_draws_and_sees_a_lost_correlation(hierarchy, nam
 def test_a_fit_with_groups_and_its_pymc_model_agree():
     frame = pd.DataFrame({"y": Y, "x": X, "g": GROUP.astype(str)})
     fit = truepost.fit("y ~ x + (1 | g)", frame, prior_sd=3)
-    assert len(system_of(fit.to_pymc()).layout.levels) == 35
-    assert compare_posteriors(fit.posterior, derive(fit.to_pymc())).same
+    derived = derive(fit.to_pymc())
+    assert len(derived.system.levels) == 35
+    assert compare_posteriors(fit.posterior, derived).same
 
 
 def test_thousands_of_levels_give_the_answer_on_paper():
@@ -209,11 +207,11 @@ def too_slow():
 
 
 REFUSED = {
-    "nothing determines a and u in": flat_levels_beside_a_flat_mean,
+    "nothing determines a, u in": flat_levels_beside_a_flat_mean,
     "1,200 values of u are tied together": two_values_a_level,
     "w has 5,000 values that are tied": lambda: pm.ZeroSumNormal("w", shape=5000),
     "10,000 × 10,000 matrix": a_long_process,
-    "over a, b and c would take too long": too_slow,
+    "over a, b, c would take too long": too_slow,
 }
 
 

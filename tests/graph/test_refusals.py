@@ -6,7 +6,8 @@ import pytensor.tensor as pt
 import pytest
 
 from truepost import UnsupportedModel, check, derive, reference
-from truepost.graph import distributions
+from truepost.graph import block
+from truepost.graph.distributions import gaussian_factors
 
 Y = np.linspace(-1, 1, 5)
 TRANSFORMS = pm.distributions.transforms
@@ -34,23 +35,23 @@ def with_dims():
 
 
 REFUSED = {
-    "w enters the mean of y through clip": lambda: y(pt.clip(w(), -5, 5)),
-    "w enters the mean of y through cast.float32": lambda: y(w().astype("float32")),
-    "w enters the mean of y through cast.int64": lambda: y(w().astype("int64")),
-    "w enters the mean of y through Max": lambda: y(w().max()),
-    "w enters the mean of y through CumOp": lambda: y(pt.cumprod(w())),
-    "w enters the mean of y through true_div": lambda: y(1 / w()),
-    "w is multiplied by v": lambda: y(w() * pm.Normal("v", shape=5)),
-    "w enters the sd of y": lambda: y(sd=pt.exp(w())),
-    "w enters the Potential p": lambda: pm.Potential("p", -w().sum()),
-    "w enters the StudentT density of y": lambda: pm.StudentT("y", 4, mu=w(), observed=Y),
-    "w enters the Gamma density of s": lambda: pm.Gamma("s", 2, pt.exp(w().sum())),
-    "w enters the CustomDist density": lambda: pm.CustomDist(
+    "the mean of y depends on w through clip": lambda: y(pt.clip(w(), -5, 5)),
+    "the mean of y depends on w through cast.float32": lambda: y(w().astype("float32")),
+    "the mean of y depends on w through cast.int64": lambda: y(w().astype("int64")),
+    "the mean of y depends on w through Max": lambda: y(w().max()),
+    "the mean of y depends on w through CumOp": lambda: y(pt.cumprod(w())),
+    "the mean of y depends on w through true_div": lambda: y(1 / w()),
+    "multiplies w by v": lambda: y(w() * pm.Normal("v", shape=5)),
+    "the sd of y depends on w": lambda: y(sd=pt.exp(w())),
+    "the Potential p depends on w": lambda: pm.Potential("p", -w().sum()),
+    "the StudentT density of y depends on w": lambda: pm.StudentT("y", 4, mu=w(), observed=Y),
+    "the Gamma density of s depends on w": lambda: pm.Gamma("s", 2, pt.exp(w().sum())),
+    "the CustomDist density of y depends on w": lambda: pm.CustomDist(
         "y", w(), logp=lambda y, mean: -((y - mean) ** 2), observed=Y
     ),
     "index or a shape that depends on w": lambda: y(pt.as_tensor(Y)[(w() > 0).astype(int)]),
-    "w has the transform Ordered": lambda: w(transform=TRANSFORMS.ordered),
-    "w is Normal, bounded by its transform": lambda: w(transform=TRANSFORMS.log),
+    "w is Normal with the transform Ordered": lambda: w(transform=TRANSFORMS.ordered),
+    "w is Normal with the transform Log": lambda: w(transform=TRANSFORMS.log),
     "w is TruncatedNormal": lambda: pm.TruncatedNormal("w", lower=0, shape=5),
     "w has the transform Simplex": lambda: pm.Dirichlet("w", np.ones(3)),
     "w is discrete": lambda: y(pm.Poisson("w", 3)),
@@ -63,7 +64,7 @@ REFUSED = {
     "no free variables": y,
     "sd of y must be positive": lambda: y(w(), Y),
     "NaN or infinite": lambda: y(w() * np.append(Y[1:], np.nan)),
-    "improper, because nothing determines a and b": lambda: y(pm.Flat("a") + pm.Flat("b") + w()),
+    "improper, because nothing determines a, b": lambda: y(pm.Flat("a") + pm.Flat("b") + w()),
     "improper, because nothing determines a": lambda: pm.Flat("a"),
     "of s does not die away": lambda: y(pm.Flat("a"), pm.HalfFlat("s"), observed=[1.0, 2.0]),
     "of log_tau does not die away": lambda: y(w(sigma=pt.exp(pm.Flat("log_tau"))), 0.05),
@@ -92,8 +93,10 @@ def test_another_librarys_model_is_named_in_full(use):
 
 
 def test_a_misread_density_is_caught_by_the_models_own(monkeypatch):
-    right = distributions._independent
-    monkeypatch.setattr(distributions, "_independent", lambda r, sd: right(r, 1.001 * sd))
+    def misread(rv, value):
+        return [each._replace(spread=1.001 * each.spread) for each in gaussian_factors(rv, value)]
+
+    monkeypatch.setattr(block, "gaussian_factors", misread)
     with pm.Model() as model:
         y(w())
     with pytest.raises(UnsupportedModel, match="the model's own"):

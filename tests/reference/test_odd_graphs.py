@@ -9,7 +9,8 @@ from pytensor.conditional.op import ifelse
 from scipy import integrate, stats
 
 import truepost
-from truepost.graph.space import Space
+from truepost.graph.reading import ModelGraph
+from truepost.graph.sampling import own_cost
 
 Y = np.array([1.0, 2, 0, 1])
 
@@ -69,6 +70,6 @@ def test_the_work_of_a_density_counts_the_steps_of_its_loops():
                 return_updates=False,
             )
             pm.Normal("y", path[-1], observed=0.0)
-        return Space(model).work
+        return own_cost(ModelGraph(model))
 
     assert 5 < work(10_000) / work(1000) < 11

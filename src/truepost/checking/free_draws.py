@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
+import xarray as xr
 
 from truepost.arrays import Array
-from truepost.graph.coordinates import transform_of
+from truepost.graph.bambi import CENTRED, ROWS
 from truepost.graph.evaluation import Program
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.reading import shapes_of, translator_of, variable_of
+from truepost.graph.reading import ModelGraph
+from truepost.graph.space import transform_of
 from truepost.verdict.draws import Draws
 from truepost.verdict.matching import find
 
@@ -22,34 +24,30 @@ _ROUNDING = 1e-3
 class FreeDraws:
     """Draws beside their model. Arrays have a row for each draw, and NaN for what is absent."""
 
-    def __init__(self, draws: Draws, model: pm.Model) -> None:
-        shapes, self._draws, self._model = shapes_of(model), draws, model
-        self.shapes = {rv.name: shapes[rv.name] for rv in model.free_RVs}
-        variables = tuple(variable_of(model, *each) for each in self.shapes.items())
-        self._elements = find(draws, variables)[0]
+    def __init__(self, draws: Draws, graph: ModelGraph) -> None:
+        self._draws, self._graph = draws, graph
+        self._elements = find(draws, graph.variables(graph.shapes))[0]
         self.leading = next((x.shape for x in self._elements.values()), (1, 1))
-        self._values = {name: self.of(name, shape) for name, shape in self.shapes.items()}
-        self._translate = translator_of(model, shapes)
+        self._values = {name: self.of(name, shape) for name, shape in graph.shapes.items()}
 
     def of(self, name: str, shape: tuple[int, ...]) -> Array:
         """Give the draws of a free variable or of a Deterministic."""
-        variable = variable_of(self._model, name, shape)
-        elements = self._elements if name in self.shapes else find(self._draws, (variable,))[0]
+        (variable,) = self._graph.variables({name: shape})
+        found = self._elements if name in self._graph.shapes else find(self._draws, (variable,))[0]
         absent = np.full(self.leading, np.nan)
-        columns = np.broadcast_arrays(*(elements.get(label, absent) for label in variable.labels))
+        columns = np.broadcast_arrays(*(found.get(label, absent) for label in variable.labels))
         return np.stack(columns, axis=-1).reshape(-1, *shape)
 
-    def evaluate(self, tensor: Any, held: Mapping[str, Array] | None = None) -> Array:
+    def evaluate(self, tensor: Any, held: Mapping[str, float]) -> Array:
         """Work out a tensor at each draw, with some free variables `held` at given values."""
-        values = self._values | {name: value[None] for name, value in (held or {}).items()}
-        program = Program([self._translate(tensor, str(tensor.name))])
-        return program(values, int(np.prod(self.leading)))[0]
+        fixed = {name: np.full_like(self._values[name], value) for name, value in held.items()}
+        program = Program([self._graph.translate(tensor, str(tensor.name))])
+        return program(self._values | fixed, int(np.prod(self.leading)))[0]
 
     def require_support(self) -> None:
         """Refuse draws that lie outside a variable's support."""
-        for rv in self._model.free_RVs:
-            given, shape = self._model.rvs_to_transforms[rv], self.shapes[rv.name]
-            if transform := transform_of(rv, given, shape, keep_edges=False):
+        for rv in self._graph.unknowns:
+            if transform := transform_of(self._graph, rv):
                 with suppress(UnsupportedModel):  # A transform of the user's may be unreadable.
                     self._require_round_trip(rv, transform)
 
@@ -57,15 +55,48 @@ class FreeDraws:
         """A possible value comes back from its transform unchanged, and no other value does."""
         free = transform.forward(rv, *rv.owner.inputs)
         back, values = transform.backward(free, *rv.owner.inputs), self._values[rv.name]
-        needed = self._translate(back, rv.name).depends
+        needed = self._graph.translate(back, rv.name).depends
         needed -= {rv.name} if transform.ndim_supp == 0 else set()
         drawn = ~np.isnan(values)
         if not drawn.any() or any(np.isnan(self._values[name]).any() for name in needed):
             return
         sizes = np.nanmax(np.abs(values), axis=tuple(range(1, values.ndim)), keepdims=True)
-        returned = np.abs(self.evaluate(back) - values) <= _ROUNDING * (sizes + np.median(sizes))
+        errors = np.abs(self.evaluate(back, {}) - values)
+        returned = errors <= _ROUNDING * (sizes + np.median(sizes))
         if outside := (drawn & ~returned).reshape(len(values), -1).any(axis=1).sum():
             raise ValueError(
                 f"{outside:,} of the {len(values):,} draws of {rv.name} lie outside its support, "
                 "which may be a range, an order or a fixed sum. Are they on a transformed scale?"
             )
+
+
+def as_sampled(draws: Draws, graph: ModelGraph) -> Draws:
+    """Add the free variables that Bambi left out, if the model is one of Bambi's.
+
+    It reports an intercept at 0 in place of the one that it sampled, and a group's effects in place
+    of their offsets. Each reported value is a + b·v, for one sampled value v and functions a and b
+    of the other variables, so v can be worked back from it.
+    """
+    if ROWS not in (model := graph.model).coords:
+        return draws
+    variables = dict(draws.variables)
+    # PyMC's own sampler gives the centred intercept under Bambi's name.
+    from_backend = draws.made_by not in (None, "bambi")
+    for name in [*variables] if from_backend else ():
+        if CENTRED.format(name) in model.named_vars.keys() - variables.keys():
+            variables[CENTRED.format(name)] = variables.pop(name)
+
+    free = FreeDraws(replace(draws, variables=variables), graph)
+    for reported in model.deterministics:
+        name = str(reported.name)
+        for sampled in {CENTRED.format(name), f"{name}_offset"} & graph.shapes.keys():
+            shape = graph.shapes[sampled]
+            at_0, at_1 = (free.evaluate(reported, {sampled: v}) for v in (0.0, 1.0))
+            found = {sampled: (free.of(name, shape) - at_0) / (at_1 - at_0)}
+            found[name] = at_0 + (at_1 - at_0) * free.of(sampled, shape)
+            for each, values in found.items():
+                if np.isfinite(values).all() and np.isnan(free.of(each, shape)).all():
+                    dims = model.named_vars_to_dims.get(each) or ()
+                    values = values.reshape(*free.leading, *shape)
+                    variables[each] = xr.DataArray(values, dims=["chain", "draw", *dims])
+    return replace(draws, variables=variables)

@@ -4,23 +4,21 @@ PyMC's `logp` of a censored or hurdle variable is a probability at some points a
 elsewhere. An integral never meets those points, so it would drop their mass without a sign.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import multivariate
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
-from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.type import TensorType
 
-from truepost.graph.distributions import is_distribution, is_users, name_of, support, truncated_base
-from truepost.graph.expressions import Translator
+from truepost.graph import distributions
+from truepost.graph.distributions import is_distribution, name_of
+from truepost.graph.expressions import Translator, core_of
 from truepost.graph.limits import NoPosterior, UnsupportedModel
 
 # These have a density if the distributions that they are made of have.
@@ -52,7 +50,7 @@ def require_density(rv: Any, model: pm.Model, translate: Translator) -> None:
     """Refuse a free variable that may have a point mass, a gap or values that are tied."""
     if type(rv.owner.op) in _TIED and model.rvs_to_transforms[rv] is not None:
         return  # The transform's own coordinates are not tied.
-    if cause := next(_Search(rv.name, model.basic_RVs, translate).causes(rv), None):
+    if cause := _Search(rv.name, model.basic_RVs, translate).cause(rv):
         raise NoPosterior(
             f"{rv.name} is not known to have a density on its whole support, because of {cause}: "
             "a point mass, a gap or a tie cannot be integrated. Write it as a "
@@ -66,82 +64,73 @@ class _Search:
     def __init__(self, name: str, given: list[Any], translate: Translator) -> None:
         self._name, self._given, self._translate = name, given, translate
 
-    def causes(self, rv: Any) -> Iterator[str]:
-        """Describe each part of a distribution that is not known to have a density."""
+    def cause(self, rv: Any) -> str | None:
+        """Describe a part of a distribution that is not known to have a density, if it has one."""
         op, inputs = rv.owner.op, rv.owner.inputs
         if not rv.dtype.startswith("float") or type(op) in _TIED:
-            yield f"its {name_of(rv)} distribution"
-        elif type(op) in _COMPOUNDS:
-            for part in inputs:
-                if part not in self._given and is_distribution(part):
-                    yield from self.causes(part)
-            if type(op) is pm.Mixture.rv_type and self._may_have_a_gap(inputs[2:]):
-                yield "components whose supports may not meet"
-        elif type(op) is pm.Truncated.rv_type:
-            yield from self.causes(truncated_base(rv))
-        elif isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:
+            return f"its {name_of(rv)} distribution"
+        if type(op) in _COMPOUNDS:
+            parts = [each for each in inputs if each not in self._given and is_distribution(each)]
+            cause = next(filter(None, map(self.cause, parts)), None)
+            if not cause and type(op) is pm.Mixture.rv_type and self._may_have_a_gap(inputs[2:]):
+                return "components whose supports may not meet"
+            return cause
+        if type(op) is pm.Truncated.rv_type:
+            return self.cause(distributions.truncated_base(rv))
+        if isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:
             pairs = zip(op.inner_inputs, inputs, strict=True)
             random = {inner: outer for inner, outer in pairs if self._is_random(outer)}
-            yield from self._in_graph(graph_replace(op.inner_outputs[0], random, strict=False))
-        elif isinstance(op, CustomDistRV | CustomSymbolicDistRV):
-            yield from self._in_written_logp(rv)
-        elif type(op) not in _declared_continuous(pm.Continuous):
-            yield f"its {name_of(rv)} distribution"
-        elif is_users(op):
-            yield from self._in_written_logp(rv)
+            return self._in_graph(graph_replace(op.inner_outputs[0], random, strict=False))
+        if isinstance(op, distributions.CUSTOM) or type(op) in _declared_continuous(pm.Continuous):
+            return self._in_written_logp(rv) if distributions.is_users(op) else None
+        return f"its {name_of(rv)} distribution"
 
-    def _in_graph(self, variable: Any) -> Iterator[str]:
+    def _in_graph(self, variable: Any) -> str | None:
         """Follow the graph that defines a CustomDist back to the distributions in it."""
         if not self._is_random(variable):
-            yield "a fixed value in its CustomDist"
-            return
+            return "a fixed value in its CustomDist"
         op, inputs = variable.owner.op, variable.owner.inputs
-        core = op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
-        operation = type(core).__name__
+        operation = type(core_of(op)).__name__
         if is_distribution(variable):
-            yield from self.causes(variable)
-            return
+            return self.cause(variable)
         if isinstance(op, Scan):
-            parts = [each for each in op.inner_outputs if isinstance(each.type, TensorType)]
+            parts = [each for each in op.inner_outputs if isinstance(each.type, pt.TensorType)]
         elif operation in _SMOOTH:
             parts = [each for each in inputs if self._is_random(each)]
         elif operation in _PASSING:
             parts = inputs[_PASSING[operation]]
         else:
-            yield f"the {operation} in its CustomDist"
-            return
-        for part in parts:
-            yield from self._in_graph(part)
+            return f"the {operation} in its CustomDist"
+        return next(filter(None, map(self._in_graph, parts)), None)
 
-    def _in_written_logp(self, rv: Any) -> Iterator[str]:
+    def _in_written_logp(self, rv: Any) -> str | None:
         """A user's logp is taken for a density, unless it gives some point a value of its own."""
         value = rv.type()
         try:
             logp = pm.logp(rv, value, warn_rvs=False)
         except NotImplementedError:  # Reading the model's densities will say so.
-            return
+            return None
         for test in ancestors([logp], self._given):
             if test.owner and test.owner.op == pt.eq and value in test.owner.inputs:
                 point = test.owner.inputs[test.owner.inputs[0] is value]
                 if value not in ancestors([point]) and self._stands_out(rv, point):
-                    yield "a point that its logp singles out"
+                    return "a point that its logp singles out"
+        return None
 
+    @np.errstate(all="ignore")
     def _stands_out(self, rv: Any, point: Any) -> bool:
         """Tell whether the logp at this point differs from that on both sides of it."""
         centre = self._value(point).astype(float)
         centre = centre + np.zeros([size or 1 for size in rv.type.shape])
         step = 1e-9 * (1 + np.abs(centre))
-        with np.errstate(all="ignore"):
-            at, *beside = (
-                self._value(pm.logp(rv, x, warn_rvs=False))
-                for x in (centre, centre - step, centre + step)
-            )
-            return bool((np.isfinite(at) & ~(np.abs(beside - at) < 1e-4).any(axis=0)).any())
+        points = centre, centre - step, centre + step
+        at, *beside = (self._value(pm.logp(rv, x, warn_rvs=False)) for x in points)
+        return bool((np.isfinite(at) & ~(np.abs(beside - at) < 1e-4).any(axis=0)).any())
 
     def _may_have_a_gap(self, components: list[Any]) -> bool:
         """Tell whether a mixture's supports may not meet. An integral would stop at the gap."""
         try:
-            ends = [support(each, None, self._translate)[:2] for each in components]
+            ends = [distributions.support(each, None, self._translate) for each in components]
         except UnsupportedModel:  # Their bounds move.
             return True
         lowers, uppers = zip(*ends, strict=True)

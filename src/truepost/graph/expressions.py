@@ -3,7 +3,7 @@
 Only a loop is ever compiled, so the operations here are the ones that the user wrote.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -11,17 +11,14 @@ from typing import Any
 import numpy as np
 import pytensor
 from pymc.logprob.abstract import MeasurableOp
+from pytensor import scalar
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, toposort, walk_toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar import Cast, Clip, Second
-from pytensor.scalar.math import Log1mexp, Softplus
-from pytensor.tensor import extra_ops, math
-from pytensor.tensor.basic import AllocEmpty, ARange, Join, MakeVector, Nonzero
+from pytensor.tensor import basic, extra_ops, math
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.type import RandomType
@@ -32,11 +29,11 @@ from truepost.graph.limits import UnreadableOperation, UnsupportedModel, not_fix
 
 # PyTensor would call Python once for each element of these.
 _ARRAY_FUNCTIONS: dict[type, Any] = {
-    Cast: np.asarray,
-    Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
-    Second: lambda first, second: np.broadcast_arrays(first, second)[1],
-    Softplus: lambda x: np.logaddexp(0, x),
-    Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    scalar.Cast: np.asarray,
+    scalar.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    scalar.Second: lambda first, second: np.broadcast_arrays(first, second)[1],
+    scalar.Softplus: lambda x: np.logaddexp(0, x),
+    scalar.Log1mexp: lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
 
 
@@ -50,7 +47,7 @@ class Expression:
 
     sample: Any
     depends: frozenset[str] = frozenset()
-    node: Apply | None = None
+    node: Any = None
     inputs: tuple["Expression", ...] = ()
     output: int = 0
 
@@ -63,15 +60,19 @@ class Expression:
         return int(np.prod(self.shape))
 
     @property
-    def op(self) -> Any:
-        return self.node.op if self.node else None
+    def positions(self) -> np.ndarray:
+        """An array of its shape that numbers its elements."""
+        return np.arange(self.size).reshape(self.shape)
+
+
+def core_of(op: Any) -> Any:
+    """Give the operation that is applied to each element or block, or else the operation itself."""
+    return op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
 
 
 def describe(op: Any) -> str:
     """Name an operation, as nearly as may be after the function that made it."""
-    if isinstance(op, Elemwise):
-        return str(op.scalar_op).lower()
-    return type(op.core_op if isinstance(op, Blockwise) else op).__name__
+    return str(op.scalar_op).lower() if isinstance(op, Elemwise) else type(core_of(op)).__name__
 
 
 def is_random(tensors: Iterable[Any], given: Iterable[Any] = ()) -> bool:
@@ -104,7 +105,7 @@ class Translator:
             return self.known[variable]
         if isinstance(variable, Constant):
             return Expression(variable.data)
-        if isinstance(variable, SharedVariable):
+        if isinstance(variable, pytensor.compile.SharedVariable):
             return Expression(variable.get_value())
         raise UnsupportedModel(f"{owner} depends on {variable}, which is not part of the model.")
 
@@ -117,9 +118,11 @@ def _apply(node: Apply, inputs: tuple[Expression, ...], owner: str) -> list[Expr
     if isinstance(op, OpFromGraph) and not isinstance(op, MeasurableOp):
         inner = Translator(dict(zip(op.inner_inputs, inputs, strict=True)))
         return [inner(each, owner) for each in op.inner_outputs]
+    if isinstance(op, CheckAndRaise) and all(x.sample and not x.depends for x in inputs[1:]):
+        return [inputs[0]]
     if isinstance(op, Shape | Shape_i):
         inputs = (Expression(inputs[0].sample),)
-    elif isinstance(op, Elemwise) and isinstance(op.scalar_op, Second):  # It lends only a shape.
+    elif isinstance(core_of(op), scalar.Second):  # It lends only a shape.
         inputs = (Expression(np.zeros(inputs[0].shape)), inputs[1])
     depends = frozenset().union(*(each.depends for each in inputs))
     if depends and not _keeps_its_shape(node, inputs):
@@ -136,12 +139,12 @@ def _apply(node: Apply, inputs: tuple[Expression, ...], owner: str) -> list[Expr
 def _keeps_its_shape(node: Apply, inputs: tuple[Expression, ...]) -> bool:
     """Tell whether the shape of the node's result is the same whatever the unknowns are."""
     op = node.op
-    if isinstance(op, Elemwise | DimShuffle | MakeVector | CheckAndRaise):
+    if isinstance(op, Elemwise | DimShuffle | basic.MakeVector | CheckAndRaise):
         return True
-    if isinstance(op, ARange | Nonzero | extra_ops.Unique):
+    if isinstance(op, basic.ARange | basic.Nonzero | extra_ops.Unique):
         return False
     # Only whole numbers and masks set shapes, and they come after the array that they act on.
-    later = () if isinstance(op, math.Dot | Blockwise | Join) else inputs[1:]
+    later = () if isinstance(op, math.Dot | Blockwise | basic.Join) else inputs[1:]
     return all(np.asarray(each.sample).dtype.kind == "f" for each in later if each.depends)
 
 
@@ -151,8 +154,7 @@ def perform(node: Apply, values: Sequence[Any], *, often: bool = False) -> list[
     A loop that is performed `often` is worth compiling.
     """
     try:
-        with np.errstate(all="ignore"):
-            return _outputs(node, values, often)
+        return _outputs(node, values, often)
     except Exception as error:  # An operation may be anyone's code, and raise anything.
         if often and isinstance(error, np.linalg.LinAlgError):
             raise  # A search tries extreme points, and the matrix may be singular only there.
@@ -161,13 +163,14 @@ def perform(node: Apply, values: Sequence[Any], *, often: bool = False) -> list[
         ) from error
 
 
+@np.errstate(all="ignore")
 def _outputs(node: Apply, values: Sequence[Any], often: bool) -> list[Any]:
     op: Any = node.op
     if isinstance(op, Elemwise) and len(node.outputs) == 1:
-        return [_elementwise(node, values)]
+        return [_elementwise(op.scalar_op, values, np.dtype(node.outputs[0].type.dtype))]
     if isinstance(op, CheckAndRaise):
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), np.nan)]
-    if isinstance(op, AllocEmpty):
+    if isinstance(op, basic.AllocEmpty):
         return [np.zeros([int(size) for size in values], op.dtype)]
     if isinstance(op, HasInnerGraph | IfElse):
         return _as_function(node, None if often else "FAST_COMPILE")(*values)
@@ -185,28 +188,21 @@ def _as_function(node: Apply, mode: str | None) -> Any:
     return functions[mode]
 
 
-def _elementwise(node: Apply, values: Sequence[Any]) -> np.ndarray:
+def _elementwise(op: Any, values: Sequence[Any], dtype: np.dtype) -> np.ndarray:
     """Apply an elementwise operation to whole arrays, by NumPy's or SciPy's own function for it."""
-    op: Any = node.op
-    scalar, dtype = op.scalar_op, np.dtype(node.outputs[0].type.dtype)
-    arrays = [np.asarray(value) for value in values]
-    if dtype.kind == "f":  # NumPy would take the log of a small integer in half precision.
-        arrays = [array.astype(float, copy=False) for array in arrays]
-    function = _ARRAY_FUNCTIONS.get(type(scalar))
-    if function:
+    # NumPy would take the log of a small integer in half precision.
+    arrays = [np.asarray(value, float if dtype.kind == "f" else None) for value in values]
+    if function := _ARRAY_FUNCTIONS.get(type(op)):
         result = function(*arrays)
-    elif spec := getattr(scalar, "nfunc_spec", None):
+    elif spec := getattr(op, "nfunc_spec", None):
         function = getattr(special if spec[0].startswith("scipy") else np, spec[0].split(".")[-1])
         result = function(*arrays) if len(arrays) == spec[1] else reduce(function, arrays)
     else:
-        result = np.vectorize(scalar.impl, otypes=[dtype])(*arrays)
+        result = np.vectorize(op.impl, otypes=[dtype])(*arrays)
     return np.asarray(result).astype(dtype, copy=False)
 
 
-def in_order(roots: Iterable[Expression], stop: Container[Expression] = ()) -> list[Expression]:
-    """List each expression after its inputs, without those in `stop` or what lies behind them."""
-
-    def unstopped(expressions: Iterable[Expression]) -> list[Any]:
-        return [each for each in expressions if each not in stop]
-
-    return list(walk_toposort(unstopped(roots), lambda each: unstopped(each.inputs)))
+def in_order(roots: Iterable[Expression], wanted: Callable[[Any], Any] = bool) -> list[Expression]:
+    """List each expression after its inputs. The walk stops short of any that is not `wanted`."""
+    first: list[Any] = [*filter(wanted, roots)]
+    return list(walk_toposort(first, lambda each: [*filter(wanted, each.inputs)]))

@@ -11,7 +11,7 @@ large matrix, so two quicker methods are tried first, and each is kept only if i
 # SciPy makes its LAPACK and BLAS functions at import, where pyright cannot see them.
 # pyright: reportAttributeAccessIssue=false
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -33,8 +33,7 @@ _SHRINK = 2.0**-400
 type _Solution = tuple[Array, np.ndarray, Array, float]
 
 
-@dataclass(frozen=True, eq=False)
-class Solved:
+class Solved(NamedTuple):
     """‖Ax + b‖² = ‖R·x[order] + c‖² + squares. Each array has a leading axis of K problems.
 
     R is the upper triangle of `triangle`, and what lies below it means nothing.
@@ -49,14 +48,14 @@ class Solved:
     def log_det(self) -> Array:
         return np.log(np.abs(np.diagonal(self.triangle, 0, 1, 2))).sum(axis=1)
 
-    def gaussians(self) -> tuple[Array, Array]:
-        """Give the (K, M) minima, and (K, M, M) square roots of the covariances (AᵀA)⁻¹."""
+    def gaussians(self) -> Array:
+        """Give (K, M, M + 1) maps from [η, 1] to x: a root of the covariance beside the mean."""
         roots = np.full(self.triangle.shape, np.nan)
         for k, triangle in enumerate(np.triu(self.triangle) if self.triangle.size else ()):
             inverse, singular = lapack.dtrtri(triangle.T, lower=True, overwrite_c=True)
             if not singular:
                 roots[k, self.order[k]] = inverse.T
-        return -(roots @ self.offset[..., None])[..., 0], roots
+        return np.concatenate([roots, -roots @ self.offset[..., None]], axis=-1)
 
 
 def solve(problems: Array) -> Solved:

@@ -1,8 +1,6 @@
 """What `derive` and `reference` refuse."""
 
-MOST_SCALARS = 3
-MOST_GAUSSIAN_VALUES = 20_000
-# This many of those may be other than levels, and so be solved as a dense problem.
+# This many Gaussian values may be other than levels, and so be solved as a dense problem.
 MOST_SHARED_VALUES = 1000
 # Deterministics are reported until the summary has this many rows, or three for each level.
 MOST_REPORTED_VALUES = 2000

@@ -5,57 +5,57 @@ prediction may use only its own row of them. `x - x.mean()` does not, nor does a
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-from numpy.typing import ArrayLike
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from truepost.arrays import Array
-from truepost.graph.expressions import Expression, Translator
+from truepost.graph.expressions import Expression
 from truepost.graph.limits import UnreadableOperation, UnsupportedModel
-from truepost.graph.rules import in_words
+from truepost.graph.reading import ModelGraph
 from truepost.labels import Labels, align, labels_along, leading_labels
+from truepost.wording import listed
 
 # From the model's shared variables to their values.
 type Data = Mapping[Any, np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
 class NewData:
-    """Reads new data for the observed variable `rv`.
+    """Reads new data for the observed variable `rv`. It tries them at one posterior `draw`."""
 
-    `fitted` has the data as they were, and `point` one plausible value of each free variable.
-    """
+    def __init__(self, graph: ModelGraph, rv: Any, draw: Mapping[str, Array]) -> None:
+        self.graph, self.model, self.fitted, self.rv = graph, graph.model, graph.data, rv
+        self._point = {each: Expression(draw[each.name][0]) for each in graph.unknowns}
+        self._parameters = rv.owner.op.dist_params(rv.owner)
+        # These are what the parameters use, with an observed variable standing for its values.
+        used = set(ancestors(self._parameters, self.model.basic_RVs))
+        self._used = used | set(ancestors(graph.observed[x] for x in used & graph.observed.keys()))
 
-    model: pm.Model
-    rv: Any
-    fitted: Data
-    point: Mapping[str, Array]
-
-    def read(self, data: Mapping[str, ArrayLike]) -> Data:
+    def read(self, data: Mapping[str, Any]) -> Data:
         """Check the new values, and give them by variable in the model's own order and type."""
         if not isinstance(data, Mapping | pd.DataFrame):
             raise ValueError("Give the new data as a dict, from each pm.Data's name to its values.")
-        given = {self._variable(name): data[name] for name in data}
-        new = {each: self._values(each, given) for each in given}
-        used = self._used
+        settable = {each.name: each for each in self.model.data_vars if each in self.fitted}
+        if unknown := listed(name for name in data if name not in settable):
+            names = listed(settable) or "none"
+            raise ValueError(f"{unknown} is not one of the model's pm.Data: {names}.")
+        given = {settable[name]: data[name] for name in data}
+        new, used = {each: self._values(each, given) for each in given}, self._used
         changed = [each for each in new if not np.array_equal(new[each], self.fitted[each])]
         # PyMC's users give the observations a placeholder, to set their shape.
-        placeholder = self.model.rvs_to_values[self.rv] if used & new.keys() else None
-        if unused := [each.name for each in set(changed) - used - {placeholder}]:
+        placeholder = self.graph.observed[self.rv] if used & new.keys() else None
+        if unused := listed(sorted(each.name for each in set(changed) - used - {placeholder})):
             raise ValueError(
-                f"New values of {in_words(unused)} would change nothing: {self.rv.name} does not "
+                f"New values of {unused} would change nothing: {self.rv.name} does not "
                 "use them, or does so only through another variable that is already fitted, such "
                 "as a Gaussian process or an observed one. Leave them out."
             )
         new = {each: new[each] for each in new if each in used}
-        for each in new.keys() & _indices(used):
+        lookups = [x.owner for x in used if x.owner and isinstance(x.owner.op, AdvancedSubtensor)]
+        for each in new.keys() & {index for node in lookups for index in node.inputs[1:]}:
             if (new[each] < 0).any() and (self.fitted[each] >= 0).all():
                 raise ValueError(
                     f"{each.name} is an index, and some of its new values are negative, as pandas "
@@ -67,30 +67,16 @@ class NewData:
 
     def parameters(self, new: Data, free: Mapping[Any, Expression]) -> list[Expression]:
         """Write the distribution's parameters in terms of these expressions for the unknowns."""
-        data = {each: Expression(values) for each, values in {**self.fitted, **new}.items()}
-        translate = Translator({**free, **data})
+        known = {each: Expression(values) for each, values in new.items()} | {**free}
         try:
-            for each in self._used & set(self.model.observed_RVs):
-                translate.known[each] = translate(self.model.rvs_to_values[each], each.name)
-            return [translate(each, self.rv.name) for each in self._own]
+            translate = self.graph.translator(known, self._used & self.graph.observed.keys())
+            return [translate(each, self.rv.name) for each in self._parameters]
         except UnreadableOperation as error:
             raise self._misfit() from error
 
-    @property
-    def _own(self) -> list[Any]:
-        return self.rv.owner.op.dist_params(self.rv.owner)
-
-    @cached_property
-    def _used(self) -> set[Any]:
-        """Collect what the parameters use, with an observed variable standing for its values."""
-        used = set(ancestors(self._own, self.model.basic_RVs))
-        observed = [self.model.rvs_to_values[rv] for rv in used & set(self.model.observed_RVs)]
-        return used | set(ancestors(observed))
-
     def _at_point(self, new: Data) -> Array:
-        """Work out the parameters at the plausible `point`, stacked along the last axis."""
-        free = {rv: Expression(self.point[rv.name]) for rv in self.model.free_RVs}
-        values = [np.atleast_1d(each.sample) for each in self.parameters(new, free)]
+        """Work out the parameters at the one draw, stacked along the last axis."""
+        values = [np.atleast_1d(each.sample) for each in self.parameters(new, self._point)]
         try:
             return np.stack(np.broadcast_arrays(*values), axis=-1)
         except ValueError as error:
@@ -133,7 +119,7 @@ class NewData:
 
     def _not_separate(self, data: list[Any]) -> UnsupportedModel:
         return UnsupportedModel(
-            f"New values of {in_words(each.name for each in data)} would change what the fitted "
+            f"New values of {listed(each.name for each in data)} would change what the fitted "
             f"parameters mean: {self.rv.name} uses several rows together, as in x - x.mean(), or "
             "a prior uses them too. Work such things out from the fitted data with NumPy, so "
             "that the model holds them as constants."
@@ -144,15 +130,9 @@ class NewData:
         return ValueError(
             f"The new data do not fit together in {self.rv.name}, or an index is out of range. "
             "Whatever has a value for each row must be a pm.Data, and be given: it uses "
-            f"{in_words(needed)}. A variable with a value for each fitted "
+            f"{listed(needed)}. A variable with a value for each fitted "
             "row, such as a Gaussian process, has none for new rows."
         )
-
-    def _variable(self, name: str) -> Any:
-        settable = {each.name: each for each in self.model.data_vars if each in self.fitted}
-        if name not in settable:
-            raise ValueError(f"{name} is not one of the model's pm.Data: {in_words(settable)}.")
-        return settable[name]
 
     def _dims(self, variable: Any) -> tuple[Any, ...]:
         return tuple(self.model.named_vars_to_dims.get(variable.name) or (None,))
@@ -203,9 +183,3 @@ def _close(one: Array, other: Array) -> np.ndarray:
     """Find where they are equal but for rounding, judged by each parameter's largest value."""
     sizes = np.abs(np.nan_to_num(other, posinf=0, neginf=0)).reshape(-1, other.shape[-1])
     return np.isclose(one, other, rtol=0, atol=1e-11 * sizes.max(axis=0), equal_nan=True)
-
-
-def _indices(graph: set[Any]) -> set[Any]:
-    """Collect the tensors that the graph uses as indices."""
-    nodes = (each.owner for each in graph if each.owner)
-    return {x for node in nodes if isinstance(node.op, AdvancedSubtensor) for x in node.inputs[1:]}

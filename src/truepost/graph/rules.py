@@ -4,161 +4,95 @@ Nothing is learnt by trying values: `clip(w, -5, 5)` looks affine at any point w
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from pytensor import scalar
 from pytensor.compile.ops import DeepCopyOp, ViewOp
-from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import basic, extra_ops, math, subtensor
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
-from truepost.graph.expressions import Expression, describe, in_order, perform
+from truepost.graph.expressions import Expression, core_of, describe, in_order, perform
+from truepost.wording import listed
 
-
-class Operation(Enum):
-    """The kinds of operation that can keep a function affine."""
-
-    MOVE = auto()  # Each element of the result is a copy of an element of an input.
-    ADD = auto()
-    SUBTRACT = auto()
-    NEGATE = auto()
-    SUM = auto()
-    ACCUMULATE = auto()
-    INCREMENT = auto()
-    MULTIPLY = auto()
-    DIVIDE = auto()
-    DOT = auto()
-
-
-@dataclass(frozen=True)
-class AffineRule:
-    """How an operation is affine in the inputs at the `operands`, if the others are constant."""
-
-    kind: Operation
-    operands: tuple[int, ...]
-
-
-_ELEMENTWISE = {
-    scalar.Add: Operation.ADD,
-    scalar.Sub: Operation.SUBTRACT,
-    scalar.Neg: Operation.NEGATE,
-    scalar.Mul: Operation.MULTIPLY,
-    scalar.TrueDiv: Operation.DIVIDE,
-    scalar.Identity: Operation.MOVE,
-    scalar.Cast: Operation.MOVE,
-    scalar.Second: Operation.MOVE,
+# Each operation is listed with the inputs that it is affine in, if its other inputs are constant.
+_ALL, _FIRST = slice(None), slice(1)
+# In a move, each element of the result is a copy of an element of one of those inputs.
+_MOVES = {
+    **dict.fromkeys((ViewOp, DeepCopyOp, scalar.Identity, scalar.Cast), _FIRST),
+    **dict.fromkeys((DimShuffle, JoinDims, SplitDims, Reshape, SpecifyShape), _FIRST),
+    **dict.fromkeys((basic.Alloc, basic.ExtractDiag, basic.Split, extra_ops.Repeat), _FIRST),
+    **dict.fromkeys((subtensor.Subtensor, subtensor.AdvancedSubtensor), _FIRST),
+    **dict.fromkeys((basic.Join, basic.MakeVector), _ALL),
+    **dict.fromkeys((scalar.Switch, scalar.Second), slice(1, None)),
 }
-_MOVES_OF_THE_FIRST_INPUT = (
-    ViewOp,
-    DeepCopyOp,
-    DimShuffle,
-    basic.Alloc,
-    basic.ExtractDiag,
-    basic.Split,
-    extra_ops.Repeat,
-    JoinDims,
-    SplitDims,
-    Reshape,
-    SpecifyShape,
-    subtensor.Subtensor,
-    subtensor.AdvancedSubtensor,
-)
+_AFFINE = {
+    **_MOVES,
+    **dict.fromkeys((scalar.Add, scalar.Sub, scalar.Neg, math.Sum, extra_ops.CumOp), _ALL),
+    **dict.fromkeys((scalar.Mul, scalar.TrueDiv, math.Dot), _ALL),
+    **dict.fromkeys((subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor), slice(2)),
+}
 
 
-def rule_of(expression: Expression) -> AffineRule | None:
-    """Give an operation's rule, if it has one. Only float64 counts, since any other type rounds."""
-    if expression.node is None or np.asarray(expression.sample).dtype != np.float64:
-        return None
-    rule = _listed(expression)
-    varying = {i for i, each in enumerate(expression.inputs) if each.depends}
-    return rule if rule and varying <= set(rule.operands) else None
+def operands_of(expression: Expression) -> dict[int, Expression]:
+    """Give, by place, the inputs that an operation is affine in, or none if it has no rule.
+
+    Only float64 counts, since any other type rounds.
+    """
+    if not expression.node or np.asarray(expression.sample).dtype != np.float64:
+        return {}
+    op, inputs = core_of(expression.node.op), list(enumerate(expression.inputs))
+    operands = dict(inputs[_AFFINE.get(type(op), slice(0))])
+    is_another_operation = (
+        (isinstance(expression.node.op, Blockwise) and type(op) is not math.Dot)
+        or (type(op) is extra_ops.CumOp and op.mode != "add")
+        or (getattr(op, "ignore_duplicates", False) and not op.set_instead_of_inc)
+    )
+    others_vary = any(each.depends for i, each in inputs if i not in operands)
+    return {} if is_another_operation or others_vary else operands
 
 
-def _listed(expression: Expression) -> AffineRule | None:
-    op, inputs = expression.op, expression.inputs
-    every, kind = tuple(range(len(inputs))), type(op)
-    if kind is Elemwise:
-        if type(op.scalar_op) is scalar.Switch:
-            return AffineRule(Operation.MOVE, (1, 2))
-        listed = _ELEMENTWISE.get(type(op.scalar_op))
-        return AffineRule(listed, every) if listed else None
-    if kind in _MOVES_OF_THE_FIRST_INPUT:
-        return AffineRule(Operation.MOVE, (0,))
-    if issubclass(kind, CheckAndRaise) and all(each.sample for each in inputs[1:]):
-        return AffineRule(Operation.MOVE, (0,))
-    if kind in (basic.Join, basic.MakeVector):
-        return AffineRule(Operation.MOVE, every)
-    if kind in (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor):
-        if op.set_instead_of_inc:
-            return AffineRule(Operation.MOVE, (0, 1))
-        if not getattr(op, "ignore_duplicates", False):
-            return AffineRule(Operation.INCREMENT, (0, 1))
-    if kind is math.Sum:
-        return AffineRule(Operation.SUM, (0,))
-    if kind is extra_ops.CumOp and op.mode == "add":
-        return AffineRule(Operation.ACCUMULATE, (0,))
-    if type(op.core_op if kind is Blockwise else op) is math.Dot:
-        return AffineRule(Operation.DOT, every)
-    return None
+def is_move(expression: Expression) -> bool:
+    """Tell whether an operation only copies the elements of its operands."""
+    op = core_of(expression.node.op) if operands_of(expression) else None
+    return type(op) in _MOVES or getattr(op, "set_instead_of_inc", False)
 
 
-def origins(expression: Expression, rule: AffineRule) -> np.ndarray:
+def origins(move: Expression) -> np.ndarray:
     """Find where each element of a move comes from, among those of its operands end to end."""
-    values, start = [each.sample for each in expression.inputs], 0.0
-    for i in rule.operands:
-        operand = expression.inputs[i]
-        values[i] = np.arange(start, start := start + operand.size).reshape(operand.shape)
-    node: Any = expression.node
-    return np.ravel(perform(node, values)[expression.output]).astype(np.int64)
+    values, start = [each.sample for each in move.inputs], 0.0
+    for i, operand in operands_of(move).items():
+        values[i], start = np.asarray(start + operand.positions), start + operand.size
+    return np.ravel(perform(move.node, values)[move.output]).astype(np.int64)
 
 
-@dataclass(frozen=True)
-class Obstacle:
+class Obstacle(NamedTuple):
     """Why the proof fails. It can go on if any one of `ways_out` leaves the Gaussian block."""
 
     reason: str
-    ways_out: tuple[frozenset[str], ...]
+    ways_out: list[frozenset[str]]
 
 
 def obstacle_to_affine(
     roots: Iterable[Expression], block: frozenset[str], where: str
 ) -> Obstacle | None:
     """Find what keeps the roots from being affine in the block. None proves that they are."""
-    for expression in in_order(roots):
-        if expression.node is None or not expression.depends & block:
-            continue
-        rule, operation = rule_of(expression), describe(expression.op)
-        uses = [each.depends & block for each in expression.inputs]
-        if rule is None or (rule.kind is Operation.DIVIDE and uses[1]):
-            used = uses[1] if rule else expression.depends & block
-            return Obstacle(f"{_enters(used)} {where} through {operation}", (used,))
-        factors = [each for each in uses if each]
-        if rule.kind in (Operation.MULTIPLY, Operation.DOT) and len(factors) > 1:
-            first, second = factors[:2]
-            product = f"{in_words(first)} is multiplied by {in_words(second)}"
-            return Obstacle(f"{product} ({operation}) in {where}", (first, second))
+    steps = in_order(roots, lambda each: each.node and each.depends & block)
+    return next(filter(None, (obstacle_in(each, block, where) for each in steps)), None)
+
+
+def obstacle_in(step: Expression, block: frozenset[str], where: str = "it") -> Obstacle | None:
+    """Find what keeps one operation from being affine in the block, if its inputs are."""
+    kind, uses = type(core_of(step.node.op)), [each.depends & block for each in step.inputs]
+    divides = kind is scalar.TrueDiv and uses[1]
+    if divides or not operands_of(step):
+        used, through = divides or step.depends & block, describe(step.node.op)
+        return Obstacle(f"{where} depends on {listed(sorted(used))} through {through}", [used])
+    factors = [each for each in uses if each][:2]
+    if kind in (scalar.Mul, math.Dot) and len(factors) == 2:
+        first, second = (listed(sorted(each)) for each in factors)
+        return Obstacle(f"{where} multiplies {first} by {second}", factors)
     return None
-
-
-def obstacle_to_fixed(root: Expression, block: frozenset[str], where: str) -> Obstacle | None:
-    """Find the block's variables in the root. None proves that it depends on none of them."""
-    used = root.depends & block
-    return Obstacle(f"{_enters(used)} {where}", (used,)) if used else None
-
-
-def _enters(names: frozenset[str]) -> str:
-    return f"{in_words(names)} {'enters' if len(names) == 1 else 'enter'}"
-
-
-def in_words(names: Iterable[str]) -> str:
-    """Write some variables' names as in "a, b and c", or else "none"."""
-    *first, last = sorted(names) or ["none"]
-    if len(first) > 5:
-        first, last = first[:5], f"{len(first) - 4} more"
-    return f"{', '.join(first)} and {last}" if first else last

@@ -4,28 +4,22 @@ Whatever is proved Gaussian is integrated out, and the rest is sampled in PyMC's
 coordinates. It never sees the draws that it will judge.
 """
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pymc as pm
 
-from truepost.arrays import Array
+from truepost.graph import guards
 from truepost.graph.bambi import as_pymc
-from truepost.graph.dependents import with_dependents
+from truepost.graph.block import Block, find_block
 from truepost.graph.derivation import derive
-from truepost.graph.guard import confirm
+from truepost.graph.evaluation import Program
 from truepost.graph.limits import MOST_MOMENTS, NoPosterior, UnsupportedModel
-from truepost.graph.observations import Observations
-from truepost.graph.propriety import (
-    require_above_rounding,
-    require_determined_block,
-    require_proper,
-)
-from truepost.graph.reading import choose_block, read, variable_of
+from truepost.graph.reading import ModelGraph
 from truepost.graph.reported import Reported, choose_reported
-from truepost.graph.result import ModelPosterior
+from truepost.graph.result import ModelPosterior, with_dependents
 from truepost.graph.space import Space
 from truepost.graph.system import System
 from truepost.integrate import Effort, IntegrationError, integrate
@@ -33,9 +27,7 @@ from truepost.integrate.effort import FEWEST_POINTS, MOST_POINTS
 from truepost.integrate.importance import LARGEST_ERROR, MOST_VALUES
 from truepost.integrate.sampled import ImportanceSample
 from truepost.integrate.search import search
-from truepost.posterior import Variable
-from truepost.posterior.gaussians import Gaussians
-from truepost.posterior.parts import Assembled, no_gaussians
+from truepost.posterior.parts import Assembled
 
 _NANOSECONDS = {"search": 8e9, "sample": 40e9, "nodes": 5e9, "all": 300e9}
 _COST_OF_A_CALL = 10_000
@@ -70,93 +62,71 @@ def reference(model: Any, seed: int = 0) -> ModelPosterior:
         return importance_sampled(model, seed)
 
 
-def importance_sampled(model: pm.Model, seed: int) -> ModelPosterior:
+def importance_sampled(model: Any, seed: int) -> ModelPosterior:
     """Sample the values that are not proved Gaussian, even where `derive` could integrate them."""
-    try:
-        return _sampled(model, _gaussian_block(model), seed)
-    except IntegrationError as reason:
-        raise UnsupportedModel(f"Importance sampling cannot be trusted here: {reason}.") from reason
-
-
-def _gaussian_block(model: pm.Model) -> System | None:
-    """Give the system that integrates some values out, or None if no block can be proved."""
-    try:
-        reading = read(model)
-        # A variable with tied values has more elements than coordinates.
-        block = choose_block(reading, 4 * MOST_VALUES)
-        others = [each for name, each in reading.unknowns.items() if name not in block]
-        if not block or not others or any(each.is_tied for each in others):
-            return None
-        return System(reading, block)
-    except UnsupportedModel:
-        return None
-
-
-def _cost(space: Space, system: System | None) -> float:
-    """Count a point's work in about nanoseconds. Nothing is timed, so every machine agrees."""
-    if system:
-        return _COST_OF_A_CALL + system.cost
-    observed = (space.model.rvs_to_values[rv].size for rv in space.model.observed_RVs)
-    rows = sum(int(size.eval(mode="FAST_COMPILE")) for size in observed)
-    return _COST_OF_A_CALL + max(rows * (30 + space.size / 2), space.work)
-
-
-def _sampled(model: pm.Model, system: System | None, seed: int) -> ModelPosterior:
-    """Find the modes, refuse what is improper, and sample all that is outside the `system`."""
-    space = Space(model, without=system.block if system else ())
-    cost = _cost(space, system)
-    if space.size > MOST_VALUES:
+    system = _system_of(graph := ModelGraph(model))
+    space = Space(model, without=system.block)
+    if (size := len(space.names)) > MOST_VALUES:
         raise UnsupportedModel(
-            f"The model has {space.size:,} values that could not be integrated out, and at most "
+            f"Too many of the model's {size:,} values cannot be integrated out: at most "
             f"{MOST_VALUES} can be importance-sampled."
         )
+    cost = _COST_OF_A_CALL + (system.cost if system.size else own_cost(graph))
     affordable = {task: int(allowed / cost) for task, allowed in _NANOSECONDS.items()}
-    if affordable["all"] < FEWEST_POINTS + 1000 * space.size:
+    if affordable["all"] < FEWEST_POINTS + 1000 * size:
         raise UnsupportedModel("The model's density takes too long to be importance-sampled.")
 
-    density = space.on_free_values(system.log_density) if system else space.log_density
+    density = partial(space.log_density, of_theta=system.log_density if system.size else None)
     rng = np.random.default_rng(seed)
-    region = space.region(seed)
-    if system and not space.normalised:
-        require_determined_block(system, space.values(region.scattered(3, rng)))
-    peaks, widths, starts = search(density, region, affordable["search"], rng)
+    peaks, widths, starts = search(density, space.region(seed), affordable["search"], rng)
+    guards.require_solvable(system, space, peaks)
     if not len(peaks):
-        raise NoPosterior(
-            "The model's density is zero or undefined wherever it was tried: check its data."
-        )
-    require_proper(space, density, peaks[0], widths)
-    if system:
-        require_above_rounding(system, space.values(peaks[:1]))
+        raise NoPosterior("The model's density is zero or undefined: check its data.")
+    guards.require_proper(space, density, peaks[0], widths)
 
-    given, variables, count = _gaussian_part(system, affordable["nodes"])
-    conditional = Assembled(space, density, peaks.copy, given, cost)
+    nodes, values = MOST_POINTS, {}
+    if system.size:  # Each node then has a Gaussian to be worked out and held, so they are fewer.
+        nodes = min(affordable["nodes"], MOST_MOMENTS // (10 * system.size))
+        nodes = int(np.clip(nodes, _FEWEST_NODES, _MOST_NODES))
+        affine = choose_reported(system, nodes)[0]
+        values = {name: x for name, x in affine.items() if x.depends & system.block.keys()}
+    reported = Reported(system, values)
+    conditional = Assembled(space, density, peaks.copy, reported.given, cost)
     points = int(np.clip(affordable["sample"], FEWEST_POINTS, MOST_POINTS))
-    sample, log_total = integrate(conditional, seed, effort=Effort(points=points, nodes=count))
+    sample, log_total = _trusted(conditional, seed, Effort(points=points, nodes=nodes))
+    sample = replace(sample, modes=sample.modes and replace(sample.modes, starts=starts))
+    parts = reported.variables, conditional, sample, log_total if graph.normalised else None
+    posterior = ModelPosterior(*parts, scalars=space.variables, system=system)
+    if system.size:
+        guards.confirm(system, posterior)
+    return with_dependents(posterior, rng)
+
+
+def own_cost(graph: ModelGraph) -> float:
+    """Count about how many nanoseconds the model's own density takes at one point."""
+    rows = sum(graph.translate.known[rv].size for rv in graph.observed)
+    least = rows * (30 + sum(graph.sizes.values()) / 2)
+    with suppress(UnsupportedModel):  # What cannot be translated cannot be counted.
+        return max(least, Program([graph.translate(graph.log_density, "the density")]).work)
+    return least
+
+
+def _system_of(graph: ModelGraph) -> System:
+    """Give the system that integrates some values out, or else one with an empty block."""
+    with suppress(UnsupportedModel):
+        block = find_block(graph, MOST_VALUES)
+        if 0 < len(block.names) < len(graph.shapes):
+            return System(graph, block)
+    return System(graph, Block(graph.translate))
+
+
+def _trusted(conditional: Assembled, seed: int, effort: Effort) -> tuple[ImportanceSample, Any]:
+    """Give the importance sample and the log of its integral, or refuse it."""
+    try:
+        sample, log_total = integrate(conditional, seed, effort=effort)
+        if sample.error > LARGEST_ERROR:
+            raise IntegrationError(f"its error stayed at {sample.error:.2g} sd")
+    except IntegrationError as reason:
+        raise UnsupportedModel(f"Importance sampling cannot be trusted here: {reason}.") from reason
     assert isinstance(sample, ImportanceSample)
-    if sample.error > LARGEST_ERROR:
-        raise IntegrationError(f"its error stayed at {sample.error:.2g} sd, above {LARGEST_ERROR}")
-    posterior = ModelPosterior(
-        variables,
-        conditional,
-        replace(sample, modes=sample.modes and replace(sample.modes, starts=starts)),
-        log_total if space.normalised else None,
-        scalars=space.variables,
-        observations=Observations(model, space.shapes, system),
-    )
-    if system:
-        confirm(system, posterior)
-    return with_dependents(posterior, space, rng)
-
-
-def _gaussian_part(
-    system: System | None, nodes: int
-) -> tuple[Callable[[Array], Gaussians], tuple[Variable, ...], int]:
-    """Give the Gaussians as a function of θ, their variables, and how many nodes can be held."""
-    if not system:
-        return no_gaussians, (), MOST_POINTS
-    count = int(np.clip(min(nodes, MOST_MOMENTS / 10 / system.size), _FEWEST_NODES, _MOST_NODES))
-    affine = choose_reported(system, count)[0]
-    values = {name: each for name, each in affine.items() if each.depends & set(system.block)}
-    model = system.reading.model
-    variables = tuple(variable_of(model, name, each.shape) for name, each in values.items())
-    return Reported(system, list(values.values())).given, variables, count
+    return sample, log_total

@@ -1,4 +1,4 @@
-"""A model's gradient at a sampler's draws, if its density is one that the score identities fit.
+"""The verdict of the score identities, if the model's density is one that they fit.
 
 They come from integrating by parts, which needs a density that has no jump and dies away at its
 edges. PyMC's own densities are full of switches that a transform puts out of reach, so the graph
@@ -8,18 +8,30 @@ cannot tell. The density is searched instead, along lines through the draws.
 import numpy as np
 
 from truepost.arrays import Array, spread_out
+from truepost.graph.guards import require_proper
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.propriety import require_proper
 from truepost.graph.space import Space
+from truepost.posterior import Variable
+from truepost.verdict import Verdict
+from truepost.verdict.draws import Draws
+from truepost.verdict.judge import judge_scores
+from truepost.verdict.matching import Matched, find
+from truepost.wording import listed
 
 _LINES, _PIECES, _HALVINGS = 200, 4, 30
 # A jump in the density by less than this share of that at a draw could not move a test.
 _SMALLEST_JUMP = 1e-3
 
 
-def scores_at(space: Space, theta: Array) -> tuple[Array, Array]:
-    """Give the unconstrained coordinates of (K, ...) draws, and the log density's gradient."""
-    free = space.free(theta)
+def by_score(space: Space, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Matched]:
+    """Judge draws by the log density's gradient in the unconstrained coordinates, or refuse to."""
+    elements, matched = find(draws, space.variables)
+    if lacking := listed(x.name for x in space.variables if set(x.labels) - elements.keys()):
+        raise UnsupportedModel(
+            f"The score identities need draws of all the free variables, and these lack {lacking}."
+        )
+    theta = np.stack([elements[scale.name] for scale in space.scalars], axis=-1)
+    free = space.free(np.concatenate(theta))
     heights, slopes = space.with_gradient(free)
     if not np.isfinite(heights + (free + slopes).sum(axis=1)).all():
         raise ValueError(
@@ -37,7 +49,9 @@ def scores_at(space: Space, theta: Array) -> tuple[Array, Array]:
             "The model's density has a jump or a hard edge, as from a switch or a bound with no "
             "transform, so the score identities do not hold."
         )
-    return free, slopes
+    free, slopes = (each.reshape(*theta.shape[:2], -1) for each in (free, slopes))
+    verdict = judge_scores(space.labels, free, slopes, draws.divergences, false_alarm_rate)
+    return verdict, matched.holding([Variable(scale.name) for scale in space.scalars], elements)
 
 
 def _has_a_jump(space: Space, draws: Array, heights: Array) -> bool:

@@ -1,0 +1,130 @@
+"""Choose a model's Gaussian block, and prove that it is Gaussian given the other variables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pytensor.tensor as pt
+from pytensor.graph import ancestors
+
+from truepost.graph.distributions import GaussianFactor, gaussian_factors, is_zero_sum, name_of
+from truepost.graph.expressions import Expression, Translator, free_variable
+from truepost.graph.limits import MOST_ENTRIES, MOST_SHARED_VALUES, UnsupportedModel, too_dense
+from truepost.graph.reading import ModelGraph
+from truepost.graph.rules import Obstacle, obstacle_to_affine
+from truepost.wording import listed
+
+MOST_GAUSSIAN_VALUES = 20_000
+
+
+class Block(NamedTuple):
+    """The variables with these `names` are Gaussian given the others. By default there are none.
+
+    The joint density is the product of the Gaussian `factors`, each beside its variable's name, and
+    of exp(`others`). To `translate`, the unknowns of a ZeroSumNormal are its coordinates.
+    """
+
+    translate: Translator
+    names: frozenset[str] = frozenset()
+    factors: Sequence[tuple[str, GaussianFactor]] = ()
+    others: Sequence[Expression] = ()
+
+
+def find_block(graph: ModelGraph, most_scalars: int) -> Block:
+    """Find the block that leaves the fewest scalars to be integrated numerically.
+
+    A Normal variable that stands in the way of the proof is counted as a scalar like any other.
+    """
+    _require_a_readable_size(graph, most_scalars)
+    model, transforms = graph.model, graph.model.rvs_to_transforms
+    translate = graph.translator(graph.unknowns, graph.observed)
+    for rv in graph.observed:
+        if unknown := listed(sorted(translate.known[rv].depends)):
+            raise UnsupportedModel(
+                f"The observed values of {rv.name} depend on {unknown}: move that into its mean."
+            )
+    gaussian = {rv: gaussian_factors(rv, rv) for rv in model.basic_RVs}
+    tied = [rv for rv in model.free_RVs if is_zero_sum(rv, transforms[rv])]
+    for rv in tied:
+        coordinates = model.rvs_to_values[rv]
+        translate.known[coordinates] = free_variable(rv.name, graph.free_shapes[rv.name])
+        translate.known[rv] = translate(transforms[rv].backward(coordinates), rv.name)
+        gaussian[rv] = [GaussianFactor(coordinates, rv.owner.inputs[2])]
+
+    factors, others, scalars = [], {}, {}
+    for each in (*model.basic_RVs, *model.potentials):
+        if (parts := gaussian.get(each)) is not None:
+            factors += [(each.name, _translated(part, translate, each.name)) for part in parts]
+        else:
+            kind = f"{name_of(each)} density of" if each in gaussian else "Potential"
+            others[f"the {kind} {each.name}"] = translate(graph.densities[each], each.name)
+    for rv in model.free_RVs:
+        if gaussian[rv] is None or rv in graph.cut:
+            cut = f" with the transform {type(transforms[rv]).__name__}" if rv in graph.cut else ""
+            scalars[rv.name] = f"{rv.name} is {name_of(rv)}{cut}"
+
+    def obstacles(block: frozenset[str]) -> Iterator[Obstacle]:
+        """Try each step of the proof for this block, and give what stops any of them."""
+        spreads = [(f"the sd of {name}", factor.spread) for name, factor in factors]
+        for where, expression in (*others.items(), *spreads):
+            if used := expression.depends & block:
+                yield Obstacle(f"{where} depends on {listed(sorted(used))}", [used])
+        for name, factor in factors:
+            if obstacle := obstacle_to_affine([factor.residual], block, f"the mean of {name}"):
+                yield obstacle
+
+    def size(names: Mapping[str, str]) -> int:
+        return sum(graph.sizes[name] for name in names)
+
+    # Each try has some scalars, with the reason why each is one. The smallest goes first.
+    tries = [scalars]
+    while size(scalars := tries.pop()) <= most_scalars:
+        block = frozenset(graph.sizes.keys() - scalars.keys())
+        if obstacle := next(obstacles(block), None):
+            tries += [dict.fromkeys(way, obstacle.reason) | scalars for way in obstacle.ways_out]
+            tries.sort(key=size, reverse=True)
+        elif outside := listed(rv.name for rv in tied if rv.name in scalars):
+            raise UnsupportedModel(f"The ZeroSumNormal {outside} must enter the model affinely.")
+        else:
+            return Block(translate, block, factors, [*others.values()])
+    raise UnsupportedModel(
+        f"The model has {size(scalars)} values that are not jointly Gaussian, and at most "
+        f"{most_scalars} can be integrated: {'; '.join([*dict.fromkeys(scalars.values())][:8])}. "
+        "Fix some at known values with pm.do, or simplify the model."
+    )
+
+
+def require_no_vast_matrix(variables: list[Any]) -> None:
+    """Refuse a vast matrix, such as a Gaussian process's covariance at thousands of points."""
+    for each in ancestors(variables):
+        sides = [side or 0 for side in getattr(each.type, "shape", ())]
+        if sum(side > MOST_SHARED_VALUES for side in sides) > 1:
+            raise too_dense(f"The model has a {' × '.join(f'{n:,}' for n in sides)} matrix")
+
+
+def _require_a_readable_size(graph: ModelGraph, most_scalars: int) -> None:
+    """Translating works out every array once, so what is plainly too large is refused before it."""
+    if (total := sum(graph.sizes.values())) > MOST_GAUSSIAN_VALUES + most_scalars:
+        raise UnsupportedModel(
+            f"The model has {total:,} unknown values, and the limit is {MOST_GAUSSIAN_VALUES:,} "
+            f"Gaussian ones and {most_scalars} others: check a smaller version of it."
+        )
+    for name, shape in graph.shapes.items():
+        if graph.model[name].owner.op.ndim_supp and shape[-1] > 2 * MOST_SHARED_VALUES:
+            raise too_dense(f"{name} has {shape[-1]:,} values that are tied together")
+    if total > 2 * MOST_SHARED_VALUES:
+        require_no_vast_matrix([*graph.model.basic_RVs, *graph.model.potentials])
+
+
+def _translated(factor: GaussianFactor, translate: Translator, name: str) -> GaussianFactor:
+    """Translate a factor. One with a fixed covariance becomes that of independent residuals."""
+    residual, spread, joint = factor
+    if joint:
+        own, covariance = translate(residual, name), translate(spread, name)
+        if covariance.depends or own.size * own.shape[-1] > MOST_ENTRIES:
+            return GaussianFactor(own, covariance, joint)
+        root: Any = pt.linalg.cholesky(pt.cast(spread, "float64"))
+        inverse: Any = pt.linalg.solve_triangular(root, pt.eye(own.shape[-1]), lower=True)
+        spread = pt.diagonal(root, axis1=-2, axis2=-1)
+        residual = (inverse @ residual[..., None])[..., 0] * spread
+    sds = pt.second(residual, pt.cast(spread, "float64"))
+    return GaussianFactor(translate(residual, name), translate(sds, name))
