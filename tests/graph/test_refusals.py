@@ -35,18 +35,18 @@ def with_dims():
 
 
 REFUSED = {
-    "the mean of y depends on w through clip": lambda: y(pt.clip(w(), -5, 5)),
-    "the mean of y depends on w through cast.float32": lambda: y(w().astype("float32")),
-    "the mean of y depends on w through cast.int64": lambda: y(w().astype("int64")),
-    "the mean of y depends on w through Max": lambda: y(w().max()),
-    "the mean of y depends on w through CumOp": lambda: y(pt.cumprod(w())),
-    "the mean of y depends on w through true_div": lambda: y(1 / w()),
+    "w enters the mean of y through clip": lambda: y(pt.clip(w(), -5, 5)),
+    "w enters the mean of y through cast.float32": lambda: y(w().astype("float32")),
+    "w enters the mean of y through cast.int64": lambda: y(w().astype("int64")),
+    "w enters the mean of y through Max": lambda: y(w().max()),
+    "w enters the mean of y through CumOp": lambda: y(pt.cumprod(w())),
+    "w enters the mean of y through true_div": lambda: y(1 / w()),
     "multiplies w by v": lambda: y(w() * pm.Normal("v", shape=5)),
-    "the sd of y depends on w": lambda: y(sd=pt.exp(w())),
-    "the Potential p depends on w": lambda: pm.Potential("p", -w().sum()),
-    "the StudentT density of y depends on w": lambda: pm.StudentT("y", 4, mu=w(), observed=Y),
-    "the Gamma density of s depends on w": lambda: pm.Gamma("s", 2, pt.exp(w().sum())),
-    "the CustomDist density of y depends on w": lambda: pm.CustomDist(
+    "w enters the sd of y": lambda: y(sd=pt.exp(w())),
+    "w enters the Potential p": lambda: pm.Potential("p", -w().sum()),
+    "w enters the StudentT density of y": lambda: pm.StudentT("y", 4, mu=w(), observed=Y),
+    "w enters the Gamma density of s": lambda: pm.Gamma("s", 2, pt.exp(w().sum())),
+    "w enters the CustomDist density of y": lambda: pm.CustomDist(
         "y", w(), logp=lambda y, mean: -((y - mean) ** 2), observed=Y
     ),
     "index or a shape that depends on w": lambda: y(pt.as_tensor(Y)[(w() > 0).astype(int)]),

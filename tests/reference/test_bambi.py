@@ -9,8 +9,7 @@ from scipy import special
 
 import truepost
 from truepost.checking.free_draws import as_sampled
-from truepost.graph.bambi import as_pymc
-from truepost.graph.reading import ModelGraph
+from truepost.graph.reading import as_graph
 from truepost.verdict.draws import Draws
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
@@ -64,7 +63,7 @@ def test_offsets_are_recovered_when_a_group_and_its_sd_have_aliases():
     rng = np.random.default_rng(0)
     offsets, sds = rng.normal(size=(2, 100, 2)), rng.uniform(1, 2, (2, 100))
     draws = Draws.of({"effect": offsets * sds[..., None], "effect_tau": sds})
-    found = as_sampled(draws, ModelGraph(as_pymc(model)))
+    found = as_sampled(draws, as_graph(model))
     assert_allclose(found.variables["effect_offset"], offsets)
 
 
@@ -72,8 +71,8 @@ def test_each_category_of_a_response_has_its_own_intercept():
     import bambi
 
     frame = pd.DataFrame({"y": list("abcabc"), "x": [1.0, 2, 3, 4, 5, 9], "g": list("uvwwvu")})
-    model = as_pymc(bambi.Model("y ~ x + g", frame, family="categorical"))
+    graph = as_graph(bambi.Model("y ~ x + g", frame, family="categorical"))
     rng = np.random.default_rng(0)
     at_zero, x, g = (rng.normal(size=(2, 10, *shape)) for shape in ([2], [2], [2, 2]))
-    found = as_sampled(Draws.of({"Intercept": at_zero, "x": x, "g": g}), ModelGraph(model))
+    found = as_sampled(Draws.of({"Intercept": at_zero, "x": x, "g": g}), graph)
     assert_allclose(found.variables["Intercept_centered"], at_zero + 4 * x + g.sum(axis=2) / 3)

@@ -6,10 +6,10 @@ from typing import Any
 from truepost.checking.free_draws import FreeDraws, as_sampled
 from truepost.checking.scores import by_score
 from truepost.graph import UnsupportedModel, reference
-from truepost.graph.bambi import as_pymc, is_model, row_by_row
+from truepost.graph.bambi import is_model, row_by_row
 from truepost.graph.limits import NoPosterior
+from truepost.graph.reading import as_graph
 from truepost.graph.result import ModelPosterior
-from truepost.graph.space import Space
 from truepost.verdict import Verdict
 from truepost.verdict.draws import Draws
 from truepost.verdict.judge import judge
@@ -25,16 +25,15 @@ class ModelCheck:
                 "Check draws against a Posterior, such as fit.posterior, a PyMC or Bambi model, or "
                 f"a dict of SciPy's frozen distributions, not {type(model)}."
             )
+        known = model if isinstance(model, ModelPosterior) else None
+        self._graph = known.system.graph if known else as_graph(model)
+        self.model = self._graph.model
         try:
-            self.posterior = model if isinstance(model, ModelPosterior) else reference(model)
-            self._graph = self.posterior.system.graph
+            self.posterior = known or reference(self._graph)
         except NoPosterior:
             raise
         except UnsupportedModel as refusal:
             self.posterior, self._refusal = None, f"There is no reference posterior. {refusal}"
-            self._space = Space(as_pymc(model), keep_edges=True)
-            self._graph = self._space.graph
-        self.model = self._graph.model
 
     def run(self, trace: Any, false_alarm_rate: float) -> tuple[Verdict, Matched]:
         """Judge a trace. Give the verdict, and the draws under the model's names."""
@@ -55,7 +54,7 @@ class ModelCheck:
     def _by_score(self, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Matched]:
         """Judge the draws by the score identities, or say why neither basis can judge them."""
         try:
-            verdict, matched = by_score(self._space, draws, false_alarm_rate)
+            verdict, matched = by_score(self._graph, draws, false_alarm_rate)
         except NoPosterior:
             raise
         except UnsupportedModel as error:

@@ -10,6 +10,7 @@ import numpy as np
 from truepost.arrays import Array, spread_out
 from truepost.graph.guards import require_proper
 from truepost.graph.limits import UnsupportedModel
+from truepost.graph.reading import ModelGraph
 from truepost.graph.space import Space
 from truepost.posterior import Variable
 from truepost.verdict import Verdict
@@ -23,8 +24,9 @@ _LINES, _PIECES, _HALVINGS = 200, 4, 30
 _SMALLEST_JUMP = 1e-3
 
 
-def by_score(space: Space, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Matched]:
+def by_score(graph: ModelGraph, draws: Draws, false_alarm_rate: float) -> tuple[Verdict, Matched]:
     """Judge draws by the log density's gradient in the unconstrained coordinates, or refuse to."""
+    space = Space(graph, keep_edges=True)
     elements, matched = find(draws, space.variables)
     if lacking := listed(x.name for x in space.variables if set(x.labels) - elements.keys()):
         raise UnsupportedModel(

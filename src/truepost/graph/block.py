@@ -10,7 +10,7 @@ from truepost.graph.distributions import GaussianFactor, gaussian_factors, is_ze
 from truepost.graph.expressions import Expression, Translator, free_variable
 from truepost.graph.limits import MOST_ENTRIES, MOST_SHARED_VALUES, UnsupportedModel, too_dense
 from truepost.graph.reading import ModelGraph
-from truepost.graph.rules import Obstacle, obstacle_to_affine
+from truepost.graph.rules import Obstacle, entering, obstacle_to_affine
 from truepost.wording import listed
 
 MOST_GAUSSIAN_VALUES = 20_000
@@ -62,12 +62,15 @@ def find_block(graph: ModelGraph, most_scalars: int) -> Block:
             cut = f" with the transform {type(transforms[rv]).__name__}" if rv in graph.cut else ""
             scalars[rv.name] = f"{rv.name} is {name_of(rv)}{cut}"
 
+    spreads = [
+        (f"the {'covariance' if x.joint else 'sd'} of {name}", x.spread) for name, x in factors
+    ]
+
     def obstacles(block: frozenset[str]) -> Iterator[Obstacle]:
         """Try each step of the proof for this block, and give what stops any of them."""
-        spreads = [(f"the sd of {name}", factor.spread) for name, factor in factors]
         for where, expression in (*others.items(), *spreads):
             if used := expression.depends & block:
-                yield Obstacle(f"{where} depends on {listed(sorted(used))}", [used])
+                yield entering(used, where)
         for name, factor in factors:
             if obstacle := obstacle_to_affine([factor.residual], block, f"the mean of {name}"):
                 yield obstacle

@@ -8,11 +8,10 @@ import numpy as np
 
 from truepost.arrays import Array
 from truepost.graph import guards
-from truepost.graph.bambi import as_pymc
 from truepost.graph.block import find_block
 from truepost.graph.distributions import support
 from truepost.graph.limits import MOST_HELD_MOMENTS, NoPosterior, UnsupportedModel
-from truepost.graph.reading import ModelGraph
+from truepost.graph.reading import as_graph
 from truepost.graph.reported import Reported, choose_reported
 from truepost.graph.result import ModelPosterior
 from truepost.graph.space import start_points
@@ -57,7 +56,7 @@ def derive(model: Any) -> ModelPosterior:
     >>> posterior.mean.round(6), posterior.sd.round(6)
     (array([1.5]), array([0.5]))
     """
-    graph = ModelGraph(as_pymc(model))
+    graph = as_graph(model)
     system = System(graph, find_block(graph, _MOST_SCALARS))
     scales = _scales(system)
     chart, density = Intervals(scales), on_free_values(system.log_density, scales)

@@ -118,6 +118,7 @@ def _rounding(system: System, theta: Array, sizes: Array) -> float:
     return 100 * EPSILON * float(np.linalg.norm(terms))
 
 
+@np.errstate(over="ignore")
 def _flat_variables(system: System, rows: Array) -> list[str]:
     """Name the variables that move along a direction in which these whitened rows do not change."""
     norms = np.linalg.norm(rows[:, 1:-1], axis=0)

@@ -109,7 +109,7 @@ def predict(posterior: Posterior, system: System, name: str, data: Mapping[str, 
 def _given(system: System, parameters: list[Expression], shape: tuple[int, ...]) -> Any:
     """Make a prediction's `given`. Only a Normal's mean, which comes first, can use the block."""
     mean = parameters[0] if parameters[0].depends & system.block.keys() else None
-    reported = Reported(system, {"": mean}) if mean else None
+    reported = Reported(system, {"mean": mean}) if mean else None
     program = Program(parameters[1:] if mean else parameters)
 
     def flat(values: Array) -> Array:

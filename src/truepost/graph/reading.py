@@ -15,6 +15,7 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph import graph_inputs, graph_replace
 
 from truepost.arrays import Array
+from truepost.graph.bambi import as_pymc
 from truepost.graph.continuity import require_density
 from truepost.graph.distributions import is_cut, is_normalised, name_of
 from truepost.graph.evaluation import split
@@ -72,7 +73,7 @@ class ModelGraph:
             found = conditional_logp(free | self.observed, warn_rvs=False)
         except (NotImplementedError, RuntimeError, ValueError) as error:
             raise NoPosterior(f"PyMC has no density for this model: {error}") from error
-        terms = replaced([*map(pt.sum, found.values())], {value: rv for rv, value in free.items()})
+        terms = _replaced([*map(pt.sum, found.values())], {value: rv for rv, value in free.items()})
         potentials = {each: each.sum() for each in self.model.potentials}
         return dict(zip([*free, *self.observed], terms, strict=True)) | potentials
 
@@ -89,7 +90,7 @@ class ModelGraph:
         point = pt.vector()
         given = {self.model.named_vars.get(x, x): part for x, part in split(inputs, point).items()}
         data = {x: pytensor.shared(value, shape=x.type.shape) for x, value in self.data.items()}
-        (joined,) = replaced(replaced([_joined(outputs)], given | self.observed), data)
+        (joined,) = _replaced(_replaced([_joined(outputs)], given | self.observed), data)
         if is_random([joined]):
             raise NoPosterior(not_fixed("The model"))
         with warnings.catch_warnings(action="ignore"):  # numba warns of what it leaves to Python.
@@ -104,7 +105,12 @@ class ModelGraph:
         return evaluate
 
 
-def replaced(outputs: Sequence[Any], given: Mapping[Any, Any]) -> list[Any]:
+def as_graph(model: Any) -> ModelGraph:
+    """Read a PyMC or Bambi model, unless it has been read already."""
+    return model if isinstance(model, ModelGraph) else ModelGraph(as_pymc(model))
+
+
+def _replaced(outputs: Sequence[Any], given: Mapping[Any, Any]) -> list[Any]:
     """Rebuild the outputs with some tensors replaced, whose static shapes may differ."""
     typed = {old: old.type.filter_variable(new) for old, new in given.items()}
     return graph_replace(outputs, typed, strict=False)

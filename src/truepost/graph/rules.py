@@ -76,6 +76,12 @@ class Obstacle(NamedTuple):
     ways_out: list[frozenset[str]]
 
 
+def entering(names: frozenset[str], where: str) -> Obstacle:
+    """Make the obstacle of some Gaussian variables that enter where they may not."""
+    verb = "enters" if len(names) == 1 else "enter"
+    return Obstacle(f"{listed(sorted(names))} {verb} {where}", [names])
+
+
 def obstacle_to_affine(
     roots: Iterable[Expression], block: frozenset[str], where: str
 ) -> Obstacle | None:
@@ -89,8 +95,9 @@ def obstacle_in(step: Expression, block: frozenset[str], where: str = "it") -> O
     kind, uses = type(core_of(step.node.op)), [each.depends & block for each in step.inputs]
     divides = kind is scalar.TrueDiv and uses[1]
     if divides or not operands_of(step):
-        used, through = divides or step.depends & block, describe(step.node.op)
-        return Obstacle(f"{where} depends on {listed(sorted(used))} through {through}", [used])
+        return entering(
+            divides or step.depends & block, f"{where} through {describe(step.node.op)}"
+        )
     factors = [each for each in uses if each][:2]
     if kind in (scalar.Mul, math.Dot) and len(factors) == 2:
         first, second = (listed(sorted(each)) for each in factors)

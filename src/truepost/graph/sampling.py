@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from truepost.graph import guards
-from truepost.graph.bambi import as_pymc
 from truepost.graph.block import Block, find_block
 from truepost.graph.derivation import derive
 from truepost.graph.evaluation import Program
 from truepost.graph.limits import MOST_MOMENTS, NoPosterior, UnsupportedModel
-from truepost.graph.reading import ModelGraph
+from truepost.graph.reading import ModelGraph, as_graph
 from truepost.graph.reported import Reported, choose_reported
 from truepost.graph.result import ModelPosterior, with_dependents
 from truepost.graph.space import Space
@@ -53,19 +52,19 @@ def reference(model: Any, seed: int = 0) -> ModelPosterior:
     """
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
-    model = as_pymc(model)
+    graph = as_graph(model)
     try:
-        return derive(model)
+        return derive(graph)
     except NoPosterior:
         raise
     except UnsupportedModel:
-        return importance_sampled(model, seed)
+        return importance_sampled(graph, seed)
 
 
 def importance_sampled(model: Any, seed: int) -> ModelPosterior:
     """Sample the values that are not proved Gaussian, even where `derive` could integrate them."""
-    system = _system_of(graph := ModelGraph(model))
-    space = Space(model, without=system.block)
+    system = _system_of(graph := as_graph(model))
+    space = Space(graph, without=system.block)
     if (size := len(space.names)) > MOST_VALUES:
         raise UnsupportedModel(
             f"Too many of the model's {size:,} values cannot be integrated out: at most "

@@ -21,7 +21,7 @@ from pytensor.graph.utils import MethodNotDefined
 from truepost.arrays import Array
 from truepost.graph.distributions import default_transform, is_normalised
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.reading import ModelGraph, OnPoints
+from truepost.graph.reading import ModelGraph, OnPoints, as_graph
 from truepost.integrate.search import Region
 from truepost.posterior.scale import Scale
 
@@ -36,7 +36,8 @@ class Space:
     """
 
     def __init__(self, model: Any, without: Container[str] = (), keep_edges: bool = False) -> None:
-        self.graph = graph = ModelGraph(model)
+        self.graph = graph = as_graph(model)
+        model = graph.model
         self.shapes = {name: shape for name, shape in graph.shapes.items() if name not in without}
         self.variables = graph.variables(self.shapes)
         self.scalars = tuple(Scale(x, -np.inf) for each in self.variables for x in each.labels)
