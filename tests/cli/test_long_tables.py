@@ -305,7 +305,7 @@ def test_one_file_settles_the_date_order_of_another(command):
         ("x,y\n1,2\n2o,3\n", "y ~ x", "Column 'x' has '2o' at line 3 of b.csv"),
         ("x,y\n1,2\n0,3\n", "y ~ log(x)", "line 3 of b.csv"),
         ("x,z\n1,2\n", "y ~ x", "b.csv: The table has no column 'y'"),
-        ("x,y,z\n1,2,3\n", "y ~ .", "b.csv: The . would take 'z'"),
+        ("x,y,z\n1,2,3\n", "y ~ .", "b.csv: This file and the first differ in the column 'z'"),
         ("x;y\n1;2\n", "y ~ x", "separates its fields"),
         ("x,y\n1,2,3\n", "y ~ x", "b.csv: Line 2 has 3 fields"),
     ],

@@ -142,3 +142,22 @@ def test_levels_that_are_nearly_alike_are_reported(shell, other):
 
 def test_signs_make_levels_differ_in_earnest(shell):
     assert "different levels" not in shell.fit("x,y / A+,1 / A-,2 / A,3").err
+
+
+def test_a_file_of_one_column_has_no_delimiter_to_differ_in(shell):
+    shell.fit("x,y / 0,0 / 1,2")
+    Path("new").mkdir()
+    Path("new/a.csv").write_text("x\n1\n")
+    Path("new/b.csv").write_text("x\n1,5\n")
+    assert shell.means(Path("new")) == pytest.approx([2, 3])
+
+
+def test_copied_columns_are_paired_by_name_across_files(shell):
+    shell.fit("x,y / 0,0 / 1,2")
+    Path("new").mkdir()
+    Path("new/a.csv").write_text("x,k,K,note\n1,a,b,c\n")
+    Path("new/b.csv").write_text("NOTE,K,k,X\nf,e,d,2\n")
+    copied = [line.split(",")[:4] for line in shell.predict(Path("new")).out.splitlines()]
+    assert copied == [["x", "k", "K", "note"], [*"1abc"], [*"2def"]]
+    Path("new/b.csv").write_text("x,k,K\n2,d,e\n")
+    assert "differ in the column 'note'" in shell.predict(Path("new")).err

@@ -45,4 +45,4 @@ def test_a_comment_with_too_few_names_is_refused(shell):
     rows = "1958 3 315.7 0.2 / 1958 4 317.4 0.3 / 1959 5 317.5 0.1"
     outcome = shell.fit(f"# notes / # date level spread / {rows}", "level ~ date")
     assert outcome.status == 2
-    assert "comment at line 2 gives 3 names for 4 columns" in outcome.err
+    assert "Line 3 has 4 fields, but the header at line 2 has 3" in outcome.err

@@ -24,7 +24,7 @@ def read(values, need="anything", delimiter=",", beside=(), levels=None, said=No
         else:
             table.to_parquet(path)
         with open_files([path], TableOptions(**options), ["x"], notes.append) as files:
-            contents = files.scan({"x": need})
+            contents = files.scan(lambda _: {"x": need})
             frame = contents.parts(contents.conventions(levels and {"x": levels})).held()
     if said is not None:
         said += [note.removeprefix("table: ") for note in notes]

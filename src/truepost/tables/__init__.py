@@ -1,17 +1,18 @@
 """From any file or frame to typed blocks of rows. It imports only the lowest layers.
 
-These modules are the door:
+A table in memory needs few of these modules:
 
-- `files.open_files` takes paths and `options.TableOptions`. One `scan` decides how each needed
-  column is written. The files then give `Parts`, or are copied out with results beside each row.
-- `parts.Parts` is a table as blocks of rows, each a DataFrame, to map over and add up. `cluster`
+- `frames` takes it and drops its incomplete rows, `names` finds its columns, `held` tells what
+  they hold, and `codes` refuses the numbers in them that may mean missing.
+
+Files take this way, which starts at `files.open_files`:
+
+- `streams` turns paths into bytes and text, and `formats/` splits those into `cells`.
+- `conventions/` decides how each column is written, from what `literals` knows of numbers and
+  dates and from the user's `options`. `kinds` has the types for that.
+- The result is `parts.Parts`: blocks of rows, each a DataFrame, to map over and add up. `cluster`
   does that with Dask, and `sample` draws rows on the way.
-- `frames` takes a table that is already in memory, and `held` tells what its columns hold.
-  `codes` refuses the numbers in it that may mean missing.
-- `names` finds a column by its name, `kinds` says what one can hold and how it is written,
-  `streams` turns a path into bytes and bytes into text, and `writing` writes results as CSV.
+- `writing` copies the rows out as CSV, with results beside them.
 
-The rest is plumbing, which nothing outside imports: `formats/` splits a file into `cells`,
-`conventions/` reads those as numbers, dates and levels, and `typed` guards what has a type already.
 This file imports nothing, so that the command line can take `options` without loading pandas.
 """

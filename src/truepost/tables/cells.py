@@ -9,19 +9,17 @@ import pyarrow as pa
 import pyarrow.compute
 from numpy.typing import NDArray
 
-from truepost.labels import GUARDED
-
 # Arrow creates its compute functions on import, so a type checker cannot see them.
 pc: Any = pyarrow.compute
 
 type ArrowColumn = pa.Array | pa.ChunkedArray
 type Say = Callable[[str], None]  # tells the user of something that was detected
 
-MAX_TABLE_COLUMNS = 20_000
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-_BLOCK_CELLS, _BLOCK_ROWS = 400_000, 4000
 # Besides spaces: a NUL, no-break and zero-width spaces, and a stray byte-order mark.
 PADDING = " \t\n\r\0\xa0\u2007\u2009\u202f\u200b\u3000\ufeff"
+_MOST_COLUMNS = 20_000
+_BLOCK_CELLS, _BLOCK_ROWS = 400_000, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +46,10 @@ class Cells:
     def __getitem__(self, rows: slice | NDArray[np.bool_]) -> Self:
         table = self.table[rows] if isinstance(rows, slice) else self.table.filter(rows)
         return replace(self, table=table, lines=self.lines[rows])
+
+    def __add__(self, later: Self) -> Self:
+        table = pa.concat_tables([self.table, later.table])
+        return replace(self, table=table, lines=np.append(self.lines, later.lines))
 
     def only(self, positions: Sequence[int]) -> Self:
         """Keep the columns at these positions."""
@@ -79,62 +81,47 @@ class Opened:
 
     `empty` has the columns and no rows, and `size` is roughly the number of cells.
     `blocks(stream, wanted, say)` gives the rows. It may leave null any column whose position is
-    not among the `wanted`, unless that is None. Parquet has no `header_line`.
+    not among the `wanted`. Parquet has no `header_line`, and only text of several columns has a
+    `delimiter`.
     """
 
     empty: Cells
     size: int
-    blocks: Callable[[IO[bytes], Collection[int] | None, Say], Iterator[Cells]]
+    blocks: Callable[[IO[bytes], Collection[int], Say], Iterator[Cells]]
     header_line: int | None = None
     delimiter: str | None = None
-
-
-def joined(blocks: Sequence[Cells]) -> Cells:
-    """Put the blocks one below the other, without copying a cell."""
-    table = pa.concat_tables(block.table for block in blocks)
-    return replace(blocks[0], table=table, lines=np.concatenate([b.lines for b in blocks]))
+    is_sheet: bool = False
 
 
 def ignore(_: object) -> None:
     """Stand in for a listener to remarks or to progress."""
 
 
+def is_labels(column: ArrowColumn) -> bool:
+    """Tell whether a column is a dictionary of text, as a categorical is stored."""
+    return pa.types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES
+
+
 def is_text(column: ArrowColumn) -> bool:
-    return column.type in TEXT_TYPES
+    return column.type in TEXT_TYPES or is_labels(column)
+
+
+def as_text(column: ArrowColumn) -> ArrowColumn:
+    """Give any kind of text as plain strings, with the empty one for null."""
+    return column.cast(pa.string()).fill_null("")
 
 
 def trimmed(text: ArrowColumn) -> ArrowColumn:
     return pc.utf8_trim(text, PADDING)
 
 
-def unguarded(text: ArrowColumn) -> ArrowColumn:
-    """Remove the ' that keeps a spreadsheet from running a cell such as @ann as a formula."""
-    if not flags(pc.starts_with(text, "'")).any():
-        return text
-    return pc.replace_substring_regex(text, GUARDED, r"\1")
-
-
-def flags(mask: ArrowColumn) -> NDArray[np.bool_]:
-    """Convert an Arrow mask to NumPy, with False for null."""
-    return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
-
-
 def has(text: ArrowColumn, pattern: str) -> NDArray[np.bool_]:
     """Tell, for each cell, whether the regular expression matches any part of it."""
-    return flags(pc.match_substring_regex(text, pattern))
-
-
-def matches(text: ArrowColumn, pattern: str) -> NDArray[np.bool_]:
-    """Tell, for each cell, whether the regular expression matches the whole of it."""
-    return has(text, f"^(?:{pattern})$")
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
 def is_among(text: ArrowColumn, values: Collection[str]) -> NDArray[np.bool_]:
-    return flags(pc.is_in(text, value_set=pa.array(list(values), text.type)))
-
-
-def occurs_once(cell: str, column: ArrowColumn) -> bool:
-    return is_among(trimmed(column), [cell]).sum() == 1
+    return np.asarray(pc.is_in(text, value_set=pa.array(list(values), text.type)))
 
 
 def block_rows(columns: int) -> int:
@@ -143,8 +130,8 @@ def block_rows(columns: int) -> int:
 
 
 def require_few_columns(count: int) -> None:
-    if count > MAX_TABLE_COLUMNS:
+    if count > _MOST_COLUMNS:
         raise ValueError(
-            f"The table has {count:,} columns, more than the limit of {MAX_TABLE_COLUMNS:,}; "
+            f"The table has {count:,} columns, more than the limit of {_MOST_COLUMNS:,}; "
             "keep only those that the formula reads."
         )

@@ -70,8 +70,9 @@ class Tails:
         # A few different values may be the settings of an experiment, however they are spaced.
         is_varied = bool(usual) or len(others) >= _FEWEST_OTHERS
         found = [value for value in suspects if self._stands_apart(value, others, is_varied)]
-        if len(others) > _FEWEST_OTHERS and others[0] in _ROUND and others[0] not in usual:
-            found += [others[0]] * self._stands_apart(others[0], others[1:], is_varied=True)
+        is_round = len(others) > _FEWEST_OTHERS and others[0] in _ROUND and others[0] not in usual
+        if is_round and self._stands_apart(others[0], others[1:], is_varied=True):
+            found.append(others[0])
         return [value for value in found if _CODES.get(value, value) not in self.real]
 
     def _stands_apart(self, value: float, others: list[float], is_varied: bool) -> bool:

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from truepost.arrays import Array
 from truepost.labels import align, labels_along, leading_labels
 from truepost.spec import LARGEST_VALUE
+from truepost.tables.held import from_arrow, with_categoricals
 from truepost.tables.names import find_columns, match_columns, no_such_column
-from truepost.tables.typed import from_arrow, with_categoricals
 
 
 class OtherTable(Protocol):

@@ -4,7 +4,7 @@ A source, such as a file or a Dask partition, gives frames one after another. A 
 through the sources, here or on a cluster, and adds up the results in the sources' order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,18 +17,10 @@ from truepost.tables.kinds import Conventions
 
 type Advance = Callable[[float], None]  # takes the share of a source that has been read
 type Task = Callable[[int, Any, Advance], Any]  # takes a source's number, and the source
-type Runner = Callable[[Task, Sequence[Any], str], Any]  # the text says what is being done
+type Runner = Callable[[Task, Mapping[str, Any], str], Any]  # the text says what is being done
 type ProgressBar = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 _STEPS = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class RowSource:
-    """A file or a Dask partition. Each call of `frames` reads it anew. `name` is for messages."""
-
-    name: str | None
-    frames: Callable[[Advance], Iterator[pd.DataFrame]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +36,14 @@ class TablePart:
 class Parts:
     """A table that can be read again and again. `template` has its typed columns, and no rows.
 
-    `files` names the sources if they are several files, whose lines would otherwise be confused.
-    A table that `is_short` is better held than read again and again.
+    Each call of `frames` reads one of the `sources` anew. Their names are for messages, and `files`
+    lists them if they are several files, whose lines would otherwise be confused. A table that
+    `is_short` is better held than read again and again.
     """
 
     template: pd.DataFrame
-    sources: Sequence[Any]
+    sources: Mapping[str, Any]
+    frames: Callable[[Any, Advance], Iterable[pd.DataFrame]]
     run: Runner
     files: Sequence[str] = ()
     is_short: bool = False
@@ -61,7 +55,15 @@ class Parts:
 
     def add_up(self, of: Callable[[TablePart], Any], doing: str) -> Any:
         """Add up `of` over the parts that have rows. The sum is None if none has."""
-        return self.run(partial(_over_source, of), self.sources, doing)
+        frames = self.frames  # A worker is sent the task, which must not hold every source.
+
+        def over_source(number: int, source: Any, advance: Advance) -> Any:
+            total, start = None, 0
+            for frame in filter(len, frames(source, advance)):
+                total, start = plus(total, of(TablePart(frame, number, start))), start + len(frame)
+            return total
+
+        return self.run(over_source, self.sources, doing)
 
     def held(self) -> pd.DataFrame:
         """Read the whole table into one frame."""
@@ -72,15 +74,10 @@ class Parts:
 
     def labelled(self, frame: pd.DataFrame, source: int) -> pd.DataFrame:
         """Index the frame as in "line 17 of b.csv", if there are several files."""
-        return with_file_name(frame, self.files[source]) if self.files else frame
-
-
-def with_file_name(frame: pd.DataFrame, file: str | None) -> pd.DataFrame:
-    """Add the name of a frame's `file`, if it has one, to the line numbers in its index."""
-    if not file:
-        return frame
-    lines = pa.array(frame.index).cast(pa.string()).to_pandas()  # pandas takes six times as long
-    return frame.set_axis(pd.Index(lines + f" of {file}", name=frame.index.name))
+        if not self.files:
+            return frame
+        lines = pa.array(frame.index).cast(pa.string()).to_pandas()  # pandas is six times slower
+        return frame.set_axis(pd.Index(lines + f" of {self.files[source]}", name=frame.index.name))
 
 
 class Tally(dict[Any, Any]):
@@ -90,15 +87,17 @@ class Tally(dict[Any, Any]):
         return Tally(self | {k: self[k] + v if k in self else v for k, v in later.items()})
 
 
+def plus(earlier: Any, later: Any) -> Any:
+    """Add two results, of which either may be None, the sum of nothing."""
+    return later if earlier is None else earlier if later is None else earlier + later
+
+
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Concatenate frames. Unlike pd.concat, this keeps the order of differing categoricals."""
     frames = [frame for frame in frames if len(frame)] or frames[:1]
     for name in frames[0].select_dtypes("category"):
-        columns = [frame[name] for frame in frames]
-        if all(column.dtype == "category" for column in columns) and not all(
-            column.cat.categories.equals(columns[0].cat.categories) for column in columns
-        ):
-            each = [column.cat.categories for column in columns]
+        each = [frame[name].cat.categories for frame in frames if frame[name].dtype == "category"]
+        if len(each) == len(frames) and not all(part.equals(each[0]) for part in each):
             levels = pd.Index(list(dict.fromkeys(v for part in each for v in part.tolist())))
             # Sorted parts make a sorted whole, or the split would choose the reference level.
             if levels.dtype != object and all(part.is_monotonic_increasing for part in each):
@@ -112,29 +111,19 @@ def no_bar(_: str) -> AbstractContextManager[Callable[[int, int], None]]:
     return nullcontext(lambda done, total: None)
 
 
-def in_turn(bar: ProgressBar = no_bar) -> Runner:
-    """Make a runner that works through the sources in this process."""
+def in_turn(bar: ProgressBar, task: Task, sources: Mapping[str, Any], doing: str) -> Any:
+    """Work through the sources in this process. Given a `bar`, this is a `Runner`."""
 
-    def run(task: Task, sources: Sequence[Any], doing: str) -> Any:
-        total = None
-        with bar(doing) as show:
-            for number, source in enumerate(sources):
-                advance = partial(_show_share, show, number, len(sources))
-                with naming(source.name):
-                    total = plus(total, task(number, source, advance))
-                advance(1.0)
-        return total
+    def advance(number: int, share: float) -> None:
+        show(round(_STEPS * (number + share)), _STEPS * len(sources))
 
-    return run
-
-
-def _show_share(show: Callable[[int, int], None], number: int, sources: int, share: float) -> None:
-    show(round(_STEPS * (number + share)), _STEPS * sources)
-
-
-def plus(earlier: Any, later: Any) -> Any:
-    """Add two results, of which either may be None, the sum of nothing."""
-    return later if earlier is None else earlier if later is None else earlier + later
+    total = None
+    with bar(doing) as show:
+        for number, (name, source) in enumerate(sources.items()):
+            with naming(name if len(sources) > 1 else None):
+                total = plus(total, task(number, source, partial(advance, number)))
+            advance(number, 1)
+    return total
 
 
 @contextmanager
@@ -146,12 +135,3 @@ def naming(source: str | None) -> Iterator[None]:
         if source is None or source in str(error):
             raise
         raise ValueError(f"{source}: {error}") from error
-
-
-def _over_source(
-    of: Callable[[TablePart], Any], number: int, source: RowSource, advance: Advance
-) -> Any:
-    total, start = None, 0
-    for frame in filter(len, source.frames(advance)):
-        total, start = plus(total, of(TablePart(frame, number, start))), start + len(frame)
-    return total

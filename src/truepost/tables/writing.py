@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 from truepost.arrays import blocks
-from truepost.tables.cells import ArrowColumn, Say, has, matches, pc
-from truepost.tables.conventions.numbers import plain_numbers
+from truepost.tables.cells import ArrowColumn, Say, has, pc
+from truepost.tables.literals import plain_numbers
 
 # These start with a sign, and yet a spreadsheet can only take them for a number or leave them be.
-_HARMLESS = r"[-+]+|[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?%?|(?i:inf))"
+_HARMLESS = r"^(?:[-+]+|[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?%?|(?i:inf)))$"
 
 
 def write_header(
@@ -63,13 +63,11 @@ def _fields(column: ArrowColumn) -> ArrowColumn:
         text = pa.array(cells, pa.string())
     if (numbers := plain_numbers(text)) is not None and np.isfinite(numbers).all():
         return text
-    formula = has(text, r"^\s*[-+=@]")
-    if formula.any():
+    if (formula := has(text, r"^\s*[-+=@]")).any():
         marked = pc.binary_join_element_wise("'", text, "")
-        text = pc.if_else(formula & ~matches(text, _HARMLESS), marked, text)
+        text = pc.if_else(formula & ~has(text, _HARMLESS), marked, text)
     # Semicolons and tabs too, since a spreadsheet may be set to split at them.
-    awkward = has(text, '[",;\t\r\n]')
-    if not awkward.any():
-        return text
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(awkward, quoted, text)
+    if (awkward := has(text, '[",;\t\r\n]')).any():
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        text = pc.if_else(awkward, quoted, text)
+    return text

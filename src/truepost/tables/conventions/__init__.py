@@ -1,5 +1,5 @@
 """From a column of cells to its values. It knows nothing of `formats`.
 
-`detection` decides a column's `Convention` once, from `examples` of every form of cell in the whole
-column. `reading` applies it to any block, and `remarks` tells the user.
+`examples` keeps a cell of every form in the whole column. From those, `detection` decides the
+column's `Convention` once. `reading` applies it to any block, and says what the user should know.
 """

@@ -1,5 +1,5 @@
-"""From a file to blocks of cells. Start at `file`.
+"""From a file to blocks of cells. Start at `file`. It knows nothing of `conventions`.
 
-`delimited`, `workbooks` and `parquet` are the formats. `margins` and `totals` tell the data from
-the titles and notes around them. Of `conventions`, these take only what a number looks like.
+`delimited`, `workbooks` and `parquet` are the formats. `margins` tells the data from the titles,
+notes and totals around them.
 """

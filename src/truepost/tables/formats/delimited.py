@@ -10,7 +10,6 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from truepost.tables.cells import PADDING, Cells, Opened, Say, block_rows, require_few_columns
-from truepost.tables.conventions.numbers import is_number
 from truepost.tables.formats import margins
+from truepost.tables.literals import is_number
 from truepost.tables.options import TableOptions
 from truepost.tables.streams import decoded, encoding_of
 from truepost.wording import counted
@@ -51,11 +50,13 @@ def open_delimited(
     """Read the start of a text file. The `expected` names of columns help to find its header."""
     encoding = options.encoding or encoding_of(stream)
     if not encoding.startswith("utf-8") and not options.encoding:
-        say(f"the encoding is {'taken to be ' * (encoding == 'cp1252')}{encoding} (--encoding)")
+        say(f"the encoding is taken to be {encoding} (--encoding)")
     with decoded(stream, encoding) as text:
         delimiter, names, header_line, _ = dialect = _detect_dialect(text, options, expected)
     require_few_columns(len(names))
-    if delimiter != "," and len(names) > 1 and not options.delimiter:
+    if len(names) == 1:
+        delimiter = None  # Nothing is separated, so it says nothing of how numbers are written.
+    elif delimiter != "," and not options.delimiter:
         name = _DELIMITERS.get(delimiter, repr(delimiter))
         say(f"fields are separated by a {name} (--delimiter)")
 
@@ -69,22 +70,18 @@ def open_delimited(
 
 def _detect_dialect(text: IO[str], options: TableOptions, expected: Collection[str]) -> Dialect:
     """Choose the delimiter that shows the expected names above rows that are as wide as they."""
-    lines = list(itertools.islice(text, (options.header_line or 1) - 1))
-    start = len(lines) + 1
+    above = list(itertools.islice(text, (options.header_line or 1) - 1))
+    start = len(above) + 1
     sample = (text.readlines(_SAMPLE) + text.readlines(1))[: margins.HEADER_SEARCH_ROWS]
     if not any(line.strip(PADDING) for line in sample):
-        raise ValueError(
-            f"The file has nothing at line {start} or below; check --header-line."
-            if options.header_line
-            else "The file is empty, or starts with hundreds of empty lines; export it again."
-        )
-    stated = _SEP_LINE.fullmatch([*lines, *sample][0])
+        below = f" from line {start} on; check --header-line" if above else "; export it again"
+        raise ValueError(f"The file is empty{below}.")
+    stated = _SEP_LINE.fullmatch([*above, *sample][0])
     if stated and start == 1 and len(sample) > 1:
         sample, start = sample[1:], 2
 
-    @cache
-    def read_with(delimiter: str) -> tuple[Dialect, list[list[str]]]:
-        """Give the dialect that this delimiter leads to, and the rows below its header."""
+    def read_with(delimiter: str) -> tuple[tuple[float, ...], Dialect]:
+        """Give the merit of this delimiter, and the dialect that it leads to."""
         found = _records(sample, delimiter, start)
         records = [next(found)]
         with suppress(ValueError):  # The sample may end inside a quoted cell.
@@ -99,29 +96,18 @@ def _detect_dialect(text: IO[str], options: TableOptions, expected: Collection[s
             names = ("", *names)
         elif names[:1] == ("#",) and all(len(row) == len(names) - 1 for row in below):
             names = names[1:]
-        return Dialect(delimiter, names, line, next_line), below
-
-    def merit(delimiter: str) -> tuple[float, ...]:
-        try:
-            dialect, below = read_with(delimiter)
-        except ValueError:
-            return ()
-        named = margins.count_named(dialect.names, expected)
-        fitting = sum(_fits(row, dialect) for row in below) / max(len(below), 1)
+        named = margins.count_named(names, expected)
+        fitting = sum(_fits(row, names) for row in below) / max(len(below), 1)
         # Any text fits as one column, and words are often separated by spaces.
-        splits = len(dialect.names) > 1 and fitting > (0.99 if delimiter == " " else 0.5)
-        return named > 0, splits, named, fitting, -sum(map(is_number, dialect.names))
+        splits = len(names) > 1 and fitting > (0.99 if delimiter == " " else 0.5)
+        merit = named > 0, splits, named, fitting, -sum(map(is_number, names))
+        return merit, Dialect(delimiter, names, line, next_line)
 
-    given = options.separator or (stated and stated[1])
-    dialect, below = read_with(given or max(_DELIMITERS, key=merit))
-    is_comment = sample[dialect.header_line - start].startswith("#")
-    if is_comment and below and not any(_fits(row, dialect) for row in below):
-        raise ValueError(
-            f"The comment at line {dialect.header_line} gives "
-            f"{counted(len(dialect.names), 'name')} for {counted(len(below[-1]), 'column')}; "
-            "put one name for each column above the data."
-        )
-    return dialect
+    given, tried = options.separator or (stated and stated[1]), []
+    for delimiter in given or _DELIMITERS:
+        with suppress(ValueError):  # Under the wrong one, a quote in the first line may stay open.
+            tried.append(read_with(delimiter))
+    return max(tried or [read_with(given or ",")], key=lambda pair: pair[0])[1]
 
 
 def _uncommented(fields: list[str], delimiter: str, expected: Collection[str]) -> list[str]:
@@ -158,7 +144,7 @@ def split(text: IO[str], dialect: Dialect, say: Say) -> Iterator[Cells]:
         for record in _records(lines, delimiter, line):
             first, line, fields = record
             is_comment = delimiter == " " and fields[:1] == ["#"]  # however many its words
-            if _fits(fields, dialect) and _reach(fields) and not is_comment:
+            if _fits(fields, names) and _reach(fields) and not is_comment:
                 if note:
                     raise _ragged(note, dialect)
                 rows[first] = (fields + [""] * (width - len(fields)))[:width]
@@ -185,10 +171,10 @@ def _records(lines: Iterable[str], delimiter: str, line: int) -> Iterator[_Recor
 
     def recorded() -> Iterator[str]:
         for text in lines:
-            spanned.append(
-                text.replace("\t", " ").strip(" \n") + "\n" if delimiter == " " else text
-            )
-            yield spanned[-1]
+            if delimiter == " ":
+                text = text.replace("\t", " ").strip(" \n") + "\n"
+            spanned.append(text)
+            yield text
         spanned.append("")  # so that a quote that is still open counts as spanning lines
 
     try:
@@ -238,9 +224,9 @@ def _reach(fields: Sequence[str]) -> int:
     return count
 
 
-def _fits(fields: list[str], dialect: Dialect) -> bool:
+def _fits(fields: list[str], names: Sequence[str]) -> bool:
     """Tell whether a row is as wide as the header, but for empty fields at the end of either."""
-    return len(fields) >= _reach(dialect.names) and _reach(fields) <= len(dialect.names)
+    return len(fields) >= _reach(names) and _reach(fields) <= len(names)
 
 
 def _ragged(record: _Record, dialect: Dialect) -> ValueError:

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from truepost.tables.cells import Cells, Opened, Say, block_rows, is_text, require_few_columns
+from truepost.tables.cells import Cells, Opened, Say, block_rows, require_few_columns
 from truepost.tables.formats.margins import column_names
-from truepost.tables.typed import with_sorted_levels
+from truepost.tables.held import with_sorted_levels
 
 _INDEXES = ("__index_level_", "__null_dask_index__")  # as pandas and Dask store one with no name
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -40,7 +40,6 @@ def open_parquet(stream: IO[bytes], folder: Path) -> Opened:
                 counters[name] = start, step
 
     def cells_of(columns: list[pa.Array], positions: np.ndarray) -> Cells:
-        columns = [c.cast(pa.string()).fill_null("") if is_text(c) else c for c in columns]
         if not of_pandas:  # whose dictionaries alone are in an order that somebody chose
             columns = list(map(with_sorted_levels, columns))
         columns += [pa.repeat(value, len(positions)) for value in constants.values()]
@@ -48,8 +47,8 @@ def open_parquet(stream: IO[bytes], folder: Path) -> Opened:
         names = column_names([*stored, *constants, *counters])
         return Cells(pa.table(columns, list(names)), positions + 1, "row")
 
-    def blocks(stream: IO[bytes], wanted: Collection[int] | None, _: Say) -> Iterator[Cells]:
-        names = {name for i, name in enumerate(stored) if wanted is None or i in wanted}
+    def blocks(stream: IO[bytes], wanted: Collection[int], _: Say) -> Iterator[Cells]:
+        names = {name for i, name in enumerate(stored) if i in wanted}
         done, length = 0, block_rows(max(len(names), 4))
         with _reader(stream) as file:
             for batch in file.iter_batches(length, columns=list(names), use_threads=False):

@@ -3,33 +3,25 @@
 import datetime
 import io
 import posixpath
-import zipfile
 import zlib
 from collections.abc import Collection
 from typing import IO
 from xml.etree.ElementTree import ParseError, fromstring, iterparse
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from truepost.tables.cells import Cells, Opened, Say
 from truepost.tables.formats import margins
+from truepost.tables.literals import UNCALCULATED, as_seen, exactly
 from truepost.tables.names import folded, listing
 from truepost.tables.options import TableOptions
 from truepost.tables.streams import require_modest_expansion
-from truepost.tables.typed import UNCALCULATED, as_seen, exactly
 from truepost.wording import counted
 
 # A sheet is held as a full rectangle, however few of its cells are filled.
 _MAX_EMPTY_CELLS = 20_000_000
-_DAMAGE = (
-    CalamineError,
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    RuntimeError,
-    ParseError,
-    KeyError,
-)
+_DAMAGE = CalamineError, BadZipFile, zlib.error, EOFError, RuntimeError, ParseError, KeyError
 
 
 def open_sheet(
@@ -47,18 +39,15 @@ def open_sheet(
             "The file is a damaged or protected workbook, or another kind of archive; "
             "unpack it, or save the table again as xlsx or CSV."
         ) from None
-    if not sheet.start:
-        raise ValueError(f"The sheet {sheet.name!r} is empty; choose another with --sheet.")
+    if not sheet.start or (options.header_line or 0) > len(rows):
+        raise ValueError(f"Sheet {sheet.name!r} has too few rows; check --sheet or --header-line.")
     first, width = sheet.start[0], len(rows[0])
     for row, column in uncalculated.get(sheet.name, ()):
         if column < width:
             rows += [[""] * width for _ in range(row + 1 - len(rows))]
             rows[row][column] = UNCALCULATED
-    line = options.header_line or (
-        first + 1 + margins.find_header(rows[first:][: margins.HEADER_SEARCH_ROWS], expected)
-    )
-    if line > len(rows):
-        raise ValueError(f"The sheet has nothing at line {line}; check --header-line.")
+    top_rows = rows[first : first + margins.HEADER_SEARCH_ROWS]
+    line = options.header_line or first + 1 + margins.find_header(top_rows, expected)
     # A value that is merged down the rows belongs to each of them, but a note fills no empty row.
     repeated = 0
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
@@ -69,7 +58,7 @@ def open_sheet(
         say(f"repeated the values of merged cells in {counted(repeated, 'cell')} below them")
     names = margins.column_names([*map(as_seen, rows[line - 1])])
     cells = Cells.of(names, rows[line:], range(line + 1, len(rows) + 1))
-    return Opened(cells[:0], len(cells) * width, lambda *_: iter([cells]), line)
+    return Opened(cells[:0], len(cells) * width, lambda *_: iter([cells]), line, is_sheet=True)
 
 
 def _choose(book: CalamineWorkbook, given: str | None, expected: Collection[str], say: Say) -> str:
@@ -90,10 +79,8 @@ def _choose(book: CalamineWorkbook, given: str | None, expected: Collection[str]
 
     def merit(name: str) -> int:
         rows = book.get_sheet_by_name(name).to_python(nrows=margins.HEADER_SEARCH_ROWS)
-        return max(
-            (margins.count_named([as_seen(_as_text(v)) for v in row], expected) for row in rows),
-            default=-1,
-        )
+        texts = ([as_seen(_as_text(value)) for value in row] for row in rows)
+        return max((margins.count_named(row, expected) for row in texts), default=-1)
 
     chosen = max(visible, key=merit)
     say(f"read the sheet {chosen!r} of {listing(names)} (--sheet)")
@@ -112,13 +99,13 @@ def _inspect(stream: IO[bytes]) -> dict[str, list[tuple[int, int]]]:
     Calamine unpacks without a limit, and ends the process when it runs out of memory. It gives
     such a formula as an empty cell, which would pass for a missing value.
     """
-    if not zipfile.is_zipfile(stream):
+    if not is_zipfile(stream):
         return {}
     size = stream.seek(0, io.SEEK_END)
-    with zipfile.ZipFile(stream) as archive:
+    with ZipFile(stream) as archive:
         require_modest_expansion(sum(part.file_size for part in archive.infolist()), size)
         if archive.testzip():  # This also checks the size that each part declares.
-            raise zipfile.BadZipFile
+            raise BadZipFile
         if "xl/workbook.xml" not in archive.namelist():  # another kind of workbook, such as ods
             return {}
         links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
