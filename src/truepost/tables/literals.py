@@ -78,8 +78,8 @@ def read_numbers(text: ArrowColumn, decimal: str, unit: str = "") -> Array:
     suffix = rf"( ?\Q{unit}\E)" if unit else "()"
     prefix = f"([{unit}] ?)?" if unit and unit in _CURRENCIES else ""
     size = prefix + digits + suffix + ("" if unit in PARTS else "?")
-    is_valid = has(text, rf"^([-+]?{size}|\({size}\)|{size}-|{prefix}-{size}|0)$")
-    text = pc.if_else(is_valid, text, None)
+    signed = rf"[-+]?{size}|\({size}\)|{size}-|{prefix}-{size}"
+    text = pc.if_else(has(text, f"^({signed}|0|[-+]?(?i:inf|infinity))$"), text, None)
     # What remains once the unit, the separators and an accountant's minus go is a plain number.
     separators = ", '" if decimal == "." else ". '"
     bare = pc.replace_substring_regex(text, f"[({_CURRENCIES}{separators}]|{suffix}?[-)]?$", "")
