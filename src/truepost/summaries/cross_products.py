@@ -28,17 +28,6 @@ def origin_of(columns: Array, weights: Array) -> Array:
     return columns[0] + np.average(columns - columns[0], axis=0, weights=weights)
 
 
-def shifted(rows: Rows, origin: Array, out: Array) -> Array:
-    """Write the table √weights · [1 | Φ − origin | y − origin] into `out`, and give it back."""
-    size = rows.design.shape[1]
-    out[:, 0] = 1
-    np.subtract(rows.design, origin[:size], out=out[:, 1 : 1 + size])
-    np.subtract(rows.response, origin[size:], out=out[:, 1 + size :])
-    if rows.weighted:
-        out *= np.sqrt(rows.weights)[:, None]
-    return out
-
-
 @np.errstate(all="ignore")
 def factor_by_cross_products(rows: Rows) -> tuple[Array, Array] | None:
     """Give the origin and R factor of a `Summary`, or None where QR should be used."""
@@ -55,6 +44,8 @@ def factor_by_cross_products(rows: Rows) -> tuple[Array, Array] | None:
         return None
     slopes[sds > 0] = np.linalg.lstsq((x / sds)[:, sds > 0], y)[0] / sds[sds > 0, None]
     slopes *= (y - x @ slopes).std(axis=0) < y.std(axis=0) / 10
+    if (np.abs(origin[:size]) < sds / 3).all():  # Columns so near 0 need no shift, and so no copy.
+        origin = np.append(np.zeros(size), origin[size:] - origin[:size] @ slopes)
     products = _cross_products(rows, origin, slopes)
 
     # A constant column, such as the intercept, has become 0. So have squares that underflowed.
@@ -78,14 +69,36 @@ def _is_sound(products: Array, margin: float = 1.0) -> bool:
 
 
 def _cross_products(rows: Rows, origin: Array, slopes: Array) -> Array:
-    """Sum the table's cross-products, with what the `slopes` explain taken out of y."""
-    size, width = len(slopes), 1 + len(origin)
-    step = max(_BLOCK_VALUES // size, _SHORTEST_BLOCK)
-    buffer, total = np.empty_like(rows.design, shape=(step, width)), np.zeros((width, width))
+    """Sum the cross-products of √weights · [1 | x | y − origin − x @ slopes]. x is Φ − origin."""
+    size, outputs = slopes.shape
+    step = min(max(_BLOCK_VALUES // size, _SHORTEST_BLOCK), len(rows))
+    buffer = np.empty_like(rows.design[:step])
+    # Where rows are contiguous, an origin for each lets NumPy subtract it in one long loop.
+    shift = np.tile(origin[:size], (step if buffer.flags.c_contiguous else 1, 1))
+    copied, sloped = rows.weighted or shift.any(), slopes.any()
+    edges = np.ones((1 + outputs, step))  # the column of ones, and y
+    inner, mixed = np.zeros((size, size)), np.zeros((1 + outputs, size))
+    outer = np.zeros((1 + outputs, 1 + outputs))
     for start in range(0, len(rows), step):
-        part = rows[start : start + step]
-        table = shifted(part, origin, buffer[: len(part)])
-        if slopes.any():
-            table[:, 1 + size :] -= table[:, 1 : 1 + size] @ slopes
-        total += table.T @ table
-    return total
+        part = slice(start, start + step)
+        x = rows.design[part]
+        if copied:
+            x = np.subtract(x, shift[: len(x)], out=buffer[: len(x)])
+        edge = edges[:, : len(x)]
+        np.subtract(rows.response[part].T, origin[size:, None], out=edge[1:])
+        if sloped:
+            edge[1:] -= (x @ slopes).T
+        if rows.weighted:
+            edge[0] = np.sqrt(rows.weights[part])
+            edge[1:] *= edge[0]
+            x *= edge[0, :, None]
+        inner += x.T @ x
+        mixed += _times(edge, x)
+        outer += _times(edge, edge.T)
+    order = [size, *range(size), *range(size + 1, size + 1 + outputs)]
+    return np.block([[inner, mixed.T], [mixed, outer]])[np.ix_(order, order)]
+
+
+def _times(few: Array, x: Array) -> Array:
+    """Work out few @ x. For a row or two, a matrix product spends longest on packing x."""
+    return few @ x if len(few) > 2 else np.array([row @ x for row in few])

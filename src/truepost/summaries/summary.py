@@ -10,7 +10,7 @@ from scipy import linalg
 
 from truepost.arrays import Array, blocks
 from truepost.spec import Rows
-from truepost.summaries.cross_products import factor_by_cross_products, origin_of, shifted
+from truepost.summaries.cross_products import factor_by_cross_products, origin_of
 from truepost.summaries.level_sums import LevelSums
 
 _ORIGIN_ROWS = 1000
@@ -36,8 +36,13 @@ class Summary:
         """Summarise rows by their cross-products if those keep enough digits, and else by QR."""
         if rows.groups:
             return replace(cls.of(replace(rows, groups=())), levels=LevelSums.of(rows))
-        if quick := factor_by_cross_products(rows):
-            return cls(len(rows), _log_sum(rows), *quick)
+        # A summary has a column of ones already, so an intercept need not be multiplied out.
+        has_ones = rows.design.shape[1] > 1 and (rows.design[:1, 0] == 1).all()
+        has_ones = has_ones and (rows.design[:, 0] == 1).all()
+        others = replace(rows, design=rows.design[:, 1:]) if has_ones else rows
+        if quick := factor_by_cross_products(others):
+            summary = cls(len(rows), _log_sum(others), *quick)
+            return summary.with_intercept() if has_ones else summary
         width = rows.design.shape[1] + rows.response.shape[1]
         # A block shorter than a few R factors would cost more to merge than to factorise.
         parts = blocks(len(rows), min(width, 250_000 // width))
@@ -50,7 +55,12 @@ class Summary:
         some = rows if rows.weighted else rows[:: max(len(rows) // _ORIGIN_ROWS, 1)]
         origin = origin_of(np.hstack([some.design, some.response]), some.weights)
         table = np.empty((len(rows), 1 + len(origin)), order="F")  # as LAPACK reads it
-        return cls(len(rows), _log_sum(rows), origin, _triangle(shifted(rows, origin, table)))
+        table[:, 0], size = 1, rows.design.shape[1]
+        np.subtract(rows.design, origin[:size], out=table[:, 1 : 1 + size])
+        np.subtract(rows.response, origin[size:], out=table[:, 1 + size :])
+        if rows.weighted:
+            table *= np.sqrt(rows.weights)[:, None]
+        return cls(len(rows), _log_sum(rows), origin, _triangle(table))
 
     def __add__(self, other: "Summary") -> "Summary":
         origin = max(self, other, key=lambda each: each.total_weight).origin
