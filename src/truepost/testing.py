@@ -35,14 +35,12 @@ def assert_agrees(
     'agrees'
     """
     __tracebackhide__ = True  # pytest then points at the caller.
-    if isinstance(trace, str | PathLike | list | tuple):
-        paths = trace if isinstance(trace, list | tuple) else [trace]
-        if all(isinstance(path, str | PathLike) for path in paths):
-            trace = read_trace([str(path) for path in paths])
+    paths = trace if isinstance(trace, list | tuple) else [trace]
+    if all(isinstance(path, str | PathLike) for path in paths):
+        trace = read_trace([str(path) for path in paths])
     verdict = check(trace, model, false_alarm_rate=false_alarm_rate)
-    if verdict.status == "consistent":
-        if not accept_consistent:
-            raise AssertionError(f"{verdict}\nPass accept_consistent=True if that is enough.")
-    elif verdict.status != "agrees":
+    if verdict.status == "consistent" and not accept_consistent:
+        raise AssertionError(f"{verdict}\nPass accept_consistent=True if that is enough.")
+    if verdict.status in ("disagrees", "inconclusive"):
         raise AssertionError(str(verdict))
     return verdict

@@ -6,7 +6,6 @@ only improves on. The sample is refused unless its weights and its replicates be
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 from scipy import special
@@ -18,8 +17,7 @@ from truepost.integrate.modes import Mode, root_at
 from truepost.integrate.proposal import Proposal, adapt, best_blend, effective_size, weighted
 from truepost.integrate.ridges import ridge_proposals
 from truepost.integrate.sampled import ImportanceSample, Modes, quantile_table
-from truepost.integrate.tails import far_nodes
-from truepost.integrate.thinning import Thinned, thin
+from truepost.integrate.thinning import thin
 from truepost.posterior import Conditional
 from truepost.posterior.posterior import NEGLIGIBLE
 from truepost.posterior.scale import LogDensity, unconstrained
@@ -36,6 +34,11 @@ _RARITY = 1e4
 _NEARLY_GAUSSIAN = 0.35
 # A mode that lies this far below the heaviest, in log mass, is left out.
 _IRRELEVANT = 15.0
+# A far node lies where the log density has fallen this far.
+_FALL = 32.0
+# These distances are in the mode's widths.
+_DISTANCES = 4 * 1.2 ** np.arange(120)
+_VERY_FAR = np.array([1e4, 1e6])
 
 
 def importance_sample(
@@ -47,7 +50,7 @@ def importance_sample(
 ) -> tuple[ImportanceSample, float]:
     """Normalise the density of θ, and give the log of its integral. `integrate` explains `keep`."""
     chart, log_density = conditional.chart, conditional.log_density
-    far, far_weights = far_nodes(conditional, modes[0])
+    far, far_weights = _far_nodes(conditional, modes[0])
     try:
         first = _around_modes(log_density, modes)
         blend = _fitted(first, log_density, effort.points, rng)
@@ -63,22 +66,22 @@ def importance_sample(
     tries = (thin(free, others, weights, more * effort.nodes, rng) for more in (1, 2, 4, 8))
     if (thinned := next(filter(None, tries), None)) is None:
         raise IntegrationError("a few nodes cannot stand for so irregular a posterior")
-    nearest_mode = partial(_nearest_mode, first)
     node_weights = thinned.fewest() if effort.fewest_nodes else thinned.weights
-    nodes = points[thinned.chosen[node_weights > 0]]
+    nodes, used = points[thinned.chosen], node_weights > 0
+    shares = np.bincount(first.nearest(free), weights, len(first.shares))
     sample = ImportanceSample(
         scalars=chart.scalars,
         chart=chart,
-        nodes=np.vstack([chart.values(first.warp.origin[None]), nodes, far]),
+        nodes=np.vstack([chart.values(first.warp.origin[None]), nodes[used], far]),
         # The first node is the mode, which is there only to be asked for.
-        weights=np.concatenate([[NEGLIGIBLE], node_weights[node_weights > 0], far_weights]),
+        weights=np.concatenate([[NEGLIGIBLE], node_weights[used], far_weights]),
         far_count=len(far),
         knots=quantile_table(unconstrained(chart.scalars, points), weights),
         points=points,
         point_weights=weights,
         effective_size=size,
-        error=_largest_error(conditional, points, thinned, node_weights, size),
-        modes=Modes(np.bincount(nearest_mode(free), weights, len(first.shares)), nearest_mode),
+        error=thinned.error(conditional.given(nodes), node_weights, size),
+        modes=Modes(shares, first.nearest),
     )
     return sample, float(np.logaddexp.reduce(log_weights) - np.log(len(log_weights)))
 
@@ -131,10 +134,6 @@ def _fitted(
     return best_blend(found, log_density, pilot // 2, rng) if found[1:] else found
 
 
-def _nearest_mode(modes: Proposal, free: Array) -> np.ndarray:
-    return modes.log_terms(free).argmax(axis=0)
-
-
 def _sample(
     log_density: LogDensity, blend: Sequence[Proposal], budget: int, rng: np.random.Generator
 ) -> tuple[Array, Array, float]:
@@ -170,12 +169,40 @@ def _require_alike(points: Array, weights: Array, replicates: int, size: float) 
         raise IntegrationError("its independent replicates differ by more than its error allows")
 
 
-def _largest_error(
-    conditional: Conditional, points: Array, thinned: Thinned, weights: Array, size: float
-) -> float:
-    """Find the largest error of a mean. Thinning adds none to θ's, but can to those of x."""
-    gaussians = conditional.given(points[thinned.chosen])
-    means = gaussians.means - weights @ gaussians.means
-    variances = weights @ means**2 / size + thinned.added_variance(means, weights)
-    spread = gaussians.spread(weights, weights)
-    return float(np.sqrt((variances[spread > 0] / spread[spread > 0]).max(initial=1 / size)))
+def _far_nodes(conditional: Conditional, mode: Mode) -> tuple[Array, Array]:
+    """Find values of θ in the tails of the scalars that may be heavy-tailed, and their weights.
+
+    No point falls there, but a moment may still be growing. So a node stands on each side of each
+    axis, where the density has all but vanished. As on a lattice, a moment that owes much to those
+    nodes is infinite.
+    """
+    chart, rays = conditional.chart, np.vstack([np.diag(mode.widths), -np.diag(mode.widths)])
+    distances, falls = np.zeros((2, len(rays)))
+    for distance in _DISTANCES:
+        if len(going := np.flatnonzero(falls < _FALL)):
+            distances[going] = distance
+            falls[going] = mode.height - conditional.log_density(mode.at + distance * rays[going])
+    _require_fourth_moments(conditional.log_density, mode.at, rays, distances)
+    with np.errstate(all="ignore"):
+        nodes = chart.values(mode.at + distances[:, None] * rays)
+    weights = np.exp(-np.maximum(falls, 0)) * distances
+    heavy = [not scalar.light_tailed for scalar in chart.scalars]
+    moved = (nodes != chart.values(mode.at[None]))[:, heavy].any(axis=1)
+    kept = moved & (weights > 0) & np.isfinite(nodes).all(axis=1)
+    return nodes[kept], weights[kept]
+
+
+def _require_fourth_moments(of_free: LogDensity, mode: Array, rays: Array, reach: Array) -> None:
+    """Refuse tails with no fourth moment, on which the error of an sd rests.
+
+    Over m axes, the density must fall faster than r^−(m + 4). That is tried along the diagonal of
+    the m axes with the longest tails, for each m.
+    """
+    size = len(mode)
+    longer = np.arange(size) + size * reach.reshape(2, size).argmax(axis=0)
+    diagonals = np.cumsum(rays[longer[np.argsort(-reach[longer])]], axis=0)
+    near, far = (of_free(mode + distance * diagonals) for distance in _VERY_FAR)
+    with np.errstate(invalid="ignore"):
+        powers = (near - far) / np.log(_VERY_FAR[1] / _VERY_FAR[0])
+    if (powers < np.arange(1, size + 1) + 4.01).any():
+        raise IntegrationError("a tail is so heavy that no sample can measure the sds")

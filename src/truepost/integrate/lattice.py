@@ -6,8 +6,10 @@ between the nodes (Stenger, Numerical Methods Based on Sinc and Analytic Functio
 up the nodes below a cut would be wrong in the second digit.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +29,8 @@ class Axis:
     """Lattice index i stands at the free value centre + reach·sinh(i·step / reach).
 
     Nodes are `step` apart within `reach` of the centre, and spread out beyond it, so that a long
-    tail costs few of them. The table starts at index `first`. `width` is the peak's own sd.
+    tail costs few of them. `width` is the peak's own sd. The table starts at index `first`, and an
+    offset is a number of steps from there.
     """
 
     scale: Scale
@@ -37,17 +40,21 @@ class Axis:
     step: float
     first: int = 0
 
-    def free(self, index: Array) -> Array:
-        return self.centre + self.reach * np.sinh(index * self.step / self.reach)
+    def angle(self, offset: np.ndarray) -> Array:
+        """Give the argument of the sinh."""
+        return (offset + self.first) * self.step / self.reach
 
-    def spacing(self, index: Array) -> Array:
-        return self.step * np.cosh(index * self.step / self.reach)
+    def free(self, offset: np.ndarray) -> Array:
+        return self.centre + self.reach * np.sinh(self.angle(offset))
 
-    def value(self, index: Array) -> Array:
-        return self.scale.constrain(self.free(index))
+    def spacing(self, offset: np.ndarray) -> Array:
+        return self.step * np.cosh(self.angle(offset))
 
-    def index(self, free: Array) -> Array:
-        return self.reach / self.step * np.arcsinh((free - self.centre) / self.reach)
+    def value(self, offset: np.ndarray) -> Array:
+        return self.scale.constrain(self.free(offset))
+
+    def offset(self, free: Array) -> Array:
+        return self.reach / self.step * np.arcsinh((free - self.centre) / self.reach) - self.first
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +69,11 @@ class Lattice:
     axes: tuple[Axis, ...]
     mass: Array
     error: float
+    effective_size = np.inf
 
     @property
     def method(self) -> Method:
         return "quadrature" if self.axes else "closed form"
-
-    @property
-    def effective_size(self) -> float:
-        return np.inf
 
     @property
     def scalars(self) -> tuple[Scale, ...]:
@@ -82,7 +86,7 @@ class Lattice:
     @property
     def mode(self) -> Array:
         """The most probable values, (S,), judged by the density of their free (log) values."""
-        return np.array([axis.value(np.zeros(())) for axis in self.axes])
+        return np.array([axis.scale.constrain(np.array(axis.centre)) for axis in self.axes])
 
     @property
     def nodes(self) -> Array:
@@ -130,14 +134,13 @@ class Lattice:
 
         Values that would need more than `most_nodes` for that are left as they are.
         """
-        if posterior.smooth.all():
+        gaussians = posterior.at_nodes
+        if not (grainy := ~posterior.smooth & (gaussians.variances > 0).all(axis=0)).any():
             return []
-        gaussians, grainy = posterior.at_nodes, ~posterior.smooth
         moments = gaussians.means[:, grainy], gaussians.variances[:, grainy]
         affordable = int(np.log2(max(most_nodes / np.count_nonzero(self.mass), 1)))
-        needed = sum(self.graininess(*moments, n) >= GRAINY for n in range(affordable + 1))
-        needed = np.asarray(needed)[:, (moments[1] > 0).all(axis=0)]
-        halvings = np.zeros(len(needed), dtype=int)
+        needed = np.sum([self.graininess(*moments, n) >= GRAINY for n in range(affordable + 1)], 0)
+        halvings = np.zeros(len(self.axes), dtype=int)
         for wanted in sorted(needed.T, key=sum):
             if np.maximum(halvings, wanted).sum() <= affordable:
                 halvings = np.maximum(halvings, wanted)
@@ -146,84 +149,76 @@ class Lattice:
     def cdf(self, name: str, values: ArrayLike) -> Array:
         """Evaluate the marginal CDF of one scale."""
         i = self.names.index(name)
-        table, offset = self._marginal(i), self._offset(i, values)
+        table, offset = marginal(self.mass, i), self._offset(i, values)
         parts = [_cumulative(table, offset.flat[part]) for part in blocks(offset.size, len(table))]
         return np.concatenate(parts).reshape(offset.shape)
 
     def density(self, name: str, values: ArrayLike) -> Array:
         """Evaluate the marginal density of one scale, inside its support."""
         i = self.names.index(name)
-        axis, offset = self.axes[i], self._offset(i, values)
-        index = offset + axis.first
-        stretch = axis.spacing(index) * np.exp(axis.scale.log_jacobian(axis.free(index)))
-        return np.maximum(_sinc(offset, self.mass.shape[i]) @ self._marginal(i), 0) / stretch
+        axis, table, offset = self.axes[i], marginal(self.mass, i), self._offset(i, values)
+        stretch = axis.spacing(offset) * np.exp(axis.scale.log_jacobian(axis.free(offset)))
+        return np.maximum(_sinc(offset, len(table)) @ table, 0) / stretch
 
     def quantile(self, name: str, probabilities: ArrayLike) -> Array:
         """Find the marginal quantiles of one scale."""
         i = self.names.index(name)
-        wanted = np.asarray(probabilities, dtype=float)
-        tables = np.broadcast_to(self._marginal(i), (wanted.size, self.mass.shape[i]))
-        offset = _invert(tables, wanted.ravel()).reshape(wanted.shape)
-        return self.axes[i].value(offset + self.axes[i].first)
+        offset = _invert(marginal(self.mass, i), np.ravel(probabilities))
+        return self.axes[i].value(offset.reshape(np.shape(probabilities)))
 
     def to_uniform(self, theta: Array) -> Array:
         """Turn (D, S) draws into independent uniforms, by each axis's CDF given those before."""
         uniform = np.empty_like(theta)
-        for rows in blocks(len(theta), self._table_size):
-            offsets = [self._offset(i, column) for i, column in enumerate(theta[rows].T)]
-            for i, offset in enumerate(offsets):
-                uniform[rows, i] = _cumulative(self._given(offsets[:i]), offset)
+        for rows, i in self._steps(len(theta)):
+            table = self._given(theta[rows, :i])
+            uniform[rows, i] = _cumulative(table, self._offset(i, theta[rows, i]))
         return uniform
 
     def from_uniform(self, uniform: Array) -> Array:
         """Invert `to_uniform`, which turns uniform numbers into exact draws."""
-        values = np.empty_like(uniform)
-        for rows in blocks(len(values), self._table_size):
-            offsets: list[Array] = []
-            for i, wanted in enumerate(uniform[rows].T):
-                tables = np.broadcast_to(self._given(offsets), (len(wanted), self.mass.shape[i]))
-                offsets.append(_invert(tables, wanted))
-                values[rows, i] = self.axes[i].value(offsets[i] + self.axes[i].first)
-        return values
+        theta = np.empty_like(uniform)
+        for rows, i in self._steps(len(theta)):
+            offset = _invert(self._given(theta[rows, :i]), uniform[rows, i])
+            theta[rows, i] = self.axes[i].value(offset)
+        return theta
 
     @cached_property
     def _rule(self) -> tuple[Array, Array, Array]:
         cells, mass = self._cells, np.atleast_1d(self.mass[tuple(self._cells.T)])
         nodes, far = np.empty(cells.shape), np.zeros(len(cells), dtype=bool)
         for i, axis in enumerate(self.axes):
-            nodes[:, i] = axis.value(cells[:, i] + float(axis.first))
+            nodes[:, i], along = axis.value(cells[:, i]), marginal(self.mass, i)
             if not axis.scale.light_tailed:
-                marginal = self._marginal(i)
-                far |= marginal[cells[:, i]] < _FAR_TAIL * marginal.max()
+                far |= along[cells[:, i]] < _FAR_TAIL * along.max()
         return nodes, mass / mass.sum(), far * mass / mass.sum()
 
     @cached_property
     def _cells(self) -> np.ndarray:
+        """The offsets of the nodes: every second cell along each axis, where it has mass."""
         cells = np.argwhere(self.mass > 0)
-        firsts = np.array([axis.first for axis in self.axes], dtype=int)
-        return cells[((cells + firsts) % 2 == 0).all(axis=1)]
+        return cells[((cells + [axis.first for axis in self.axes]) % 2 == 0).all(axis=1)]
 
-    @property
-    def _table_size(self) -> int:
-        """The largest temporary that conditioning needs for one draw."""
-        return max(int(np.prod(self.mass.shape[1:])), *self.mass.shape, 1)
-
-    def _marginal(self, i: int) -> Array:
-        return self.mass.sum(axis=tuple(j for j in range(self.mass.ndim) if j != i))
+    def _steps(self, draws: int) -> Iterator[tuple[slice, int]]:
+        """Go through the axes in turn, for a few draws at a time."""
+        size = max(int(np.prod(self.mass.shape[1:])), *self.mass.shape, 1)
+        return product(blocks(draws, size), range(len(self.axes)))
 
     def _offset(self, i: int, values: ArrayLike) -> Array:
-        """Find where values lie in the table, in steps from its start."""
-        axis = self.axes[i]
-        index = axis.index(axis.scale.free(np.asarray(values, dtype=float)))
-        return np.clip(index - axis.first, -1, self.mass.shape[i])
+        free = self.scalars[i].free(np.asarray(values, dtype=float))
+        return np.clip(self.axes[i].offset(free), -1, self.mass.shape[i])
 
-    def _given(self, offsets: list[Array]) -> Array:
-        """Interpolate the next axis's unnormalised table, at D positions on the axes before it."""
-        table = self.mass.sum(axis=tuple(range(len(offsets) + 1, self.mass.ndim)))
-        for i, offset in enumerate(offsets):
-            sinc = _sinc(offset, self.mass.shape[i])
+    def _given(self, before: Array) -> Array:
+        """Interpolate the next axis's unnormalised table, at D values of the scales before it."""
+        table = self.mass.sum(axis=tuple(range(before.shape[1] + 1, self.mass.ndim)))
+        for i, values in enumerate(before.T):
+            sinc = _sinc(self._offset(i, values), self.mass.shape[i])
             table = np.einsum("dn,dn...->d...", sinc, table) if i else np.tensordot(sinc, table, 1)
         return table
+
+
+def marginal(table: Array, i: int) -> Array:
+    """Sum a table over every axis but one."""
+    return table.sum(axis=tuple(j for j in range(table.ndim) if j != i))
 
 
 def _sinc(offset: Array, size: int) -> Array:
@@ -241,14 +236,15 @@ def _invert(tables: Array, probabilities: Array) -> Array:
     """Solve `_cumulative(tables, offset) = probabilities` for D offsets."""
     from scipy.optimize.elementwise import find_root
 
+    tables = np.broadcast_to(tables, (len(probabilities), tables.shape[-1]))
     # The sum of the nodes up to i is near the CDF at i + 1/2, which brackets the root.
     sums = np.cumsum(tables, axis=1)
     near = (sums < probabilities[:, None] * sums[:, -1:]).sum(axis=1).astype(float)
-    result = find_root(
-        lambda offset, row: _cumulative(tables[row], offset) - probabilities[row],
-        (near - 2, near + 2),
-        args=(np.arange(len(tables)),),
-        tolerances={"xatol": 1e-10},
-    )
+
+    def excess(offset: Array, row: np.ndarray) -> Array:
+        return _cumulative(tables[row], offset) - probabilities[row]
+
+    rows = (np.arange(len(tables)),)
+    result = find_root(excess, (near - 2, near + 2), args=rows, tolerances={"xatol": 1e-10})
     # It fails only beyond the table's accuracy, at probabilities of about 1e-9.
     return np.where(result.success, result.x, near)

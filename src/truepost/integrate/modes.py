@@ -4,7 +4,8 @@ There is one maximiser, `climb`. It is BFGS on differences, so it needs no gradi
 starts climb at once, so it calls the density seldom and with many points.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,65 +35,52 @@ class Mode:
         return self.height + float(np.log(self.widths).sum())
 
 
-def find_peak(
-    log_density: LogDensity, starts: Array, widths: Array | None = None
-) -> tuple[Array, Array]:
+def find_peak(log_density: LogDensity, starts: Array) -> tuple[Array, Array]:
     """Find the highest mode, to about 0.01 sd, and an (S, S) square root of the covariance there.
 
     Args:
         log_density: A map from (K, S) points to (K,) values, which are -inf where undefined.
         starts: The (K, S) points to climb from. Each costs about 2S + 1 evaluations a step.
-        widths: A guess at the (S,) sds, which can save a few evaluations.
 
     >>> mode, root = find_peak(lambda x: -(((x - 3) / 2) ** 2).sum(axis=1) / 2, np.zeros((1, 1)))
     >>> mode.round(3).item(), (root @ root.T).round(3).item()
     (3.0, 4.0)
     """
-    tops, heights, found = _climb_from_possible(log_density, starts, widths, tolerance=0.03)
-    best = int(heights.argmax())
-    mode = _measured(log_density, tops[best], float(heights[best]), found[best])
-    return mode.at, root_at(log_density, mode)
+    top = max(map(Mode, *climb(log_density, starts, 0.03)), key=lambda top: top.height)
+    return top.at, root_at(log_density, _measured(log_density, top))
 
 
 def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
     """Find the distinct modes that the (K, S) starts lead to, the heaviest first."""
-    tops, heights, widths = _climb_from_possible(log_density, starts, None, tolerance=1e-7)
-    peaks, _ = distinct_peaks(log_density, tops, heights)
-    modes = [_measured(log_density, tops[i], float(heights[i]), widths[i]) for i in peaks]
-    return sorted(modes, key=lambda mode: -mode.log_mass)
+    tops = distinct(log_density, map(Mode, *climb(log_density, starts, 1e-7)))
+    return sorted((_measured(log_density, top) for top in tops), key=lambda mode: -mode.log_mass)
 
 
-def distinct_peaks(
-    log_density: LogDensity, at: Array, height: Array
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pick the tops that have valleys between them, the highest first.
-
-    It gives their positions in `at`, and how many of the tops belong to each.
-    """
-    first, *others = np.argsort(-height, kind="stable")
-    distinct, arrivals = [first], [1]
-    for i in others:
-        between = at[i] + np.multiply.outer([0.1, 0.382, 0.618, 0.9], at[distinct] - at[i])
-        valleys = log_density(between.reshape(-1, at.shape[1])).reshape(4, -1).min(axis=0)
-        if (valleys >= height[i] - 1).any():
-            arrivals[valleys.argmax()] += 1
-        elif len(distinct) < _MOST_COMPARED:
-            distinct.append(i)
-            arrivals.append(1)
-    return np.array(distinct), np.array(arrivals)
+def distinct(log_density: LogDensity, tops: Iterable[Mode]) -> dict[Mode, int]:
+    """Pick the tops that have valleys between them, and count the tops that belong to each."""
+    first, *others = sorted(tops, key=lambda top: -top.height)
+    arrivals = {first: 1}
+    for top in others:
+        ways = np.multiply.outer([0.1, 0.382, 0.618, 0.9], [each.at - top.at for each in arrivals])
+        valleys = log_density(top.at + np.concatenate(ways)).reshape(4, -1).min(axis=0)
+        if valleys.max() >= top.height - 1:
+            arrivals[[*arrivals][valleys.argmax()]] += 1
+        elif len(arrivals) < _MOST_COMPARED:
+            arrivals[top] = 1
+    return arrivals
 
 
 @np.errstate(all="ignore")
-def climb(
-    log_density: LogDensity, starts: Array, widths: Array | None = None, tolerance: float = 1e-5
-) -> tuple[Array, Array, Array]:
-    """Climb from (K, S) starts. Give where each stops, its height, and its widths on each axis.
+def climb(log_density: LogDensity, starts: Array, tolerance: float = 1e-5) -> tuple[Array, ...]:
+    """Climb from those of (K, S) starts that are possible. Give the fields of a `Mode` for each.
 
     A climb ends after three steps that gain less than `tolerance`, as at a kink, or after one that
-    promised a thousandth of that, as at a smooth top. `widths` is a first guess.
+    promised a thousandth of that, as at a smooth top.
     """
-    at, height, size = starts.copy(), log_density(starts), starts.shape[1]
-    slope, widths = _first_slopes(log_density, at, height, 0.1 if widths is None else widths)
+    if not (possible := np.isfinite(height := log_density(starts))).any():
+        raise IntegrationError("the density is zero or undefined wherever it was tried")
+    at, height, size = starts[possible], height[possible], starts.shape[1]
+    slope, widths = _first_slopes(log_density, at, height)
     inverse = np.eye(size) * widths[:, None] ** 2
     active, stalls = np.arange(len(at)), np.zeros(len(at), dtype=int)
     for _ in range(_MOST_STEPS):
@@ -124,7 +112,7 @@ def root_at(log_density: LogDensity, mode: Mode) -> Array:
     at a kink and 0 on a plateau.
     """
     root = laplace_root(log_density, mode.at, mode.widths)
-    return root * _lengths(log_density, mode.at, mode.height, root.T)
+    return root * _lengths(log_density, mode, root.T)
 
 
 def laplace_root(log_density: LogDensity, at: Array, widths: Array) -> Array:
@@ -164,20 +152,12 @@ def along(log_density: LogDensity, origin: Array, root: Array, z: Array) -> Arra
     return log_density(origin + z @ root.T)
 
 
-def _climb_from_possible(
-    log_density: LogDensity, starts: Array, widths: Array | None, tolerance: float
-) -> tuple[Array, Array, Array]:
-    starts = starts[np.isfinite(log_density(starts))]
-    if not len(starts):
-        raise IntegrationError("the density is zero or undefined wherever it was tried")
-    return climb(log_density, starts, widths, tolerance)
+def _measured(log_density: LogDensity, top: Mode) -> Mode:
+    """Measure the widths, which a climb knows only from the curvature."""
+    return replace(top, widths=top.widths * _lengths(log_density, top, np.diag(top.widths)))
 
 
-def _measured(log_density: LogDensity, at: Array, height: float, guess: Array) -> Mode:
-    return Mode(at, height, guess * _lengths(log_density, at, height, np.diag(guess)))
-
-
-def _lengths(log_density: LogDensity, at: Array, height: float, rays: Array) -> Array:
+def _lengths(log_density: LogDensity, top: Mode, rays: Array) -> Array:
     """Find the multiple of each ray at which the log density has fallen by 1/2 on either side.
 
     For a Gaussian, that is one sd along the ray.
@@ -185,7 +165,8 @@ def _lengths(log_density: LogDensity, at: Array, height: float, rays: Array) -> 
     lengths, going = np.ones(len(rays)), np.arange(len(rays))
     for _ in range(60):
         offsets = lengths[going, None] * rays[going]
-        falls = height - log_density(at + np.vstack([-offsets, offsets])).reshape(2, -1).min(axis=0)
+        sides = log_density(top.at + np.vstack([-offsets, offsets])).reshape(2, -1)
+        falls = top.height - sides.min(axis=0)
         missed = ~((falls > 0.4) & (falls < 0.6))
         if not len(going := going[missed]):
             break
@@ -212,17 +193,13 @@ def _line_search(
     return np.where(multiple[:, None] > 0, multiple[:, None] * move, 0), reached
 
 
-def _first_slopes(
-    log_density: LogDensity, at: Array, height: Array, guess: Array | float
-) -> tuple[Array, Array]:
-    """Find the gradient and the widths, by ever shorter differences if the guess was too wide."""
-    guess = np.broadcast_to(guess, at.shape)
-    slope, widths = _slopes(log_density, at, height, guess)
+def _first_slopes(log_density: LogDensity, at: Array, height: Array) -> tuple[Array, Array]:
+    """Find the gradient and the widths, by ever shorter differences if a guess was too wide."""
+    slope, widths = _slopes(log_density, at, height, guess := np.full(at.shape, 0.1))
     for _ in range(6):
         if (widths > guess / 30).all():
             break
-        guess = np.maximum(widths, guess / 1000)
-        slope, widths = _slopes(log_density, at, height, guess)
+        slope, widths = _slopes(log_density, at, height, guess := np.maximum(widths, guess / 1000))
     return slope, np.where(widths > 0, widths, 0.1)
 
 

@@ -11,10 +11,11 @@ from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, special
 
 from truepost.arrays import Array
-from truepost.integrate.sampled import quantile_table
+from truepost.integrate.sampled import moments, quantile_table
 from truepost.posterior.scale import LogDensity
 
 _MOST_PILOTS = 16
@@ -38,43 +39,31 @@ _SLICE = 3 * np.sinh(np.linspace(-2.2, 2.2, 42))
 class Warp:
     """The map x = origin + root @ (reach · sinh(g(t) / reach)), from where the t's are to θ.
 
-    On each axis, g is the broken line that takes the (S, knots) `inner` values to the `outer` ones.
-    The sinh is nearly straight within `reach` of the origin.
+    On each axis, g is the broken line that takes the `inner` knots to the `outer` ones, and by
+    default changes nothing. The sinh is nearly straight within `reach` of the origin.
     """
 
     origin: Array
     root: Array
     reach: float
-    inner: Array
-    outer: Array
-
-    @classmethod
-    def unbent(cls, origin: Array, root: Array, reach: float) -> Self:
-        """Make the map in which g changes nothing."""
-        knots = np.tile([-1.0, 1.0], (len(origin), 1))
-        return cls(origin, root, reach, knots, knots)
+    inner: ArrayLike = (-1.0, 1.0)
+    outer: ArrayLike = (-1.0, 1.0)
 
     def refitted(self, points: Array, weights: Array, freedom: float) -> "Warp":
         """Make the map that gives each axis a t's quantiles, as far as the points warrant."""
-        origin = weights @ points
-        root = _along_the_axes(np.linalg.qr(np.sqrt(weights)[:, None] * (points - origin), "r").T)
-        drawn_in, _ = self.unbent(origin, root, self.reach).inward(points)
-        found = quantile_table(drawn_in, weights, _KNOTS)
+        origin, root = moments(points, weights)
+        unbent = Warp(origin, _along_the_axes(root), self.reach)
+        found = quantile_table(unbent.inward(points)[0], weights, _KNOTS)
         trust = kish_size(weights) / (kish_size(weights) + 200)
-        return self.unbent(origin, root, self.reach).bent(
-            _KNOTS + trust * (found - _KNOTS), freedom
-        )
+        return unbent.bent(_KNOTS + trust * (found - _KNOTS), freedom)
 
     def bent(self, quantiles: Array, freedom: float) -> Self:
         """Make the map in which g takes a t's quantiles to these (S, knots) ones."""
-        inner = np.tile(special.stdtrit(freedom, special.ndtr(_KNOTS)), (len(quantiles), 1))
-        return replace(self, inner=inner, outer=quantiles)
+        return replace(self, inner=special.stdtrit(freedom, special.ndtr(_KNOTS)), outer=quantiles)
 
     def outward(self, t: Array) -> Array:
-        bent = _joined(t, self.inner, self.outer)[0] / self.reach
-        return (
-            self.origin + self.reach * np.sinh(np.clip(bent, -_FURTHEST, _FURTHEST)) @ self.root.T
-        )
+        bent = np.clip(_joined(t, self.inner, self.outer)[0] / self.reach, -_FURTHEST, _FURTHEST)
+        return self.origin + self.reach * np.sinh(bent) @ self.root.T
 
     def inward(self, x: Array) -> tuple[Array, Array]:
         """Give the t that `outward` takes to each x, and log |dt/dx| there."""
@@ -101,7 +90,7 @@ class Proposal:
         # Every stretched axis wastes some points, so with more axes the stretch begins further out.
         reach = 2 * len(origin) ** 0.25 + _STRAIGHT * np.abs(white).max()
         roots = _triangles(np.linalg.solve(root, roots))
-        return cls(shares, white, roots, Warp.unbent(origin, root, reach))
+        return cls(shares, white, roots, Warp(origin, root, reach))
 
     @property
     def freedom(self) -> float:
@@ -133,6 +122,10 @@ class Proposal:
     def log_density(self, points: Array) -> Array:
         return np.logaddexp.reduce(self.log_terms(points))
 
+    def nearest(self, points: Array) -> np.ndarray:
+        """Say which t each point belongs to."""
+        return self.log_terms(points).argmax(axis=0)
+
     def log_terms(self, points: Array) -> Array:
         """Give the log of each t's part in the density, as a (C, points) array."""
         size, terms, (share, freedom, scale) = points.shape[1], [], self._kinds.T[..., None]
@@ -161,13 +154,9 @@ class Proposal:
 
     def grown(self, worst: Array) -> Self:
         """Add a t at the point where the proposal falls furthest short (Raftery and Bao, 2010)."""
-        nearest = self.roots[[self.log_terms(worst[None]).argmax()]]
-        return replace(
-            self,
-            shares=np.append(0.8 * self.shares, 0.2),
-            centres=np.vstack([self.centres, self.warp.inward(worst[None])[0]]),
-            roots=np.vstack([self.roots, nearest]),
-        )
+        centres = np.vstack([self.centres, self.warp.inward(worst)[0]])
+        roots = np.vstack([self.roots, self.roots[self.nearest(worst)]])
+        return replace(self, shares=np.append(0.8 * self.shares, 0.2), centres=centres, roots=roots)
 
     def refitted(self, points: Array, weights: Array, warped: bool) -> Self:
         """Move each t to the moments of its own points, as far as their number warrants."""
@@ -240,7 +229,7 @@ def adapt(
         points = np.vstack([points[-3 * count :], new])
         weights = np.append(weights[-3 * count :] / 2, own)
         if pilot > 1 and size <= _MOST_TO_GROW:
-            proposal = proposal.grown(new[log_weights.argmax()])
+            proposal = proposal.grown(new[[log_weights.argmax()]])
         warped = modes == 1 and weights.sum() > 10 * size
         proposal = proposal.refitted(points, weights / weights.sum(), warped)
     return best
@@ -278,9 +267,10 @@ def _shares(masses: Array) -> Array:
     return 0.8 * masses / masses.sum() + 0.2 / len(masses)
 
 
-def _joined(values: Array, knots: Array, images: Array) -> tuple[Array, Array]:
+def _joined(values: Array, knots: ArrayLike, images: ArrayLike) -> tuple[Array, Array]:
     """Map each column by the broken line from its knots to their images, and give the slopes."""
+    axis = np.arange(values.shape[1])
+    knots, images = (np.ones((len(axis), 1)) * np.asarray(each, float) for each in (knots, images))
     piece = np.column_stack([*map(np.searchsorted, knots[:, 1:-1], values.T)])
-    axis = np.arange(len(knots))
     slopes = (np.diff(images) / np.diff(knots))[axis, piece]
     return images[axis, piece] + slopes * (values - knots[axis, piece]), slopes

@@ -48,23 +48,18 @@ class _Points:
 class GivenDraws(_Points):
     """A sampler's draws, in order. They are all that is known of θ."""
 
+    method: Method = field(default="given draws", init=False)
+    effective_size = 0.0
+
     @classmethod
     def of(cls, scalars: tuple[Scale, ...], draws: Array) -> Self:
         return cls(scalars, draws, np.full(len(draws), 1 / len(draws)))
-
-    @property
-    def method(self) -> Method:
-        return "given draws"
 
     @property
     def mode(self) -> Array:
         """The draw whose ranks are nearest the middle."""
         ranks = self.nodes.argsort(axis=0).argsort(axis=0)
         return self.nodes[np.square(ranks - len(ranks) / 2).sum(axis=1).argmin()]
-
-    @property
-    def effective_size(self) -> float:
-        return 0.0
 
     @property
     def error(self) -> float:
@@ -123,10 +118,7 @@ class ImportanceSample(_Points):
     error: float
     modes: Modes | None = None
     scores: Array = field(default_factory=lambda: SCORES)
-
-    @property
-    def method(self) -> Method:
-        return "importance sampling"
+    method: Method = field(default="importance sampling", init=False)
 
     @cached_property
     def unthinned(self) -> Self:
@@ -177,13 +169,12 @@ class ImportanceSample(_Points):
             )
         possible = np.isfinite(known).all(axis=1)  # A value can round onto its bound.
         known, weights = known[possible], self.point_weights[possible]
-        centre, size, rng = weights @ known, known.shape[1], np.random.default_rng(0)
-        root = np.linalg.qr(np.sqrt(weights)[:, None] * (known - centre), mode="r")
+        (centre, root), size, rng = moments(known, weights), free.shape[1], np.random.default_rng(0)
         mixing = rng.standard_normal((size, _PROJECTIONS * (size > 1)))
         i, j = rng.permutation(np.triu_indices(size, 1), axis=1)[:, :_MOST_PAIRS]
 
         def functions(free: Array) -> Array:
-            white = np.linalg.solve(root.T, (free - centre).T).T
+            white = np.linalg.solve(root, (free - centre).T).T
             length = np.linalg.norm(white, axis=1, keepdims=True)
             return np.hstack([white, white @ mixing, white[:, i] * white[:, j], length])
 
@@ -204,6 +195,12 @@ class ImportanceSample(_Points):
     def _marginal(self, name: str) -> tuple[Scale, Array]:
         i = self.names.index(name)
         return self.scalars[i], self.knots[i]
+
+
+def moments(points: Array, weights: Array) -> tuple[Array, Array]:
+    """Give the mean of weighted points, and a lower triangular square root of their covariance."""
+    mean = weights @ points
+    return mean, np.linalg.qr(np.sqrt(weights)[:, None] * (points - mean), mode="r").T
 
 
 def quantile_table(values: Array, weights: Array, scores: Array = SCORES) -> Array:

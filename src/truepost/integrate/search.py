@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from truepost.arrays import Array
-from truepost.integrate.modes import climb, distinct_peaks
+from truepost.integrate.modes import Mode, climb, distinct
 from truepost.posterior.scale import LogDensity
 
 _MOST_GRID_POINTS, _MOST_GRID_PEAKS = {1: 4000, 2: 15_000, 3: 30_000}, 200
@@ -64,19 +64,7 @@ def search(
     size = len(region.centre)
     affordable, gridded = budget // (_USUAL_STEPS * (2 * size + 9)), size in _MOST_GRID_POINTS
     count = int(np.clip(affordable, _FEWEST_STARTS, _FIRST_STARTS))
-    tops, heights, widths = np.empty((0, size)), np.empty(0), np.empty((0, size))
-
-    def climb_from(starts: Array) -> tuple[np.ndarray, np.ndarray]:
-        """The peaks so far, and how many climbs reached each."""
-        nonlocal tops, heights, widths
-        pairs = zip((tops, heights, widths), climb(log_density, starts), strict=True)
-        tops, heights, widths = map(np.concatenate, pairs)
-        masses = heights + np.log(widths).sum(axis=1)
-        heavy = np.flatnonzero(masses >= masses.max() - _IRRELEVANT)
-        peaks, arrivals = distinct_peaks(log_density, tops[heavy], heights[heavy])
-        return heavy[peaks][np.argsort(-masses[heavy[peaks]])], arrivals
-
-    scanned: list[int] = []
+    tops, peaks, scanned = [], {}, []
     while True:
         if gridded:
             most = int(np.clip(4 * affordable, 3, _MOST_GRID_PEAKS))
@@ -84,17 +72,27 @@ def search(
         else:
             starts = region.scattered(4 * count, rng)
             starts = starts[np.isfinite(log_density(starts))][:count]
-        if not len(starts) + len(tops):
-            return tops, np.ones(size), 0
-        peaks, arrivals = climb_from(starts)
-        while len(scanned) < _MOST_SCANNED and (new := [i for i in peaks if i not in scanned]):
-            scanned.append(i := new[0])
-            if len(seen := _peaks_on_lines(log_density, tops[i], widths[i], budget // 16)):
-                peaks, arrivals = climb_from(seen[:_FEWEST_STARTS])
+        if not len(starts):
+            break
+        tops += map(Mode, *climb(log_density, starts))
+        peaks = _heavy_peaks(log_density, tops)
+        while len(scanned) < _MOST_SCANNED and (new := [x for x in peaks if x not in scanned]):
+            scanned.append(new[0])
+            if len(seen := _peaks_on_lines(log_density, new[0], budget // 16)):
+                tops += map(Mode, *climb(log_density, seen[:_FEWEST_STARTS]))
+                peaks = _heavy_peaks(log_density, tops)
         count = len(tops)
-        spent = 2 * count > min(4 * affordable, _MOST_STARTS)
-        if gridded or spent or arrivals.min() > 1 or not len(starts):
-            return tops[peaks], widths[peaks[0]], count
+        if gridded or min(peaks.values()) > 1 or 2 * count > min(4 * affordable, _MOST_STARTS):
+            break
+    widths = next((peak.widths for peak in peaks), np.ones(size))
+    return np.reshape([peak.at for peak in peaks], (-1, size)), widths, len(tops)
+
+
+def _heavy_peaks(log_density: LogDensity, tops: list[Mode]) -> dict[Mode, int]:
+    """Count the climbs that reached each peak that holds any mass, the heaviest first."""
+    least = max(top.log_mass for top in tops) - _IRRELEVANT
+    arrivals = distinct(log_density, (top for top in tops if top.log_mass >= least))
+    return {peak: arrivals[peak] for peak in sorted(arrivals, key=lambda peak: -peak.log_mass)}
 
 
 def _peaks_on_a_grid(log_density: LogDensity, region: Region, budget: int) -> Array:
@@ -108,16 +106,16 @@ def _peaks_on_a_grid(log_density: LogDensity, region: Region, budget: int) -> Ar
     return grid[peaks][np.argsort(-heights[peaks], kind="stable")]
 
 
-def _peaks_on_lines(log_density: LogDensity, at: Array, widths: Array, budget: int) -> Array:
+def _peaks_on_lines(log_density: LogDensity, peak: Mode, budget: int) -> Array:
     """Find where the density peaks again along each axis and the diagonal, the highest first.
 
     A narrow mode has short slopes, which a start may well miss and a line through them does not.
     """
-    lines = np.vstack([np.diag(widths), np.full(len(at), widths.min())])
+    lines = np.vstack([np.diag(peak.widths), np.full(len(peak.at), peak.widths.min())])
     lines = np.vstack([lines, -lines])
     distances = np.geomspace(1, _LINE_REACH, int(np.clip(budget / len(lines), 10, _LINE_POINTS)))
-    points = at + distances[:, None, None] * lines
-    heights = log_density(points.reshape(-1, len(at))).reshape(len(distances), -1)
+    points = peak.at + distances[:, None, None] * lines
+    heights = log_density(np.concatenate(points)).reshape(len(distances), -1)
     with np.errstate(invalid="ignore"):
         rises = np.diff(heights, axis=0) > 1e-6 * (1 + np.abs(heights[1:]))
     peaks = rises[:-1] & ~rises[1:]

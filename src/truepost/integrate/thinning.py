@@ -11,10 +11,11 @@ import numpy as np
 from scipy import linalg, special
 
 from truepost.arrays import Array
+from truepost.integrate.sampled import moments
 from truepost.posterior.cubature import Rule
+from truepost.posterior.gaussians import Gaussians
 
-_NODES_A_MOMENT = 5
-_MOST_STEPS = 50
+_NODES_A_MOMENT, _MOST_STEPS = 5, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +36,19 @@ class Thinned:
         rule = Rule(np.arange(len(self.weights)), self.weights).shortened(self.kept)
         return np.bincount(rule.nodes, rule.weights, len(self.weights))
 
-    def added_variance(self, values: Array, weights: Array) -> Array:
-        """Give what thinning adds to the sampling variance of the means of (nodes, P) values."""
-        if self.kept is None:
-            return np.zeros(values.shape[1])
-        root, count = np.sqrt(self.weights)[:, None], len(self.weights)
-        span = np.linalg.qr(root * np.column_stack([np.ones(count), self.kept]))[0]
-        residuals = root * values - span @ (span.T @ (root * values))
-        return (weights**2 / self.weights) @ residuals**2 * count / (count - span.shape[1])
+    def error(self, gaussians: Gaussians, weights: Array, size: float) -> float:
+        """Find the largest error of a mean, in sds, where the points are worth `size` draws.
+
+        Thinning adds none to θ's. To x's it adds the part that the kept functions do not explain.
+        """
+        means = gaussians.means - weights @ gaussians.means
+        variances, spread = weights @ means**2 / size, gaussians.spread(weights, weights)
+        if self.kept is not None:
+            root, count = np.sqrt(self.weights)[:, None], len(self.weights)
+            span = np.linalg.qr(root * np.column_stack([np.ones(count), self.kept]))[0]
+            left = root * means - span @ (span.T @ (root * means))
+            variances += (weights**2 / self.weights) @ left**2 * count / (count - span.shape[1])
+        return float(np.sqrt((variances[spread > 0] / spread[spread > 0]).max(initial=1 / size)))
 
 
 def nodes_for_covariances(size: int) -> int:
@@ -67,17 +73,18 @@ def thin(
     picks = np.searchsorted(np.cumsum(chances)[:-1], (np.arange(count) + rng.random()) / count)
     chosen, times = np.unique(picks, return_counts=True)
 
-    offsets = points - weights @ points
-    white = np.linalg.solve(np.linalg.qr(np.sqrt(weights)[:, None] * offsets, "r").T, offsets.T).T
+    mean, root = moments(points, weights)
+    offsets = points[chosen] - mean
+    white = np.linalg.solve(root, offsets.T).T
     if nodes_for_covariances(size) <= count:
         i, j = np.triu_indices(size)
-        quadratic = white[chosen][:, i] * white[chosen][:, j] - (i == j)
+        quadratic = white[:, i] * white[:, j] - (i == j)
     else:
-        quadratic = offsets[chosen] ** 2 / (weights @ offsets**2) - 1
+        quadratic = offsets**2 / np.square(root).sum(axis=1) - 1
     others = others[:, np.ptp(others, axis=0) > 1e-9 * np.abs(others).max(axis=0)]
     others = others - weights @ others
     others = others[chosen] / np.sqrt(weights @ others**2)
-    kept = linalg.orth(np.hstack([white[chosen], quadratic, others]), rcond=1e-6)
+    kept = linalg.orth(np.hstack([white, quadratic, others]), rcond=1e-6)
     tilted = _tilted(np.log(times * chances[chosen]), kept)
     return None if tilted is None else Thinned(chosen, tilted, kept)
 

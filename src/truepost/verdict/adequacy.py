@@ -29,7 +29,7 @@ _FEW_ROWS = 100
 _SMALLEST_GROUP = 5
 # A row is an outlier, or a gross one, if chance puts any row so far out this rarely.
 _OUTLIER, _GROSS_OUTLIER = 0.01, 1e-8
-# Of the steps from row to row. Sorting within groups of four rows turns 3/4 of them one way.
+# Rows are sorted if this share of their steps go one way, as 3/4 do in sorted groups of four.
 _SORTED_SHARE = 0.7
 # Among more rows, outliers cannot hide from the tests of skew and of tails.
 _MOST_ROWS_TO_TRIM = 500
@@ -73,6 +73,8 @@ class Order:
 
 @dataclass(frozen=True)
 class Finding:
+    """One test's p-value, and the sentence to say if it fails."""
+
     aspect: Aspect
     p: float
     sentence: str
@@ -96,7 +98,7 @@ class Adequacy:
 
 
 def residuals(pit: Array) -> Array:
-    """Normal scores. They stop at about ±8, beyond which a probability near 1 has no digits."""
+    """Give normal scores. They stop at about ±8, where a probability near 1 has no digits left."""
     return special.ndtri(np.clip(pit, EPSILON, 1 - EPSILON))
 
 
@@ -172,9 +174,8 @@ def _worst_of_each_aspect(failed: list[Finding], outlier: Finding) -> tuple[Find
         worst.setdefault(test.aspect, test)
     # A trend or a changing spread bends the shape too, and says more about the cause.
     # A missed curve along x makes neighbours in x alike too, and is the likelier cause.
-    findings = sorted(
-        worst.values(), key=lambda x: (x.aspect == "shape", bool(x.order and x.along))
-    )
+    findings = [*worst.values()]
+    findings.sort(key=lambda each: (each.aspect == "shape", bool(each.order and each.along)))
     if outlier.p < _GROSS_OUTLIER:  # It drags the whole fit, and so causes the other findings.
         return outlier, *(each for each in findings if each.aspect != "shape")
     return tuple(findings)
@@ -210,9 +211,8 @@ def _shape_tests(z: Array, inflation: float) -> Iterator[Finding]:
         skew, kurtosis = stats.skewtest(z).statistic, stats.kurtosistest(z).statistic
         side, how = "above" if skew > 0 else "below", "heavier" if kurtosis > 0 else "lighter"
         yield of_score(skew, f"The noise is skewed: it has a tail {side} the predictions.")
-        yield of_score(
-            kurtosis, f"The noise has {how} tails than the model gives it.", kurtosis > 0
-        )
+        said = f"The noise has {how} tails than the model gives it."
+        yield of_score(kurtosis, said, has_outliers=kurtosis > 0)
 
 
 def _hidden_outliers_test(
@@ -269,7 +269,7 @@ def _orders(rows: int, covariates: Sequence[Covariate]) -> Iterator[Order]:
     numbers = [each for each in covariates if not (each.categorical or each.from_response)]
     for by in [None, *(each for each in covariates if each.categorical)]:
         codes, seen = pd.factorize(by.values)[0] if by else np.zeros(rows), set()
-        for x in [None, *numbers * (by is None or by.ids)]:
+        for x in [None, *numbers] if by is None or by.ids else [None]:
             time = x.values if x else place
             order = np.lexsort([time, codes])
             same = np.diff(codes[order]) == 0
@@ -324,7 +324,7 @@ def _sorted_by_response(response: Array, covariates: Sequence[Covariate], order:
 def _group_tests(
     z: Array, covariate: Covariate, values: np.ndarray, inflation: float
 ) -> Iterator[Finding]:
-    """Van der Waerden's rank test, of the residuals for a trend and of their sizes for spread."""
+    """Test the residuals for a trend, and their sizes for spread, by van der Waerden's ranks."""
     if covariate.from_response and np.ptp(values) > 0:
         centred = (values - values.mean()) / np.ptp(values)
         z = z - centred * (centred @ z) / (centred @ centred)
@@ -348,7 +348,7 @@ def _group_tests(
 
 
 def _groupings(values: np.ndarray, categorical: bool) -> Iterator[np.ndarray]:
-    """Each row's group, from 0: its level, or its place among quantiles. Ties stay together."""
+    """Number each row's group: its level, or its place among quantiles. Ties stay together."""
     if categorical:
         yield pd.factorize(values)[0]
         return

@@ -114,7 +114,7 @@ def few_enough_to_pair(labels: Sequence[str]) -> Sequence[str]:
         return labels
     shuffled = pd.Series(labels).sample(frac=1, random_state=0)
     turns = shuffled.groupby(shuffled.str.partition("[")[0]).cumcount()
-    return [labels[i] for i in sorted(turns.sort_values(kind="stable").index[:_SAMPLE_PAIRED])]
+    return shuffled[turns.sort_values(kind="stable").index[:_SAMPLE_PAIRED]].sort_index().tolist()
 
 
 def _as_named_in(first: Variable, second: Variable) -> dict[str, str]:
@@ -151,11 +151,11 @@ def _summary(posterior: Posterior) -> pd.DataFrame:
 
 def _marginal_gaps(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     """Set two summaries side by side, with each gap in units of the larger sd."""
-    units = (
+    one, other = (
         each["sd"].where(np.isfinite(each["sd"]), (each["q95"] - each["q5"]) / _NORMAL_RANGE)
         for each in (first, second)
     )
-    gap = (first - second).abs().div(np.fmax(*units), axis=0).mask(first == second, 0)
+    gap = (first - second).abs().div(np.fmax(one, other), axis=0).mask(first == second, 0)
     table = pd.DataFrame({"first": first.stack(), "second": second.stack(), "gap": gap.stack()})
     return table.rename_axis(["quantity", "statistic"]).reset_index().dropna(subset="gap")
 
@@ -165,7 +165,7 @@ def _correlation_gaps(first: Array, second: Array, labels: Sequence[str]) -> pd.
     gaps = np.nan_to_num(np.abs(first - second), nan=-1.0)
     gaps[np.tri(len(gaps), dtype=bool)] = -1.0
     at = np.arange(len(gaps)), gaps.argmax(axis=1)
-    pairs = [f"{labels[i]} and {labels[j]}" for i, j in zip(*at, strict=True)]
+    pairs = [f"{label} and {labels[j]}" for label, j in zip(labels, at[1].tolist(), strict=True)]
     numbers = {"first": first[at], "second": second[at], "gap": gaps[at]}
     return pd.DataFrame({"quantity": pairs, "statistic": "correlation"} | numbers)[gaps[at] >= 0]
 

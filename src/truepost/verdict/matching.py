@@ -151,7 +151,7 @@ def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str
         return {}
     indices = {m[0]: _plain(m[1] or ",".join(re.findall(r"\d+", m[2] or m[3]))) for m in matches}
     shape, ways = variable.shape or (1,), {}
-    conventions: dict[str, Any] = {_FROM_0: map(range, shape)}
+    conventions: dict[str, Any] = {_FROM_0: [range(size) for size in shape]}
     conventions[_FROM_1] = [range(1, size + 1) for size in shape]
     if not all(is_default(as_labels(labels)) for labels in variable.coords):
         conventions[_BY_LABEL] = variable.coords
@@ -183,7 +183,7 @@ def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str
 def _nothing_in_common(draws: Draws, posterior: Posterior) -> ValueError:
     wanted = [variable.name for variable in posterior.variables + posterior.scale_variables]
     left_out = [
-        f" {name} has no {'exact ' * posterior.is_exact}posterior here: {reason}."
+        f" The posterior leaves out {name}: {reason}."
         for name, reason in posterior.omitted.items()
         if any(column == name or column.startswith(f"{name}[") for column in draws.variables)
     ]
