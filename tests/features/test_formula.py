@@ -167,6 +167,11 @@ def test_a_wide_table_and_a_needlessly_high_order_are_accepted():
     assert Formula.parse("y ~ (x + z)^1000000000", COLUMNS) == Formula.parse("y ~ x*z", COLUMNS)
 
 
+def test_the_deepest_brackets_may_hold_the_deepest_arithmetic():
+    text = "y ~ " + "(x * z:" * 98 + "I(" + "g + " * 97 + "g)" + ")" * 98
+    assert Formula.parse(text, COLUMNS).predictor_columns == ("x", "z", "g")
+
+
 def test_a_repeated_column_name_matters_only_if_it_is_read():
     assert "2 columns named 'x'" in refusal("y ~ .", ["y", "x", "x"])
     assert Formula.parse("y ~ z", ["y", "x", "x", "z"]).predictor_columns == ("z",)

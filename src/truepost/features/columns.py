@@ -111,9 +111,3 @@ class ColumnReader:
         odd = pd.Series(pd.to_numeric(column, errors="coerce")).isna() & column.notna()
         row = int(odd.to_numpy().argmax())
         return f"{self.kind(name)}, such as {str(column.iloc[row])!r} at {self.place(row)}"
-
-
-def first_not_finite(values: Array) -> int | None:
-    """Find the first row of `values` that holds an infinity or a NaN."""
-    finite = np.isfinite(values)
-    return None if finite.all() else int(np.nonzero(~finite)[0][0])

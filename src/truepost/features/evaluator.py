@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.categories import Levels, as_level, kind_of
-from truepost.features.columns import ColumnReader, first_not_finite
+from truepost.features.columns import ColumnReader
 from truepost.features.interface import TermBasis
 from truepost.features.layout import Block
 from truepost.features.nodes import (
@@ -93,11 +93,9 @@ class Evaluator:
 
     def _require_finite(self, values: Array, label: str, columns: Sequence[str]) -> None:
         """Refuse a term that is not finite, and name the first such row with its inputs."""
-        position = first_not_finite(values)
-        if position is None:
+        if (finite := np.isfinite(values)).all():
             return
-        row = np.atleast_1d(values[position])
-        value = row[~np.isfinite(row)][0]
+        position, value = int(np.nonzero(~finite)[0][0]), values[~finite][0]
         inputs = " and ".join(
             f"{name} = {self.table.columns[name].iloc[position]}" for name in columns
         )

@@ -130,6 +130,7 @@ class Features:
 
     @cached_property
     def responses(self) -> tuple[str, ...]:
+        """The responses' names, with backticks only if two would otherwise be the same."""
         names = tuple(name_of(node, quoted=False) for node in self.formula.responses)
         if len(set(names)) == len(names):
             return names
@@ -169,7 +170,7 @@ class Features:
 
     @cached_property
     def kernels(self) -> tuple[range, ...]:
-        """The design columns of each kernel term. Over them, |φ|² is at most 1."""
+        """The design columns of each gp term. Over them, |φ|² is at most 1."""
         return tuple(self.smooths[call.label] for call in self._kernel_terms)
 
     @cached_property
@@ -187,7 +188,7 @@ class Features:
 
     @property
     def length_scales(self) -> Mapping[str, Mapping[str, float]]:
-        """For each kernel term, the length scale of each input, in that input's units."""
+        """For each gp term, the length scale of each input, in that input's units."""
         return {
             call.label: {
                 name_of(node, quoted=False): length
@@ -198,7 +199,7 @@ class Features:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """A sentence for each kernel term, which says what the posterior takes as known."""
+        """A sentence for each gp term, which says what the posterior takes as known."""
         return tuple(basis.note(call) for call, basis in self._kernel_terms.items())
 
     @property
@@ -229,14 +230,9 @@ class Features:
     @cached_property
     def verbatim(self) -> Mapping[int, str]:
         """The design columns that are a table column just as it is, with that column's name."""
-        return {
-            block.start: factor.name
-            for block in self.blocks
-            for factor in block.term
-            if len(block.term) == 1
-            and isinstance(factor, ColumnNode)
-            and factor.label not in self.states
-        }
+        alone = {block.start: block.term[0] for block in self.blocks if len(block.term) == 1}
+        plain = {j: node for j, node in alone.items() if node.label not in self.states}
+        return {j: node.name for j, node in plain.items() if isinstance(node, ColumnNode)}
 
     @cached_property
     def sources(self) -> tuple[frozenset[str], ...]:
@@ -271,8 +267,8 @@ class Features:
 
     @cached_property
     def numeric_columns(self) -> tuple[str, ...]:
-        categories = self.levels
-        return tuple(name for name in self.formula.predictor_columns if name not in categories)
+        """The predictor columns that are read as numbers or dates."""
+        return tuple(name for name in self.formula.predictor_columns if name not in self.levels)
 
     def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Turn dates into days, after checking that `frame` has dates just where the fit had."""
@@ -306,6 +302,7 @@ class Features:
         return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
 
     def to_json(self) -> dict[str, Any]:
+        """Give the formula and all that was frozen, as plain values that JSON can hold."""
         formula, states = self.formula, dict(self.states)
         saved = _Saved(
             formula.text, formula.known_columns, states, self.names, self.dates, self.link.name

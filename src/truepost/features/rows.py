@@ -165,9 +165,8 @@ def ids_of(
 ) -> tuple[tuple[GroupRows, ...], SeriesRows | None]:
     """Give the rows' ids and slopes in each grouping, and any series and times."""
     part, term = features.evaluator(table, features.formula.input_columns), features.formula.series
-    groups = (
-        GroupRows(*read_ids(part.table, g.by), part.design(g.blocks)) for g in features.groups
-    )
+    each = features.groups
+    groups = (GroupRows(*read_ids(part.table, own.by), part.design(own.blocks)) for own in each)
     return tuple(groups), term and series_rows(term, part)
 
 
@@ -176,15 +175,15 @@ def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Arr
     table = ColumnReader.of(table, features.formula.columns)
     groups, series = ids_of(features, table)
     design, y = features.design(table), features.response(table)
-    explained, offset, observed = y, None, None
-    if features.formula.offsets or features.link.rule:
-        offset, observed = _offset(features, table) if features.formula.offsets else None, y
-        explained = _explained(features, table, y, weights, offset)
+    offset = _offset(features, table) if features.formula.offsets else None
+    is_plain = offset is None and not features.link.rule
+    explained = y if is_plain else _explained(features, table, y, weights, offset)
     sizes = {j: table.extent(name).size for j, name in features.verbatim.items()}
     require_moderate(features.names, design, sizes)
     require_moderate(features.responses, explained)
     for each, own in zip(features.groups, groups, strict=True):
         require_moderate(each.grouping.effects, each.grouping.design(own))
+    observed = None if is_plain else y
     return Rows(design, explained, weights, None, groups, series, offset=offset, observed=observed)
 
 

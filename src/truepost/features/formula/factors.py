@@ -15,7 +15,15 @@ import msgspec
 import numpy as np
 
 from truepost.features.calls import CALLS, SINGLE_COLUMN
-from truepost.features.formula.tokens import BACKTICK_HINT, BOOLEANS, PI, TOO_DEEP, Tokens, is_name
+from truepost.features.formula.tokens import (
+    BACKTICK_HINT,
+    BOOLEANS,
+    PI,
+    TOO_DEEP,
+    Tokens,
+    flat,
+    is_name,
+)
 from truepost.features.limits import MAX_NESTING
 from truepost.features.nodes import (
     ColumnNode,
@@ -122,14 +130,14 @@ class FactorReader:
             case ast.Call(func=ast.Name(), args=[known], keywords=[]):
                 if (node := self._node(known)).columns and not placed_in([node]):
                     return node
-        raise unreadable("".join(tokens))
+        raise unreadable("".join(flat(tokens)))
 
     def _tree(self, tokens: Tokens) -> ast.expr:
         """Build Python's tree for `tokens`, with each name spelt as results will show it.
 
         Python sees only placeholders, so a name is never taken for code.
         """
-        if "." in tokens:
+        if "." in (tokens := flat(tokens)):
             raise unreadable("".join(tokens))
         names, source = {}, []
         for k, token in enumerate(tokens):

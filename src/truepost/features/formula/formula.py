@@ -9,7 +9,7 @@ from itertools import pairwise
 from truepost.features.calls import SINGLE_COLUMN
 from truepost.features.formula.factors import FactorReader
 from truepost.features.formula.terms import RightSide
-from truepost.features.formula.tokens import names_among, split, tokenize
+from truepost.features.formula.tokens import flat, names_among, split, tokenize
 from truepost.features.nodes import (
     ColumnNode,
     GroupTerm,
@@ -68,7 +68,7 @@ class Formula:
     @staticmethod
     def has_series(text: str) -> bool:
         """Say whether `text` has an ar term, before any table is known."""
-        return ("ar", "(") in pairwise(tokenize(composed(text)))
+        return ("ar", "(") in pairwise(flat(tokenize(composed(text))))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -7,18 +7,16 @@ The tokens are cut at the loosest operators, and each piece is cut at the next l
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from truepost.features.formula.factors import FactorReader, unreadable
-from truepost.features.formula.tokens import BARS, NUMBER, Tokens, is_name, split
+from truepost.features.formula.tokens import BARS, NUMBER, Tokens, flat, is_name, split
 from truepost.features.limits import MAX_FACTORS, MAX_STEPS, require_width
 from truepost.features.nodes import GroupTerm, Node, SeriesTerm, Term, columns_of, label_of
 
 type _Terms = dict[frozenset[Node], Term]  # an ordered set, in which a:b and b:a are one term
 type _Summands = list[tuple[str, Tokens]]  # each with its sign
-
-_CROSSINGS = ("*", "/", "%in%")
 
 
 class RightSide:
@@ -35,11 +33,11 @@ class RightSide:
         ordinary, groups = [], []
         for sign, summand in _summands(tokens):
             match sign, summand:
-                case "+", ["(", *inside, ")"] if _is_group_term(summand):
+                case "+", [["(", *inside, ")"]] if split(inside, BARS)[1:]:
                     groups += self._groupings(inside)
-                case "+", ["offset", "(", *_]:
+                case "+", ["offset", ["(", *_]]:
                     self.offsets.append(reader.offset(summand))
-                case "+", ["ar", "(", *inside, ")"] if not self.series:
+                case "+", ["ar", ["(", *inside, ")"]] if not self.series:
                     self.series = self._series(inside)
                 case _:
                     ordinary.append((sign, summand))
@@ -55,28 +53,28 @@ class RightSide:
         (_, effects), (bar, ids), *others = split(tokens, BARS)
         if others or not (columns := columns_of(self._columns(ids, (":", "/")))):
             raise ValueError(
-                f"In ({' '.join(tokens)}), one bar must be followed by a column of ids, or by "
-                "several joined with : or /, none repeated. Ids need no C(), and crossed factors "
-                "are written (1 | a) + (1 | b)."
+                f"In ({' '.join(flat(tokens))}), one bar must be followed by a column of ids, or "
+                "by several joined with : or /, none repeated. Ids need no C(), and crossed "
+                "factors are written (1 | a) + (1 | b)."
             )
         ends = [k + 1 for k, sign in enumerate([*ids[1::2], "/"]) if sign == "/"]
         return [(_summands(effects), columns[:end], bar == "|") for end in ends]
 
     def _series(self, tokens: Tokens) -> SeriesTerm:
-        """Read the arguments of ar."""
-        arguments = [argument for _, argument in split(tokens, [","]) if argument]
+        """Read the arguments of ar: a column of times, and perhaps by= and a positive step=."""
+        arguments = [flat(argument) for _, argument in split(tokens, [","]) if argument]
         given = {each[0]: each[2:] for each in arguments if each[1:2] == ["="]}
         times = [name for each in arguments if len(each) == 1 for name in self._columns(each, ())]
         by = self._columns(given.get("by", []), [":"])
         step = float(text) if NUMBER.fullmatch(text := " ".join(given.get("step", []))) else None
         is_all_read = len(times) == 1 and len(arguments) == 1 + bool(by) + bool(step)
         if not is_all_read or times[0] in by or step == math.inf:
-            raise unreadable(f"ar({''.join(tokens)})")
+            raise unreadable(f"ar({''.join(flat(tokens))})")
         return SeriesTerm(times[0], columns_of(by), step)
 
-    def _columns(self, tokens: Tokens, signs: Collection[str]) -> list[Any]:
+    def _columns(self, tokens: Tokens, signs: Sequence[str]) -> list[Any]:
         """Read different columns with one of these `signs` between each two, or else give none."""
-        names = [piece for _, piece in split(tokens, signs)]
+        names = [flat(piece) for _, piece in split(tokens, signs)]
         if not all(len(name) == 1 and is_name(name[0]) for name in names):
             return []
         columns = list(map(self._reader.factor, names))
@@ -111,7 +109,7 @@ class RightSide:
 
     def _product(self, tokens: Tokens) -> _Terms:
         """Expand a summand, which holds no + or - outside brackets."""
-        for signs in (_CROSSINGS, [":"]):
+        for signs in (["*", "/", "%in%"], [":"]):
             (_, first), *others = split(tokens, signs)
             if others:
                 terms = self._product(first)
@@ -120,21 +118,22 @@ class RightSide:
                 return terms
         (_, base), *powers = split(tokens, ("^", "**"))
         terms = operand = self._operand(base)
-        for _, order in powers:
-            if powers[1:] or len(operand) < 2 or not re.fullmatch(r"0*[1-9]\d*", " ".join(order)):
-                power = f"{''.join(base)}^{''.join(order) or 'n'}"
+        for order in (" ".join(flat(each)) for _, each in powers):
+            if powers[1:] or len(operand) < 2 or not re.fullmatch(r"0*[1-9]\d*", order):
+                power = f"{''.join(flat(base))}^{order or 'n'}"
                 raise ValueError(
                     "Outside I(), the n of (a + b)^n is the highest order of interaction, a whole "
                     f"number from 1 up; for a power, write I({power[:80]})."
                 )
-            for _ in range(int(min(float(order[0]), len(operand))) - 1):
+            for _ in range(int(min(float(order), len(operand))) - 1):
                 terms = self._interactions(terms, operand)
         return terms
 
     def _operand(self, tokens: Tokens) -> _Terms:
         """Expand a sum in brackets, a dot or a factor."""
-        if tokens[:1] == ["("] and tokens[-1] == ")":
-            return self._sum(_summands(tokens[1:-1]), outermost=False)
+        match tokens:
+            case [["(", *inside, ")"]]:
+                return self._sum(_summands(inside), outermost=False)
         if not (factors := self._dot if tokens == ["."] else [self._reader.factor(tokens)]):
             raise ValueError("The table has no column but the response for . to stand for.")
         self._spend(len(factors) - 1)
@@ -185,11 +184,6 @@ def _summands(tokens: Tokens) -> _Summands:
     """Cut a sum at its signs. A sign may come first, or follow a +, as in `x + -1`."""
     *pieces, last = split(["+", *tokens], ("+", "-"))
     return [*((sign, piece) for sign, piece in pieces if piece or sign == "-"), last]
-
-
-def _is_group_term(summand: Tokens) -> bool:
-    """Say whether a summand that starts and ends with a bracket is a single (effects | ids)."""
-    return bool(split(summand[1:-1], BARS)[1:]) and not split(summand, (*_CROSSINGS, ":"))[1:]
 
 
 def _set_of(terms: Iterable[Term]) -> _Terms:
