@@ -23,6 +23,7 @@ from truepost.features.formula.tokens import (
     Tokens,
     flat,
     is_name,
+    names_among,
 )
 from truepost.features.limits import MAX_NESTING
 from truepost.features.nodes import (
@@ -139,6 +140,7 @@ class FactorReader:
         """
         if "." in (tokens := flat(tokens)):
             raise unreadable("".join(tokens))
+        self._require_columns(names_among(tokens))
         names, source = {}, []
         for k, token in enumerate(tokens):
             if is_name(token):
@@ -175,9 +177,6 @@ class FactorReader:
                 return self.columns[label]
             case ast.Name() if label in PI:
                 return Number(label, (), math.pi)
-            case ast.Name() if not self._is_foreign(label):
-                names = [column.name for column in self.columns.values()]
-                raise no_such_column(label.strip("`"), names)
             case ast.Constant(value=int() | float() as value):
                 return _number(label, float(str(value + 0)))  # By text, a huge int gives inf.
             case ast.Constant(value=str()):
@@ -211,10 +210,14 @@ class FactorReader:
                 return self._placed(label, name, tree)
         raise unreadable(label)
 
-    def _is_foreign(self, name: str) -> bool:
-        """Say whether a name that no column has is an attribute or has advice, and is no typo."""
-        owner = name.partition(".")[0]
-        return owner == "np" or owner in self.columns or any(re.match(k, name) for k in _ADVICE)
+    def _require_columns(self, names: Iterable[str]) -> None:
+        """Refuse a name that no column has, unless it is a coding or has a better error to come."""
+        for name in names:
+            owner, dot, _ = name.partition(".")
+            is_attribute = dot and (owner == "np" or owner in self.columns)
+            is_known = column_node(name).label in self.columns or name in _TREATMENT
+            if not (is_known or is_attribute or any(re.match(start, name) for start in _ADVICE)):
+                raise no_such_column(name, [column.name for column in self.columns.values()])
 
     def _operation(self, label: str, function: np.ufunc, *operands: ast.expr) -> Node:
         """Apply a function, at once if its operands are all constants."""
