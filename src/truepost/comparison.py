@@ -98,38 +98,20 @@ def compare(
     flat = [text for text, each in fits.items() if each.model.has_flat_intercept]
     odd = [text for text in fits if text not in flat and evidence[flat].notna().any()]
     evidence[odd] = np.nan
-    totals = pointwise.sum(skipna=False).sort_values(ascending=False, kind="stable")
-    differences = pointwise.sub(pointwise[totals.index[0]], axis=0)
-    table = pd.DataFrame(
-        {
-            "columns": {text: len(each.features.names) for text, each in fits.items()},
-            "loo_log_density": totals,
-            "loo_se": pointwise.std(ddof=0, skipna=False) * np.sqrt(len(pointwise)),
-            "loo_difference": differences.sum(skipna=False),
-            "difference_se": differences.std(ddof=0, skipna=False) * np.sqrt(len(pointwise)),
-            "log_evidence": evidence,
-            "evidence_rank": evidence.rank(ascending=False, method="min"),
-        },
-        index=totals.index.rename("formula"),
-    )
+    table = _ranking(fits, pointwise, evidence)
 
     notes = [f"{text} has no intercept, so its evidence cannot be compared." for text in odd]
     if dropped := len(frame) - len(common):
         notes.insert(0, f"Dropped {dropped} of {len(frame)} rows that some formula cannot use.")
     for text, each in fits.items():
-        notes += _cautions(text, each, totals[text], leave_out)
+        notes += _cautions(text, each, pointwise[text].hasnans, leave_out)
     if leave_out is None and any(each.groups for each in parsed):
         notes.append(
             "Leave-one-out leaves out a row, not a group: it scores predictions for the groups "
             "in the table. To score a new group, name its column in leave_out, or --leave-out."
         )
-    shrunk = [text for text, each in fits.items() if each.shrinks]
-    table.attrs = {
-        "rows": len(common),
-        "dropped_rows": dropped,
-        "warnings": notes,
-        "shrunk": shrunk,
-    }
+    table.attrs = {"rows": len(common), "dropped_rows": dropped, "warnings": notes}
+    table.attrs["shrunk"] = [text for text, each in fits.items() if each.shrinks]
     if jacobians is not None:
         table.attrs["note"] = "Every density is that of the untransformed response."
     if leave_out is not None:
@@ -251,12 +233,30 @@ def _left_out(result: Fit, codes: np.ndarray | None) -> Any:
     return sum(leave_groups_out(each, result.rows, codes) for each in result.solutions)
 
 
-def _cautions(text: str, result: Fit, score: float, leave_out: str | None) -> Iterator[str]:
+def _ranking(fits: dict[str, Fit], pointwise: pd.DataFrame, evidence: pd.Series) -> pd.DataFrame:
+    """Tabulate each formula's scores, from its `pointwise` ones, with the best first."""
+    totals = pointwise.sum(skipna=False).sort_values(ascending=False, kind="stable")
+    differences = pointwise.sub(pointwise[totals.index[0]], axis=0)
+    return pd.DataFrame(
+        {
+            "columns": {text: len(each.features.names) for text, each in fits.items()},
+            "loo_log_density": totals,
+            "loo_se": pointwise.std(ddof=0, skipna=False) * np.sqrt(len(pointwise)),
+            "loo_difference": differences.sum(skipna=False),
+            "difference_se": differences.std(ddof=0, skipna=False) * np.sqrt(len(pointwise)),
+            "log_evidence": evidence,
+            "evidence_rank": evidence.rank(ascending=False, method="min"),
+        },
+        index=totals.index.rename("formula"),
+    )
+
+
+def _cautions(text: str, result: Fit, is_unscored: bool, leave_out: str | None) -> Iterator[str]:
     """Say what a user should know before trusting one formula's score."""
     yield from (f"{text}: {message}" for message in result.warnings)
     if result.features.kernels:
         yield f"{text} chose its gp term from these rows, which flatters its scores."
-    if np.isnan(score):
+    if is_unscored:
         yield (
             f"{text} has no score: without some {leave_out or 'row'}, a flat prior leaves a weight "
             "undetermined, or the scales cannot be integrated."

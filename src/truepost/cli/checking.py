@@ -1,11 +1,13 @@
 """`truepost exact` and `truepost check`: the user's own PyMC model, and anyone's draws."""
 
+from __future__ import annotations
+
 import runpy
 import sys
 import traceback
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -13,6 +15,11 @@ import truepost
 from truepost.cli.options import AsJson, SamplerSeed
 from truepost.cli.outputs import MODEL, REPORT, TRACE, interruptible, staged, write_trace
 from truepost.cli.terminal import progress_bar, shortened, show, show_json, show_table, warn
+
+if TYPE_CHECKING:
+    from truepost.posterior import Posterior
+    from truepost.verdict import Verdict
+    from truepost.verdict.matching import Matched
 
 _PLAIN_LABELS = ("integer", "floating", "string")
 # Past this, the quadrature's error can reach the digits that are printed.
@@ -103,7 +110,9 @@ def check(
     raise Exit(verdict.exit_status)
 
 
-def _show_check(verdict: "truepost.Verdict", matched: Any, posterior: Any, as_json: bool) -> None:
+def _show_check(
+    verdict: Verdict, matched: Matched, posterior: Posterior | None, as_json: bool
+) -> None:
     if as_json:
         table = verdict.comparisons.rename(columns={"exact": verdict.expected})
         details = {"matched": dict(matched.found), "comparisons": table}
@@ -147,7 +156,7 @@ def _load_model(script: Path) -> Any:
     return model
 
 
-def _warn_if_rough(posterior: "truepost.Posterior | None") -> None:
+def _warn_if_rough(posterior: Posterior | None) -> None:
     if posterior and posterior.is_exact and posterior.standard_error > _NOTABLE_ERROR:
         warn(f"The integral is good to only about {posterior.standard_error:.0e}.")
 
@@ -167,7 +176,7 @@ def _sample(model: Any, seed: int) -> Any:
         return pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True, model=model)
 
 
-def _posterior_json(posterior: "truepost.Posterior") -> dict[str, Any]:
+def _posterior_json(posterior: Posterior) -> dict[str, Any]:
     """JSON has no infinity, so `infinite_variance` names the quantities whose sd is null."""
     summary = posterior.summary()
     return {
@@ -183,7 +192,7 @@ def _posterior_json(posterior: "truepost.Posterior") -> dict[str, Any]:
     }
 
 
-def _show_comparisons(verdict: "truepost.Verdict", scales: int) -> None:
+def _show_comparisons(verdict: Verdict, scales: int) -> None:
     """Print each mean and sd beside the draws'. The last `scales` rows are never cut."""
     tests = verdict.comparisons
     means, sds = (tests[tests["statistic"] == each].reset_index() for each in ("mean", "sd"))

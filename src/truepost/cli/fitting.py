@@ -69,8 +69,10 @@ def fit(
     held_for = next((option for option in needs_rows if needs_rows[option]), None)
     if held_for and scheduler:
         raise ValueError(f"{held_for} needs every row here, so it cannot go with --scheduler.")
-    data, how = [first, *(more or [])], {"scheduler": scheduler, "held_for": held_for}
-    with open_for_formulas(data, [formula], table_options, model_options, **how) as parts:
+    data = [first, *(more or [])]
+    with open_for_formulas(
+        data, [formula], table_options, model_options, scheduler=scheduler, held_for=held_for
+    ) as parts:
         table = parts.held() if held_for else parts
         with progress_bar("Fitting") if held_for else nullcontext():
             result = truepost.fit(formula, table, **model_options, seed=seed)
@@ -150,7 +152,10 @@ def _deliver(
     report: bool = True,
     **sampling: Any,
 ) -> None:
-    """Save, sample, check, print and report a fit, then exit with its verdict's status."""
+    """Save, sample, check, print and report a fit, then exit with its verdict's status.
+
+    `sampling` holds options of `Fit.sample`.
+    """
     gc.set_threshold(_COLLECT_EVERY)
     atexit.register(gc.freeze)  # Saves Python a last look through them all.
     for message in result.warnings:

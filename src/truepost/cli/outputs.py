@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING
 
 from truepost.cli.terminal import note
 from truepost.io.files import copy_permissions, replaceable, replacing
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 MODEL, TRACE, REPORT = "model.json", "trace.nc", "report.html"
 UNFINISHED = "unfinished"
@@ -110,7 +113,7 @@ def interruptible(*, at_once: bool = True) -> Iterator[None]:
             raise stops[0]
 
 
-def write_trace(trace: Any, path: Path) -> None:
+def write_trace(trace: "xr.DataTree", path: Path) -> None:
     with replacing(path) as temporary:
         trace.to_netcdf(temporary, engine="h5netcdf")
 

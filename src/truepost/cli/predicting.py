@@ -1,12 +1,14 @@
 """`truepost predict` and `truepost plan`, which copy a table's rows with results beside them."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -17,6 +19,10 @@ from truepost.cli.tables import open_for_fit
 from truepost.cli.terminal import note, progress_bar, warn
 from truepost.io.files import replacing
 from truepost.tables.options import TableOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".tsv", ".json", ".nc", ".html")
 # The column that carries each candidate as a line of CSV. No formula can spell its name.
@@ -43,7 +49,7 @@ def predict(
     asked: dict[str, Any] = {"new_group": new_group, "scale": scale}
     width = sum(len(each.names) for each in fit.state.all_features)
 
-    def write(frame: Any, lines: Any) -> None:
+    def write(frame: pd.DataFrame, lines: pa.Array) -> None:
         nonlocal done
         for part in blocks(len(frame), width):
             results = fit.predict(rows := frame.iloc[part], **asked).to_frame(interval)
@@ -93,7 +99,7 @@ def plan(
     _require_csv_destination("plan", out, candidates)
     fit, frames = truepost.load(model), []
 
-    def keep(frame: Any, lines: pa.Array) -> None:
+    def keep(frame: pd.DataFrame, lines: pa.Array) -> None:
         frames.append(frame.assign(**{_LINE: lines.to_pylist()}))
 
     with open_for_fit(candidates, fit.state, table_options, to_copy=True) as (contents, how):
@@ -109,7 +115,7 @@ def plan(
 
 
 def _doubts(
-    fit: "truepost.Fit", rows: Any, results: Any, new_group: bool
+    fit: truepost.Fit, rows: pd.DataFrame, results: pd.DataFrame, new_group: bool
 ) -> Iterator[tuple[str, Any]]:
     """Yield each warning that predicted rows may deserve, with a flag for each row."""
     unknown = results["extrapolating"].isna().to_numpy()
@@ -123,7 +129,7 @@ def _doubts(
         yield "are in a group that the fit has not seen, and so have wider intervals", flags[:, 1]
 
 
-def _note_missing_weights(fit: "truepost.Fit", columns: Any) -> None:
+def _note_missing_weights(fit: truepost.Fit, columns: Container[Any]) -> None:
     """Say what the results mean if the fit had weights, and these `columns` lack them."""
     if not fit.state.weighted or fit.state.weights_column in columns:
         return

@@ -68,7 +68,7 @@ def show_results(fit: Fit, verdict: _Checked, interval: float = 0.9) -> None:
             response if fit.solutions[1:] else "",
         )
         if verdict:
-            means = verdict.comparisons.query("statistic == 'mean'").set_index("quantity")
+            means = verdict.comparisons.query("statistic == 'mean'").groupby("quantity").last()
             labels = [f"{title}: {label}" if title else label for label in table["label"]]
             table[["sampled", "z"]] = means[["sampled", "z"]].reindex(labels).to_numpy()
         table = pd.concat(shortened(rows) for _, rows in table.groupby("kind", sort=False))

@@ -1,12 +1,17 @@
 """Results go to standard output; progress, notes and errors to standard error."""
 
+from __future__ import annotations
+
 import json
 import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_SHOWN = 40
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -40,7 +45,7 @@ def show_json(document: Any) -> None:
     print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
 
 
-def show_table(table: Any, formats: Mapping[str, str], uncertainties: Any = None) -> None:
+def show_table(table: pd.DataFrame, formats: Mapping[str, str], uncertainties: Any = None) -> None:
     """Print a DataFrame's columns, with the first on the left and the others on the right.
 
     A number takes its column's format. Without one, it is written by `number`, with its row's
@@ -63,7 +68,7 @@ def show_table(table: Any, formats: Mapping[str, str], uncertainties: Any = None
         show("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip())
 
 
-def shortened(table: Any, last: int = 0) -> Any:
+def shortened(table: pd.DataFrame, last: int = 0) -> pd.DataFrame:
     """Leave out the middle of a long DataFrame. Its `last` rows stay, unless they are many."""
     end = len(table) - (last if last <= _MOST_SHOWN else 0)
     if end - _MOST_SHOWN < 2:

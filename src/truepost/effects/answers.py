@@ -15,7 +15,7 @@ from scipy import sparse
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array
-from truepost.effects.arguments import predictors_named
+from truepost.effects.arguments import predictor_named, predictors_named
 from truepost.effects.combinations import combine, partners
 from truepost.effects.factors import Nesting, is_straight
 from truepost.effects.flags import unsupported
@@ -87,7 +87,7 @@ def slopes(
 ) -> pd.DataFrame:
     """Give the derivative of the mean along the number `term`, per unit of it, or per day."""
     features = state.features
-    [[term]], [by] = predictors_named(features, [term]), predictors_named(features, by)
+    term, (by,) = predictor_named(features, term), predictors_named(features, by)
     if term in features.levels:
         raise ValueError(f"{term!r} is a category, so it has no slope: ask for its contrasts.")
     needed = partners(features, term) - ({term} if is_straight(features, term) else set())

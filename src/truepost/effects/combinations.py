@@ -87,7 +87,11 @@ def _undefined(grid: Grid, factors: Collection[Node], what: str) -> ValueError:
 
 
 def _prior_variances(
-    call: Node, evaluator: Evaluator, subgrid: Subgrid, weighting: Any, along: str | None
+    call: Node,
+    evaluator: Evaluator,
+    subgrid: Subgrid,
+    weighting: sparse.csr_array,
+    along: str | None,
 ) -> Array:
     """Find the prior variance of a gp term's part in each answer, over that of its curve."""
     basis: Any = evaluator.states[call.label]

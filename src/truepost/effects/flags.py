@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from truepost.analytic.state import State
 from truepost.arrays import Array
@@ -21,7 +22,7 @@ _MOST_UNEXPRESSED = 0.5
 _SHORT_STEP = 1e-4
 
 
-def unsupported(grid: Grid, weighting: Any, steps: Array) -> tuple[Flags, list[str]]:
+def unsupported(grid: Grid, weighting: csr_array, steps: Array) -> tuple[Flags, list[str]]:
     """Flag each answer that the rows do not support, and give the reasons.
 
     `steps` has a row for each answer: the move in the design's columns that it stands for.

@@ -7,7 +7,7 @@ equal weights.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -68,7 +68,12 @@ class Grid:
 
     @classmethod
     def of(
-        cls, state: State, kept: Sequence[str], at: Any, needed: Any, moved: str | None = None
+        cls,
+        state: State,
+        kept: Sequence[str],
+        at: Any,
+        needed: Collection[str],
+        moved: str | None = None,
     ) -> Self:
         """Choose every predictor's values: those in the user's `at`, or else its usual ones."""
         features, census, given = state.features, state.census, values_at(state.features, at)
@@ -150,7 +155,7 @@ class Grid:
         each = [f"{n} = {listed(self.spellings(n).values(), _MOST_NAMED)}" for n in names]
         return "; ".join(each[:_MOST_NAMED]) + ("; and more" if each[_MOST_NAMED:] else "")
 
-    def notes(self) -> Iterable[str]:
+    def notes(self) -> Iterator[str]:
         """Say what was averaged, and what was held."""
         yield (
             "As in emmeans, other factors and numbers with only two values are averaged with equal "
