@@ -55,8 +55,9 @@ def _doubts(grid: Grid, rests_on: Any, steps: Array) -> Iterator[tuple[Flags, st
             reason = f"a result rests on an empty cell, such as {cell}"
             yield rests_on @ subgrid.average(empty) > 0, reason
 
+    nearby = state.summary.means[: len(features.names)] + _SHORT_STEP * steps
     hull = _hull(state, set(features.sources))
-    yield hull.excludes(hull.means + _SHORT_STEP * steps), "the prior alone sets part of a result"
+    yield hull.excludes(nearby), "the prior alone sets part of a result"
 
     # The rule for predictions finds unusual values, but must never flag a cell that has a row.
     categories = {*features.levels, *((census and census.few_values) or ())}

@@ -165,8 +165,7 @@ def _curves(features: Features) -> dict[str, list[int]]:
     """Give the columns of each smooth and each spline, whose weights say nothing one by one."""
     found = defaultdict(list)
     for block in features.blocks:
-        is_spline = any(call.function == "bs" for call in placed_in(block.term))
-        if is_spline or label_of(block.term) in features.smooths:
+        if placed_in(block.term, ("gp", "rbf", "bs")):
             found[label_of(block.term)] += block.columns
     return found
 
