@@ -182,8 +182,9 @@ def _readings(variable: Variable, columns: list[str]) -> dict[str, dict[str, str
 
 def _nothing_in_common(draws: Draws, posterior: Posterior) -> ValueError:
     wanted = [variable.name for variable in posterior.variables + posterior.scale_variables]
+    kind = "exact posterior" if posterior.is_exact else "posterior"
     left_out = [
-        f" The posterior leaves out {name}: {reason}."
+        f" {name} has no {kind} here: {reason}."
         for name, reason in posterior.omitted.items()
         if any(column == name or column.startswith(f"{name}[") for column in draws.variables)
     ]
