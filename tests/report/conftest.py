@@ -1,4 +1,5 @@
 import base64
+import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -12,6 +13,7 @@ class Parsed(HTMLParser):
         super().__init__()
         self.text, self.tags, self.alts, self.drawn = "", set(), [], set()
         self.feed(path.read_text(encoding="utf-8"))
+        self.text = re.sub(r"[ \n]+", " ", self.text)  # as a browser shows it
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)

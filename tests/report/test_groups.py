@@ -4,20 +4,19 @@ import pytest
 
 import truepost
 from tests.groups import dense
-from truepost.report.groups import _effects
-from truepost.report.page import number
+from truepost.report.estimates import number
+from truepost.report.groups import ranked_effects
 
 
 def test_each_panel_has_its_own_levels_intervals_and_a_loaded_fit_has_the_same(tmp_path, parse):
     frame = dense.table().replace({"b": {"p": "<b>$p$"}})
     fit = truepost.fit("y ~ x + (1 | b) + (x | a)", frame)
-    subject = fit.as_subject()
-    drawn = list(_effects(subject, subject.outputs[0], [(0, 0), (1, 0), (1, 1)]))
-    assert [each.title for each in drawn] == ["intercept by b", "intercept by a", "slope of x by a"]
-    for effect, term in zip(drawn, ["1", "1", "x"], strict=True):
-        table = fit.group_effects(effect.grouping.name)
+    for f, j, grouping, term in [(0, 0, "b", "1"), (1, 0, "a", "1"), (1, 1, "a", "x")]:
+        names, _, bounds = ranked_effects(fit.solutions[0], f, j)
+        table = fit.group_effects(grouping)
         table = table[table["term"] == term].sort_values("mean")
-        np.testing.assert_allclose(effect.bounds, table[["lower", "upper"]].T, 1e-7)
+        assert names == [*map(str, table["level"])]
+        np.testing.assert_allclose(bounds, table[["lower", "upper"]].T, 1e-7)
 
     fit.report(tmp_path / "first.html")
     fit.save(tmp_path)
@@ -41,6 +40,7 @@ def test_thousands_of_levels_stay_small_and_keep_their_extremes(tmp_path, parse)
     share = 1.5**2 / (1.5**2 + 1 / np.mean(frame["se"] ** -2))
     assert f"Shares of the variance: g {share:.0%}, standard errors {1 - share:.0%}." in page.alts
     assert "A random 500 levels of g are drawn." in page.text
+    assert "5,000 levels of g" in page.drawn
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The numbers behind the figures and tables."""
 
 import base64
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,13 +11,13 @@ from matplotlib.figure import Figure
 from scipy import integrate, stats
 
 import truepost
-from truepost.report import style
+from truepost.report import style, write_check_report
+from truepost.report.axis import XAxis
 from truepost.report.criticism import _expected_counts, _sampled_pit
-from truepost.report.page import PageRow, PageTable, number
-from truepost.report.panels import THIRD, new_axes, own_style, panel
-from truepost.report.predictor_axis import label_levels
-from truepost.report.quantities import quantities
-from truepost.report.slices import Slicer
+from truepost.report.curve import Curve
+from truepost.report.estimates import number
+from truepost.report.panels import THIRD, Plate, new_axes, own_style
+from truepost.report.sampled import quantities
 from truepost.verdict.draws import Draws
 
 
@@ -35,11 +36,34 @@ def test_numbers_keep_the_digits_that_their_error_allows(value, resolution, text
     assert number(value, resolution) == text
 
 
-def test_a_long_table_keeps_its_failures_in_view():
-    rows = tuple(PageRow((str(i),), flagged=i == 3, interest=i) for i in range(100))
-    table = PageTable("", "", ("",), rows)
-    assert table.in_view == [rows[3], *rows[-11:]]
-    assert table.folded == list(rows)
+def test_a_long_table_keeps_its_failures_in_view_and_in_order(tmp_path):
+    known, draws = {"a": stats.norm(np.zeros(40))}, np.random.default_rng(0).normal(size=(200, 40))
+    draws[:, [3, 35]] += [2, 9]
+    trace = {"a": draws[None]}
+    write_check_report(path := tmp_path / "r.html", trace, known, truepost.check(trace, known), "")
+    in_view, folded = path.read_text(encoding="utf-8").split("<tbody>")[1:3]
+    names = [re.findall(r'<th scope="row">(.*?)</th>', rows) for rows in (in_view, folded)]
+    assert len(names[0]) == 12
+    assert len(names[1]) >= 80
+    for shown in names:
+        failed = dict.fromkeys(name.split(";")[1] for name in shown if name.startswith("✗"))
+        assert list(failed) == ["a[3]", "a[35]"]
+
+
+def test_a_legend_has_a_key_for_each_label_that_was_drawn():
+    plate = Plate()
+    for label in ("_a", "$b$"):
+        along = XAxis(axes := new_axes())
+        along.band([0, 1], [0, 0], [1, 1], "red", label="band")
+        along.line([0, 1], [0, 1], style.literal(label), "blue")
+        along.points([0], [0], color="black")
+        plate.add(axes, "", "")
+    assert plate.keys == {
+        "band": ("area", "#ff0000"),
+        "\N{ZERO WIDTH SPACE}_a": ("line", "#0000ff"),
+        "data": ("dot", "#000000"),
+        "$b$": ("line", "#0000ff"),
+    }
 
 
 def test_the_bands_are_the_intervals_without_and_with_noise(three_rows):
@@ -53,20 +77,20 @@ def test_the_bands_are_the_intervals_without_and_with_noise(three_rows):
 def test_a_path_reaches_beyond_the_data_but_stays_where_the_formula_is_defined():
     table = pd.DataFrame({"x": [0.5, 2, 8.5], "z": [1, 5, 2], "y": [1, 2, 4]})
     model = truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1).as_subject()
-    cut, _ = Slicer(model).slices(model.outputs[0], most=2)
-    assert 0 < cut.values.min() < 0.5
-    assert cut.values.max() == 10.5
-    np.testing.assert_allclose(cut.path.design[:, 1], np.log(cut.values))
-    np.testing.assert_allclose(cut.moved.design, [[1, np.log(x), 2] for x in table["x"]])
+    curve = Curve(model, model.outputs[0], "x")
+    assert 0 < curve.x.min() < 0.5
+    assert curve.x.max() == 10.5
+    np.testing.assert_allclose(curve.path.design[:, 1], np.log(curve.x))
+    np.testing.assert_allclose(curve.moved()[1].design, [[1, np.log(x), 2] for x in table["x"]])
 
 
 def test_each_quantity_is_named_as_the_check_names_it_and_has_its_own_density(mcycle):
     posterior = truepost.fit("accel + I(accel^2) ~ times", mcycle, prior_sd=1e4).posterior
     draws = posterior.draws((2, 400), 0)
-    found = quantities(Draws.of(draws), posterior)
+    found = dict(quantities(Draws.of(draws), posterior))
     assert len(found) == 6
-    assert {q.label for q in found} <= set(truepost.check(draws, posterior).comparisons["quantity"])
-    for quantity in found:
+    assert set(found) <= set(truepost.check(draws, posterior).comparisons["quantity"])
+    for quantity in found.values():
         x = np.linspace(quantity.quantile(0.25), quantity.quantile(0.75), 41)
         assert integrate.simpson(quantity.density(x), x=x) == pytest.approx(0.5, abs=1e-5)
         share = np.mean((x[0] < quantity.draws) & (quantity.draws < x[-1]))
@@ -121,8 +145,9 @@ def test_every_label_lies_inside_its_panel(scale):
         axes = new_axes(THIRD)
         axes.plot([0, 1], [-scale, scale])
         axes.set_ylabel("a label")
-        label_levels(axes, [f"long level {i}" for i in range(6)], "levels")
-        image = base64.b64decode(panel(axes, "", "").source.split(",")[1])
+        XAxis.of_levels(axes, "levels", [f"long level {i}" for i in range(6)])
+        (plate := Plate()).add(axes, "", "")
+        image = base64.b64decode(plate.panels[0].source.split(",")[1])
         axes.figure.set_dpi(720)  # Another renderer, with pixels too fine to widen the text.
         used, frame = axes.get_tightbbox().extents / 10, axes.bbox.extents / 10
     svg = ElementTree.fromstring(image)

@@ -13,7 +13,6 @@ from scipy import stats
 
 import truepost
 from truepost.report import write_check_report
-from truepost.report.page import Page
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
 
@@ -82,6 +81,16 @@ def test_a_sampled_fit_has_every_part_in_order(penguins, parse):
         position = text.index(part, position)
 
 
+def test_a_verdict_says_its_headline_once(penguins, parse):
+    text = parse(penguins).text
+    assert re.search(r"right\? The draws agree with the exact posterior \d+ tests found", text)
+    assert re.search(r"data\? No sign of misfit \d+ tests", text)
+
+
+def test_a_long_name_may_break_between_its_words(penguins):
+    assert "w[flipper_<wbr>length_<wbr>mm]" in penguins.read_text(encoding="utf-8")
+
+
 def test_a_browser_shows_it_offline_with_no_overflow(penguins, awkward):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("no Chromium is on PATH")
@@ -122,7 +131,7 @@ def test_a_right_sampler_is_kept_apart_from_a_wrong_model(mcycle, written):
     fit = truepost.fit("accel ~ bs(times, df=12)", mcycle)
     text = written(fit, own_trace({"w": fit.posterior.draws((1, 3000), 0)["w"]})).text
     assert "The draws of w alone agree with the exact posterior" in text
-    assert "The model does not fit these data. The noise changes with times" in text
+    assert "The model does not fit these data The noise changes with times" in text
     assert "The draws lack a learned scale" in text
 
 
@@ -184,15 +193,15 @@ def test_a_stuck_sampler_still_gets_its_report(tmp_path, parse):
     known, trace = {"a": stats.norm()}, own_trace({"a": np.full((2, 100), 9.0)})
     trace["sample_stats"] = xr.Dataset({"energy": (("chain", "draw"), np.ones((2, 100)))})
     write_check_report(tmp_path / "r.html", trace, known, truepost.check(trace, known), "Stuck")
-    assert "Disagrees" in parse(tmp_path / "r.html").text
+    assert "The draws disagree" in parse(tmp_path / "r.html").text
 
 
-def test_a_failed_write_leaves_the_earlier_report(tmp_path, three_rows, monkeypatch):
-    path = tmp_path / "report.html"
+def test_a_failed_write_leaves_the_earlier_report(tmp_path):
+    path, known = tmp_path / "report.html", {"a": stats.norm()}
+    draws = {"a": known["a"].rvs((1, 100), random_state=0)}
     path.write_text("earlier")
-    monkeypatch.setattr(Page, "html", lambda _: "half \ud800")
     with pytest.raises(UnicodeEncodeError):
-        truepost.fit("y ~ 1", three_rows[:0], **GIVEN).report(path)
+        write_check_report(path, draws, known, truepost.check(draws, known), "half \ud800")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
@@ -213,7 +222,7 @@ def test_a_gp_term_is_shown_as_a_process_and_not_weight_by_weight(mcycle, writte
     text = written(fit, own_trace(fit.posterior.draws((1, 100), 0))).text
     for words in ("accel = w₀ + f + ε", "f ~ GP(0, τ² k)", "times4.50055.20", *fit.features.notes):
         assert words in text
-    assert f"covers all {len(fit.features.kernels[0])} kernel weights" in text
+    assert f"every kernel weight, but {len(fit.features.kernels[0]) - 6} with the smallest" in text
     assert not any(name in text.split("The fit")[1] for name in fit.features.names[1:])
     assert len(set(re.findall(r"kernel weight \d+(?=mean)", text))) == 6
 
@@ -222,7 +231,7 @@ def test_one_outlier_is_called_that_and_long_levels_are_written_out(written):
     levels = ["the untreated control", "a low dose of the drug", "a high dose of the drug"]
     y = np.append(np.random.default_rng(0).standard_normal(29), 12)
     page = written(truepost.fit("y ~ g", {"g": levels * 10, "y": y}))
-    assert "An outlier" in page.text
+    assert page.text.count("There is an outlier") == 1
     assert "not fit these data" not in page.text
-    assert page.text.count("row 29") == 1
+    assert page.text.lower().count("row 29") == 1
     assert not any("…" in text for text in page.drawn)

@@ -3,207 +3,95 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
-from scipy import special
+from scipy import optimize, special
 
 from truepost.arrays import Array
 from truepost.posterior import LinearPrediction
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
-from truepost.report.family import family_plate
-from truepost.report.page import (
-    Answer,
-    LegendKey,
-    PageRow,
-    PageTable,
-    Panel,
-    Plate,
-    Section,
-    fixed,
-    number,
-)
-from truepost.report.panels import HALF, new_axes, panel, size_for
-from truepost.report.predictor_axis import jittered, label_levels
-from truepost.report.subject import Output, Subject, fitted_name, some_rows
-from truepost.spec import OBSERVED
-from truepost.verdict.adequacy import Covariate, residuals
-from truepost.wording import listed
+from truepost.report.axis import XAxis
+from truepost.report.estimates import fixed
+from truepost.report.panels import Plate, new_axes, size_for
+from truepost.report.subject import Output, Subject, fitted_name
+from truepost.spec import OBSERVED, Rows
+from truepost.verdict.adequacy import Adequacy, Covariate
+from truepost.verdict.adequacy import residuals as normal_scores
 
-QUESTION = "Does the model fit these data?"
-_BINS = 20
+_BINS, _MOST_COUNT_BINS, _DATA_SETS = 20, 30, 400
 _INVISIBLE = 1e-8  # A quadrature node this light moves no line.
+_REPLICATED = "90% of replicated data sets"
+_DOTS = {"color": style.DATA, "ms": 4.5, "mew": 0, "clip_on": False, "label": "data"}
 
 
-def adequacy_answer(subject: Subject) -> Answer:
-    if subject.rows is None:
-        why = "A loaded or updated fit keeps no rows" if subject.row_count else "There are no rows"
-        sentence = f"{why}, so residuals and predictive checks are left out."
-        return Answer(QUESTION, "Not judged", "absent", (sentence,))
-    judged = [(output, output.adequacy) for output in subject.outputs if output.adequacy]
-    names: dict[str, list[str]] = {}
-    for output, adequacy in sorted(judged, key=lambda pair: pair[1].fits is not False):
-        names.setdefault(adequacy.message, []).append(output.name)
-    sentences = tuple(
-        f"{listed(these)}: {message}" if len(judged) > 1 else message
-        for message, these in names.items()
-    )
-    details = tuple(
-        subject.about(output, finding.sentence)
-        for output, adequacy in judged
-        for finding in adequacy.findings
-        if finding.sentence not in adequacy.message
-    )
-    results = {adequacy.fits for _, adequacy in judged}
-    if False in results and all(each.one_outlier for _, each in judged if each.fits is False):
-        return Answer(QUESTION, "An outlier", "unsure", sentences, details, "model")
-    if False in results:
-        return Answer(QUESTION, "Does not fit", "bad", sentences, details, "model")
-    if None in results:
-        return Answer(QUESTION, "Cannot say", "unsure", sentences, details, "model")
-    return Answer(QUESTION, "No misfit found", "good", sentences, details, "model")
+def judgement(subject: Subject) -> tuple[str, dict[str, list[str]], list[str]]:
+    """Give the verdict's tone, its messages from the worst, and any findings that they omit.
+
+    Each message comes with the names of the responses that it is about, if there are several.
+    """
+    judged = {output: output.adequacy for output in subject.outputs if output.adequacy}
+    ranked = sorted(judged, key=lambda output: _severity(judged[output]), reverse=True)
+    messages, findings = {}, []
+    for output in ranked:
+        message, sentences = judged[output].message, [f.sentence for f in judged[output].findings]
+        messages.setdefault(message, []).extend([output.name] if len(judged) > 1 else [])
+        findings += [subject.about(output, each) for each in sentences if each not in message]
+    return ["good", "unsure", "unsure", "bad"][_severity(judged[ranked[0]])], messages, findings
 
 
-def criticism_section(subject: Subject, predictive: xr.DataTree | None, sampled: bool) -> Section:
-    """The section for a fit that has its rows. `predictive` holds the draws' replicated data."""
-    paragraphs = [
-        "This is a separate question: a sampler can be exactly right about a model that is wrong "
-        "for the data. Each row is compared with its prediction from all the other rows. "
-        "Where the model does not fit, its bands and intervals should not be taken at their word.",
-        "The predictive check and LOO-PIT pool the rows, so they can look right while the noise "
-        "changes along a predictor. The residuals show that.",
-    ]
-    if not subject.model.family.has_scale:
-        paragraphs.append(
-            "A count takes up a whole step of its prediction’s CDF, so its PIT is drawn evenly "
-            "from that step, and its residual is that PIT’s normal score."
-        )
-    elif sampled and predictive is None:
-        paragraphs.append(
-            "The draws lack a learned scale or an effect, so no sampled checks are shown."
-        )
-    chosen = (
-        subject.drawn_rows if predictive is None else np.asarray(predictive["observed_data/row"])
-    )
-    notes = list(subject.omitted_outputs)
-    if len(chosen) < subject.row_count:
-        notes.append(f"These use {some_rows(len(chosen), subject.row_count)}.")
-
-    family, replicas, pits = subject.model.family, [], []
-    predictive = predictive if family.has_scale else None  # A count's PIT is partly random.
-    # A series is replicated whole, but a left-out row is predicted from its observed neighbours.
-    has_pit = predictive is not None and not subject.model.correlation
-    for output in subject.drawn_outputs:
-        replicated = pit = None
-        if predictive is not None:
-            own = predictive.isel(output=output.index, missing_dims="ignore")
-            replicated = np.asarray(own["posterior_predictive"][OBSERVED])
-            pit = _sampled_pit(own) if has_pit else None
-        if family.is_conjugate:
-            replicas.append(_replicated_panel(subject, output, chosen, replicated))
-        pits.append(_pit_panel(subject, output, chosen, pit))
-    exact = LegendKey("exact" if subject.is_exact else "computed", style.EXACT, "line")
-    from_draws = [] if predictive is None else [LegendKey("sampled", style.SAMPLED, "line")]
-    ranges = (
-        [] if predictive is None else [LegendKey("90% of sampled data sets", style.SAMPLED_FILL)]
-    )
-    sampled_too = f", and the sampled line on the {exact.label} one" if from_draws else ""
-    blocks = (
-        _residual_plate(subject),
-        Plate(
-            "Posterior predictive check",
-            "The response’s histogram, beside what the model expects for the same rows. The dots "
-            f"should lie near the line{sampled_too}.",
-            tuple(replicas),
-            (LegendKey("data", style.DATA, "dot"), exact, *from_draws, *ranges),
-            tuple(notes),
-        )
-        if replicas
-        else family_plate(subject),
-        Plate(
-            "LOO-PIT",
-            "A row’s PIT is the share of its prediction that lies below it, and should be uniform. "
-            "The line is the departure from that, and should stay mostly in the grey. A dip and "
-            "then a hump mean intervals too wide for most rows; the reverse, too narrow.",
-            tuple(pits),
-            (
-                exact,
-                *from_draws * has_pit,
-                LegendKey("95% of chance, at each point", style.BEYOND_FILL),
-            ),
-            (*notes, *(["The sampled line is by importance sampling."] * has_pit)),
-        ),
-        _scores(subject),
-    )
-    return Section("model", QUESTION, tuple(paragraphs), blocks)
+def _severity(adequacy: Adequacy) -> int:
+    """Rank no misfit, then too few rows to say, then one outlier, and then a misfit."""
+    return {True: 0, None: 1, False: 2 if adequacy.one_outlier else 3}[adequacy.fits]
 
 
-def _residual_plate(subject: Subject) -> Plate:
-    assert subject.rows is not None
-    wanted = []
+def residuals(subject: Subject, rows: Rows) -> Plate:
+    """Draw the residuals along whatever a test objected to, and along the fitted value."""
+    plate, wanted = Plate(), []
     for output in subject.drawn_outputs:
         findings = output.adequacy.findings if output.adequacy else ()
         named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
-        fitted = Covariate(fitted_name(subject.state), subject.rows.design @ output.posterior.mean)
+        fitted = Covariate(fitted_name(subject.state), rows.design @ output.posterior.mean)
         if not np.ptp(fitted.values):
-            fitted = Covariate("the rows’ order", np.arange(1.0, len(subject.rows) + 1))
+            fitted = Covariate("the rows’ order", np.arange(1.0, len(rows) + 1))
         wanted += [(output, covariate) for covariate in (*named, fitted)]
-    whitened = ["Each is whitened first."] * bool(subject.model.correlation)
-    size = size_for(len(wanted))
-    return Plate(
-        "Leave-one-out residuals",
-        "Each row’s distance from its prediction, in sds. The points should form an even band, "
-        "with 90% of them between the dashed lines, and no curve and no funnel.",
-        tuple(_residual_panel(new_axes(size), subject, *each) for each in wanted),
-        notes=(*whitened, *subject.omissions),
-    )
+    for output, by in wanted:
+        axes, pit, limit = new_axes(size_for(len(wanted))), output.judged_pit, special.ndtri(0.95)
+        if by.categorical:
+            along = XAxis.of_levels(axes, by.name, list(pd.unique(by.values)))
+        else:
+            along = XAxis.of_numbers(axes, by.name, by.values, by.dates)
+        for height, dashes in ((-limit, "--"), (0, "-"), (limit, "--")):
+            axes.axhline(height, color=style.GUIDE, lw=0.8, ls=dashes, zorder=1)
+        along.points(by.values[subject.drawn], normal_scores(pit[subject.drawn]), label="")
+        axes.set_ylabel("residual (sds)")
+        title = subject.about(output, f"by {by.name}")
+        plate.add(axes, title, f"Residuals, {title}. {_coverage(pit)} lie within the lines.")
+    return plate
 
 
-def _residual_panel(axes: Axes, subject: Subject, output: Output, along: Covariate) -> Panel:
-    x, z = along.values[subject.drawn_rows], residuals(output.judged_pit[subject.drawn_rows])
-    axes.set(xlabel=style.literal(along.name, 34), ylabel="residual (sds)")
-    if along.categorical:
-        levels = list(pd.unique(along.values))
-        label_levels(axes, levels, along.name)
-        x = jittered(x, levels)
-    limit = special.ndtri(0.95)
-    for height, dashes in ((-limit, "--"), (0, "-"), (limit, "--")):
-        axes.axhline(height, color=style.GUIDE, lw=0.8, ls=dashes, zorder=1)
-    style.draw_data(axes, x, z)
-    if along.dates:
-        style.label_dates(axes)
-    title = subject.about(output, f"by {along.name}")
-    return panel(
-        axes, title, f"Residuals, {title}. {_coverage(output.judged_pit)} lie within the lines."
-    )
-
-
-def _replicated_panel(
-    subject: Subject, output: Output, chosen: np.ndarray, replicated: Array | None
-) -> Panel:
-    assert subject.rows is not None
-    rows = subject.rows[chosen]
-    y, usual = rows.y[:, output.index], np.array_equal(chosen, subject.drawn_rows)
-    at = subject.drawn_predictions[output.index] if usual else output.solution.predict(rows)
-    reach = 2.5 * np.sqrt(np.median(at.aleatoric_variance))
-    low, high = min(y.min(), at.mean.min() - reach), max(y.max(), at.mean.max() + reach)
-    edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(y)), 6, _BINS)) + 1)
-    centres, axes = (edges[:-1] + edges[1:]) / 2, new_axes(HALF)
-    if replicated is not None:
-        below = np.array([(replicated <= edge).sum(axis=-1).ravel() for edge in edges])
-        counts = np.diff(below, axis=0)
-        band = np.quantile(counts, [0.05, 0.95], axis=1)
-        axes.fill_between(centres, *band, color=style.SAMPLED_FILL, lw=0, alpha=0.6)
-        axes.plot(centres, counts.mean(axis=1), color=style.SAMPLED, lw=3.2)
-    axes.plot(centres, _expected_counts(at, edges), color=style.EXACT, lw=1.1)
-    axes.plot(
-        centres, np.histogram(y, edges)[0], "o", color=style.DATA, ms=4.5, mew=0, clip_on=False
-    )
-    axes.set(xlabel=style.literal(output.name, 34), ylabel="rows in each bin", ylim=(0, None))
-    return panel(axes, output.name, f"Observed and expected counts of {output.name}, by bin.")
+def histogram(subject: Subject) -> Plate:
+    """Draw a Gaussian response's histogram, beside the counts that the model expects."""
+    plate = Plate()
+    for output in subject.drawn_outputs:
+        y, at = subject.drawn_rows.y[:, output.index], subject.drawn_predictions[output.index]
+        reach = 2.5 * np.sqrt(np.median(at.aleatoric_variance))
+        low, high = min(y.min(), at.mean.min() - reach), max(y.max(), at.mean.max() + reach)
+        edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(y)), 6, _BINS)) + 1)
+        x, axes = (edges[:-1] + edges[1:]) / 2, new_axes()
+        if (predictive := _predictive(subject, output)) is not None:
+            sets = np.asarray(predictive["posterior_predictive"][OBSERVED])
+            counts = np.diff([(sets <= edge).sum(axis=-1).ravel() for edge in edges], axis=0)
+            band, label = np.quantile(counts, [0.05, 0.95], axis=1), "90% of sampled data sets"
+            axes.fill_between(x, *band, color=style.SAMPLED_FILL, lw=0, alpha=0.6, label=label)
+            axes.plot(x, counts.mean(axis=1), color=style.SAMPLED, lw=3.2, label="sampled")
+        axes.plot(x, _expected_counts(at, edges), color=style.EXACT, lw=1.1, label=_basis(output))
+        axes.plot(x, np.histogram(y, edges)[0], "o", **_DOTS)
+        axes.set(xlabel=style.literal(output.name, 34), ylabel="rows in each bin", ylim=(0, None))
+        plate.add(axes, output.name, f"Observed and expected counts of {output.name}, by bin.")
+    return plate
 
 
 def _expected_counts(at: LinearPrediction, edges: Array) -> Array:
-    """The expected number of rows in each bin. `cdf` would work out each mixture once an edge."""
+    """Expect the number of rows in each bin. `cdf` would work out each mixture once an edge."""
 
     def below(mixture: Mixture, _: np.ndarray) -> Array:
         seen = mixture.weights > _INVISIBLE
@@ -213,22 +101,82 @@ def _expected_counts(at: LinearPrediction, edges: Array) -> Array:
     return np.diff(at.from_mixtures(below).sum(axis=1))
 
 
-def _pit_panel(
-    subject: Subject, output: Output, chosen: np.ndarray, sampled: Array | None
-) -> Panel:
-    assert output.loo is not None
-    exact, grid, axes = output.loo.pit[chosen], np.linspace(0, 1, 201), new_axes(HALF)
-    known = ~np.isnan(exact)
-    count = max(int(known.sum()), 1)
-    bound = special.ndtri(0.975) * np.sqrt(grid * (1 - grid) / count)
-    axes.fill_between(grid, -bound, bound, color=style.BEYOND_FILL, lw=0)
-    axes.axhline(0, color=style.GUIDE, lw=0.8)
-    for pit, colour, width in ((sampled, style.SAMPLED, 3.2), (exact, style.EXACT, 1.1)):
-        if pit is not None and known.any():
-            below = np.searchsorted(np.sort(pit[known]), grid, side="right") / count
-            axes.plot(grid, below - grid, color=colour, lw=width)
-    axes.set(xlabel="PIT", ylabel="share below, minus PIT", xlim=(0, 1))
-    return panel(axes, output.name, f"How far the PIT values of {output.name} are from uniform.")
+def calibration(subject: Subject) -> Plate:
+    """Draw how often an event happened, against its fitted probability.
+
+    The curve pools adjacent violators, which needs no bins (Dimitriadis, Gneiting and Jordan 2021).
+    """
+    name, trials = subject.outputs[0].name, subject.drawn_rows.weights
+    x, which = np.unique(subject.drawn_predictions[0].location / trials, return_inverse=True)
+    plate, axes, sizes = Plate(), new_axes(), np.bincount(which, trials)
+    shares = (np.bincount(which, events) / sizes for events in _data_sets(subject))
+    own, *others = (optimize.isotonic_regression(each, weights=sizes).x for each in shares)
+    axes.plot(x[[0, -1]], x[[0, -1]], color=style.GUIDE, lw=0.8)
+    axes.plot(x, own, "o-", color=style.DATA, lw=1.1, ms=2, label="data")
+    band = np.quantile(others, [0.05, 0.95], axis=0)
+    axes.fill_between(x, *band, color=style.EPISTEMIC_FILL, lw=0, label=_REPLICATED)
+    axes.set(xlabel="fitted probability", ylabel="share of events")
+    plate.add(axes, name, f"Calibration of {name}, beside {_REPLICATED}.")
+    return plate
+
+
+def rootogram(subject: Subject) -> Plate:
+    """Draw how many rows have each value, on a square-root scale."""
+    name, sets = subject.outputs[0].name, _data_sets(subject)
+    low, high = np.quantile(sets[0], [0, 1] if len(sets[0]) < 100 else [0.005, 0.995])
+    step, are_counts = (high - low) / _BINS or 1.0, not subject.model.family.has_scale
+    if are_counts:
+        low, step = 0, np.ceil((high + 2) / _MOST_COUNT_BINS)
+    bins = int((high - low) // step) + 1 + are_counts
+    places = np.clip((sets - low) // step, 0, bins - 1).astype(int)
+    own, *others = (np.bincount(each, minlength=bins) for each in places)
+    plate, axes, x = Plate(), new_axes(), low + step * np.arange(bins) + (step - are_counts) / 2
+    lower, upper = np.quantile(others, [0.05, 0.95], axis=0)
+    axes.bar(x, upper - lower, 0.9 * step, lower, color=style.EPISTEMIC_FILL, label=_REPLICATED)
+    axes.plot(x, own, "o", **_DOTS)
+    axes.set_yscale("function", functions=(lambda y: np.sqrt(np.abs(y)), np.square))
+    axes.set(xlabel=style.literal(name, 34), ylabel="rows", ylim=(0, 1.1 * max(*own, *upper)))
+    plate.add(axes, name, f"Rootogram of {name}, beside {_REPLICATED}.")
+    return plate
+
+
+def _data_sets(subject: Subject) -> Array:
+    """Stack the drawn rows' one response on data sets that are replicated from the posterior."""
+    replicated = subject.drawn_predictions[0].draws(_DATA_SETS, seed=0)
+    return np.vstack([subject.drawn_rows.y[:, 0], replicated])
+
+
+def pit(subject: Subject) -> Plate:
+    """Draw how far the leave-one-out PIT values are from uniform."""
+    plate, grid = Plate(), np.linspace(0, 1, 201)
+    for output in subject.drawn_outputs:
+        assert output.loo is not None
+        own, predictive = output.loo.pit[subject.drawn], _predictive(subject, output)
+        lines, known = [(own, style.EXACT, 1.1, _basis(output))], ~np.isnan(own)
+        # A series is replicated whole, but a left-out row is predicted from its real neighbours.
+        if predictive is not None and not subject.model.correlation:
+            lines.insert(0, (_sampled_pit(predictive), style.SAMPLED, 3.2, "sampled"))
+        axes, chance = new_axes(), "95% of chance, at each point"
+        bound = special.ndtri(0.975) * np.sqrt(grid * (1 - grid) / max(known.sum(), 1))
+        axes.fill_between(grid, -bound, bound, color=style.BEYOND_FILL, lw=0, label=chance)
+        axes.axhline(0, color=style.GUIDE, lw=0.8)
+        for values, colour, width, label in lines if known.any() else ():
+            below = np.mean(values[known, None] <= grid, axis=0)
+            axes.plot(grid, below - grid, color=colour, lw=width, label=label)
+        axes.set(xlabel="PIT", ylabel="share below, minus PIT", xlim=(0, 1))
+        plate.add(axes, output.name, f"How far the PIT values of {output.name} are from uniform.")
+    return plate
+
+
+def _basis(output: Output) -> str:
+    return "exact" if output.posterior.is_exact else "computed"
+
+
+def _predictive(subject: Subject, output: Output) -> xr.DataTree | None:
+    """Select one output's share of the data that a trace replicates, if there is a trace."""
+    return subject.predictive and subject.predictive.isel(
+        output=output.index, missing_dims="ignore"
+    )
 
 
 def _sampled_pit(predictive: xr.DataTree) -> Array:
@@ -250,31 +198,15 @@ def _sampled_pit(predictive: xr.DataTree) -> Array:
 
 def _coverage(pit: Array) -> str:
     known = pit[~np.isnan(pit)]
-    return f"{np.mean(np.abs(known - 0.5) < 0.45):.1%}" if len(known) else number(None)
+    return f"{np.mean(np.abs(known - 0.5) < 0.45):.1%}" if len(known) else "–"
 
 
-def _scores(subject: Subject) -> PageTable:
-    def score(value: float | None) -> str:
-        return number(None) if value is None else fixed(value, 1)
-
+def scores(subject: Subject) -> pd.DataFrame:
+    """Tabulate each output's coverage, and the two scores that compare models."""
     rows = [
-        (
-            out.name,
-            _coverage(out.loo.pit),
-            score(out.loo.total),
-            score(out.posterior.log_evidence),
-        )
-        for out in subject.outputs
-        if out.loo is not None
+        (y.name, _coverage(y.loo.pit), fixed(y.loo.total, 1), fixed(y.posterior.log_evidence, 1))
+        for y in subject.outputs
+        if y.loo is not None
     ]
-    assert subject.rows is not None
-    missing = any(number(None) in row for row in rows)
-    dash = " A dash marks a score that these rows or this prior cannot give." * missing
-    return PageTable(
-        "Scores",
-        f"Coverage is the share of {some_rows(len(subject.rows), subject.row_count)} that lie "
-        "inside their leave-one-out 90% intervals. The other two are over every row, and compare "
-        f"models of the same rows: higher is better.{dash}",
-        ("", "coverage", "LOO log density", "log evidence"),
-        tuple(map(PageRow, rows)),
-    )
+    columns = ["name", "coverage", "LOO log density", "log evidence"]
+    return pd.DataFrame(rows, columns=columns).assign(interest=0)

@@ -1,45 +1,41 @@
-"""The model in symbols, with the user's own names in it. Each part writes its own lines."""
+"""The model in symbols, with the user's own names in it. Each part writes its own lines.
 
-from collections.abc import Sequence
+A line's pieces alternate between mathematics and a user's names, as `EquationLine` describes.
+"""
 
 import numpy as np
 
-from truepost.model import Model
-from truepost.model.equation import EquationContext, EquationLine
-from truepost.report import gp
-from truepost.report.page import subscript
+from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.report.subject import Subject
-from truepost.wording import listed
+from truepost.wording import counted
 
 _MOST_TERMS = 6
-_TIMES = "\N{NO-BREAK SPACE}"
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
-def equation(subject: Subject) -> tuple[EquationLine, ...]:
-    model = subject.model
+def lines(subject: Subject) -> list[EquationLine]:
+    """Give the parts' lines, and then one for each gp term, whose weights have a prior above."""
+    model, features = subject.model, subject.state.features
     weighted, has_link = subject.state.weighted, not model.family.has_scale
-    context = EquationContext(model.features, model.noise_features, weighted, has_link)
-    lines = [line for part in model.parts for line in part.lines(context)]
-    lines += gp.processes(subject.state.features)
-    offsets = [("", node.label, "") for node in subject.state.features.formula.offsets]
-    return _mean(model, [*(line.summand for line in lines if line.summand), *offsets]), *lines
+    context = EquationContext(features, model.noise_features, weighted, has_link)
+    found = [line for part in model.parts for line in part.lines(context)]
+    for k, (term, columns) in enumerate(zip(features.length_scales, features.kernels, strict=True)):
+        name = f"f{k + 1}".translate(_SUBSCRIPTS) if len(features.kernels) > 1 else "f"
+        weights = counted(len(columns), "kernel weight")
+        gloss = f"{weights} of prior sd τ, plus the variance that they miss"
+        found.append(EquationLine((f"{name} ~ GP(0, τ² k){AND}k from ", term), gloss, (name,)))
+    return found
 
 
-def _mean(model: Model, summands: Sequence[tuple[str, ...]]) -> EquationLine:
-    features, terms = model.features, []
-    for place, j in enumerate(np.flatnonzero(~model.is_latent)):
-        weight = f"w{subscript(place + (not features.has_intercept))}"
-        is_intercept = features.has_intercept and j == 0
-        terms.append((weight,) if is_intercept else (weight + _TIMES, features.names[j], ""))
+def summands(subject: Subject) -> list[tuple[str, ...]]:
+    """Give the pieces of everything that adds up to a row's response, or under a link to its η."""
+    features, terms = subject.state.features, []
+    ordinary = np.flatnonzero(~subject.model.is_latent)
+    for k, j in enumerate(ordinary, start=0 if features.has_intercept else 1):
+        weight = f"w{k}".translate(_SUBSCRIPTS)
+        terms.append((f"{weight}\N{NO-BREAK SPACE}", features.names[j]) if k else (weight,))
     if len(terms) > _MOST_TERMS:
         terms[3:-1] = [("…",)]
-    several = len(features.responses) > 1
-    pieces = ["y = "] if several else ["", features.responses[0], " = "]
-    pieces = pieces if model.family.has_scale else ["η = "]
-    for first, *rest in (*terms, *summands):
-        pieces[-1] += first
-        pieces += rest
-        pieces[-1] += " + "
-    pieces[-1] = pieces[-1] + "ε" if model.family.has_scale else pieces[-1].removesuffix(" + ")
-    each = f"y is each of {listed(features.responses)}, with its own weights and scales"
-    return EquationLine(tuple(pieces), each if several else "")
+    terms += [line.summand for line in lines(subject) if line.summand]
+    terms += [("", node.label) for node in features.formula.offsets]
+    return [*terms, ("ε",)] if subject.model.family.has_scale else terms

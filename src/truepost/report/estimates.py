@@ -1,14 +1,37 @@
-"""The summary's numbers as text, for the page's table and for `print(fit)`."""
+"""Numbers as text, for the page and for `print(fit)`."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 
-import numpy as np
 import pandas as pd
 
 from truepost.posterior.prediction import tail_of
-from truepost.report.page import fixed, number
 
 _MOST_ROWS = 100
+
+
+def number(value: float | None, resolution: float = math.nan) -> str:
+    """Write a number down to the second digit of `resolution`, or else to four digits."""
+    if value is None or not math.isfinite(value) or value == 0:
+        return fixed(value, 0)
+    size, digits = math.floor(math.log10(abs(value))), 4
+    if 0 < resolution < math.inf:
+        digits = min(max(size - math.floor(math.log10(resolution)) + 2, 2), 16)
+    if -5 < size < max(9, digits):
+        return fixed(value, max(digits - size - 1, 0))
+    return f"{value:.{digits - 1}e}".replace("-", "−")
+
+
+def fixed(value: float | None, decimals: int) -> str:
+    """Write a number with so many decimals, or a dash if there is none."""
+    if value is None or math.isnan(value):
+        return "–"
+    return f"{value:z,.{decimals}f}".replace("-", "−").replace("inf", "∞")
+
+
+def between(values: Collection[float]) -> str:
+    """Write the range of some numbers, for the text that stands in for an image."""
+    return f"between {number(min(values))} and {number(max(values))}"
 
 
 def percentages(interval: float) -> tuple[str, str]:
@@ -21,7 +44,7 @@ def written(table: pd.DataFrame) -> pd.DataFrame:
     """Write each row's numbers down to about a hundredth of the width of its interval."""
     steps = (table["upper"] - table["lower"]) / 10
     cells = {name: [*map(number, table[name], steps)] for name in table if name != "p_positive"}
-    cells["p_positive"] = ["" if np.isnan(x) else fixed(x, 3) for x in table["p_positive"]]
+    cells["p_positive"] = ["" if math.isnan(x) else fixed(x, 3) for x in table["p_positive"]]
     return pd.DataFrame(cells, index=table.index)
 
 

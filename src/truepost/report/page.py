@@ -1,143 +1,112 @@
-"""The parts of a page, and their HTML. Every string here is text: the template escapes them all."""
+"""Fill a template, and write it as one HTML file. Jinja escapes every value, so text stays text.
 
-import math
-from dataclasses import dataclass
-from typing import Literal
+Matplotlib and ArviZ are imported only then, since printing a fit imports this package too.
+"""
+
+from __future__ import annotations
+
+import platform
+import re
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from truepost.model.equation import EquationLine
+from truepost.io.files import replacing
+from truepost.report.estimates import fixed
+from truepost.threads import one_blas_thread
+from truepost.wording import counted, listed
 
-type Tone = Literal["good", "bad", "unsure", "absent"]
+if TYPE_CHECKING:
+    import xarray as xr
 
-_OPEN_ROWS = 30
-_ROWS_BEFORE_FOLD = 12
-_MOST_ROWS = 1000
+    from truepost.report.subject import Subject
+    from truepost.verdict import Verdict
+    from truepost.verdict.matching import Matched, Reference
 
-
-@dataclass(frozen=True)
-class Panel:
-    """One small plot. Its title stays outside the image, so that a long one can wrap."""
-
-    title: str
-    alt: str
-    source: str
-    width: int
-    height: int
+# The templates call the functions of these modules, and know each module by its name.
+_MODULES = ["criticism", "effects", "equation", "fitted", "groups", "priors", "sampler", "series"]
 
 
-@dataclass(frozen=True)
-class LegendKey:
-    label: str
-    colour: str
-    mark: Literal["area", "line", "dot"] = "area"
+@one_blas_thread()
+def write_report(
+    path: str | Path, subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None
+) -> None:
+    """Write a fit's page, with a `trace` and the `verdict` on it, or with neither."""
+    from truepost.report.sampled import Sampled
+
+    sampled = None
+    if trace is not None:
+        assert verdict is not None
+        sampled = Sampled(trace, subject.posterior, verdict, subject.kernel_weights)
+        if subject.model.family.has_scale:  # A count's PIT is partly random, so it has no check.
+            subject = replace(subject, predictive=subject.replicated(trace))
+    title = subject.state.features.formula.text
+    _write(path, "fit.html", title=title, subject=subject, sampled=sampled)
 
 
-@dataclass(frozen=True)
-class Plate:
-    """A figure: panels that flow to the page's width, and a line on how to read them."""
+def write_check_report(
+    path: str | Path, trace: Any, reference: Reference | Matched, verdict: Verdict, title: str
+) -> None:
+    """Write a page about a sampler alone: its draws, their right answer, and the verdict.
 
-    title: str
-    reading: str
-    panels: tuple[Panel, ...]
-    keys: tuple[LegendKey, ...] = ()
-    notes: tuple[str, ...] = ()
+    Args:
+        path: The HTML file to write.
+        trace: The draws, in any form that `check` takes.
+        reference: The posterior or the known marginals that they were checked against. Where the
+            two have been matched already, the `Matched` may stand for it.
+        verdict: What `check` found.
+        title: The page's heading.
 
+    >>> import tempfile, truepost
+    >>> from scipy import stats
+    >>> truth = {"p": stats.beta(4, 1)}
+    >>> draws = {"p": truth["p"].rvs((4, 200), random_state=0)}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = Path(folder) / "check.html"
+    ...     write_check_report(page, draws, truth, truepost.check(draws, truth), "A coin")
+    ...     "A coin" in page.read_text(encoding="utf-8")
+    True
+    """
+    from truepost.report.sampled import Sampled
 
-@dataclass(frozen=True)
-class PageRow:
-    """Where a table is too long to show whole, the rows of most `interest` stay in view."""
-
-    cells: tuple[str, ...]
-    flagged: bool = False
-    interest: float = 0.0
-
-
-@dataclass(frozen=True)
-class PageTable:
-    """The first `text_columns` hold text. `ranking` describes the rows that stay in view."""
-
-    title: str
-    reading: str
-    columns: tuple[str, ...]
-    rows: tuple[PageRow, ...]
-    text_columns: int = 1
-    ranking: str = "that come first"
-
-    @property
-    def in_view(self) -> list[PageRow]:
-        return self._best(_OPEN_ROWS if len(self.rows) <= _OPEN_ROWS else _ROWS_BEFORE_FOLD)
-
-    @property
-    def folded(self) -> list[PageRow]:
-        return [] if len(self.rows) <= _OPEN_ROWS else self._best(_MOST_ROWS)
-
-    def _best(self, count: int) -> list[PageRow]:
-        rows = self.rows
-        order = sorted(range(len(rows)), key=lambda i: (not rows[i].flagged, -rows[i].interest))
-        return [rows[i] for i in sorted(order[:count])]
+    _write(path, "check.html", title=title, sampled=Sampled(trace, reference, verdict))
 
 
-@dataclass(frozen=True)
-class Section:
-    anchor: str
-    title: str
-    paragraphs: tuple[str, ...]
-    blocks: tuple[Plate | PageTable, ...] = ()
+def _write(path: str | Path, template: str, **values: Any) -> None:
+    from truepost.report.panels import own_style
+
+    with own_style():
+        page = _jinja().get_template(template).render(values)
+    with replacing(Path(path)) as temporary:
+        temporary.write_text(page, encoding="utf-8")
 
 
-@dataclass(frozen=True)
-class Answer:
-    """One of the questions at the top of the page, with a link to the section behind it."""
-
-    question: str
-    word: str
-    tone: Tone
-    sentences: tuple[str, ...]
-    details: tuple[str, ...] = ()
-    anchor: str | None = None
-
-
-@dataclass(frozen=True)
-class Page:
-    title: str
-    subtitle: str
-    answers: tuple[Answer, ...]
-    sections: tuple[Section, ...]
-    provenance: tuple[tuple[str, str], ...]
-    equation: tuple[EquationLine, ...] = ()
-    warnings: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-
-    def html(self) -> str:
-        environment = Environment(
-            loader=PackageLoader("truepost.report"),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.tests["table"] = lambda block: isinstance(block, PageTable)
-        return environment.get_template("page.html").render(page=self)
+@cache
+def _jinja() -> Environment:
+    jinja = Environment(
+        loader=PackageLoader("truepost.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    modules: dict[str, Any] = {name: import_module(f"truepost.report.{name}") for name in _MODULES}
+    jinja.globals.update(modules, version=version, platform=platform)
+    jinja.filters.update(counted=counted, listed=listed, fixed=fixed, lead=_lead, parts=_parts)
+    return jinja
 
 
-def number(value: float | None, resolution: float = math.nan) -> str:
-    """Write a number down to the second digit of `resolution`, or else to four digits."""
-    if value is None or math.isnan(value):
-        return "–"
-    if math.isinf(value) or value == 0:
-        return {math.inf: "∞", -math.inf: "−∞", 0: "0"}[value]
-    size, digits = math.floor(math.log10(abs(value))), 4
-    if 0 < resolution < math.inf:
-        digits = min(max(size - math.floor(math.log10(resolution)) + 2, 2), 16)
-    if -5 < size < max(9, digits):
-        return fixed(value, max(digits - size - 1, 0))
-    return f"{value:.{digits - 1}e}".replace("-", "−")
+def _lead(message: str) -> tuple[str, str]:
+    """Split a verdict's message into its first clause, which can be a headline, and the rest."""
+    lead, rest = re.split(r"[:.] |, so |\.?$", message, maxsplit=1)
+    return lead, rest if message.startswith(f"{lead}.") else rest[:1].upper() + rest[1:]
 
 
-def fixed(value: float, decimals: int) -> str:
-    return f"{value:z,.{decimals}f}".replace("-", "−") if math.isfinite(value) else number(value)
-
-
-def subscript(number: int) -> str:
-    return str(number).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
+def _parts(name: str) -> list[str]:
+    """Split a long name where a line may break: after an underscore, or before a level."""
+    return re.split(r"(?<=\w{3}_)|(?<=\w{3})(?=\[)|(?<=\S{3}:)(?=\w)", name)

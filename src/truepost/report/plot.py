@@ -1,23 +1,16 @@
 """What `Fit.plot` draws: a curve along one predictor, or one for each level of another column."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from scipy import sparse
 
-from truepost.analytic.solution import Solution
-from truepost.arrays import Array
-from truepost.posterior import LinearPrediction
 from truepost.posterior.prediction import tail_of
-from truepost.report import predictor_axis as along
 from truepost.report import style
-from truepost.report.curve import FittedCurve, stay_near
-from truepost.report.slices import DEFAULT_RANGE, Slice, Slicer
+from truepost.report.curve import Curve, strongest
 from truepost.report.subject import Subject
 from truepost.tables.names import listing, match_columns
 from truepost.verdict.adequacy import date_of
@@ -25,16 +18,6 @@ from truepost.verdict.adequacy import date_of
 _MOST_CURVES, _MOST_BEYOND = 20, 1000
 # A number in `by` with more values than this gets a curve at only three.
 _FEW_VALUES = 6
-
-
-class _Level(NamedTuple):
-    """One level's `mean` along its slice, and its own points at `x` and `y`."""
-
-    label: str
-    cut: Slice
-    mean: LinearPrediction
-    x: np.ndarray
-    y: Array
 
 
 def plot_fit(
@@ -54,21 +37,19 @@ def plot_fit(
     tail_of(interval)
     outputs = {output.name: output for output in subject.outputs}
     output = outputs[_named(response, list(outputs), "response") or subject.outputs[0].name]
-    predictors = list(subject.state.predictors)
-    groupings = [each.grouping.name for each in subject.model.groupings]
+    predictors, groupings = list(subject.state.predictors), subject.grouping_names
     predictor = _named(predictor, predictors, "predictor")
     by = _named(by, [*dict.fromkeys(predictors + groupings)], "predictor or grouping")
     others = [name for name in predictors if name != by]
     if by and (predictor == by or not others):
         raise ValueError(f"To draw by {by!r}, another predictor must be on the x axis.")
-    slicer = Slicer(subject, beyond)
-    cuts = slicer.along([predictor]) if predictor else slicer.slices(output, 1, without=by)
-    if not cuts:
+    if not (found := strongest(subject, output, [predictor] if predictor else others, 1, beyond)):
         raise ValueError("The formula has no value along that predictor: choose another.")
-    whole = FittedCurve.of(subject, output, cuts[0])
-    levels = list(levels_along(slicer, whole, by)) if by else []
-    lines = [f"Bands hold the mean with {interval:.0%} probability"] * bool(by)
-    lines += [f"Other predictors at their {slicer.typical_rule}"] * bool(others[1:])
+    whole, levels = found[0], by_level(found[0], by) if by else []
+
+    lines = [f"Bands hold the mean with {interval:.0%} probability"] if by else []
+    if len(others) > 1:
+        lines.append(f"Other predictors at their {subject.typical_rule}")
     if typical := [style.literal(name) for name in groupings if name != by]:
         lines.append(f"For a typical {' and '.join(typical)}")
     with style.figure_style():
@@ -80,7 +61,7 @@ def plot_fit(
             draw_levels(ax, whole, levels, interval)
         else:
             whole.draw(ax, interval)
-        if whole.cut.span and not beyond:  # So that the points at the ends are whole.
+        if not (whole.levels or beyond):  # The points at the ends would be cut in half.
             ax.autoscale(axis="x")
         beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         place = beside if len(levels) > len(style.SERIES) else {}  # Many would hide the curves.
@@ -91,95 +72,67 @@ def plot_fit(
     return ax
 
 
-def levels_along(slicer: Slicer, whole: FittedCurve, by: str) -> Iterator[_Level]:
-    """Follow each value of `by` over the range of its own rows."""
-    subject, output, cut, _ = whole
-    solution, table, name = output.solution, subject.table, str(cut.name)
-    groupings = [each.grouping.name for each in subject.model.groupings]
-    f = None if by in subject.state.predictors else groupings.index(by)
-    if f is None:
-        values, labels, codes = _values_of(subject, by)
+def by_level(whole: Curve, by: str) -> list[tuple[str, Curve]]:
+    """Give a label and a curve for each value of a predictor, or each level of a grouping."""
+    subject = whole.subject
+    if by in subject.state.predictors:
+        labels, codes = _values_of(subject, by)
+        levels = [(label, replace(whole, held={by: value})) for value, label in labels.items()]
     else:
-        values = labels = solution.variables[f + 1].coords[0]
+        f = subject.grouping_names.index(by)
+        grouping = subject.model.groupings[f].grouping
+        slopes = grouping.effects[grouping.has_intercept :]
+        if alone := [slope for slope in slopes if slope not in subject.state.features.names]:
+            raise ValueError(
+                f"To draw by {by}, its slopes must be ordinary terms too: add {listing(alone)} to "
+                "the formula."
+            )
+        ids = whole.output.solution.variables[f + 1].coords[0]
         codes = np.empty(0) if subject.rows is None else subject.rows.groups[f].codes
-    if len(values) > _MOST_CURVES:
+        levels = [(label, replace(whole, group=(f, k))) for k, label in enumerate(ids)]
+    if len(levels) > _MOST_CURVES:
         raise ValueError(
-            f"{by!r} has {len(values):,} levels, and `by` draws at most {_MOST_CURVES}: draw some "
+            f"{by!r} has {len(levels):,} levels, and `by` draws at most {_MOST_CURVES}: draw some "
             "of them from predict."
         )
-    for level, (value, label) in enumerate(zip(values, labels, strict=True)):
-        own, spans = codes == level, {}
-        if table is not None and cut.span and len(x := np.unique(table[name].to_numpy()[own])) > 1:
-            spans = {name: (float(x[0]), float(x[-1]))}
-        held, drawn = {by: value} if f is None else {}, own[subject.drawn_rows]
-        for found in replace(slicer, held=held, spans=spans).along([name]):
-            x = y = np.empty(0)
-            if found.moved is not None and found.row_values is not None:
-                moved = _means(solution, found.moved.design[drawn], f, level).location
-                x, y = found.row_values[drawn], subject.points(output, moved, drawn)
-            mean = _means(solution, found.path.design, f, level)
-            yield _Level(style.literal(label), found, mean, x, y)
+    return [(label, replace(curve, own=codes == k)) for k, (label, curve) in enumerate(levels)]
 
 
-def _values_of(subject: Subject, name: str) -> tuple[Any, list[str], np.ndarray]:
-    """Choose a predictor's values to draw. Give them, their labels, and each row's nearest.
+def draw_levels(
+    axes: Axes, whole: Curve, levels: list[tuple[str, Curve]], probability: float = 0.9
+) -> None:
+    """Draw each level in its own colour, with its points and the band of its mean."""
+    along, seen, many = whole.x_axis(axes), [], len(levels) > len(style.SERIES)
+    width, alpha = along.width / len(levels), 0.08 if many and not whole.levels else 0.25
+    for k, (label, curve) in enumerate(levels):
+        if not len(curve.x):
+            continue
+        colour: Any = colormaps["tab20"](2 * k % 20 + k // 10) if many else style.SERIES[k]
+        own = replace(along, width=width, shift=width * (k - (len(levels) - 1) / 2))
+        (lower, upper), (x, y) = curve.prediction.interval(probability, noise=False), curve.points()
+        own.band(curve.x, lower, upper, colour, alpha=alpha)
+        own.line(curve.x, curve.prediction.location, style.literal(label), colour)
+        own.points(x, y, color=colour, ms=3, alpha=0.7, label="")
+        seen += [lower[curve.inside], upper[curve.inside], y]
+    whole.shade(axes, label="")
+    whole.set_y_axis(axes, seen)
+
+
+def _values_of(subject: Subject, name: str) -> tuple[dict[Any, str], np.ndarray]:
+    """Choose a predictor's values to draw. Give their labels, and each row's nearest value.
 
     They are a category's levels, a number's few values, or else its low, middle and high ones.
     """
     column = np.empty(0) if subject.table is None else subject.table[name].to_numpy()
     if levels := subject.state.levels.get(name):
         codes = {level: code for code, level in enumerate(levels)}
-        return levels, [*map(str, levels)], np.array([codes.get(each, -1) for each in column])
+        return {each: str(each) for each in levels}, np.array([codes.get(x, -1) for x in column])
     column = column.astype(float)
-    values = np.unique(column if len(column) else subject.state.spans.get(name, DEFAULT_RANGE))
+    values = np.unique(column if len(column) else subject.span(name))
     if len(values) > _FEW_VALUES:
         values = np.unique(np.quantile(column, [1 / 6, 1 / 2, 5 / 6], method="lower"))
-    labels = [date_of(x) if name in subject.state.dates else f"{x:.6g}" for x in values]
-    return values, labels, np.abs(column[:, None] - values).argmin(axis=1)
-
-
-def _means(solution: Solution, design: Array, f: int | None, level: int) -> LinearPrediction:
-    """Give the mean at these rows, with the effects of a `level` of grouping f if there is one."""
-    model, unexpressed = solution.model, solution.model.unexpressed(design)
-    if f is None:
-        return solution.expected(solution.combinations(design, unexpressed))
-    grouping, names = model.groupings[f].grouping, model.features.names
-    slopes = grouping.effects[grouping.has_intercept :]
-    if alone := [slope for slope in slopes if slope not in names]:
-        raise ValueError(
-            f"To draw by {grouping.name}, its slopes must be ordinary terms too: add "
-            f"{listing(alone)} to the formula."
-        )
-    columns = design[:, [names.index(slope) for slope in slopes]]
-    columns = np.hstack([np.ones((len(design), int(grouping.has_intercept))), columns])
-    effects = solution.effects(f, np.array([level])).matrix
-    ordinary = sparse.csr_array(design) @ sparse.eye_array(len(names), effects.shape[1])
-    matrix = ordinary + sparse.csr_array(columns) @ effects
-    return solution.expected(solution.combinations(matrix, unexpressed))
-
-
-def draw_levels(axes: Axes, whole: FittedCurve, levels: list[_Level], probability: float) -> None:
-    """Draw each level in its own colour, with its points and the band of its mean."""
-    places, seen, many = list(whole.cut.values), [], len(levels) > len(style.SERIES)
-    for k, (label, cut, at, x, y) in enumerate(levels):
-        colour = colormaps["tab20"](2 * k % 20 + k // 10) if many else style.SERIES[k]
-        lower, upper = at.interval(probability, noise=False)
-        if cut.span is None:  # The levels stand side by side at each place on the axis.
-            width = 0.7 / len(levels)
-            shift = width * (k - (len(levels) - 1) / 2)
-            path = np.array([places.index(value) for value in cut.values]) + shift
-            x = along.jittered(x, places, width / 2) + shift
-            axes.vlines(path, lower, upper, color=colour, lw=2)
-            axes.plot(path, at.location, "D", color=colour, ms=6, label=label)
-        else:
-            alpha = 0.08 if many else 0.25
-            axes.fill_between(cut.values, lower, upper, color=colour, alpha=alpha, lw=0)
-            axes.plot(cut.values, at.location, color=colour, label=label)
-        axes.plot(x, y, "o", color=colour, ms=3, mew=0, alpha=0.7)
-        seen += [lower[cut.inside], upper[cut.inside], y]
-    stay_near(axes, np.concatenate(seen))
-    along.lay_out(axes, whole.subject, whole.cut)
-    axes.set_ylabel(style.literal(whole.subject.axis_name(whole.output), 26))
+    labels = {x: date_of(x) if name in subject.state.dates else f"{x:.6g}" for x in values}
+    return labels, np.abs(column[:, None] - values).argmin(axis=1)
 
 
 def _named(name: object, names: list[str], what: str) -> str | None:

@@ -17,7 +17,6 @@ import numpy as np
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import ArrayLike
 
 from truepost.posterior import Prediction
@@ -70,7 +69,7 @@ def figure_style() -> AbstractContextManager[None]:
 
 
 def tint(colour: str, strength: float) -> str:
-    """The colour mixed with white. Unlike a transparent one, it looks the same over anything."""
+    """Mix a colour with white. Unlike a transparent one, it looks the same over anything."""
     red, green, blue = 1 - strength * (1 - np.array(to_rgb(colour)))
     return to_hex((red, green, blue))
 
@@ -82,7 +81,7 @@ BEYOND_FILL = tint(GUIDE, 0.15)
 
 
 def literal(text: object, most: int = 40) -> str:
-    """A user's text as a label: never read as mathematics, and in lines of `most` letters."""
+    """Make a label of a user's text: in lines of `most` letters, never read as mathematics."""
     shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
     if len(shown) > (longest := max(_MOST_LINES * most, 40)):  # It would crowd out the plot.
         shown = f"{shown[: longest // 2]}…{shown[len(shown) - (longest - 1) // 2 :]}"
@@ -94,45 +93,37 @@ def literal(text: object, most: int = 40) -> str:
     return guard + shown.replace("$", r"\$")
 
 
-def draw_bands(
-    axes: Axes, x: ArrayLike, prediction: Prediction, probability: float = 0.9, noise: bool = True
-) -> None:
-    """The mean, the interval of the mean, and around that the interval of a new observation."""
+def draw_bands(axes: Axes, x: ArrayLike, prediction: Prediction, probability: float = 0.9) -> None:
+    """Draw the mean, its interval, and around that the interval of a new observation."""
     x, share = np.asarray(x), f"{probability:.0%}"
-    if noise:
-        outer, label = prediction.interval(probability), f"{share} with noise (aleatoric)"
-        axes.fill_between(x, *outer, color=ALEATORIC_FILL, lw=0, label=label)
-    inner = prediction.interval(probability, noise=False)
+    outer, inner = prediction.interval(probability), prediction.interval(probability, noise=False)
+    label = f"{share} with noise (aleatoric)"
+    axes.fill_between(x, *outer, color=ALEATORIC_FILL, lw=0, label=label)
     axes.fill_between(x, *inner, color=EPISTEMIC_FILL, lw=0, label=f"{share} of mean (epistemic)")
     axes.plot(x, prediction.location, color=EXACT, lw=1.2, label="exact mean")
 
 
 def draw_split(axes: Axes, x: ArrayLike, prediction: Prediction) -> None:
-    """The epistemic variance stacked on the aleatoric, with a gap where it is infinite."""
+    """Stack the epistemic variance on the aleatoric, with a gap where it is infinite."""
     x, noise, total = np.asarray(x), prediction.aleatoric_variance, prediction.variance
     axes.fill_between(x, 0, noise, color=ALEATORIC_FILL, lw=0, label="aleatoric")
     axes.fill_between(x, noise, total, color=EPISTEMIC_FILL, lw=0, label="epistemic")
     axes.plot(x, total, color=EPISTEMIC, lw=1)
 
 
-def draw_data(axes: Axes, x: ArrayLike, y: ArrayLike) -> None:
-    """Observations, smaller and fainter the more there are."""
+def draw_data(axes: Axes, x: ArrayLike, y: ArrayLike, **look: Any) -> None:
+    """Draw observations, smaller and fainter the more there are, unless `look` says otherwise."""
     count = np.size(x)
     size, alpha = np.interp(np.log10(count + 1), [1, 3], [5, 2.2]), 0.8 if count < 200 else 0.5
-    axes.plot(x, y, "o", color=DATA, ms=size, mew=0, alpha=alpha, zorder=1.9, label="data")
+    usual: dict[str, Any] = {"color": DATA, "ms": size, "alpha": alpha, "label": "data"}
+    axes.plot(x, y, "o", mew=0, zorder=1.9, **usual | look)
 
 
-def label_dates(axes: Axes) -> None:
-    """Show an x axis of days since 1970 as dates, if it lies within the years that can be shown."""
-    if max(map(abs, axes.get_xlim())) < 700_000:
-        locator = AutoDateLocator(minticks=3, maxticks=6)
-        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-
-
-def shade_beyond(axes: Axes, low: float, high: float) -> None:
+def shade_beyond(axes: Axes, low: float, high: float, label: str = "") -> None:
     """Shade the x axis outside [low, high]. Call it once the axis has its limits."""
     left, right = axes.get_xlim()
     for start, stop in ((left, low), (high, right)):
         if start < stop:
-            axes.axvspan(start, stop, color=BEYOND_FILL, lw=0, zorder=0)
+            axes.axvspan(start, stop, color=BEYOND_FILL, lw=0, zorder=0, label=label)
+            label = ""  # One key serves both ends.
     axes.set_xlim(left, right)

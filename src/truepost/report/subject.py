@@ -1,4 +1,4 @@
-"""What a report is about, as plain values."""
+"""What a report or a plot is about, and which of its rows and responses are drawn."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, spread_out
-from truepost.features.links import LOG, LOGIT
+from truepost.features.links import LOG
 from truepost.model import Model
 from truepost.posterior import LinearPrediction, Posterior, Posteriors
 from truepost.spec import Rows
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # More points than this would hide each other, and the bands under them.
 MOST_POINTS = 1000
 # Tables cover every output, but figures only so many.
-MOST_DRAWN_OUTPUTS = 4
+_MOST_DRAWN_OUTPUTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Subject:
     """A fitted regression.
 
     `table` and `rows` are None where it has no rows or kept none, and are a random sample of a
-    table that was too long to hold. `replicated` gives a trace's predictive groups, if it can.
+    table that was too long to hold. `replicated` gives a trace's `predictive` groups, if it can.
     """
 
     state: State
@@ -63,6 +63,7 @@ class Subject:
     warnings: tuple[str, ...]
     why_not_to_sample: str | None
     replicated: Callable[[xr.DataTree], xr.DataTree | None]
+    predictive: xr.DataTree | None = None
 
     @property
     def model(self) -> Model:
@@ -78,10 +79,41 @@ class Subject:
         return Posteriors(each) if len(each) > 1 else self.outputs[0].posterior
 
     @property
-    def is_exact(self) -> bool:
-        return self.outputs[0].posterior.is_exact
+    def grouping_names(self) -> list[str]:
+        return [each.grouping.name for each in self.model.groupings]
 
     @property
+    def kernel_weights(self) -> dict[str, str]:
+        """A short name for each weight of a gp term, by its far longer label in the check."""
+        names = {}
+        for output in self.outputs:
+            labels = np.array(output.posterior.labels)[self.model.is_latent]
+            for count, label in enumerate(labels.tolist(), start=1):
+                names[self.about(output, label)] = self.about(output, f"kernel weight {count}")
+        return names
+
+    def span(self, name: str) -> tuple[float, float]:
+        """Give a number's range. Without data there is none, and a prior is drawn from −1 to 1."""
+        return self.state.spans.get(name, (-1.0, 1.0))
+
+    @cached_property
+    def typical(self) -> dict[str, Any]:
+        """Each predictor's median or commonest level; without rows, its midpoint or first level."""
+        levels, table, typical = self.state.levels, self.table, {}
+        for name in self.state.predictors:
+            if table is None:
+                typical[name] = levels[name][0] if name in levels else sum(self.span(name)) / 2
+            elif name in levels:
+                typical[name] = table[name].value_counts().idxmax()
+            else:  # This is a value that occurs, so that the formula is defined there.
+                typical[name] = np.quantile(table[name].to_numpy(float), 0.5, method="lower")
+        return typical
+
+    @property
+    def typical_rule(self) -> str:
+        return "midpoint or first level" if self.table is None else "median or commonest level"
+
+    @cached_property
     def typical_weight(self) -> float:
         """The rows' median weight. Without the rows it is their mean weight, and 1 with no data."""
         if not self.model.family.has_scale:  # Figures are for one trial.
@@ -92,67 +124,37 @@ class Subject:
 
     @property
     def drawn_outputs(self) -> tuple[Output, ...]:
-        return self.outputs[:MOST_DRAWN_OUTPUTS]
+        return self.outputs[:_MOST_DRAWN_OUTPUTS]
 
-    @property
-    def drawn_rows(self) -> np.ndarray:
-        """The positions among `rows` of those that figures show as points."""
+    @cached_property
+    def drawn(self) -> np.ndarray:
+        """The positions among `rows` of those that figures show, which are a trace's if any."""
+        if self.predictive is not None:
+            return np.asarray(self.predictive["observed_data/row"])
         return spread_out(0 if self.rows is None else len(self.rows), MOST_POINTS)
+
+    @cached_property
+    def drawn_rows(self) -> Rows:
+        assert self.rows is not None
+        return self.rows[self.drawn]
 
     @cached_property
     def drawn_predictions(self) -> tuple[LinearPrediction, ...]:
         """Each output's predictions at the drawn rows."""
-        assert self.rows is not None
-        rows = self.rows[self.drawn_rows]
-        return tuple(output.solution.predict(rows) for output in self.outputs)
+        return tuple(output.solution.predict(self.drawn_rows) for output in self.outputs)
 
     def residuals(self, output: Output) -> Array:
-        """The drawn rows' responses, less their predictions."""
-        assert self.rows is not None
-        y = self.rows.y[self.drawn_rows, output.index]
-        return y - self.drawn_predictions[output.index].location
-
-    def points(self, output: Output, means: Array, some: Any = slice(None)) -> Array:
-        """Move `some` of the drawn rows to these means, each with its residual.
-
-        A count has no residual that could be moved, so it is only given per trial or exposure.
-        """
-        assert self.rows is not None
-        if self.model.family.has_scale:
-            return self.residuals(output)[some] + means
-        rows = self.rows[self.drawn_rows][some]
-        return self.model.family.link.per_unit(rows.y[:, 0], rows.weights, rows.offsets)
+        """Give the drawn rows' responses, less their predictions."""
+        return self.drawn_rows.y[:, output.index] - self.drawn_predictions[output.index].location
 
     @property
     def shows_noise(self) -> bool:
-        """Whether a band of new observations can be set beside those points."""
+        """Whether a band of new observations can be set beside the rows' points."""
         family = self.model.family
         return family.has_scale or (family.link is LOG and not self.state.features.formula.offsets)
 
-    @property
-    def omitted_outputs(self) -> tuple[str, ...]:
-        """A note on the outputs that figures leave out, if there are any."""
-        note = f"The first {MOST_DRAWN_OUTPUTS} of {len(self.outputs)} outputs are drawn."
-        return (note,) * (len(self.outputs) > MOST_DRAWN_OUTPUTS)
-
-    @property
-    def omissions(self) -> tuple[str, ...]:
-        """Notes on the rows and the outputs that a figure of the rows leaves out."""
-        drawn = len(self.drawn_rows)
-        note = f"Points are {some_rows(drawn, self.row_count)}."
-        return (note,) * (0 < drawn < self.row_count) + self.omitted_outputs
-
-    def axis_name(self, output: Output) -> str:
-        """What a curve's height is: the response, or the probability of its event."""
-        if self.model.family.link is not LOGIT:
-            return output.name
-        if self.state.weighted:
-            return f"{output.name} per trial"
-        event = self.state.features.event
-        return f"P({output.name} = {1 if event is None else event})"
-
     def about(self, output: Output, text: str) -> str:
-        """The text, with the output's name where there are several."""
+        """Put the output's name before a text, where there are several."""
         return f"{output.name}: {text}" if len(self.outputs) > 1 else text
 
 
@@ -163,4 +165,5 @@ def fitted_name(state: State) -> str:
 
 
 def some_rows(used: int, count: int) -> str:
+    """Say which of `count` rows were used."""
     return f"a random {used:,} of the {count:,} rows" if used < count else "the rows"
