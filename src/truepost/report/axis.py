@@ -56,7 +56,8 @@ class XAxis:
 
     def band(self, x: Any, low: Array, high: Array, colour: str, **look: Any) -> None:
         """Fill between two heights: as one band, or as a bar at each level."""
-        self.axes.fill_between(*self._outline(x, low, high), color=colour, lw=0, **look)
+        x, low, high = self._outline(x, low, high)
+        self.axes.fill_between(x, low, high, color=colour, lw=0, **look)
 
     def line(self, x: Any, y: Array, label: str, colour: str = style.EXACT) -> None:
         """Draw a height: as one line, or across each level's bar."""

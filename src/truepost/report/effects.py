@@ -20,8 +20,7 @@ MOST_COLUMNS = 300  # Each panel's flags take time in the cube of this.
 _MOST_PANELS = 6
 _MOST_COMPARED = 5  # These levels make ten pairs.
 _MOST_SLOPES, _POINTS = 10, 61
-# An interval's look depends on whether it extrapolates.
-_LOOKS = {False: (style.EPISTEMIC_FILL, "90%"), True: (style.GUIDE, "90%, extrapolating")}
+_WITHIN, _BEYOND = "90%", "90%, extrapolating"
 
 type _Draw = Callable[[Axes, Subject, Output, str], pd.DataFrame]
 
@@ -54,7 +53,8 @@ def _plate(subject: Subject, names: Sequence[str], draw: _Draw, kind: str, word:
             plate.notes.append(f"{name} is not drawn. {reason}")
         else:
             title = subject.about(output, f"{word} {name}")
-            plate.add(axes, title, f"{kind} {title}, with 90% intervals, lie {between(means)}.")
+            alt = f"{kind} {title}, with 90% intervals. Their means lie {between(means)}."
+            plate.add(axes, title, alt)
     return plate
 
 
@@ -82,10 +82,11 @@ def _draw_slopes(axes: Axes, subject: Subject, output: Output, name: str) -> pd.
     x, are_dates = np.unique(np.linspace(*state.ranges[name], _POINTS)), name in features.dates
     at = {name: with_dates(x.tolist()) if are_dates else x.tolist()}
     table = effects.slopes(state, [output.solution], name, name, at)
-    along, bounds = XAxis.of_numbers(axes, name, x, are_dates), table[["lower", "upper"]].T
-    along.band(x, *bounds.to_numpy(), _LOOKS[False][0], label=_LOOKS[False][1])
+    along = XAxis.of_numbers(axes, name, x, are_dates)
+    lower, upper = table[["lower", "upper"]].to_numpy().T
+    along.band(x, lower, upper, style.EPISTEMIC_FILL, label=_WITHIN)
     if (beyond := table["extrapolating"].to_numpy()).any():
-        along.band(x, *bounds.to_numpy(), _LOOKS[True][0], label=_LOOKS[True][1], where=beyond)
+        along.band(x, lower, upper, style.GUIDE, label=_BEYOND, where=beyond)
     axes.axhline(0, color=style.GUIDE, lw=0.8)
     along.line(x, table["mean"].to_numpy(), "mean")
     axes.set(ylabel=unit, xmargin=0)
@@ -100,9 +101,10 @@ def _measure(subject: Subject, output: Output) -> str:
 
 def _draw_intervals(axes: Axes, table: pd.DataFrame, labels: Sequence[str]) -> None:
     places, widths = np.arange(len(table)), table["upper"] - table["lower"]
-    colours, keys = zip(*(_LOOKS[flag] for flag in table["extrapolating"]), strict=True)
+    colours = np.where(table["extrapolating"], style.GUIDE, style.EPISTEMIC_FILL).tolist()
+    keys = np.where(table["extrapolating"], _BEYOND, _WITHIN).tolist()
     axes.use_sticky_edges = False  # A bar would otherwise start at the very edge.
     axes.axvline(0, color=style.GUIDE, lw=0.8, zorder=0)
     axes.plot(table["mean"], places, "o", color=style.EXACT, ms=4, label="mean")
-    axes.barh(places, widths, 0.3, table["lower"], color=colours, label=list(keys))
+    axes.barh(places, widths, 0.3, table["lower"], color=colours, label=keys)
     list_rows(axes, labels)

@@ -115,8 +115,8 @@ def _key(artist: Any) -> tuple[str, str]:
     """Give the mark, which is a class of the style sheet, and the colour of something drawn."""
     if isinstance(artist, Line2D):
         return "dot" if artist.get_linestyle() == "None" else "line", to_hex(artist.get_color())
-    shape: Any = artist[0] if isinstance(artist, BarContainer) else artist
-    return "dot" if isinstance(shape, PathCollection) else "area", to_hex(shape.get_facecolor())
+    colour = (artist[0] if isinstance(artist, BarContainer) else artist).get_facecolor()
+    return "dot" if isinstance(artist, PathCollection) else "area", to_hex(colour)
 
 
 def _with_room_for_labels(axes: Axes) -> Bbox:

@@ -56,7 +56,9 @@ def summary(sampled: Sampled) -> pd.DataFrame:
 def densities(sampled: Sampled) -> Plate:
     """Draw each quantity's computed density over the histogram of its draws."""
     plate, word, levels = Plate(), sampled.verdict.expected, (0.001, 0.25, 0.75, 0.999)
-    for name, (draws, density, quantile, _) in sampled.worst(MOST_PANELS, True).items():
+    for name, (draws, density, quantile, _) in sampled.worst(
+        MOST_PANELS, with_density=True
+    ).items():
         assert density and quantile  # noqa: PT018
         ranges = [_bulk(*map(quantile, levels)), _bulk(*np.quantile(draws, levels))]
         axes, edges = new_axes(LOW), np.linspace(np.min(ranges), np.max(ranges), _BINS + 1)
@@ -107,7 +109,7 @@ def ranks(sampled: Sampled) -> Plate:
     plate, grid = Plate(notes=[f"1 draw in {step} is kept."]), np.linspace(0, 1, 101)
     for name, (draws, *_) in shown.items():
         thinned = draws[:, ::step]
-        shares = array_stats.compute_ranks(thinned.ravel(), relative=True).reshape(thinned.shape)
+        shares = np.reshape(array_stats.compute_ranks(thinned.ravel(), relative=True), (chains, -1))
         with np.errstate(all="ignore"):
             p = float(array_stats.mchain_uniformity_test(shares)[0])
         below = np.mean(shares[..., None] <= grid, axis=1)
@@ -138,6 +140,7 @@ def energy(sampled: Sampled) -> Plate:
         axes.fill_between(x, density, alpha=0.5, lw=0, label=label)
     axes.set(xlabel="energy, about its mean", yticks=[], ylim=(0, None))
     with np.errstate(all="ignore"):
-        title = f"BFMI by chain: {', '.join(fixed(x, 2) for x in array_stats.bfmi(values))}"
+        fractions = np.ravel(array_stats.bfmi(values))
+    title = f"BFMI by chain: {', '.join(fixed(x, 2) for x in fractions)}"
     plate.add(axes, title, "The distributions of the energy and of its changes between draws.")
     return plate

@@ -65,4 +65,4 @@ def forecasts(subject: Subject, rows: Rows) -> Plate:
         ids = zip(term.by, series.levels[code], strict=True)
         title = ", ".join([output.name, *(f"{name} {label}" for name, label in ids)])
         plate.add(axes, title, f"A forecast of {title}, which ends at {number(forecast.mean[-1])}.")
-    return plate
+    return plate if plate.panels else Plate(notes=["The formula has no value at later times."])
