@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
 
 GP = "gp(t, length_scale=1, centres=6)"
 GROUPS = ("Z\N{NO-BREAK SPACE}b(g)", "intercept by g", "Variance by source")
+SHRUNK = {"priors": {"x": (1, 2)}, "shrink": True, "noise_sd": 1}
 NOISE = ("log σ = ψᵀγ", "The noise sd, with")
 
 
@@ -31,9 +32,9 @@ def table():
         ("y ~ x + (1 | g)", {"noise": "~ k", "weights": "w"}, (*GROUPS, *NOISE, "row weight")),
         ("y ~ x", {"noise": "~ k", "se": "w"}, (*NOISE, "se² + σ²", "beyond the standard errors")),
         ("y ~ (1 | g)", {"noise": "~ 1", "se": "w"}, (*GROUPS, "standard errors and noise")),
-        (f"y ~ {GP} + (1 | g)", {}, (*GROUPS, "f ~ GP", "Length scales")),
+        (f"y ~ {GP} + (1 | g)", {"noise_sd": 1}, (*GROUPS, "f ~ GP", "Length scales")),
         (f"y ~ {GP} + rbf(x, 3)", {"noise_sd": 1}, ("scaled weights of rbf(x, 3)", "f ~ GP")),
-        ("y ~ x + k + (1 | g)", {"priors": {"x": (1, 2)}, "shrink": True}, ("x: N(1, 2²)",)),
+        ("y ~ x + k + (1 | g)", SHRUNK, ("x: N(1, 2²)",)),
         ("y + z ~ k + (1 | g)", {}, ("y: intercept by g", "z: intercept by g", "z: of k")),
         ("y + z ~ x", {"noise": "~ k", "priors": {"x": "flat"}}, ("z: by k", "z: x: flat")),
     ],
