@@ -91,7 +91,7 @@ def histogram(subject: Subject) -> Plate:
 
 
 def _expected_counts(at: LinearPrediction, edges: Array) -> Array:
-    """Expect the number of rows in each bin. `cdf` would work out each mixture once an edge."""
+    """Give each bin's expected count. `cdf` would work out each mixture again at each edge."""
 
     def below(mixture: Mixture, _: np.ndarray) -> Array:
         seen = mixture.weights > _INVISIBLE
@@ -160,9 +160,10 @@ def pit(subject: Subject) -> Plate:
         bound = special.ndtri(0.975) * np.sqrt(grid * (1 - grid) / max(known.sum(), 1))
         axes.fill_between(grid, -bound, bound, color=style.BEYOND_FILL, lw=0, label=chance)
         axes.axhline(0, color=style.GUIDE, lw=0.8)
-        for values, colour, width, label in lines if known.any() else ():
-            below = np.mean(values[known, None] <= grid, axis=0)
-            axes.plot(grid, below - grid, color=colour, lw=width, label=label)
+        if known.any():
+            for values, colour, width, label in lines:
+                below = np.mean(values[known, None] <= grid, axis=0)
+                axes.plot(grid, below - grid, color=colour, lw=width, label=label)
         axes.set(xlabel="PIT", ylabel="share below, minus PIT", xlim=(0, 1))
         plate.add(axes, output.name, f"How far the PIT values of {output.name} are from uniform.")
     return plate

@@ -191,8 +191,9 @@ def _rows_along(subject: Subject, paths: Mapping[str, Any], held: Mapping[str, A
         name: np.full(count, value, dtype=object if name in levels else float)
         for name, value in typical.items()
     }
-    for name, values in paths.items() if typical else ():
-        columns[name][start : start + len(values)] = values
+    for name, values in paths.items():
+        if name:  # A model without predictors has no column to set.
+            columns[name][start : start + len(values)] = values
         start += len(values)
     designs = _designs(state, pd.DataFrame(columns, index=range(count)).infer_objects())
     design, noise_design = np.hsplit(designs, [len(state.features.names)])

@@ -59,7 +59,8 @@ def densities(sampled: Sampled) -> Plate:
     for name, (draws, density, quantile, _) in sampled.worst(
         MOST_PANELS, with_density=True
     ).items():
-        assert density and quantile  # noqa: PT018
+        assert density is not None
+        assert quantile is not None
         ranges = [_bulk(*map(quantile, levels)), _bulk(*np.quantile(draws, levels))]
         axes, edges = new_axes(LOW), np.linspace(np.min(ranges), np.max(ranges), _BINS + 1)
         # The draws may lie far from the exact density, which needs points of its own.

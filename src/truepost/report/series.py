@@ -43,7 +43,8 @@ def forecasts(subject: Subject, rows: Rows) -> Plate:
     """Draw the longest series, each with its last row repeated at later times."""
     state, table, series = subject.state, subject.table, rows.series
     term, correlation = state.features.formula.series, state.model.correlation
-    assert series and term and correlation and table is not None  # noqa: PT018
+    if table is None or not (series and term and correlation):
+        return Plate()
     plate, time = Plate(), term.time.name
     longest = np.argsort(-np.bincount(series.codes), kind="stable").tolist()
     grid = plate.grid(subject.drawn_outputs, longest, "series, longest first,", _MOST_SERIES)
