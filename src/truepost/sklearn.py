@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.analytic.refinement import anchored, lost_digits, refine
+from truepost.analytic.gaussian import solve
 from truepost.analytic.refusals import UndeterminedError
-from truepost.analytic.solution import solve
 from truepost.arrays import Array
 from truepost.features.limits import require_width
 from truepost.labels import align, is_counting, is_default, labels_along
@@ -217,13 +216,11 @@ class BayesianRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         priors = choose_priors(columns, precision=precision, shrink=precision is None or None)
         noise = ConstantNoise(sd=choose_noise_sd(self.noise_sd, self.noise_precision))
         try:
-            solutions = solve(Model(columns, priors, noise), self._summary)
+            self._solutions = solve(Model(columns, priors, noise), self._summary, again)
         except UndeterminedError as error:
             raise UndeterminedError(f"With n_samples={self._summary.rows}: {error}") from None
-        refined = refine(solutions, again) if again else None
-        self._solutions = anchored(solutions, refined)
-        for solution in () if refined else solutions:
-            if message := lost_digits(solution):
+        for solution in self._solutions:
+            if message := solution.typical.lost_digits():
                 warnings.warn(message, FitWarning, stacklevel=3)
         means = np.array([solution.posterior.mean for solution in self._solutions])
         means = means[0] if self._one_dimensional else means

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import truepost
 from truepost.analytic.extended_precision import gradient_and_squares
-from truepost.analytic.refinement import trusted_digits
 from truepost.sklearn import BayesianRegressor
 from truepost.spec import Rows
 
@@ -83,7 +82,7 @@ def test_the_estimate_of_the_digits_errs_low_but_not_by_much(mcycle, degree):
     fit = truepost.fit(f"accel ~ poly(times, {degree}, raw=True)", mcycle, prior_precision=0)
     rough = fit.update(mcycle[:0])
     actual = -np.log10(np.abs(rough.posterior.mean / fit.posterior.mean - 1).max())
-    assert actual - 3 < trusted_digits(rough.solutions[0]) <= actual
+    assert actual - 3 < rough.solutions[0].typical.digits <= actual
 
 
 def test_a_weight_that_is_zero_by_symmetry_raises_no_alarm():

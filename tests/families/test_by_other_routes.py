@@ -8,7 +8,6 @@ import pytest
 from scipy import special, stats
 
 import truepost
-from truepost.analytic.solution import solve
 from truepost.mcmc.plain import log_densities
 from truepost.model.choices import FAMILIES
 from truepost.model.family import Given
@@ -64,7 +63,7 @@ def test_the_quadrature_is_a_sum_over_a_fine_grid(terms, table):
     start = truepost.fit("count ~ x", table, family="poisson")
     parts = truepost.fit(f"count ~ x + {terms}", table, noise_sd=1, prior_sd=3)
     model = replace(parts.model, family=start.model.family, noise=start.model.noise)
-    (solution,) = solve(model, parts.state.summary, parts.rows, kind=SampledSolution)
+    (solution,) = SampledSolution.of_each_output(model, parts.state.summary, parts.rows)
     conditional = solution.conditional
     theta = conditional.values(conditional.starts()[:1] + 0.3)
     value = dict(zip((each.name for each in conditional.scalars), theta[0], strict=True))

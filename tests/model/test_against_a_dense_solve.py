@@ -123,6 +123,13 @@ def compare_at_random_scales(reference):
         matrix = rng.normal(size=(5, len(picking)))
         projected, white = batch.project(matrix), rng.normal(size=(2, batch.normals))
         drawn = batch.colour(white)
+        if batch.project_few:  # It is used only where the crossed effects outnumber the rows.
+            in_u = rng.normal(size=(3, batch.size))
+            assert_allclose(
+                batch.project_few(in_u),
+                replace(batch, coordinates=(), project_few=None).project(in_u),
+                1e-7,
+            )
         whitened = batch.whiten(drawn)
         for k, x in enumerate(solved):
             one, root = batch.take(np.array([k])).held(), picking @ x.root

@@ -2,37 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import singledispatch
 from itertools import combinations
 
 import numpy as np
 from scipy import special
 
-from truepost.analytic.conditional import ModelConditional
-from truepost.analytic.refinement import Typical, lost_digits
 from truepost.analytic.refusals import dependence
 from truepost.analytic.scales import Scales
-from truepost.analytic.solution import NO_ROWS, Solution
-from truepost.arrays import EPSILON, Array
-from truepost.integrate import IntegrationError, find_peak
+from truepost.analytic.solution import Solution
+from truepost.arrays import Array
+from truepost.integrate import IntegrationError
 from truepost.integrate.lattice import Lattice
 from truepost.integrate.sampled import ImportanceSample
 from truepost.model.shares import KnownSd
 from truepost.posterior.gaussians import Gaussians
 from truepost.wording import listed
 
-# A trace of the usual length holds 32 kB for each effect.
-MOST_DRAWN_EFFECTS = 20_000
-# Every draw factorises a matrix of the crossed effects, so that many more would take hours.
-MOST_DRAWN_CROSSED = 1500
-# Rounding draws by this many sds would begin to show in a check.
-_COARSEST_RESOLUTION = 0.02
 _CONFLICT_PROBABILITY = 0.005
 # The share of the noise variance that a gp term's centres may leave out.
 _MOST_LEFT_OUT = 0.5
 _VALLEY_DEPTH, _LEAST_MODE_MASS = 0.05, 0.005
-# A prior whose sd is this many times as large says nothing.
-_VAGUE = 1e30
 
 
 def cautions(solution: Solution) -> list[str]:
@@ -42,58 +31,9 @@ def cautions(solution: Solution) -> list[str]:
         _separate_modes(solution),
         beyond_the_centres(solution),
         *_alike_groupings(solution),
-        *of_its_solver(solution),
+        *solution.cautions(),
     )
     return [message for message in found if message]
-
-
-@singledispatch
-def of_its_solver(solution: Solution) -> list[str | None]:
-    """The warnings that take the algebra itself. Another kind of solution registers its own."""
-    return [*conflicts(solution, _with_and_without), _too_narrow(solution), lost_digits(solution)]
-
-
-@singledispatch
-def why_not_to_sample(solution: Solution) -> str | None:
-    """The reason why NUTS cannot run, if there is one."""
-    if solution.needs_rows and solution.units.rows is None:
-        return NO_ROWS
-    layout = solution.conditional.products.layout
-    counts = {
-        "effects of groups": (layout.unknowns - layout.size, MOST_DRAWN_EFFECTS),
-        "effects that cross the largest grouping": (
-            sum(layout.places[f].size for f in layout.crossed),
-            MOST_DRAWN_CROSSED,
-        ),
-    }
-    for what, (count, most) in counts.items():
-        if count > most:
-            return (
-                f"A trace can take at most {most:,} {what}, and this fit has {count:,}, so NUTS "
-                "is not run. group_effects and a prediction's draws need no trace."
-            )
-    return _too_narrow(solution)
-
-
-def _too_narrow(solution: Solution) -> str | None:
-    if solution.noise_is_rounding:
-        return (
-            "The model fits the data perfectly, so the noise sd stops at the level of rounding "
-            "and NUTS cannot run. Give the noise sd if you know it."
-        )
-    typical, own = (
-        Typical.of(solution),
-        solution.spectrum.coordinates,
-    )
-    # The spacing of floats around the weights must be small beside each coordinate's sd.
-    sds = np.linalg.norm(typical.root, axis=1)
-    sizes = np.abs(own.values(typical.mean)) + np.linalg.norm(own.matrix * sds, axis=1)
-    if (EPSILON * np.abs(own.dual) @ sizes > _COARSEST_RESOLUTION * sds).any():
-        return (
-            "The posterior is as narrow as the rounding of the weights, so NUTS cannot run and "
-            "the sds mean little. Centre the columns, or use a larger noise sd."
-        )
-    return None
 
 
 def _undetermined(solution: Solution) -> str | None:
@@ -113,8 +53,8 @@ def _undetermined(solution: Solution) -> str | None:
 
 
 @np.errstate(all="ignore")
-def conflicts[S: Solution](
-    solution: S, both: Callable[[S, Scales], list[Gaussians]], vague: float = _VAGUE
+def conflicts(
+    solution: Solution, both: Callable[[Scales], list[Gaussians]], vague: float
 ) -> Iterator[str]:
     """Set each prior that the user gave beside the answer that the data give without it.
 
@@ -131,7 +71,7 @@ def conflicts[S: Solution](
         shares = list(scales.shares)
         shares[1 + k] = KnownSd(vague * (sd := solution.points.sds[0, k]))
         try:
-            within, without = both(solution, replace(scales, shares=tuple(shares)))
+            within, without = both(replace(scales, shares=tuple(shares)))
         except IntegrationError:
             continue
         if prior.warns_if == "it dominates":
@@ -153,24 +93,6 @@ def conflicts[S: Solution](
                 f"The prior for {names} conflicts with the data: the two lie "
                 f"{np.sqrt(distance):.3g} sds apart. Check its units and the coding, or widen it."
             )
-
-
-def _with_and_without(solution: Solution, scales: Scales) -> list[Gaussians]:
-    """Take both at the θ of the other `scales`, since σ would grow to absorb the very conflict."""
-    given, vague = solution.conditional, replace(solution.conditional, scales=scales)
-    theta = scales.values(_likeliest(vague)[None])
-    return [replace(each.given(theta), coordinates=()).held() for each in (given, vague)]
-
-
-def _likeliest(conditional: ModelConditional) -> Array:
-    """Find the peak of θ's density without the noise's prior, where σ² is RSS over its freedom."""
-    noise, starts = conditional.scales.shares[0], conditional.starts()[:1]
-
-    def log_density(free: Array) -> Array:
-        prior = noise.log_prior(free[:, : len(noise.scalars)])
-        return np.nan_to_num(conditional.log_density(free) - prior, nan=-np.inf, neginf=-np.inf)
-
-    return find_peak(log_density, starts)[0] if starts.size else starts[0]
 
 
 def _separate_modes(solution: Solution) -> str | None:
@@ -214,10 +136,8 @@ def beyond_the_centres(solution: Solution) -> str | None:
     kernels, summary = solution.model.features.kernels, solution.summary
     if not kernels or not summary.rows or solution.noise_is_rounding:
         return None
-    squares, point = (
-        np.square(summary.raw).sum(axis=0),
-        solution.scales.at(solution.posterior.scales.mode[None]),
-    )
+    squares = np.square(summary.raw).sum(axis=0)
+    point = solution.scales.at(solution.posterior.scales.mode[None])
     unexpressed = [summary.total_weight - squares[[*term]].sum() for term in kernels]
     noise = solution.posterior.scales.weights @ solution.mean_noise
     ratio = np.square(solution.curve_sds(point)[0]) @ unexpressed / summary.rows / noise

@@ -1,9 +1,11 @@
 """A model's `Conditional`: the density of θ with x integrated out, and x's Gaussian given θ."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +20,14 @@ from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import Array, Matrix, blocks
 from truepost.model import Model
 from truepost.model.units import Units
-from truepost.posterior.gaussians import Coordinates, Gaussians, Piece
+from truepost.posterior.gaussians import MOST_HELD, Coordinates, Gaussians, Piece, values_of
 from truepost.posterior.scale import Chart, Intervals
 from truepost.spec import Rows
 from truepost.summaries.level_sums import by_level
 from truepost.summaries.summary import Summary
+
+if TYPE_CHECKING:
+    from truepost.analytic.solution import Solution
 
 # The search for starts tries at most this many sizes of the sds, in about this many nanoseconds.
 _MOST_SIZES, _SEARCH_WORK = 321, 1e7
@@ -49,21 +54,13 @@ class ModelConditional:
     known_starts: Array | None = None
 
     @classmethod
-    def of(
-        cls,
-        model: Model,
-        units: Units,
-        summary: Summary,
-        spectrum: Spectrum,
-        scales: Scales,
-        output: int,
-    ) -> Self:
-        constant = sum(prior.log_constant(units, output) for prior in model.weight_priors)
-        constant += (
-            summary.log_weight_sum - (summary.rows - spectrum.flat) * np.log(2 * np.pi)
-        ) / 2
-        products = _products(model, units, summary, spectrum, scales, output)
-        return cls(scales, spectrum, products, effects_of(model, units), summary.rows, constant)
+    def of(cls, solution: Solution) -> Self:
+        model, units, rows = solution.model, solution.units, solution.summary.rows
+        constant = sum(prior.log_constant(units, solution.output) for prior in model.weight_priors)
+        constant += solution.summary.log_weight_sum / 2
+        constant -= (rows - solution.spectrum.flat) * np.log(2 * np.pi) / 2
+        products, effects = _products(solution), effects_of(model, units)
+        return cls(solution.scales, solution.spectrum, products, effects, rows, constant)
 
     @property
     def chart(self) -> Chart:
@@ -71,14 +68,8 @@ class ModelConditional:
 
     @property
     def work(self) -> float:
-        layout = self.products.layout
-        panels = layout.length - len(layout.tail) ** 2
-        return (
-            200
-            + self.products.work
-            + panels * (15 + len(layout.tail) / 5)
-            + dense_work(len(layout.tail))
-        )
+        length, tail = self.products.layout.length, len(self.products.layout.tail)
+        return 200 + self.products.work + (length - tail**2) * (15 + tail / 5) + dense_work(tail)
 
     @property
     def node_work(self) -> float:
@@ -99,71 +90,50 @@ class ModelConditional:
         misfit = found.log_det + found.noise_log_det + found.squares / np.square(sigma)
         return self.constant - (self.rows - self.spectrum.flat) * np.log(sigma) - misfit / 2
 
-    def log_joint(self, found: Factorised, white: Array) -> Array:
-        """Give log p(y, x | θ), up to a constant, at the draws that the normals `white` make."""
-        point, layout = found.point, self.products.layout
-        volume = np.log(point.sds[:, self.spectrum.owners[self.spectrum.flat :]]).sum(axis=1)
-        volume += self.spectrum.flat * np.log(point.sigma)
+    def draws(self, point: Point, leading: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw x once at each point, and give log p(y, x | θ) there, up to a constant.
+
+        Any `leading` standard normals are used before fresh ones.
+        """
+        layout, flat, start = self.products.layout, self.spectrum.flat, 0
+        draws, densities, own = [], [], (self.spectrum.coordinates, *self.effects)
+        for found in self.factorised(point, layout.unknowns):
+            white = rng.standard_normal((len(found.point), layout.unknowns))
+            white[:, : leading.shape[1]] = leading[start : (start := start + len(white))]
+            draws.append(values_of(own, found.draws(white)))
+            given = (found.log_det - np.square(white).sum(axis=1)) / 2
+            densities.append(self.log_likelihood(found) + given)
+        volume = np.log(point.sds[:, self.spectrum.owners[flat:]]).sum(axis=1)
         for root, places in zip(point.roots, layout.places, strict=True):
             volume += places.shape[1] * np.linalg.slogdet(root)[1]
-        given = (found.log_det - np.square(white).sum(axis=1)) / 2 - volume
-        return self.log_likelihood(found) + given
-
-    def values(self, unknowns: Array) -> Array:
-        """The weights and the effects, as the user has them, from (K, unknowns) coordinates."""
-        each = (self.spectrum.coordinates, *self.effects)
-        parts = np.split(unknowns, np.cumsum([own.matrix.shape[1] for own in each[:-1]]), axis=1)
-        return np.hstack([own.values(part) for own, part in zip(each, parts, strict=True)])
+        return np.vstack(draws), np.concatenate(densities) - volume - flat * np.log(point.sigma)
 
     @property
     def set_aside(self) -> float:
         """A constant in the log likelihood, which can be so large as to drown the rest."""
-        if not self.products.set_aside:
-            return 0.0
-        return (
-            -self.products.set_aside
-            / self.scales(self.scales.sized(*np.zeros((2, 1)))).sigma[0] ** 2
-            / 2
-        )
+        return -self.products.set_aside / self.scales.usual.sigma[0] ** 2 / 2
 
     def factorised(self, point: Point, width: int = 0) -> Iterator[Factorised]:
         """Factorise a few points at a time, so that results of this `width` have room too."""
         width = 4 * (self.products.layout.length + self.products.width + width)
-        if len(point) * width < 1_000_000:
-            yield Factorised.of(self.products, point, self.spectrum.owners)
-            return
-        for part in blocks(len(point), width):
-            yield Factorised.of(self.products, point[part], self.spectrum.owners)
+        parts = [*blocks(len(point), width)]
+        for part in parts:
+            some = point[part] if parts[1:] else point  # NUTS asks very often for a few.
+            yield Factorised.of(self.products, some, self.spectrum.owners)
 
     def given(self, theta: Array) -> Gaussians:
         """Give x's Gaussian at each of (K, S) values of θ. Each is worked out when it is used."""
         layout, point = self.products.layout, self.scales.at(theta)
-        goes_back = self.with_effects or bool(layout.first)
-
-        source = partial(self._pieces, point, self._width * goes_back)
-        own = (self.spectrum.coordinates, *self.effects * self.with_effects)
-        if not goes_back:
+        own = (self.spectrum.coordinates, *(self.effects if self.with_effects else ()))
+        if not (self.with_effects or layout.first):  # The tail holds all that is wanted.
+            source = partial(self._pieces, point, 0)
             return Gaussians(len(theta), layout.size, layout.size, source, coordinates=own)
-        size, (rows, _, levels) = (
-            layout.unknowns if self.with_effects else layout.size,
-            layout.pattern,
-        )
-        return Gaussians(len(theta), size, len(layout.tail) - 1, source, rows, levels, own)
-
-    def at_one(self, theta: Array) -> tuple[Array, Point, Array, Array]:
-        """For one θ, give θ, its `Point`, and the mean and a covariance root of the weights' u."""
-        own = replace(self.given(theta[None]), coordinates=()).held()
-        return (
-            theta,
-            self.scales.at(theta[None]),
-            own.whole().means[0],
-            own.root(np.ones(1), np.ones(1)),
-        )
-
-    @cached_property
-    def typical(self) -> tuple[Array, Point, Array, Array]:
-        """What `at_one` gives at the likeliest start, which needs no integral."""
-        return self.at_one(self.scales.values(self.starts()[:1])[0])
+        source, (rows, _, levels) = partial(self._pieces, point, self._width), layout.pattern
+        size = layout.unknowns if self.with_effects else layout.size
+        found = Gaussians(len(theta), size, len(layout.tail) - 1, source, rows, levels, own)
+        if not (self.with_effects and layout.crossed):  # Only a large tail is costly to invert.
+            return found
+        return replace(found, project_few=_Substitutions(self, point))
 
     def _pieces(self, point: Point, width: int, positions: np.ndarray) -> Iterator[Piece]:
         each = self.factorised(point[positions], width)
@@ -221,6 +191,24 @@ class ModelConditional:
         return layout.unknowns * (len(layout.tail) + sum(len(s.places) for s in layout.stages))
 
 
+@dataclass(frozen=True, eq=False)
+class _Substitutions:
+    """The `project_few` of x's Gaussians at some points, which are factorised only once."""
+
+    conditional: ModelConditional
+    point: Point
+
+    def __call__(self, loadings: Array) -> tuple[Array, Array]:
+        factorised = self._kept or self.conditional.factorised(self.point, loadings.size)
+        means, variances = zip(*(each.project(loadings) for each in factorised), strict=True)
+        return np.vstack(means), np.vstack(variances)
+
+    @cached_property
+    def _kept(self) -> list[Factorised] | None:
+        has_room = len(self.point) * self.conditional.products.layout.length <= MOST_HELD
+        return [*self.conditional.factorised(self.point)] if has_room else None
+
+
 def effects_of(model: Model, units: Units) -> tuple[Coordinates, ...]:
     """For each grouping, the map from its unknowns to the user's (levels, effects)."""
     each = []
@@ -246,9 +234,7 @@ def group_products(model: Model, units: Units, summary: Summary) -> tuple[Matrix
     return (change := sums.recoding(columns)), sums.products(change)
 
 
-def _products(
-    model: Model, units: Units, summary: Summary, spectrum: Spectrum, scales: Scales, output: int
-) -> Products:
+def _products(solution: Solution) -> Products:
     """Choose how the cross-products are formed, by the structure of the prior and of the noise.
 
     - `RowByRow` is for varying or correlated noise, where no summary stands for the rows.
@@ -256,16 +242,17 @@ def _products(
       groups, or with many such weights, which outnumber its largest grouping's effects.
     - `LevelsFirst` is for the rest, where the largest grouping goes first.
     """
-    size, sums = len(spectrum.owners), summary.levels
+    model, units, summary = solution.model, solution.units, solution.summary
+    spectrum, scales, size = solution.spectrum, solution.scales, len(model.owners)
     widths = [len(each.active) for each in model.groupings]
     diagonal = spectrum.diagonal if scales.has_summary else None
-    layout = Layout.of(size, diagonal, widths, sums, _linked(model, units.rows))
+    layout = Layout.of(size, diagonal, widths, summary.levels, _linked(model, units.rows))
     require_room(model, layout)
     require_digits(model, units, layout)
     anchor = np.zeros(size) if layout.first == size else _anchor(spectrum, scales, units)
     if not scales.has_summary:
         assert units.rows is not None
-        rows, z = replace(units.rows, response=units.rows.response[:, [output]]), []
+        rows, z = replace(units.rows, response=units.rows.response[:, [solution.output]]), []
         for f, (each, own) in enumerate(zip(model.groupings, rows.groups, strict=True)):
             z.append(by_level(own, each.grouping.design(own) @ each.to_user(units, f)))
         z = sparse.hstack(z, format="csr") if z else None
@@ -292,20 +279,17 @@ def _linked(model: Model, rows: Rows | None) -> list[int]:
 @np.errstate(all="ignore")
 def _anchor(spectrum: Spectrum, scales: Scales, units: Units) -> Array:
     """The weights' mean at a typical θ, were there no groups and constant noise."""
-    size, point = len(spectrum.owners), scales(scales.sized(*np.zeros((2, 1))))
+    zeros = np.zeros(len(spectrum.owners))
     sigma = units.known_noise or _usual_noise(spectrum, units.summary.rows)
-    alone = WeightsFirst.of(
-        Layout.of(size, spectrum.diagonal, [], None), spectrum, np.zeros(size), None, True
-    )
-    found = Factorised.of(alone, replace(point, sigma=np.array([sigma])), spectrum.owners)
-    return np.nan_to_num(found.draws(np.zeros((1, size)))[0])
+    layout = Layout.of(len(zeros), spectrum.diagonal, [], None)
+    alone = WeightsFirst.of(layout, spectrum, zeros, None, True)
+    found = Factorised.of(alone, replace(scales.usual, sigma=np.array([sigma])), spectrum.owners)
+    return np.nan_to_num(found.draws(zeros[None])[0])
 
 
 def _usual_noise(spectrum: Spectrum, rows: int) -> float:
     """The sd of the residuals from least squares, or else the unit of σ's prior."""
     free = rows - spectrum.rank
-    return (
-        float(np.sqrt(spectrum.residual / free))
-        if free and spectrum.residual
-        else spectrum.noise_unit
-    )
+    if not (free and spectrum.residual):
+        return spectrum.noise_unit
+    return float(np.sqrt(spectrum.residual / free))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from truepost.analytic.solution import solve
+from truepost.analytic.gaussian import solve
 from truepost.labels import align, align_covariance, labels_along, labels_of, leading_labels
 from truepost.model import Model
 from truepost.model.choices import choose_priors

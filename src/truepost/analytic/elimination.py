@@ -10,14 +10,14 @@ the same steps gives x's Gaussian, or a draw from it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
 
-from truepost.analytic.layout import Layout, Stage
-from truepost.analytic.products import Products, Step
+from truepost.analytic.layout import Layout
+from truepost.analytic.products import Links, Products, Step
 from truepost.analytic.scales import Point
 from truepost.analytic.tiny import for_each_level, inverse_root, times, transposed
 from truepost.arrays import EPSILON, Array
@@ -63,9 +63,8 @@ class Factorised:
         if len(owners := owners[layout.first :]):
             penalties = np.square(point.sigma[:, None] / point.sds[:, owners])
             start = _penalised(tail, penalties, products.anchor[layout.first :])
-            log_det = log_det - np.log(np.where(np.isinf(point.sds[:, owners]), 1, penalties)).sum(
-                1
-            )
+            is_flat = np.isinf(point.sds[:, owners])
+            log_det = log_det - np.log(np.where(is_flat, 1, penalties)).sum(axis=1)
         # Doubling y's own entry lets a perfect fit be factorised too.
         total = np.abs(tail[:, -1, -1]) + _TINY
         tail[:, -1, -1] += total
@@ -118,6 +117,31 @@ class Factorised:
             tail = np.array([lapack.dtrtrs(m.T, np.append(y, 0.0))[0][:-1, None] for m, y in pairs])
         return self._back(tail, own)[..., 0].T
 
+    def project(self, loadings: Array) -> tuple[Array, Array]:
+        """Give the (K, P) means and variances of a few (P, unknowns) combinations of x.
+
+        A draw is linear in its standard normals. Going forward through the steps that `_back`
+        takes backward gives each combination's loadings on those, so no covariance is formed.
+        """
+        layout, point = self.products.layout, self.point
+        pulls, squares = np.zeros((layout.unknowns + 1, len(point), len(loadings))), 0.0
+        pulls[:-1] = loadings.T[:, None]
+        for stage, step in zip(layout.stages, self._all_steps, strict=True):
+            own = pulls[stage.places]
+            squares += np.square(np.einsum("abkl,alkc->blkc", step.roots, own)).sum(axis=(0, 1))
+            step.links.spread(np.einsum("abkl,alkc->blkc", -step.gains, own), pulls)
+        tail = pulls[layout.tail].transpose(1, 0, 2).copy()
+        _times_roots(layout, tail, {f: point.relative_root(f).mT for f in layout.crossed})
+        white = linalg.solve_triangular(self.lower, tail, lower=True, check_finite=False)[:, :-1]
+        means = self.draws(np.zeros((len(point), layout.unknowns))) @ loadings.T
+        return means, (squares + np.square(white).sum(axis=1)) * point.sigma[:, None] ** 2
+
+    @cached_property
+    def _all_steps(self) -> list[Step]:
+        """The step of every stage, the lead's included."""
+        has_lead = self.products.layout.lead
+        return [self.products.lead_step(self.point), *self.steps] if has_lead else self.steps
+
     def _tail(self, own: slice) -> tuple[Array, Array]:
         """The means and the roots of the covariances of the last unknowns in the tail."""
         upper = self.lower[:, own, own].mT
@@ -142,9 +166,8 @@ class Factorised:
         values[layout.tail[:-1]], values[-1, :, -1] = tail.transpose(1, 0, 2), -1
         means = values[weights, :, -1] + self.start.T
         values[weights, :, -1] += (self.start - products.anchor[weights]).T
-        steps = [products.lead_step(point), *self.steps] if layout.lead else self.steps
-        for position, step in reversed([*enumerate(steps)]):
-            found = np.einsum("abkl,blkc->alkc", -step.gains, step.links(values))
+        for position, step in reversed([*enumerate(self._all_steps)]):
+            found = np.einsum("abkl,blkc->alkc", -step.gains, step.links.gather(values))
             own(position, step, found)
             values[layout.stages[position].places] = found
         values[weights, :, -1] = means
@@ -168,8 +191,9 @@ def through_the_chain(
             left = left[:, len(outer) :]
         rows = left.transpose(2, 1, 0, 3).reshape(len(point), left.shape[1], -1)
         tail -= rows @ rows.mT
-        outward = layout.chain[position + 1 :]
-        steps.append(Step(root, root, partial(_linked, stage, outward, layout.tail, links)))
+        outward = zip(layout.chain[position + 1 :], stage.parents, strict=True)
+        holders = np.vstack([stage.places[:0], *(each.places[:, at] for each, at in outward)])
+        steps.append(Step(root, root, _ChainLinks(links, holders, layout.tail)))
     return tail, steps, log_det
 
 
@@ -229,17 +253,24 @@ def _times_roots(layout: Layout, values: Array, roots: dict[int, Array]) -> None
             part[:] = (root @ part.reshape(*root.shape[:2], -1)).reshape(part.shape)
 
 
-def _linked(
-    stage: Stage, outward: Sequence[Stage], tail: np.ndarray, links: Array, values: Array
-) -> Array:
-    """Multiply a stage's cross-products with the later unknowns by those unknowns' values.
+@dataclass(frozen=True, eq=False)
+class _ChainLinks(Links):
+    """A stage's (q, later columns, K, levels) `products` with the unknowns that come after it.
 
-    This is the `links` of a `Step`. The cross-products are (q, later columns, K, levels).
+    Those are the (any, levels) effects of the `holders` that each level lies in, and the `tail`.
     """
-    own = links[:, -len(tail) :].transpose(0, 2, 3, 1)
-    found = (own @ values[tail].transpose(1, 0, 2)).transpose(0, 2, 1, 3)
-    if outward:
-        pairs = zip(outward, stage.parents, strict=True)
-        holders = values[np.vstack([outer.places[:, parents] for outer, parents in pairs])]
-        found = found + np.einsum("abkl,blkc->alkc", links[:, : -len(tail)], holders)
-    return found
+
+    products: Array
+    holders: np.ndarray
+    tail: np.ndarray
+
+    def gather(self, values: Array) -> Array:
+        outward, own = np.split(self.products, [len(self.holders)], axis=1)
+        found = own.transpose(0, 2, 3, 1) @ values[self.tail].transpose(1, 0, 2)
+        of_holders = np.einsum("abkl,blkc->alkc", outward, values[self.holders])
+        return found.transpose(0, 2, 1, 3) + of_holders
+
+    def spread(self, pulls: Array, values: Array) -> None:
+        outward, own = np.split(self.products, [len(self.holders)], axis=1)
+        values[self.tail] += np.einsum("abkl,alkc->bkc", own, pulls, optimize=True)
+        np.add.at(values, self.holders, np.einsum("abkl,alkc->blkc", outward, pulls))

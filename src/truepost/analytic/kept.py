@@ -1,16 +1,24 @@
 """A posterior's nodes, where a saved fit must hold them because no summary can give them again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import NoReturn, Self
 
 import numpy as np
 
 from truepost.arrays import Array
 from truepost.integrate.lattice import Axis, Lattice
 from truepost.integrate.sampled import SCORES, GivenDraws, ImportanceSample
-from truepost.posterior import Nodes
-from truepost.posterior.gaussians import Coordinates, Gaussians, Piece
+from truepost.posterior import Conditional, Nodes
+from truepost.posterior.gaussians import Coordinates, Gaussians
+from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Chart
+
+NO_ROWS = (
+    "A loaded fit has no rows, which sampling and checking need where the noise varies, is "
+    "correlated or is not Gaussian: fit again."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,32 +71,23 @@ class KeptGaussians:
         pairs = [(int(row), int(level)) for row, level in places]
         return cls(own.origin, own.matrix, own.dual, *gaussians.whole(), pairs, limits, mean_noise)
 
-    def batches(self, effects: tuple[Coordinates, ...]) -> tuple[Gaussians, Gaussians]:
-        """The Gaussians of the weights alone, and those of all of x."""
-        own, size = Coordinates(self.origin, self.matrix, self.dual), len(self.origin)
-        rows, levels = np.array(self.places, dtype=np.intp).reshape(-1, 2).T
-        whole = Piece(self.means, self.roots, self.entries)
+    def batches(
+        self, nodes: int, size: int, effects: tuple[Coordinates, ...]
+    ) -> tuple[Gaussians, Gaussians]:
+        """The Gaussians of the `size` weights alone, and those of all of x."""
+        rows, levels = places = np.array(self.places, dtype=np.intp).reshape(-1, 2).T
+        unknowns = size + sum(each.matrix.shape[1] for each in effects)
+        require_shapes(self, origin=(size,), matrix=(size, size), dual=(size, size))
+        require_shapes(self, means=(nodes, unknowns), entries=(nodes, len(rows)))
+        require_shapes(self, roots=(nodes, unknowns, *self.roots.shape[-1:]))
+        if ((places < 0) | (places >= unknowns)).any():
+            raise ValueError("its nodes' places do not have the size of its model.")
+        own = Coordinates(self.origin, self.matrix, self.dual)
+        whole = self.means, self.roots, self.entries
         return (
             Gaussians.holding(self.means[:, :size], self.roots[:, :size], coordinates=(own,)),
             Gaussians.holding(*whole, rows=rows, levels=levels, coordinates=(own, *effects)),
         )
-
-    def fits(self, nodes: int, weights: int, unknowns: int) -> bool:
-        """Whether its arrays have the sizes of such a model."""
-        found = (
-            self.origin,
-            self.matrix,
-            self.dual,
-            self.means,
-            self.entries,
-            self.limits,
-            self.mean_noise,
-        )
-        square, count = (weights, weights), len(self.places)
-        shapes = (weights,), square, square, (nodes, unknowns), (nodes, count), (nodes, 2), (nodes,)
-        are_inside = all(0 <= at < unknowns for place in self.places for at in place)
-        has_roots = self.roots.ndim == 3 and self.roots.shape[:2] == (nodes, unknowns)
-        return tuple(each.shape for each in found) == shapes and are_inside and has_roots
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,20 +118,26 @@ class Kept:
     effects: KeptEffects | None = None
 
     @classmethod
-    def of(cls, nodes: Nodes, gaussians: KeptGaussians | None, log_evidence: float | None) -> Self:
+    def of(cls, nodes: Nodes, log_evidence: float | None) -> Self:
+        lattice = importance = None
         if isinstance(nodes, Lattice):
             axes = [(a.centre, a.width, a.reach, a.step, a.first) for a in nodes.axes]
             lattice = KeptLattice(axes, nodes.mass, nodes.error)
-            return cls(nodes.nodes, None, gaussians, log_evidence, lattice)
-        if not isinstance(nodes, ImportanceSample):
-            return cls(nodes.nodes, None, gaussians)
-        known = nodes.weights, nodes.knots, nodes.effective_size, nodes.error, nodes.far_count
-        return cls(nodes.nodes, KeptWeights(*known), gaussians, log_evidence)
+        if isinstance(nodes, ImportanceSample):
+            known = nodes.weights, nodes.knots, nodes.effective_size, nodes.error, nodes.far_count
+            importance = KeptWeights(*known)
+        return cls(nodes.nodes, importance, log_evidence=log_evidence, lattice=lattice)
+
+    @property
+    def at_nodes(self) -> KeptGaussians | KeptEffects | None:
+        """What it took the rows to work out at each node, if that was kept."""
+        return self.gaussians or self.effects
 
     def nodes(self, scales: Chart) -> Nodes:
-        count, size = len(self.theta), len(scales.scalars)
-        if not count or self.theta.shape != (count, size):
-            raise ValueError("its nodes do not have the size of its model.")
+        count, size = max(len(self.theta), 1), len(scales.scalars)
+        require_shapes(self, theta=(count, size))
+        if self.at_nodes:
+            require_shapes(self.at_nodes, limits=(count, 2), mean_noise=(count,))
         if lattice := self.lattice:
             pairs = zip(scales.scalars, lattice.axes, strict=True)
             axes = tuple(Axis(scale, *fields) for scale, fields in pairs)
@@ -142,9 +147,9 @@ class Kept:
             return found
         if (own := self.importance) is None:
             return GivenDraws.of(scales.scalars, self.theta)
-        shapes = own.weights.shape, own.knots.shape
-        if shapes != ((count,), (size, len(SCORES))) or not np.isclose(own.weights.sum(), 1):
-            raise ValueError("its nodes' weights do not add up to 1, or do not fit its nodes.")
+        require_shapes(own, weights=(count,), knots=(size, len(SCORES)))
+        if not np.isclose(own.weights.sum(), 1):
+            raise ValueError("its nodes' weights do not add up to 1.")
         return ImportanceSample(
             scalars=scales.scalars,
             chart=scales,
@@ -157,3 +162,25 @@ class Kept:
             error=own.error,
             far_count=own.far_count,
         )
+
+
+def require_shapes(saved: object, **shapes: tuple[int, ...]) -> None:
+    """Refuse a saved record whose arrays of these names do not have these shapes."""
+    for name, shape in shapes.items():
+        if np.shape(getattr(saved, name, None)) != shape:
+            raise ValueError(f"its nodes' {name} do not have the size of its model.")
+
+
+def at_nodes_only(chart: Chart, nodes: Nodes, gaussians: Gaussians) -> Conditional:
+    """Make a conditional that knows the Gaussians at its nodes. Any other θ would take the rows."""
+    positions = {theta.tobytes(): k for k, theta in enumerate(nodes.nodes)}
+    return Assembled(chart, no_rows, no_rows, partial(_looked_up, positions, gaussians))
+
+
+def no_rows(*_: object) -> NoReturn:
+    raise ValueError(NO_ROWS)
+
+
+def _looked_up(positions: Mapping[bytes, int], gaussians: Gaussians, theta: Array) -> Gaussians:
+    found = [positions.get(each.tobytes()) for each in theta]
+    return no_rows() if None in found else gaussians.take(np.array(found))

@@ -99,6 +99,11 @@ class Layout:
         return self.size + sum(places.size for places in self.places)
 
     @property
+    def crossed_effects(self) -> int:
+        """How many effects are in the tail, since they cannot go level by level."""
+        return sum(self.places[f].size for f in self.crossed)
+
+    @property
     def stages(self) -> tuple[Stage, ...]:
         return (self.lead, *self.chain) if self.lead else self.chain
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truepost.analytic.refinement import anchored, refine
-from truepost.analytic.solution import solve
+from truepost.analytic.gaussian import solve
 from truepost.arrays import Array
 from truepost.model import Model
 from truepost.model.given import Flat
@@ -29,9 +28,7 @@ def maximum_likelihood(
     """Fit these columns alone by least squares. `again` reads the rows, to win back digits."""
     columns = BareColumns(features.names, features.responses, features.has_intercept)
     flat = Model(columns, (Flat(tuple(range(len(columns.names)))),), ConstantNoise(sd=1.0))
-    solutions = solve(flat, replace(summary, levels=None))
-    if again:
-        solutions = anchored(solutions, refine(solutions, again))
+    solutions = solve(flat, replace(summary, levels=None), again)
     weights = np.column_stack([solution.posterior.mean for solution in solutions])
     variances = np.array([solution.spectrum.residual / summary.rows for solution in solutions])
     if len(solutions) == 1:

@@ -10,22 +10,24 @@ The features, and the default priors' units, stay at their values on all the row
 variance widens the prediction, as for a new row.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from functools import singledispatch
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import special
 
 from truepost.analytic.refusals import UndeterminedError
-from truepost.analytic.series import Neighbours, Sides
-from truepost.analytic.solution import Solution
 from truepost.arrays import EPSILON, Array
 from truepost.integrate.importance import pareto_smoothed
 from truepost.posterior import LinearPrediction
 from truepost.posterior.cubature import Rule, integrate_rows
 from truepost.spec import Rows
 from truepost.summaries.summary import Summary
+
+if TYPE_CHECKING:
+    from truepost.analytic.gaussian import GaussianSolution
 
 # A row is refitted if more of its reweighted posterior than this lies on the faintest nodes.
 _MOST_EDGE_MASS, _FAINT = 1e-7, 1e-16
@@ -67,14 +69,10 @@ class LeaveOneOut:
         return float(np.sqrt(len(self.pit) * variance))
 
 
-@singledispatch
-def leave_one_out(solution: Solution, rows: Rows, sides: Sides = "both") -> LeaveOneOut:
-    """Leave out each of the `rows`, which are the solution's own or a sample of them.
-
-    Correlated noise is given the rows on both `sides`. With "before", it is the whitened rows that
-    are left out, whose noise is independent.
-    """
-    prediction = solution.predict(rows, Neighbours.among(rows, solution.model.correlation, sides))
+def leave_one_out(
+    solution: GaussianSolution, rows: Rows, prediction: LinearPrediction
+) -> LeaveOneOut:
+    """Leave each of the solution's `rows`, or of a sample of them, out of its `prediction`."""
     y = rows.response[:, solution.output]
     weights, has_all = solution.posterior.scales.weights, len(rows) == solution.summary.rows
     every_node = Rule(np.arange(len(weights)), weights)
@@ -112,7 +110,7 @@ def leave_one_out(solution: Solution, rows: Rows, sides: Sides = "both") -> Leav
     return LeaveOneOut(log_densities, pit, leverages, has_all)
 
 
-def _sets_a_flat_weight(solution: Solution, rows: Rows) -> np.ndarray:
+def _sets_a_flat_weight(solution: GaussianSolution, rows: Rows) -> np.ndarray:
     """Whether each row has a leverage of 1 on the weights with a flat prior alone."""
     spectrum, flat = solution.spectrum, slice(solution.spectrum.flat)
     loadings = rows.design @ spectrum.coordinates.matrix[:, flat] / spectrum.singular_values[flat]

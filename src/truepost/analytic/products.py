@@ -15,7 +15,6 @@ a small residual.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -33,17 +32,28 @@ from truepost.arrays import EPSILON, Array, Matrix, dense
 _NULL = 1e-13
 
 
+class Links(ABC):
+    """A stage's cross-products with the later unknowns, as a linear map and its transpose."""
+
+    @abstractmethod
+    def gather(self, values: Array) -> Array:
+        """Take all the unknowns' (any, K, columns) values, y's last, to (q, levels, K, columns)."""
+
+    @abstractmethod
+    def spread(self, pulls: Array, values: Array) -> None:
+        """Add to the `values` what the transpose of that map makes of these `pulls`."""
+
+
 class Step(NamedTuple):
     """What eliminating a stage leaves: the Gaussian of its unknowns given the later ones, x.
 
-    At each level that is N(−gains·links(x), σ² roots·rootsᵀ), and the two arrays are (q, q, K,
-    levels). `links` takes all the unknowns' (any, K, columns) values, with −1 for y, to (q, levels,
-    K, columns).
+    At each level that is N(−gains·links·x, σ² roots·rootsᵀ), where x has −1 for y. The two arrays
+    are (q, q, K, levels).
     """
 
     roots: Array
     gains: Array
-    links: Callable[[Array], Array]
+    links: Links
 
 
 class Formed(NamedTuple):
@@ -84,7 +94,9 @@ class Products(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class _Led(Products):
+class _Led(Products, Links):
+    """The products where a stage leads. It is also that stage's `Links`."""
+
     within: Array
     between: Pooled
 
@@ -98,10 +110,14 @@ class _Led(Products):
     def width(self) -> int:
         return self.between.width
 
-    def _links(self, values: Array) -> Array:
+    def gather(self, values: Array) -> Array:
         later = values[self.layout.order]
         found = self.between.rows @ later.reshape(len(later), -1)
         return found.reshape(-1, len(self.between.kinds), *later.shape[1:])
+
+    def spread(self, pulls: Array, values: Array) -> None:
+        found = self.between.rows.T @ pulls.reshape(self.between.rows.shape[0], -1)
+        values[self.layout.order] += found.reshape(-1, *values.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,9 +163,7 @@ class WeightsFirst(_Led):
 
     def lead_step(self, point: Point) -> Step:
         roots = 1 / self._root_precisions(point)[1][None, None]
-        return Step(
-            roots, self.spectrum.singular_values[: self.layout.first] * roots * roots, self._links
-        )
+        return Step(roots, self.spectrum.singular_values[: self.layout.first] * roots * roots, self)
 
     def _root_precisions(self, point: Point) -> tuple[Array, Array]:
         """The roots of the prior's precision and of the posterior's, in units of 1/σ."""
@@ -207,7 +221,7 @@ class LevelsFirst(_Led):
         )
         gains = times(times(prior, transposed(seen)), times(rows, transposed(rows)))
         kinds = self.between.kinds
-        return Step(times(prior, own).take(kinds, 3), gains.take(kinds, 3), self._links)
+        return Step(times(prior, own).take(kinds, 3), gains.take(kinds, 3), self)
 
     def _seen(self, point: Point) -> tuple[Array, Array]:
         """Give Λ, the root of a level's prior in units of σ, and RΛ for each kind of level."""

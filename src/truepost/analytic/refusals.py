@@ -84,12 +84,10 @@ def dependence(model: Model, units: Units, columns: list[int]) -> str:
 
 def require_room(model: Model, layout: Layout) -> None:
     """Refuse, before any work is done, a problem that is too large."""
-    crossed = [model.groupings[f].grouping.name for f in layout.crossed]
+    names = listed(model.groupings[f].grouping.name for f in layout.crossed)
+    crossed = f"effects that cross the largest grouping (here of {names})"
     counts = {
-        f"effects that cross the largest grouping (here of {listed(crossed)})": (
-            sum(layout.places[f].size for f in layout.crossed),
-            MOST_CROSSED,
-        ),
+        crossed: (layout.crossed_effects, MOST_CROSSED),
         "effects for each level": (max(map(len, layout.places), default=0), MOST_EFFECTS),
     }
     for what, (count, most) in counts.items():

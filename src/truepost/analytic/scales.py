@@ -12,6 +12,7 @@ from truepost.model.correlation import KnownCorrelation
 from truepost.model.parts import Noise
 from truepost.model.shares import Joined
 from truepost.model.units import Units
+from truepost.spec import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,10 @@ class Scales(Joined):
     def learns_noise(self) -> bool:
         return bool(self.shares[0].scalars)
 
+    def noise_at(self, point: Point, rows: Rows) -> Array:
+        """Give the (K, rows) variances of these rows' noise."""
+        return self.noise.variances(self.noise.log_sds(point.noise, rows), rows.weights)
+
     def variances(self, free: Array) -> Array:
         """The variances that a new row adds, whose means a sample's few nodes should keep.
 
@@ -105,6 +110,11 @@ class Scales(Joined):
         sd = self.noise.sigma(point.noise) if self.has_one_sd else point.sigma
         each = np.column_stack([sd**2, *(np.square(r).sum(axis=2) for r in point.roots)])
         return each[:, np.ptp(each, axis=0) > 1e-9 * each.max(axis=0)]
+
+    @property
+    def usual(self) -> Point:
+        """The one point at which every sd is the unit of its prior."""
+        return self(self.sized(*np.zeros((2, 1))))
 
     def sized(self, noise: Array, others: Array) -> Array:
         """The points where the noise and all other sds have these logs, in their priors' units."""

@@ -11,15 +11,15 @@ rows on both sides. Without correlation there are no neighbours.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Literal, Self
 
 import numpy as np
 
-from truepost.arrays import Array, blocks
+from truepost.arrays import Array
 from truepost.model.correlation import Autoregression
-from truepost.posterior import LinearPrediction, Nodes
+from truepost.posterior import LinearPrediction
 from truepost.posterior.linear import RowVariances
 from truepost.spec import Rows
 
@@ -105,7 +105,7 @@ def correlated(rows: Rows, correlation: Autoregression | None, rho: Array, white
 
 
 @dataclass(frozen=True, eq=False)
-class CorrelatedNoise:
+class CorrelatedNoise(RowVariances):
     """The noise that is left of the rows' `own`, given their `neighbours`. `rho` is by node."""
 
     own: RowVariances
@@ -115,11 +115,6 @@ class CorrelatedNoise:
 
     def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
         return self.own.at(nodes, rows) * self.neighbours.coefficients(self.rho[nodes], rows)[1]
-
-    def mean(self, over: Nodes) -> Array:
-        nodes, rows = np.arange(len(self.rho)), np.arange(self.neighbours.gaps.shape[1])
-        parts = blocks(len(rows), len(nodes))
-        return np.concatenate([over.expect(self.at(nodes, rows[part])) for part in parts])
 
     def draws(self, nodes: np.ndarray, white: Array) -> Array:
         return self.own.draws(nodes, self.correlated(self.rho[nodes], white))
@@ -178,3 +173,21 @@ class GivenNeighbours(LinearPrediction):
     def _differences(self) -> dict[tuple[int, int], LinearPrediction]:
         pairs = combinations(enumerate(self._terms_alone), 2)
         return {(i, j): replace(a, matrix=a.matrix - b.matrix) for (i, a), (j, b) in pairs}
+
+
+def given_neighbours(
+    alone: LinearPrediction,
+    rows: Rows,
+    neighbours: Neighbours,
+    others: Sequence[LinearPrediction],
+    correlation: Autoregression,
+    rho: Array,
+    output: int,
+) -> LinearPrediction:
+    """Add what their neighbours say to the prediction of some rows from the terms `alone`."""
+    noise = CorrelatedNoise(alone.noise, neighbours, rho, partial(correlated, rows, correlation))
+    if not others:
+        return replace(alone, noise=noise)
+    observed = np.array([each.response[:, output] for each in neighbours.rows])
+    rest = {"unseen": alone.unseen, "offset": alone.offset, "others": others, "observed": observed}
+    return GivenNeighbours(alone.posterior, alone.matrix, noise=noise, **rest)

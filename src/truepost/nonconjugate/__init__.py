@@ -5,13 +5,11 @@ Nothing is Gaussian given θ there, so the weights join θ, and `integrate` samp
 - `likelihood` adds up the rows, and integrates the largest grouping out level by level.
 - `conditional` adds the priors, in coordinates where the posterior is nearly a standard normal.
 - `integration` samples that, and shows the sample's error.
-- `solution` answers what an `analytic` solution does.
-- `prediction` gives the family's moments and quantiles, and `cautions` finds separated rows.
+- `solution` makes a `Solution` of the sample, and `separation` finds rows that bound no weight.
 
 It takes the priors, the coordinates of the weights and all of θ from `analytic`.
 """
 
-from truepost.nonconjugate.cautions import require_posterior
 from truepost.nonconjugate.solution import SampledSolution
 
-__all__ = ["SampledSolution", "require_posterior"]
+__all__ = ["SampledSolution"]

@@ -11,7 +11,7 @@ coordinates, so it is exact whatever H and g are, and it leaves no funnel howeve
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from truepost.analytic.solution import Solution
 from truepost.arrays import Array, blocks
 from truepost.integrate import IntegrationError, find_peak
 from truepost.nonconjugate.likelihood import Leading, Likelihood
-from truepost.posterior.gaussians import Coordinates, Gaussians
+from truepost.posterior.gaussians import Coordinates, Gaussians, coordinates_of, values_of
 from truepost.posterior.scale import Scale
 from truepost.spec import Rows
 from truepost.summaries.level_sums import by_level
@@ -59,7 +59,6 @@ class JointConditional:
     known_starts: Array
     peak: tuple[Array, Array]
     count: int = 3
-    set_aside: ClassVar[float] = 0.0  # The density leaves no constant out.
 
     @classmethod
     def of(
@@ -132,17 +131,15 @@ class JointConditional:
         return weights_among(self._size, len(self.owners), theta)
 
     def values(self, free: Array) -> Array:
-        x = np.split(self._unknowns(free)[0], self._ends(1), axis=1)
-        each = (own.values(part) for own, part in zip(self.coordinates, x, strict=True))
-        return np.hstack([self.scales.values(free[:, : self._size]), *each])
+        x = values_of(self.coordinates, self._unknowns(free)[0])
+        return np.hstack([self.scales.values(free[:, : self._size]), x])
 
     def free(self, theta: Array) -> Array:
         return self._free(self.scales.free(theta), self.unknowns_of(theta))
 
     def unknowns_of(self, theta: Array) -> Array:
         """Give x, in the likelihood's coordinates, at values of the `scalars`."""
-        values = np.split(theta[:, self._size :], self._ends(0), axis=1)
-        return np.hstack([own.of(part) for own, part in zip(self.coordinates, values, strict=True)])
+        return coordinates_of(self.coordinates, theta[:, self._size :])
 
     def worth_keeping(self, free: Array) -> Array:
         """The values whose means a sample's nodes should keep: the variances, and the weights."""
@@ -235,9 +232,6 @@ class JointConditional:
         precision *= 1 + 1e-10 * np.eye(size)  # Rounding must not leave it indefinite.
         back = np.linalg.inv(np.linalg.cholesky(precision)).mT
         return root, (back @ (back.mT @ (self.slope @ root)[..., None]))[..., 0], back
-
-    def _ends(self, axis: int) -> np.ndarray:
-        return np.cumsum([own.matrix.shape[axis] for own in self.coordinates[:-1]], dtype=int)
 
     @property
     def _size(self) -> int:

@@ -1,16 +1,19 @@
 """A regression of another family than the Gaussian, solved: its posterior is a weighted sample."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NoReturn
 
 import numpy as np
 
+from truepost.analytic.cautions import conflicts
 from truepost.analytic.conditional import effects_of
-from truepost.analytic.kept import Kept, KeptEffects
-from truepost.analytic.series import Neighbours
-from truepost.analytic.solution import NO_ROWS, Integral, Solution
+from truepost.analytic.kept import Kept, KeptEffects, at_nodes_only, no_rows, require_shapes
+from truepost.analytic.loo import LeaveOneOut, LeftOut
+from truepost.analytic.prediction import FamilyPrediction
+from truepost.analytic.scales import Scales
+from truepost.analytic.series import Sides
+from truepost.analytic.solution import Integral, Solution
 from truepost.arrays import Array, spread_out
 from truepost.integrate import IntegrationError
 from truepost.integrate.importance import MOST_VALUES
@@ -18,8 +21,9 @@ from truepost.integrate.sampled import GivenDraws, ImportanceSample
 from truepost.model.family import Given
 from truepost.nonconjugate.conditional import JointConditional, weights_among
 from truepost.nonconjugate.integration import sampled
-from truepost.nonconjugate.prediction import FamilyPrediction
-from truepost.posterior import LinearPrediction, Posterior, Variable
+from truepost.nonconjugate.separation import require_posterior, separation
+from truepost.posterior import Posterior, Variable
+from truepost.posterior.cubature import Rule
 from truepost.posterior.gaussians import Gaussians, Piece
 from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Intervals, Scale
@@ -28,6 +32,10 @@ from truepost.spec import Rows
 # A node holds no covariance, so there is room for many, unless each holds very many effects.
 _FEWEST_NODES, _MOST_NODES, _MOST_EFFECTS = 1000, 4000, 4_000_000
 _ROWS_FOR_NOISE = 2000
+# One of very many rows hardly moves the posterior, so some of the nodes will do to leave it out.
+_MOST_TERMS, _FEWEST_TO_LEAVE_OUT = 40_000_000, 400
+# A prior this many times as wide says next to nothing, and still keeps separated weights finite.
+_VAGUE = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +46,30 @@ class SampledSolution(Solution):
     are first asked for. Any `draws` hold the values of all the variables that it `rests_on`.
     """
 
+    @cached_property
+    def conditional(self) -> JointConditional:
+        if (size := self._values_to_sample) > MOST_VALUES:
+            raise IntegrationError(f"it takes at most {MOST_VALUES} values, not {size:,}")
+        return JointConditional.of(self, self._rows, self._scalars, self._leading)
+
+    @cached_property
+    def integral(self) -> Integral:
+        if not self.kept and self.draws is None:
+            nodes, log_integral = sampled(self.conditional, self.seed, self._node_count)
+            return Integral(self.conditional, nodes, log_integral)
+        chart = Intervals(self._scalars)
+        if self.kept:
+            nodes, effects = self.kept.nodes(chart), sum(v.size for v in self.variables[1:])
+            require_shapes(self.kept.effects, values=(len(nodes.weights) * effects,))
+        else:
+            nodes = GivenDraws.of(self._scalars, self._given[0])
+        given = partial(weights_among, len(self.scales.scalars), len(self.model.owners))
+        return Integral(Assembled(chart, no_rows, no_rows, given), nodes, None)
+
+    @property
+    def log_marginal(self) -> float | None:
+        return self.integral.log_integral
+
     @property
     def needs_rows(self) -> bool:
         return True
@@ -46,80 +78,61 @@ class SampledSolution(Solution):
     def rests_on(self) -> tuple[Variable, ...]:
         return self.scales.variables + self.variables
 
-    @cached_property
-    def conditional(self) -> JointConditional:  # pyright: ignore[reportIncompatibleVariableOverride]
-        if (size := self._values_to_sample) > MOST_VALUES:
-            raise IntegrationError(f"it takes at most {MOST_VALUES} values, not {size:,}")
-        rows = _no_density() if self.units.rows is None else self.units.rows
-        return JointConditional.of(self, rows, self._scalars, self._leading)
+    def with_effects(self, weights: Posterior) -> Posterior:
+        """Add the effects, which are known only at the nodes, so that only those can be drawn."""
+        nodes, size = weights.scales, sum(each.size for each in self.variables)
+        known = Gaussians(len(nodes.weights), size, 0, self._all_of_x)
+        if isinstance(nodes, ImportanceSample):
+            nodes = replace(nodes, points=nodes.nodes, point_weights=nodes.weights)
+        rest = {"conditional": at_nodes_only(self.scales, nodes, known), "known": known}
+        return replace(weights, variables=self.variables, scales=nodes, **rest)
 
-    @cached_property
-    def integral(self) -> Integral:
-        chart = Intervals(self._scalars)
-        given = partial(weights_among, len(self.scales.scalars), len(self.spectrum.owners))
-        at_nodes_only = Assembled(chart, _no_density, _no_density, given)
-        if self.kept:
-            return Integral(at_nodes_only, self.kept.nodes(chart), None)
-        if self.draws is not None:
-            return Integral(at_nodes_only, GivenDraws.of(self._scalars, self._given[0]), None)
-        return Integral(self.conditional, *sampled(self.conditional, self.seed, self._node_count))
+    def leave_one_out(self, rows: Rows, sides: Sides = "both") -> LeaveOneOut:
+        """Take each row out, by dividing the nodes' weights by its likelihood.
 
-    @cached_property
-    def posterior(self) -> Posterior:
-        (conditional, nodes, _), (weights, *effects) = self.integral, self.variables
-        own = Posterior(
-            (weights,), conditional, nodes, self.log_evidence, scalars=self.scales.variables
-        )
-        if self.kept:
-            self._require_whole()
-        if effects:  # They are known only at the nodes, so only those can be drawn.
-            size = sum(len(each.labels) for each in self.variables)
-            known = Gaussians(len(nodes.weights), size, 0, self._all_of_x)
-            conditional = self._at_nodes_only(nodes, known)
-            if isinstance(nodes, ImportanceSample):
-                nodes = replace(nodes, points=nodes.nodes, point_weights=nodes.weights)
-            rest = {"conditional": conditional, "scales": nodes, "known": known}
-            own = replace(own, whole=replace(own, variables=self.variables, **rest))
-        return replace(own, known=own.at_nodes)
+        A count's PIT value is drawn evenly from its step of the CDF, so that it is uniform under
+        the model (Dunn and Smyth, 1996). What leaving a row out costs its density stands for its
+        leverage.
+        """
+        prediction, family, y = self.predict(rows), self.model.family, rows.y[:, 0]
+        within = np.random.default_rng(self.seed).random(len(y)) * (not family.has_scale)
 
-    @property
-    def log_evidence(self) -> float | None:
-        if self.kept:
-            return self.kept.log_evidence
-        return self.integral.log_integral if self.model.has_evidence else None
+        @np.errstate(all="ignore")
+        def left_out(rule: Rule, some: np.ndarray) -> Array:
+            assert isinstance(prediction, FamilyPrediction)
+            eta = prediction.at_nodes(rule.nodes, some)[0] + rows.offsets[some]
+            given = prediction.given(rule.nodes, some)
+            terms = family.log_density(y[some], eta, given)
+            cdf = family.cdf(y[some], eta, given) - within[some] * (densities := np.exp(terms))
+            found = LeftOut(rule.weights, terms, terms, cdf, np.ones(eta.shape), np.isfinite(terms))
+            found = found.smoothed()
+            found[2] = np.clip(np.log(rule.weights @ densities) - found[0], 0, 1)
+            return found
+
+        weights = self.posterior.scales.weights
+        nodes = spread_out(len(weights), max(_MOST_TERMS // len(rows), _FEWEST_TO_LEAVE_OUT))
+        every = Rule(nodes, weights[nodes] / weights[nodes].sum())
+        log_densities, pit, leverages, pareto_k = every.apply(left_out, np.arange(len(rows)))
+        return LeaveOneOut(log_densities, pit, leverages, True, pareto_k)
+
+    def require_posterior(self, row_name: Callable[[int], str] = str) -> None:
+        if self.units.rows is not None:
+            require_posterior(self, self.units.rows)
+
+    def rough_log_marginal(self) -> float:
+        self.require_posterior()
+        assert self.log_marginal is not None
+        return self.log_marginal
+
+    def cautions(self) -> list[str | None]:
+        found = conflicts(self, self._with_and_without, _VAGUE)
+        return [*found, separation(self.model, self._rows)]
 
     def to_keep(self) -> Kept | None:
         if self.kept:
             return self.kept
         effects = KeptEffects(self._effects.ravel(), self.noise_limits, self.mean_noise)
-        return replace(Kept.of(self.integral.nodes, None, self.log_evidence), effects=effects)
-
-    def predict(self, rows: Rows, given: Neighbours | None = None) -> FamilyPrediction:
-        family, (matrix, unseen) = self.model.family, self._loadings(rows, self.points)
-        if not family.has_scale and (rows.weights % 1 > 0).any():
-            raise ValueError("A number of trials must be a whole number.")
-        return FamilyPrediction(
-            (self.posterior.whole if rows.groups else None) or self.posterior,
-            matrix,
-            self.noise(rows),
-            unseen,
-            offset=rows.offset,
-            family=family,
-            shapes=self.points.shape,
-            trials=rows.weights,
-        )
-
-    def expected(self, eta: LinearPrediction) -> FamilyPrediction:
-        own = {
-            "family": self.model.family,
-            "shapes": self.points.shape,
-            "trials": np.ones(len(eta)),
-        }
-        return FamilyPrediction(eta.posterior, eta.matrix, eta.noise, eta.unseen, **own)
-
-    @cached_property
-    def noise_limits(self) -> Array:
-        return self._kept.limits if self._kept else super().noise_limits
+        return replace(Kept.of(self.integral.nodes, self.log_evidence), effects=effects)
 
     @cached_property
     def mean_noise(self) -> Array:
@@ -127,49 +140,40 @@ class SampledSolution(Solution):
 
         Under a t it is the square of the scale.
         """
-        if self._kept:
-            return self._kept.mean_noise
-        if (family := self.model.family).has_scale:
+        if (family := self.model.family).has_scale or self.kept:
             return super().mean_noise
-        assert self.units.rows is not None
-        rows = self.units.rows[spread_out(self.summary.rows, _ROWS_FOR_NOISE)]
+        rows = self._rows[spread_out(self.summary.rows, _ROWS_FOR_NOISE)]
         eta = rows.design @ self.posterior.mean + rows.offsets
         y, (shapes, at) = family.link.mean(eta, rows.weights), np.unique_inverse(self.points.shape)
-        each = (
-            family.slopes(y, eta, Given(np.ones(1), k, rows.weights))[1].sum()
-            for k in shapes[:, None]
-        )
-        return rows.weights.sum() / np.fromiter(each, float)[at]
+        each = (Given(np.ones(1), shape, rows.weights) for shape in shapes[:, None])
+        information = np.array([family.slopes(y, eta, given)[1].sum() for given in each])
+        return rows.weights.sum() / information[at]
 
-    def _require_whole(self) -> None:
-        kept, count = self._kept, len(self.integral.nodes.weights)
-        size = count * sum(len(each.labels) for each in self.variables[1:])
-        shapes = kept and (kept.values.shape, kept.limits.shape, kept.mean_noise.shape)
-        if shapes != ((size,), (count, 2), (count,)):
-            raise ValueError("its nodes' effects do not have the size of its model.")
+    def _with_and_without(self, vague: Scales) -> list[Gaussians]:
+        return [each.conditional.near_its_peak() for each in (self, replace(self, scales=vague))]
+
+    @property
+    def _rows(self) -> Rows:
+        return no_rows() if self.units.rows is None else self.units.rows
 
     @cached_property
     @np.errstate(all="ignore")
     def _effects(self) -> Array:
         """The effects of every grouping at each node, as the user has them."""
-        theta, sizes = self.integral.nodes.nodes, [len(each.labels) for each in self.variables]
-        if self._kept:
-            return self._kept.values.reshape(len(theta), sum(sizes[1:]))
+        theta, sizes = self.integral.nodes.nodes, [each.size for each in self.variables[1:]]
+        if self.kept and self.kept.effects:
+            return self.kept.effects.values.reshape(len(theta), sum(sizes))
         if self.draws is not None:
             return _rounded(self._given[1])
-        each, start = [theta[:, :0]], len(self.scales.scalars) + sizes[0]
-        for f, (size, own) in enumerate(
-            zip(sizes[1:], effects_of(self.model, self.units), strict=True)
-        ):
-            if f == self._leading:
-                found, rng = self.conditional, np.random.default_rng(self.seed)
-                x = found.unknowns_of(theta)
-                each.append(own.values(found.likelihood.draws(x, self.points, rng)))
-            elif f in self._crossed:
-                each.append(theta[:, start : (start := start + size)])
-            else:
-                each.append(np.zeros((len(theta), size)))
-        return _rounded(np.hstack(each))
+        each = [np.zeros((len(theta), size)) for size in sizes]
+        start = len(self.scales.scalars) + len(self.model.owners)
+        for f in self._crossed:
+            each[f] = theta[:, start : (start := start + sizes[f])]
+        if (f := self._leading) is not None:
+            x, rng = self.conditional.unknowns_of(theta), np.random.default_rng(self.seed)
+            drawn = self.conditional.likelihood.draws(x, self.points, rng)
+            each[f] = effects_of(self.model, self.units)[f].values(drawn)
+        return _rounded(np.hstack([theta[:, :0], *each]))
 
     def _all_of_x(self, positions: np.ndarray) -> Iterator[Piece]:
         return self._held_x.source(positions)
@@ -186,7 +190,7 @@ class SampledSolution(Solution):
         at = np.unique(np.linspace(0, len(self.draws) - 1, self._node_count).astype(int))
         labels = [label for each in self.rests_on for label in each.labels]
         columns = [labels.index(each.name) for each in self._scalars]
-        first = len(self.scales.scalars) + len(self.spectrum.owners)
+        first = len(self.scales.scalars) + len(self.model.owners)
         return self.draws[np.ix_(at, columns)], self.draws[at, first:]
 
     @cached_property
@@ -214,23 +218,15 @@ class SampledSolution(Solution):
     @property
     def _values_to_sample(self) -> int:
         crossed = sum(self._unknowns[f] for f in self._crossed)
-        return len(self.scales.scalars) + len(self.spectrum.owners) + crossed
+        return len(self.scales.scalars) + len(self.model.owners) + crossed
 
     @property
     def _node_count(self) -> int:
         room = _MOST_EFFECTS // max(sum(self._unknowns.values()), 1)
         return int(np.clip(room, _FEWEST_NODES, _MOST_NODES))
 
-    @property
-    def _kept(self) -> KeptEffects | None:
-        return self.kept and self.kept.effects
-
 
 def _rounded(effects: Array) -> Array:
     """Keep a thousandth of the least sd or finer, which halves the size of a saved fit."""
     sds = effects.std(axis=0)
     return effects.round(3 - int(np.floor(np.log10(sds[sds > 0].min())))) if sds.any() else effects
-
-
-def _no_density(*_: object) -> NoReturn:
-    raise ValueError(NO_ROWS)

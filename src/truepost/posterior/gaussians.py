@@ -7,7 +7,7 @@ sparse. A dense covariance has no levels, and a diagonal one has nothing else. W
 groups, the moments and the draws still take time in proportion to the levels.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -48,15 +48,23 @@ class Coordinates:
     anchor: Array | None = None
 
     def values(self, u: Array) -> Array:
-        return self.origin + self.steps(u)
-
-    def steps(self, u: Array) -> Array:
-        """The values less the origin, which keep the digits that a far origin would take."""
-        return (u if self.anchor is None else u - self.anchor) @ self.matrix.T
+        return self.origin + (u if self.anchor is None else u - self.anchor) @ self.matrix.T
 
     def of(self, values: Array) -> Array:
         u = (values - self.origin) @ self.dual.T
         return u if self.anchor is None else u + self.anchor
+
+
+def values_of(coordinates: Sequence[Coordinates], u: Array) -> Array:
+    """Give what several changes of coordinates make of successive parts of (K, any) values u."""
+    parts = np.split(u, np.cumsum([each.matrix.shape[1] for each in coordinates]), axis=1)
+    return np.hstack([*map(Coordinates.values, coordinates, parts)] or [u])
+
+
+def coordinates_of(coordinates: Sequence[Coordinates], values: Array) -> Array:
+    """Undo `values_of`."""
+    parts = np.split(values, np.cumsum([len(each.origin) for each in coordinates]), axis=1)
+    return np.hstack([*map(Coordinates.of, coordinates, parts)] or [values])
 
 
 def _no_places() -> np.ndarray:
@@ -71,7 +79,9 @@ class Gaussians:
     `shared` elements, and S has its entries at `rows` and `levels`. The values are u itself or, if
     there are `coordinates`, what those make of successive parts of it.
 
-    The covariances may be singular, as where one value is the sum of two others.
+    Any `project_few` gives the (K, P) means and variances of a few (P, size) combinations of u,
+    with far less work than the source takes. The covariances may be singular, as where one value
+    is the sum of two others.
     """
 
     count: int
@@ -81,6 +91,7 @@ class Gaussians:
     rows: np.ndarray = field(default_factory=_no_places)
     levels: np.ndarray = field(default_factory=_no_places)
     coordinates: tuple[Coordinates, ...] = ()
+    project_few: Callable[[Array], tuple[Array, Array]] | None = None
 
     @classmethod
     def holding(cls, means: Array, roots: Array, entries: Array | None = None, **rest: Any) -> Self:
@@ -93,20 +104,17 @@ class Gaussians:
         """The same batch, which is worked out only once if there is room to keep it."""
         if self.count * self.width > MOST_HELD:
             return self
-        return replace(self, source=_Held(self))
+        return replace(self, source=_Held(self), project_few=None)
 
     def whole(self) -> Piece:
         """All the Gaussians as one piece."""
         pieces = list(self._pieces())
-        return (
-            pieces[0]
-            if len(pieces) == 1
-            else Piece(*map(np.concatenate, zip(*pieces, strict=True)))
-        )
+        return Piece(*map(np.concatenate, zip(*pieces, strict=True))) if pieces[1:] else pieces[0]
 
     def take(self, positions: np.ndarray) -> Self:
         """The Gaussians at these positions, which may repeat."""
-        return replace(self, count=len(positions), source=partial(_taken, self.source, positions))
+        source = partial(_taken, self.source, positions)
+        return replace(self, count=len(positions), source=source, project_few=None)
 
     @property
     def width(self) -> int:
@@ -160,7 +168,7 @@ class Gaussians:
     def project(self, matrix: Matrix) -> tuple[Array, Array]:
         """The (K, P) means and variances of the P combinations in a (P, values) matrix."""
         picks = sparse.issparse(matrix) and (np.diff(matrix.tocsr().indptr) == 1).all()
-        if picks and self.count * matrix.shape[1] <= _MOST_MOMENTS:  # These are worked out once.
+        if picks and not self._is_few(matrix) and self.count * matrix.shape[1] <= _MOST_MOMENTS:
             steps, variances = self._moments[0] @ matrix.T, self._moments[1] @ (matrix * matrix).T
         else:
             steps, variances = self._projected(matrix)
@@ -189,8 +197,7 @@ class Gaussians:
             )
             own = entries * white[part][:, self.shared + self.levels]
             u[part] = means + (eta @ roots.mT).reshape(u[part].shape) + own @ by_row.T
-        parts = [each.values(u[:, own]) for each, own, _ in self._parts]
-        return np.hstack(parts) if parts else u
+        return values_of(self.coordinates, u)
 
     def whiten(self, values: Array) -> Array:
         """Turn row k of (K, values) into independent standard normals, if Gaussian k drew it.
@@ -198,8 +205,8 @@ class Gaussians:
         They come from the values that have no level and then, given those, from one value for each
         level. So there are fewer of them than values, where some are functions of the others.
         """
-        parts = [each.of(values[:, own]) for each, _, own in self._parts]
-        u, counts = np.hstack(parts or [values]), np.bincount(self.rows, minlength=self.size)
+        u = coordinates_of(self.coordinates, values)
+        counts = np.bincount(self.rows, minlength=self.size)
         if counts.max(initial=0) > 1 and self.size <= _MOST_WHITENED_DENSELY:
             return Gaussians(self.count, self.size, self.normals, self._without_levels).whiten(u)
         first = next(self.source(np.arange(1)))
@@ -227,6 +234,8 @@ class Gaussians:
 
     def _projected(self, matrix: Matrix) -> tuple[Array, Array]:
         loadings, count = self._loadings(matrix), matrix.shape[0]
+        if self.project_few and self._is_few(matrix):
+            return self.project_few(dense(loadings))
         # Where no two coordinates share a level, their own variances simply add.
         if apart := len(self.levels) == self._level_count:
             squares = (loadings * loadings)[:, self.rows]
@@ -242,6 +251,9 @@ class Gaussians:
                 shared = (loadings[some] @ wide).reshape(-1, len(roots), self.shared)
                 variances[part, some] += np.vecdot(shared, shared).T
         return steps, variances
+
+    def _is_few(self, matrix: Matrix) -> bool:
+        return bool(self.project_few) and matrix.shape[0] < self.shared / 2
 
     def _loadings(self, matrix: Matrix) -> Matrix:
         """The combinations in terms of u. They are sparse only where that saves time."""

@@ -8,11 +8,11 @@ row predicted from the terms alone. A forecast under correlated noise also carri
 last residual in its mean, and has less noise: `GivenNeighbours`, in analytic/series.py, adds that.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Integral
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from truepost.posterior.cubature import OnRows, Rule, integrate_rows
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import Nodes
 from truepost.posterior.posterior import NEGLIGIBLE, Posterior
-from truepost.posterior.prediction import Prediction
+from truepost.posterior.prediction import Prediction, require_count
 from truepost.threads import one_blas_thread
 
 # An observation is a gross outlier if one node this light gives it such a share of its density.
@@ -36,16 +36,18 @@ _PAGE = 10_000_000
 _MOST_JOINT, _MOST_JOINT_VALUES = 2500, 50_000_000
 
 
-class RowVariances(Protocol):
+class RowVariances(ABC):
     """A variance at each new row that depends on θ, and that no weight carries."""
 
+    @abstractmethod
     def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
         """Give the (nodes, rows) variances at the nodes and the rows that have these positions."""
-        ...
 
-    def mean(self, over: Nodes) -> Array:
-        """Give each row's variance, averaged over the posterior of θ."""
-        ...
+    def mean(self, over: Nodes, count: int) -> Array:
+        """Give the variance of each of `count` rows, averaged over the posterior of θ."""
+        nodes, rows = np.arange(len(over.weights)), np.arange(count)
+        parts = blocks(count, len(nodes))
+        return np.concatenate([over.expect(self.at(nodes, rows[part])) for part in parts])
 
     def draws(self, nodes: np.ndarray, white: Array) -> Array:
         """Turn (nodes, rows) standard normals into draws that have these variances."""
@@ -62,7 +64,7 @@ class ScaledVariances(RowVariances):
     def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
         return self.by_node[nodes, None] * self.by_row[rows]
 
-    def mean(self, over: Nodes) -> Array:
+    def mean(self, over: Nodes, count: int) -> Array:
         return np.where(self.by_row > 0, over.expect(self.by_node), 0) * self.by_row
 
 
@@ -139,13 +141,12 @@ class LinearPrediction(Prediction):
         """Whether each row is in a group, or a series, that the fit has not seen."""
         each = [own.codes >= 0 for own in self.unseen if own.codes is not None]
         each += [] if self.new_series is None else [self.new_series]
-        is_known = ~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]))
-        return np.any(each, axis=0) & is_known
+        return np.any(each, axis=0) & self._is_known
 
     @property
     def mean(self) -> Array:
-        mean = self._averages[0].copy() if self._is_by_node else self.matrix @ self.posterior.mean
-        return mean if self.offset is None else mean + self.offset
+        mean = self._averages[0] if self._is_by_node else self.matrix @ self.posterior.mean
+        return mean + self._offsets
 
     @property
     def median(self) -> Array:
@@ -167,7 +168,7 @@ class LinearPrediction(Prediction):
     @property
     def aleatoric_variance(self) -> Array:
         """The variance of each row's noise, averaged over the posterior of θ."""
-        return self.noise.mean(self.posterior.scales)
+        return self.noise.mean(self.posterior.scales, len(self))
 
     @one_blas_thread()
     def to_frame(self, interval: float = 0.9) -> pd.DataFrame:
@@ -189,12 +190,8 @@ class LinearPrediction(Prediction):
     def epistemic_root(self) -> Array:
         """Give a Z for which ZZᵀ is the covariance of the rows' means, less what is unexpressed."""
         weights, shared = self.posterior.scales.weights, []
-        new = [
-            (own, code)
-            for own in self.unseen
-            if own.codes is not None
-            for code in set(own.codes) - {-1}
-        ]
+        in_groups = [(own, set(own.codes) - {-1}) for own in self.unseen if own.codes is not None]
+        new = [(own, code) for own, codes in in_groups for code in codes]
         width = self.matrix.shape[1] + sum(own.roots.shape[2] for own, _ in new)
         if self._is_sparse and (width > _MOST_JOINT or width * len(self) > _MOST_JOINT_VALUES):
             raise ValueError(
@@ -260,8 +257,7 @@ class LinearPrediction(Prediction):
         >>> result.predict({"x": [2, 3]}).draws(100, seed=0).shape
         (100, 2)
         """
-        if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
-            raise ValueError(f"The number of draws must be a whole number from 1 up, not {size!r}.")
+        require_count("The number of draws", size)
         rng, weights = np.random.default_rng(seed), self.posterior.scales.weights
         nodes, gaussians = rng.choice(len(weights), size, p=weights), self.posterior.at_nodes
         draws = np.empty((size, len(self)))
@@ -272,9 +268,7 @@ class LinearPrediction(Prediction):
                 draws[some] = self._means_at(node, own.colour(white))
         for each in self.unseen:
             draws += each.draws(nodes, rng)
-        return self._observed(
-            draws if self.offset is None else draws + self.offset, nodes, rng, noise
-        )
+        return self._observed(draws + self._offsets, nodes, rng, noise)
 
     def _observed(
         self, means: Array, nodes: np.ndarray, rng: np.random.Generator, noise: bool
@@ -348,6 +342,15 @@ class LinearPrediction(Prediction):
         )
 
     @property
+    def _is_known(self) -> NDArray[np.bool_]:
+        """Whether each row has all its predictors."""
+        return ~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]))
+
+    @property
+    def _offsets(self) -> Array:
+        return np.broadcast_to(0.0 if self.offset is None else self.offset, len(self))
+
+    @property
     def _is_sparse(self) -> bool:
         """Whether x holds the effects of groups, whose whole covariance may be far too large."""
         return sparse.issparse(self.matrix)
@@ -384,7 +387,7 @@ class LinearPrediction(Prediction):
         means, variances = self.at_nodes(rule.nodes, rows)
         for each in (*self.unseen, self.noise) if noise else self.unseen:
             variances += each.at(rule.nodes, rows)
-        means = means if self.offset is None else means + self.offset[rows]
+        means += self._offsets[rows]
         return Mixture(rule.weights, means, variances)
 
     def _one_per_row(self, y: ArrayLike) -> Array:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import product
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,8 +20,7 @@ from truepost.notebook import as_html
 from truepost.posterior.gaussians import Gaussians
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE, Assembled, Conditional, Method, Nodes
-from truepost.posterior.prediction import tail_of
-from truepost.posterior.trace import as_trace, shape_of_trace
+from truepost.posterior.prediction import require_count, tail_of
 from truepost.threads import one_blas_thread
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ class Variable:
         return tuple(len(labels) for labels in self.coords)
 
     @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
     def axes(self) -> list[tuple[str, Sequence[object]]]:
         """The name and the labels of each dimension, as they are in a trace."""
         dims = self.dims or [None] * len(self.coords)
@@ -64,6 +68,13 @@ class Variable:
         if not self.coords:
             return (self.name,)
         return tuple(f"{self.name}[{', '.join(at)}]" for at in product(*self.coords))
+
+
+def by_name(variables: Sequence[Variable], values: np.ndarray) -> dict[str, np.ndarray]:
+    """Split the last axis of some values among these variables, and give each its own shape."""
+    parts = np.split(values, np.cumsum([each.size for each in variables]), axis=-1)
+    pairs = zip(variables, parts, strict=False)
+    return {each.name: own.reshape(values.shape[:-1] + each.shape) for each, own in pairs}
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,12 +247,9 @@ class Posterior:
         scales = self.scales.from_uniform(rng.uniform(size=(count, len(self.scales.names))))
         gaussians = self.given(scales) if self.scales.names else self.at_nodes
         values = gaussians.colour(rng.standard_normal((count, gaussians.normals)))
-        values, draws, start = np.hstack([values, scales]), {}, 0
-        for variable in self.variables + self.scale_variables:
-            stop = start + len(variable.labels)
-            draws[variable.name] = values[:, start:stop].reshape(shape + variable.shape)
-            start = stop
-        return draws
+        values = np.hstack([values, scales])
+        variables = self.variables + self.scale_variables
+        return by_name(variables, values.reshape(*shape, values.shape[1]))
 
     def to_arviz(
         self, draws: int = 1000, chains: int = 4, seed: int | np.random.Generator | None = None
@@ -258,10 +266,15 @@ class Posterior:
         >>> posterior.to_arviz(draws=100, seed=0)["posterior"]["w"].dims
         ('chain', 'draw', 'feature')
         """
-        found = self.draws(shape_of_trace(chains, draws), seed)
-        return as_trace(
-            found, {each.name: each.axes for each in self.variables + self.scale_variables}
-        )
+        import xarray as xr
+
+        found = self.draws((require_count("chains", chains), require_count("draws", draws)), seed)
+        first, arrays = [("chain", np.arange(chains)), ("draw", np.arange(draws))], {}
+        for each in self.variables + self.scale_variables:
+            own = [(dim, pd.Series(list(labels)).to_numpy()) for dim, labels in each.axes]
+            arrays[each.name] = xr.DataArray(found[each.name], first + own)
+        posterior = xr.Dataset(arrays, attrs={"inference_library": "truepost"})
+        return xr.DataTree.from_dict({"posterior": posterior})
 
     @one_blas_thread()
     def summary(self, interval: float = 0.9) -> pd.DataFrame:

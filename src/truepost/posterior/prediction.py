@@ -7,7 +7,7 @@ More data would remove the first part, but not the second.
 """
 
 from abc import ABC, abstractmethod
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,13 @@ def tail_of(probability: Any) -> float:
     return (1 - float(probability)) / 2
 
 
+def require_count(name: str, count: Any) -> int:
+    """Give back a user's number of draws or of chains, if it is one."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+        raise ValueError(f"{name} must be a whole number from 1 up, not {count!r}.")
+    return int(count)
+
+
 class Prediction(ABC):
     """A prediction at some rows. Every array has one value for each row."""
 
@@ -33,19 +40,16 @@ class Prediction(ABC):
     @abstractmethod
     def mean(self) -> Array:
         """The mean of a new observation."""
-        ...
 
     @property
     @abstractmethod
     def epistemic_variance(self) -> Array:
         """The uncertainty about that mean, which more data would remove."""
-        ...
 
     @property
     @abstractmethod
     def aleatoric_variance(self) -> Array:
         """The variance of the noise, which more data would not remove."""
-        ...
 
     @property
     def location(self) -> Array:

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 
 from truepost.analytic.cautions import cautions
-from truepost.analytic.loo import LeaveOneOut, leave_one_out
+from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array
 from truepost.features import Formula
 from truepost.features.formula.factors import column_node
 from truepost.features.nodes import ColumnNode, OperationNode
-from truepost.integrate import find_peak
 from truepost.integrate.importance import LARGEST_K
 from truepost.spec import GroupRows, Rows
 from truepost.tables.frames import row_name
@@ -31,8 +30,6 @@ MOST_JUDGED_ROWS = 100_000
 _RUNS = 20
 # The posterior sd of a row's log σ beyond which the user is told.
 _VAGUE = 1.0
-# Beyond this ratio of noise sds, the precision of the weights has too few digits left.
-_WIDEST_RATIO = 1e6
 UNRELIABLE = f"Leave-one-out is unreliable (Pareto k above {LARGEST_K})"
 
 
@@ -84,7 +81,7 @@ def judge_fit(
     times = []
     if (term := state.features.formula.series) and rows.series:
         # The whitened residuals are the ones that should be independent, and in order of time.
-        loo = leave_one_out(solution, rows, "before") if state.model.correlation else loo
+        loo = solution.leave_one_out(rows, "before") if state.model.correlation else loo
         chosen = rows.series.order[chosen]
         times = [term.time.name] * (term.time.name not in state.predictors)
     table, rows = table.iloc[chosen], rows[chosen]
@@ -191,28 +188,10 @@ def _exposures(formula: Formula) -> Iterator[str]:
             )
 
 
-def require_even_enough(solution: Solution, table: pd.DataFrame) -> None:
-    """Refuse noise that, at its most likely, is a million times as large at one row as another."""
-    rows, conditional, noise = solution.units.rows, solution.conditional, solution.model.noise
-    assert rows is not None
-    point = solution.scales(find_peak(conditional.log_density, conditional.starts()[:1])[0][None])
-    variances = rows.weights * noise.variances(noise.log_sds(point.noise, rows), rows.weights)[0]
-    if not noise.se and variances.max() > _WIDEST_RATIO**2 * variances.min():
-        raise ValueError(
-            f"The noise at {row_name(table, int(variances.argmin()))} is under a millionth of the "
-            "largest, as where the mean fits some rows perfectly: leave those out, give row "
-            "weights, or use a simpler noise formula."
-        )
-
-
 def _doubtful_rows(solution: Solution, table: pd.DataFrame, loo: LeaveOneOut) -> Iterator[str]:
-    rows, weights, gamma = (
-        solution.units.rows,
-        solution.posterior.scales.weights,
-        solution.points.noise,
-    )
+    rows, noise, gamma = solution.units.rows, solution.model.noise, solution.points.noise
     assert rows is not None
-    noise = solution.model.noise
+    weights = solution.posterior.scales.weights
     log_sds_of = partial(noise.log_sds, rows=rows)
     root = np.linalg.qr(np.sqrt(weights)[:, None] * (gamma - weights @ gamma), "r")
     own, doubt = log_sds_of((weights @ gamma)[None])[0], np.linalg.norm(log_sds_of(root), axis=0)

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from truepost import effects
-from truepost.analytic.cautions import beyond_the_centres, why_not_to_sample
+from truepost.analytic.cautions import beyond_the_centres
 from truepost.analytic.interpolation import stand_in_of
 from truepost.analytic.least_squares import MaximumLikelihood, maximum_likelihood
-from truepost.analytic.loo import LeaveOneOut, leave_one_out
+from truepost.analytic.loo import LeaveOneOut
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.features import Features
@@ -161,10 +161,8 @@ class Fit:
         """Each output's leave-one-out results, or None without the rows."""
         if self.rows is None:
             return None
-        return {
-            response: leave_one_out(self.solutions[k], self.rows)
-            for k, response in enumerate(self.features.responses)
-        }
+        each = [solution.leave_one_out(self.rows) for solution in self.solutions]
+        return dict(zip(self.features.responses, each, strict=True))
 
     @cached_property
     def adequacy(self) -> Mapping[str, Adequacy] | None:
@@ -191,7 +189,7 @@ class Fit:
 
     @property
     def why_not_to_sample(self) -> str | None:
-        return next(filter(None, map(why_not_to_sample, self.solutions)), None)
+        return next(filter(None, (each.why_not_to_sample() for each in self.solutions)), None)
 
     @cached_property
     def trace(self) -> xr.DataTree | None:

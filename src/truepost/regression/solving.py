@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from truepost.analytic.cautions import why_not_to_sample
+from truepost.analytic.gaussian import GaussianSolution
 from truepost.analytic.refinement import anchored, refine
-from truepost.analytic.solution import Solution, solve
+from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.integrate import IntegrationError
 from truepost.integrate.errors import EndlessTail
 from truepost.mcmc.run import Run
-from truepost.nonconjugate import SampledSolution, require_posterior
-from truepost.regression.criticism import require_even_enough
+from truepost.nonconjugate import SampledSolution
 from truepost.spec import Rows, SumOverRows
+from truepost.tables.frames import row_name
 from truepost.threads import blas_threads_for, one_blas_thread
 
 if TYPE_CHECKING:
@@ -36,27 +37,21 @@ def solved(
 ) -> tuple[State, tuple[Solution, ...], xr.DataTree | None, tuple[str, ...]]:
     """The state with any refined digits, its solutions, the draws they rest on, and any warning."""
     model, remarks = state.model, ()
-    solver = partial(
-        solve, model, state.summary, seed=state.seed, kept=state.kept, stand_ins=state.stand_ins
-    )
-    if model.family.is_conjugate:
-        with blas_threads_for(len(model.owners)):
-            solutions = solver(rows if state.noise or model.correlation else None)
-        if again:
-            state = replace(state, refined=refine(solutions, again))
-        solutions = anchored(solutions, state.refined)
-        if table is not None and solutions[0].noise_varies:
-            for each in solutions:
-                require_even_enough(each, table)
-    else:
-        solutions = solver(rows, kind=SampledSolution)
-        if rows is not None:
-            require_posterior(solutions[0], rows)
+    solver = GaussianSolution if model.family.is_conjugate else SampledSolution
+    with blas_threads_for(len(model.owners)):
+        solutions: Any = solver.of_each_output(model, state.summary, rows)
+    solutions = tuple(_restored(each, state) for each in solutions)
+    if again:
+        state = replace(state, refined=refine(solutions, again))
+    if state.refined:
+        solutions = tuple(starmap(anchored, zip(solutions, state.refined, strict=True)))
+    for each in solutions if table is not None else ():
+        each.require_posterior(partial(row_name, table))
     try:
         for each in solutions if trace is None else ():
             _ = each.posterior  # Asking for it runs the integral over θ, which may fail.
     except IntegrationError as reason:
-        if isinstance(reason, EndlessTail) or any(map(why_not_to_sample, solutions)):
+        if isinstance(reason, EndlessTail) or any(each.why_not_to_sample() for each in solutions):
             raise ValueError(
                 f"The learned scales could not be integrated, since {reason}. Use a simpler model, "
                 "or hold some of them, as group_sds and noise_sd do."
@@ -69,6 +64,13 @@ def solved(
     if trace is not None:
         solutions = tuple(_at_draws(each, trace) for each in solutions)
     return state, solutions, trace, remarks
+
+
+def _restored(solution: Solution, state: State) -> Solution:
+    """Give a solution its seed, and whatever a saved fit holds for it."""
+    k = solution.output
+    kept, stand_in = state.kept and state.kept[k], state.stand_ins and state.stand_ins[k]
+    return replace(solution, seed=state.seed, kept=kept, stand_in=stand_in)
 
 
 def _at_draws(solution: Solution, trace: xr.DataTree) -> Solution:

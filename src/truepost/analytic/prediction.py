@@ -1,9 +1,10 @@
-"""A family's prediction: its moments, quantiles and densities over the posterior of η.
+"""From the sum η of a row's terms to its y: the family's moments, quantiles and densities.
 
     Var[y] = Var[E(y | η)] + E[Var(y | η)]
              epistemic       aleatoric
 
-At a node η is one number, but for the Gaussian that a new group or a gp term's remainder adds.
+Gaussian noise only widens each node's Gaussian of η, which a `LinearPrediction` does itself. Under
+another family η is one number at a node, but for what a new group or a gp term's remainder adds.
 """
 
 from dataclasses import dataclass
@@ -14,12 +15,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
+from truepost.analytic.scales import Point
 from truepost.arrays import Array
 from truepost.features.links import LOG
 from truepost.model.family import Family, Given
+from truepost.model.parts import Noise
 from truepost.posterior import LinearPrediction
 from truepost.posterior.cubature import Rule
+from truepost.posterior.linear import RowVariances
 from truepost.posterior.mixture import quantiles_of_points
+from truepost.spec import Rows
 
 # A moment is taken without a tail that has less mass than this and that alone makes it infinite.
 _SLIGHT_TAIL = 1e-4
@@ -29,6 +34,37 @@ _DOMINANT = 0.25
 # Gauss's does. It reaches this many sds, in steps of about 1 in η.
 _REACH, _FEWEST_SCORES, _MOST_SCORES = 8, 21, 161
 _MOST_STEPS = 6
+
+
+def under_family(
+    family: Family, eta: LinearPrediction, shapes: Array, trials: Array
+) -> LinearPrediction:
+    """Predict y from η, given the family's shape at each node and each row's number of trials."""
+    if family.is_conjugate:
+        return eta
+    if not family.has_scale and (trials % 1 > 0).any():
+        raise ValueError("A number of trials must be a whole number.")
+    linear = eta.posterior, eta.matrix, eta.noise, eta.unseen
+    return FamilyPrediction(*linear, offset=eta.offset, family=family, shapes=shapes, trials=trials)
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseWithinLimits(RowVariances):
+    """The noise of new rows, none of which is noisier or quieter than every fitted row.
+
+    exp(ψᵀγ) would otherwise grow without limit, and the data give no ground for that. `limits`
+    holds the least and the greatest log σ at each node.
+    """
+
+    noise: Noise
+    points: Point
+    limits: Array
+    rows: Rows
+
+    def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
+        some, limits = self.rows[rows], self.limits[nodes]
+        log_sds = self.noise.log_sds(self.points.noise[nodes], some)
+        return self.noise.variances(np.clip(log_sds, limits[:, :1], limits[:, 1:]), some.weights)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -70,9 +106,7 @@ class FamilyPrediction(LinearPrediction):
         if not noise:  # The link only rises, so it takes quantiles to quantiles.
             with np.errstate(over="ignore"):
                 return self.family.link.mean(super().quantiles(*probabilities), self.trials)
-        known = np.flatnonzero(
-            ~np.isnan(self.matrix @ np.zeros(self.matrix.shape[1]) + self.trials)
-        )
+        known = np.flatnonzero(self._is_known & ~np.isnan(self.trials))
         found = np.full((len(probabilities), len(self)), np.nan)
         found[:, known] = self._rule.apply(
             lambda rule, rows: self._quantiles(rule, rows, np.array(probabilities)), known
