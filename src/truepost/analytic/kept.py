@@ -167,7 +167,7 @@ class Kept:
 def require_shapes(saved: object, **shapes: tuple[int, ...]) -> None:
     """Refuse a saved record whose arrays of these names do not have these shapes."""
     for name, shape in shapes.items():
-        if np.shape(getattr(saved, name, None)) != shape:
+        if np.shape(getattr(saved, name, 0)) != shape:
             raise ValueError(f"its nodes' {name} do not have the size of its model.")
 
 

@@ -26,7 +26,7 @@ from truepost.analytic.pooled import Pooled, each_level
 from truepost.analytic.scales import Point
 from truepost.analytic.spectrum import Spectrum
 from truepost.analytic.tiny import for_each_level, inverse_root, times, transposed
-from truepost.arrays import EPSILON, Array, Matrix, dense
+from truepost.arrays import EPSILON, Array, Matrix, blocks, dense
 
 # An eigenvalue of a level's cross-products that is below this share of their largest is rounding.
 _NULL = 1e-13
@@ -187,9 +187,9 @@ class LevelsFirst(_Led):
         ordinary[-1, -1] += spectrum.residual
         lead, later = layout.lead.places - layout.size, layout.order[: -len(ordinary)] - layout.size
 
-        blocks, kinds = np.unique(level_blocks(own, lead), axis=2, return_inverse=True)
-        kinds, unit = kinds.ravel(), np.sqrt(np.einsum("aak->a", blocks))
-        sizes, axes = np.linalg.eigh(blocks.T / np.outer(unit, unit))
+        distinct, kinds = np.unique(level_blocks(own, lead), axis=2, return_inverse=True)
+        kinds, unit = kinds.ravel(), np.sqrt(np.einsum("aak->a", distinct))
+        sizes, axes = np.linalg.eigh(distinct.T / np.outer(unit, unit))
         lengths = np.sqrt(np.where(sizes > _NULL * sizes[:, -1:], sizes, 0))[..., None]
         inverses = np.divide(axes.mT / unit, lengths, np.zeros_like(axes), where=lengths > 0)
         shared = sparse.hstack([own[lead.ravel()][:, later], links[lead.ravel()]], format="csr")
@@ -198,9 +198,7 @@ class LevelsFirst(_Led):
 
         total: Matrix = [[own[later][:, later], links[later]], [links[later].T, ordinary]]
         total = layout.packed(sparse.block_array(total) if len(later) else ordinary)
-        identity = np.broadcast_to(
-            np.eye(len(lead))[..., None, None], (*blocks.shape[:2], 1, len(sizes))
-        )
+        identity = np.eye(len(lead))[..., None, None] * np.ones(len(sizes))
         within = total - between(identity)[0]
         # A column that is the same within each level, as an intercept is, leaves exactly nothing.
         within[np.abs(within) < 4 * EPSILON * (4 + np.sqrt(len(kinds))) * np.abs(total)] = 0
@@ -208,27 +206,28 @@ class LevelsFirst(_Led):
         return cls(layout, anchor, 0.0, within, between, factors)
 
     def at(self, point: Point) -> Formed:
-        _, seen = self._seen(point)
-        root, log_dets = inverse_root(times(seen, transposed(seen)))
-        entries = self.between(times(root, transposed(root)))
+        prior, (q, _, _, kinds) = self._prior(point), self.factors.shape
+        weights, log_dets = np.empty((q, q, len(point), kinds)), np.empty((len(point), kinds))
+        for some in blocks(kinds, 50 * q * q):  # With many kinds, these stay in the cache.
+            seen = times(self.factors[..., some], prior)
+            root, log_dets[:, some] = inverse_root(times(seen, transposed(seen)))
+            weights[..., some] = times(root, transposed(root))
+        entries = self.between(weights)
         entries += self.within
         return Formed(entries, log_dets @ self.between.counts)
 
     def lead_step(self, point: Point) -> Step:
-        prior, seen = self._seen(point)
-        own, rows = (
-            inverse_root(times(each, transposed(each)))[0] for each in (transposed(seen), seen)
-        )
+        seen, kinds = times(self.factors, prior := self._prior(point)), self.between.kinds
+        own = inverse_root(times(transposed(seen), seen))[0]
+        rows = inverse_root(times(seen, transposed(seen)))[0]
         gains = times(times(prior, transposed(seen)), times(rows, transposed(rows)))
-        kinds = self.between.kinds
         return Step(times(prior, own).take(kinds, 3), gains.take(kinds, 3), self)
 
-    def _seen(self, point: Point) -> tuple[Array, Array]:
-        """Give Λ, the root of a level's prior in units of σ, and RΛ for each kind of level."""
+    def _prior(self, point: Point) -> Array:
+        """Give Λ, the root of a level's prior in units of σ."""
         assert self.layout.lead is not None
         assert self.layout.lead.grouping is not None
-        prior = for_each_level(point.relative_root(self.layout.lead.grouping))
-        return prior, times(self.factors, prior)
+        return for_each_level(point.relative_root(self.layout.lead.grouping))
 
 
 def level_blocks(products: Matrix, places: np.ndarray) -> Array:

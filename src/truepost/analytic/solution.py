@@ -75,12 +75,12 @@ class Solution(ABC):
             for k, each in enumerate(Spectrum.of(model, units, summary))
         )
 
-    @property
+    @cached_property
     @abstractmethod
     def conditional(self) -> Conditional:
         """The exact density of θ, and x given θ."""
 
-    @property
+    @cached_property
     @abstractmethod
     def integral(self) -> Integral:
         """The integral over θ. An `IntegrationError` says that none can be trusted."""
@@ -175,7 +175,7 @@ class Solution(ABC):
     def predict(self, rows: Rows) -> LinearPrediction:
         """Predict rows. Those that come without groups are predicted at effects of 0."""
         matrix, unseen = self.loadings(rows, self.points)
-        posterior = (rows.groups and self.posterior.whole) or self.posterior
+        posterior = (self.posterior.whole if rows.groups else None) or self.posterior
         eta = LinearPrediction(posterior, matrix, self.noise(rows), unseen, offset=rows.offset)
         return under_family(self.model.family, eta, self.points.shape, rows.weights)
 

@@ -7,7 +7,10 @@ from truepost.arrays import Array
 
 def times(left: Array, right: Array) -> Array:
     """Multiply stacks of matrices, whose rows and columns are the first two axes."""
-    return np.einsum("ab...,bc...->ac...", left, right, order="C")
+    total = np.multiply(left[:, 0, None], right[0], order="C")
+    for j in range(1, len(right)):
+        total += left[:, j, None] * right[j]
+    return total
 
 
 def transposed(matrices: Array) -> Array:

@@ -64,7 +64,7 @@ def _attempts(
     affordable, size = _QUICK / exact.work, exact.starts().shape[1]
     usual = max(FEWEST_POINTS, _POINTS_A_VALUE * size)
     if affordable < usual / 2 and len(exact.starts()) == 1:
-        for each in _stand_ins(exact, rng):
+        for each in _surrogates(exact, rng):
             yield Assembled(exact, each, each.peak[None].copy, exact.given), usual
     yield exact, int(np.clip(affordable, usual / (4 if size < 8 else 2), usual))
     # The quadrature was chosen near the peak, and an sd's long tail may need more points.
@@ -73,7 +73,7 @@ def _attempts(
 
 
 @dataclass(frozen=True, eq=False)
-class _StandIn:
+class _Surrogate:
     """Any `rough` density, plus a polynomial in the sds from the `peak`. It ends at its reach."""
 
     rough: LogDensity | None
@@ -95,7 +95,7 @@ class _StandIn:
         return np.linalg.solve(self.root, (free - self.peak).T).T
 
 
-def _stand_ins(exact: JointConditional, rng: np.random.Generator) -> Iterator[_StandIn]:
+def _surrogates(exact: JointConditional, rng: np.random.Generator) -> Iterator[_Surrogate]:
     """Give those of rising degree that come near the density where they were not fitted."""
     peak, root = exact.peak
     few = exact.likelihood.thinned(_FEW_ROWS)
@@ -112,7 +112,7 @@ def _stand_ins(exact: JointConditional, rng: np.random.Generator) -> Iterator[_S
         fitted, unseen = np.s_[_JUDGING_DRAWS : len(gaps)], np.s_[:_JUDGING_DRAWS]
         polynomial = Polynomial.fitted(white[fitted], gaps[fitted, None], degree)
         if np.std(polynomial(white[unseen])[:, 0] - gaps[unseen]) <= _CLOSE:
-            yield _StandIn(rough, polynomial, peak, root)
+            yield _Surrogate(rough, polynomial, peak, root)
 
 
 def _added_error(
@@ -123,7 +123,7 @@ def _added_error(
     if used is exact and not exact.likelihood.leading:
         return 0.0
     free, lost = exact.free(sample.from_uniform(rng.random((_JUDGING_DRAWS, 1)))), 0.0
-    if isinstance(used.log_density, _StandIn):  # The mass near its edge stands for that beyond.
+    if isinstance(used.log_density, _Surrogate):  # The mass near its edge stands for that beyond.
         at_edge = used.log_density.share_of_reach(exact.free(sample.points)) > 0.9
         lost = 5 * sample.point_weights @ at_edge
     return float(np.std(used.log_density(free) - exact.finer().log_density(free)) + lost)

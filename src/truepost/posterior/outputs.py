@@ -76,7 +76,7 @@ class Posteriors(_ByOutput[Posterior]):
     ) -> "xr.DataTree":
         import xarray as xr
 
-        rng, outputs = np.random.default_rng(seed), pd.Index([*self.outputs], object, name="output")
+        rng, outputs = np.random.default_rng(seed), xr.DataArray([*self.outputs], dims="output")
         each = [part.to_arviz(draws, chains, rng)["posterior"] for part in self.outputs.values()]
         joined = xr.concat([tree.to_dataset() for tree in each], outputs).transpose(..., "output")
         return xr.DataTree.from_dict({"posterior": joined})

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -279,7 +279,7 @@ class Fit:
         if data is None:
             if weights is not None or se is not None or new_group:
                 raise ValueError("weights, se and new_group describe new rows: give those as data.")
-            rows, labels = self._fitted_rows()
+            rows, labels = self._own_rows("predict"), cast(pd.DataFrame, self.table).index
             flag_rows = partial(np.zeros, len(rows), dtype=bool)
         else:
             weights, labels = self._weights(data, weights, se), row_labels(data)
@@ -552,7 +552,7 @@ class Fit:
         array([2. , 2.5])
         """
         self.model.family.require_conjugate("maximum_likelihood")
-        again = self._own_rows().sum_over if self.has_every_row else None
+        again = self.rows.sum_over if self.rows and self.has_every_row else None
         return maximum_likelihood(self.state.summary, self.features, again)
 
     def to_pymc(
@@ -575,7 +575,7 @@ class Fit:
         from truepost.mcmc.plain import plain_model
 
         if data is None:
-            return plain_model(self.model, self._own_rows())
+            return plain_model(self.model, self._own_rows("to_pymc"))
         weights = self._weights(data, weights, se, self.state.weights_column)
         return plain_model(self.model, rows_again(self.state, self.solutions, data, weights))
 
@@ -673,23 +673,15 @@ class Fit:
             raise ValueError(reason)
         from truepost.regression import sampling
 
-        rows = self._own_rows() if run.plain else self.rows
+        rows = self._own_rows("to_pymc") if run.plain else self.rows
         predictors = None if self.table is None else self.state.numbers_in(self.table)
         return sampling.sample(self.solutions, rows, predictors, run)
 
-    def _fitted_rows(self) -> tuple[Rows, pd.Index]:
-        if self.rows is None or self.table is None or not self.has_every_row:
-            raise ValueError(
-                "A loaded or updated fit has no rows, and a fit of a long table has only a sample: "
-                "pass the rows to predict."
-            )
-        return self.rows, self.table.index
-
-    def _own_rows(self) -> Rows:
+    def _own_rows(self, purpose: str) -> Rows:
         if self.rows is None or not self.has_every_row:
             raise ValueError(
-                "A loaded or updated fit has no rows, and a fit of a long table has only a sample, "
-                "but the plain model needs them all: pass them to to_pymc."
+                "A loaded or updated fit has no rows, and a fit of a long table has only a sample: "
+                f"pass the rows to {purpose}."
             )
         return self.rows
 

@@ -45,8 +45,9 @@ def solved(
         state = replace(state, refined=refine(solutions, again))
     if state.refined:
         solutions = tuple(starmap(anchored, zip(solutions, state.refined, strict=True)))
-    for each in solutions if table is not None else ():
-        each.require_posterior(partial(row_name, table))
+    if table is not None:
+        for each in solutions:
+            each.require_posterior(partial(row_name, table))
     try:
         for each in solutions if trace is None else ():
             _ = each.posterior  # Asking for it runs the integral over θ, which may fail.
