@@ -14,7 +14,7 @@ from truepost.arrays import Array
 from truepost.integrate import IntegrationError
 from truepost.integrate.lattice import Lattice
 from truepost.integrate.sampled import ImportanceSample
-from truepost.model.shares import KnownSd
+from truepost.model.shares import Known
 from truepost.posterior.gaussians import Gaussians
 from truepost.wording import listed
 
@@ -69,7 +69,7 @@ def conflicts(
         if prior.warns_if == "never" or not (freedom and seen.any()):
             continue
         shares = list(scales.shares)
-        shares[1 + k] = KnownSd(vague * (sd := solution.points.sds[0, k]))
+        shares[1 + k] = Known(vague * (sd := solution.points.sds[0, k]))
         try:
             within, without = both(replace(scales, shares=tuple(shares)))
         except IntegrationError:

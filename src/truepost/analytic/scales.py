@@ -8,9 +8,8 @@ import numpy as np
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import Array
 from truepost.model import Model
-from truepost.model.correlation import KnownCorrelation
 from truepost.model.parts import Noise
-from truepost.model.shares import Joined
+from truepost.model.shares import Joined, Known
 from truepost.model.units import Units
 from truepost.spec import Rows
 
@@ -70,7 +69,7 @@ class Scales(Joined):
             model.noise.share(units, output, spectrum.noise_unit),
             *(prior.sd(units, output, int(n)) for prior, n in zip(priors, seen, strict=True)),
             *(each.share(units, f, output) for f, each in enumerate(model.groupings)),
-            model.correlation.share() if model.correlation else KnownCorrelation(),
+            model.correlation.share() if model.correlation else Known(0.0),
             model.family.share(),
         )
         has_one_sd = model.noise.scales_all_rows_alike(units)

@@ -59,7 +59,7 @@ class NoiseInputs:
 
     @cached_property
     def _hull(self) -> Hull:
-        return Hull.of(self.summary, self.features.sources, self.features.levels)
+        return Hull(self.summary, self.features.sources, self.features.levels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,4 +197,4 @@ class State:
     def _hull(self) -> Hull:
         columns = zip(self.features.sources, self.model.is_latent, strict=True)
         sources = [frozenset() if is_latent else source for source, is_latent in columns]
-        return Hull.of(self.summary, sources, self.features.levels)
+        return Hull(self.summary, sources, self.features.levels)

@@ -72,4 +72,4 @@ def _hull(state: State, chosen: Collection[frozenset[str]]) -> Hull:
     """Find the fitted rows' spread in the columns that read a `chosen` set of predictors."""
     columns = zip(state.features.sources, state.model.is_latent, strict=True)
     sources = [s if s in chosen and not is_latent else frozenset() for s, is_latent in columns]
-    return Hull.of(state.summary, sources, state.features.levels)
+    return Hull(state.summary, sources, state.features.levels)

@@ -13,7 +13,7 @@ from truepost.arrays import Array
 from truepost.model.clock import NEARLY_WHOLE, Clock, are_whole
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import ModelPart
-from truepost.model.shares import ArctanhBeta, KnownSd, Learned, Share
+from truepost.model.shares import ArctanhBeta, Known, Learned, Share
 from truepost.model.sheet import Sheet
 from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_CORR, SeriesRows
@@ -98,7 +98,7 @@ class Autoregression(ModelPart, frozen=True):
 
     def share(self) -> Share:
         if self.held is not None:
-            return KnownCorrelation(self.held)
+            return Known(self.held)
         return _UniformCorrelation(-1.0 if self.is_whole else 0.0, self.usual_gap)
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
@@ -121,10 +121,6 @@ class Autoregression(ModelPart, frozen=True):
         rho = self.held or sheet.scalar(pm.Uniform, NOISE_CORR, lower=lower, upper=1)[..., None]
         phi = rho**gaps * follows
         return phi * sds * (residuals / sds)[..., previous], sds * (1 - phi**2) ** 0.5
-
-
-class KnownCorrelation(KnownSd):
-    """A correlation that is not learned. Independent rows have one of 0."""
 
 
 class _UniformCorrelation(Learned):

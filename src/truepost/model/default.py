@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from truepost.model.equation import AND, EquationContext, EquationLine, in_contrasts
 from truepost.model.parts import Shape, WeightPrior
-from truepost.model.shares import KnownSd, Share, half_cauchy_sd
+from truepost.model.shares import Known, Share, half_cauchy_sd
 from truepost.model.sheet import Sheet, triangular
 from truepost.model.units import Units
 from truepost.spec import LINK_REACH, PRIOR_SD, WEAK_SD
@@ -82,7 +82,7 @@ class Ordinary(WeightPrior, frozen=True):
     def sd(self, units: Units, output: int, seen: int) -> Share:
         if self.shrink:
             return half_cauchy_sd(PRIOR_SD, units.response_sd[output], seen)
-        return KnownSd(WEAK_SD * units.reach[output])
+        return Known(WEAK_SD * units.reach[output])
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         own = context.weights(self.columns)

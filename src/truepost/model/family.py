@@ -13,7 +13,7 @@ from truepost.arrays import Array
 from truepost.features.links import IDENTITY, LOG, LOGIT, Link
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import ModelPart
-from truepost.model.shares import KnownSd, Learned, LogGamma, Share
+from truepost.model.shares import Known, Learned, LogGamma, Share
 from truepost.posterior.scale import Scale
 from truepost.spec import FREEDOM, OBSERVED, SHAPE
 
@@ -62,7 +62,7 @@ class Family(ModelPart, frozen=True):
         return [] if self.has_scale else [f"This is a {self.name} fit: {scale}."]
 
     def share(self) -> Share:
-        return KnownSd(self.held or np.inf)
+        return Known(self.held or np.inf)
 
     def log_density(self, y: Array, eta: Array, given: Given) -> Array:
         return self.log_kernel(y, eta, given) + self.log_constant(y, given)

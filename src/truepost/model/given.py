@@ -5,7 +5,7 @@ import numpy as np
 from truepost.arrays import Array
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Shape, WeightPrior
-from truepost.model.shares import KnownSd, Share
+from truepost.model.shares import Known, Share
 from truepost.model.sheet import Sheet
 from truepost.model.units import Units
 from truepost.wording import counted
@@ -36,7 +36,7 @@ class Isotropic(WeightPrior, frozen=True):
     warns_if = "it dominates"
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
-        return KnownSd(self.precision**-0.5)
+        return Known(self.precision**-0.5)
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         gloss = f"a prior sd of {self.precision**-0.5:.4g} on {context.weights(self.columns)}"

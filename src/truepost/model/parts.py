@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from truepost.arrays import Array
 from truepost.model.equation import EquationContext, EquationLine
-from truepost.model.shares import KnownSd, Share
+from truepost.model.shares import Known, Share
 from truepost.spec import WEIGHTS, Rows
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class WeightPrior(ModelPart, frozen=True):
         `seen` counts the block's directions that the rows bear on, which sets how heavy a learned
         sd's tail is.
         """
-        return KnownSd(np.inf if self.is_flat else 1.0)
+        return Known(np.inf if self.is_flat else 1.0)
 
     def log_constant(self, units: Units, output: int) -> float:
         """Give the log of the constant density that a flat prior has in the evidence."""
@@ -109,7 +109,7 @@ class Noise(ModelPart, frozen=True):
 
     def share(self, units: Units, output: int, unit: float) -> Share:
         """Make its share of θ for one response. `unit` is the usual size of σ under the prior."""
-        return KnownSd(self.least_sd)
+        return Known(self.least_sd)
 
     def scales_all_rows_alike(self, units: Units) -> bool:
         """Whether θ multiplies every row's noise sd by one and the same factor."""

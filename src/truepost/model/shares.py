@@ -132,10 +132,10 @@ class Share(ABC):
         return np.reshape(each, (len(each), count)).T
 
 
-class KnownSd(Share):
+class Known(Share):
     """A value that is not learned. The sd of a flat prior is infinite."""
 
-    def __init__(self, value: float = 0.0) -> None:
+    def __init__(self, value: float) -> None:
         self.value = value
 
     def __call__(self, free: Array) -> Array:

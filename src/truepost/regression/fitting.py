@@ -186,7 +186,7 @@ def load(path: str | Path) -> Fit:
     state, warnings = read_fit(path)
     try:
         return Fit.of(state, remarks=warnings)
-    except (ValueError, LookupError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise ValueError(f"{model_file(path)} is damaged: {error}") from None
 
 

@@ -69,7 +69,7 @@ def _sample_plain(solutions: Sequence[Solution], rows: Any, run: Run) -> _Sample
     return draws, groups, {"model": "plain"}
 
 
-def _sample_fast(solutions: Sequence[Solution], rows: Rows | None, run: Run) -> _Sampled:
+def _sample_fast(solutions: Sequence[Any], rows: Rows | None, run: Run) -> _Sampled:
     first, rng, count = solutions[0], np.random.default_rng(run.seed), run.chains * run.draws
     free = normals = np.empty((len(solutions), count, 0))
     if first.scales.scalars:

@@ -19,7 +19,6 @@ A latent term's columns are left out, since they can give every new row a levera
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Self
 
 import numpy as np
 from scipy import linalg, special
@@ -61,10 +60,6 @@ class Hull:
         self._rows, self._means, self._allowance = n, summary.means[:size], np.inf
         if 0 < (q := len(self._whole[0])) < n:
             self._allowance = q * (n + 1) / (n * (n - q)) * special.fdtri(q, n - q, _COVERAGE)
-
-    @classmethod
-    def of(cls, summary: Summary, sources: Sources, categories: Collection[str]) -> Self:
-        return cls(summary, sources, categories)
 
     def excludes(self, design: Array) -> np.ndarray:
         """Say whether each row of a design lies outside. A row that holds NaN does not."""
