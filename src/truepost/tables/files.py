@@ -9,7 +9,6 @@ all of them, before any is read as numbers.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -80,8 +79,9 @@ def open_files(
             # A pipe can be read only once, and a lone gzip file is better unpacked only once.
             stays_open = piped or (alone and not scheduler)
             stream = stack.enter_context(open_bytes(path)) if stays_open else None
-            name = "Input" if str(path) == "-" else path.name if alone else str(path)
+            name = ("Input" if str(path) == "-" else path.name) if alone else str(path)
             each[name] = File(path.absolute() if scheduler else path, stream)
+        # Progress is shown only for a long table. Until it is open, only its bytes can tell.
         is_large = sum(file.stamp[0] for file in each.values()) > 8 * SHORT
         files = Files(each, options, partial(in_turn, bar if is_large else no_bar), note)
         if scheduler:
@@ -199,7 +199,7 @@ class Contents:
 
     def conventions(self, levels: Mapping[str, Collection[Level]] | None = None) -> Conventions:
         """Decide how to read each needed column, and say so. `levels` are those of a fit."""
-        found, remarks, first = {}, defaultdict(list), self.files.first
+        found, remarks, first = {}, {}, self.files.first
         for name, spelt in zip(first.keys, first.names, strict=True):
             if name not in self.needs:
                 continue
@@ -208,10 +208,13 @@ class Contents:
             need, known = self.needs[name], None if levels is None else levels.get(name, ())
             fitted, examples = self.fitted.get(name), self.detector.examples.get(name)
             found[name] = how = self.detector.convention(name, need, fitted or Convention(), known)
-            has_values = not examples or examples.without(how.missing).counts
-            said = [*on_unit(name, how.unit, fitted.unit)] if fitted and has_values else []
-            for remark in said + ([*review(examples, need, how)] if examples else []):
-                remarks[remark].append(name)
+            said = []
+            if fitted and (not examples or examples.without(how.missing).counts):
+                said += on_unit(name, how.unit, fitted.unit)
+            if examples:
+                said += review(examples, need, how)
+            for remark in said:
+                remarks.setdefault(remark, []).append(name)
         for remark, columns in remarks.items():
             self.files.say(f"{listing(columns)}: {remark}")
         return found
@@ -243,7 +246,7 @@ class Contents:
 
         def copy_file(number: int, file: File, advance: Advance) -> None:
             blocks = file.blocks(set(keys), advance, ignore)
-            for cells in blocks if self.rows or number else [file.empty]:
+            for cells in [file.empty] if file is files.first and not self.rows else blocks:
                 own = [plainly(cells.table[k], styles.get(k), file.opened.is_sheet) for k in keys]
                 frame = to_frame(cells, conventions, files.options.real)
                 use(parts.labelled(frame, number), as_lines(own))

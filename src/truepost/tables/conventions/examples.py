@@ -117,8 +117,9 @@ def survey(cells: Cells, file: int, need: Need | None, missing: Collection[str])
         is_numeric = is_among(shapes, numeric)
         found["word"] = by(pc.if_else(is_numeric, None, text), most)
         numbers = pc.if_else(is_numeric, text, None)
-    has_levels = need in ("id", "category", "text", "booleans")
-    found["number"] = by(numbers, most if has_levels else _FEW_FORMS)
+    if numeric:
+        has_levels = need in ("id", "category", "text", "booleans")
+        found["number"] = by(numbers, most if has_levels else _FEW_FORMS)
     if need and any(re.match(r"\W*\d\d?[-/.]\d\d?[-/.]", shape) for shape in found["shape"].firsts):
         found["date"] = by(pc.utf8_slice_codeunits(trimmed(text), 0, 5), most)
     return found

@@ -87,7 +87,9 @@ def _present(text: ArrowColumn, how: Convention) -> ArrowColumn:
     text = trimmed(text)
     if pc.any(pc.starts_with(text, "'")).as_py():
         text = pc.replace_substring_regex(text, GUARDED, r"\1")
-    absent = is_among(pc.ascii_lower(text), how.missing) & ~is_among(text, how.levels)
+    absent = is_among(pc.ascii_lower(text), how.missing)
+    if how.levels:
+        absent &= ~is_among(text, how.levels)
     return pc.if_else(absent, None, text) if absent.any() else text
 
 

@@ -82,7 +82,8 @@ class File:
 
     def blocks(self, wanted: Collection[str], advance: Advance, say: Say) -> Iterator[Cells]:
         """Read the rows at `lines`. An empty one is skipped, but in one column it is a gap."""
-        skipped, skips = 0, self.opened.header_line and len(self.names) > 1
+        is_dense = self.rows == len(self.lines) or not self.opened.header_line
+        skipped, skips = 0, len(self.names) > 1 and not is_dense
         positions = {i for i, key in zip(self._kept, self.keys, strict=True) if key in wanted}
         with self._contents() as stream:
             length = stream.seek(0, io.SEEK_END)

@@ -103,6 +103,8 @@ def data_rows(blocks: Iterator[Cells], say: Say, again: Iterable[Cells]) -> Iter
 
 def _filled(cells: Cells) -> int:
     """Count the rows up to the last that holds anything. Only a single column has empty ones."""
+    if cells.table.num_columns > 1:
+        return len(cells)
     return int(np.flatnonzero(~cells.is_empty()).max(initial=-1)) + 1
 
 
