@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import truepost
 from truepost.cli import main
-from truepost.features import calls
+from truepost.features import Formula, calls
 from truepost.regression import summarised
 from truepost.tables import sample
 
@@ -86,7 +86,7 @@ def test_features_and_fit_are_those_of_the_whole_table(frame, formula):
 def test_the_table_is_read_no_more_often_than_the_formula_needs(frame, formula, passes):
     reads = []
     data = dd.from_pandas(frame, 1).map_partitions(lambda p: reads.append(1) or p, meta=frame[:0])
-    found = summarised.summarise(formula, data, None)
+    found = summarised.summarise(Formula.parse(formula, frame.columns), data, None)
     assert len(reads) == passes
     assert found.sum_over_rows(len) == found.summary.rows == ROWS - found.dropped_rows
 
@@ -111,7 +111,7 @@ def test_the_sample_is_uniform_repeatable_and_keeps_its_index(frame):
 
 def test_a_gp_term_is_placed_from_the_sample_and_fitted_on_every_row(frame):
     fit = truepost.fit("y ~ gp(log(x), centres=8) + g", dd.from_pandas(frame, npartitions=3))
-    whole = summarised.summarise_more(fit.features, frame, None, {})
+    whole = summarised.summarise(fit.features.formula, frame, None, fit.features)
     assert fit.state.summary.means == pytest.approx(whole.summary.means, rel=1e-10)
 
 

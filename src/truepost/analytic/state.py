@@ -16,13 +16,19 @@ from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.ids import located
-from truepost.features.rows import as_rows, ids_to_predict, offset_to_predict, rows_to_predict
+from truepost.features.rows import (
+    as_rows,
+    inputs_of,
+    require_no_plain_codes,
+    with_gaps,
+    with_new_ids,
+)
 from truepost.features.series import Ends
 from truepost.model import Model
-from truepost.spec import Rows, SeriesRows
+from truepost.spec import Rows
 from truepost.summaries.extrapolation import Hull
 from truepost.summaries.summary import Summary
-from truepost.tables.frames import Weights, row_weights, weights_to_predict
+from truepost.tables.frames import Weights, row_weights, select, weights_to_predict
 from truepost.tables.kinds import Conventions, Level
 
 _MOST_UNEXPRESSED = 0.5
@@ -52,13 +58,8 @@ class NoiseInputs:
             held[name] = np.clip(table[name].to_numpy(dtype=float), low, high)
         return self.features.design(held)
 
-    def to_predict(self, frame: pd.DataFrame) -> tuple[Array, NDArray[np.bool_]]:
-        """Give Ψ for new rows, with NaN for a missing predictor, and which rows extrapolate."""
-        design, outside = rows_to_predict(self.features, frame, self.ranges, self.design)
-        return design, outside | self._hull.excludes(design)
-
     @cached_property
-    def _hull(self) -> Hull:
+    def hull(self) -> Hull:
         return Hull(self.summary, self.features.sources, self.features.levels)
 
 
@@ -133,9 +134,14 @@ class State:
         return table.loc[:, [name for name in self.predictors if name in self.spans]]
 
     def located(self, rows: Rows) -> Rows:
-        """The rows, with their groups numbered as in the fit and any new ones after those."""
-        known = self.summary.levels.ids if self.summary.levels else ()
-        return replace(rows, groups=tuple(map(located, rows.groups, known)))
+        """Number the rows' groups and series as in the fit, with any new ones after those.
+
+        A series comes with the ends that it goes on from, once the fit has any.
+        """
+        known, series = self.summary.levels.ids if self.summary.levels else (), rows.series
+        if series and self.ends:
+            series = self.ends.continued_by(located(series, self.ends.ids))
+        return replace(rows, groups=tuple(map(located, rows.groups, known)), series=series)
 
     def with_days(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table, with days since 1970 for the dates of either formula."""
@@ -145,37 +151,32 @@ class State:
     def rows_of(self, table: pd.DataFrame, weights: Array) -> Rows:
         """The rows of a complete table that has the responses, and days for its dates."""
         rows = self.located(as_rows(self.features, table, weights))
-        noise_design = self.noise and self.noise.design(table)
-        return replace(rows, noise_design=noise_design, series=self._continued(rows.series))
+        return replace(rows, noise_design=self.noise and self.noise.design(table))
 
     def to_predict(
         self, frame: pd.DataFrame, weights: Weights, new_group: bool = False
     ) -> tuple[Rows, Callable[[], NDArray[np.bool_]]]:
         """The rows, with NaN where a predictor is missing, and a way to flag extrapolation."""
-        design, outside = rows_to_predict(self.features, frame, self.ranges)
-        noise_design, groups, series, term = None, (), None, self.features.formula.series
-        if new_group and not (self.model.groupings or (term and term.by)):
-            raise ValueError("The formula has no group term, so there is no new group to predict.")
-        if self.model.groupings or term:
-            groups, series, known = ids_to_predict(self.features, frame, new_group)
-            design[~known], outside = np.nan, outside & known
-        if self.noise:
-            noise_design, beyond = self.noise.to_predict(frame)
-            design[np.isnan(noise_design[:, 0])] = np.nan
-            outside = (outside | beyond) & ~np.isnan(design[:, 0])
-        offset = offset_to_predict(self.features, frame) if self.features.formula.offsets else None
-        if offset is not None:
-            design[np.isnan(offset)], outside = np.nan, outside & ~np.isnan(offset)
-        taken = [name for each in self.all_features for name in each.formula.known_columns]
+        frame = with_new_ids(self.features, frame, new_group)
+        formulas = [each.formula for each in self.all_features]
+        taken = [name for each in formulas for name in each.known_columns]
+        inputs = dict.fromkeys(name for each in formulas for name in each.input_columns)
+        table = select(frame, [*inputs], taken)
+        known = table.notna().all(axis=1).to_numpy()
+        require_no_plain_codes(table := table.loc[known], self.spans)
         weights = weights_to_predict(frame, weights, self.weights_column, taken)
-        precisions = np.where(np.isnan(design[:, 0]), np.nan, row_weights(frame, weights, taken))
+        precisions = row_weights(frame, weights, taken)[known]
         if self.se and weights is None:  # The true value is predicted, which has no noise.
             precisions *= np.inf
-        rows = Rows.to_predict(design, precisions, noise_design)
-        roots = self.features.unexpressed_roots(frame, ~np.isnan(design[:, 0]))
-        rows = replace(rows, groups=groups, series=self._continued(series), unexpressed_roots=roots)
-        rows = replace(rows, offset=offset)
-        return self.located(rows), partial(self._extrapolating, design, outside)
+        rows = inputs_of(self.features, table := self.with_days(table), precisions)
+        roots = self.features.unexpressed_roots(table, known)
+        noise_design = self.noise and self.noise.design(table)
+        rows = replace(rows, noise_design=noise_design, unexpressed_roots=roots)
+        rows = self.located(rows if known.all() else with_gaps(self.features, rows, known))
+        outside = np.zeros(len(known), dtype=bool)
+        for name, (low, high) in self.spans.items():
+            outside[known] |= ~table[name].astype(float).between(low, high).to_numpy()
+        return rows, partial(self._extrapolating, rows, outside)
 
     def new_series(self, rows: Rows) -> NDArray[np.bool_] | None:
         """Flag the rows of a series that the fit has not seen. It is None unless ar has a by=."""
@@ -183,15 +184,11 @@ class State:
             return None
         return rows.series.codes >= len(self.ends.ids)
 
-    def _continued(self, series: SeriesRows | None) -> SeriesRows | None:
-        """Number the rows' series as in the fit, and attach the ends that they go on from."""
-        if series is None or self.ends is None:
-            return series
-        return self.ends.continued_by(located(series, self.ends.ids))
-
-    def _extrapolating(self, design: Array, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        unexpressed = self.model.unexpressed(design).sum(axis=1) > _MOST_UNEXPRESSED
-        return outside | self._hull.excludes(design) | unexpressed
+    def _extrapolating(self, rows: Rows, outside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        if self.noise and rows.noise_design is not None:
+            outside = outside | self.noise.hull.excludes(rows.noise_design)
+        unexpressed = self.model.unexpressed(rows.design).sum(axis=1) > _MOST_UNEXPRESSED
+        return outside | self._hull.excludes(rows.design) | unexpressed
 
     @cached_property
     def _hull(self) -> Hull:

@@ -40,9 +40,9 @@ from truepost.features.nodes import (
     placed_in,
 )
 from truepost.features.placement import place
+from truepost.features.series import require_distinct_times
 from truepost.features.sketches import Distinct
 from truepost.spec import Factor
-from truepost.tables.frames import select
 from truepost.tables.kinds import Level, Need
 
 
@@ -95,6 +95,8 @@ class Features:
         weights are 1/se² for known standard errors, to whose squares a noise formula then adds.
         """
         table = ColumnReader(frame, formula.columns)
+        if formula.series:
+            require_distinct_times(formula.series, Evaluator(table, {}))
         outcomes = {
             response.label: _outcomes(table, response.name, link)
             for response in formula.responses
@@ -208,16 +210,16 @@ class Features:
         return any(call.options.get("centres") is None for call in self._kernel_terms)
 
     def unexpressed_roots(
-        self, frame: pd.DataFrame, known: np.ndarray
+        self, table: pd.DataFrame, known: np.ndarray
     ) -> tuple[Callable[[], Array], ...]:
         """For each gp term, give a function that finds its `unexpressed_root` at a table's rows.
 
-        Only joint draws need those roots, which are costly. Rows that are not `known` get zeros.
+        Only joint draws need those roots, which are costly. The `table` holds the rows that are
+        `known`, and the others get zeros.
         """
         each = []
         for call, basis in self._kernel_terms.items():
-            table = select(frame, self.formula.predictor_columns, self.formula.known_columns)
-            evaluator = self.evaluator(table.loc[known], call.columns)
+            evaluator = self.evaluator(table, call.columns)
             x = np.column_stack([evaluator.numbers(node) for node in call.arguments])
             each.append(partial(basis.unexpressed_root, x, known))
         return tuple(each)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from truepost.features.columns import ColumnReader
 from truepost.features.ids import read_ids
 from truepost.features.nodes import columns_of
 from truepost.features.series import series_rows
-from truepost.features.sketches import Span
 from truepost.spec import LARGEST_VALUE, GroupRows, Id, Rows, SeriesRows
 from truepost.tables.codes import Tails, is_code, require_no_codes
 from truepost.tables.frames import Weights, require_some_row, select, without_gaps
@@ -55,105 +55,46 @@ def detached(features: Features, table: ColumnReader, design: Array) -> pd.DataF
     return pd.concat([others, shared], axis=1).reindex(columns=table.frame.columns)
 
 
-def spans(
-    features: Features, table: ColumnReader, earlier: Mapping[str, tuple[float, float]]
-) -> dict[str, tuple[float, float]]:
-    """Give the range of each numeric predictor, over these rows and the earlier ones."""
-    ranges = dict(earlier)
-    for name in features.numeric_columns if table.rows else ():
-        span = Span(*earlier.get(name, ())) + table.extent(name)
-        ranges[name] = (span.low, span.high)
-    return ranges
-
-
-def tails_of(features: Features, table: ColumnReader) -> dict[str, Tails]:
-    """Take the ends of each column of numbers, among which any code for "missing" is found."""
-    names = [name for name, need in features.needs.items() if need == "numbers" and table.rows]
-    levels = features.levels
-    extents = {name: table.extent(name) for name in names if name not in levels}
-    return {name: Tails.of(table.columns[name], e.low, e.high) for name, e in extents.items()}
-
-
-def rows_to_predict(
-    features: Features,
-    frame: pd.DataFrame,
-    ranges: Mapping[str, tuple[float, float]],
-    design_of: Callable[[pd.DataFrame], Array] | None = None,
-) -> tuple[Array, NDArray[np.bool_]]:
-    """Give Φ, with NaN where a predictor is missing, and which rows leave a predictor's range.
-
-    `design_of` stands in for the features' own `design`.
-    """
-    table, known = _known_rows(features, frame, features.formula.predictor_columns)
-    design = np.full((len(frame), len(features.names)), np.nan)
-    outside = np.zeros(len(frame), dtype=bool)
-    if known.any():
-        _require_no_codes(features, table, ranges)
-        design[known] = (design_of or features.design)(table)
-        for name, (low, high) in ranges.items():
-            values = table[name].to_numpy(dtype=float)
-            outside[known] |= (values < low) | (values > high)
-    return design, outside
-
-
-def _require_no_codes(
-    features: Features, table: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]
-) -> None:
-    """One may well ask for a prediction at -10 or 99, so only the plainest codes are refused."""
-    for name in ranges:
-        if name not in features.dates and table[name].dtype.kind in "fiu":
-            values = table[name].to_numpy(dtype=float)
-            for end in filter(is_code, {values.min(), values.max()}):
-                require_no_codes({name: Tails.of(table[name][values == end], end, end)}, ranges)
-
-
-def offset_to_predict(features: Features, frame: pd.DataFrame) -> Array:
-    """Give each new row's offset, or NaN where a column that it reads has no value."""
-    table, known = _known_rows(features, frame, columns_of(features.formula.offsets))
-    return _filled(_offset(features, table), known, np.nan)
-
-
-def ids_to_predict(
-    features: Features, frame: pd.DataFrame, new_group: bool
-) -> tuple[tuple[GroupRows, ...], SeriesRows | None, NDArray[np.bool_]]:
-    """Give the rows' groups and series, and which rows lack no input. The others get a new id.
-
-    With `new_group`, a column of ids that the table lacks stands for one new group or series.
-    """
+def with_new_ids(features: Features, frame: pd.DataFrame, new_group: bool) -> pd.DataFrame:
+    """With `new_group`, let a column of ids that the table lacks stand for one new id."""
     formula = features.formula
+    if new_group and not (formula.groups or (formula.series and formula.series.by)):
+        raise ValueError("The formula has no group term, so there is no new group to predict.")
     found = match_columns(formula.known_columns, list(frame.columns))
     if (absent := [name for name in formula.id_columns if not found[name]]) and not new_group:
         raise ValueError(
             f"The table has no column {listing(absent)} to say which group a row is in. Add it or, "
             "to predict for a new group, give --new-group, or new_group=True in Python."
         )
-    frame = frame.assign(**dict.fromkeys(absent, _NEW))
-    table, known = _known_rows(features, frame, formula.input_columns)
-    groups, series = ids_of(features, table)
+    return frame.assign(**dict.fromkeys(absent, _NEW))
+
+
+def require_no_plain_codes(table: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]) -> None:
+    """One may well ask for a prediction at -10 or 99, so only the plainest codes are refused."""
+    for name in ranges if len(table) else ():
+        if table[name].dtype.kind in "fiu":
+            values = table[name].to_numpy(dtype=float)
+            for end in filter(is_code, {values.min(), values.max()}):
+                require_no_codes({name: Tails.of(table[name][values == end], end, end)}, ranges)
+
+
+def with_gaps(features: Features, rows: Rows, known: NDArray[np.bool_]) -> Rows:
+    """Spread the `known` rows among others, which have NaN for their values and a new id."""
 
     def ids(own: GroupRows | SeriesRows, by: Sequence[str]) -> tuple[Any, tuple[Id, ...]]:
         unknown = [(_UNKNOWN,) * len(by)] if by else []
         return _filled(own.codes, known, len(own.levels) if by else 0), (*own.levels, *unknown)
 
-    each = zip(groups, features.groups, strict=True)
-    groups = tuple(
-        GroupRows(*ids(own, term.by), _filled(own.slopes, known, 0)) for own, term in each
-    )
-    if series and formula.series:
-        series = SeriesRows(*ids(series, formula.series.by), _filled(series.times, known, np.nan))
-    return groups, series, known
+    each = zip(rows.groups, features.groups, strict=True)
+    groups = tuple(GroupRows(*ids(own, f.by), _filled(own.slopes, known, 0)) for own, f in each)
+    if (series := rows.series) and (term := features.formula.series):
+        series = SeriesRows(*ids(series, term.by), _filled(series.times, known))
+    arrays = {name: own for name, own in vars(rows).items() if isinstance(own, np.ndarray)}
+    filled = {name: _filled(own, known) for name, own in arrays.items()}
+    return replace(rows, groups=groups, series=series, **filled)
 
 
-def _known_rows(
-    features: Features, frame: pd.DataFrame, columns: Sequence[str]
-) -> tuple[pd.DataFrame, NDArray[np.bool_]]:
-    """Give the rows that have all these `columns`, with dates as days, and say which they are."""
-    table = select(frame, columns, features.formula.known_columns)
-    known = table.notna().all(axis=1).to_numpy()
-    return features.with_days(table.loc[known]), known
-
-
-def _filled(values: np.ndarray, known: NDArray[np.bool_], elsewhere: float) -> Any:
+def _filled(values: np.ndarray, known: NDArray[np.bool_], elsewhere: float = np.nan) -> Any:
     """Spread the `values` of the known rows over all the rows."""
     whole = np.full((len(known), *values.shape[1:]), elsewhere, values.dtype)
     whole[known] = values
@@ -170,27 +111,26 @@ def ids_of(
     return tuple(groups), term and series_rows(term, part)
 
 
+def inputs_of(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
+    """Evaluate all but the response, from rows that lack no input."""
+    design, offsets, offset = features.design(table), features.formula.offsets, None
+    if offsets:
+        offset = np.sum([*map(features.evaluator(table, columns_of(offsets)).numbers, offsets)], 0)
+    return Rows(design, design[:, :0], weights, None, *ids_of(features, table), offset=offset)
+
+
 def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
     """Evaluate all that a fit reads from complete rows, and refuse values that it cannot take."""
     table = ColumnReader.of(table, features.formula.columns)
-    groups, series = ids_of(features, table)
-    design, y = features.design(table), features.response(table)
-    offset = _offset(features, table) if features.formula.offsets else None
-    is_plain = offset is None and not features.link.rule
-    explained = y if is_plain else _explained(features, table, y, weights, offset)
+    rows, y = inputs_of(features, table, weights), features.response(table)
+    is_plain = rows.offset is None and not features.link.rule
+    explained = y if is_plain else _explained(features, table, y, weights, rows.offset)
     sizes = {j: table.extent(name).size for j, name in features.verbatim.items()}
-    require_moderate(features.names, design, sizes)
+    require_moderate(features.names, rows.design, sizes)
     require_moderate(features.responses, explained)
-    for each, own in zip(features.groups, groups, strict=True):
+    for each, own in zip(features.groups, rows.groups, strict=True):
         require_moderate(each.grouping.effects, each.grouping.design(own))
-    observed = None if is_plain else y
-    return Rows(design, explained, weights, None, groups, series, offset=offset, observed=observed)
-
-
-def _offset(features: Features, table: pd.DataFrame | ColumnReader) -> Array:
-    """Add up the formula's offsets."""
-    offsets = features.formula.offsets
-    return np.sum([*map(features.evaluator(table, columns_of(offsets)).numbers, offsets)], axis=0)
+    return replace(rows, response=explained, observed=None if is_plain else y)
 
 
 def _explained(

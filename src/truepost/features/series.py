@@ -1,11 +1,9 @@
 """What ar(time, by=id) reads from a table: each row's series, and its time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features.evaluator import Evaluator
@@ -19,19 +17,18 @@ def series_rows(term: SeriesTerm, evaluator: Evaluator) -> SeriesRows:
     return SeriesRows(*read_ids(evaluator.table, term.by), evaluator.numbers(term.time))
 
 
-def require_distinct_times(
-    term: SeriesTerm, series: SeriesRows, shown: pd.Series, row_name: Callable[[int], str]
-) -> None:
-    """Refuse a time that stands twice in a series. `shown` holds the times as the user has them."""
+def require_distinct_times(term: SeriesTerm, evaluator: Evaluator) -> None:
+    """Refuse a time that stands twice in a series."""
+    series, table = series_rows(term, evaluator), evaluator.table
     if series.repeats.any():
         row = int(series.repeats.argmax())
-        time = str(shown.iloc[row]).removesuffix(" 00:00:00")
+        time = str(table.columns[term.time.name].iloc[row]).removesuffix(" 00:00:00")
         where = f" of {':'.join(term.by)} {':'.join(map(str, series.levels[series.codes[row]]))}"
         by = ":".join([*term.by, "another_column"]) if term.by else "id"
         raise ValueError(
-            f"{term.time.name} is {time} at both {row_name(int(series.before[row]))} and "
-            f"{row_name(row)}, in one series{where if term.by else ''}. Say which series each row "
-            f"is in, as in ar({term.time.label}, by={by}), or average such rows."
+            f"{term.time.name} is {time} at both {table.place(int(series.before[row]))} and "
+            f"{table.place(row)}, in one series{where if term.by else ''}. Say which series each "
+            f"row is in, as in ar({term.time.label}, by={by}), or average such rows."
         )
 
 

@@ -57,15 +57,6 @@ def warnings_of(
         yield from (f"{response}: " * (len(solutions) > 1) + text for text in found)
 
 
-def usual_responses(state: State) -> dict[str, tuple[float, float]]:
-    """Each response's mean, less and plus two sds. A fit does not keep its range."""
-    summary, responses, usual = state.summary, state.features.responses, {}
-    for i, response in enumerate(responses if summary.rows > 1 else (), -len(responses)):
-        sd = np.linalg.norm(summary.centred[:, i]) / np.sqrt(summary.total_weight)
-        usual[response] = (summary.means[i] - 2 * sd, summary.means[i] + 2 * sd)
-    return usual
-
-
 def judge_fit(
     state: State, solution: Solution, table: pd.DataFrame, rows: Rows, loo: LeaveOneOut, output: int
 ) -> Adequacy:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from truepost.analytic.state import State
 from truepost.features import Formula
+from truepost.features.nodes import ColumnNode
 from truepost.features.series import Ends
 from truepost.io.saved import model_file, read_fit
 from truepost.labels import align, align_covariance
@@ -31,15 +32,17 @@ from truepost.model.noise_formula import NoiseFormula
 from truepost.model.whole import AnyFamily
 from truepost.regression.priors import Priors, named_priors
 from truepost.regression.result import Fit, announced
-from truepost.regression.summarised import as_source, has_outcomes, summarise
+from truepost.regression.summarised import as_source, summarise, summarise_with_noise
 from truepost.tables.frames import (
     TableLike,
     Weights,
     as_frame,
     chosen_weights,
     is_dask,
+    select,
     trials_by_row,
 )
+from truepost.tables.held import kind_held
 from truepost.tables.parts import Parts
 
 if TYPE_CHECKING:
@@ -121,20 +124,17 @@ def fit(
     alpha = choose_precision(
         prior_sd, prior_precision, prior_covariance=prior_covariance, shrink=shrink
     )
-    data = as_source(data)
-    chosen = _family(formula, data, family, family_shape, others)
-    found = summarise(
-        formula,
-        data,
-        weights,
-        noise_sd=noise_sd,
-        prior_sd=alpha**-0.5 if alpha else None,
-        noise=noise,
-        se=se is not None,
-        link=chosen.link,
-        held=not chosen.is_conjugate,
-        noise_corr=noise_corr,
-    )
+    source = as_source(data)
+    parsed = Formula.parse(formula, list(source.columns), weights)
+    chosen = _family(parsed, source, family, family_shape, others)
+    if parsed.series or noise is not None or not chosen.is_conjugate:  # These keep every row.
+        source = source.held() if isinstance(source, Parts) else as_frame(source)
+    given: dict[str, Any] = {"noise_sd": noise_sd, "noise_corr": noise_corr, "link": chosen.link}
+    given["prior_sd"] = alpha**-0.5 if alpha else None
+    if noise is None:
+        found = summarise(parsed, source, weights, **given)
+    else:
+        found = summarise_with_noise(parsed, noise, source, weights, se=se is not None, **given)
 
     features, against = found.features, "the formula's weights"
     on_weights = choose_priors(
@@ -166,9 +166,9 @@ def fit(
         census=found.census,
         seed=1 if seed is None else seed,  # The commands' default, so that both give one answer.
     )
-    if model.correlation:
-        state = replace(state, ends=Ends.of(state.located(found.rows)))
-    return announced(Fit.of(state, found.table, found.rows, found.sum_over_rows, run, trace))
+    rows = state.located(found.rows)
+    state = replace(state, ends=Ends.of(rows)) if model.correlation else state
+    return announced(Fit.of(state, found.table, rows, found.sum_over_rows, run, trace))
 
 
 def load(path: str | Path) -> Fit:
@@ -191,13 +191,15 @@ def load(path: str | Path) -> Fit:
 
 
 def _family(
-    formula: str, data: Any, name: str | None, shape: float | None, options: dict[str, Any]
+    parsed: Formula, source: Any, name: str | None, shape: float | None, options: dict[str, Any]
 ) -> AnyFamily:
     """Choose the family by its name or else by the response, and check the `options` against it."""
-    template = data.template if isinstance(data, Parts) else data
-    parsed = Formula.parse(formula, list(template.columns))
-    if name is None:
-        name = "bernoulli" if not is_dask(data) and has_outcomes(parsed, template) else "gaussian"
+    response, kind = parsed.responses[0], None
+    if name is None and isinstance(response, ColumnNode) and not is_dask(source):
+        template = source.template if isinstance(source, Parts) else source
+        kind = kind_held(response.name, select(template, [response.name]).iloc[:, 0])
+    if name is None:  # Booleans or labels can only be yes or no.
+        name = "bernoulli" if kind in ("booleans", "text", "categories") else "gaussian"
     family = choose_family(name, shape, options | {"ar": parsed.series})
     if parsed.responses[1:]:
         family.require_conjugate("More than one response")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.features.ids import require_plainly_new
-from truepost.regression.criticism import usual_responses
-from truepost.regression.summarised import summarise_more
+from truepost.regression.summarised import Ranges, as_source, summarise
 from truepost.spec import Rows
 from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows
 from truepost.tables.kinds import completed
@@ -19,14 +20,18 @@ def with_rows(state: State, data: TableLike, weights: Weights) -> State:
     if state.weighted and weights is None:
         name = "se" if state.se else "weights"
         raise ValueError(f"The earlier rows had {name}, so give {name} for these too.")
-    found = summarise_more(state.features, data, weights, state.ranges, usual_responses(state))
+    features, usual = state.features, {**_usual_responses(state), **state.ranges}
+    found = summarise(features.formula, as_source(data), weights, features, usual)
+    ranges = {**state.ranges, **found.ranges}
+    for name, (low, high) in state.ranges.items():
+        ranges[name] = min(low, ranges[name][0]), max(high, ranges[name][1])
     if state.summary.levels and found.summary.levels:
         for known, levels in zip(state.summary.levels.ids, found.summary.levels.ids, strict=True):
             require_plainly_new(known, levels)
     later = replace(
         state,
         summary=state.summary + found.summary,
-        ranges=found.ranges,
+        ranges=ranges,
         census=state.census and state.census + found.census,
         weighted=weights is not None,
         weights_column=weights if isinstance(weights, str) else state.weights_column,
@@ -55,3 +60,12 @@ def rows_again(
             name = each.grouping.name
             raise ValueError(f"These rows have groups of {name} that the fit has not.")
     return rows
+
+
+def _usual_responses(state: State) -> Ranges:
+    """Each response's mean, less and plus two sds. A fit does not keep its range."""
+    summary, responses, usual = state.summary, state.features.responses, {}
+    for i, response in enumerate(responses if summary.rows > 1 else (), -len(responses)):
+        sd = np.linalg.norm(summary.centred[:, i]) / np.sqrt(summary.total_weight)
+        usual[response] = (summary.means[i] - 2 * sd, summary.means[i] + 2 * sd)
+    return usual

@@ -21,7 +21,7 @@ class Passes:
     The first pass, whatever it is for, also counts the rows and draws the sample.
     """
 
-    def __init__(self, parts: Parts, columns: Sequence[str], weights: Weights) -> None:
+    def __init__(self, parts: Parts, weights: Weights, columns: Sequence[str]) -> None:
         self._parts, self._columns, self._weights = parts, columns, weights
         self._first: Tally | None = None
         self.template = _complete(parts.template, columns, weights)[0].drop(columns=_WEIGHT)

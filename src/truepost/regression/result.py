@@ -85,7 +85,6 @@ class Fit:
         remarks: tuple[str, ...] = (),
     ) -> Fit:
         """Solve a state. `again` reads the rows once more, should the summary have lost digits."""
-        rows = None if rows is None else state.located(rows)
         state, solutions, trace, more = solved(state, table, rows, again, run or Run.of(0), trace)
         return cls(state, solutions, table, rows, run, trace, remarks + more)
 
@@ -293,7 +292,7 @@ class Fit:
     def summary(self, interval: float = 0.9) -> pd.DataFrame:
         """Tabulate the coefficients, the learned scales and each grouping's share of the variance.
 
-        A gp or rbf term has one row. `print(fit)` shows this table.
+        A gp, rbf or bs term has one row. `print(fit)` shows this table.
 
         Args:
             interval: The probability between `lower` and `upper`.

@@ -16,20 +16,14 @@ from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula, needs_of, parse_noise
 from truepost.features.census import Census
 from truepost.features.columns import ColumnReader
-from truepost.features.evaluator import Evaluator
-from truepost.features.links import IDENTITY, Link
-from truepost.features.nodes import ColumnNode
 from truepost.features.placement import needs_sample, place
-from truepost.features.rows import as_rows, complete_table, detached, spans, tails_of
-from truepost.features.series import require_distinct_times, series_rows
-from truepost.features.sketches import Span
+from truepost.features.rows import as_rows, complete_table, detached
 from truepost.regression.passes import Passes
 from truepost.spec import Rows, SumOverRows
 from truepost.summaries.summary import Summary
 from truepost.tables.cluster import dask_parts, require_meant_as_text
-from truepost.tables.codes import require_no_codes
-from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask, row_name
-from truepost.tables.held import kind_held
+from truepost.tables.codes import Tails, require_no_codes
+from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask
 from truepost.tables.parts import Parts, Tally, plus
 from truepost.threads import blas_threads_for, one_blas_thread
 
@@ -60,102 +54,58 @@ class Summarised:
     noise: NoiseInputs | None = None
 
 
-@one_blas_thread()
-def summarise(
-    formula: str,
-    data: TableLike,
-    weights: Weights,
-    *,
-    noise_sd: float | None = None,
-    prior_sd: float | None = None,
-    noise: str | None = None,
-    se: bool = False,
-    link: Link = IDENTITY,
-    held: bool = False,
-    noise_corr: float | None = None,
-) -> Summarised:
-    """Freeze features from these data, and summarise the rows. `Features.freeze` explains the sds.
-
-    Every row stays in memory if it is to be `held`, and under a `noise` formula or an ar term.
-    """
-    source = as_source(data)
-    parsed = Formula.parse(formula, list(source.columns), weights)
-    freeze = partial(Features.freeze, parsed, noise_sd=noise_sd, prior_sd=prior_sd, link=link)
-    if parsed.series or held:
-        source = source.held() if isinstance(source, Parts) else as_frame(source)
-    if parsed.series:
-        freeze = partial(_with_distinct_times, parsed, freeze, noise_corr=noise_corr)
-    if noise is not None:
-        return _with_noise(parsed, noise, as_frame(source), weights, partial(freeze, se=se))
-    if (frame := _in_memory(source)) is None:
-        passes = _passes(source, parsed, weights)
-        features = _frozen_in_passes(parsed, passes, freeze)
-        if is_dask(source):
-            bare = [name for name, need in needs_of([parsed]).items() if need == "anything"]
-            require_meant_as_text(source, {k: v for k, v in features.levels.items() if k in bare})
-        return _streamed(features, passes, {})
-    table, precisions = complete_table(frame, parsed.columns, weights)
-    features = freeze(table.frame, weights=precisions)
-    if _too_wide(source, features, table.frame):
-        return _streamed(features, _passes(source, parsed, weights), {})
-    return _held(features, table, precisions, len(frame), {})
-
-
 def as_source(data: TableLike) -> Any:
     """Leave a table that comes in parts as it is, and make any other a DataFrame."""
     return data if isinstance(data, Parts) or is_dask(data) else as_frame(data)
 
 
-def has_outcomes(formula: Formula, template: pd.DataFrame) -> bool:
-    """Whether the response is a column of booleans or of labels, and so can only be yes or no."""
-    response = formula.responses[0]
-    if not isinstance(response, ColumnNode):
-        return False
-    column = ColumnReader(template, [response.name]).columns[response.name]
-    return kind_held(response.name, column) in ("booleans", "text", "categories")
-
-
 @one_blas_thread()
-def summarise_more(
-    features: Features,
-    data: TableLike,
+def summarise(
+    formula: Formula,
+    source: Any,
     weights: Weights,
-    ranges: Ranges,
+    features: Features | None = None,
     usual: Ranges | None = None,
+    **options: Any,
 ) -> Summarised:
-    """Summarise rows under frozen features. The result's ranges include these `ranges`.
+    """Summarise the rows, under these `features` or else under ones that they are to freeze.
 
-    `usual` says where the earlier responses mostly lie, which helps to tell a code for "missing".
+    The `options` go to `Features.freeze`. `usual` says where the values of any earlier rows lay,
+    which helps to tell a code for "missing".
     """
-    source = as_source(data)
-    if (frame := _in_memory(source)) is None or _too_wide(source, features, frame):
-        return _streamed(features, _passes(source, features.formula, weights), ranges, usual)
-    table, precisions = complete_table(frame, features.formula.columns, weights)
-    return _held(features, table, precisions, len(frame), ranges, usual)
+    is_long = is_dask(source) or (isinstance(source, Parts) and not source.is_short)
+    if not is_long:
+        frame = source.held() if isinstance(source, Parts) else source
+        table, precisions = complete_table(frame, formula.columns, weights)
+        features = features or Features.freeze(formula, table.frame, weights=precisions, **options)
+        if frame is source or table.rows * len(features.names) <= HELD_DESIGN:
+            return _held(features, table, precisions, len(frame) - table.rows, usual or {})
+    parts = dask_parts(source, formula.columns, weights) if is_dask(source) else (source, weights)
+    passes = Passes(*parts, formula.columns)
+    if features is None:
+        features = _frozen_in_passes(formula, passes, options)
+        bare = [name for name, need in needs_of([formula]).items() if need == "anything"]
+        if is_dask(source):
+            require_meant_as_text(source, {k: v for k, v in features.levels.items() if k in bare})
+    return _streamed(features, passes, usual or {})
 
 
-def _with_distinct_times(
-    formula: Formula, freeze: Callable[..., Features], table: pd.DataFrame, **options: Any
-) -> Features:
-    assert formula.series is not None
-    series = series_rows(formula.series, Evaluator(ColumnReader(table, formula.columns), {}))
-    shown = table[formula.series.time.name]
-    require_distinct_times(formula.series, series, shown, partial(row_name, table))
-    return freeze(table, **options)
-
-
-def _with_noise(
-    formula: Formula, noise: str, frame: pd.DataFrame, weights: Weights, freeze: partial[Features]
+def summarise_with_noise(
+    formula: Formula, noise: str, frame: pd.DataFrame, weights: Weights, **options: Any
 ) -> Summarised:
+    """Summarise the rows for the mean's formula, and again for that of the `noise`."""
     of_noise = parse_noise(noise, formula, list(frame.columns), weights)
     columns = list(dict.fromkeys([*formula.columns, *of_noise.predictor_columns]))
     table, precisions = complete_rows(frame, columns, weights)
     _require_few_cells(len(table), len(formula.terms) + len(of_noise.terms))
-    noise_features = Features.freeze(of_noise, table, weights=precisions)
-    features = freeze(table, weights=precisions, noise_features=noise_features)
-    _require_few_cells(len(table), len(features.names) + len(noise_features.names))
-    mean = summarise_more(features, table, precisions, {})
-    spread = summarise_more(noise_features, table, None, {})
+    with one_blas_thread():
+        own = Features.freeze(of_noise, table, weights=precisions)
+        features = Features.freeze(
+            formula, table, weights=precisions, noise_features=own, **options
+        )
+    _require_few_cells(len(table), len(features.names) + len(own.names))
+    mean = summarise(formula, table, precisions, features)
+    spread = summarise(of_noise, table, None, own)
     for found in (spread, mean):  # Each has days for its own dates.
         table[found.table.columns] = found.table
     return replace(
@@ -163,7 +113,7 @@ def _with_noise(
         dropped_rows=len(frame) - len(table),
         table=table,
         rows=replace(mean.rows, noise_design=spread.rows.design),
-        noise=NoiseInputs(noise_features, spread.summary, spread.ranges),
+        noise=NoiseInputs(own, spread.summary, spread.ranges),
     )
 
 
@@ -176,85 +126,58 @@ def _require_few_cells(rows: int, columns: int) -> None:
         )
 
 
-def _in_memory(source: Any) -> pd.DataFrame | None:
-    if isinstance(source, Parts):
-        return source.held() if source.is_short else None
-    return None if is_dask(source) else source
-
-
-def _too_wide(source: Any, features: Features, table: pd.DataFrame) -> bool:
-    return isinstance(source, Parts) and len(table) * len(features.names) > HELD_DESIGN
-
-
-def _passes(source: Any, formula: Formula, weights: Weights) -> Passes:
-    if is_dask(source):
-        source, weights = dask_parts(source, formula.columns, weights)
-    return Passes(source, formula.columns, weights)
-
-
-def _frozen_in_passes(formula: Formula, passes: Passes, freeze: partial[Features]) -> Features:
-    def add_up(of: Callable[[pd.DataFrame], Tally]) -> Tally:
-        return passes.add_up(lambda table, _: of(table), "Placing levels, centres and knots")
-
-    placed = place(formula, passes.template, add_up)
-    if not needs_sample(formula, passes.template):
-        return freeze(passes.template, placed=placed)
-    table, precisions = passes.sample()
-    return freeze(table, weights=precisions, placed=placed)
-
-
 def _held(
-    features: Features,
-    table: ColumnReader,
-    precisions: Array,
-    offered: int,
-    ranges: Ranges,
-    usual: Ranges | None = None,
+    features: Features, table: ColumnReader, precisions: Array, dropped: int, usual: Ranges
 ) -> Summarised:
     if (frame := features.with_days(table.frame)) is not table.frame:
         table = ColumnReader(frame, features.formula.columns)
     rows = as_rows(features, table, precisions)
-    require_no_codes(tails_of(features, table), {**(usual or {}), **ranges})
+    counted = _checked(_counts(features, table), usual)
     with blas_threads_for(len(features.names)):
         summary = Summary.of(rows)
-    return Summarised(
-        features=features,
-        summary=summary,
-        ranges=spans(features, table, ranges),
-        census=Census.of(features, table),
-        dropped_rows=offered - table.rows,
-        table=detached(features, table, rows.design),
-        rows=rows,
-        sum_over_rows=rows.sum_over,
-    )
+    own = detached(features, table, rows.design)
+    return Summarised(features, summary, *counted, dropped, own, rows, rows.sum_over)
 
 
-def _streamed(
-    features: Features, passes: Passes, ranges: Ranges, usual: Ranges | None = None
-) -> Summarised:
-    found = passes.add_up(partial(_summary_and_spans, features), "Summarising the rows")
-    require_no_codes(found["tails"], {**(usual or {}), **ranges})
-    merged = Tally({name: Span(*ends) for name, ends in ranges.items()}) + found["spans"]
-    table, precisions = passes.sample(len(features.names))
-    table = features.with_days(table)
-    return Summarised(
-        features=features,
-        summary=found["summary"],
-        ranges={name: (span.low, span.high) for name, span in merged.items()},
-        census=found["census"],
-        dropped_rows=passes.dropped_rows,
-        table=table,
-        rows=as_rows(features, table, precisions),
-        sum_over_rows=partial(_again, features, passes),
-    )
+def _streamed(features: Features, passes: Passes, usual: Ranges) -> Summarised:
+    def of_part(table: pd.DataFrame, precisions: Array) -> Tally:
+        summary = _over_design(features, Summary.of, table, precisions)
+        columns = ColumnReader(features.with_days(table), features.formula.columns)
+        return Tally(_counts(features, columns), summary=summary)
+
+    found = passes.add_up(of_part, "Summarising the rows")
+    counted, (table, precisions) = _checked(found, usual), passes.sample(len(features.names))
+    rows = as_rows(features, table := features.with_days(table), precisions)
+    again = partial(_again, features, passes)
+    return Summarised(features, found["summary"], *counted, passes.dropped_rows, table, rows, again)
 
 
-def _summary_and_spans(features: Features, table: pd.DataFrame, precisions: Array) -> Tally:
-    found = _over_design(features, Summary.of, table, precisions)
-    columns = ColumnReader(features.with_days(table), features.formula.columns)
-    ranges = Tally({name: Span(*ends) for name, ends in spans(features, columns, {}).items()})
-    tails = Tally(tails_of(features, columns))
-    return Tally(summary=found, spans=ranges, tails=tails, census=Census.of(features, columns))
+def _counts(features: Features, table: ColumnReader) -> Tally:
+    """Take the predictors' spans, the census, and the ends of each column of numbers."""
+    spans, tails = Tally(), Tally()
+    for name, need in features.needs.items() if table.rows else ():
+        if name in features.numeric_columns:
+            spans[name] = table.extent(name)
+        if need == "numbers" and name not in features.levels:
+            extent = table.extent(name)
+            tails[name] = Tails.of(table.columns[name], extent.low, extent.high)
+    return Tally(spans=spans, tails=tails, census=Census.of(features, table))
+
+
+def _checked(counts: Tally, usual: Ranges) -> tuple[Ranges, Census]:
+    """Refuse any code for "missing" in the `_counts` of a whole table, and give the rest."""
+    require_no_codes(counts["tails"], usual)
+    return {name: (span.low, span.high) for name, span in counts["spans"].items()}, counts["census"]
+
+
+def _frozen_in_passes(formula: Formula, passes: Passes, options: Mapping[str, Any]) -> Features:
+    def add_up(of: Callable[[pd.DataFrame], Tally]) -> Tally:
+        return passes.add_up(lambda table, _: of(table), "Placing levels, centres and knots")
+
+    table, precisions, placed = passes.template, None, place(formula, passes.template, add_up)
+    if needs_sample(formula, table):
+        table, precisions = passes.sample()
+    return Features.freeze(formula, table, weights=precisions, placed=placed, **options)
 
 
 def _again(features: Features, passes: Passes, of: Callable[[Rows], Any]) -> Any:
