@@ -78,9 +78,9 @@ _ADVICE = {
     "other terms, as in y ~ x + offset(log(exposure))",
     r"cbind\(|.*\| *trials\(": 'put the successes alone on the left, and give family="binomial" '
     'and trials="n". For several responses, write y1 + y2 ~ x',
-    r"factor\(": "write C(...) to make a category",
-    r"(s|te|ti|t2|hsgp)\(": "write gp(x) for a curve, gp(x, z) for a surface, gp(x, by=g) for a "
-    "curve for each level, or (1 | g) for an effect for each group",
+    r"factor\(([^,)]*)": r"write C(\1) to make a category",
+    r"(?:s|te|ti|t2|hsgp)\(([^,)]*)": r"write gp(\1) for a curve, gp(x, z) for a surface, "
+    "gp(x, by=g) for a curve for each level, or (1 | g) for an effect for each group",
     r"gp\(.*by=.*:": "by takes one column, so make a column of the combinations",
     r"(gaussian|matern\d\d)$": "put a kernel's name in quotes",
     r"(contr\.\w+|Sum|Helmert|Poly|Diff)($|\()": "weights are always differences from a reference "
@@ -95,7 +95,8 @@ def unreadable(text: str, otherwise: str = "") -> ValueError:
         "it is not allowed in a formula, which may use columns, arithmetic, comparisons, pi and "
         f"the functions {', '.join(['I', *_ROW_WISE, *CALLS])}"
     )
-    advice = next((said for start, said in _ADVICE.items() if re.match(start, text[:200])), None)
+    matches = ((re.match(start, text[:200]), said) for start, said in _ADVICE.items())
+    advice = next((found.expand(said) for found, said in matches if found), None)
     return ValueError(f"Cannot read {text[:80]!r}: {advice or otherwise}.")
 
 
