@@ -161,6 +161,14 @@ LATENT = {
         lambda s: pm.MvNormal("f", np.zeros(8), tau=s * np.linalg.inv(0.5**GAPS)),
         lambda s: 0.5**GAPS / s,
     ),
+    "fixed covariance": (
+        lambda s: pm.Deterministic("f", pm.MvNormal("z", np.zeros(8), 0.5**GAPS) / s),
+        lambda s: 0.5**GAPS / s**2,
+    ),
+    "sd with a negative multiple": (
+        lambda s: pm.Normal("f", 0, -2 * pt.expm1(-s), shape=8),
+        lambda s: 4 * np.expm1(-s) ** 2 * np.eye(8),
+    ),
     "sd by group": (
         lambda s: pm.Normal("f", 0, pt.exp(pt.stack([s, -s])[np.arange(8) % 2] / 4)),
         lambda s: np.diag(np.exp(s / 2 * (-1.0) ** TIMES)),

@@ -63,6 +63,10 @@ REFUSED = {
     "limit is 20,000": lambda: pm.Normal("w", shape=10**7),
     "no free variables": y,
     "sd of y must be positive": lambda: y(w(), Y),
+    "covariance positive definite": lambda: pm.MvNormal("w", 0, 1 - np.eye(2)),
+    "ZeroSumNormal w must enter the model affinely": lambda: y(
+        pt.exp(pm.ZeroSumNormal("w", shape=2)[0])
+    ),
     "NaN or infinite": lambda: y(w() * np.append(Y[1:], np.nan)),
     "improper, because nothing determines a, b": lambda: y(pm.Flat("a") + pm.Flat("b") + w()),
     "improper, because nothing determines a": lambda: pm.Flat("a"),

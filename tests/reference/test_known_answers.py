@@ -144,8 +144,12 @@ def test_a_deterministic_with_a_pole_or_a_gap_is_given_no_false_numbers():
         pm.Deterministic("log", pt.log(x[0]))
         pm.Deterministic("inverse", 1 / (x[0] - 0.3))
         pm.Deterministic("square", x[0] ** 2)
+        pm.Deterministic("vast", pt.outer(pt.ones(3000), x))
+        pm.Deterministic("noisy", x[0] + pm.Normal.dist())
     found = truepost.reference(model)
-    assert found.omitted == {"log": "it is NaN in part of the posterior"}
+    assert set(found.omitted) == {"log", "vast", "noisy"}
+    for name, cause in {"log": "NaN", "vast": "12,000 values", "noisy": "random numbers"}.items():
+        assert cause in found.omitted[name]
     inverse = found.summary().loc["inverse"]
     assert inverse[["mean", "sd"]].isna().all()
     level = stats.logistic.cdf(0.3 + 1 / inverse["q95"]) - stats.logistic.cdf(0.3)

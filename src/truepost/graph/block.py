@@ -14,6 +14,8 @@ from truepost.graph.rules import Obstacle, entering, obstacle_to_affine
 from truepost.wording import listed
 
 MOST_GAUSSIAN_VALUES = 20_000
+# What a factor's spread is called, by whether the factor is joint.
+_SPREADS = {False: "sd", True: "covariance"}
 
 
 class Block(NamedTuple):
@@ -62,12 +64,9 @@ def find_block(graph: ModelGraph, most_scalars: int) -> Block:
             cut = f" with the transform {type(transforms[rv]).__name__}" if rv in graph.cut else ""
             scalars[rv.name] = f"{rv.name} is {name_of(rv)}{cut}"
 
-    spreads = [
-        (f"the {'covariance' if x.joint else 'sd'} of {name}", x.spread) for name, x in factors
-    ]
-
     def obstacles(block: frozenset[str]) -> Iterator[Obstacle]:
         """Try each step of the proof for this block, and give what stops any of them."""
+        spreads = [(f"the {_SPREADS[x.joint]} of {name}", x.spread) for name, x in factors]
         for where, expression in (*others.items(), *spreads):
             if used := expression.depends & block:
                 yield entering(used, where)
@@ -126,7 +125,8 @@ def _translated(factor: GaussianFactor, translate: Translator, name: str) -> Gau
         if covariance.depends or own.size * own.shape[-1] > MOST_ENTRIES:
             return GaussianFactor(own, covariance, joint)
         root: Any = pt.linalg.cholesky(pt.cast(spread, "float64"))
-        inverse: Any = pt.linalg.solve_triangular(root, pt.eye(own.shape[-1]), lower=True)
+        identity: Any = pt.eye(own.shape[-1])
+        inverse: Any = pt.linalg.solve_triangular(root, identity, lower=True)
         spread = pt.diagonal(root, axis1=-2, axis2=-1)
         residual = (inverse @ residual[..., None])[..., 0] * spread
     sds = pt.second(residual, pt.cast(spread, "float64"))

@@ -16,7 +16,7 @@ from truepost.graph.limits import UnsupportedModel
 from truepost.wording import listed
 
 CUSTOM = custom.CustomDistRV, custom.CustomSymbolicDistRV
-_UNNORMALISED = tuple(each.rv_type for each in (pm.Flat, pm.HalfFlat, pm.CAR, pm.ICAR))
+_UNNORMALISED = {each.rv_type for each in (pm.Flat, pm.HalfFlat, pm.CAR, pm.ICAR)}
 _FIXED_RANGES = {
     type(None): (-np.inf, np.inf),
     type(transforms.log): (0.0, np.inf),
@@ -77,7 +77,7 @@ def is_zero_sum(rv: Any, transform: Any) -> bool:
     if type(rv.owner.op) is not multivariate.ZeroSumNormalRV:
         return False
     axes = transform.zerosum_axes if type(transform) is transforms.ZeroSumTransform else ()
-    if sorted(axes) != list(range(-rv.owner.op.ndim_supp, 0)):
+    if sorted(axes) != list(range(-(rv.owner.op.ndim_supp or 0), 0)):
         raise UnsupportedModel(f"The ZeroSumNormal {rv.name} needs its default transform.")
     return True
 
@@ -107,7 +107,7 @@ def is_normalised(rv: Any) -> bool:
     parts = [each for each in rv.owner.inputs if each.name is None]
     if isinstance(op, custom.CustomSymbolicDistRV) and op.inline_logprob:  # PyMC derives it.
         parts += ancestors(op.inner_outputs[:1])
-    elif isinstance(op, _UNNORMALISED) or is_users(op):
+    elif type(op) in _UNNORMALISED or is_users(op):
         return False
     elif type(op) is pm.Truncated.rv_type:
         parts.append(truncated_base(rv))

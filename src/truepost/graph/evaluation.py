@@ -51,7 +51,7 @@ class Program:
             return perform(expression.node, values)[0]
         if isinstance(op, elemwise.DimShuffle):
             return values[0].transpose(0, *(i + 1 for i in (*op.shuffle, *op.drop))).reshape(shape)
-        if type(op) in _REDUCTIONS:
+        if isinstance(op, elemwise.CAReduce) and type(op) in _REDUCTIONS:
             axes = range(values[0].ndim - 1) if op.axis is None else op.axis
             return _REDUCTIONS[type(op)](values[0], tuple(axis + 1 for axis in axes))
         if isinstance(op, basic.MakeVector):

@@ -13,6 +13,7 @@ import pytensor
 from pymc.logprob.abstract import MeasurableOp
 from pytensor import scalar
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
@@ -105,7 +106,7 @@ class Translator:
             return self.known[variable]
         if isinstance(variable, Constant):
             return Expression(variable.data)
-        if isinstance(variable, pytensor.compile.SharedVariable):
+        if isinstance(variable, SharedVariable):
             return Expression(variable.get_value())
         raise UnsupportedModel(f"{owner} depends on {variable}, which is not part of the model.")
 

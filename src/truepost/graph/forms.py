@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
-from pytensor.tensor import extra_ops, math, subtensor
+from pytensor.tensor import elemwise, extra_ops, math, subtensor
 from scipy import sparse
 
 from truepost.arrays import Array
@@ -198,7 +198,7 @@ def _likeness(root: Expression) -> Indices:
             starts = np.cumsum([0, *(x.size for x in operands)])
             parts = [known[x].ravel() + start for x, start in zip(operands, starts, strict=False)]
             labels = np.concatenate(parts)[origins(each)]
-        elif each.node and isinstance(each.node.op, pt.elemwise.Elemwise):
+        elif each.node and isinstance(each.node.op, elemwise.Elemwise):
             labels = np.zeros(each.shape, dtype=np.int64)
             for operand in each.inputs:
                 labels = np.unique(labels * operand.size + known[operand], return_inverse=True)[1]

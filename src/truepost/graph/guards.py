@@ -64,14 +64,15 @@ def require_proper(space: Space, density: LogDensity, at: Array, widths: Array) 
     Values that have no integral given the others have none at all, so `at` may be any point.
     """
     axes = np.flatnonzero(space.flat | (space.bounded & bool(space.graph.model.potentials)))
-    require_falling_tails(density, at, widths, space.bounded, {i: space.names[i] for i in axes})
+    names = {i: space.names[i] for i in axes.tolist()}
+    require_falling_tails(density, at, widths, space.bounded, names)
     if 0 < len(axes := np.flatnonzero(space.flat & ~space.bounded)) <= _MOST_IN_A_RIDGE:
         held = partial(_with_others_held, density, at, axes)
         _require_no_ridge(held, at[axes], np.array(space.names)[axes])
 
 
 def require_falling_tails(
-    density: LogDensity, centre: Array, widths: Array, bounded: np.ndarray, names: Mapping[Any, str]
+    density: LogDensity, centre: Array, widths: Array, bounded: np.ndarray, names: Mapping[int, str]
 ) -> None:
     """Refuse a plateau, as from p(τ) ∝ 1/τ on an sd, which can lie too low for an integral.
 

@@ -14,7 +14,7 @@ beside one that outweighs it by 1e20, whichever comes first. Nothing is squared.
 import numpy as np
 from scipy import sparse
 
-from truepost.arrays import Array, blocks
+from truepost.arrays import Array, blocks, summing
 from truepost.graph.forms import Form, Indices
 from truepost.graph.limits import MOST_SHARED_VALUES
 
@@ -98,7 +98,7 @@ def compress(form: Form, sds: Indices, level_of_column: Indices) -> tuple[Form, 
         factor = np.zeros((0, len(used)))
         for some in blocks(len(rows), min(len(used), 250)):
             factor = np.linalg.qr(np.vstack([factor, part[some][:, used].toarray()]), mode="r")
-        forms.append(sparse.csr_array(factor) @ sparse.eye_array(form.shape[1], format="csr")[used])
+        forms.append(sparse.csr_array(factor) @ summing(used, form.shape[1]).T)
         labels.append(np.full(len(factor), sd))
         kept[rows] = False
     return sparse.vstack([form[kept], *forms], format="csr"), np.concatenate([sds[kept], *labels])

@@ -70,9 +70,8 @@ class Reported:
         self.variables = system.graph.variables({name: x.shape for name, x in values.items()})
         self._system, self._algebra = system, Algebra(system.block)
         form = self._algebra.stack(map(self._algebra.form, values.values()))
-        self._size, self._dense = form.shape[0], RowMaker(form, self._algebra, system.column)
+        self._size, terms, count = form.shape[0], form.tocoo(), max(len(system.levels), 1)
         # A value may have several levels, so T has an entry for each value and each level in it.
-        terms, count = form.tocoo(), max(len(system.levels), 1)
         levels = system.level[self._algebra.positions[terms.col]]
         own = levels >= 0
         pairs = terms.row[own].astype(np.int64) * count + levels[own]
@@ -80,6 +79,12 @@ class Reported:
         self._rows, self._levels = np.divmod(pairs, count)
         shape = len(pairs), form.shape[1]
         self._entries = sparse.csr_array((terms.data[own], (entry, terms.col[own])), shape=shape)
+        # Many values are simply shared elements of x, which need no multiplication.
+        alone = np.diff(form.indptr)[terms.row] == 1
+        plain = alone & ~own & (terms.col < system.size) & (terms.data == 1)
+        self._plain, self._places = terms.row[plain], system.column[terms.col[plain]] - 1
+        self._mapped = np.setdiff1d(np.arange(self._size), self._plain)
+        self._dense = RowMaker(form[self._mapped], self._algebra, system.column)
 
     def given(self, theta: Array) -> Gaussians:
         """Give the Gaussians at (K, S) values of θ. They are solved only when they are needed."""
@@ -97,7 +102,9 @@ class Reported:
             with np.errstate(all="ignore"):
                 named, shared = split(system.scalars, theta[part]), solved.gaussians()
                 coefficients = self._algebra.coefficients(named, len(heads))
-                values = _of_shared(self._dense(coefficients), shared)
+                values = np.empty((len(heads), self._size, shared.shape[-1]))
+                values[:, self._plain] = shared[:, self._places]
+                values[:, self._mapped] = _of_shared(self._dense(coefficients), shared)
                 # A level's row says that a·u + B·v + b is a standard normal.
                 entries = coefficients @ self._entries.T / heads[:, self._levels, 0]
                 levels = _of_shared(heads, shared)

@@ -24,6 +24,9 @@ from truepost.integrate.sampled import FINE_SCORES, ImportanceSample, quantile_t
 from truepost.posterior import Nodes, Posterior, Prediction
 from truepost.posterior.scale import Scale
 
+# These say, by name, why Deterministics are left out.
+type Reasons = dict[str, str]
+
 # A dependent's variance is given only if its relative error is below this.
 _LARGEST_ERROR = 0.25
 # A dependent that is NaN in more of the posterior than this has no quantiles.
@@ -69,11 +72,13 @@ class ModelPosterior(Posterior):
         return draws | self.dependents(draws) if self.dependents else draws
 
 
-def with_dependents(posterior: ModelPosterior, rng: np.random.Generator) -> ModelPosterior:
+def with_dependents(
+    posterior: ModelPosterior, rng: np.random.Generator, omitted: Reasons
+) -> ModelPosterior:
     """Add the dependents that are not `omitted` to the scales, and tabulate all their quantiles."""
     graph, sample = posterior.system.graph, posterior.scales
     assert isinstance(sample, ImportanceSample)
-    wanted, omitted = _choose_dependents(posterior, room_for(len(sample.points)))
+    wanted, omitted = _choose(posterior, omitted, room_for(len(sample.points)))
     nodes, points, dependents = sample.nodes, sample.points, None
     if outputs := [graph.model[name] for name in wanted]:
         used = {each.name for each in ancestors(outputs, graph.model.basic_RVs)}
@@ -84,10 +89,8 @@ def with_dependents(posterior: ModelPosterior, rng: np.random.Generator) -> Mode
         points, nodes = (_extended(each, function, block, rng) for each in (points, nodes))
         shares = split(wanted, sample.point_weights @ np.isnan(points[:, len(sample.scalars) :]))
         if undefined := [name for name, x in shares.items() if (x > _MOST_UNDEFINED).any()]:
-            reasons = dict.fromkeys(undefined, "it is NaN in part of the posterior")
-            return with_dependents(
-                replace(posterior, omitted={**posterior.omitted, **reasons}), rng
-            )
+            left_out = dict.fromkeys(undefined, "it is NaN in part of the posterior")
+            return with_dependents(posterior, rng, omitted | left_out)
         # A correlation's diagonal is constant but for rounding.
         constant = np.ptp(points, axis=0) < 1e-14 * np.abs(points[0])
         points[:, constant] = nodes[:, constant] = np.median(points[:, constant], axis=0)
@@ -98,18 +101,14 @@ def with_dependents(posterior: ModelPosterior, rng: np.random.Generator) -> Mode
     with np.errstate(invalid="ignore"):
         knots = quantile_table(points, sample.point_weights, FINE_SCORES)
     sample = replace(sample, scalars=(*sample.scalars, *added), nodes=nodes, points=points)
-    sample, scalars = (
-        replace(sample, knots=knots, scores=FINE_SCORES),
-        posterior.scalars + variables,
-    )
-    return replace(
-        posterior, scales=sample, scalars=scalars, omitted=omitted, dependents=dependents
-    )
+    sample = replace(sample, knots=knots, scores=FINE_SCORES)
+    posterior = replace(posterior, scales=sample, scalars=posterior.scalars + variables)
+    return replace(posterior, omitted=omitted, dependents=dependents)
 
 
-def _choose_dependents(posterior: ModelPosterior, room: int) -> tuple[Shapes, dict[str, str]]:
+def _choose(posterior: ModelPosterior, omitted: Reasons, room: int) -> tuple[Shapes, Reasons]:
     """Give the shapes of the smallest dependents that there is room for, and why others are out."""
-    graph, omitted, fixed = posterior.system.graph, dict(posterior.omitted), []
+    graph, omitted, fixed = posterior.system.graph, dict(omitted), []
     done = {*omitted, *(each.name for each in posterior.variables)}
     for each in (each for each in graph.model.deterministics if each.name not in done):
         if is_random([each], graph.model.basic_RVs):
@@ -148,5 +147,5 @@ def _from_draws(
 ) -> dict[str, Array]:
     name, shape = next(iter(inputs.items()))
     leading = draws[name].shape[: draws[name].ndim - len(shape)]
-    table = np.hstack([draws[name].reshape(np.prod(leading), -1) for name in inputs])
+    table = np.hstack([draws[name].reshape(int(np.prod(leading)), -1) for name in inputs])
     return split(outputs, function(table).reshape(*leading, -1))

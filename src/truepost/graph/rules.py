@@ -46,10 +46,11 @@ def operands_of(expression: Expression) -> dict[int, Expression]:
         return {}
     op, inputs = core_of(expression.node.op), list(enumerate(expression.inputs))
     operands = dict(inputs[_AFFINE.get(type(op), slice(0))])
+    adds = type(op) is subtensor.AdvancedIncSubtensor and not op.set_instead_of_inc
     is_another_operation = (
         (isinstance(expression.node.op, Blockwise) and type(op) is not math.Dot)
         or (type(op) is extra_ops.CumOp and op.mode != "add")
-        or (getattr(op, "ignore_duplicates", False) and not op.set_instead_of_inc)
+        or (adds and getattr(op, "ignore_duplicates", False))
     )
     others_vary = any(each.depends for i, each in inputs if i not in operands)
     return {} if is_another_operation or others_vary else operands

@@ -98,7 +98,7 @@ def importance_sampled(model: Any, seed: int) -> ModelPosterior:
     posterior = ModelPosterior(*parts, scalars=space.variables, system=system)
     if system.size:
         guards.confirm(system, posterior)
-    return with_dependents(posterior, rng)
+    return with_dependents(posterior, rng, omitted={})
 
 
 def own_cost(graph: ModelGraph) -> float:
@@ -124,7 +124,9 @@ def _trusted(conditional: Assembled, seed: int, effort: Effort) -> tuple[Importa
     try:
         sample, log_total = integrate(conditional, seed, effort=effort)
         if sample.error > LARGEST_ERROR:
-            raise IntegrationError(f"its error stayed at {sample.error:.2g} sd")
+            raise IntegrationError(
+                f"its error stayed at {sample.error:.2g} sd, above {LARGEST_ERROR}"
+            )
     except IntegrationError as reason:
         raise UnsupportedModel(f"Importance sampling cannot be trusted here: {reason}.") from reason
     assert isinstance(sample, ImportanceSample)

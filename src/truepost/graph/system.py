@@ -55,8 +55,11 @@ class System:
         form, joint = form[is_joint == 0], form[is_joint == 1]
         self.rows = len(is_joint)
         self._constant = -self.rows * _LOG_ROOT_TWO_PI - np.log(sds.data).sum()
-        self._sds, which, self._counts = np.unique(sds.indices, False, True, True)
+        self._sds, which, self._counts = np.unique(
+            sds.indices, return_inverse=True, return_counts=True
+        )
 
+        # The fixed part of each sd divides its row now, so that rows that vary alike compress.
         self._lay_out(form, joint)
         level_of_column = self.level[algebra.positions]
         form = sparse.diags_array(1 / sds.data, format="csr") @ form
@@ -64,13 +67,13 @@ class System:
         form = algebra.stack([form, joint])
         entries = form.shape[0] * (len(self.shared) + 2)
         allow_entries(entries)
-        self._rows = RowMaker(form, algebra, self.column)
+        self._make_rows = RowMaker(form, algebra, self.column)
         self.merger = Merger(level_of_rows(form, level_of_column))
         self._covariances = Program([factor.spread for factor in self._correlated])
         self._others = Program(block.others)
 
         # At one θ it holds `width` numbers, and takes about `cost` nanoseconds. Nothing is timed.
-        self._width = entries + self._rows.width + self._covariances.width + self._others.width
+        self._width = entries + self._make_rows.width + self._covariances.width + self._others.width
         cubes = sum(each.size * each.shape[-1] for each in self._covariances.roots)
         self.cost = 15_000 * bool(self.size) + 10 * self._width + 30_000 * len(self._correlated)
         self.cost += (entries * len(self.shared) + cubes) / 20
@@ -81,7 +84,7 @@ class System:
         """Give the rows [a | B | b], and `rest`, which is −inf where θ is impossible."""
         named, count = split(self.scalars, theta), len(theta)
         coefficients = self._algebra.coefficients(named, count)
-        sds, rows = coefficients[:, self._sds], self._rows(coefficients)
+        sds, rows = coefficients[:, self._sds], self._make_rows(coefficients)
         rest = self._constant - np.log(sds) @ self._counts + sum(self._others(named, count))
         rows[:, : (end := len(self._sd_of_row))] /= sds[:, self._sd_of_row, None]
         for factor, each in zip(self._correlated, self._covariances(named, count), strict=True):
@@ -137,12 +140,10 @@ class RowMaker:
     """
 
     def __init__(self, form: Form, algebra: Algebra, column: Indices) -> None:
-        self._shape = rows, length = form.shape[0], int(column[-1]) + 1
-        self.width, terms = form.shape[1] + algebra.program.width, form.tocoo()
+        (rows, columns), length, terms = form.shape, int(column[-1]) + 1, form.tocoo()
+        self._shape, self.width = (rows, length), columns + algebra.program.width
         places = terms.row.astype(np.int64) * length + column[algebra.positions[terms.col]]
-        self._terms = sparse.csc_array(
-            (terms.data, (places, terms.col)), (rows * length, form.shape[1])
-        )
+        self._terms = sparse.csc_array((terms.data, (places, terms.col)), (rows * length, columns))
 
     def __call__(self, coefficients: Array) -> Array:
         flat = self._terms @ coefficients.T
