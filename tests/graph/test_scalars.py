@@ -151,5 +151,5 @@ def test_a_deterministic_that_is_not_affine_is_left_out_with_the_reason():
     exact = derive(model)
     assert exact.labels == ("w",)
     assert "exp" in exact.omitted["rate"]
-    with pytest.raises(ValueError, match="rate has no exact posterior"):
+    with pytest.raises(ValueError, match=r"rate.* w enters it through exp"):
         truepost.check({"rate": np.ones((4, 100))}, exact)
