@@ -1,4 +1,4 @@
-"""The array type that every layer shares, and ways to bound the size of temporaries."""
+"""The array type that every layer shares, and a few operations on arrays that several need."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -52,3 +52,12 @@ def summing(rows: np.ndarray, size: int) -> Matrix:
 
     places = rows, np.arange(len(rows))
     return sparse.csr_array((np.ones(len(rows)), places), shape=(size, len(rows)))
+
+
+def lower_root(root: Array) -> Array:
+    """The Cholesky factor of root·rootᵀ, without the digits that forming that would lose.
+
+    Rounding can flip the signs that QR gives, so they are set to make the diagonal positive.
+    """
+    lower = np.linalg.qr(root.mT, mode="r").mT
+    return lower * np.where(np.diagonal(lower, 0, -2, -1) < 0, -1.0, 1.0)[..., None, :]

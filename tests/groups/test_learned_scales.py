@@ -113,8 +113,8 @@ def test_interpolating_large_groupings_changes_nothing(sd, tmp_path):
         return np.sqrt(np.mean(np.square(conditional.log_density(free) - right)))
 
     assert error(rough) < quick.posterior.standard_error < 0.02
-    crude = Interpolated.fitted(rough.products.exact, exact.scales(free), degree=1)
-    assert error(replace(exact, products=replace(crude, error=0.0))) > 0.02
+    crude = rough.products.exact.fitted(exact.scales(free), degree=1, mode=free[0])
+    assert error(replace(exact, products=replace(rough.products, stand_in=crude))) > 0.02
 
     quick.save(tmp_path)
     loaded = truepost.load(tmp_path)

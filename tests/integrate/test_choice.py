@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from tests.integrate.assembling import on_intervals
 from truepost.integrate import IntegrationError, find_peak, integrate
-from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Scale
 
 # In standard errors. Chance passes it less than once in a million.
@@ -23,7 +23,7 @@ def gamma_density(theta):
 
 def gammas(size, work=100, node_work=100):
     scalars = [Scale(str(i), light_tailed=True) for i in range(size)]
-    model = Assembled.on_intervals(scalars, gamma_density, np.ones((1, size)))
+    model = on_intervals(scalars, gamma_density, np.ones((1, size)))
     return replace(model, work=work, node_work=node_work)
 
 
@@ -78,7 +78,7 @@ def test_the_nodes_keep_the_means_that_are_asked_for():
 def test_a_sample_finds_that_a_heavy_tail_has_a_mean_but_no_variance():
     known = stats.lomax([2, 9, 9, 9])
     scalars = [Scale(name) for name in "abcd"]
-    model = Assembled.on_intervals(scalars, lambda x: known.logpdf(x).sum(1), np.ones((1, 4)))
+    model = on_intervals(scalars, lambda x: known.logpdf(x).sum(1), np.ones((1, 4)))
     found, _ = integrate(model)
     assert np.isfinite(found.expect(found.nodes)).all()
     assert np.isinf(found.expect(found.nodes**2)).tolist() == [True, False, False, False]
@@ -90,7 +90,7 @@ def test_a_sample_finds_the_faint_tails_of_many_sds_that_may_be_zero():
         return -15 * (np.log1p(sd**2) + 1.5 / (1 + sd**2)) - sd
 
     scalars = [Scale(str(i), light_tailed=True) for i in range(12)]
-    model = Assembled.on_intervals(scalars, lambda x: of_one(x).sum(axis=1), np.ones((1, 12)))
+    model = on_intervals(scalars, lambda x: of_one(x).sum(axis=1), np.ones((1, 12)))
     found, log_evidence = integrate(model)
     grid = (np.arange(100_000) + 0.5) * 1e-4
     mass = np.exp(of_one(grid)) * 1e-4
@@ -102,7 +102,7 @@ def test_a_sample_finds_the_faint_tails_of_many_sds_that_may_be_zero():
 
 def test_a_lattice_that_would_cost_too_much_gives_way_to_a_sample():
     real = [Scale(name, -np.inf, light_tailed=True) for name in "abc"]
-    model = Assembled.on_intervals(real, lambda x: -abs(x).sum(axis=1), np.ones((1, 3)))
+    model = on_intervals(real, lambda x: -abs(x).sum(axis=1), np.ones((1, 3)))
     found, log_evidence = integrate(replace(model, work=1e4))
     assert found.method == "importance sampling"
     assert abs(log_evidence - 3 * np.log(2)) < LIMIT * found.error

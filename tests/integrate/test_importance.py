@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from tests.integrate.assembling import on_intervals
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.integrate.sampled import GivenDraws
 from truepost.posterior.gaussians import Gaussians
-from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Scale
 
 # In standard errors. Chance passes it less than once in a million.
@@ -24,7 +24,7 @@ def sample(log_density, starts, lower=-np.inf, mean=lambda theta: theta[:, :1], 
 
     starts = np.array(starts, dtype=float)
     scales = [Scale(str(i), lower=lower) for i in range(starts.shape[1])]
-    conditional = Assembled.on_intervals(scales, log_density, starts, given)
+    conditional = on_intervals(scales, log_density, starts, given)
     return integrate(conditional, effort=Effort(points=300_000, nodes=nodes, **more))
 
 

@@ -6,18 +6,18 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from tests import textbook
+from tests.integrate.assembling import on_intervals
 from truepost import conjugate
 from truepost.integrate import Effort, IntegrationError, integrate
 from truepost.posterior import Posterior, Variable
 from truepost.posterior.gaussians import Gaussians
-from truepost.posterior.parts import Assembled
 from truepost.posterior.scale import Scale
 
 LEVELS = np.array([0.001, 0.05, 0.5, 0.9, 0.999])
 
 
 def quadrature(log_density, scales, starts, effort=None):
-    found = integrate(Assembled.on_intervals(scales, log_density, starts), effort=effort)
+    found = integrate(on_intervals(scales, log_density, starts), effort=effort)
     assert found[0].method == "quadrature"
     return found
 
@@ -40,7 +40,7 @@ def test_normal_inverse_gamma_gives_its_student_t(rows):
         roots = np.sqrt(variance)[..., None] * np.linalg.cholesky(unit.covariance)
         return Gaussians.holding(np.tile(unit.mean, (len(variance), 1)), roots)
 
-    conditional = Assembled.on_intervals([Scale("variance")], log_density, [[1.0]], given)
+    conditional = on_intervals([Scale("variance")], log_density, [[1.0]], given)
     scales, log_evidence = integrate(conditional)
     posterior = Posterior((Variable("w", (("0", "1", "2"),)),), conditional, scales, log_evidence)
 

@@ -1,7 +1,6 @@
 """What a user should know about a solution before trusting it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -14,7 +13,6 @@ from truepost.arrays import Array
 from truepost.integrate import IntegrationError
 from truepost.integrate.lattice import Lattice
 from truepost.integrate.sampled import ImportanceSample
-from truepost.model.shares import Known
 from truepost.posterior.gaussians import Gaussians
 from truepost.wording import listed
 
@@ -63,15 +61,14 @@ def conflicts(
     """
     spectrum, scales, freedom = solution.spectrum, solution.scales, 1e9
     if scales.learns_noise:
-        freedom = (solution.summary.rows - spectrum.rank) * (not spectrum.fits_perfectly)
+        freedom = 0 if spectrum.fits_perfectly else solution.summary.rows - spectrum.rank
     for k, prior in enumerate(solution.model.weight_priors):
         seen = (spectrum.owners == k) & (spectrum.singular_values > 0)
         if prior.warns_if == "never" or not (freedom and seen.any()):
             continue
-        shares = list(scales.shares)
-        shares[1 + k] = Known(vague * (sd := solution.points.sds[0, k]))
+        sd = solution.points.sds[0, k]
         try:
-            within, without = both(replace(scales, shares=tuple(shares)))
+            within, without = both(scales.with_sd(k, vague * sd))
         except IntegrationError:
             continue
         if prior.warns_if == "it dominates":
@@ -105,14 +102,13 @@ def _separate_modes(solution: Solution) -> str | None:
                 what, share = name.replace("_", " "), found
     elif isinstance(nodes, ImportanceSample) and nodes.modes and len(nodes.modes.shares) > 1:
         free, shares = nodes.chart.free(nodes.points), nodes.modes.shares
+        log_density = solution.posterior.conditional.log_density
         nearest, heights = nodes.modes.nearest(free), nodes.point_weights
         first, *others = (
             np.average(free[nearest == k], 0, heights[nearest == k])
             for k in np.argsort(-shares)[: np.sum(shares > _LEAST_MODE_MASS)]
         )
-        ways = (
-            solution.posterior.conditional.log_density(np.linspace(first, x, 11)) for x in others
-        )
+        ways = (log_density(np.linspace(first, x, 11)) for x in others)
         if any(way.min() < min(way[0], way[-1]) + np.log(_VALLEY_DEPTH) for way in ways):
             share = float(shares.max())
     if not share:

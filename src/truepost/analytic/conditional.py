@@ -17,14 +17,13 @@ from truepost.analytic.refusals import require_digits, require_room
 from truepost.analytic.row_by_row import RowByRow
 from truepost.analytic.scales import Point, Scales
 from truepost.analytic.spectrum import Spectrum
-from truepost.arrays import Array, Matrix, blocks
+from truepost.analytic.unknowns import group_products
+from truepost.arrays import Array, blocks
 from truepost.model import Model
 from truepost.model.units import Units
 from truepost.posterior.gaussians import MOST_HELD, Coordinates, Gaussians, Piece, values_of
-from truepost.posterior.scale import Chart, Intervals
 from truepost.spec import Rows
 from truepost.summaries.level_sums import by_level
-from truepost.summaries.summary import Summary
 
 if TYPE_CHECKING:
     from truepost.analytic.solution import Solution
@@ -55,16 +54,15 @@ class ModelConditional:
 
     @classmethod
     def of(cls, solution: Solution) -> Self:
-        model, units, rows = solution.model, solution.units, solution.summary.rows
-        constant = sum(prior.log_constant(units, solution.output) for prior in model.weight_priors)
-        constant += solution.summary.log_weight_sum / 2
+        rows = solution.summary.rows
+        constant = solution.log_flat_density + solution.summary.log_weight_sum / 2
         constant -= (rows - solution.spectrum.flat) * np.log(2 * np.pi) / 2
-        products, effects = _products(solution), effects_of(model, units)
+        products, effects = _products(solution), solution.effect_coordinates
         return cls(solution.scales, solution.spectrum, products, effects, rows, constant)
 
     @property
-    def chart(self) -> Chart:
-        return Intervals(self.scales.scalars) if self.scales.is_separable else self.scales
+    def chart(self) -> Scales:
+        return self.scales
 
     @property
     def work(self) -> float:
@@ -159,7 +157,8 @@ class ModelConditional:
         elif len(scales.scalars) == 1:
             paths = [scales.sized(sizes, sizes), self._at_best_noise(self.quiet, sizes[:1])]
         else:  # A prior that is given may conflict with the data, and σ may then grow to allow it.
-            paths = [self._at_best_noise(size, sizes) for size in {0.0, self.quiet * (count > 3)}]
+            noises = {0.0, self.quiet} if count > 3 else {0.0}
+            paths = [self._at_best_noise(size, sizes) for size in noises]
         peaks, heights = [], []
         for path in paths:
             around = np.pad(height := self.log_density(path), 1, constant_values=-np.inf)
@@ -209,31 +208,6 @@ class _Substitutions:
         return [*self.conditional.factorised(self.point)] if has_room else None
 
 
-def effects_of(model: Model, units: Units) -> tuple[Coordinates, ...]:
-    """For each grouping, the map from its unknowns to the user's (levels, effects)."""
-    each = []
-    for f, grouping in enumerate(model.groupings):
-        assert units.summary.levels is not None
-        to_user, count = grouping.to_user(units, f), len(units.summary.levels.ids[f])
-        dual = np.zeros(to_user.T.shape)
-        dual[:, grouping.active] = np.linalg.inv(to_user[grouping.active])
-        by_effect = np.arange(len(to_user) * count).reshape(-1, count).T.ravel()
-        matrix, dual = (sparse.kron(m, sparse.eye_array(count), "csr") for m in (to_user, dual))
-        each.append(Coordinates(np.zeros(len(by_effect)), matrix[by_effect], dual[:, by_effect]))
-    return tuple(each)
-
-
-def group_products(model: Model, units: Units, summary: Summary) -> tuple[Matrix, Matrix]:
-    """The change from the summary's columns of groups to the unknowns', and their products."""
-    sums, columns = summary.levels, []
-    assert sums is not None
-    for f, each in enumerate(model.groupings):
-        columns.append(
-            np.pad(each.to_user(units, f), ((int(not each.grouping.has_intercept), 0), (0, 0)))
-        )
-    return (change := sums.recoding(columns)), sums.products(change)
-
-
 def _products(solution: Solution) -> Products:
     """Choose how the cross-products are formed, by the structure of the prior and of the noise.
 
@@ -242,28 +216,27 @@ def _products(solution: Solution) -> Products:
       groups, or with many such weights, which outnumber its largest grouping's effects.
     - `LevelsFirst` is for the rest, where the largest grouping goes first.
     """
-    model, units, summary = solution.model, solution.units, solution.summary
+    model, units, groups = solution.model, solution.units, solution.groups
     spectrum, scales, size = solution.spectrum, solution.scales, len(model.owners)
-    widths = [len(each.active) for each in model.groupings]
-    diagonal = spectrum.diagonal if scales.has_summary else None
-    layout = Layout.of(size, diagonal, widths, summary.levels, _linked(model, units.rows))
+    diagonal, sums = spectrum.diagonal if scales.has_summary else None, solution.summary.levels
+    layout = Layout.of(size, diagonal, groups, sums, _linked(model, units.rows))
     require_room(model, layout)
     require_digits(model, units, layout)
-    anchor = np.zeros(size) if layout.first == size else _anchor(spectrum, scales, units)
+    guess = np.zeros(size) if layout.first == size else _guess(spectrum, scales, units)
     if not scales.has_summary:
         assert units.rows is not None
-        rows, z = replace(units.rows, response=units.rows.response[:, [solution.output]]), []
-        for f, (each, own) in enumerate(zip(model.groupings, rows.groups, strict=True)):
-            z.append(by_level(own, each.grouping.design(own) @ each.to_user(units, f)))
+        rows = replace(units.rows, response=units.rows.response[:, [solution.output]])
+        pairs = zip(groups, rows.groups, strict=True)
+        z = [by_level(own, each.columns(own)) for each, own in pairs]
         z = sparse.hstack(z, format="csr") if z else None
-        return RowByRow.of(layout, spectrum, anchor, model, rows, z)
+        return RowByRow.of(layout, spectrum, guess, model, rows, z)
     own = None
-    if any(widths):
-        change, own = group_products(model, units, summary)
+    if sums and layout.unknowns > size:
+        change, own = group_products(groups, sums)
         spectrum = replace(spectrum, links=change.T @ spectrum.links)
     if layout.first:
-        return WeightsFirst.of(layout, spectrum, anchor, own, not scales.learns_noise)
-    return LevelsFirst.of(layout, spectrum, anchor, own)
+        return WeightsFirst.of(layout, spectrum, guess, own, not scales.learns_noise)
+    return LevelsFirst.of(layout, spectrum, guess, own)
 
 
 def _linked(model: Model, rows: Rows | None) -> list[int]:
@@ -271,17 +244,16 @@ def _linked(model: Model, rows: Rows | None) -> list[int]:
     if not (model.correlation and rows and rows.series):
         return []
     follows, before = rows.series.before >= 0, rows.series.before
-    return [
-        f for f, own in enumerate(rows.groups) if (own.codes != own.codes[before])[follows].any()
-    ]
+    moves = ((own.codes != own.codes[before])[follows] for own in rows.groups)
+    return [f for f, own in enumerate(moves) if own.any()]
 
 
 @np.errstate(all="ignore")
-def _anchor(spectrum: Spectrum, scales: Scales, units: Units) -> Array:
+def _guess(spectrum: Spectrum, scales: Scales, units: Units) -> Array:
     """The weights' mean at a typical θ, were there no groups and constant noise."""
     zeros = np.zeros(len(spectrum.owners))
     sigma = units.known_noise or _usual_noise(spectrum, units.summary.rows)
-    layout = Layout.of(len(zeros), spectrum.diagonal, [], None)
+    layout = Layout.of(len(zeros), spectrum.diagonal)
     alone = WeightsFirst.of(layout, spectrum, zeros, None, True)
     found = Factorised.of(alone, replace(scales.usual, sigma=np.array([sigma])), spectrum.owners)
     return np.nan_to_num(found.draws(zeros[None])[0])

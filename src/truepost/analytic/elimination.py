@@ -62,7 +62,7 @@ class Factorised:
         start, log_det = np.empty((len(point), 0)), log_det + more
         if len(owners := owners[layout.first :]):
             penalties = np.square(point.sigma[:, None] / point.sds[:, owners])
-            start = _penalised(tail, penalties, products.anchor[layout.first :])
+            start = _penalised(tail, penalties, products.guess[layout.first :])
             is_flat = np.isinf(point.sds[:, owners])
             log_det = log_det - np.log(np.where(is_flat, 1, penalties)).sum(axis=1)
         # Doubling y's own entry lets a perfect fit be factorised too.
@@ -94,9 +94,8 @@ class Factorised:
             scaled = step.roots * self.point.sigma[:, None]
             values[..., slots[position] : slots[position + 1]] = scaled.transpose(0, 3, 2, 1)
 
-        tail = np.concatenate(
-            [np.zeros((*means.shape, slots[-1])), roots, means[..., None]], axis=2
-        )
+        for_stages = np.zeros((*means.shape, slots[-1]))
+        tail = np.concatenate([for_stages, roots, means[..., None]], axis=2)
         values, (rows, columns, _) = self._back(tail, own), self.products.layout.pattern
         shared = values[..., slots[-1] : -1].transpose(1, 0, 2)
         return Piece(values[..., -1].T, shared, values[rows, :, columns].T)
@@ -165,7 +164,7 @@ class Factorised:
         values = np.zeros((layout.unknowns + 1, len(point), tail.shape[2]))
         values[layout.tail[:-1]], values[-1, :, -1] = tail.transpose(1, 0, 2), -1
         means = values[weights, :, -1] + self.start.T
-        values[weights, :, -1] += (self.start - products.anchor[weights]).T
+        values[weights, :, -1] += (self.start - products.guess[weights]).T
         for position, step in reversed([*enumerate(self._all_steps)]):
             found = np.einsum("abkl,blkc->alkc", -step.gains, step.links.gather(values))
             own(position, step, found)
@@ -227,11 +226,11 @@ def dense_work(size: int) -> float:
     return 10 * size**2 + size**3 / 60
 
 
-def _penalised(tail: Array, penalties: Array, anchor: Array) -> Array:
+def _penalised(tail: Array, penalties: Array, guess: Array) -> Array:
     """Add the weights' priors, in place, and give the (K, any) values that they now start from."""
-    u, start = np.arange(-len(anchor) - 1, -1), np.tile(anchor, (len(tail), 1))
+    u, start = np.arange(-len(guess) - 1, -1), np.tile(guess, (len(tail), 1))
     # A weight that a tiny sd holds at 0 is measured from there, or its penalty would cancel.
-    if (moved := anchor * (penalties > _OVERWHELMING * tail[:, u, u])).any():
+    if (moved := guess * (penalties > _OVERWHELMING * tail[:, u, u])).any():
         for side in (tail, tail.mT):
             side[:, -1] += np.einsum("km,kmr->kr", moved, side[:, u])
         start -= moved

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from truepost.analytic.cautions import conflicts
-from truepost.analytic.conditional import ModelConditional, effects_of, group_products
-from truepost.analytic.interpolation import integrate_roughly, is_worthwhile
+from truepost.analytic.conditional import ModelConditional
+from truepost.analytic.interpolation import integrate_roughly
 from truepost.analytic.kept import NO_ROWS, Kept, KeptGaussians, at_nodes_only
 from truepost.analytic.loo import LeaveOneOut, leave_one_out
 from truepost.analytic.refinement import Typical, anchored, refine
 from truepost.analytic.refusals import MOST_WORK, require_noise
 from truepost.analytic.scales import Scales
-from truepost.analytic.series import Neighbours, Sides, given_neighbours
+from truepost.analytic.series import CorrelatedNoise, GivenNeighbours, Neighbours, Sides
 from truepost.analytic.solution import Integral, Solution, too_many_to_draw
 from truepost.arrays import Array
 from truepost.integrate import Effort, IntegrationError, find_peak, integrate
@@ -54,10 +54,8 @@ class GaussianSolution(Solution):
             own = at_nodes_only(self.scales, nodes, batches[0]) if batches else self.conditional
             return Integral(own, nodes, None)
         exact = self.conditional
-        if self.draws is None and is_worthwhile(exact):
-            information = self._information()
-            if found := integrate_roughly(exact, information, self.seed, self.stand_in):
-                return Integral(*found)
+        if self.draws is None and (found := integrate_roughly(self)):
+            return Integral(*found)
         if self.draws is None and self.scales.scalars and exact.work > MOST_WORK:
             raise ValueError(
                 "The table is too large for so many scales, or for so loosely known ones. Use "
@@ -100,7 +98,7 @@ class GaussianSolution(Solution):
         if (rows := self.units.rows) is None or not self.noise_varies or self.model.noise.se:
             return
         peak = find_peak(self.conditional.log_density, self.conditional.starts()[:1])[0]
-        variances = rows.weights * self.scales.noise_at(self.scales(peak[None]), rows)[0]
+        variances = rows.weights * self.model.noise.at(self.scales(peak[None]).noise, rows)[0]
         if variances.max() > _WIDEST_RATIO**2 * variances.min():
             raise ValueError(
                 f"The noise at {row_name(int(variances.argmin()))} is under a millionth of the "
@@ -139,10 +137,9 @@ class GaussianSolution(Solution):
         alone, correlation = super().predict(rows), self.model.correlation
         if correlation:
             given = given or Neighbours.at_the_ends(rows, correlation)
+            noise = CorrelatedNoise(alone.noise, rows, given, correlation, self.points.rho)
             others = [*map(super().predict, given.rows)]
-            return given_neighbours(
-                alone, rows, given, others, correlation, self.points.rho, self.output
-            )
+            return GivenNeighbours.of(alone, noise, others, self.output)
         # After a perfect fit, there is only rounding to integrate over.
         if self.needs_rows or self.kept or self.draws is not None or self.noise_is_rounding:
             return alone
@@ -207,19 +204,13 @@ class GaussianSolution(Solution):
         theta = vague.values(find_peak(log_density, start)[0][None] if start.size else start)
         return [replace(each.given(theta), coordinates=()).held() for each in both]
 
-    def _information(self) -> tuple[Array, ...]:
-        """Work out how much an average level's rows say about each effect of each grouping."""
-        diagonal = group_products(self.model, self.units, self.summary)[1].diagonal()
-        layout = self.conditional.products.layout
-        return tuple(diagonal[places - layout.size].mean(axis=1) for places in layout.places)
-
     @cached_property
     def _kept_batches(self) -> tuple[Gaussians, Gaussians] | None:
         """The Gaussians that were saved, if any were: of the weights, and of all of x."""
         if not (self.kept and self.kept.gaussians):
             return None
-        effects = effects_of(self.model, self.units)
-        return self.kept.gaussians.batches(len(self.kept.theta), len(self.model.owners), effects)
+        nodes, size = len(self.kept.theta), len(self.model.owners)
+        return self.kept.gaussians.batches(nodes, size, self.effect_coordinates)
 
 
 def solve(

@@ -10,8 +10,10 @@ table's log determinant is linear, and an sd of 0 is no special point.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.random import Generator
 from scipy import linalg, special
 
 from truepost.analytic.conditional import ModelConditional
@@ -20,9 +22,13 @@ from truepost.analytic.layout import Layout
 from truepost.analytic.polynomial import Polynomial
 from truepost.analytic.products import Formed, Products
 from truepost.analytic.scales import Point
+from truepost.analytic.unknowns import group_products
 from truepost.arrays import Array
 from truepost.integrate import Effort, IntegrationError, find_peak, integrate
 from truepost.integrate.sampled import ImportanceSample
+
+if TYPE_CHECKING:
+    from truepost.analytic.gaussian import GaussianSolution
 
 # Up to this many effects of the smallest groupings are left out of the elimination.
 _MOST_LEFT = 100
@@ -42,7 +48,7 @@ _AIMED_ERROR = 0.005
 
 @dataclass(frozen=True, eq=False)
 class StandIn:
-    """What a saved fit keeps of a polynomial, so that loading need not fit it again.
+    """A polynomial for the elimination. A saved fit keeps it, so that loading need not refit it.
 
     It takes the inputs that are `varying`, was fitted about the `mode`, and adds this `error`.
     """
@@ -65,12 +71,28 @@ class LargeGroupings(Products):
     information: tuple[Array, ...]
 
     @classmethod
-    def of(cls, products: Products, information: tuple[Array, ...]) -> "LargeGroupings":
-        whole = products.layout
+    def of(cls, solution: "GaussianSolution") -> Self | None:
+        """Set it up, if an integral would spend most of a long time on that elimination."""
+        exact, scales, sums = solution.conditional, solution.scales, solution.summary.levels
+        whole = exact.products.layout
+        if not (sums and scales.scalars and whole.lead and not whole.first):
+            return None
         tails = (whole.crossed[i:] for i in range(len(whole.crossed) + 1))
         left = next(t for t in tails if sum(whole.places[f].size for f in t) <= _MOST_LEFT)
         layout = Layout(whole.size, whole.places, None, (), left)
-        return cls(layout, products.anchor, 0.0, products, information)
+        points = 4000 if scales.is_separable and len(scales.scalars) <= 2 else 30_000
+        if exact.work <= max(_CHEAP / points, 4 * dense_work(len(layout.tail))):
+            return None
+        diagonal = group_products(solution.groups, sums)[1].diagonal()
+        information = tuple(diagonal[each.places].mean(axis=1) for each in solution.groups)
+        return cls(layout, exact.products.guess, 0.0, exact.products, information)
+
+    def fitted(self, point: Point, degree: int, mode: Array) -> StandIn:
+        """Fit a polynomial to it at these points, which lie around the `mode`."""
+        inputs, values = self.inputs(point), np.column_stack(self.at(point)[:2])
+        usable, varying = np.isfinite(values).all(axis=1), np.ptp(inputs, axis=0) > 1e-12
+        polynomial = Polynomial.fitted(inputs[usable][:, varying], values[usable], degree)
+        return StandIn(polynomial, varying.tolist(), mode, error=0.0)
 
     @property
     def work(self) -> float:
@@ -111,96 +133,80 @@ class LargeGroupings(Products):
         tail, _, more = through_the_chain(whole, entries, point)
         with_priors(whole, tail, point, [f for f in whole.crossed if f in self._groupings])
         (factor,), (matrix,) = cholesky(tail[:, :-size, :-size]), tail
-        part = linalg.solve_triangular(
-            factor, matrix[:-size, -size:], lower=True, check_finite=False
-        )
+        links = matrix[:-size, -size:]
+        part = linalg.solve_triangular(factor, links, lower=True, check_finite=False)
         left = matrix[-size:, -size:] - part.T @ part
         return left.ravel(), np.sum(log_det + more) + 2 * np.log(np.diag(factor)).sum()
 
 
 @dataclass(frozen=True, eq=False)
 class Interpolated(Products):
-    """Cross-products from a polynomial, which are NaN beyond its reach while it is on trial.
+    """Cross-products from a polynomial, which are NaN beyond its reach while it is `on_trial`.
 
-    Once it is accepted, with an `error`, they are exact far beyond its reach.
+    Once it is accepted, they are the `exact` ones far beyond its reach.
     """
 
     exact: LargeGroupings
-    polynomial: Polynomial
-    varying: np.ndarray
-    error: float | None = None
-
-    @classmethod
-    def fitted(cls, exact: LargeGroupings, point: Point, degree: int) -> "Interpolated":
-        inputs, values = exact.inputs(point), np.column_stack(exact.at(point)[:2])
-        usable, varying = np.isfinite(values).all(axis=1), np.ptp(inputs, axis=0) > 1e-12
-        polynomial = Polynomial.fitted(inputs[usable][:, varying], values[usable], degree)
-        return cls(exact.layout, exact.anchor, 0.0, exact, polynomial, varying)
+    stand_in: StandIn
+    on_trial: bool
 
     @property
     def work(self) -> float:
-        return len(self.polynomial.terms) * (20 + self.layout.length / 10)
+        return len(self.stand_in.polynomial.terms) * (20 + self.layout.length / 10)
 
     @property
     def width(self) -> int:
-        return self.polynomial.terms.size
+        return self.stand_in.polynomial.terms.size
 
     def at(self, point: Point) -> Formed:
-        inputs = self.exact.inputs(point)[:, self.varying]
-        limit = 1 if self.error is None else _FAR_BEYOND
-        values, beyond = self.polynomial(inputs), ~(self._share_of_reach(inputs) <= limit)
+        inputs, shares = self.inputs(point)
+        values = self.stand_in.polynomial(inputs)
         entries, log_dets = values[:, :-1].copy(), values[:, -1]
-        if self.error is None:
+        beyond = ~(shares <= (1 if self.on_trial else _FAR_BEYOND))
+        if self.on_trial:
             entries[beyond], log_dets[beyond] = np.eye(len(self.layout.tail)).ravel(), np.nan
         elif beyond.any():
             entries[beyond], log_dets[beyond], _ = self.exact.at(point[beyond])
         return Formed(entries, log_dets)
 
-    def share_of_reach(self, point: Point) -> Array:
-        return self._share_of_reach(self.exact.inputs(point)[:, self.varying])
-
-    def _share_of_reach(self, inputs: Array) -> Array:
-        return self.polynomial.distance(inputs) / (_REACH + np.sqrt(inputs.shape[1]))
-
-
-def is_worthwhile(exact: ModelConditional) -> bool:
-    """Whether an integral would spend most of a long time in eliminating large groupings."""
-    scales, layout = exact.scales, exact.products.layout
-    if not (scales.scalars and layout.lead and not layout.first):
-        return False
-    points = 4000 if scales.is_separable and len(scales.scalars) <= 2 else 30_000
-    left = len(LargeGroupings.of(exact.products, ()).layout.tail)
-    return exact.work > max(_CHEAP / points, 4 * dense_work(left))
+    def inputs(self, point: Point) -> tuple[Array, Array]:
+        """Give the polynomial's inputs, and how far out each point is, as a share of its reach."""
+        inputs = self.exact.inputs(point)[:, self.stand_in.varying]
+        reach = _REACH + np.sqrt(inputs.shape[1])
+        return inputs, self.stand_in.polynomial.distance(inputs) / reach
 
 
 def stand_in_of(conditional: object) -> StandIn | None:
     """Give the polynomial that a conditional uses, if it uses one that is small enough to save."""
-    if not (isinstance(conditional, ModelConditional) and conditional.known_starts is not None):
+    if not isinstance(own := getattr(conditional, "products", None), Interpolated):
         return None
-    own = conditional.products
-    if not isinstance(own, Interpolated) or own.polynomial.coefficients.size > _MOST_SAVED:
-        return None
-    return StandIn(
-        own.polynomial, own.varying.tolist(), conditional.known_starts[0], own.error or 0
-    )
+    return own.stand_in if own.stand_in.polynomial.coefficients.size <= _MOST_SAVED else None
 
 
 @np.errstate(all="ignore")
 def integrate_roughly(
-    exact: ModelConditional, information: tuple[Array, ...], seed: int, saved: StandIn | None
+    solution: "GaussianSolution",
 ) -> tuple[ModelConditional, ImportanceSample, float | None] | None:
-    """Integrate with the `saved` polynomial, or with the first one of rising degree that will do.
+    """Integrate with a saved polynomial, or with the first one of rising degree that will do.
 
-    Each is fitted where the last one put the posterior.
+    Each is fitted where the last one put the posterior. It gives None if none will do, or if the
+    exact elimination is cheap enough.
     """
-    large, scales = LargeGroupings.of(exact.products, information), exact.scales
-    if saved:
-        products = Interpolated(
-            large.layout, large.anchor, 0.0, large, saved.polynomial, np.array(saved.varying)
-        )
-        return _accepted(*_integrated(exact, products, saved.mode, seed), saved.error)
+    if (large := LargeGroupings.of(solution)) is None:
+        return None
+    exact, scales, rng = solution.conditional, solution.scales, np.random.default_rng(solution.seed)
 
-    rng = np.random.default_rng(seed)
+    def using(stand_in: StandIn, on_trial: bool) -> ModelConditional:
+        products = Interpolated(large.layout, large.guess, 0.0, large, stand_in, on_trial)
+        return replace(exact, products=products, known_starts=stand_in.mode[None])
+
+    def accepted(stand_in: StandIn, sample: ImportanceSample, log_integral: float | None) -> tuple:
+        size = 1 / (1 / sample.effective_size + stand_in.error**2)
+        sample = replace(sample, error=sample.error + stand_in.error, effective_size=size)
+        return using(stand_in, on_trial=False), sample, log_integral
+
+    if saved := solution.stand_in:
+        return accepted(saved, *_integrated(exact, using(saved, on_trial=True), solution.seed))
     inputs = np.count_nonzero(np.ptp(large.inputs(scales(scales.draw(3, rng))), axis=0) > 1e-12)
     sizes = {degree: Polynomial.points_needed(int(inputs), degree) for degree in _DEGREES}
     if not (sizes := {degree: size for degree, size in sizes.items() if size <= _MOST_FITTED}):
@@ -210,62 +216,46 @@ def integrate_roughly(
     chances = np.full(len(pool), 1 / len(pool))
     for degree, size in sizes.items():
         # Half stay around the mode, or the points would draw in from a skewed posterior's tail.
-        chosen = np.vstack(
-            [around[-(size // 2) :], rng.choice(pool, size - size // 2, False, chances)]
-        )
-        products = Interpolated.fitted(large, scales(chosen), degree)
+        chosen = around[-(size // 2) :], rng.choice(pool, size - size // 2, False, chances)
+        stand_in = large.fitted(scales(np.vstack(chosen)), degree, mode)
+        rough = using(stand_in, on_trial=True)
         try:
-            rough, sample, log_integral = _integrated(exact, products, mode, seed)
+            sample, log_integral = _integrated(exact, rough, solution.seed)
         except IntegrationError:
             continue
-        if (error := _added_error(exact, rough, products, sample, rng)) <= _AIMED_ERROR:
-            return _accepted(rough, sample, log_integral, error)
+        if (error := _added_error(exact, rough, sample, rng)) <= _AIMED_ERROR:
+            return accepted(replace(stand_in, error=error), sample, log_integral)
         # A power of the density below 1 is wider, and has the same support.
         held = sample.point_weights > 0
-        pool = scales.free(sample.points[held])
+        pool, log_weights = scales.free(sample.points[held]), np.log(sample.point_weights[held])
         heights = np.maximum(rough.log_density(pool), rough.log_density(mode[None]) - 30)
-        chances = special.softmax(
-            np.log(sample.point_weights[held]) + (_WIDENING**-2 - 1) * heights
-        )
+        chances = special.softmax(log_weights + (_WIDENING**-2 - 1) * heights)
     return None
 
 
 def _integrated(
-    exact: ModelConditional, products: Interpolated, mode: Array, seed: int
-) -> tuple[ModelConditional, ImportanceSample, float | None]:
+    exact: ModelConditional, rough: ModelConditional, seed: int
+) -> tuple[ImportanceSample, float | None]:
     """Sample the cheap density, and keep as few nodes as the exact Gaussians' cost calls for."""
-    rough = replace(exact, products=products, known_starts=mode[None])
     effort = replace(Effort.of(exact), points=Effort.of(rough).points, most_cells=0)
     sample, log_integral = integrate(rough, seed, effort=effort, keep=exact.scales.variances)
     assert isinstance(sample, ImportanceSample)
-    return rough, sample, log_integral
-
-
-def _accepted(
-    rough: ModelConditional, sample: ImportanceSample, log_integral: float | None, error: float
-) -> tuple[ModelConditional, ImportanceSample, float | None]:
-    """Add the polynomial's `error` to the sample's."""
-    assert isinstance(rough.products, Interpolated)
-    size = 1 / (1 / sample.effective_size + error**2)
-    sample = replace(sample, error=sample.error + error, effective_size=size)
-    return replace(rough, products=replace(rough.products, error=error)), sample, log_integral
+    return sample, log_integral
 
 
 def _added_error(
-    exact: ModelConditional,
-    rough: ModelConditional,
-    products: Interpolated,
-    sample: ImportanceSample,
-    rng: np.random.Generator,
+    exact: ModelConditional, rough: ModelConditional, sample: ImportanceSample, rng: Generator
 ) -> float:
     """What the polynomial adds to the error of a mean, in posterior sds, from fresh draws of θ.
 
     An error in the log density moves a mean by at most its own root mean square. To that come the
     error of the weights given θ, and the posterior's mass at the edge of the polynomial's reach.
     """
+    assert isinstance(rough.products, Interpolated)
     theta = sample.from_uniform(rng.uniform(size=(_TESTED, len(sample.scalars))))
     free, few = exact.scales.free(theta), theta[: _TESTED // 4]
     gaps = exact.log_density(free) - rough.log_density(free)
     shifts = np.mean(np.square(exact.given(few).whiten(rough.given(few).means)).sum(axis=1))
-    at_edge = sample.point_weights @ (products.share_of_reach(exact.scales.at(sample.points)) > 0.9)
+    is_at_edge = rough.products.inputs(exact.scales.at(sample.points))[1] > 0.9
+    at_edge = sample.point_weights @ is_at_edge
     return float(np.sqrt(np.mean(gaps**2)) + np.sqrt(shifts) + 5 * at_edge)

@@ -45,7 +45,7 @@ class _AtItsNodes(Lattice):
     """A lattice that draws only its own nodes, since x's Gaussian is known nowhere else."""
 
     def from_uniform(self, uniform: Array) -> Array:
-        return self.nodes[np.searchsorted(np.cumsum(self.weights[:-1]), uniform[:, :1].sum(1))]
+        return Nodes.from_uniform(self, uniform)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +141,8 @@ class Kept:
         if lattice := self.lattice:
             pairs = zip(scales.scalars, lattice.axes, strict=True)
             axes = tuple(Axis(scale, *fields) for scale, fields in pairs)
-            found = _AtItsNodes(axes, lattice.mass, lattice.error)
-            if lattice.mass.ndim != size or found.nodes.shape != self.theta.shape:
+            found = lattice.mass.ndim == size and _AtItsNodes.of(axes, lattice.mass, lattice.error)
+            if not found or found.nodes.shape != self.theta.shape:
                 raise ValueError("its lattice does not fit its nodes.")
             return found
         if (own := self.importance) is None:
@@ -150,18 +150,9 @@ class Kept:
         require_shapes(own, weights=(count,), knots=(size, len(SCORES)))
         if not np.isclose(own.weights.sum(), 1):
             raise ValueError("its nodes' weights do not add up to 1.")
-        return ImportanceSample(
-            scalars=scales.scalars,
-            chart=scales,
-            nodes=self.theta,
-            weights=own.weights,
-            knots=own.knots,
-            points=self.theta,
-            point_weights=own.weights,
-            effective_size=own.effective_size,
-            error=own.error,
-            far_count=own.far_count,
-        )
+        points = {"chart": scales, "points": self.theta, "point_weights": own.weights}
+        method = "importance sampling"
+        return ImportanceSample(method, scales.scalars, self.theta, **vars(own), **points)
 
 
 def require_shapes(saved: object, **shapes: tuple[int, ...]) -> None:

@@ -6,15 +6,16 @@ level. So can a grouping in which it is nested, after it, and so on outward. Wha
 `tail`, which is dense. A model without groups eliminates its diagonal coordinates in the same way.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from truepost.analytic.unknowns import GroupUnknowns
 from truepost.arrays import Array, Matrix, summing
 from truepost.summaries.level_sums import LevelSums
 
@@ -61,33 +62,31 @@ class Layout:
         cls,
         size: int,
         diagonal: int | None,
-        widths: list[int],
-        sums: LevelSums | None,
+        groups: Sequence[GroupUnknowns] = (),
+        sums: LevelSums | None = None,
         linked: Collection[int] = (),
     ) -> Self:
-        """Plan for `size` weights, and groupings with these numbers of effects in each level.
+        """Plan for `size` weights, and the unknowns of these `groups`, which have these `sums`.
 
         `diagonal` counts the weights whose cross-products are diagonal. It is None where every θ
         weights the rows anew, so that nothing can lead. The noise ties the levels of a `linked`
         grouping to one another, so those cannot go one at a time.
         """
-        counts = [len(ids) for ids in sums.ids] if sums else []
-        starts = list(accumulate(np.multiply(widths, counts).tolist(), initial=size))
-        places = tuple(
-            start + np.arange(q * count).reshape(q, count)
-            for start, q, count in zip(starts, widths, counts, strict=False)
-        )
-        waiting = sorted((f for f, q in enumerate(widths) if q), key=lambda f: -counts[f])
+        places = tuple(size + each.places for each in groups)
+        waiting = [f for f, own in enumerate(places) if own.size]
+        waiting.sort(key=lambda f: -places[f].shape[1])
         if diagonal and not (waiting and diagonal <= max(places[waiting[0]].size, _FEW)):
             lead = Stage(None, np.arange(diagonal)[None])
             return cls(size, places, lead, (), tuple(waiting), diagonal)
         nested: list[int] = []
+        parents: Any = sums and sums.parents
         for f in (f for f in waiting if f not in linked):
             leads = diagonal is not None and not nested
-            is_outer = not nested or sums.parents(nested[-1], f) is not None  # type: ignore[union-attr]
-            nested += [f] * (leads or (is_outer and places[f].size > _FEW))
+            is_outer = not nested or parents(nested[-1], f) is not None
+            if leads or (is_outer and places[f].size > _FEW):
+                nested.append(f)
         stages = [
-            Stage(f, places[f], tuple(sums.parents(f, g) for g in nested[i + 1 :]))  # type: ignore[union-attr, arg-type]
+            Stage(f, places[f], tuple(parents(f, g) for g in nested[i + 1 :]))
             for i, f in enumerate(nested)
         ]
         lead = stages.pop(0) if stages and diagonal is not None else None
@@ -149,9 +148,8 @@ class Layout:
         count, size, panels = len(entries), len(self.tail), []
         for stage, start, stop in zip(self.chain, self._ends, self._ends[1:], strict=False):
             q, levels = stage.places.shape
-            panels.append(
-                entries[:, start:stop].reshape(count, q, -1, levels).transpose(1, 2, 0, 3)
-            )
+            panel = entries[:, start:stop].reshape(count, q, -1, levels)
+            panels.append(panel.transpose(1, 2, 0, 3))
         return panels, entries[:, self._ends[-1] :].reshape(count, size, size)
 
     def packed(self, products: Matrix) -> Array:

@@ -24,10 +24,8 @@ class Polynomial:
     coefficients: Array
 
     def __post_init__(self) -> None:
-        inputs = len(self.centre)
-        if not 0 <= self.degree < 10 or len(self.coefficients) != math.comb(
-            inputs + self.degree, inputs
-        ):
+        inputs, terms = len(self.centre), len(self.coefficients)
+        if not 0 <= self.degree < 10 or terms != math.comb(inputs + self.degree, inputs):
             raise ValueError("its polynomial does not have a coefficient for each term.")
 
     @staticmethod

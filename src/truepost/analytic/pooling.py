@@ -8,11 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from truepost.analytic.conditional import effects_of, group_products
-from truepost.analytic.products import level_blocks
 from truepost.analytic.scales import Point
 from truepost.analytic.solution import Solution
+from truepost.analytic.unknowns import group_products, level_blocks
 from truepost.arrays import Array, Matrix
+from truepost.posterior.parts import drawn_by
+from truepost.posterior.posterior import by_name
+from truepost.summaries.level_sums import LevelSums
 
 # A level's rows determine its effects if no eigenvalue is below this share of the largest.
 _SINGULAR = 1e-10
@@ -32,13 +34,11 @@ class Pooling:
         """Give the posterior means of a grouping's effects, as a (levels, effects) array."""
         whole, variables = self.solution.posterior.whole, self.solution.variables
         assert whole is not None
-        parts = np.split(whole.mean, np.cumsum([len(each.labels) for each in variables]))
-        return parts[f + 1].reshape(variables[f + 1].shape)
+        return by_name(variables, whole.mean)[variables[f + 1].name]
 
     def weights(self, f: int) -> Array:
         """The sum of each level's row weights."""
-        assert self.solution.summary.levels is not None
-        return self.solution.summary.levels.level_means(f, 1)[0]
+        return self._sums.level_means(f, 1)[0]
 
     def unpooled(self, f: int) -> Array:
         """Each level's least squares on its own rows, or NaN where they are too few.
@@ -47,22 +47,21 @@ class Pooling:
         A grouping that is nested in this one stays in, since it is a part of a level's own mean.
         """
         solution, (change, products) = self.solution, self._products
-        sums, w = solution.summary.levels, solution.posterior.mean
-        assert sums is not None
+        sums, w, group = self._sums, solution.posterior.mean, solution.groups[f]
         others = [
             own.of(self.means(g).ravel()) * (sums.parents(g, f) is None)
-            for g, own in enumerate(effects_of(solution.model, solution.units))
+            for g, own in enumerate(solution.effect_coordinates)
         ]
         left = np.append(-w, np.eye(len(sums.origin) - len(w))[solution.output])
         totals = change.T @ (sums.ordinary @ np.append(sums.origin @ left, left))
-        totals, places = totals - products @ np.concatenate(others), self._places[f]
+        totals, places = totals - products @ np.concatenate(others), group.places
         own = level_blocks(products, places).transpose(2, 0, 1)
         unit = np.sqrt(np.diagonal(own, 0, 1, 2).mean(axis=0))
         own, totals = own / np.outer(unit, unit), totals[places].T / unit
         sizes = np.linalg.eigvalsh(own)
         known, found = sizes[:, 0] > _SINGULAR * sizes[:, -1], np.full(totals.shape, np.nan)
         found[known] = np.linalg.solve(own[known], totals[known, :, None])[..., 0] / unit
-        return found @ solution.model.groupings[f].to_user(solution.units, f).T
+        return found @ group.to_user.T
 
     def variances(self) -> Array:
         """Draws of the variance from the ordinary terms, each grouping and the noise: (draw, any).
@@ -90,7 +89,7 @@ class Pooling:
         size = len(nodes.names)
         uniform = qmc.Sobol(size + 1, rng=np.random.default_rng(0)).random(_DRAWS) + 2.0**-31
         if solution.needs_rows:  # The rows' mean noise is known only at the nodes.
-            at = np.searchsorted(np.cumsum(nodes.weights)[:-1], uniform[:, 0])
+            at = drawn_by(nodes.weights, uniform)
             left = self._left(solution.points[at], solution.mean_noise[at])
         else:
             point = solution.scales.at(nodes.from_uniform(uniform[:, :size]))
@@ -100,8 +99,8 @@ class Pooling:
     def _left(self, point: Point, mean_noise: Array) -> Array:
         """The variance of each grouping, and then of the noise, at each point."""
         summary, each = self.solution.summary, []
-        for root, places in zip(point.roots, self._places, strict=True):
-            total = level_blocks(self._products[1], places).sum(axis=2) if places.size else root[0]
+        for root, group in zip(point.roots, self.solution.groups, strict=True):
+            total = level_blocks(self._products[1], group.places).sum(2) if root.size else root[0]
             each.append(np.einsum("kia,ij,kja->k", root, total, root))
         noise = mean_noise + self._excess_of_typical_study
         weight, family = summary.total_weight / summary.rows, self.solution.model.family
@@ -123,15 +122,9 @@ class Pooling:
 
     @cached_property
     def _products(self) -> tuple[Matrix, Matrix]:
-        return group_products(self.solution.model, self.solution.units, self.solution.summary)
+        return group_products(self.solution.groups, self._sums)
 
-    @cached_property
-    def _places(self) -> list[np.ndarray]:
-        """Where each grouping's (effects, levels) unknowns are among the cross-products."""
-        each, start = [], 0
-        for own, variable in zip(
-            self.solution.model.groupings, self.solution.variables[1:], strict=True
-        ):
-            shape = len(own.active), variable.shape[0]
-            each.append(np.arange(start, start := start + shape[0] * shape[1]).reshape(shape))
-        return each
+    @property
+    def _sums(self) -> LevelSums:
+        assert self.solution.summary.levels is not None
+        return self.solution.summary.levels

@@ -22,7 +22,7 @@ def log_prior(solution: Solution, draws: Mapping[str, Array]) -> dict[str, Array
     flat prior adds nothing, so `WEIGHTS` is always there but may be 0.
     """
     model, spectrum, scales = solution.model, solution.spectrum, solution.scales
-    own, count = spectrum.coordinates, len(draws[WEIGHTS])
+    own, count, effects = spectrum.coordinates, len(draws[WEIGHTS]), solution.variables[1:]
     free = scales.free(solution.theta_of(draws))
     point, u = scales(free), own.of(draws[WEIGHTS])
     parts: dict[str, Array] = defaultdict(lambda: np.zeros(count), {WEIGHTS: np.zeros(count)})
@@ -33,15 +33,14 @@ def log_prior(solution: Solution, draws: Mapping[str, Array]) -> dict[str, Array
             parts[prior.log_prior_name] += _log_normal(u[:, at], point.sds[:, [k]]) - jacobian
     if scales.scalars:
         # The default intercept's constant density is counted here, as it is in the evidence.
-        flat = sum(
-            each.log_constant(solution.units, solution.output) for each in model.weight_priors
-        )
+        flat = solution.log_flat_density
         parts[SCALES] = scales.log_prior(free) - scales.log_jacobian(free) + flat
-    for f, (each, variable) in enumerate(zip(model.groupings, solution.variables[1:], strict=True)):
-        if each.active and variable.name in draws:  # Centring the slopes has a Jacobian of 1.
-            root = each.to_user(solution.units, f)[each.active] @ point.roots[f]
-            white = np.linalg.solve(root, draws[variable.name][..., each.active].mT)
-            volume = variable.shape[0] * np.linalg.slogdet(point.roots[f])[1]
+    for group, root, variable in zip(solution.groups, point.roots, effects, strict=True):
+        # Centring the slopes has a Jacobian of 1.
+        if (active := group.prior.active) and variable.name in draws:
+            drawn = draws[variable.name][..., active]
+            white = np.linalg.solve(group.to_user[active] @ root, drawn.mT)
+            volume = variable.shape[0] * np.linalg.slogdet(root)[1]
             parts[variable.name] = _log_normal(white.reshape(count, -1), np.ones(1)) - volume
     return dict(parts)
 
@@ -52,9 +51,9 @@ def prior_draws(solution: Solution, count: int, rng: np.random.Generator) -> dic
     point = solution.scales(free)
     sds = np.nan_to_num(point.sds[:, spectrum.owners], posinf=0)
     x = [spectrum.coordinates.values(sds * rng.standard_normal(sds.shape))]
-    for f, each in enumerate(solution.model.groupings):
-        white = rng.standard_normal((count, solution.variables[f + 1].shape[0], len(each.active)))
-        x.append((white @ (each.to_user(solution.units, f) @ point.roots[f]).mT).reshape(count, -1))
+    for group, root in zip(solution.groups, point.roots, strict=True):
+        white = rng.standard_normal((count, *group.places.T.shape))
+        x.append((white @ (group.to_user @ root).mT).reshape(count, -1))
     return solution.by_name(np.hstack(x), solution.scales.values(free))
 
 

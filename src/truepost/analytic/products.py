@@ -10,7 +10,7 @@ where `within` is what no level's rows hold. All the terms are positive, so howe
 no digits cancel. Where the noise has no summary, each θ weights the rows themselves: see
 `row_by_row`.
 
-The last column is y less the fit at an `anchor` near the weights' mean, which keeps the digits of
+The last column is y less the fit at a `guess` near the weights' mean, which keeps the digits of
 a small residual.
 """
 
@@ -21,11 +21,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from truepost.analytic.by_kind import SumByKind, each_level
 from truepost.analytic.layout import Layout
-from truepost.analytic.pooled import Pooled, each_level
 from truepost.analytic.scales import Point
 from truepost.analytic.spectrum import Spectrum
 from truepost.analytic.tiny import for_each_level, inverse_root, times, transposed
+from truepost.analytic.unknowns import level_blocks
 from truepost.arrays import EPSILON, Array, Matrix, blocks, dense
 
 # An eigenvalue of a level's cross-products that is below this share of their largest is rounding.
@@ -72,7 +73,7 @@ class Products(ABC):
     """
 
     layout: Layout
-    anchor: Array
+    guess: Array
     set_aside: float
 
     @property
@@ -98,7 +99,7 @@ class _Led(Products, Links):
     """The products where a stage leads. It is also that stage's `Links`."""
 
     within: Array
-    between: Pooled
+    between: SumByKind
 
     @property
     def work(self) -> float:
@@ -128,21 +129,20 @@ class WeightsFirst(_Led):
 
     @classmethod
     def of(
-        cls, layout: Layout, spectrum: Spectrum, anchor: Array, own: Matrix, constant: bool
+        cls, layout: Layout, spectrum: Spectrum, guess: Array, own: Matrix, constant: bool
     ) -> Self:
         """Set it up. `own` holds the groups' cross-products. A `constant` residual is set aside."""
         count, d = spectrum.diagonal, spectrum.singular_values[: spectrum.diagonal]
-        anchor = np.append(np.zeros(count), anchor[count:])
-        rest = np.column_stack(
-            [spectrum.others, spectrum.projections - spectrum.others @ anchor[count:]]
-        )
+        guess = np.append(np.zeros(count), guess[count:])
+        left = spectrum.projections - spectrum.others @ guess[count:]
+        rest = np.column_stack([spectrum.others, left])
         # With σ given the residual adds a constant, which can be so large as to drown the rest.
-        set_aside = spectrum.residual * (constant and not layout.crossed)
+        set_aside = spectrum.residual if constant and not layout.crossed else 0.0
         between, within = rest[:count], rest[count:].T @ rest[count:]
         within[-1, -1] += spectrum.residual - set_aside
         if layout.crossed:
             at = layout.tail[: -rest.shape[1]] - layout.size
-            links = _anchored(spectrum, anchor)[at]
+            links = _links_less(spectrum, guess)[at]
             shared = (links[:, :count] / np.where(d > 0, d, 1)).T
             edge = links[:, count:] - shared.T @ between
             within = np.block([[dense(own[at][:, at]) - shared.T @ shared, edge], [edge.T, within]])
@@ -152,8 +152,8 @@ class WeightsFirst(_Led):
             units = np.where(sizes > 0, sizes, 1)
             least = np.linalg.eigvalsh(within / np.outer(units, units))[0]
             within += np.diag(max(-2 * least, 0) * sizes**2)
-        pooled = Pooled(between, np.arange(count), layout)
-        return cls(layout, anchor, set_aside, within.ravel(), pooled, spectrum)
+        by_kind = SumByKind(between, np.arange(count), layout)
+        return cls(layout, guess, set_aside, within.ravel(), by_kind, spectrum)
 
     def at(self, point: Point) -> Formed:
         prior, total = self._root_precisions(point)
@@ -179,11 +179,11 @@ class LevelsFirst(_Led):
     factors: Array
 
     @classmethod
-    def of(cls, layout: Layout, spectrum: Spectrum, anchor: Array, own: Matrix) -> Self:
+    def of(cls, layout: Layout, spectrum: Spectrum, guess: Array, own: Matrix) -> Self:
         assert layout.lead is not None
         rows = np.column_stack([spectrum.columns, spectrum.projections])
-        rows[:, -1] -= rows[:, :-1] @ anchor
-        ordinary, links = rows.T @ rows, sparse.csr_array(_anchored(spectrum, anchor))
+        rows[:, -1] -= rows[:, :-1] @ guess
+        ordinary, links = rows.T @ rows, sparse.csr_array(_links_less(spectrum, guess))
         ordinary[-1, -1] += spectrum.residual
         lead, later = layout.lead.places - layout.size, layout.order[: -len(ordinary)] - layout.size
 
@@ -194,7 +194,7 @@ class LevelsFirst(_Led):
         inverses = np.divide(axes.mT / unit, lengths, np.zeros_like(axes), where=lengths > 0)
         shared = sparse.hstack([own[lead.ravel()][:, later], links[lead.ravel()]], format="csr")
         between = each_level(inverses[kinds].transpose(1, 2, 0)) @ shared
-        between = Pooled(between if len(later) else dense(between), kinds, layout)
+        between = SumByKind(between if len(later) else dense(between), kinds, layout)
 
         total: Matrix = [[own[later][:, later], links[later]], [links[later].T, ordinary]]
         total = layout.packed(sparse.block_array(total) if len(later) else ordinary)
@@ -203,7 +203,7 @@ class LevelsFirst(_Led):
         # A column that is the same within each level, as an intercept is, leaves exactly nothing.
         within[np.abs(within) < 4 * EPSILON * (4 + np.sqrt(len(kinds))) * np.abs(total)] = 0
         factors = (lengths * axes.mT * unit).transpose(1, 2, 0)[:, :, None].copy()
-        return cls(layout, anchor, 0.0, within, between, factors)
+        return cls(layout, guess, 0.0, within, between, factors)
 
     def at(self, point: Point) -> Formed:
         prior, (q, _, _, kinds) = self._prior(point), self.factors.shape
@@ -230,12 +230,7 @@ class LevelsFirst(_Led):
         return for_each_level(point.relative_root(self.layout.lead.grouping))
 
 
-def level_blocks(products: Matrix, places: np.ndarray) -> Array:
-    """Each level's own (q, q, levels) cross-products, from its effects' (q, levels) places."""
-    return np.array([[products[i][:, j].diagonal() for j in places] for i in places])
-
-
-def _anchored(spectrum: Spectrum, anchor: Array) -> Array:
-    """The groups' cross-products with the weights' columns, and with y less the anchor's fit."""
+def _links_less(spectrum: Spectrum, guess: Array) -> Array:
+    """The groups' cross-products with the weights' columns, and with y less the guess's fit."""
     assert spectrum.links is not None
-    return np.column_stack([spectrum.links[:, :-1], spectrum.links @ np.append(-anchor, 1)])
+    return np.column_stack([spectrum.links[:, :-1], spectrum.links @ np.append(-guess, 1)])

@@ -35,9 +35,8 @@ def require_units(model: Model, units: Units) -> None:
     """Refuse data that cannot set the scale of a default prior, or tell groups from noise."""
     summary, responses = units.summary, model.features.responses
     _require_separable(model, units)
-    if wanted := [
-        advice for part in (model.noise, *model.priors) if (advice := part.needs_spread(units))
-    ]:
+    parts = model.noise, *model.priors
+    if wanted := [advice for part in parts if (advice := part.needs_spread(units))]:
         advice = "give " + " and ".join(dict.fromkeys(wanted))
         if summary.rows < 2:
             raise UndeterminedError(f"Scales cannot be learned from fewer than two rows: {advice}.")
@@ -74,12 +73,11 @@ def dependence(model: Model, units: Units, columns: list[int]) -> str:
     """A clause that names those of these columns that depend on the others, or "" if none do."""
     centred = model.features.has_intercept and 0 in columns[:1]
     columns = columns[centred:]
-    names = [
-        model.features.names[columns[j]] for j in units.least_squares(columns, centred).dependent
-    ]
+    dependent = units.least_squares(columns, centred).dependent
+    names = [model.features.names[columns[j]] for j in dependent]
     if len(names) == 1:
         return f"the column {names[0]} is constant"
-    return f"the columns {listed(names)} are constant or collinear" * bool(names)
+    return f"the columns {listed(names)} are constant or collinear" if names else ""
 
 
 def require_room(model: Model, layout: Layout) -> None:

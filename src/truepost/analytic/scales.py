@@ -1,17 +1,18 @@
 """The θ of one output, which is the shares of all the model's parts, side by side."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
+from scipy import linalg
 
 from truepost.analytic.spectrum import Spectrum
 from truepost.arrays import Array
 from truepost.model import Model
-from truepost.model.parts import Noise
-from truepost.model.shares import Joined, Known
+from truepost.model.shares import Known, Share
 from truepost.model.units import Units
-from truepost.spec import Rows
+from truepost.posterior import Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,28 +39,28 @@ class Point:
         return len(self.sigma)
 
     def __getitem__(self, at: Any) -> "Point":
-        roots = tuple(root[at] for root in self.roots)
-        return Point(
-            self.sigma[at], self.noise[at], self.sds[at], roots, self.rho[at], self.shape[at]
-        )
+        sigma, roots = self.sigma[at], tuple(root[at] for root in self.roots)
+        return Point(sigma, self.noise[at], self.sds[at], roots, self.rho[at], self.shape[at])
 
     def relative_root(self, grouping: int) -> Array:
         """A grouping's root in units of `sigma`."""
         return self.roots[grouping] / self.sigma[:, None, None]
 
 
-@dataclass(frozen=True, eq=False)
-class Scales(Joined):
-    """All of θ: the shares of the noise, `count` priors on weights, groupings, ρ and a shape.
+class Scales(Share):
+    """All of θ: the `shares` of the noise, each prior on weights, each grouping, ρ and a shape.
 
-    The noise `has_one_sd` if θ scales all rows alike. If they are independent too, the model
-    `has_summary`: a summary stands for its rows at every θ.
+    They are independent in the prior. The noise `has_one_sd` if θ scales all rows alike. If those
+    are independent too, the model `has_summary`: a summary stands for its rows at every θ.
     """
 
-    noise: Noise
-    has_one_sd: bool
-    has_summary: bool
-    count: int
+    def __init__(self, model: Model, shares: tuple[Share, ...], has_one_sd: bool) -> None:
+        self._model, self.shares = model, shares
+        self.has_one_sd, self.has_summary = has_one_sd, has_one_sd and not model.correlation
+        self.scalars = tuple(scalar for share in shares for scalar in share.scalars)
+        self.laws = tuple(law for share in shares for law in share.laws)
+        ends = pairwise([0, *accumulate(len(share.scalars) for share in shares)])
+        self._places = [(share, slice(*own)) for share, own in zip(shares, ends, strict=True)]
 
     @classmethod
     def of(cls, model: Model, units: Units, spectrum: Spectrum, output: int) -> Self:
@@ -72,20 +73,36 @@ class Scales(Joined):
             model.correlation.share() if model.correlation else Known(0.0),
             model.family.share(),
         )
-        has_one_sd = model.noise.scales_all_rows_alike(units)
-        has_summary = has_one_sd and not model.correlation
-        return cls(shares, model.noise, has_one_sd, has_summary, len(priors))
+        return cls(model, shares, model.noise.scales_all_rows_alike(units))
 
     def __call__(self, free: Array) -> Point:
-        noise, *others, rho, shape = super().__call__(free)
-        sigma = self.noise.sigma(noise) if self.has_summary else np.ones(len(free))
-        sds, roots = np.array(others[: self.count]).T, tuple(others[self.count :])
-        return Point(sigma, noise, sds, roots, rho, shape)
+        noise, *others, rho, shape = (share(free[:, own]) for share, own in self._places)
+        sigma = self._model.noise.sigma(noise) if self.has_summary else np.ones(len(free))
+        count = len(self._model.weight_priors)
+        return Point(sigma, noise, np.array(others[:count]).T, tuple(others[count:]), rho, shape)
+
+    def values(self, free: Array) -> Array:
+        return np.hstack([share.values(free[:, own]) for share, own in self._places])
+
+    def free(self, theta: Array) -> Array:
+        return np.hstack([share.free(theta[:, own]) for share, own in self._places])
+
+    def log_jacobian(self, free: Array) -> Array:
+        return np.sum([share.log_jacobian(free[:, own]) for share, own in self._places], axis=0)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(variable for share in self.shares for variable in share.variables)
+
+    @property
+    def tilts(self) -> Array:
+        return np.asarray(linalg.block_diag(*(share.tilts for share in self.shares)))
 
     @property
     def is_separable(self) -> bool:
         """Without a summary the nodes must be saved, and a lattice of three has too many."""
-        return super().is_separable and (self.has_summary or len(self.scalars) <= 2)
+        has_room = self.has_summary or len(self.scalars) <= 2
+        return has_room and all(share.is_separable for share in self.shares)
 
     def at(self, theta: Array) -> Point:
         """Give the `Point` at (K, S) values of θ as a user sees them, and not at coordinates."""
@@ -96,9 +113,10 @@ class Scales(Joined):
     def learns_noise(self) -> bool:
         return bool(self.shares[0].scalars)
 
-    def noise_at(self, point: Point, rows: Rows) -> Array:
-        """Give the (K, rows) variances of these rows' noise."""
-        return self.noise.variances(self.noise.log_sds(point.noise, rows), rows.weights)
+    def with_sd(self, prior: int, sd: float) -> "Scales":
+        """The same θ, with another value for the known sd of one of the priors on weights."""
+        shares = *self.shares[: 1 + prior], Known(sd), *self.shares[2 + prior :]
+        return Scales(self._model, shares, self.has_one_sd)
 
     def variances(self, free: Array) -> Array:
         """The variances that a new row adds, whose means a sample's few nodes should keep.
@@ -106,7 +124,7 @@ class Scales(Joined):
         They are those of the centred effects, so that an offset changes no prediction.
         """
         point = self(free)
-        sd = self.noise.sigma(point.noise) if self.has_one_sd else point.sigma
+        sd = self._model.noise.sigma(point.noise) if self.has_one_sd else point.sigma
         each = np.column_stack([sd**2, *(np.square(r).sum(axis=2) for r in point.roots)])
         return each[:, np.ptp(each, axis=0) > 1e-9 * each.max(axis=0)]
 
@@ -117,4 +135,4 @@ class Scales(Joined):
 
     def sized(self, noise: Array, others: Array) -> Array:
         """The points where the noise and all other sds have these logs, in their priors' units."""
-        return np.hstack([self.shares[0].start(noise), Joined(self.shares[1:]).start(others)])
+        return np.hstack([self.shares[0].start(noise), *(s.start(others) for s in self.shares[1:])])

@@ -9,9 +9,9 @@ A forecast is given its series' last row, a whitened residual the row before, an
 rows on both sides. Without correlation there are no neighbours.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations
 from typing import Literal, Self
 
@@ -51,9 +51,9 @@ class Neighbours:
         return cls(rows, np.where(np.isinf(gaps), np.arange(len(rows)), each), gaps)
 
     @classmethod
-    def at_the_ends(cls, rows: Rows, correlation: Autoregression | None) -> Self:
+    def at_the_ends(cls, rows: Rows, correlation: Autoregression) -> Self:
         """Give each new row that is later than its series' end that end as its neighbour."""
-        if not (correlation and (series := rows.series) and (ends := series.ends) and ends.series):
+        if not ((series := rows.series) and (ends := series.ends) and ends.series):
             return cls.none(rows)
         own, gaps = np.minimum(series.codes, len(ends) - 1), np.full((1, len(rows)), np.inf)
         last = ends.series.times[own]
@@ -83,12 +83,12 @@ class Neighbours:
         return phi / fresh * left, left
 
 
-def correlated(rows: Rows, correlation: Autoregression | None, rho: Array, white: Array) -> Array:
+def correlated(rows: Rows, correlation: Autoregression, rho: Array, white: Array) -> Array:
     """Turn (K, rows) standard normals into noise of sd 1 that is correlated by each of K ρ.
 
     A forecast's series starts from 0 at its end, since that residual is a part of its mean.
     """
-    if correlation is None or (series := rows.series) is None:
+    if (series := rows.series) is None:
         return white
     from_end = Neighbours.at_the_ends(rows, correlation).gaps.min(axis=0, initial=np.inf)
     known = ~np.isnan(series.times)
@@ -106,18 +106,20 @@ def correlated(rows: Rows, correlation: Autoregression | None, rho: Array, white
 
 @dataclass(frozen=True, eq=False)
 class CorrelatedNoise(RowVariances):
-    """The noise that is left of the rows' `own`, given their `neighbours`. `rho` is by node."""
+    """The noise that is left of the `rows`' `own`, given their `neighbours`. `rho` is by node."""
 
     own: RowVariances
+    rows: Rows
     neighbours: Neighbours
+    correlation: Autoregression
     rho: Array
-    correlated: Callable[[Array, Array], Array]
 
     def at(self, nodes: np.ndarray, rows: np.ndarray) -> Array:
         return self.own.at(nodes, rows) * self.neighbours.coefficients(self.rho[nodes], rows)[1]
 
     def draws(self, nodes: np.ndarray, white: Array) -> Array:
-        return self.own.draws(nodes, self.correlated(self.rho[nodes], white))
+        standard = correlated(self.rows, self.correlation, self.rho[nodes], white)
+        return self.own.draws(nodes, standard)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -130,6 +132,18 @@ class GivenNeighbours(LinearPrediction):
     noise: CorrelatedNoise  # pyright: ignore[reportIncompatibleVariableOverride]
     others: Sequence[LinearPrediction]
     observed: Array
+
+    @classmethod
+    def of(
+        cls, alone: LinearPrediction, noise: CorrelatedNoise, others: list, output: int
+    ) -> LinearPrediction:
+        """Add what any neighbours say to the prediction of some rows from the terms `alone`."""
+        if not others:
+            return replace(alone, noise=noise)
+        y = np.array([each.response[:, output] for each in noise.neighbours.rows])
+        terms = alone.posterior, alone.matrix
+        rest = {"unseen": alone.unseen, "offset": alone.offset}
+        return cls(*terms, noise=noise, others=others, observed=y, **rest)
 
     @property
     def _is_by_node(self) -> bool:
@@ -173,21 +187,3 @@ class GivenNeighbours(LinearPrediction):
     def _differences(self) -> dict[tuple[int, int], LinearPrediction]:
         pairs = combinations(enumerate(self._terms_alone), 2)
         return {(i, j): replace(a, matrix=a.matrix - b.matrix) for (i, a), (j, b) in pairs}
-
-
-def given_neighbours(
-    alone: LinearPrediction,
-    rows: Rows,
-    neighbours: Neighbours,
-    others: Sequence[LinearPrediction],
-    correlation: Autoregression,
-    rho: Array,
-    output: int,
-) -> LinearPrediction:
-    """Add what their neighbours say to the prediction of some rows from the terms `alone`."""
-    noise = CorrelatedNoise(alone.noise, neighbours, rho, partial(correlated, rows, correlation))
-    if not others:
-        return replace(alone, noise=noise)
-    observed = np.array([each.response[:, output] for each in neighbours.rows])
-    rest = {"unseen": alone.unseen, "offset": alone.offset, "others": others, "observed": observed}
-    return GivenNeighbours(alone.posterior, alone.matrix, noise=noise, **rest)

@@ -22,10 +22,12 @@ from truepost.analytic.refusals import require_units
 from truepost.analytic.scales import Point, Scales
 from truepost.analytic.series import Sides
 from truepost.analytic.spectrum import Spectrum
+from truepost.analytic.unknowns import GroupUnknowns
 from truepost.arrays import Array, Matrix, blocks, kinds_of
 from truepost.model import Model
 from truepost.model.units import Units
 from truepost.posterior import Conditional, LinearPrediction, Nodes, Posterior, Variable
+from truepost.posterior.gaussians import Coordinates
 from truepost.posterior.linear import RowVariances, ScaledVariances, Unseen
 from truepost.posterior.posterior import by_name
 from truepost.spec import WEIGHTS, Rows
@@ -86,9 +88,9 @@ class Solution(ABC):
         """The integral over θ. An `IntegrationError` says that none can be trusted."""
 
     @property
-    @abstractmethod
     def log_marginal(self) -> float | None:
         """The log of p(y), even if the prior is improper. It is None if nothing was integrated."""
+        return self.integral.log_integral
 
     @property
     @abstractmethod
@@ -143,6 +145,22 @@ class Solution(ABC):
         effects = zip(self.model.groupings, sums.ids if sums else (), strict=True)
         weights = Variable(WEIGHTS, (self.model.features.names,), ("feature",))
         return weights, *(each.variable(ids) for each, ids in effects)
+
+    @cached_property
+    def groups(self) -> tuple[GroupUnknowns, ...]:
+        """The effects of each grouping, as the algebra has them."""
+        sums = self.summary.levels
+        return tuple(GroupUnknowns.of_each(self.model, self.units, sums)) if sums else ()
+
+    @cached_property
+    def effect_coordinates(self) -> tuple[Coordinates, ...]:
+        """For each grouping, the map from its unknowns to the effects that the user has."""
+        return tuple(each.coordinates() for each in self.groups)
+
+    @property
+    def log_flat_density(self) -> float:
+        """The log of the constant density that the flat priors have in the evidence."""
+        return sum(each.log_constant(self.units, self.output) for each in self.model.weight_priors)
 
     @property
     def log_evidence(self) -> float | None:
@@ -207,13 +225,13 @@ class Solution(ABC):
             return rows.design, unseen
         parts = [sparse.csr_array(rows.design)]
         for f, own in enumerate(rows.groups):
-            part, (count, width) = self.model.groupings[f], self.variables[f + 1].shape
-            columns, known = part.grouping.design(own), own.codes < count
+            group, (count, width) = self.groups[f], self.variables[f + 1].shape
+            columns, known = group.prior.grouping.design(own), own.codes < count
             places = width * own.codes[known, None] + np.arange(width)
             at = np.repeat(np.flatnonzero(known), width), places.ravel()
             parts.append(sparse.csr_array((columns[known].ravel(), at), (len(rows), count * width)))
             if not known.all():
-                loadings = columns @ part.to_user(self.units, f) * ~known[:, None]
+                loadings = columns @ group.to_user * ~known[:, None]
                 unseen += (Unseen(loadings, point.roots[f], np.where(known, -1, own.codes)),)
         return sparse.hstack(parts, format="csr"), unseen
 
@@ -242,7 +260,7 @@ class Solution(ABC):
             return self.points.sigma**2
         rows, counts = self._kinds_of_rows
         parts = blocks(len(self.points), len(rows))
-        each = (self.scales.noise_at(self.points[part], rows) for part in parts)
+        each = (self.model.noise.at(self.points.noise[part], rows) for part in parts)
         return np.concatenate([found @ (counts * rows.weights) for found in each]) / counts.sum()
 
     def theta_of(self, draws: Mapping[str, Array]) -> Array:
@@ -269,10 +287,9 @@ class Solution(ABC):
     def _curves(
         self, unexpressed: Array, point: Point, roots: Sequence[Callable[[], Array]] = ()
     ) -> tuple[Unseen, ...]:
-        each = zip_longest(np.sqrt(unexpressed).T, self.curve_sds(point).T, roots)
-        return tuple(
-            Unseen(own[:, None], sds[:, None, None], None, root) for own, sds, root in each
-        )
+        """What each gp term leaves out, as one unseen column for each row."""
+        loadings, sds = np.sqrt(unexpressed).T[..., None], self.curve_sds(point).T[..., None, None]
+        return tuple(Unseen(a, sd, None, root) for a, sd, root in zip_longest(loadings, sds, roots))
 
     @cached_property
     def _kinds_of_rows(self) -> tuple[Rows, np.ndarray]:

@@ -107,9 +107,8 @@ class Spectrum:
             sums = summary.links(bool(aside))
             sums[:, :aside] = summary.levels.ordinary[:, :aside]
             shared = sums[:, :size] @ matrix * (values > 0)
-            links = [
-                np.column_stack([shared, y]) for y in sums[:, size:].T - origins @ sums[:, :size].T
-            ]
+            of_y = sums[:, size:].T - origins @ sums[:, :size].T
+            links = [np.column_stack([shared, each]) for each in of_y]
         if aside:  # Back from the height at the mean row to the intercept.
             centre, levels = np.split(summary.means, [size])
             origins[:, 0] += levels - origins[:, 1:] @ centre[1:]
@@ -160,16 +159,13 @@ class _Blocks:
         size, turn = design.shape[1], np.eye(len(design))
         mean, directions, owners, values = np.zeros(size), [np.empty((size, 0))], [], []
         for position, (owner, prior) in enumerate(proper):
-            shape = prior.shape(units)
-            is_latent = model.is_latent[list(prior.columns)]
-            left, lengths, right = svd(design @ shape.directions, is_latent)
-            lengths, turned = (
-                np.pad(lengths, (0, len(right) - len(lengths))),
-                shape.directions @ right,
-            )
+            span, is_latent = prior.span(units), model.is_latent[list(prior.columns)]
+            left, lengths, right = svd(design @ span.directions, is_latent)
+            lengths = np.pad(lengths, (0, len(right) - len(lengths)))
+            turned = span.directions @ right
             if proper[1:]:  # The rank of all the columns together says nothing of this block's.
                 lengths[lengths <= np.linalg.norm(rounding[:, None] * turned, axis=0)] = 0
-            mean, turn = mean + shape.mean, turn if position else left
+            mean, turn = mean + span.mean, turn if position else left
             directions.append(turned)
             owners += [owner] * len(right)
             values += lengths.tolist()

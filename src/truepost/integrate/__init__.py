@@ -6,8 +6,8 @@ for a density that gives no hint of its own. The package may import `posterior`.
 """
 
 from truepost.integrate.effort import Effort
-from truepost.integrate.errors import IntegrationError
+from truepost.integrate.errors import EndlessTail, IntegrationError
 from truepost.integrate.integral import integrate
 from truepost.integrate.modes import find_peak
 
-__all__ = ["Effort", "IntegrationError", "find_peak", "integrate"]
+__all__ = ["Effort", "EndlessTail", "IntegrationError", "find_peak", "integrate"]

@@ -1,7 +1,7 @@
 """How much an integral may cost. It is counted from sizes, so no answer depends on the machine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from truepost.integrate.lattice import Lattice
@@ -48,20 +48,15 @@ class Effort:
         """Allow a lattice wherever it costs at most a second more than a sample would."""
         work, node_work = max(conditional.work, 1), max(conditional.node_work, 1)
         nodes = next((n for n in _NODE_COUNTS if n * node_work <= _SECOND), _NODE_COUNTS[-1])
-        size = len(conditional.chart.scalars)
+        chart, size = conditional.chart, len(conditional.chart.scalars)
         fewest = max(2 * FEWEST_POINTS, _POINTS_A_VALUE * size)
-        points = int(min(max(40 * _SECOND / work, fewest), MOST_POINTS))
-        if isinstance(conditional.chart, Intervals) and size in _USUAL_CELLS:
+        sample = cls(points=int(min(max(40 * _SECOND / work, fewest), MOST_POINTS)), nodes=nodes)
+        if isinstance(chart, Intervals) and chart.is_separable and size in _USUAL_CELLS:
             cell_work = work + node_work / 2**size  # Every second cell on each axis is a node.
             sample_work = FEWEST_POINTS * work + nodes * node_work
-            ample, most = int(_SECOND / cell_work), int((_SECOND + sample_work) / cell_work)
-            if most >= _USUAL_CELLS[size]:
-                tolerance = _TOLERANCES[size]
-                return cls(
-                    tolerance, ample_cells=ample, most_cells=most, points=points, nodes=nodes
-                )
+            ample, tolerance = int(_SECOND / cell_work), _TOLERANCES[size]
+            if (most := int((_SECOND + sample_work) / cell_work)) >= _USUAL_CELLS[size]:
+                return replace(sample, tolerance=tolerance, ample_cells=ample, most_cells=most)
         if size <= _MOST_FOR_FEWEST and nodes * node_work > _FAR_TOO_COSTLY:
-            return cls(
-                points=points, nodes=max(nodes, nodes_for_covariances(size)), fewest_nodes=True
-            )
-        return cls(points=points, nodes=nodes)
+            return replace(sample, nodes=max(nodes, nodes_for_covariances(size)), fewest_nodes=True)
+        return sample

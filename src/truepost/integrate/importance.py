@@ -20,7 +20,7 @@ from truepost.integrate.sampled import ImportanceSample, Modes, quantile_table
 from truepost.integrate.thinning import thin
 from truepost.posterior import Conditional
 from truepost.posterior.posterior import NEGLIGIBLE
-from truepost.posterior.scale import LogDensity, unconstrained
+from truepost.posterior.scale import Intervals, LogDensity
 
 MOST_VALUES, MOST_MODES = 50, 24
 # These are errors of a mean of θ, in posterior sds.
@@ -70,13 +70,14 @@ def importance_sample(
     nodes, used = points[thinned.chosen], node_weights > 0
     shares = np.bincount(first.nearest(free), weights, len(first.shares))
     sample = ImportanceSample(
+        method="importance sampling",
         scalars=chart.scalars,
         chart=chart,
         nodes=np.vstack([chart.values(first.warp.origin[None]), nodes[used], far]),
         # The first node is the mode, which is there only to be asked for.
         weights=np.concatenate([[NEGLIGIBLE], node_weights[used], far_weights]),
         far_count=len(far),
-        knots=quantile_table(unconstrained(chart.scalars, points), weights),
+        knots=quantile_table(Intervals(chart.scalars).free(points), weights),
         points=points,
         point_weights=weights,
         effective_size=size,

@@ -45,15 +45,16 @@ def integrate(
         IntegrationError: If the posterior is improper, or no method reaches a known error.
 
     >>> from truepost.posterior.parts import Assembled
-    >>> from truepost.posterior.scale import Scale
-    >>> exponential = Assembled.on_intervals([Scale("sd")], lambda sd: -sd[:, 0] / 2, [[1.0]])
+    >>> from truepost.posterior.scale import Intervals, Scale, on_free_values
+    >>> density = on_free_values(lambda sd: -sd[:, 0] / 2, scalars := [Scale("sd")])
+    >>> exponential = Assembled(Intervals(scalars), density, starts=lambda: np.zeros((1, 1)))
     >>> nodes, log_integral = integrate(exponential)
     >>> nodes.method, nodes.expect(nodes.nodes).round(6).item(), round(log_integral, 6)
     ('quadrature', 2.0, 0.693147)
     """
     scalars, effort = conditional.chart.scalars, effort or Effort.of(conditional)
     if not scalars:
-        return Lattice((), np.ones(()), 0.0), float(conditional.log_density(np.empty((1, 0)))[0])
+        return Lattice.of((), np.ones(()), 0.0), conditional.log_density(np.empty((1, 0))).item()
     if draws is not None:
         if len(draws) < _FEWEST_DRAWS:
             raise IntegrationError(f"it needs at least {_FEWEST_DRAWS} draws, not {len(draws)}")

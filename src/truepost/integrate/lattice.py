@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from truepost.arrays import Array, blocks
-from truepost.posterior.parts import Method, expectation
+from truepost.posterior.parts import Nodes
 from truepost.posterior.posterior import GRAINY, Posterior
 from truepost.posterior.scale import Scale
 
@@ -58,52 +59,43 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Lattice:
+class Lattice(Nodes):
     """The `Nodes` of a quadrature. With no axes it is one certain node.
 
-    `mass` sums to 1 and has one dimension for each axis. Every second node along each axis is
+    `mass` sums to 1 and has one dimension for each axis. Every second cell along each axis is
     enough for sums, and `error` is the relative change in them from leaving the others out.
-    Interpolation needs them all.
+    Interpolation needs them all. `cells` holds the offsets of those that are kept, and have mass.
     """
 
     axes: tuple[Axis, ...]
     mass: Array
-    error: float
-    effective_size = np.inf
+    cells: np.ndarray
 
-    @property
-    def method(self) -> Method:
-        return "quadrature" if self.axes else "closed form"
-
-    @property
-    def scalars(self) -> tuple[Scale, ...]:
-        return tuple(axis.scale for axis in self.axes)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(axis.scale.name for axis in self.axes)
+    @classmethod
+    def of(cls, axes: tuple[Axis, ...], mass: Array, error: float) -> Self:
+        cells = np.argwhere(mass > 0)
+        cells = cells[((cells + [axis.first for axis in axes]) % 2 == 0).all(axis=1)]
+        nodes, weights = np.empty(cells.shape), np.atleast_1d(mass[tuple(cells.T)])
+        for i, axis in enumerate(axes):
+            nodes[:, i] = axis.value(cells[:, i])
+        method, scalars = "quadrature" if axes else "closed form", tuple(a.scale for a in axes)
+        weights = weights / weights.sum()
+        return cls(method, scalars, nodes, weights, error, np.inf, axes, mass, cells)
 
     @property
     def mode(self) -> Array:
         """The most probable values, (S,), judged by the density of their free (log) values."""
         return np.array([axis.scale.constrain(np.array(axis.centre)) for axis in self.axes])
 
-    @property
-    def nodes(self) -> Array:
-        return self._rule[0]
-
-    @property
-    def weights(self) -> Array:
-        return self._rule[1]
-
-    @property
+    @cached_property
     def far_weights(self) -> Array:
         """The weights of nodes in the far tail of a scale that may be heavy-tailed, else 0."""
-        return self._rule[2]
-
-    def expect(self, values: Array) -> Array:
-        """Average a (K, ...) function of the nodes. A mean that does not exist is ±inf or NaN."""
-        return expectation(self.weights, self.far_weights, values)
+        is_far = np.zeros(len(self.cells), dtype=bool)
+        for i, scalar in enumerate(self.scalars):
+            if not scalar.light_tailed:
+                along = marginal(self.mass, i)
+                is_far |= along[self.cells[:, i]] < _FAR_TAIL * along.max()
+        return np.where(is_far, self.weights, 0)
 
     def graininess(self, means: Array, variances: Array, halvings: int = 0) -> Array:
         """Estimate the (S, P) errors that each axis's step leaves in the CDFs of P mixtures.
@@ -114,10 +106,10 @@ class Lattice:
         if not self.axes:
             return means[:0]
         number = np.full(np.add(self.mass.shape, 2), -1)
-        number[tuple(self._cells.T)] = np.arange(len(self._cells))
+        number[tuple(self.cells.T)] = np.arange(len(self.cells))
         errors = np.zeros((len(self.axes), means.shape[1]))
         for i, step in enumerate(2 * np.eye(len(self.axes), dtype=int)):
-            following = number[tuple((self._cells + step).T)]
+            following = number[tuple((self.cells + step).T)]
             here = np.flatnonzero((following >= 0) & (self.weights > 1e-12))
             there = following[here]
             moves = np.square((means[there] - means[here]) / 2**halvings)
@@ -125,7 +117,7 @@ class Lattice:
                 each = np.exp(-(np.pi**2) * (variances[here] + variances[there]) / moves)
             by_step = np.zeros((self.mass.shape[i], means.shape[1]))
             weighted = np.where(moves > 0, each, 0) * self.weights[here, None]
-            np.add.at(by_step, self._cells[here, i], weighted)
+            np.add.at(by_step, self.cells[here, i], weighted)
             errors[i] = by_step.max(axis=0)
         return errors
 
@@ -147,21 +139,18 @@ class Lattice:
         return np.repeat(np.arange(len(halvings)), halvings).tolist()
 
     def cdf(self, name: str, values: ArrayLike) -> Array:
-        """Evaluate the marginal CDF of one scale."""
         i = self.names.index(name)
         table, offset = marginal(self.mass, i), self._offset(i, values)
         parts = [_cumulative(table, offset.flat[part]) for part in blocks(offset.size, len(table))]
         return np.concatenate(parts).reshape(offset.shape)
 
     def density(self, name: str, values: ArrayLike) -> Array:
-        """Evaluate the marginal density of one scale, inside its support."""
         i = self.names.index(name)
         axis, table, offset = self.axes[i], marginal(self.mass, i), self._offset(i, values)
         stretch = axis.spacing(offset) * np.exp(axis.scale.log_jacobian(axis.free(offset)))
         return np.maximum(_sinc(offset, len(table)) @ table, 0) / stretch
 
     def quantile(self, name: str, probabilities: ArrayLike) -> Array:
-        """Find the marginal quantiles of one scale."""
         i = self.names.index(name)
         offset = _invert(marginal(self.mass, i), np.ravel(probabilities))
         return self.axes[i].value(offset.reshape(np.shape(probabilities)))
@@ -181,22 +170,6 @@ class Lattice:
             offset = _invert(self._given(theta[rows, :i]), uniform[rows, i])
             theta[rows, i] = self.axes[i].value(offset)
         return theta
-
-    @cached_property
-    def _rule(self) -> tuple[Array, Array, Array]:
-        cells, mass = self._cells, np.atleast_1d(self.mass[tuple(self._cells.T)])
-        nodes, far = np.empty(cells.shape), np.zeros(len(cells), dtype=bool)
-        for i, axis in enumerate(self.axes):
-            nodes[:, i], along = axis.value(cells[:, i]), marginal(self.mass, i)
-            if not axis.scale.light_tailed:
-                far |= along[cells[:, i]] < _FAR_TAIL * along.max()
-        return nodes, mass / mass.sum(), far * mass / mass.sum()
-
-    @cached_property
-    def _cells(self) -> np.ndarray:
-        """The offsets of the nodes: every second cell along each axis, where it has mass."""
-        cells = np.argwhere(self.mass > 0)
-        return cells[((cells + [axis.first for axis in self.axes]) % 2 == 0).all(axis=1)]
 
     def _steps(self, draws: int) -> Iterator[tuple[slice, int]]:
         """Go through the axes in turn, for a few draws at a time."""

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, special
 
-from truepost.arrays import Array
+from truepost.arrays import Array, lower_root
 from truepost.integrate.sampled import moments, quantile_table
+from truepost.posterior.parts import drawn_by
 from truepost.posterior.scale import LogDensity
 
 _MOST_PILOTS = 16
@@ -89,7 +90,7 @@ class Proposal:
         white = np.linalg.solve(root, (centres - origin).T).T
         # Every stretched axis wastes some points, so with more axes the stretch begins further out.
         reach = 2 * len(origin) ** 0.25 + _STRAIGHT * np.abs(white).max()
-        roots = _triangles(np.linalg.solve(root, roots))
+        roots = lower_root(np.linalg.solve(root, roots))
         return cls(shares, white, roots, Warp(origin, root, reach))
 
     @property
@@ -111,7 +112,7 @@ class Proposal:
 
         # Its points are multiples of 2⁻³⁰, and half a step more keeps them off 0.
         uniform = qmc.Sobol(self.centres.shape[1] + 3, rng=rng).random(count) + 2.0**-31
-        which = np.searchsorted(np.cumsum(self.shares)[:-1], uniform[:, -1])
+        which = drawn_by(self.shares, uniform[:, -1:])
         freedom, scale = self._kinds[(uniform[:, 0] < _WIDE_SHARE).astype(int), 1:].T
         stretch = scale * np.sqrt(freedom / special.chdtri(freedom, uniform[:, 1]))
         t = stretch[:, None] * special.ndtri(uniform[:, 2:-1])
@@ -171,7 +172,7 @@ class Proposal:
             trust, offsets = count / (count + 4 * size), t - own @ t
             centres[c] += trust * (own @ t - centres[c])
             spread = offsets.T * np.sqrt(trust * own)
-            roots[c] = _triangles(np.hstack([np.sqrt(1 - trust) * roots[c], spread]))
+            roots[c] = lower_root(np.hstack([np.sqrt(1 - trust) * roots[c], spread]))
         shares = _shares(owned.sum(axis=1))
         return replace(self, shares=shares, centres=centres, roots=roots, warp=warp)
 
@@ -253,13 +254,6 @@ def _along_the_axes(root: Array) -> Array:
 def kish_size(weights: Array) -> float:
     """Count the equal weights that would be as good as these, which sum to 1."""
     return float(1 / (weights @ weights))
-
-
-def _triangles(roots: Array) -> Array:
-    """Give lower triangular roots of the same covariances. Squaring would lose a funnel's neck."""
-    lower = np.linalg.qr(roots.mT, mode="r").mT
-    # Rounding can flip the signs that QR gives, and would then change every point of a sample.
-    return lower * np.sign(np.diagonal(lower, 0, -2, -1))[..., None, :]
 
 
 def _shares(masses: Array) -> Array:

@@ -52,7 +52,7 @@ def quadrature(
         evaluations = np.count_nonzero(mass) * 2 ** len(coarse)
         costly = evaluations > min(effort.ample_cells, _AMPLE) or max(mass.shape) > _LONG_AXIS
         if worst <= tolerance or (costly and worst <= _ACCEPTABLE_ERROR):
-            lattice = Lattice(tuple(grid.axes), mass, error if worst <= tolerance else worst)
+            lattice = Lattice.of(tuple(grid.axes), mass, error if worst <= tolerance else worst)
             if refined or not (coarse := effort.refine(lattice)):
                 return lattice, log_total
             refined = True

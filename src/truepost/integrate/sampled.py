@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from truepost.arrays import Array
-from truepost.posterior.parts import Method, expectation
-from truepost.posterior.scale import Chart, Scale, unconstrained
+from truepost.posterior.parts import Nodes, drawn_by
+from truepost.posterior.scale import Chart, Intervals, Scale
 
 # The normal scores at which a marginal is tabulated. Those beyond reach are extrapolated.
 _REACH = 3.5
@@ -20,55 +20,24 @@ _BATCHES = 20
 _PROJECTIONS, _MOST_PAIRS = 20, 200
 
 
-@dataclass(frozen=True, eq=False)
-class _Points:
-    """Weighted values of θ, of which the last `far_count` lie far out in the tails."""
-
-    scalars: tuple[Scale, ...]
-    nodes: Array
-    weights: Array
-    far_count: int = field(default=0, kw_only=True)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(scalar.name for scalar in self.scalars)
-
-    @property
-    def far_weights(self) -> Array:
-        return self.weights * (np.arange(len(self.nodes))[::-1] < self.far_count)
-
-    def expect(self, values: Array) -> Array:
-        return expectation(self.weights, self.far_weights, values)
-
-    def graininess(self, means: Array, variances: Array) -> Array:
-        return np.zeros((len(self.scalars), means.shape[1]))
-
-
-@dataclass(frozen=True, eq=False)
-class GivenDraws(_Points):
+class GivenDraws(Nodes):
     """A sampler's draws, in order. They are all that is known of θ."""
 
-    method: Method = field(default="given draws", init=False)
-    effective_size = 0.0
-
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, scalars: tuple[Scale, ...], draws: Array) -> Self:
-        return cls(scalars, draws, np.full(len(draws), 1 / len(draws)))
+        """Take the error from batches of successive draws, to allow for autocorrelation."""
+        free, count = Intervals(scalars).free(draws), min(_BATCHES, len(draws))
+        means = [batch.mean(axis=0) for batch in np.array_split(free, count)]
+        ratios = np.nan_to_num(np.var(means, axis=0) / free.var(axis=0), nan=count)
+        error = float(np.sqrt(np.max(ratios / count, initial=1 / len(draws))))
+        return cls("given draws", scalars, draws, np.full(len(draws), 1 / len(draws)), error, 0.0)
 
     @property
     def mode(self) -> Array:
         """The draw whose ranks are nearest the middle."""
         ranks = self.nodes.argsort(axis=0).argsort(axis=0)
         return self.nodes[np.square(ranks - len(ranks) / 2).sum(axis=1).argmin()]
-
-    @property
-    def error(self) -> float:
-        """The error of a mean, from batches of successive draws, to allow for autocorrelation."""
-        free, count = unconstrained(self.scalars, self.nodes), min(_BATCHES, len(self.nodes))
-        means = [batch.mean(axis=0) for batch in np.array_split(free, count)]
-        with np.errstate(all="ignore"):
-            ratios = np.nan_to_num(np.var(means, axis=0) / free.var(axis=0), nan=count)
-        return float(np.sqrt(max(ratios.max() / count, 1 / len(free))))
 
     def cdf(self, name: str, values: ArrayLike) -> Array:
         ordered = np.sort(self.nodes[:, self.names.index(name)])
@@ -77,16 +46,6 @@ class GivenDraws(_Points):
     def quantile(self, name: str, probabilities: ArrayLike) -> Array:
         draws = self.nodes[:, self.names.index(name)]
         return np.asarray(np.quantile(draws, np.asarray(probabilities, dtype=float)))
-
-    def density(self, name: str, values: ArrayLike) -> Array:
-        raise ValueError(f"{name} is known only by its draws, so it has no density here.")
-
-    def to_uniform(self, theta: Array) -> Array:
-        """Give no columns, since draws have no known CDF by which to score other draws."""
-        return theta[:, :0]
-
-    def from_uniform(self, uniform: Array) -> Array:
-        return self.nodes[(uniform[:, 0] * len(self.nodes)).astype(int)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,22 +62,25 @@ class Modes:
 
 
 @dataclass(frozen=True, eq=False)
-class ImportanceSample(_Points):
+class ImportanceSample(Nodes):
     """Many weighted points, and the few nodes that stand for them where each needs its Gaussian.
 
     `knots` holds the quantiles of each value, on the real line, at the `scores`. A saved fit keeps
-    only those and the nodes, which then serve as the `points` too. The first node is the mode.
+    only those and the nodes, which then serve as the `points` too. The first node is the mode, and
+    the last `far_count` lie far out in the tails.
     """
 
     chart: Chart
     knots: Array
     points: Array
     point_weights: Array
-    effective_size: float
-    error: float
+    far_count: int
     modes: Modes | None = None
     scores: Array = field(default_factory=lambda: SCORES)
-    method: Method = field(default="importance sampling", init=False)
+
+    @cached_property
+    def far_weights(self) -> Array:
+        return np.where(np.arange(len(self.nodes))[::-1] < self.far_count, self.weights, 0)
 
     @cached_property
     def unthinned(self) -> Self:
@@ -190,7 +152,7 @@ class ImportanceSample(_Points):
         return float(np.delete(self.modes.shares, visited).max(initial=0))
 
     def from_uniform(self, uniform: Array) -> Array:
-        return self.points[np.searchsorted(np.cumsum(self.point_weights)[:-1], uniform[:, 0])]
+        return self.points[drawn_by(self.point_weights, uniform)]
 
     def _marginal(self, name: str) -> tuple[Scale, Array]:
         i = self.names.index(name)

@@ -10,10 +10,9 @@ from itertools import combinations
 
 import numpy as np
 
-from truepost.arrays import EPSILON, Array
+from truepost.arrays import EPSILON, Array, lower_root
 from truepost.model.shares import ArctanhBeta, Share, exponential
 from truepost.posterior.scale import Scale
-from truepost.summaries.factorise import lower_root
 
 # The correlations among a group's effects are LKJ with this shape.
 LKJ_SHAPE = 2.0

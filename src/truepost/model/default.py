@@ -8,13 +8,14 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
+from truepost.arrays import lower_root
 from truepost.model.equation import AND, EquationContext, EquationLine, in_contrasts
-from truepost.model.parts import Shape, WeightPrior
+from truepost.model.parts import Span, WeightPrior
 from truepost.model.shares import Known, Share, half_cauchy_sd
 from truepost.model.sheet import Sheet, triangular
 from truepost.model.units import Units
 from truepost.spec import LINK_REACH, PRIOR_SD, WEAK_SD
-from truepost.summaries.factorise import lower_root, svd
+from truepost.summaries.factorise import svd
 
 # Where the rows leave fewer degrees of freedom than this, the weights are shrunk by default.
 _FEWEST_LEFT = 2
@@ -66,7 +67,7 @@ class Ordinary(WeightPrior, frozen=True):
     def needs_spread(self, units: Units) -> str | None:
         return "the prior sd" if self.shrink or not units.known_noise else None
 
-    def shape(self, units: Units) -> Shape:
+    def span(self, units: Units) -> Span:
         root = units.scaled(self.contrasts)[np.ix_(self.among, self.among)]
         if not self.shrink:
             _, lengths, turn = svd(units.least_squares(self.among).matrix @ root)
@@ -77,7 +78,7 @@ class Ordinary(WeightPrior, frozen=True):
             root = lower_root(root[np.isin(self.among, self.columns)])
         directions = np.zeros((len(units.features.names), len(self.columns)))
         directions[list(self.columns)] = root
-        return Shape(np.zeros(len(directions)), directions)
+        return Span(np.zeros(len(directions)), directions)
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
         if self.shrink:

@@ -4,7 +4,7 @@ import numpy as np
 
 from truepost.arrays import Array
 from truepost.model.equation import AND, EquationContext, EquationLine
-from truepost.model.parts import Shape, WeightPrior
+from truepost.model.parts import Span, WeightPrior
 from truepost.model.shares import Known, Share
 from truepost.model.sheet import Sheet
 from truepost.model.units import Units
@@ -56,9 +56,9 @@ class AnyGaussian(WeightPrior, frozen=True):
 
     warns_if = "it dominates"
 
-    def shape(self, units: Units) -> Shape:
-        own = super().shape(units).directions
-        return Shape(own @ self.mean, own @ np.linalg.cholesky(self.covariance))
+    def span(self, units: Units) -> Span:
+        own = super().span(units).directions
+        return Span(own @ self.mean, own @ np.linalg.cholesky(self.covariance))
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         gloss = f"a prior with a given mean and covariance, on {context.weights(self.columns)}"
@@ -79,9 +79,9 @@ class ByName(WeightPrior, frozen=True):
     log_prior_name = "named_weights"
     warns_if = "it conflicts"
 
-    def shape(self, units: Units) -> Shape:
-        own = super().shape(units).directions
-        return Shape(own @ self.means, own * self.sds)
+    def span(self, units: Units) -> Span:
+        own = super().span(units).directions
+        return Span(own @ self.means, own * self.sds)
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         lines, more = [], len(self.columns) - _MOST_LINES

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from truepost.arrays import Array
 from truepost.model.equation import AND, EquationContext, EquationLine
 from truepost.model.parts import Noise
@@ -25,10 +27,9 @@ class ConstantNoise(Noise, frozen=True):
         return self.sd
 
     def share(self, units: Units, output: int, unit: float) -> Share:
-        learned = Scale(NOISE_SD, light_tailed=True)
-        return (
-            super().share(units, output, unit) if self.sd else Learned(learned, exponential(unit))
-        )
+        if self.sd:
+            return super().share(units, output, unit)
+        return Learned(Scale(NOISE_SD, light_tailed=True), exponential(unit))
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         noise = f"ε ~ N(0, {context.noise_variance})"
@@ -56,4 +57,5 @@ class NoNoise(Noise, frozen=True):
         return 1.0
 
     def variances(self, log_sds: Array, weights: Array) -> Array:
-        return 1 + log_sds
+        """Give 1 for every row. Its weight is a number of trials, and divides nothing."""
+        return np.ones_like(log_sds)

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from scipy import linalg
 
-from truepost.arrays import Array
+from truepost.arrays import Array, lower_root
 from truepost.features.contrasts import recoding
 from truepost.model.equation import AND, EquationContext, EquationLine, in_contrasts
 from truepost.model.parts import Noise
@@ -18,7 +18,6 @@ from truepost.model.units import Columns, Units
 from truepost.posterior import Variable
 from truepost.posterior.scale import Scale
 from truepost.spec import NOISE_FEATURE, NOISE_WEIGHTS, Rows
-from truepost.summaries.factorise import lower_root
 from truepost.wording import listed
 
 # The prior sd of the change in log σ over the range of a column of Ψ. So 95% of the prior lets one
@@ -58,11 +57,8 @@ class NoiseFormula(Noise, frozen=True):
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         features = cast(Columns, context.noise_features)
-        variance, unit, gloss = (
-            context.noise_variance,
-            context.noise_unit,
-            "σ̄ is σ at the mean of ψ",
-        )
+        variance, unit = context.noise_variance, context.noise_unit
+        gloss = "σ̄ is σ at the mean of ψ"
         if self.se:
             variance, unit, gloss = "se² + σ²", "h", f"{gloss}; h is the usual spread between rows"
         noise, prior = f"ε ~ N(0, {variance}){AND}log σ = ψᵀγ", f"σ̄ ~ {unit} × Exponential(1)"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from truepost.model.units import Units
 
 
-class Shape(NamedTuple):
+class Span(NamedTuple):
     """A block adds mean + directions @ v to the M weights, where v ~ N(0, sd² I).
 
     `directions` has a row for each weight, and a column for each of the block's own columns.
@@ -64,10 +64,10 @@ class WeightPrior(ModelPart, frozen=True):
     # What a user who gave this prior is warned of, should the data disagree with it.
     warns_if: ClassVar[Literal["it dominates", "it conflicts", "never"]] = "never"
 
-    def shape(self, units: Units) -> Shape:
+    def span(self, units: Units) -> Span:
         """Give the prior's mean and directions. By default the weights are independent, about 0."""
         size = len(units.features.names)
-        return Shape(np.zeros(size), np.eye(size)[:, self.columns])
+        return Span(np.zeros(size), np.eye(size)[:, self.columns])
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
         """Give the prior's sd for the response `output`, as a known or a learned share of θ.
@@ -129,6 +129,10 @@ class Noise(ModelPart, frozen=True):
     def variances(self, log_sds: Array, weights: Array) -> Array:
         """Give the (K, rows) variances of the noise, from its `log_sds` and the rows' weights."""
         return np.exp(2 * log_sds) / weights
+
+    def at(self, value: Any, rows: Rows) -> Array:
+        """Give the (K, rows) variances of these rows' noise, where its share has this `value`."""
+        return self.variances(self.log_sds(value, rows), rows.weights)
 
     def kinds(self, rows: Rows) -> Array:
         """Give each row some numbers, which are equal where rows have the same noise at weight 1.

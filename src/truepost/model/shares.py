@@ -7,17 +7,15 @@ prior is one `Law` for each coordinate.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from scipy import linalg, special
+from scipy import special
 
 from truepost.arrays import Array
 from truepost.posterior import Variable
-from truepost.posterior.scale import Scale, constrained, unconstrained
+from truepost.posterior.scale import Intervals, Scale
 
 
 @dataclass(frozen=True)
@@ -73,14 +71,12 @@ def half_cauchy(median: float) -> Law:
     return ArctanhBeta(np.log(median), shape=0.5, is_sd=True)
 
 
-class Share(ABC):
+class Share(Intervals, ABC):
     """The `scalars` that one part learns, and the `laws` of their coordinates.
 
-    Unless a share says otherwise, it `is_separable`: each scalar has a coordinate of its own, such
-    as its log. A lattice requires that.
+    Unless a share says otherwise, each scalar has a coordinate of its own, as in `Intervals`.
     """
 
-    scalars: tuple[Scale, ...] = ()
     laws: tuple[Law, ...] = ()
 
     @abstractmethod
@@ -93,21 +89,9 @@ class Share(ABC):
         return tuple(Variable(each.name) for each in self.scalars)
 
     @property
-    def is_separable(self) -> bool:
-        return True
-
-    @property
     def tilts(self) -> Array:
         """Steps away from a start, which may lead to other modes."""
         return np.empty((0, len(self.scalars)))
-
-    def values(self, free: Array) -> Array:
-        """Turn coordinates into the scalars that a user sees."""
-        return constrained(self.scalars, free)
-
-    def free(self, theta: Array) -> Array:
-        """Turn the scalars that a user sees into coordinates."""
-        return unconstrained(self.scalars, theta)
 
     def log_prior(self, free: Array) -> Array:
         """Give the log of the prior density of the coordinates."""
@@ -115,11 +99,6 @@ class Share(ABC):
         for law, x in zip(self.laws, free.T, strict=True):
             total += law.log_density((x - law.centre) / law.width) - np.log(abs(law.width))
         return total
-
-    def log_jacobian(self, free: Array) -> Array:
-        """Give what must be taken from `log_prior` to leave the density of θ itself."""
-        each = (scalar.log_jacobian(x) for scalar, x in zip(self.scalars, free.T, strict=True))
-        return sum(each, np.zeros(len(free)))
 
     def start(self, log_sizes: Array) -> Array:
         """Give the points where every sd is exp(`log_sizes`) times the unit of its prior."""
@@ -158,53 +137,3 @@ def half_cauchy_sd(name: str, median: float, seen: int) -> Learned:
     Its posterior's tail is as heavy as the prior's, less one power for each of those.
     """
     return Learned(Scale(name, tail_index=1 + seen), half_cauchy(median))
-
-
-@dataclass(frozen=True, eq=False)
-class Joined(Share):
-    """Several shares side by side, which are independent in the prior."""
-
-    shares: tuple[Share, ...]
-
-    def __call__(self, free: Array) -> Any:
-        return [share(free[:, own]) for share, own in self._places]
-
-    @cached_property
-    def scalars(self) -> tuple[Scale, ...]:  # type: ignore[override]
-        return tuple(scalar for share in self.shares for scalar in share.scalars)
-
-    @property
-    def variables(self) -> tuple[Variable, ...]:
-        return tuple(variable for share in self.shares for variable in share.variables)
-
-    @property
-    def is_separable(self) -> bool:
-        return all(share.is_separable for share in self.shares)
-
-    @property
-    def tilts(self) -> Array:
-        return np.asarray(linalg.block_diag(np.empty((0, 0)), *(s.tilts for s in self.shares)))
-
-    def values(self, free: Array) -> Array:
-        return np.hstack([share.values(free[:, own]) for share, own in self._places])
-
-    def free(self, theta: Array) -> Array:
-        return np.hstack([share.free(theta[:, own]) for share, own in self._places])
-
-    def log_prior(self, free: Array) -> Array:
-        each = (share.log_prior(free[:, own]) for share, own in self._places if share.scalars)
-        return sum(each, np.zeros(len(free)))
-
-    def log_jacobian(self, free: Array) -> Array:
-        return np.sum([share.log_jacobian(free[:, own]) for share, own in self._places], axis=0)
-
-    def start(self, log_sizes: Array) -> Array:
-        return np.hstack([share.start(log_sizes) for share in self.shares])
-
-    def draw(self, count: int, rng: Generator) -> Array:
-        return np.hstack([share.draw(count, rng) for share in self.shares])
-
-    @cached_property
-    def _places(self) -> list[tuple[Share, slice]]:
-        ends = pairwise([0, *accumulate(len(share.scalars) for share in self.shares)])
-        return [(share, slice(*own)) for share, own in zip(self.shares, ends, strict=True)]

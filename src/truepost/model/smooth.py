@@ -4,7 +4,7 @@ import numpy as np
 
 from truepost.arrays import Array
 from truepost.model.equation import AND, EquationContext, EquationLine
-from truepost.model.parts import Shape, WeightPrior
+from truepost.model.parts import Span, WeightPrior
 from truepost.model.shares import Share, half_cauchy_sd
 from truepost.model.sheet import Sheet
 from truepost.model.units import Units
@@ -29,9 +29,9 @@ class Smooth(WeightPrior, frozen=True):
     def needs_spread(self, units: Units) -> str | None:
         return None if units.known_noise else "the prior sd"
 
-    def shape(self, units: Units) -> Shape:
+    def span(self, units: Units) -> Span:
         directions = self._own(units.scaled(contrasts=True))
-        return Shape(np.zeros(len(directions)), directions)
+        return Span(np.zeros(len(directions)), directions)
 
     def sd(self, units: Units, output: int, seen: int) -> Share:
         return half_cauchy_sd(self.name, units.unexplained(self.ordinary)[output], seen)

@@ -15,7 +15,6 @@ from typing import Self
 
 import numpy as np
 
-from truepost.analytic.conditional import effects_of
 from truepost.analytic.scales import Point, Scales
 from truepost.analytic.solution import Solution
 from truepost.arrays import Array, blocks
@@ -66,15 +65,14 @@ class JointConditional:
     ) -> Self:
         """Integrate the `leading` grouping out, and shape the coordinates at the peak."""
         model, units, spectrum = solution.model, solution.units, solution.spectrum
-        weights, effects = spectrum.coordinates, effects_of(model, units)
+        weights, effects = spectrum.coordinates, solution.effect_coordinates
         columns, crossed, lead = [rows.design @ weights.matrix], {}, None
-        for f, (each, own) in enumerate(zip(model.groupings, rows.groups, strict=True)):
-            design = each.grouping.design(own) @ each.to_user(units, f)
+        for f, (each, own) in enumerate(zip(solution.groups, rows.groups, strict=True)):
             if f == leading:
-                lead = Leading(f, own.codes, design)
-            elif each.active:
+                lead = Leading(f, own.codes, each.columns(own))
+            elif each.places.size:
                 crossed[f] = len(own.levels)
-                columns.append(by_level(own, design).toarray())
+                columns.append(by_level(own, each.columns(own)).toarray())
         columns, base = np.hstack(columns), rows.design @ weights.origin + rows.offsets
         size, stride = columns.shape[1], 2 * float(units.response_sd[0]) or np.inf
         rough = cls(
@@ -85,7 +83,7 @@ class JointConditional:
             owners=spectrum.owners,
             flat=spectrum.flat,
             crossed=crossed,
-            constant=sum(prior.log_constant(units, 0) for prior in model.weight_priors),
+            constant=solution.log_flat_density,
             slope=np.zeros(size),
             curvature=np.eye(size),
             known_starts=np.empty(0),
@@ -108,7 +106,7 @@ class JointConditional:
     def work(self) -> float:
         lead, (rows, size) = self.likelihood.leading, self.likelihood.columns.shape
         passes = 12 + self.count ** lead.design.shape[1] if lead else 1
-        return rows * (size / 2 + 20 * passes) + 3000 + size**3 * self._varies
+        return rows * (size / 2 + 20 * passes) + 3000 + (size**3 if self._varies else 0)
 
     @property
     def node_work(self) -> float:
@@ -184,7 +182,8 @@ class JointConditional:
         rough = replace(self, count=7 if len(self.likelihood.start) == 1 else 3)
         peak, root = find_peak(rough.log_density, rough.starts())
         at_peak = peak[: self._size], self._unknowns(peak[None])[0][0]
-        found = self._shaped_at(*at_peak)[0]._starting_at([at_peak, *starts * (len(starts) > 1)])
+        starts = [at_peak, *starts] if starts[1:] else [at_peak]
+        found = self._shaped_at(*at_peak)[0]._starting_at(starts)
         # The peak's shape is carried over to the new coordinates, and judges the quadrature there.
         white = np.random.default_rng(0).standard_normal((_JUDGING_POINTS, len(peak)))
         near = found.free(self.values(peak + np.vstack([0.01 * np.eye(len(peak)), white]) @ root.T))
@@ -240,7 +239,7 @@ class JointConditional:
     @property
     def _varies(self) -> bool:
         """Whether θ changes D."""
-        priors = self.scales.shares[1 : 1 + self.scales.count]
+        priors = self.scales.shares[1 : 1 + len(self.likelihood.model.weight_priors)]
         return bool(self.crossed) or any(share.scalars for share in priors)
 
 

@@ -43,17 +43,16 @@ def sampled(
         try:
             effort = Effort(points=points, nodes=nodes)
             sample, total = integrate(conditional, seed, effort=effort, keep=exact.worth_keeping)
-        except IntegrationError as reason:
-            refusal = reason
+        except IntegrationError as failure:
+            refusal = failure
             continue
         assert isinstance(sample, ImportanceSample)
         added = _added_error(exact, conditional, sample, rng)
         error = float(np.hypot(sample.error, added))
         if error <= LARGEST_ERROR:
             return replace(sample, error=error), total
-        refusal = IntegrationError(
-            f"its error stayed at {error:.2g} sd, {added:.2g} of it systematic"
-        )
+        reason = f"its error stayed at {error:.2g} sd, {added:.2g} of it systematic"
+        refusal = IntegrationError(reason)
     raise refusal
 
 

@@ -43,14 +43,6 @@ class Leading(NamedTuple):
     design: Array
 
 
-class _Peaks(NamedTuple):
-    """Each level's mode ẑ, its C, and log |C|."""
-
-    modes: Array
-    spread: Array
-    log_volume: Array
-
-
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """The likelihood of x, where η = `base` + `columns` @ x + the `leading` grouping's effects.
@@ -140,13 +132,10 @@ class Likelihood:
         modes, spread, log_volume = self._peaks(eta, given, root)
         centre = eta + self._added(root, modes)
         axes = [self._added(root, spread[:, [j]]) for j in range(len(root))]
-        terms = np.array(
-            [
-                self._height(sum(map(mul, t.flat, axes), centre), given, modes + times(spread, t))
-                + log_weight
-                for t, log_weight in zip(*_rule(count, len(root)), strict=True)
-            ]
-        )
+        terms = np.empty((count ** len(root), *log_volume.shape))
+        for j, (t, log_weight) in enumerate(zip(*_rule(count, len(root)), strict=True)):
+            moved = sum(map(mul, t.flat, axes), centre)
+            terms[j] = self._height(moved, given, modes + times(spread, t)) + log_weight
         top = terms.max(axis=0)
         return total + (np.log(np.exp(terms - top).sum(axis=0)) + top + log_volume).sum(axis=0)
 
@@ -169,12 +158,12 @@ class Likelihood:
             chosen = np.where(rng.random(total.shape) < np.exp(share - total), z, chosen)
         return times(root, chosen)[:, 0]
 
-    def _peaks(self, eta: Array, given: Given, root: Array) -> _Peaks:
+    def _peaks(self, eta: Array, given: Given, root: Array) -> tuple[Array, Array, Array]:
+        """Find each level's mode ẑ, its C, and log |C|."""
         z, back, steps = self.start + np.zeros(eta.shape[1]), transposed(root), 0
+        slopes = self.model.family.slopes
         while True:
-            slope, curvature = self.model.family.slopes(
-                self.rows.y, eta + self._added(root, z), given
-            )
+            slope, curvature = slopes(self.rows.y, eta + self._added(root, z), given)
             information = (self._pairs @ curvature).reshape(len(z), len(z), *z.shape[2:])
             spread, log_det = inverse_root(times(times(back, information), root))
             pull = times(back, (self._sums @ slope).reshape(z.shape)) - z
@@ -182,7 +171,7 @@ class Likelihood:
             move = (np.abs(times(root, step)) * self._longest).sum(axis=0)
             z, steps = z + step / np.maximum(move / self.stride, 1), steps + 1
             if steps == _MOST_STEPS or not (np.abs(white) > _SETTLED).any():
-                return _Peaks(z, spread, -log_det / 2)
+                return z, spread, -log_det / 2
 
     def _height(self, eta: Array, given: Given, z: Array) -> Array:
         """Give each level's log p(y | z) − |z|² / 2, without the family's constant."""
@@ -190,9 +179,9 @@ class Likelihood:
         return self._by_level @ kernel - np.square(z).sum(axis=(0, 1)) / 2
 
     def _at(self, x: Array, point: Point) -> tuple[Array, Given]:
-        noise, weights = self.model.noise, self.rows.weights
-        square = noise.variances(noise.log_sds(point.noise, self.rows), weights).T
-        return self.base[:, None] + self.columns @ x.T, Given(square, point.shape, weights[:, None])
+        square = self.model.noise.at(point.noise, self.rows).T
+        given = Given(square, point.shape, self.rows.weights[:, None])
+        return self.base[:, None] + self.columns @ x.T, given
 
     def _root(self, point: Point) -> Array:
         assert self.leading is not None

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from truepost.analytic.cautions import conflicts
-from truepost.analytic.conditional import effects_of
 from truepost.analytic.kept import Kept, KeptEffects, at_nodes_only, no_rows, require_shapes
 from truepost.analytic.loo import LeaveOneOut, LeftOut
 from truepost.analytic.prediction import FamilyPrediction
@@ -65,10 +64,6 @@ class SampledSolution(Solution):
             nodes = GivenDraws.of(self._scalars, self._given[0])
         given = partial(weights_among, len(self.scales.scalars), len(self.model.owners))
         return Integral(Assembled(chart, no_rows, no_rows, given), nodes, None)
-
-    @property
-    def log_marginal(self) -> float | None:
-        return self.integral.log_integral
 
     @property
     def needs_rows(self) -> bool:
@@ -172,7 +167,7 @@ class SampledSolution(Solution):
         if (f := self._leading) is not None:
             x, rng = self.conditional.unknowns_of(theta), np.random.default_rng(self.seed)
             drawn = self.conditional.likelihood.draws(x, self.points, rng)
-            each[f] = effects_of(self.model, self.units)[f].values(drawn)
+            each[f] = self.effect_coordinates[f].values(drawn)
         return _rounded(np.hstack([theta[:, :0], *each]))
 
     def _all_of_x(self, positions: np.ndarray) -> Iterator[Piece]:
@@ -201,29 +196,27 @@ class SampledSolution(Solution):
         own = (Scale(label, -np.inf, light_tailed=True, is_value=True) for label in labels)
         return *self.scales.scalars, *own
 
-    @cached_property
-    def _unknowns(self) -> dict[int, int]:
-        """How many effects each grouping has, by its position, if it has any."""
-        each = enumerate(zip(self.model.groupings, self.variables[1:], strict=True))
-        return {f: len(own.active) * variable.shape[0] for f, (own, variable) in each if own.active}
+    @property
+    def _sizes(self) -> list[int]:
+        """How many unknowns each grouping has."""
+        return [each.places.size for each in self.groups]
 
     @property
     def _leading(self) -> int | None:
-        return max(self._unknowns, key=self._unknowns.__getitem__, default=None)
+        return int(np.argmax(self._sizes)) if any(self._sizes) else None
 
     @property
     def _crossed(self) -> list[int]:
-        return [f for f in self._unknowns if f != self._leading]
+        return [f for f, size in enumerate(self._sizes) if size and f != self._leading]
 
     @property
     def _values_to_sample(self) -> int:
-        crossed = sum(self._unknowns[f] for f in self._crossed)
+        crossed = sum(self._sizes) - max(self._sizes, default=0)
         return len(self.scales.scalars) + len(self.model.owners) + crossed
 
     @property
     def _node_count(self) -> int:
-        room = _MOST_EFFECTS // max(sum(self._unknowns.values()), 1)
-        return int(np.clip(room, _FEWEST_NODES, _MOST_NODES))
+        return int(np.clip(_MOST_EFFECTS // max(sum(self._sizes), 1), _FEWEST_NODES, _MOST_NODES))
 
 
 def _rounded(effects: Array) -> Array:

@@ -5,36 +5,23 @@ x is Gaussian given θ, which may be a noise sd, a prior sd, or the weights of a
 goes with any of the other. Arrays of θ are (K, S): K points of S values.
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal, Protocol, Self
+from functools import cached_property
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
 from truepost.posterior.gaussians import Gaussians
-from truepost.posterior.scale import Chart, Intervals, LogDensity, Scale, on_free_values
+from truepost.posterior.scale import Chart, LogDensity, Scale
 
 type Method = Literal["closed form", "quadrature", "importance sampling", "given draws"]
 
 # A moment that owes more than this share to the far tail is still growing there: it is infinite.
 DIVERGENT_SHARE = 0.01
-
-
-def expectation(weights: Array, far_weights: Array, values: Array) -> Array:
-    """The mean of (K, ...) values: ±inf, or NaN, where it does not exist."""
-
-    def one_sign(part: Array) -> Array:
-        total, far = np.tensordot(weights, part, 1), np.tensordot(far_weights, part, 1)
-        return np.where(far > DIVERGENT_SHARE * size, np.inf, total)
-
-    if not far_weights.any():
-        return np.tensordot(weights, values, 1)
-    size = np.tensordot(weights, np.abs(values), 1)
-    with np.errstate(invalid="ignore"):
-        return one_sign(np.maximum(values, 0)) - one_sign(np.maximum(-values, 0))
 
 
 class Conditional(Protocol):
@@ -88,82 +75,77 @@ class Assembled:
     work: float = 100.0
     node_work: float = 100.0
 
-    @classmethod
-    def on_intervals(
-        cls,
-        scalars: Sequence[Scale],
-        log_density: LogDensity,
-        starts: ArrayLike,
-        given: Callable[[Array], Gaussians] = no_gaussians,
-    ) -> Self:
-        """Assemble it from a density and (K, S) starts that are in terms of θ itself."""
-        chart, theta = Intervals(tuple(scalars)), np.asarray(starts, dtype=float)
-        return cls(chart, on_free_values(log_density, scalars), partial(chart.free, theta), given)
 
+@dataclass(frozen=True, eq=False)
+class Nodes(ABC):
+    """Weighted values of θ that stand for its posterior, and that posterior's own marginals.
 
-class Nodes(Protocol):
-    """Weighted values of θ that stand for its posterior, and that posterior's own marginals."""
+    `nodes` has a row for each of K nodes and a column for each of the S `scalars`, and the
+    `weights` add up to 1. `error` is the estimated error of a posterior mean, in posterior sds.
 
-    @property
-    def method(self) -> Method: ...
+    `effective_size` says how many independent draws of θ they are worth to the check. It is inf if
+    they are exact, and 0 for a sampler's own draws, which cannot judge that sampler.
+    """
 
-    @property
-    def scalars(self) -> tuple[Scale, ...]: ...
+    method: Method
+    scalars: tuple[Scale, ...]
+    nodes: Array
+    weights: Array
+    error: float
+    effective_size: float
 
     @property
-    def names(self) -> tuple[str, ...]: ...
+    def names(self) -> tuple[str, ...]:
+        return tuple(scalar.name for scalar in self.scalars)
 
     @property
-    def nodes(self) -> Array:
-        """The values of θ, with a row for each of K nodes and a column for each of S scalars."""
-        ...
-
-    @property
-    def weights(self) -> Array:
-        """The nodes' (K,) weights, which add up to 1."""
-        ...
-
-    @property
-    def far_weights(self) -> Array:
-        """The weights of the nodes so far out in a tail that they show a moment to be infinite."""
-        ...
-
-    @property
+    @abstractmethod
     def mode(self) -> Array:
         """The S values of the most probable θ or, where that is not known, the most typical."""
-        ...
 
-    @property
-    def error(self) -> float:
-        """The estimated error of a posterior mean, in posterior sds."""
-        ...
-
-    @property
-    def effective_size(self) -> float:
-        """How many independent draws of θ it is worth to the check: inf if it is exact.
-
-        A sampler's own draws are worth 0, since they cannot judge that sampler.
-        """
-        ...
+    @cached_property
+    def far_weights(self) -> Array:
+        """The weights of the nodes so far out in a tail that they show a moment to be infinite."""
+        return np.zeros_like(self.weights)
 
     def expect(self, values: Array) -> Array:
         """The mean of a (K, ...) function of the nodes: ±inf, or NaN, where it does not exist."""
-        ...
+
+        def of_one_sign(part: Array) -> Array:
+            far = np.tensordot(self.far_weights, part, 1)
+            return np.where(far > limit, np.inf, np.tensordot(self.weights, part, 1))
+
+        if not self.far_weights.any():
+            return np.tensordot(self.weights, values, 1)
+        limit = DIVERGENT_SHARE * np.tensordot(self.weights, np.abs(values), 1)
+        with np.errstate(invalid="ignore"):
+            return of_one_sign(np.maximum(values, 0)) - of_one_sign(np.maximum(-values, 0))
 
     def graininess(self, means: Array, variances: Array) -> Array:
         """The (S, P) errors that the nodes' spacing leaves in the CDFs of P Gaussian mixtures."""
-        ...
+        return np.zeros((len(self.scalars), means.shape[1]))
 
-    def cdf(self, name: str, values: ArrayLike) -> Array: ...
+    @abstractmethod
+    def cdf(self, name: str, values: ArrayLike) -> Array:
+        """Evaluate the marginal CDF of one scalar."""
 
-    def density(self, name: str, values: ArrayLike) -> Array: ...
+    @abstractmethod
+    def quantile(self, name: str, probabilities: ArrayLike) -> Array:
+        """Find the marginal quantiles of one scalar."""
 
-    def quantile(self, name: str, probabilities: ArrayLike) -> Array: ...
+    def density(self, name: str, values: ArrayLike) -> Array:
+        """Evaluate the marginal density of one scalar, inside its support."""
+        raise ValueError(f"{name} is known only by its draws, so it has no density here.")
 
     def to_uniform(self, theta: Array) -> Array:
-        """Functions of θ that are each uniform. Where the nodes are exact, they are independent."""
-        ...
+        """Score draws of θ by any functions of it that are known to be uniform, one to a column."""
+        return theta[:, :0]
 
     def from_uniform(self, uniform: Array) -> Array:
-        """Turn (K, S) independent uniforms into K draws of θ."""
-        ...
+        """Turn (K, S) independent uniforms into K draws of θ. By default, those are nodes."""
+        return self.nodes[drawn_by(self.weights, uniform)]
+
+
+def drawn_by(weights: Array, uniform: Array) -> np.ndarray:
+    """Draw positions with these weights, by the first column of (K, any) uniforms if it has one."""
+    return np.searchsorted(np.cumsum(weights)[:-1], uniform[:, :1].sum(axis=1))

@@ -61,30 +61,6 @@ class Scale:
         return free * (int(np.isfinite(self.lower)) - int(np.isfinite(self.upper)))
 
 
-def unconstrained(scales: Sequence[Scale], values: Array) -> Array:
-    """Map (K, S) values of θ to their free values, which range over the whole real line."""
-    columns = [s.free(x) for s, x in zip(scales, values.T, strict=True)]
-    return np.column_stack(columns) if columns else values
-
-
-def constrained(scales: Sequence[Scale], free: Array) -> Array:
-    """Map (K, S) free values back to values of θ."""
-    columns = [s.constrain(x) for s, x in zip(scales, free.T, strict=True)]
-    return np.column_stack(columns) if columns else free
-
-
-def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensity:
-    """The log density of the scales' free values, and −inf wherever it is undefined."""
-    return partial(_of_free, log_density, scales)  # A closure could not be pickled with its fit.
-
-
-@np.errstate(all="ignore")
-def _of_free(log_density: LogDensity, scales: Sequence[Scale], free: Array) -> Array:
-    jacobian = sum(s.log_jacobian(x) for s, x in zip(scales, free.T, strict=True))
-    result = log_density(constrained(scales, free)) + jacobian
-    return np.where(np.isfinite(result), result, -np.inf)
-
-
 class Chart(Protocol):
     """Coordinates that range over the whole real line, in which θ is integrated.
 
@@ -103,14 +79,41 @@ class Chart(Protocol):
         ...
 
 
-@dataclass(frozen=True)
 class Intervals:
-    """The `Chart` in which each value has a coordinate of its own."""
+    """The `Chart` in which each scalar has a coordinate of its own, such as its log."""
 
-    scalars: tuple[Scale, ...]
+    scalars: tuple[Scale, ...] = ()
+
+    def __init__(self, scalars: Sequence[Scale]) -> None:
+        self.scalars = tuple(scalars)
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether a lattice can be used. It cannot if a subclass mixes the scalars."""
+        return True
 
     def values(self, free: Array) -> Array:
-        return constrained(self.scalars, free)
+        """Turn (K, S) coordinates into the scalars that a user sees."""
+        columns = [each.constrain(x) for each, x in zip(self.scalars, free.T, strict=True)]
+        return np.column_stack(columns) if columns else free
 
     def free(self, theta: Array) -> Array:
-        return unconstrained(self.scalars, theta)
+        """Turn (K, S) scalars, as a user sees them, into coordinates."""
+        columns = [each.free(x) for each, x in zip(self.scalars, theta.T, strict=True)]
+        return np.column_stack(columns) if columns else theta
+
+    def log_jacobian(self, free: Array) -> Array:
+        """Give the log density of the coordinates, less that of the scalars themselves."""
+        terms = (each.log_jacobian(x) for each, x in zip(self.scalars, free.T, strict=True))
+        return sum(terms, np.zeros(len(free)))
+
+
+def on_free_values(log_density: LogDensity, scales: Sequence[Scale]) -> LogDensity:
+    """The log density of the scales' free values, and −inf wherever it is undefined."""
+    return partial(_of_free, log_density, Intervals(scales))  # A closure could not be pickled.
+
+
+@np.errstate(all="ignore")
+def _of_free(log_density: LogDensity, chart: Intervals, free: Array) -> Array:
+    result = log_density(chart.values(free)) + chart.log_jacobian(free)
+    return np.where(np.isfinite(result), result, -np.inf)

@@ -15,9 +15,10 @@ import pandas as pd
 import xarray as xr
 from numpy.random import Generator
 
+from truepost.analytic.gaussian import GaussianSolution
 from truepost.analytic.solution import Solution
 from truepost.arrays import EPSILON, Array
-from truepost.integrate import IntegrationError, find_peak
+from truepost.integrate import find_peak
 from truepost.mcmc import plain
 from truepost.mcmc.collapsed import Target, sample_collapsed
 from truepost.mcmc.nuts import sample_density, sample_model
@@ -39,16 +40,24 @@ class DensityMismatch(RuntimeError):
 
 
 def sample(
-    solutions: Sequence[Solution], rows: Rows | None, predictors: pd.DataFrame | None, run: Run
+    solutions: Sequence[Solution],
+    rows: Rows | None,
+    predictors: pd.DataFrame | None,
+    run: Run,
+    is_integrated: bool = True,
 ) -> xr.DataTree:
     """Run NUTS on the model of these solutions, one for each output, and give the whole trace.
 
     The plain model needs every one of the `rows`. `predictors` holds their numeric columns.
+    Where θ `is_integrated`, the fast sampler takes its units from that integral.
     """
     first = solutions[0]
     # Under another family, nothing is Gaussian to collapse.
-    route = _sample_plain if run.plain or not first.model.family.is_conjugate else _sample_fast
-    draws, groups, attrs = route(solutions, rows, run)
+    gaussian = [each for each in solutions if isinstance(each, GaussianSolution)]
+    if gaussian and not run.plain:
+        draws, groups, attrs = _sample_fast(gaussian, rows, run, is_integrated)
+    else:
+        draws, groups, attrs = _sample_plain(solutions, rows, run)
     posterior = labelled(first, draws, run.chains)
     posterior.attrs = {**attrs, "sampler": "nutpie", "seed": run.seed, "tuning_steps": run.tune}
     # The rows' means and likelihoods cannot be worked out without the effects.
@@ -69,11 +78,14 @@ def _sample_plain(solutions: Sequence[Solution], rows: Any, run: Run) -> _Sample
     return draws, groups, {"model": "plain"}
 
 
-def _sample_fast(solutions: Sequence[Any], rows: Rows | None, run: Run) -> _Sampled:
+def _sample_fast(
+    solutions: Sequence[GaussianSolution], rows: Rows | None, run: Run, is_integrated: bool
+) -> _Sampled:
     first, rng, count = solutions[0], np.random.default_rng(run.seed), run.chains * run.draws
     free = normals = np.empty((len(solutions), count, 0))
     if first.scales.scalars:
-        free, stats = sample_collapsed([_target(each, rng) for each in solutions], run)
+        targets = [_target(each, is_integrated, rng) for each in solutions]
+        free, stats = sample_collapsed(targets, run)
     else:  # With no θ to draw, NUTS draws the weights' standard normals.
         size = len(solutions) * len(first.spectrum.owners)
         points, stats = sample_density(lambda x: (float(-x @ x / 2), -x), size, run)
@@ -85,8 +97,12 @@ def _sample_fast(solutions: Sequence[Any], rows: Rows | None, run: Run) -> _Samp
         if run.all_effects or effects <= MOST_TRACED_EFFECTS:
             own, density = solution.complete(at, z, rng)
             whole, density = {name: each[compared] for name, each in own.items()}, density[compared]
-        else:
-            own = _without_effects(solution, solution.scales.values(at), z, rng)
+        else:  # Only the weights are drawn, and the effects just where they are compared.
+            theta = solution.scales.values(at)
+            given = _cheapest(solution, is_integrated).given(theta if theta.size else theta[:1])
+            white = rng.standard_normal((count, given.normals))
+            white[:, : z.shape[1]] = z
+            own = solution.by_name(given.colour(white), theta)
             whole, density = solution.complete(at[compared], z[compared], rng)
         draws.append(own)
         few.append(whole)
@@ -97,33 +113,20 @@ def _sample_fast(solutions: Sequence[Any], rows: Rows | None, run: Run) -> _Samp
     return draws, {"sample_stats": stats}, attrs
 
 
-def _without_effects(
-    solution: Solution, theta: Array, leading: Array, rng: Generator
-) -> NamedDraws:
-    """Draw the weights alone for each draw of θ. Any `leading` standard normals are used first."""
-    given = _cheapest(solution).given(theta if theta.size else theta[:1])
-    white = rng.standard_normal((len(theta), given.normals))
-    white[:, : leading.shape[1]] = leading
-    return solution.by_name(given.colour(white), theta)
-
-
-def _cheapest(solution: Solution) -> Conditional:
+def _cheapest(solution: Solution, is_integrated: bool) -> Conditional:
     """The conditional that was integrated, which may be cheaper, or else the exact one."""
-    try:
-        return solution.integral.conditional
-    except IntegrationError:
-        return solution.conditional
+    return solution.integral.conditional if is_integrated else solution.conditional
 
 
-def _target(solution: Solution, rng: Generator) -> Target:
+def _target(solution: Solution, is_integrated: bool, rng: Generator) -> Target:
     """The density of θ, and rough draws of it, which only tell NUTS in what units to move."""
-    size, conditional = len(solution.scales.scalars), _cheapest(solution)
-    try:
-        theta = solution.integral.nodes.from_uniform(rng.uniform(size=(_ROUGH_DRAWS, size)))
-        rough = solution.scales.free(theta)
-    except IntegrationError:
+    conditional = _cheapest(solution, is_integrated)
+    shape = _ROUGH_DRAWS, len(solution.scales.scalars)
+    if is_integrated:
+        rough = solution.scales.free(solution.integral.nodes.from_uniform(rng.uniform(size=shape)))
+    else:
         mode, root = find_peak(conditional.log_density, conditional.starts()[:1])
-        rough = mode + rng.standard_normal((_ROUGH_DRAWS, size)) @ root.T
+        rough = mode + rng.standard_normal(shape) @ root.T
     return Target(conditional.log_density, conditional.work, rough[np.isfinite(rough).all(axis=1)])
 
 
@@ -150,8 +153,8 @@ def _compare_with_plain(
 def _magnification(solution: Solution, draws: NamedDraws, rows: Rows) -> float:
     """By how many times the rounding of one float the log density of these draws is uncertain."""
     theta, y = solution.theta_of(draws), rows.response[:, solution.output]
-    point, noise = solution.scales.at(theta), solution.model.noise
-    sds = np.sqrt(noise.variances(noise.log_sds(point.noise, rows), rows.weights).min(axis=0))
+    point = solution.scales.at(theta)
+    sds = np.sqrt(solution.model.noise.at(point.noise, rows).min(axis=0))
     # A residual, in noise sds, is uncertain by the rounding of the terms that make it up.
     w = np.abs(draws[WEIGHTS]).max(axis=0)
     total = np.linalg.norm((np.abs(rows.design) @ w + np.abs(y)) / sds)

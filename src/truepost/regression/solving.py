@@ -14,8 +14,7 @@ from truepost.analytic.gaussian import GaussianSolution
 from truepost.analytic.refinement import anchored, refine
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
-from truepost.integrate import IntegrationError
-from truepost.integrate.errors import EndlessTail
+from truepost.integrate import EndlessTail, IntegrationError
 from truepost.mcmc.run import Run
 from truepost.nonconjugate import SampledSolution
 from truepost.spec import Rows, SumOverRows
@@ -59,7 +58,8 @@ def solved(
             ) from None
         from truepost.regression.sampling import sample
 
-        trace = sample(solutions, rows, None if table is None else state.numbers_in(table), run)
+        predictors = None if table is None else state.numbers_in(table)
+        trace = sample(solutions, rows, predictors, run, is_integrated=False)
         what = "The scales" if model.family.is_conjugate else "The weights and the scales"
         remarks = (f"{what} are known only by NUTS's draws: no integral will do, since {reason}.",)
     if trace is not None:

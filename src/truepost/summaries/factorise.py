@@ -72,9 +72,3 @@ def svd(matrix: Array, is_latent: np.ndarray | bool = False) -> tuple[Array, Arr
         return left, values * (work[0] / work[1]), right
     left, values, right_transposed = np.linalg.svd(matrix)
     return left, values, right_transposed.T
-
-
-def lower_root(root: Array) -> Array:
-    """The Cholesky factor of root·rootᵀ, without the digits that forming that would lose."""
-    lower = np.linalg.qr(root.mT, mode="r").mT
-    return lower * np.where(np.diagonal(lower, 0, -2, -1) < 0, -1.0, 1.0)[..., None, :]

@@ -14,7 +14,7 @@ _MOST_KEPT = 15_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Pooled:
+class SumByKind:
     """The sum Σₗ BₗᵀSₗBₗ over L levels or rows, whose matrix Sₗ depends only on θ and on l's kind.
 
     Each Bₗ is q of the `rows`, which lie L apart and have a column for each unknown in the layout's
@@ -102,15 +102,13 @@ class Pooled:
         return sparse.csr_array((sums.data[at >= 0], (row[at >= 0], at[at >= 0])), shape)
 
     def _multiplied(self, weights: Array) -> Array:
-        return self.layout.packed(
-            self._rows.T @ (each_level(weights[..., self.kinds]) @ self._rows)
-        )
+        weighted = each_level(weights[..., self.kinds]) @ self._rows
+        return self.layout.packed(self._rows.T @ weighted)
 
 
 def each_level(matrices: Array) -> Matrix:
     """The sparse matrix that multiplies each level's q rows, L apart, by its one of (q, q, L)."""
     a, b, level = np.indices(matrices.shape).reshape(3, -1)
     count, size = matrices.shape[2], len(matrices) * matrices.shape[2]
-    return sparse.csr_array(
-        (matrices.ravel(), (a * count + level, b * count + level)), (size, size)
-    )
+    places = a * count + level, b * count + level
+    return sparse.csr_array((matrices.ravel(), places), (size, size))
