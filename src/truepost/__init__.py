@@ -32,22 +32,15 @@ __all__ = [
 ]
 
 # Each name is imported when it is first used, so that `truepost --help` need not wait for SciPy.
-_HOMES = {
-    "Fit": "regression",
-    "FitWarning": "regression",
-    "Posterior": "posterior",
-    "Prediction": "posterior",
-    "Verdict": "verdict",
-    "check": "checking",
-    "condition": "analytic.conditioning",
-    "compare": "comparison",
-    "maximise_evidence": "comparison",
-    "derive": "graph",
-    "reference": "graph",
-    "UnsupportedModel": "graph",
-    "compare_posteriors": "verdict.difference",
-    "fit": "regression",
-    "load": "regression",
+_NAMES_BY_MODULE = {
+    "analytic.conditioning": ["condition"],
+    "checking": ["check"],
+    "comparison": ["compare", "maximise_evidence"],
+    "graph": ["UnsupportedModel", "derive", "reference"],
+    "posterior": ["Posterior", "Prediction"],
+    "regression": ["Fit", "FitWarning", "fit", "load"],
+    "verdict": ["Verdict"],
+    "verdict.difference": ["compare_posteriors"],
 }
 _SUBMODULES = ("conjugate", "sklearn", "testing")
 
@@ -55,9 +48,10 @@ _SUBMODULES = ("conjugate", "sklearn", "testing")
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"truepost.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'truepost' has no attribute {name!r}")
-    return getattr(import_module(f"truepost.{_HOMES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"truepost.{module}"), name)
+    raise AttributeError(f"module 'truepost' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

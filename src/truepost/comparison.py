@@ -12,14 +12,13 @@ import pandas as pd
 from truepost.analytic.empirical_bayes import most_likely_precisions
 from truepost.analytic.whole_groups import MOST_GROUPS, leave_groups_out, require_affordable
 from truepost.arrays import Array
-from truepost.effects.response import transforms_of
-from truepost.effects.transforms import canonical
+from truepost.effects.transforms import canonical, transforms_of
 from truepost.features import Features, Formula, parse_noise
 from truepost.integrate.importance import LARGEST_K
 from truepost.model.given import Isotropic
 from truepost.model.noise import ConstantNoise
 from truepost.regression import Fit, FitWarning, fit
-from truepost.regression.criticism import UNRELIABLE
+from truepost.regression.cautions import UNRELIABLE
 from truepost.regression.priors import UnknownNames
 from truepost.regression.result import announced
 from truepost.tables.frames import (

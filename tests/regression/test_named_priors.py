@@ -9,6 +9,7 @@ from scipy import linalg, stats
 import truepost
 from truepost import conjugate
 from truepost.report.priors import marginal_prior, prior_plates
+from truepost.report.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::truepost.FitWarning")
 PRIORS = {"x": (-1.5, 0.2), "g[T.b]": "flat"}
@@ -198,7 +199,7 @@ def test_compare_gives_each_formula_the_priors_that_it_has(table):
 def test_the_report_draws_the_priors_that_the_trace_draws_from(table):
     fit = truepost.fit("y ~ x + g", table, priors={"g": (1, 2), "g[T.c]": (-3, 0.5)})
     model, draws = (
-        fit.as_subject(),
+        Subject(fit),
         fit.sample(seed=1, chains=1, draws=20, tune=30)["prior"]["w"][0],
     )
     for j in (1, 2, 3):

@@ -43,7 +43,7 @@ def test_parts_are_reported_together(table, formula, options, words, tmp_path, p
     fit = truepost.fit(formula, table, **options)
     fit.save(tmp_path)
     for each in (fit, truepost.load(tmp_path)):
-        write_report(tmp_path / "report.html", each.as_subject(), None, None)
+        write_report(tmp_path / "report.html", each, None, None)
         page = parse(tmp_path / "report.html")
         assert [word for word in words if word not in " ".join([page.text, *page.alts])] == []
         assert "nan" not in " ".join([page.text, *page.alts]).replace("%", " ").split()
@@ -63,16 +63,16 @@ def test_draws_of_several_responses_with_groups_get_their_predictive_checks(tabl
     fit = truepost.fit("y + z ~ x + (1 | g)", table)
     each = [posterior.whole.draws((2, 500), 0) for posterior in fit.posteriors.values()]
     draws = {name: np.stack([own[name] for own in each], axis=-1) for name in each[0]}
-    means, exact = fit.as_subject().replicated(draws)["predictions/mu"], fit.predict()
+    means, exact = fit.replicated(draws)["predictions/mu"], fit.predict()
     errors = (means.mean(["chain", "draw"]) - exact.mean) / np.sqrt(exact.epistemic_variance / 1000)
     assert abs(errors).max() < 5
     del draws["b(g)"]
-    assert fit.as_subject().replicated(draws) is None
+    assert fit.replicated(draws) is None
 
 
 def test_the_noise_beyond_standard_errors_is_drawn_without_them(table, tmp_path, parse):
     fit = truepost.fit("y ~ x", table, noise="~ k", se="w")
-    write_report(tmp_path / "report.html", fit.as_subject(), None, None)
+    write_report(tmp_path / "report.html", fit, None, None)
     (alt,) = (alt for alt in parse(tmp_path / "report.html").alts if alt.startswith("The noise sd"))
     drawn = [float(word.rstrip(".")) for word in alt.split()[-3::2]]
     gamma = fit.posterior.draws(4000, 0)["noise_weights"]

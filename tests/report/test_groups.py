@@ -4,8 +4,8 @@ import pytest
 
 import truepost
 from tests.groups import dense
-from truepost.report.estimates import number
 from truepost.report.groups import ranked_effects
+from truepost.wording import number
 
 
 def test_each_panel_has_its_own_levels_intervals_and_a_loaded_fit_has_the_same(tmp_path, parse):

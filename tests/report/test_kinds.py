@@ -24,7 +24,7 @@ def table():
 @pytest.fixture
 def page_of(tmp_path, parse):
     def page(fit):
-        write_report(tmp_path / "report.html", fit.as_subject(), None, None)
+        write_report(tmp_path / "report.html", fit, None, None)
         return parse(tmp_path / "report.html")
 
     return page

@@ -7,18 +7,20 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import integrate, stats
 
 import truepost
 from truepost.report import style, write_check_report
 from truepost.report.axis import XAxis
-from truepost.report.criticism import _expected_counts, _sampled_pit
+from truepost.report.criticism import _expected_counts, _sampled_pit, residuals
 from truepost.report.curve import Curve
-from truepost.report.estimates import number
 from truepost.report.panels import THIRD, Plate, new_axes, own_style
 from truepost.report.sampled import quantities
+from truepost.report.subject import Subject
 from truepost.verdict.draws import Draws
+from truepost.wording import number
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_the_bands_are_the_intervals_without_and_with_noise(three_rows):
 
 def test_a_path_reaches_beyond_the_data_but_stays_where_the_formula_is_defined():
     table = pd.DataFrame({"x": [0.5, 2, 8.5], "z": [1, 5, 2], "y": [1, 2, 4]})
-    model = truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1).as_subject()
+    model = Subject(truepost.fit("y ~ log(x) + z", table, prior_sd=9, noise_sd=1))
     curve = Curve(model, model.outputs[0], "x")
     assert 0 < curve.x.min() < 0.5
     assert curve.x.max() == 10.5
@@ -115,7 +117,7 @@ def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance(
     x, noise = np.random.default_rng(0).normal(size=(2, 200))
     formula = "y ~ gp(x, centres=[0], length_scale=1)"
     fit = truepost.fit(formula, {"x": x, "y": noise}, prior_sd=2, noise_sd=1)
-    predictive = fit.as_subject().replicated(fit.posterior.to_arviz(1000, seed=0))
+    predictive = fit.replicated(fit.posterior.to_arviz(1000, seed=0))
     sampled, exact = _sampled_pit(predictive), fit.leave_one_out["y"].pit
     error = np.sqrt(exact * (1 - exact) / 4000)
     assert np.sqrt(np.mean(((sampled - exact) / error) ** 2)) < 1 + 4 / np.sqrt(2 * 200)
@@ -125,7 +127,7 @@ def test_the_sampled_pit_of_a_gp_is_the_exact_one_with_its_unexpressed_variance(
 
 def test_importance_sampling_takes_each_row_out_of_its_own_prediction(three_rows):
     fit = truepost.fit("y ~ 1", three_rows, prior_sd=2, noise_sd=2)
-    predictive = fit.as_subject().replicated(fit.posterior.to_arviz(8000, seed=0))
+    predictive = fit.replicated(fit.posterior.to_arviz(8000, seed=0))
     exact, weights = fit.leave_one_out["y"].pit, np.exp(-predictive["log_likelihood/y"].to_numpy())
     ess = weights.sum(axis=(0, 1)) ** 2 / (weights**2).sum(axis=(0, 1))
     error = np.sqrt(exact * (1 - exact) / ess)
@@ -158,3 +160,22 @@ def test_every_label_lies_inside_its_panel(scale):
     used += np.tile([x - frame[0], y - frame[3]], 2)
     margins = (used - [0, 0, width, height]) * [1, 1, -1, -1]
     assert ((margins >= 0) & (margins < 6)).all()
+
+
+@pytest.mark.parametrize(("rows", "series"), [(300, " + ar(t)"), (110_000, "")])
+def test_each_residual_is_drawn_at_its_own_row(rows, series, monkeypatch):
+    """A series is judged in order of time, and a long table on only some of its rows."""
+    rng, drawn = np.random.default_rng(0), []
+    x, t = rng.uniform(-1, 1, rows), rng.permutation(rows)
+    table = {"x": x, "t": t, "y": x**2 + rng.normal(0, 0.01, rows)}
+    fit = truepost.fit(f"y ~ x{series}", table, noise_sd=0.3, noise_corr=0 if series else None)
+    monkeypatch.setattr(Axes, "plot", lambda _, *points, **look: drawn.append(points[:2]))
+    assert residuals(Subject(fit)).panels[0].title == "by x"
+    along, heights = drawn[0]
+    assert np.corrcoef(along**2, heights)[0, 1] > 0.99
+
+
+def test_a_plot_leaves_no_row_out(three_rows):
+    fit = truepost.fit("y ~ x", three_rows, noise_sd=1)
+    fit.plot(ax=Figure().subplots())
+    assert not {"leave_one_out", "adequacy"} & set(vars(fit))

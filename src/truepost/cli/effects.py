@@ -63,7 +63,7 @@ def effects(
 ) -> None:
     """Give the means and contrasts of a category, or the slopes of a number."""
     from truepost.effects.arguments import predictor_named
-    from truepost.effects.response import transforms_on
+    from truepost.effects.transforms import transforms_on
 
     fit, tables, remarks = truepost.load(model), {}, []
     name, *others = terms = [predictor_named(fit.features, term) for term in terms]

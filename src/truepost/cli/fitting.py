@@ -185,5 +185,5 @@ def _deliver(
             from truepost.report import write_report
 
             with progress_bar("Drawing the report"):
-                write_report(folder / REPORT, result.as_subject(), trace, verdict)
+                write_report(folder / REPORT, result, trace, verdict)
     raise Exit(verdict.exit_status if verdict else 0)

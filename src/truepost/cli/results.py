@@ -12,7 +12,6 @@ from truepost.cli.terminal import number, shortened, show, show_table, with_flag
 from truepost.effects.tabulated import NUMBERS, estimates, meanings, sd_of_smooth
 from truepost.posterior.prediction import tail_of
 from truepost.regression import Fit
-from truepost.regression.criticism import MOST_JUDGED_ROWS
 from truepost.spec import NOISE_CORR, NOISE_SD, NOISE_WEIGHTS, PRIOR_SD
 
 type _Checked = truepost.Verdict | None
@@ -36,11 +35,11 @@ def as_json(fit: Fit, verdict: _Checked, interval: float = 0.9) -> dict[str, Any
         "shrunk": fit.shrinks,
         "method": fit.posterior.method,
         "standard_error": fit.posterior.standard_error,
-        "judged_rows": None if fit.rows is None else min(len(fit.rows), MOST_JUDGED_ROWS),
+        "judged_rows": fit.adequacy and len(fit.adequacy[fit.features.responses[0]].rows),
     }
     outputs = {
         response: shared | _output_json(fit, response, solution, interval)
-        for response, solution in zip(fit.features.responses, fit.solutions, strict=True)
+        for response, solution in fit.by_response.items()
     }
     whole, *others = outputs.values()
     if others:
@@ -62,11 +61,9 @@ def show_results(fit: Fit, verdict: _Checked, interval: float = 0.9) -> None:
             f"{k} {number(x)}{' days' if k in features.dates else ''}" for k, x in lengths.items()
         )
         show(f"Length scales: {', '.join(each)}\n{remark}")
-    for response, solution in zip(features.responses, fit.solutions, strict=True):
-        table, title = (
-            estimates(features, solution, interval),
-            response if fit.solutions[1:] else "",
-        )
+    for response, solution in fit.by_response.items():
+        table = estimates(features, solution, interval)
+        title = response if fit.solutions[1:] else ""
         if verdict:
             means = verdict.comparisons.query("statistic == 'mean'").groupby("quantity").last()
             labels = [f"{title}: {label}" if title else label for label in table["label"]]
@@ -75,7 +72,7 @@ def show_results(fit: Fit, verdict: _Checked, interval: float = 0.9) -> None:
         shown = table.drop(columns=["kind", "label", "median"])
         show()
         show_table(shown.rename(columns=headings | {"name": title}), _FORMATS, table["sd"])
-        show("\n".join([*meanings(features, solution), ""]))
+        show("\n".join([*meanings(fit), ""]))
         for topic, text in _remarks(fit, response, solution, verdict):
             show(f"{topic:9}{text}")
     if verdict:
@@ -127,10 +124,8 @@ def _remarks(
     if solution.noise_varies:
         weights = posterior.scales.weights
         limits = np.quantile(solution.noise_limits, 0.5, 0, weights=weights, method="inverted_cdf")
-        (low, high), its = (
-            np.exp(limits),
-            "beyond the standard errors, its" if fit.state.se else "its",
-        )
+        low, high = np.exp(limits)
+        its = "beyond the standard errors, its" if fit.state.se else "its"
         spread = f"runs from {low:.3g} in the quietest row to {high:.3g} in the noisiest"
         yield "Noise:", f"{its} sd {spread if low < high else f'is {low:.3g}'}"
     if fit.shrinks:
@@ -142,9 +137,8 @@ def _remarks(
         is_said = verdict and verdict.reference_error is not None
         error = "" if is_said else f", with an error of {posterior.standard_error:.2g} sd"
         yield "Method:", f"{posterior.method}{error}"
-    scores = (
-        [] if posterior.log_evidence is None else [f"log evidence {posterior.log_evidence:.2f}"]
-    )
+    evidence = posterior.log_evidence
+    scores = [] if evidence is None else [f"log evidence {evidence:.2f}"]
     if loo and len(loo.pit) and np.isfinite(loo.total):
         scores.append(f"leave-one-out log density {loo.total:.2f} ± {loo.standard_error:.2f}")
     if scores:

@@ -1,99 +1,143 @@
 """Means, contrasts and slopes. Each is linear in the weights, so its posterior is a mixture of
 Gaussians, from which the interval and the probability of its sign are read.
-
-`Fit.means`, `Fit.contrasts` and `Fit.slopes` explain the arguments.
 """
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from truepost.analytic.solution import Solution
-from truepost.analytic.state import State
 from truepost.arrays import Array
 from truepost.effects.arguments import predictor_named, predictors_named
 from truepost.effects.combinations import combine, partners
 from truepost.effects.factors import Nesting, is_straight
 from truepost.effects.flags import unsupported
 from truepost.effects.grid import Grid, spelt
-from truepost.effects.response import ResponseScale, transforms_on
 from truepost.effects.results import beside, interval_note, with_notes
-from truepost.effects.transforms import Transform
+from truepost.effects.transforms import ResponseScale, Transform, transforms_on
 from truepost.effects.weightings import Contrast, contrasted, name_of, totals_of
 from truepost.posterior import LinearPrediction
 from truepost.posterior.prediction import tail_of
 from truepost.wording import listed
+
+if TYPE_CHECKING:
+    from truepost.regression import Fit
 
 type By = str | Sequence[str] | None
 type At = Mapping[str, Any] | None
 
 
 def means(
-    state: State,
-    solutions: Sequence[Solution],
+    fit: Fit,
     term: str,
     by: By = None,
     at: At = None,
     interval: float = 0.9,
     scale: ResponseScale = "model",
 ) -> pd.DataFrame:
-    """Give the mean at each level of `term`, or at each of its values in `at`."""
-    (term,), by = predictors_named(state.features, [term], by)
-    grid = Grid.of(state, [*by, term], at, state.features.formula.predictor_columns)
+    """Give the mean at each level of a predictor, by the convention of R's emmeans.
+
+    Other factors are averaged with equal weights, and other numbers are held at their means.
+
+    Args:
+        term: The name of a predictor's column.
+        by: A column, or a list of them. Each combination of their values gets its own results.
+        at: The value, or the list of values, at which to hold each column that it names.
+        interval: The probability between `lower` and `upper`.
+        scale: "response" undoes a transformed response, and gives medians.
+
+    >>> import truepost
+    >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+    >>> result = truepost.fit("y ~ g", rows, prior_precision=0, noise_sd=1)
+    >>> result.means("g")["mean"].round(3).tolist()
+    [1.0, 4.0]
+    """
+    (term,), by = predictors_named(fit.features, [term], by)
+    grid = Grid.of(fit.state, [*by, term], at, fit.features.formula.predictor_columns)
     labels = grid.labels()[[term, *grid.kept[:-1]]]
-    return _Question("means", grid, grid.each_result, labels).answer(solutions, interval, scale)
+    return _Question("means", grid, grid.each_result, labels).answer(fit, interval, scale)
 
 
 def contrasts(
-    state: State,
-    solutions: Sequence[Solution],
+    fit: Fit,
     term: str | Sequence[str],
     by: By = None,
     at: At = None,
     interval: float = 0.9,
     scale: ResponseScale = "model",
+    *,
     against: Any = None,
-    weights: Any = None,
+    weights: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """Give contrasts of the means of `term` or, for several terms, contrasts of contrasts."""
-    features, nesting = state.features, Nesting.of(state.features, state.census)
+    """Give contrasts of the `means` of a predictor: by default, every pair's difference.
+
+    Args:
+        term: The name of a predictor's column. A list gives differences of differences.
+        by: A column, or a list of them. Each combination of their values gets its own results.
+        at: The value, or the list of values, at which to hold each column that it names.
+        interval: The probability between `lower` and `upper`.
+        scale: "response" undoes the log of a response, and gives ratios.
+        against: A level to take from each of the others, or a dict of such levels by term.
+        weights: Contrasts by name, as in {"linear": [-1, 0, 1]}. Each has its weights in level
+            order, or by level in a dict or a Series.
+
+    >>> import truepost
+    >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+    >>> result = truepost.fit("y ~ g", rows, prior_precision=0, noise_sd=1)
+    >>> result.contrasts("g")[["contrast", "mean", "sd"]].round(3).to_dict("records")
+    [{'contrast': 'a - b', 'mean': -3.0, 'sd': 1.0}]
+    """
+    features, nesting = fit.features, Nesting.of(fit.features, fit.state.census)
     terms, by = predictors_named(features, term, by)
     if not terms:
         raise ValueError("Name a predictor to contrast.")
     inner = [name for name in nesting.cells if set(terms) & set(nesting.with_outer([name]))]
     needed = {other for name in (*terms, *inner) for other in partners(features, name)}
-    grid = Grid.of(state, [*by, *terms], at, needed, moved=terms[0])
+    grid = Grid.of(fit.state, [*by, *terms], at, needed, moved=terms[0])
     weighting, parts = contrasted(grid, terms, against, weights)
     if totals_of(weighting).any():  # The other terms no longer cancel.
         if scale == "response":
             raise ValueError("On the response scale, a contrast's weights must add up to 0.")
-        grid = Grid.of(state, [*by, *terms], at, features.formula.predictor_columns)
+        grid = Grid.of(fit.state, [*by, *terms], at, features.formula.predictor_columns)
     labels = grid.labels().drop(columns=terms).iloc[weighting.indices[weighting.indptr[:-1]]]
-    return _Question("contrasts", grid, weighting, labels, parts).answer(solutions, interval, scale)
+    return _Question("contrasts", grid, weighting, labels, parts).answer(fit, interval, scale)
 
 
 def slopes(
-    state: State,
-    solutions: Sequence[Solution],
+    fit: Fit,
     term: str,
     by: By = None,
     at: At = None,
     interval: float = 0.9,
     scale: ResponseScale = "model",
 ) -> pd.DataFrame:
-    """Give the derivative of the mean along the number `term`, per unit of it, or per day."""
-    features = state.features
+    """Give the derivative of the mean along a numeric predictor, in the units of the data.
+
+    Args:
+        term: The name of the predictor's column.
+        by: A column, or a list of them. Each combination of their values gets its own results.
+        at: The value, or the list of values, at which to hold each column that it names.
+        interval: The probability between `lower` and `upper`.
+        scale: "response" undoes the log of a response, and gives factors per unit.
+
+    >>> import truepost
+    >>> rows = {"x": [0, 1, 2, 3], "y": [0, 1, 4, 9]}
+    >>> result = truepost.fit("y ~ poly(x, 2)", rows, prior_precision=0, noise_sd=1)
+    >>> result.slopes("x", by="x", at={"x": [1, 2]})["mean"].round(3).tolist()
+    [2.0, 4.0]
+    """
+    features = fit.features
     term, (by,) = predictor_named(features, term), predictors_named(features, by)
     if term in features.levels:
         raise ValueError(f"{term!r} is a category, so it has no slope: ask for its contrasts.")
     needed = partners(features, term) - ({term} if is_straight(features, term) else set())
-    grid = Grid.of(state, by, at, needed, moved=term)
-    question = _Question("slopes", grid, grid.each_result, grid.labels())
-    return question.answer(solutions, interval, scale)
+    grid = Grid.of(fit.state, by, at, needed, moved=term)
+    return _Question("slopes", grid, grid.each_result, grid.labels()).answer(fit, interval, scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,14 +150,13 @@ class _Question:
     labels: pd.DataFrame
     contrasts: Sequence[Sequence[Contrast]] = ()
 
-    def answer(self, solutions: Sequence[Solution], interval: float, scale: str) -> pd.DataFrame:
-        features, tail, tables = self.grid.state.features, tail_of(interval), []
+    def answer(self, fit: Fit, interval: float, scale: str) -> pd.DataFrame:
+        features, tail, tables = fit.features, tail_of(interval), []
         transforms, notes = transforms_on(features, scale), [*self.grid.notes(), *self._notes()]
         along = self.grid.moved if self.kind == "slopes" else None
         matrix, unexpressed = combine(self.grid, self.weighting, along)
         flags, reasons = unsupported(self.grid, self.weighting, self._steps(matrix, along))
-        for solution in solutions:
-            name = features.responses[solution.output]
+        for name, solution in fit.by_response.items():
             transform = transforms.get(name)
             first: dict[str, Any] = {"response": name} if len(features.responses) > 1 else {}
             if self.contrasts:

@@ -5,10 +5,12 @@ reaches 0 is (z − m)ᵀΣ⁻¹(z − m) = mᵀΣ⁻¹m, and the tail probabili
 it. For one Gaussian that is a chi-square tail.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ from scipy import linalg, special
 from truepost.analytic.solution import Solution
 from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
+from truepost.effects.answers import At
 from truepost.effects.combinations import combine, evaluated, partners
 from truepost.effects.grid import Grid
 from truepost.effects.results import with_notes
@@ -26,6 +29,9 @@ from truepost.features.census import crossed_by
 from truepost.features.interface import TermBasis
 from truepost.features.nodes import Node, Term, columns_of, label_of
 from truepost.posterior.gaussians import Gaussians
+
+if TYPE_CHECKING:
+    from truepost.regression import Fit
 
 # The mass outside the ellipsoid is averaged over about this many rays, from all the nodes.
 _RAYS = 40_000
@@ -37,9 +43,22 @@ _DETERMINED = 1e-7
 _LEAST_TAIL = 1e-300
 
 
-def terms(state: State, solutions: Sequence[Solution], at: Any = None) -> pd.DataFrame:
-    """Give each term's degrees of freedom and tail probability, for each response."""
-    features, shared, rows = state.features, _shared_categories(state.features), []
+def terms(fit: Fit, at: At = None) -> pd.DataFrame:
+    """Say whether each whole term matters, by the contrasts of emmeans' `joint_tests`.
+
+    `tail_probability` is the posterior's mass outside the ellipsoid about their mean that just
+    reaches 0. It is small where the term is clearly not 0.
+
+    Args:
+        at: Where to hold the predictors that a term interacts with, as in `means`.
+
+    >>> import truepost
+    >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+    >>> truepost.fit("y ~ g", rows, prior_precision=0, noise_sd=1).terms().round(4)
+      term  df  tail_probability
+    0    g   1            0.0027
+    """
+    state, features, shared, rows = fit.state, fit.features, _shared_categories(fit.features), []
     crossed = {name for term in features.formula.terms if term[1:] for name in columns_of(term)}
     grid = Grid.of(state, [], at, crossed.union(*(partners(features, g) for g in shared.values())))
     averages, untouched = cache(partial(_average, grid)), _untouched(state)
@@ -50,7 +69,7 @@ def terms(state: State, solutions: Sequence[Solution], at: Any = None) -> pd.Dat
         for term in filter(None, features.formula.terms)
     }
     notes = ["A small tail_probability is evidence that the term is not 0."]
-    for solution in solutions:
+    for response, solution in fit.by_response.items():
         gaussians, weights = solution.posterior.at_nodes, solution.posterior.scales.weights
         root = gaussians.root(weights, weights)
         least = 1 / len(weights) if solution.posterior.values_are_sampled else _LEAST_TAIL
@@ -64,10 +83,10 @@ def terms(state: State, solutions: Sequence[Solution], at: Any = None) -> pd.Dat
                 notes.append(f"The rows determine no contrast of {term}.")
             elif (tail := max(_mass_outside(gaussians.mapped(white), weights), least)) == least:
                 notes.append(f"A tail_probability of {least:.2g} stands for any that is smaller.")
-            rows.append((features.responses[solution.output], term, len(white), tail))
+            rows.append((response, term, len(white), tail))
     table = pd.DataFrame(rows, columns=["response", "term", "df", "tail_probability"])
     notes += grid.notes() if grid.needed else ()
-    return with_notes(table if solutions[1:] else table.drop(columns="response"), notes)
+    return with_notes(table if fit.solutions[1:] else table.drop(columns="response"), notes)
 
 
 def _shared_categories(features: Features) -> dict[Term, str]:

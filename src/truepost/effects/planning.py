@@ -13,19 +13,24 @@ where the posterior mean is linear in y, as under a flat prior with σ learned.
 C is only ever held as ZZᵀ, where Z has a row for each candidate.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
-from truepost.effects.response import outputs_of
+from truepost.effects.predictions import predict_each
 from truepost.effects.results import beside, with_notes
-from truepost.posterior import LinearPrediction, Predictions
-from truepost.tables.frames import TableLike, as_frame, row_name
+from truepost.posterior import LinearPrediction
+from truepost.tables.frames import TableLike, Weights, as_frame, row_name
+
+if TYPE_CHECKING:
+    from truepost.regression import Fit
 
 MAX_ROWS = 10_000
 MAX_VALUES = 50_000_000  # candidates × design columns × responses
@@ -37,15 +42,31 @@ _NOTABLE_SHARE = 0.01
 
 
 def plan(
-    state: State,
-    predict: Callable[[TableLike], LinearPrediction | Predictions],
+    fit: Fit,
     candidates: TableLike,
-    n: Any,
+    n: int,
+    *,
+    weights: Weights = None,
+    se: Weights = None,
+    new_group: bool = False,
 ) -> pd.DataFrame:
-    """Choose `n` rows of `candidates` in turn, and give the mean variance that each removes."""
-    frame = as_frame(candidates)
+    """Choose the rows to measure next, and say how much epistemic variance each removes.
+
+    Args:
+        candidates: The rows that could be measured, which are also where you want to predict.
+        n: How many to choose. A row may be chosen more than once.
+        weights: The candidates' precisions, as in `predict`.
+        se: Their standard errors, as in `predict`.
+        new_group: Whether they are all in one new group, as in `predict`.
+
+    >>> import truepost
+    >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, noise_sd=1)
+    >>> result.plan({"x": [0, 1, 4]}, 1)["x"].tolist()
+    [4]
+    """
+    frame, state = as_frame(candidates), fit.state
     require_plannable(state, len(frame), n)
-    parts = outputs_of(predict(candidates))
+    parts = list(predict_each(fit, candidates, weights, se, new_group).values())
     for part in parts:
         _require_usable(part, frame)
     outputs = [Uncertainty(part.epistemic_root(), part.aleatoric_variance) for part in parts]
@@ -57,13 +78,13 @@ def plan(
         removed[step] = [each.measure(chosen[-1]) for each in outputs]
     names = [f"{y}_variance_removed" for y in state.features.responses]
     columns = dict(zip(names if names[1:] else ["variance_removed"], removed.T, strict=True))
-    return with_notes(
-        beside(frame.iloc[chosen], columns), _notes(state, parts, removed.sum(axis=0))
-    )
+    notes = _notes(state, parts, removed.sum(axis=0))
+    return with_notes(beside(frame.iloc[chosen], columns), notes)
 
 
 def require_plannable(state: State, candidates: int, n: Any) -> None:
     """Refuse a plan of `n` rows from so many `candidates`, before any of them need be held."""
+    state.model.family.require_conjugate("A plan")
     most = MAX_VALUES // (len(state.features.names) * len(state.features.responses))
     if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MAX_ROWS:
         raise ValueError(f"A plan has from 1 to the limit of {MAX_ROWS:,} rows, not {n!r:.80}.")

@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from truepost.notebook import as_html
+from truepost.wording import fixed, number
 
-_MOST_COLUMNS = 20
+_MOST_ROWS, _MOST_COLUMNS = 100, 20
 
 
 class Results(pd.DataFrame):
@@ -39,3 +40,18 @@ def with_notes(table: pd.DataFrame, notes: Iterable[str]) -> pd.DataFrame:
 
 def interval_note(interval: float) -> str:
     return f"The intervals hold {100 * float(interval):g}% of the posterior."
+
+
+def written(table: pd.DataFrame) -> pd.DataFrame:
+    """Write each row's numbers down to about a hundredth of the width of its interval."""
+    steps = (table["upper"] - table["lower"]) / 10
+    cells = {name: [*map(number, table[name], steps)] for name in table if name != "p_positive"}
+    cells["p_positive"] = ["" if pd.isna(x) else fixed(x, 3) for x in table["p_positive"]]
+    return pd.DataFrame(cells, index=table.index)
+
+
+def as_text(table: pd.DataFrame, title: str, warnings: Iterable[str]) -> str:
+    """Lay out a summary between a title and its notes, with numbers that a program can read."""
+    cells = written(table).replace({"\N{MINUS SIGN}": "-", ",": ""}, regex=True)
+    notes = [*table.attrs["notes"], *(f"Warning: {text}" for text in warnings)]
+    return "\n".join([title, cells.to_string(max_rows=_MOST_ROWS), *notes])

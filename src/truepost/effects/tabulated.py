@@ -2,10 +2,13 @@
 of its groups, and R².
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,6 @@ from scipy import special
 
 from truepost.analytic.pooling import Pooling
 from truepost.analytic.solution import Solution
-from truepost.analytic.state import State
 from truepost.arrays import Array, blocks
 from truepost.effects.results import interval_note, with_notes
 from truepost.features import Features
@@ -22,6 +24,9 @@ from truepost.posterior import Posterior
 from truepost.posterior.prediction import tail_of
 from truepost.spec import NOISE_WEIGHTS, storable
 
+if TYPE_CHECKING:
+    from truepost.regression import Fit
+
 NUMBERS = ["mean", "sd", "lower", "median", "upper", "p_positive"]
 _DRAWS, _SOBOL_POINTS = 4000, 2**13
 _LOG_NOISE = "log noise sd"
@@ -29,15 +34,26 @@ _LOG_NOISE = "log noise sd"
 type _Row = tuple[str, str, str | None, *tuple[float, ...]]
 
 
-def summary(features: Features, solutions: Sequence[Solution], interval: float) -> pd.DataFrame:
-    """Give the estimates by name or, with several responses, by response and name."""
+def summary(fit: Fit, interval: float = 0.9) -> pd.DataFrame:
+    """Tabulate the coefficients, the learned scales and each grouping's share of the variance.
+
+    A gp, rbf or bs term has one row. `print(fit)` shows this table.
+
+    Args:
+        interval: The probability between `lower` and `upper`.
+
+    >>> import truepost
+    >>> truepost.fit("y ~ 1", {"y": [1, 2, 4, 5]}, noise_sd=2).summary().round(3)
+               mean   sd  lower  upper  p_positive
+    Intercept   3.0  1.0  1.355  4.645       0.999
+    """
     tables = {
-        response: estimates(features, solution, interval).set_index("name").rename_axis(None)
-        for response, solution in zip(features.responses, solutions, strict=True)
+        response: estimates(fit.features, solution, interval).set_index("name").rename_axis(None)
+        for response, solution in fit.by_response.items()
     }
     first, *others = tables.values()
     table = pd.concat(tables, names=["response", None]) if others else first
-    notes = [interval_note(interval), *meanings(features, solutions[0])]
+    notes = [interval_note(interval), *meanings(fit)]
     return with_notes(table.drop(columns=["kind", "label", "median"]), notes)
 
 
@@ -76,8 +92,9 @@ def estimates(features: Features, solution: Solution, interval: float = 0.9) -> 
     return pd.DataFrame(rows, columns=["name", "kind", "label", *NUMBERS])
 
 
-def meanings(features: Features, solution: Solution) -> list[str]:
+def meanings(fit: Fit) -> list[str]:
     """Explain the rows of the summary whose names do not say enough."""
+    features, solution = fit.features, fit.solutions[0]
     notes = [
         f"{term} is shown by the learned sd of its {len(columns)} weights."
         if sd_of_smooth(term, solution.posterior)
@@ -105,19 +122,29 @@ def sd_of_smooth(term: str, posterior: Posterior) -> str | None:
     return name if (name := storable(f"sd({term})")) in posterior.scales.names else None
 
 
-def group_effects(solutions: Sequence[Solution], name: str, interval: float) -> pd.DataFrame:
-    """Give a row for each response, level and term. A level of a:b is its ids, joined by colons."""
-    first, tables = solutions[0], {}
-    names = [each.grouping.name for each in first.model.groupings]
-    if name not in names or first.summary.levels is None:
+def group_effects(fit: Fit, grouping: str, interval: float = 0.9) -> pd.DataFrame:
+    """Give each level's departures from the ordinary weights, with their central intervals.
+
+    Args:
+        grouping: The name after the bar of a group term, such as "g" in (1 | g).
+        interval: The probability between `lower` and `upper`.
+
+    >>> import truepost
+    >>> rows = {"g": ["a", "a", "b", "b"], "y": [0, 2, 3, 5]}
+    >>> result = truepost.fit("y ~ (1 | g)", rows, noise_sd=1, group_sds={"sd(1|g)": 1})
+    >>> result.group_effects("g")["mean"].round(3).tolist()
+    [-1.0, 1.0]
+    """
+    names, sums, tables = fit.grouping_names, fit.state.summary.levels, {}
+    if grouping not in names or sums is None:
         has = ", ".join(names) or "no group term, such as (1 | g)"
-        raise ValueError(f"There are no groups of {name!r}; the formula has {has}.")
-    k = names.index(name)
-    ids, (labels, terms) = first.summary.levels.ids[k], first.variables[k + 1].coords
+        raise ValueError(f"There are no groups of {grouping!r}; the formula has {has}.")
+    k = names.index(grouping)
+    ids, (labels, terms) = sums.ids[k], fit.solutions[0].variables[k + 1].coords
+    # A level of a:b is its ids, joined by colons. A single id keeps its type.
     levels = labels if len(ids[0]) > 1 else [level for (level,) in ids]
-    rows = pd.DataFrame([(level, term) for level in levels for term in terms])
-    rows.columns = ["level", "term"]
-    for response, solution in zip(first.model.features.responses, solutions, strict=True):
+    rows = pd.DataFrame(product(levels, terms), columns=["level", "term"])
+    for response, solution in fit.by_response.items():
         found = solution.effects(k)
         sd, (lower, upper) = found.epistemic_variance**0.5, found.interval(interval, noise=False)
         tables[response] = rows.assign(mean=found.mean, sd=sd, lower=lower, upper=upper)
@@ -133,23 +160,32 @@ class RSquared:
     sd: Any
 
 
-def r_squared(state: State, solutions: Sequence[Solution]) -> RSquared:
-    """Give Bayesian R² (Gelman, Goodrich, Gabry and Vehtari, 2019), from the summary of the rows.
+def r2(fit: Fit) -> RSquared:
+    """Give the posterior `mean` and `sd` of the share of the variance that the fit explains.
+
+    This is Bayesian R² (Gelman, Goodrich, Gabry and Vehtari, 2019),
 
         R²(w) = Var(Φw) / (Var(Φw) + Var(y − Φw)),
 
     with both variances over the fitted rows, under their weights. It reads no σ, so it means the
     same whether the noise is given, learned or varying. It is not linear in w, so its moments are
     taken over fixed Sobol points, whose coordinates pick a node and then the weights.
+
+    >>> import truepost
+    >>> result = truepost.fit("y ~ x", {"x": [-1, 0, 1], "y": [0, 1, 5]}, noise_sd=0.01)
+    >>> round(result.r2().mean, 2)
+    0.89
     """
     from scipy.stats import qmc  # slow to import
 
-    design, responses = np.hsplit(state.summary.centred, [len(state.features.names)])
-    shares = np.empty((len(solutions), _SOBOL_POINTS))
-    for k, (name, y) in enumerate(zip(state.features.responses, responses.T, strict=True)):
-        if state.summary.rows < 2 or not y.any():
+    fit.model.family.require_conjugate("R²")
+    design, responses = np.hsplit(fit.state.summary.centred, [len(fit.features.names)])
+    shares = np.empty((len(fit.solutions), _SOBOL_POINTS))
+    for k, (name, y) in enumerate(zip(fit.features.responses, responses.T, strict=True)):
+        if fit.state.summary.rows < 2 or not y.any():
             raise ValueError(f"{name} does not vary over the fitted rows, so it has no R².")
-        weights, gaussians = solutions[k].posterior.scales.weights, solutions[k].posterior.at_nodes
+        posterior = fit.solutions[k].posterior
+        weights, gaussians = posterior.scales.weights, posterior.at_nodes
         sobol = qmc.Sobol(1 + gaussians.normals, rng=np.random.default_rng(0))
         points = sobol.random(_SOBOL_POINTS) + 2.0**-31
         nodes = np.searchsorted(np.cumsum(weights)[:-1], points[:, 0])

@@ -16,10 +16,12 @@ from scipy import special
 
 from truepost.arrays import Array
 from truepost.effects.derivatives import PARTIALS
+from truepost.features import Features
 from truepost.features.bases import Rescaled
 from truepost.features.interface import TermBasis
 from truepost.features.nodes import ColumnNode, Node, Number, OperationNode
 
+type ResponseScale = Literal["model", "response"]
 type Curve = Literal["none", "log", "sqrt", "reciprocal", "logit"]
 
 _LINES = (np.positive, np.negative, np.add, np.subtract, np.multiply)
@@ -159,6 +161,29 @@ class Transform:
             return np.full(len(y), np.log(abs(a * b)))
         factor, power = {"log": (1, -1), "sqrt": (0.5, -0.5), "reciprocal": (1, -2)}[self.curve]
         return np.log(abs(a * b) * factor) + power * np.log(np.abs(b * y + c))
+
+
+def transforms_of(features: Features) -> dict[str, Transform]:
+    """Read each response, by its name, as a transform of some quantity y."""
+    found, link = {}, features.link.name
+    for name, node in zip(features.responses, features.formula.responses, strict=True):
+        own = Transform.of(node, features.states) if link == "identity" else Transform(node, link)
+        found[name] = replace(own, name=name)
+    return found
+
+
+def transforms_on(features: Features, scale: str) -> dict[str, Transform]:
+    """Give the transforms that must be undone for results on this `scale`."""
+    if scale not in ("model", "response"):
+        raise ValueError(f"The scale is 'model' or 'response', not {scale!r:.80}.")
+    transforms = transforms_of(features) if scale == "response" else {}
+    for name, transform in transforms.items():
+        if not (features.link.undone or transform.reaches_the_data):
+            raise ValueError(
+                f"{name} cannot be undone, as a log, a square root or a reciprocal can: use the "
+                "model's scale."
+            )
+    return transforms
 
 
 def canonical(node: Node) -> str:

@@ -5,17 +5,17 @@ import pandas as pd
 import xarray as xr
 from scipy import optimize, special
 
-from truepost.arrays import Array
+from truepost.arrays import Array, spread_out
 from truepost.posterior import LinearPrediction
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
 from truepost.report.axis import XAxis
-from truepost.report.estimates import fixed
 from truepost.report.panels import Plate, new_axes, size_for
-from truepost.report.subject import Output, Subject, fitted_name
-from truepost.spec import OBSERVED, Rows
+from truepost.report.subject import Output, Subject
+from truepost.spec import OBSERVED
 from truepost.verdict.adequacy import Adequacy, Covariate
 from truepost.verdict.adequacy import residuals as normal_scores
+from truepost.wording import fixed
 
 _BINS, _MOST_COUNT_BINS, _DATA_SETS = 20, 30, 400
 _INVISIBLE = 1e-8  # A quadrature node this light moves no line.
@@ -28,14 +28,15 @@ def judgement(subject: Subject) -> tuple[str, dict[str, list[str]], list[str]]:
 
     Each message comes with the names of the responses that it is about, if there are several.
     """
-    judged = {output: output.adequacy for output in subject.outputs if output.adequacy}
-    ranked = sorted(judged, key=lambda output: _severity(judged[output]), reverse=True)
     messages, findings = {}, []
+    ranked = sorted(subject.outputs, key=lambda y: _severity(subject.judgement(y)), reverse=True)
     for output in ranked:
-        message, sentences = judged[output].message, [f.sentence for f in judged[output].findings]
-        messages.setdefault(message, []).extend([output.name] if len(judged) > 1 else [])
-        findings += [subject.about(output, each) for each in sentences if each not in message]
-    return ["good", "unsure", "unsure", "bad"][_severity(judged[ranked[0]])], messages, findings
+        own = subject.judgement(output)
+        messages.setdefault(own.message, []).extend([output.name] if ranked[1:] else [])
+        unsaid = [each.sentence for each in own.findings if each.sentence not in own.message]
+        findings += [subject.about(output, sentence) for sentence in unsaid]
+    tone = ["good", "unsure", "unsure", "bad"][_severity(subject.judgement(ranked[0]))]
+    return tone, messages, findings
 
 
 def _severity(adequacy: Adequacy) -> int:
@@ -43,25 +44,24 @@ def _severity(adequacy: Adequacy) -> int:
     return {True: 0, None: 1, False: 2 if adequacy.one_outlier else 3}[adequacy.fits]
 
 
-def residuals(subject: Subject, rows: Rows) -> Plate:
-    """Draw the residuals along whatever a test objected to, and along the fitted value."""
-    plate, wanted = Plate(), []
+def residuals(subject: Subject) -> Plate:
+    """Draw the judged residuals along whatever a test objected to, and along the fitted value."""
+    plate, wanted, limit = Plate(), [], special.ndtri(0.95)
     for output in subject.drawn_outputs:
-        findings = output.adequacy.findings if output.adequacy else ()
-        named = dict.fromkeys(f.along for f in findings if f.along and not f.along.from_response)
-        fitted = Covariate(fitted_name(subject.state), rows.design @ output.posterior.mean)
-        if not np.ptp(fitted.values):
-            fitted = Covariate("the rows’ order", np.arange(1.0, len(rows) + 1))
-        wanted += [(output, covariate) for covariate in (*named, fitted)]
-    for output, by in wanted:
-        axes, pit, limit = new_axes(size_for(len(wanted))), output.judged_pit, special.ndtri(0.95)
+        judged = subject.judgement(output)
+        *named, last = judged.covariates
+        if not np.ptp(last.values):
+            last = Covariate("the rows’ order", judged.rows + 1.0)
+        wanted += [(output, judged.pit[judged.rows], by) for by in (*named, last)]
+    for output, pit, by in wanted:
+        axes, drawn = new_axes(size_for(len(wanted))), spread_out(len(pit), len(subject.drawn))
         if by.categorical:
             along = XAxis.of_levels(axes, by.name, list(pd.unique(by.values)))
         else:
             along = XAxis.of_numbers(axes, by.name, by.values, by.dates)
         for height, dashes in ((-limit, "--"), (0, "-"), (limit, "--")):
             axes.axhline(height, color=style.GUIDE, lw=0.8, ls=dashes, zorder=1)
-        along.points(by.values[subject.drawn], normal_scores(pit[subject.drawn]), label="")
+        along.points(by.values[drawn], normal_scores(pit[drawn]), label="")
         axes.set_ylabel("residual (sds)")
         title = subject.about(output, f"by {by.name}")
         plate.add(axes, title, f"Residuals, {title}. {_coverage(pit)} lie within the lines.")
@@ -148,10 +148,9 @@ def _data_sets(subject: Subject) -> Array:
 
 def pit(subject: Subject) -> Plate:
     """Draw how far the leave-one-out PIT values are from uniform."""
-    plate, grid = Plate(), np.linspace(0, 1, 201)
+    plate, grid, loo = Plate(), np.linspace(0, 1, 201), subject.fit.leave_one_out or {}
     for output in subject.drawn_outputs:
-        assert output.loo is not None
-        own, predictive = output.loo.pit[subject.drawn], _predictive(subject, output)
+        own, predictive = loo[output.name].pit[subject.drawn], _predictive(subject, output)
         lines, known = [(own, style.EXACT, 1.1, _basis(output))], ~np.isnan(own)
         # A series is replicated whole, but a left-out row is predicted from its real neighbours.
         if predictive is not None and not subject.model.correlation:
@@ -170,7 +169,7 @@ def pit(subject: Subject) -> Plate:
 
 
 def _basis(output: Output) -> str:
-    return "exact" if output.posterior.is_exact else "computed"
+    return "exact" if output.solution.posterior.is_exact else "computed"
 
 
 def _predictive(subject: Subject, output: Output) -> xr.DataTree | None:
@@ -204,10 +203,9 @@ def _coverage(pit: Array) -> str:
 
 def scores(subject: Subject) -> pd.DataFrame:
     """Tabulate each output's coverage, and the two scores that compare models."""
-    rows = [
-        (y.name, _coverage(y.loo.pit), fixed(y.loo.total, 1), fixed(y.posterior.log_evidence, 1))
-        for y in subject.outputs
-        if y.loo is not None
-    ]
+    fit, rows = subject.fit, []
+    for name, loo in (fit.leave_one_out or {}).items():
+        evidence = fit.by_response[name].log_evidence
+        rows.append((name, _coverage(loo.pit), fixed(loo.total, 1), fixed(evidence, 1)))
     columns = ["name", "coverage", "LOO log density", "log evidence"]
     return pd.DataFrame(rows, columns=columns).assign(interest=0)

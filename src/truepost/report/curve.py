@@ -176,7 +176,7 @@ def strongest(
     curves = [Curve(subject, output, name, reach) for name in names or [""]]
     if len(curves) > most:
         grids = {curve.name: curve.grid(_RANKING_POINTS, 0) for curve in curves}
-        means = pd.Series(_rows_along(subject, grids, {}).design @ output.posterior.mean)
+        means = pd.Series(_rows_along(subject, grids, {}).design @ output.solution.posterior.mean)
         along = means.groupby([name for name, grid in grids.items() for _ in grid], sort=False)
         chosen = (along.max() - along.min()).nlargest(most).index
         curves = [curve for curve in curves if curve.name in chosen]

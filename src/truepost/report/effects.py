@@ -1,20 +1,24 @@
 """The contrasts of each category, and the slope along each number."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from truepost import effects
 from truepost.effects.combinations import partners
 from truepost.effects.factors import is_straight
 from truepost.effects.grid import with_dates
 from truepost.report import style
 from truepost.report.axis import XAxis, list_rows
-from truepost.report.estimates import between
 from truepost.report.panels import Plate
 from truepost.report.subject import Output, Subject
+from truepost.wording import between
+
+if TYPE_CHECKING:
+    from truepost.regression import Fit
 
 MOST_COLUMNS = 300  # Each panel's flags take time in the cube of this.
 _MOST_PANELS = 6
@@ -27,7 +31,7 @@ type _Draw = Callable[[Axes, Subject, Output, str], pd.DataFrame]
 
 def contrasts(subject: Subject) -> Plate:
     """Draw the differences between the levels of each category."""
-    features, levels = subject.state.features, subject.state.features.levels
+    features, levels = subject.fit.features, subject.fit.features.levels
     names = [name for name in features.formula.predictor_columns if len(levels.get(name, ())) > 1]
     plate = _plate(subject, names, _draw_contrasts, "Contrasts", "of")
     if any(len(levels[name]) > _MOST_COMPARED for name in names):
@@ -37,7 +41,7 @@ def contrasts(subject: Subject) -> Plate:
 
 def slopes(subject: Subject) -> Plate:
     """Draw the slope along each number. One that is a coefficient is left to their table."""
-    features = subject.state.features
+    features = subject.fit.features
     plain = {name for name in features.names if features.sources.count(frozenset([name])) == 1}
     numbers = [name for name in features.formula.predictor_columns if name not in features.levels]
     names = [name for name in numbers if name not in plain or len(partners(features, name)) > 1]
@@ -59,8 +63,8 @@ def _plate(subject: Subject, names: Sequence[str], draw: _Draw, kind: str, word:
 
 
 def _draw_contrasts(axes: Axes, subject: Subject, output: Output, name: str) -> pd.DataFrame:
-    at = {name: subject.state.features.levels[name][:_MOST_COMPARED]}
-    table = effects.contrasts(subject.state, [output.solution], name, at=at)
+    at = {name: subject.fit.features.levels[name][:_MOST_COMPARED]}
+    table = _alone(subject, output).contrasts(name, at=at)
     outer = table.loc[:, "contrast":"mean"].iloc[:, :-1]  # with any categories that it is nested in
     _draw_intervals(axes, table, [", ".join(map(str, row)) for row in outer.to_numpy()])
     axes.set_xlabel(style.literal(f"difference in {_measure(subject, output)}", 34))
@@ -69,19 +73,19 @@ def _draw_contrasts(axes: Axes, subject: Subject, output: Output, name: str) -> 
 
 def _draw_slopes(axes: Axes, subject: Subject, output: Output, name: str) -> pd.DataFrame:
     """Draw an interval for each level that has its own slope, or else a band along the number."""
-    state, features, levels = subject.state, subject.state.features, subject.state.features.levels
+    state, features, levels = subject.state, subject.fit.features, subject.fit.features.levels
     unit = style.literal(f"{_measure(subject, output)} per {name}", 26)
     if is_straight(features, name):
         shared = partners(features, name)
         by = [other for other in levels if other in shared and len(levels[other]) <= _MOST_SLOPES]
-        table = effects.slopes(state, [output.solution], name, by[:1])
+        table = _alone(subject, output).slopes(name, by[:1])
         labels = [f"{by[0]} = {level}" for level in table[by[0]]] if by else [name]
         _draw_intervals(axes, table, labels)
         axes.set_xlabel(unit)
         return table
     x, are_dates = np.unique(np.linspace(*state.ranges[name], _POINTS)), name in features.dates
     at = {name: with_dates(x.tolist()) if are_dates else x.tolist()}
-    table = effects.slopes(state, [output.solution], name, name, at)
+    table = _alone(subject, output).slopes(name, name, at)
     along = XAxis.of_numbers(axes, name, x, are_dates)
     lower, upper = table[["lower", "upper"]].to_numpy().T
     along.band(x, lower, upper, style.EPISTEMIC_FILL, label=_WITHIN)
@@ -91,6 +95,11 @@ def _draw_slopes(axes: Axes, subject: Subject, output: Output, name: str) -> pd.
     along.line(x, table["mean"].to_numpy(), "mean")
     axes.set(ylabel=unit, xmargin=0)
     return table
+
+
+def _alone(subject: Subject, output: Output) -> "Fit":
+    """Give the fit so that it answers a question for one response only."""
+    return replace(subject.fit, solutions=(output.solution,))
 
 
 def _measure(subject: Subject, output: Output) -> str:

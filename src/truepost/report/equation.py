@@ -15,7 +15,7 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 def lines(subject: Subject) -> list[EquationLine]:
     """Give the parts' lines, and then one for each gp term, whose weights have a prior above."""
-    model, features = subject.model, subject.state.features
+    model, features = subject.model, subject.fit.features
     weighted, has_link = subject.state.weighted, not model.family.has_scale
     context = EquationContext(features, model.noise_features, weighted, has_link)
     found = [line for part in model.parts for line in part.lines(context)]
@@ -29,7 +29,7 @@ def lines(subject: Subject) -> list[EquationLine]:
 
 def summands(subject: Subject) -> list[tuple[str, ...]]:
     """Give the pieces of everything that adds up to a row's response, or under a link to its η."""
-    features, terms = subject.state.features, []
+    features, terms = subject.fit.features, []
     ordinary = np.flatnonzero(~subject.model.is_latent)
     for k, j in enumerate(ordinary, start=0 if features.has_intercept else 1):
         weight = f"w{k}".translate(_SUBSCRIPTS)

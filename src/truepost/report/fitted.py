@@ -9,16 +9,17 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.effects.combinations import partners
+from truepost.effects.results import written
 from truepost.effects.tabulated import NUMBERS, estimates, meanings
 from truepost.report import style
 from truepost.report.axis import MOST_NAMED_LEVELS
 from truepost.report.curve import Curve, strongest
-from truepost.report.estimates import between, number, written
 from truepost.report.panels import MOST_PANELS, THIRD, WHOLE, Plate, new_axes, size_for
 from truepost.report.plot import by_level, draw_levels
-from truepost.report.subject import Output, Subject, some_rows
+from truepost.report.subject import Output, Subject
 from truepost.spec import Rows
 from truepost.verdict.adequacy import date_of
+from truepost.wording import between, number
 
 _MOST_INTERACTIONS = 4
 _MOST_VARIANCE_RATIO = 6
@@ -71,8 +72,10 @@ def _average_split(subject: Subject, output: Output) -> str:
     if np.isinf(aleatoric):
         return "The noise may have tails so heavy that it has no variance."
     own = " in their own groups" if subject.model.groupings else ""
+    count = subject.row_count
+    rows = f"a random {len(at):,} of the {count:,} rows" if len(at) < count else "the rows"
     return (
-        f"Averaged over {some_rows(len(at), subject.row_count)}{own}, "
+        f"Averaged over {rows}{own}, "
         f"{1 - aleatoric / (epistemic + aleatoric):.1%} of the variance is epistemic: an sd of "
         f"{number(np.sqrt(epistemic))}, beside {number(np.sqrt(aleatoric))} for the noise."
     )
@@ -80,7 +83,7 @@ def _average_split(subject: Subject, output: Output) -> str:
 
 def interactions(subject: Subject) -> dict[str, Plate]:
     """Draw a plate for each category of few levels that shares a term with another predictor."""
-    features, outputs, plates = subject.state.features, subject.drawn_outputs, defaultdict(Plate)
+    features, outputs, plates = subject.fit.features, subject.drawn_outputs, defaultdict(Plate)
     counts = {name: len(levels) for name, levels in features.levels.items()}
     names = sorted(features.formula.predictor_columns, key=lambda name: counts.get(name, np.inf))
     few = {name for name, count in counts.items() if 1 < count <= len(style.SERIES)}
@@ -123,7 +126,8 @@ def noise(subject: Subject) -> Plate:
 
 def _noise_sds(output: Output, rows: Rows, weight: float | Array) -> Array:
     """Give the 5%, 50% and 95% points of the noise sd that rows would have at this weight."""
-    rows, nodes = replace(rows, weights=np.full(len(rows), weight)), output.posterior.scales.weights
+    rows = replace(rows, weights=np.full(len(rows), weight))
+    nodes = output.solution.posterior.scales.weights
     variances = output.solution.noise(rows).at(np.arange(len(nodes)), np.arange(len(rows)))
     levels = [0.05, 0.5, 0.95]
     return np.sqrt(np.quantile(variances, levels, 0, weights=nodes, method="inverted_cdf"))
@@ -141,7 +145,7 @@ def typical_value(subject: Subject, name: str) -> str:
 
 def coefficients(subject: Subject) -> tuple[pd.DataFrame, list[str]]:
     """Tabulate the summary, and explain its rows. Scales rank first, then the clearest weights."""
-    features = subject.state.features
+    features = subject.fit.features
     each = {output: estimates(features, output.solution) for output in subject.outputs}
     table = pd.concat(each.values(), ignore_index=True)
     clarity = (table["median"].abs() / (table["upper"] - table["lower"])).fillna(0)
@@ -151,12 +155,12 @@ def coefficients(subject: Subject) -> tuple[pd.DataFrame, list[str]]:
         subject.about(output, name) for output in each for name in each[output]["name"]
     ]
     cells["interest"] = clarity.where(table["kind"] == "coefficient", np.inf)
-    return cells, meanings(features, subject.outputs[0].solution)
+    return cells, meanings(subject.fit)
 
 
 def length_scales(subject: Subject) -> pd.DataFrame:
     """Tabulate each gp term's length scales, beside the ranges of their inputs."""
-    terms, spans, rows = subject.state.features.length_scales, subject.state.spans, []
+    terms, spans, rows = subject.fit.features.length_scales, subject.state.spans, []
     for term, lengths in terms.items():
         for name, length in lengths.items():
             label = f"{term}: {name}" if len(terms) > 1 else name

@@ -10,10 +10,9 @@ from truepost.analytic.solution import Solution
 from truepost.arrays import Array, spread_out
 from truepost.report import style
 from truepost.report.axis import MOST_NAMED_LEVELS, XAxis, list_rows
-from truepost.report.estimates import between, number
 from truepost.report.panels import Plate, new_axes
 from truepost.report.subject import Subject
-from truepost.wording import counted
+from truepost.wording import between, counted, number
 
 _MOST_PANELS, _MOST_LEVELS, _MOST_DOTS = 9, 150, 500
 # A line through two close rows can be any steep, and would squeeze the other levels together. So
@@ -26,7 +25,7 @@ def effects(subject: Subject) -> Plate:
     plate = Plate()
     for axes, title, solution, f, j in _each_effect(plate, subject):
         names, means, (low, high) = ranked_effects(solution, f, j)
-        name, count = subject.grouping_names[f], solution.variables[f + 1].shape[0]
+        name, count = subject.fit.grouping_names[f], solution.variables[f + 1].shape[0]
         along = XAxis.of_levels(axes, name, names)
         along.band(names, low, high, style.EPISTEMIC_FILL, label="90%")
         axes.axhline(0, color=style.GUIDE, lw=0.8)
@@ -57,7 +56,7 @@ def shrinkage(subject: Subject) -> Plate:
     """Draw each level's effect against what its own rows say."""
     plate = Plate()
     for axes, title, solution, f, j in _each_effect(plate, subject):
-        pooling, name = Pooling(solution), subject.grouping_names[f]
+        pooling, name = Pooling(solution), subject.fit.grouping_names[f]
         own, means = pooling.unpooled(f)[:, j], pooling.means(f)[:, j]
         levels = np.flatnonzero(~np.isnan(own))
         if missing := len(own) - len(levels):
@@ -102,11 +101,11 @@ def _each_effect(plate: Plate, subject: Subject) -> Iterator[tuple[Axes, str, So
 
 def variance(subject: Subject) -> Plate:
     """Draw the share of the variance that comes from the terms, each grouping and the noise."""
-    state, plate = subject.state, Plate()
+    state, groupings, plate = subject.state, subject.fit.grouping_names, Plate()
     noise = "standard errors and noise" if state.noise else "standard errors"
     sources = [
         ("ordinary terms", style.GUIDE, ""),
-        *((x, style.EPISTEMIC_FILL, "epistemic for a new level") for x in subject.grouping_names),
+        *((name, style.EPISTEMIC_FILL, "epistemic for a new level") for name in groupings),
         (noise if state.se else "noise", style.ALEATORIC_FILL, "aleatoric"),
     ]
     # An intercept alone has no variance.

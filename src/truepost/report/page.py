@@ -1,13 +1,12 @@
 """Fill a template, and write it as one HTML file. Jinja escapes every value, so text stays text.
 
-Matplotlib and ArviZ are imported only then, since printing a fit imports this package too.
+ArviZ is imported only then, since a plot needs this package too.
 """
 
 from __future__ import annotations
 
 import platform
 import re
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
@@ -17,14 +16,15 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from truepost.io.files import replacing
-from truepost.report.estimates import fixed
+from truepost.report.panels import own_style
+from truepost.report.subject import Subject
 from truepost.threads import one_blas_thread
-from truepost.wording import counted, listed
+from truepost.wording import counted, fixed, listed
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from truepost.report.subject import Subject
+    from truepost.regression import Fit
     from truepost.verdict import Verdict
     from truepost.verdict.matching import Matched, Reference
 
@@ -34,19 +34,15 @@ _MODULES = ["criticism", "effects", "equation", "fitted", "groups", "priors", "s
 
 @one_blas_thread()
 def write_report(
-    path: str | Path, subject: Subject, trace: xr.DataTree | None, verdict: Verdict | None
+    path: str | Path, fit: Fit, trace: xr.DataTree | None, verdict: Verdict | None
 ) -> None:
     """Write a fit's page, with a `trace` and the `verdict` on it, or with neither."""
     from truepost.report.sampled import Sampled
 
-    sampled = None
-    if trace is not None:
-        assert verdict is not None
-        sampled = Sampled(trace, subject.posterior, verdict, subject.kernel_weights)
-        if subject.model.family.has_scale:  # A count's PIT is partly random, so it has no check.
-            subject = replace(subject, predictive=subject.replicated(trace))
-    title = subject.state.features.formula.text
-    _write(path, "fit.html", title=title, subject=subject, sampled=sampled)
+    subject, sampled = Subject(fit, trace), None
+    if trace is not None and verdict:
+        sampled = Sampled(trace, fit.posterior, verdict, subject.kernel_weights)
+    _write(path, "fit.html", title=fit.features.formula.text, subject=subject, sampled=sampled)
 
 
 def write_check_report(
@@ -78,8 +74,6 @@ def write_check_report(
 
 
 def _write(path: str | Path, template: str, **values: Any) -> None:
-    from truepost.report.panels import own_style
-
     with own_style():
         page = _jinja().get_template(template).render(values)
     with replacing(Path(path)) as temporary:

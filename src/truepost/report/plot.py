@@ -1,8 +1,10 @@
 """What `Fit.plot` draws: a curve along one predictor, or one for each level of another column."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,13 +17,16 @@ from truepost.report.subject import Subject
 from truepost.tables.names import listing, match_columns
 from truepost.verdict.adequacy import date_of
 
+if TYPE_CHECKING:
+    from truepost.regression import Fit
+
 _MOST_CURVES, _MOST_BEYOND = 20, 1000
 # A number in `by` with more values than this gets a curve at only three.
 _FEW_VALUES = 6
 
 
 def plot_fit(
-    subject: Subject,
+    fit: Fit,
     predictor: str | None,
     by: str | None,
     response: str | None,
@@ -35,9 +40,10 @@ def plot_fit(
     if not (isinstance(beyond, Real) and 0 <= beyond <= _MOST_BEYOND):
         raise ValueError(f"beyond is a share of the data's range, such as 0.5, not {beyond!r:.80}.")
     tail_of(interval)
+    subject = Subject(fit)
     outputs = {output.name: output for output in subject.outputs}
     output = outputs[_named(response, list(outputs), "response") or subject.outputs[0].name]
-    predictors, groupings = list(subject.state.predictors), subject.grouping_names
+    predictors, groupings = list(fit.state.predictors), fit.grouping_names
     predictor = _named(predictor, predictors, "predictor")
     by = _named(by, [*dict.fromkeys(predictors + groupings)], "predictor or grouping")
     others = [name for name in predictors if name != by]
@@ -79,10 +85,10 @@ def by_level(whole: Curve, by: str) -> list[tuple[str, Curve]]:
         labels, codes = _values_of(subject, by)
         levels = [(label, replace(whole, held={by: value})) for value, label in labels.items()]
     else:
-        f = subject.grouping_names.index(by)
+        f = subject.fit.grouping_names.index(by)
         grouping = subject.model.groupings[f].grouping
         slopes = grouping.effects[grouping.has_intercept :]
-        if alone := [slope for slope in slopes if slope not in subject.state.features.names]:
+        if alone := [slope for slope in slopes if slope not in subject.fit.features.names]:
             raise ValueError(
                 f"To draw by {by}, its slopes must be ordinary terms too: add {listing(alone)} to "
                 "the formula."

@@ -7,9 +7,9 @@ from truepost.analytic.solution import Solution
 from truepost.model.given import ByName, Flat
 from truepost.posterior.mixture import Mixture
 from truepost.report import style
-from truepost.report.estimates import number
 from truepost.report.panels import Plate
 from truepost.report.subject import Subject
+from truepost.wording import number
 
 _PRIOR_DRAWS, _POINTS, _TAIL = 2000, 100, 0.001
 # A prior is shown whole if that leaves the posterior at least this share of the width.
@@ -26,9 +26,9 @@ def prior_plates(subject: Subject) -> list[Plate]:
         return []
     columns = list(dict.fromkeys([*named, *np.flatnonzero(~model.is_latent).tolist()]))
     for axes, output, j in plate.grid(subject.drawn_outputs, columns, "coefficients"):
-        prior, owner = marginal_prior(output.solution, j), model.weight_priors[model.owners[j]]
-        posterior = output.posterior.marginals(np.eye(1, len(model.features.names), j)).smoothed()
-        _draw_densities(axes, prior, posterior)
+        solution, owner = output.solution, model.weight_priors[model.owners[j]]
+        posterior = solution.posterior.marginals(np.eye(1, len(model.features.names), j)).smoothed()
+        _draw_densities(axes, prior := marginal_prior(solution, j), posterior)
         kind = owner.symbols(j) if isinstance(owner, ByName) else "not named" if prior else "flat"
         title = subject.about(output, f"{model.features.names[j]}: {kind}")
         median = number(float(posterior.quantile(0.5)[0]))

@@ -9,11 +9,10 @@ from matplotlib.axes import Axes
 
 from truepost.arrays import Array
 from truepost.report import style
-from truepost.report.estimates import fixed, number
 from truepost.report.panels import LOW, MOST_PANELS, Plate, new_axes
 from truepost.report.sampled import Sampled
 from truepost.verdict.judge import LARGEST_RHAT, LEAST_ESS
-from truepost.wording import counted
+from truepost.wording import counted, fixed, number
 
 _MOST_CHAIN_PANELS, _BINS = 6, 40
 _FEWEST_THINNED, _MOST_RANKED = 10, 1000

@@ -4,14 +4,14 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
+from truepost.arrays import Array
 from truepost.report import style
 from truepost.report.axis import XAxis
-from truepost.report.estimates import number
 from truepost.report.panels import Plate, new_axes
 from truepost.report.subject import MOST_POINTS, Subject
-from truepost.spec import Rows
+from truepost.spec import Rows, SeriesRows
 from truepost.verdict.adequacy import residuals
-from truepost.verdict.serial import autocorrelations
+from truepost.wording import number
 
 _MOST_LAGS, _MOST_SERIES = 12, 4
 # A forecast goes on for a quarter as many steps as its series has rows, within these limits.
@@ -24,9 +24,9 @@ def autocorrelation(subject: Subject, rows: Rows) -> Plate:
     count = int(np.clip(np.bincount(rows.series.codes).max() // 2, 1, _MOST_LAGS))
     plate, lags = Plate(), np.arange(1, count + 1)
     for output in subject.drawn_outputs:
-        alone = output.solution.predict(rows)
+        alone, pit = output.solution.predict(rows), subject.judgement(output).pit
         before = (rows.y[:, output.index] - alone.mean) / np.sqrt(alone.aleatoric_variance)
-        for when, z in (("before", before), ("after", residuals(output.judged_pit))):
+        for when, z in (("before", before), ("after", residuals(pit))):
             (found, pairs), axes = autocorrelations(z, rows.series, count), new_axes()
             bound, chance = special.ndtri(0.975) / np.sqrt(pairs), "95% of chance, if independent"
             axes.bar(lags, 2 * bound, 1, -bound, color=style.BEYOND_FILL, label=chance)
@@ -37,6 +37,20 @@ def autocorrelation(subject: Subject, rows: Rows) -> Plate:
             title, first = subject.about(output, f"{when} whitening"), number(found[0], 0.1)
             plate.add(axes, title, f"Autocorrelation, {title}. Neighbours have {first}.")
     return plate
+
+
+def autocorrelations(z: Array, series: SeriesRows, lags: int) -> tuple[Array, Array]:
+    """Give the correlation about 0 of residuals that are 1 to `lags` rows apart in one series.
+
+    The second result counts the pairs behind each. A NaN in `z` is in no pair.
+    """
+    found, other = np.full((2, lags), np.nan), np.arange(len(z))
+    for lag in range(lags):
+        other = np.where(other < 0, -1, series.before[other])
+        pairs = np.array([z, z[other]])[:, (other >= 0) & ~np.isnan(z + z[other])]
+        if size := np.square(pairs).sum():
+            found[:, lag] = 2 * pairs[0] @ pairs[1] / size, pairs.shape[1]
+    return found[0], found[1]
 
 
 def forecasts(subject: Subject, rows: Rows) -> Plate:

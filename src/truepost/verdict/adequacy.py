@@ -22,6 +22,7 @@ from truepost.arrays import EPSILON, Array
 
 type Aspect = Literal["shape", "trend", "spread", "order"]
 
+_FALSE_ALARM_RATE = 0.01
 _SHARES: dict[Aspect, float] = {"shape": 0.3, "trend": 0.3, "spread": 0.3, "order": 0.1}
 _FEWEST_FREE_ROWS = 8
 _FEWEST_FOR_MOMENTS = 20  # SciPy's test of kurtosis is not valid below this.
@@ -62,23 +63,23 @@ class Covariate:
 class Order:
     """Pairs of neighbouring rows, `before[i]` and `after[i]`, and the words for their order.
 
-    They are positions among the rows that have a PIT value. `along` is any number that sorted them.
+    They are positions among the rows that have a PIT value. `along` names what sorted them.
     """
 
     words: str
     before: np.ndarray
     after: np.ndarray
-    along: Covariate | None = None
+    along: str | None = None
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One test's p-value, and the sentence to say if it fails."""
+    """One test's p-value, the sentence to say if it fails, and the name of its covariate."""
 
     aspect: Aspect
     p: float
     sentence: str
-    along: Covariate | None = None
+    along: str | None = None
     has_outliers: bool = False
     order: Order | None = field(default=None, repr=False)
 
@@ -94,7 +95,6 @@ class Adequacy:
     message: str
     findings: tuple[Finding, ...] = ()
     one_outlier: bool = False
-    pit: Array | None = field(default=None, repr=False, compare=False, kw_only=True)  # as judged
 
 
 def residuals(pit: Array) -> Array:
@@ -110,7 +110,6 @@ def judge_adequacy(
     pit: Array,
     covariates: Sequence[Covariate],
     parameters: float,
-    false_alarm_rate: float = 0.01,
     row_name: Callable[[int], str] = "row {}".format,
     response: Array | None = None,
     regression: tuple[Array, Array] | None = None,
@@ -142,20 +141,19 @@ def judge_adequacy(
         tests += _order_tests(z, response[known], [each[known] for each in covariates], inflation)
 
     sizes = Counter(test.aspect for test in tests)
-    failed = [x for x in tests if x.p < false_alarm_rate * _SHARES[x.aspect] / sizes[x.aspect]]
+    failed = [x for x in tests if x.p < _FALSE_ALARM_RATE * _SHARES[x.aspect] / sizes[x.aspect]]
     if not failed:
         caveat = f" With {len(z)} rows, only a gross misfit would show." if free < _FEW_ROWS else ""
         return Adequacy(
             True,
             f"No sign of misfit: {len(tests)} tests of the leave-one-out residuals found nothing, "
-            f"at a false-alarm rate of {100 * false_alarm_rate:g}%.{caveat}",
+            f"at a false-alarm rate of {_FALSE_ALARM_RATE:.0%}.{caveat}",
         )
     findings = _worst_of_each_aspect(failed, outlier)
     if outlier in failed and not _outlier_test(others := _without_furthest(z), "").p < _OUTLIER:
         rest = np.full(len(pit), np.nan)
         rest[known] = np.insert(special.ndtr(others), furthest, np.nan)
-        options = parameters + 1, false_alarm_rate, row_name, response
-        if judge_adequacy(rest, covariates, *options).fits is not False:
+        if judge_adequacy(rest, covariates, parameters + 1, row_name, response).fits is not False:
             advice = "Check that row. The others show no sign of misfit."
             return Adequacy(False, f"{outlier.sentence} {advice}", (outlier,), True)
         if outlier.p < _GROSS_OUTLIER:
@@ -278,7 +276,8 @@ def _orders(rows: int, covariates: Sequence[Covariate]) -> Iterator[Order]:
             if is_new and len(before) >= _FEWEST_FREE_ROWS and (time[before] < time[after]).all():
                 seen.add(order.tobytes())
                 words = f"in order of {x.name}" if x else "in row order"
-                yield Order(f"{words} within each {by.name}" if by else words, before, after, x)
+                words += f" within each {by.name}" if by else ""
+                yield Order(words, before, after, x and x.name)
 
 
 def _order_tests(
@@ -328,7 +327,7 @@ def _group_tests(
     if covariate.from_response and np.ptp(values) > 0:
         centred = (values - values.mean()) / np.ptp(values)
         z = z - centred * (centred @ z) / (centred @ centred)
-    sizes = np.abs(z - np.median(z))
+    sizes, name = np.abs(z - np.median(z)), covariate.name
     location, spread = _normal_scores(z), _normal_scores(sizes)
     for groups in _groupings(values, covariate.categorical):
         counts = np.bincount(groups)
@@ -338,13 +337,13 @@ def _group_tests(
         worst = np.argmax(np.abs(means) * np.sqrt(counts[large]))
         chosen = large[[worst, spreads.argmax(), spreads.argmin()]]
         off, wide, narrow = (f"where it is {_span(values[groups == k], covariate)}" for k in chosen)
-        said = f"A trend is left along {covariate.name}: {off}, the rows {_lie(means[worst])}."
-        yield Finding("trend", _groups_differ(location, groups, large, inflation), said, covariate)
+        said = f"A trend is left along {name}: {off}, the rows {_lie(means[worst])}."
+        yield Finding("trend", _groups_differ(location, groups, large, inflation), said, name)
         ratio = spreads.max() / max(spreads.min(), EPSILON)
         times = f"{ratio:.{int(ratio < 10) + int(ratio < 1.2)}f}" if ratio < 1000 else "over 1000"
         said = f"the residuals are {times} times as large {wide} as {narrow}"
-        said = f"The noise changes with {covariate.name}: {said}."
-        yield Finding("spread", _groups_differ(spread, groups, large, inflation), said, covariate)
+        said = f"The noise changes with {name}: {said}."
+        yield Finding("spread", _groups_differ(spread, groups, large, inflation), said, name)
 
 
 def _groupings(values: np.ndarray, categorical: bool) -> Iterator[np.ndarray]:
