@@ -13,7 +13,7 @@ import pytest
 import truepost
 from truepost.cli import tables
 from truepost.regression import summarised
-from truepost.tables import cells, files, sample, streams, writing
+from truepost.tables import cells, files, passes, streams, writing
 from truepost.tables.formats import delimited, margins
 from truepost.tables.options import TableOptions
 
@@ -29,7 +29,7 @@ def in_small_blocks():
         patch.setattr(cells, "_BLOCK_CELLS", 0)
         patch.setattr(cells, "_BLOCK_ROWS", 250)
         patch.setattr(margins, "_HELD_BACK", 100)
-        patch.setattr(sample, "MOST_ROWS", 50)
+        patch.setattr(passes, "MOST_ROWS", 50)
         yield
 
 
@@ -171,7 +171,7 @@ def test_an_accent_at_the_end_of_a_long_file_is_right_or_refused(
 
 def test_a_short_file_with_a_wide_design_keeps_only_a_sample(command, monkeypatch):
     monkeypatch.setattr(summarised, "HELD_DESIGN", 5)
-    monkeypatch.setattr(sample, "MOST_VALUES", 4)
+    monkeypatch.setattr(passes, "MOST_VALUES", 4)
     with tables.open_for_formulas([Path("three.csv")], ["y ~ x"], TableOptions()) as parts:
         fit = truepost.fit("y ~ x", parts, noise_sd=1, prior_sd=1)
     assert len(fit.rows) == 2

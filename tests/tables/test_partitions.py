@@ -17,14 +17,14 @@ import truepost
 from truepost.cli import main
 from truepost.features import Formula, calls
 from truepost.regression import summarised
-from truepost.tables import sample
+from truepost.tables import passes
 
 ROWS = 3000
 
 
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_ROWS", 200)
+    monkeypatch.setattr(passes, "MOST_ROWS", 200)
     monkeypatch.setattr(calls, "_BINS", 200)
     with dask.config.set(scheduler="synchronous"):
         yield
@@ -80,14 +80,14 @@ def test_features_and_fit_are_those_of_the_whole_table(frame, formula):
 
 
 @pytest.mark.parametrize(
-    ("formula", "passes"),
+    ("formula", "count"),
     [("y ~ log(x) + z", 1), ("y ~ g + poly(x, 2) + bs(k, df=3)", 2), ("y ~ rbf(scale(x), 3)", 3)],
 )
-def test_the_table_is_read_no_more_often_than_the_formula_needs(frame, formula, passes):
+def test_the_table_is_read_no_more_often_than_the_formula_needs(frame, formula, count):
     reads = []
     data = dd.from_pandas(frame, 1).map_partitions(lambda p: reads.append(1) or p, meta=frame[:0])
     found = summarised.summarise(Formula.parse(formula, frame.columns), data, None)
-    assert len(reads) == passes
+    assert len(reads) == count
     assert found.sum_over_rows(len) == found.summary.rows == ROWS - found.dropped_rows
 
 

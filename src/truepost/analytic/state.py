@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -15,21 +15,17 @@ from truepost.analytic.refinement import Refined
 from truepost.arrays import Array
 from truepost.features import Features
 from truepost.features.census import Census
+from truepost.features.columns import ColumnReader
 from truepost.features.ids import located
-from truepost.features.rows import (
-    as_rows,
-    inputs_of,
-    require_no_plain_codes,
-    with_gaps,
-    with_new_ids,
-)
-from truepost.features.series import Ends
+from truepost.features.rows import as_rows, inputs_of, with_gaps, with_new_ids
 from truepost.model import Model
-from truepost.spec import Rows
+from truepost.spec import GroupRows, Id, Rows, SeriesRows
 from truepost.summaries.extrapolation import Hull
 from truepost.summaries.summary import Summary
-from truepost.tables.frames import Weights, row_weights, select, weights_to_predict
+from truepost.tables.codes import require_no_plain_codes
+from truepost.tables.frames import Weights, row_weights, select
 from truepost.tables.kinds import Conventions, Level
+from truepost.tables.names import match_columns
 
 _MOST_UNEXPRESSED = 0.5
 
@@ -61,6 +57,53 @@ class NoiseInputs:
     @cached_property
     def hull(self) -> Hull:
         return Hull(self.summary, self.features.sources, self.features.levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Ends:
+    """The last row of each series, from which a forecast starts, in the form in which it is saved.
+
+    `codes` and `slopes` have an entry for each grouping.
+    """
+
+    ids: tuple[Id, ...]
+    times: Array
+    design: Array
+    response: Array
+    weights: Array
+    noise_design: Array | None
+    codes: tuple[list[int], ...]
+    slopes: tuple[Array, ...]
+
+    def __post_init__(self) -> None:
+        each = self.times, self.design, self.response, self.weights, *self.codes, *self.slopes
+        if any(len(own) != len(self.ids) for own in each):
+            raise ValueError("its series' ends do not have a row for each series.")
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        assert rows.series is not None
+        last = np.flatnonzero(rows.series.after < 0)
+        last = last[np.argsort(rows.series.codes[last])]
+        ends = rows[last]
+        return cls(
+            ids=rows.series.levels,
+            times=rows.series.times[last],
+            design=ends.design,
+            response=ends.response,
+            weights=ends.weights,
+            noise_design=ends.noise_design,
+            codes=tuple(each.codes.tolist() for each in ends.groups),
+            slopes=tuple(each.slopes for each in ends.groups),
+        )
+
+    def continued_by(self, series: SeriesRows) -> SeriesRows:
+        """Attach these ends to new rows, whose series are numbered as the `ids` are."""
+        each = zip(self.codes, self.slopes, strict=True)
+        groups = tuple(GroupRows(np.array(codes, np.intp), (), slopes) for codes, slopes in each)
+        own = SeriesRows(np.arange(len(self.ids)), self.ids, self.times)
+        ends = Rows(self.design, self.response, self.weights, self.noise_design, groups, own)
+        return replace(series, ends=ends)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +173,7 @@ class State:
         return {**self.ranges, **(self.noise.ranges if self.noise else {})}
 
     def numbers_in(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The numeric predictors, from a table that has days for dates."""
+        """Take the numeric predictors from a table that has days for dates."""
         return table.loc[:, [name for name in self.predictors if name in self.spans]]
 
     def located(self, rows: Rows) -> Rows:
@@ -144,19 +187,19 @@ class State:
         return replace(rows, groups=tuple(map(located, rows.groups, known)), series=series)
 
     def with_days(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The table, with days since 1970 for the dates of either formula."""
+        """Turn the dates of either formula into days since 1970."""
         each = ((features.dates, features.with_days(table)) for features in self.all_features)
         return table.assign(**{name: own[name] for dates, own in each for name in dates})
 
     def rows_of(self, table: pd.DataFrame, weights: Array) -> Rows:
-        """The rows of a complete table that has the responses, and days for its dates."""
-        rows = self.located(as_rows(self.features, table, weights))
+        """Evaluate the rows of a complete table that has the responses, and days for its dates."""
+        rows = self.located(as_rows(self.features, self.features.reader(table), weights))
         return replace(rows, noise_design=self.noise and self.noise.design(table))
 
     def to_predict(
         self, frame: pd.DataFrame, weights: Weights, new_group: bool = False
     ) -> tuple[Rows, Callable[[], NDArray[np.bool_]]]:
-        """The rows, with NaN where a predictor is missing, and a way to flag extrapolation."""
+        """Give the rows, with NaN where a predictor is missing, and a way to flag extrapolation."""
         frame = with_new_ids(self.features, frame, new_group)
         formulas = [each.formula for each in self.all_features]
         taken = [name for each in formulas for name in each.known_columns]
@@ -164,11 +207,14 @@ class State:
         table = select(frame, [*inputs], taken)
         known = table.notna().all(axis=1).to_numpy()
         require_no_plain_codes(table := table.loc[known], self.spans)
-        weights = weights_to_predict(frame, weights, self.weights_column, taken)
+        if weights is None and (column := self.weights_column):
+            is_there = match_columns([column, *taken], list(frame.columns))[column]
+            weights = column if is_there else None
         precisions = row_weights(frame, weights, taken)[known]
         if self.se and weights is None:  # The true value is predicted, which has no noise.
             precisions *= np.inf
-        rows = inputs_of(self.features, table := self.with_days(table), precisions)
+        table = self.with_days(table)
+        rows = inputs_of(self.features, ColumnReader(table, [*inputs]), precisions)
         roots = self.features.unexpressed_roots(table, known)
         noise_design = self.noise and self.noise.design(table)
         rows = replace(rows, noise_design=noise_design, unexpressed_roots=roots)

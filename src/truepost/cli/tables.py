@@ -39,7 +39,8 @@ def open_for_formulas(
 
     `held_for` names an option that needs every row in memory, and so limits their number.
     """
-    from truepost.features import Formula, parse_noise
+    from truepost.features import Formula, needs_of, parse_noise
+    from truepost.features.nodes import ColumnNode
     from truepost.tables.files import open_files
 
     model = model or {}
@@ -52,7 +53,13 @@ def open_for_formulas(
         return parsed if noise is None else [*parsed, parse_noise(noise, parsed[0], named, weights)]
 
     def needs_in(columns: Sequence[str]) -> dict[str, Need]:
-        return _needs_of_formulas(parse(columns), weights, columns)
+        needs = needs_of(parsed := parse(columns))
+        for node in (each.responses[0] for each in parsed):
+            if isinstance(node, ColumnNode):  # It may hold two labels, in place of numbers.
+                needs[node.name] = "response"
+        if weights is not None:
+            needs[weights] = "numbers"
+        return needs
 
     expected = [name for text in (*formulas, noise or "") for name in Formula.names_in(text)]
     expected += filter(None, [weights])
@@ -80,27 +87,6 @@ def load_for_formulas(path: Path, formulas: Sequence[str], options: TableOptions
         return parts.held()
 
 
-def _needs_of_formulas(
-    formulas: Sequence[Formula], weights: str | None, columns: Sequence[str]
-) -> dict[str, Need]:
-    """Say what each column that the `formulas` or the `weights` name must hold."""
-    from truepost.features import needs_of
-    from truepost.features.nodes import ColumnNode
-    from truepost.tables.names import folded
-
-    needs = needs_of(formulas)
-    for node in (each.responses[0] for each in formulas):
-        if isinstance(node, ColumnNode):
-            needs[node.name] = "response"
-    if weights is not None:
-        needs[weights] = "numbers"
-    for name in needs.keys() - columns:
-        spellings = [repr(other) for other in needs if folded(other) == folded(name)]
-        if len(spellings) > sum(folded(column) == folded(name) for column in columns) > 0:
-            raise ValueError(f"{' and '.join(spellings)} are one column; spell it one way.")
-    return needs
-
-
 @contextmanager
 def open_for_fit(
     paths: Sequence[Path],
@@ -117,20 +103,20 @@ def open_for_fit(
     though not the responses of a table that is opened `to_copy`, with results beside its rows.
     """
     from truepost.tables.files import open_files
-    from truepost.tables.names import find_columns
+    from truepost.tables.names import find_columns, match_columns
 
     formulas, weights = [each.formula for each in state.all_features], state.weights_column
     ids, expected = formulas[0].id_columns, [name for f in formulas for name in f.known_columns]
     predictors = [name for each in formulas for name in each.input_columns if name not in ids]
     optional = [] if to_copy else [*formulas[0].response_columns]
     optional += [*ids, *filter(None, [weights and str(weights)])]
-    # The y of `y ~ Y` must not stand in for a missing Y.
-    unread = {*expected, ""} - {*predictors, *optional}
     needs = ChainMap(*(each.needs for each in state.all_features))
 
     def needs_in(columns: Sequence[str]) -> dict[str, Need]:
-        found = find_columns(predictors, [name for name in columns if name not in unread], optional)
-        return {name: needs.get(name, "numbers") for name in found}
+        # The y of `y ~ Y` must not stand in for a missing Y.
+        found = find_columns(predictors, filter(None, columns), [*optional, *expected])
+        matches = match_columns([*found, *optional, *expected], columns)
+        return {name: needs.get(name, "numbers") for name in (*found, *optional) if matches[name]}
 
     with open_files(paths, table_options, expected, note, bar, scheduler) as files:
         contents = files.scan(needs_in, state.conventions, to_copy=to_copy)

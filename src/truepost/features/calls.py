@@ -1,7 +1,7 @@
 """The functions of a formula that take something from the data, and how each places its basis.
 
-A function's signature is what a formula may write, and the parser holds each setting to its type.
-An error here is a clause, which follows "In bs(x, df=2), ".
+Start with `place`. A function's signature is what a formula may write, and the parser holds each
+setting to its type. An error here is a clause, which follows "In bs(x, df=2), ".
 
 A function learns about the rows by yielding a question, which makes a sketch of one part of the
 table. It is sent the sum of the sketches of all the parts. So the same code serves a table in
@@ -9,27 +9,44 @@ memory, which is one part, and a long one, which is read once for each round of 
 """
 
 import math
-from collections.abc import Callable, Generator
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Generator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from msgspec import Meta
 
 from truepost.arrays import Array
 from truepost.features.bases import Bumps, OrthogonalPolynomials, Powers, Rescaled, Splines
 from truepost.features.categories import Levels, as_level, occurring
+from truepost.features.columns import ColumnReader
 from truepost.features.evaluator import Evaluator
 from truepost.features.gp.basis import KernelBasis, gp
 from truepost.features.interface import A_COUNT, Count, Degree, Positive, SplineDegree, TermBasis
 from truepost.features.limits import MAX_TIED_VALUES
-from truepost.features.nodes import Node
+from truepost.features.nodes import (
+    ColumnNode,
+    Node,
+    Placed,
+    about,
+    bare_columns,
+    columns_of,
+    placed_in,
+)
 from truepost.features.sketches import Distinct, Histogram, Moments, Span
+from truepost.tables.literals import kind_spelt
 from truepost.tables.names import listing
 from truepost.tables.parts import Tally
 
+if TYPE_CHECKING:  # The parser needs `CALLS`.
+    from truepost.features.formula import Formula
+
+type AddUp = Callable[[Callable[[pd.DataFrame], Tally]], Tally]  # over the parts' complete rows
 type Question = Callable[[Evaluator], Any]
 type Placing[T] = Generator[Question, Any, T]
 
+QUANTITIES = "fiuM"  # the kinds of dtype that can hold only numbers or dates
 _BINS = 1 << 16  # of the histogram that a long table's quantiles are found by
 
 Flag = Annotated[bool, "True or False"]
@@ -219,3 +236,73 @@ CALLS = {
     "gp": Call(gp, KernelBasis),
 }
 SINGLE_COLUMN = ("center", "scale")  # Only these may be a response, or stand inside a function.
+
+
+def place(formula: "Formula", template: pd.DataFrame, add_up: AddUp) -> dict[str, TermBasis]:
+    """Place the basis of each category and call, by label, except the gp terms.
+
+    All the terms' questions are asked together, in rounds, and a call waits for those inside it,
+    as poly does in poly(scale(x), 2). `template` gives the columns' types, and need have no rows.
+    """
+    columns = ColumnReader(template, columns_of(bare_columns(formula.factors))).columns
+    placings: dict[Node, Placing[TermBasis | None]] = {
+        column: _bare_category(column)
+        for column in bare_columns(formula.factors)
+        if columns[column.name].dtype.kind not in QUANTITIES
+    }
+    for call in placed_in([*formula.responses, *formula.factors]):
+        if call.function != "gp":
+            placings[call] = _call(call)
+
+    states: dict[str, TermBasis] = {}
+    answers: Mapping[Node, Any] = {}
+    while placings:
+        questions: dict[Node, Question] = {}
+        for node in list(placings):
+            if any(inner in placings for inner in placed_in(node.arguments)):
+                continue
+            try:
+                with np.errstate(all="ignore"):
+                    questions[node] = placings[node].send(answers.get(node))
+            except StopIteration as finished:
+                del placings[node]
+                if finished.value is not None:
+                    states[node.label] = finished.value
+        if questions:
+            answers = add_up(partial(_ask, questions, dict(states)))
+    return states
+
+
+def _ask(
+    questions: Mapping[Node, Question], states: Mapping[str, TermBasis], frame: pd.DataFrame
+) -> Tally:
+    part = Evaluator(ColumnReader(frame, columns_of(questions)), states)
+    answers = {node: question(part) for node, question in questions.items()}
+    return Tally({node: answer for node, answer in answers.items() if answer is not None})
+
+
+def _call(call: Placed) -> Placing[TermBasis]:
+    with about(call.label):
+        return (yield from CALLS[call.function].place(*call.arguments, **call.options))
+
+
+def _bare_category(column: ColumnNode) -> Placing[Levels | None]:
+    """A bare column is a category, unless it turns out to hold numbers or dates."""
+
+    def question(part: Evaluator) -> Distinct | None:
+        if part.table.kind(column.name) in ("numbers", "dates"):
+            return None
+        return Distinct.of(part.series(column))
+
+    if (distinct := (yield question)) is None:
+        return None
+    table = ColumnReader(distinct.values.to_frame(column.name), [column.name])
+    spelt = kind_spelt(distinct.values) if table.kind(column.name) == "text" else "text"
+    if spelt != "text":  # It would be a category only because it was not read properly.
+        raise ValueError(
+            f"Column {column.name!r} looks like mostly {spelt}, but holds "
+            f"{table.describe(column.name)}; correct or convert it, or write it in C() to use it "
+            "as a category."
+        )
+    with about(column.label):
+        return Levels(occurring(distinct), 0)

@@ -108,6 +108,8 @@ class Census:
         }
 
     def to_json(self) -> dict[str, Any]:
+        """Give the census as plain values that JSON can hold."""
+
         def written(cells: FilledCells) -> list[_SavedCells]:
             return [
                 _SavedCells(k, "".join(np.where(x.ravel(), "1", "0"))) for k, x in cells.items()

@@ -3,18 +3,42 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features.sketches import Span
-from truepost.tables.frames import row_name
-from truepost.tables.held import kind_held, kind_spelt
+from truepost.tables.frames import Weights, complete_rows, row_name, select
 from truepost.tables.kinds import ColumnKind
+from truepost.tables.literals import kind_spelt
 from truepost.tables.names import find_columns
 
 _SECONDS_PER_DAY = 86_400
+_KINDS: dict[str, ColumnKind] = {
+    "string": "text",
+    "boolean": "booleans",
+    "categorical": "categories",
+    **dict.fromkeys(("date", "datetime", "datetime64"), "dates"),
+    **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "empty"), "numbers"),
+}
+
+
+def kind_held(name: str, column: pd.Series) -> ColumnKind | None:
+    """Tell what a column holds. It is None for values of several kinds, or of no known one."""
+    if column.dtype.kind in "fiu":
+        return "numbers"
+    inferred = pd.api.types.infer_dtype(column, skipna=True)
+    if inferred in ("period", "time", "timedelta", "timedelta64"):
+        held, remedy = "durations or times of day", "a number, such as hours"
+        if inferred == "period":
+            held, remedy = "periods", "dates with .dt.to_timestamp()"
+        raise ValueError(
+            f"Column {name!r} holds {held}; convert it to {remedy}, or to text to use it as a "
+            "category."
+        )
+    return _KINDS.get(inferred)
 
 
 class ColumnReader:
@@ -34,9 +58,15 @@ class ColumnReader:
         self._extents: dict[str, Span] = {}
 
     @classmethod
-    def of(cls, rows: "pd.DataFrame | ColumnReader", wanted: Sequence[str]) -> "ColumnReader":
-        """Make a reader of these rows, unless they come in one already."""
-        return rows if isinstance(rows, ColumnReader) else cls(rows, wanted)
+    def complete(
+        cls, frame: pd.DataFrame, wanted: Sequence[str], weights: Weights
+    ) -> tuple[Self, Array]:
+        """Read only the complete rows, and give their weights. It may share the frame's memory."""
+        table = cls(select(frame, wanted), wanted)
+        numeric = [name for name in wanted if table.columns[name].dtype.kind in "fiu"]
+        whole = [name for name in numeric if math.isfinite(table.extent(name).size)]
+        kept, precisions = complete_rows(frame, wanted, weights, whole)
+        return table if len(kept) == len(frame) else cls(kept, wanted), precisions
 
     def kind(self, name: str) -> ColumnKind:
         """Tell what the column holds, or refuse a mixture."""
@@ -70,10 +100,6 @@ class ColumnReader:
         if name not in self._extents:
             self._extents[name] = Span.of(self._floats(name) if values is None else values)
         return self._extents[name]
-
-    def is_finite(self, name: str) -> bool:
-        """Say whether the column has a numeric type, and a finite value in every row."""
-        return self.columns[name].dtype.kind in "fiu" and math.isfinite(self.extent(name).size)
 
     def _floats(self, name: str) -> Array:
         column = self.columns[name]

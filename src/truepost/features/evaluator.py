@@ -56,6 +56,12 @@ class Evaluator:
         values = self.numbers(node)
         return values[:, None] if values.ndim == 1 else values
 
+    def responses(self, nodes: Sequence[Node]) -> Array:
+        """Evaluate the responses side by side. One of two levels is 1 at its second, the event."""
+        return np.column_stack([self.factor(node)[:, -1] for node in nodes]).astype(
+            float, copy=False
+        )
+
     def numbers(self, node: Node) -> Array:
         """Evaluate a node that holds numbers: a vector, or a matrix for a basis."""
         if isinstance(node, ColumnNode):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features.bases import Powers
-from truepost.features.calls import CALLS
+from truepost.features.calls import CALLS, place
 from truepost.features.categories import Levels, kind_of, occurring
 from truepost.features.columns import ColumnReader
 from truepost.features.contrasts import describe
@@ -19,6 +19,7 @@ from truepost.features.evaluator import Evaluator
 from truepost.features.formula import Formula, needs_of
 from truepost.features.gp.placement import place_gp_terms
 from truepost.features.gp.sample import Rest
+from truepost.features.ids import require_distinct_times
 from truepost.features.interface import TermBasis
 from truepost.features.layout import (
     Block,
@@ -39,8 +40,6 @@ from truepost.features.nodes import (
     label_of,
     placed_in,
 )
-from truepost.features.placement import place
-from truepost.features.series import require_distinct_times
 from truepost.features.sketches import Distinct
 from truepost.spec import Factor
 from truepost.tables.kinds import Level, Need
@@ -96,7 +95,7 @@ class Features:
         """
         table = ColumnReader(frame, formula.columns)
         if formula.series:
-            require_distinct_times(formula.series, Evaluator(table, {}))
+            require_distinct_times(formula.series, table)
         outcomes = {
             response.label: _outcomes(table, response.name, link)
             for response in formula.responses
@@ -288,20 +287,22 @@ class Features:
                 frame[name] = table.numbers(name)
         return frame
 
-    def evaluator(self, frame: pd.DataFrame | ColumnReader, columns: Sequence[str]) -> Evaluator:
-        """Make an evaluator for the parts of the formula that read only these columns."""
-        return Evaluator(ColumnReader.of(frame, columns), self.states)
+    def reader(self, frame: pd.DataFrame) -> ColumnReader:
+        """Make a reader of all the columns that a fit reads."""
+        return ColumnReader(frame, self.formula.columns)
 
-    def design(self, frame: pd.DataFrame | ColumnReader) -> Array:
+    def evaluator(self, frame: pd.DataFrame, columns: Sequence[str]) -> Evaluator:
+        """Make an evaluator for the parts of the formula that read only these columns."""
+        return Evaluator(ColumnReader(frame, columns), self.states)
+
+    def design(self, frame: pd.DataFrame) -> Array:
         """Build the finite design matrix Φ, with a row for each row of `frame`."""
         return self.evaluator(frame, self.formula.predictor_columns).design(self.blocks)
 
-    def response(self, frame: pd.DataFrame | ColumnReader) -> Array:
+    def response(self, frame: pd.DataFrame) -> Array:
         """Evaluate the responses, as a finite matrix with a column for each."""
-        evaluator = self.evaluator(frame, self.formula.response_columns)
-        if self.event is not None:
-            return evaluator.factor(self.formula.responses[0])[:, 1:].astype(float)
-        return np.column_stack([evaluator.numbers(node) for node in self.formula.responses])
+        formula = self.formula
+        return self.evaluator(frame, formula.response_columns).responses(formula.responses)
 
     def to_json(self) -> dict[str, Any]:
         """Give the formula and all that was frozen, as plain values that JSON can hold."""
@@ -345,22 +346,19 @@ def _outcomes(table: ColumnReader, name: str, link: Link) -> Levels:
 
 def _states_from(saved: Mapping[str, Any], formula: Formula) -> dict[str, TermBasis]:
     """Read the saved basis of each category and call, as the type that the formula calls for."""
-    nodes: list[Node] = [
-        column
-        for column in bare_columns(formula.factors)
-        if column.label in saved or column not in formula.factors
-    ]
-    nodes += [n for n in formula.responses if isinstance(n, ColumnNode) and n.label in saved]
-    nodes += placed_in([*formula.responses, *formula.factors])
-    if unmatched := saved.keys() ^ {node.label for node in nodes}:
+    outermost, states = (*formula.responses, *formula.factors), {}
+    # A bare column may have held numbers, unless it is the g of by=g.
+    bare = (
+        each for each in bare_columns(outermost) if each.label in saved or each not in outermost
+    )
+    types: dict[str, type[TermBasis]] = {column.label: Levels for column in bare}
+    for call in placed_in(outermost):
+        types[call.label] = Powers if call.options.get("raw") else CALLS[call.function].basis
+    if unmatched := saved.keys() ^ types:
         raise ValueError(f"the state of {unmatched.pop()} is missing or unexpected")
-    states = {}
-    for node in nodes:
-        expected = Levels
-        if isinstance(node, Placed):
-            expected = Powers if node.options.get("raw") else CALLS[node.function].basis
-        with about(node.label):
-            states[node.label] = msgspec.convert(saved[node.label], expected)
+    for label, expected in types.items():
+        with about(label):
+            states[label] = msgspec.convert(saved[label], expected)
     for call in placed_in(formula.factors, ["gp"]):
         found = len(states[call.label].length_scales), len(states[call.label].origins)
         if found != (len(call.inputs), len(call.arguments)):

@@ -1,4 +1,4 @@
-"""The ids of groups. They are labels, whatever they look like: 1.1 and 1.10 are two groups.
+"""The ids of groups and series. They are labels, whatever they look like: 1.1 and 1.10 differ.
 
 A table in memory may hold them as numbers, and a file as text. So a typed number matches the one
 label that spells it. What programs do to a label on its way through a file changes nothing: 1.0
@@ -9,14 +9,16 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from truepost.arrays import kinds_of
 from truepost.features.categories import as_level
 from truepost.features.columns import ColumnReader
-from truepost.features.nodes import about
+from truepost.features.nodes import SeriesTerm, about
 from truepost.labels import respelt
 from truepost.spec import GroupRows, Id, SeriesRows
 from truepost.tables.names import listing
@@ -28,17 +30,14 @@ _NUMBER = re.compile(r"[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2}
 
 def read_ids(table: ColumnReader, by: Sequence[str]) -> tuple[NDArray[np.intp], tuple[Id, ...]]:
     """Give each row's position among the combinations of the ids in `by`, and those, sorted."""
-    codes = np.zeros(table.rows, dtype=np.intp)
     if not by:
-        return codes, ((),)
+        return np.zeros(table.rows, dtype=np.intp), ((),)
     for name in by:
         table.require_present(name)
-    each = [pd.factorize(table.columns[name]) for name in by]
-    for own, distinct in each:
-        codes, _ = pd.factorize(codes * len(distinct) + own)
-    _, first = np.unique(codes, return_index=True)
+    each: list[Any] = [pd.factorize(table.columns[name]) for name in by]
+    codes, examples = kinds_of(np.column_stack([own for own, _ in each]))
     with about(f"the ids of {':'.join(by)}"):
-        labels = [[*map(_as_label, found.take(own[first]).tolist())] for own, found in each]
+        labels = [[*map(_as_label, found.take(own[examples]).tolist())] for own, found in each]
     found = list(zip(*map(respelt, labels), strict=True))
     levels = in_order(found)
     return positions_among(levels, found)[0][codes], levels
@@ -127,3 +126,22 @@ def _across_types(known: Sequence[_Label], found: Sequence[_Label]) -> Sequence[
                 )
             matches |= {number: label} if labels is old else {label: number}
     return [label if label in old else matches.get(label, label) for label in found]
+
+
+def series_rows(term: SeriesTerm, table: ColumnReader) -> SeriesRows:
+    """Read each row's series and time. Without ids, all the rows are one series."""
+    return SeriesRows(*read_ids(table, term.by), table.numbers(term.time.name))
+
+
+def require_distinct_times(term: SeriesTerm, table: ColumnReader) -> None:
+    """Refuse a time that stands twice in a series."""
+    if (series := series_rows(term, table)).repeats.any():
+        row = int(series.repeats.argmax())
+        time = str(table.columns[term.time.name].iloc[row]).removesuffix(" 00:00:00")
+        where = f" of {':'.join(term.by)} {':'.join(map(str, series.levels[series.codes[row]]))}"
+        by = ":".join([*term.by, "another_column"]) if term.by else "id"
+        raise ValueError(
+            f"{term.time.name} is {time} at both {table.place(int(series.before[row]))} and "
+            f"{table.place(row)}, in one series{where if term.by else ''}. Say which series each "
+            f"row is in, as in ar({term.time.label}, by={by}), or average such rows."
+        )

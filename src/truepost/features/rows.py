@@ -12,12 +12,9 @@ from numpy.typing import NDArray
 
 from truepost.arrays import Array
 from truepost.features.columns import ColumnReader
-from truepost.features.ids import read_ids
-from truepost.features.nodes import columns_of
-from truepost.features.series import series_rows
+from truepost.features.evaluator import Evaluator
+from truepost.features.ids import read_ids, series_rows
 from truepost.spec import LARGEST_VALUE, GroupRows, Id, Rows, SeriesRows
-from truepost.tables.codes import Tails, is_code, require_no_codes
-from truepost.tables.frames import Weights, require_some_row, select, without_gaps
 from truepost.tables.names import listing, match_columns
 
 if TYPE_CHECKING:  # `Features.freeze` needs `as_rows` to place a gp term.
@@ -28,109 +25,29 @@ _LARGEST_OFFSET = 50
 _NEW, _UNKNOWN = "\0new", "\0unknown"  # ids that no table has
 
 
-def complete_table(
-    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
-) -> tuple[ColumnReader, Array]:
-    """Drop the incomplete rows, as `complete_rows` does, but without copying the others.
-
-    The result may share the frame's memory, so a fit keeps it only once it is `detached`.
-    """
-    table = ColumnReader(select(frame, columns), columns)
-    kept, precisions, gaps = without_gaps(
-        frame, columns, weights, {*filter(table.is_finite, columns)}
-    )
-    require_some_row(len(frame), len(kept), gaps)
-    return table if len(kept) == len(frame) else ColumnReader(kept, columns), precisions
-
-
-def detached(features: Features, table: ColumnReader, design: Array) -> pd.DataFrame:
-    """Copy the table, so that the user's later edits cannot reach it.
-
-    Columns that the design already holds as they are share its memory, and are not copied again.
-    """
-    copied = {j: n for j, n in features.verbatim.items() if table.columns[n].dtype == np.float64}
-    shared = pd.DataFrame(design, table.frame.index, copy=False).iloc[:, list(copied)]
-    shared.columns = list(copied.values())
-    others = table.frame.drop(columns=shared.columns).copy()
-    return pd.concat([others, shared], axis=1).reindex(columns=table.frame.columns)
-
-
-def with_new_ids(features: Features, frame: pd.DataFrame, new_group: bool) -> pd.DataFrame:
-    """With `new_group`, let a column of ids that the table lacks stand for one new id."""
-    formula = features.formula
-    if new_group and not (formula.groups or (formula.series and formula.series.by)):
-        raise ValueError("The formula has no group term, so there is no new group to predict.")
-    found = match_columns(formula.known_columns, list(frame.columns))
-    if (absent := [name for name in formula.id_columns if not found[name]]) and not new_group:
-        raise ValueError(
-            f"The table has no column {listing(absent)} to say which group a row is in. Add it or, "
-            "to predict for a new group, give --new-group, or new_group=True in Python."
-        )
-    return frame.assign(**dict.fromkeys(absent, _NEW))
-
-
-def require_no_plain_codes(table: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]) -> None:
-    """One may well ask for a prediction at -10 or 99, so only the plainest codes are refused."""
-    for name in ranges if len(table) else ():
-        if table[name].dtype.kind in "fiu":
-            values = table[name].to_numpy(dtype=float)
-            for end in filter(is_code, {values.min(), values.max()}):
-                require_no_codes({name: Tails.of(table[name][values == end], end, end)}, ranges)
-
-
-def with_gaps(features: Features, rows: Rows, known: NDArray[np.bool_]) -> Rows:
-    """Spread the `known` rows among others, which have NaN for their values and a new id."""
-
-    def ids(own: GroupRows | SeriesRows, by: Sequence[str]) -> tuple[Any, tuple[Id, ...]]:
-        unknown = [(_UNKNOWN,) * len(by)] if by else []
-        return _filled(own.codes, known, len(own.levels) if by else 0), (*own.levels, *unknown)
-
-    each = zip(rows.groups, features.groups, strict=True)
-    groups = tuple(GroupRows(*ids(own, f.by), _filled(own.slopes, known, 0)) for own, f in each)
-    if (series := rows.series) and (term := features.formula.series):
-        series = SeriesRows(*ids(series, term.by), _filled(series.times, known))
-    arrays = {name: own for name, own in vars(rows).items() if isinstance(own, np.ndarray)}
-    filled = {name: _filled(own, known) for name, own in arrays.items()}
-    return replace(rows, groups=groups, series=series, **filled)
-
-
-def _filled(values: np.ndarray, known: NDArray[np.bool_], elsewhere: float = np.nan) -> Any:
-    """Spread the `values` of the known rows over all the rows."""
-    whole = np.full((len(known), *values.shape[1:]), elsewhere, values.dtype)
-    whole[known] = values
-    return whole
-
-
-def ids_of(
-    features: Features, table: pd.DataFrame | ColumnReader
-) -> tuple[tuple[GroupRows, ...], SeriesRows | None]:
-    """Give the rows' ids and slopes in each grouping, and any series and times."""
-    part, term = features.evaluator(table, features.formula.input_columns), features.formula.series
-    each = features.groups
-    groups = (GroupRows(*read_ids(part.table, own.by), part.design(own.blocks)) for own in each)
-    return tuple(groups), term and series_rows(term, part)
-
-
-def inputs_of(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
-    """Evaluate all but the response, from rows that lack no input."""
-    design, offsets, offset = features.design(table), features.formula.offsets, None
-    if offsets:
-        offset = np.sum([*map(features.evaluator(table, columns_of(offsets)).numbers, offsets)], 0)
-    return Rows(design, design[:, :0], weights, None, *ids_of(features, table), offset=offset)
-
-
-def as_rows(features: Features, table: pd.DataFrame | ColumnReader, weights: Array) -> Rows:
+def as_rows(features: Features, table: ColumnReader, weights: Array) -> Rows:
     """Evaluate all that a fit reads from complete rows, and refuse values that it cannot take."""
-    table = ColumnReader.of(table, features.formula.columns)
-    rows, y = inputs_of(features, table, weights), features.response(table)
-    is_plain = rows.offset is None and not features.link.rule
-    explained = y if is_plain else _explained(features, table, y, weights, rows.offset)
+    rows = inputs_of(features, table, weights)
+    y = Evaluator(table, features.states).responses(features.formula.responses)
+    explained = _explained(features, table, y, weights, rows.offset)
     sizes = {j: table.extent(name).size for j, name in features.verbatim.items()}
     require_moderate(features.names, rows.design, sizes)
     require_moderate(features.responses, explained)
     for each, own in zip(features.groups, rows.groups, strict=True):
         require_moderate(each.grouping.effects, each.grouping.design(own))
-    return replace(rows, response=explained, observed=None if is_plain else y)
+    return replace(rows, response=explained, observed=None if explained is y else y)
+
+
+def inputs_of(features: Features, table: ColumnReader, weights: Array) -> Rows:
+    """Evaluate all but the response, from rows that lack no input."""
+    part, formula = Evaluator(table, features.states), features.formula
+    design = part.design(features.blocks)
+    offset = np.sum([*map(part.numbers, formula.offsets)], 0) if formula.offsets else None
+    groups = [
+        GroupRows(*read_ids(table, own.by), part.design(own.blocks)) for own in features.groups
+    ]
+    series = formula.series and series_rows(formula.series, table)
+    return Rows(design, design[:, :0], weights, None, tuple(groups), series, offset=offset)
 
 
 def _explained(
@@ -166,3 +83,40 @@ def require_moderate(
                 f"{names[j]} reaches {size:.3g}, and values beyond 1e100 cannot be squared and "
                 "summed: rescale it."
             )
+
+
+def with_new_ids(features: Features, frame: pd.DataFrame, new_group: bool) -> pd.DataFrame:
+    """With `new_group`, let a column of ids that the table lacks stand for one new id."""
+    formula = features.formula
+    if new_group and not (formula.groups or (formula.series and formula.series.by)):
+        raise ValueError("The formula has no group term, so there is no new group to predict.")
+    found = match_columns(formula.known_columns, list(frame.columns))
+    if (absent := [name for name in formula.id_columns if not found[name]]) and not new_group:
+        raise ValueError(
+            f"The table has no column {listing(absent)} to say which group a row is in. Add it or, "
+            "to predict for a new group, give --new-group, or new_group=True in Python."
+        )
+    return frame.assign(**dict.fromkeys(absent, _NEW))
+
+
+def with_gaps(features: Features, rows: Rows, known: NDArray[np.bool_]) -> Rows:
+    """Spread the `known` rows among others, which have NaN for their values and a new id."""
+
+    def ids(own: GroupRows | SeriesRows, by: Sequence[str]) -> tuple[Any, tuple[Id, ...]]:
+        unknown = [(_UNKNOWN,) * len(by)] if by else []
+        return _filled(own.codes, known, len(own.levels) if by else 0), (*own.levels, *unknown)
+
+    each = zip(rows.groups, features.groups, strict=True)
+    groups = tuple(GroupRows(*ids(own, f.by), _filled(own.slopes, known, 0)) for own, f in each)
+    if (series := rows.series) and (term := features.formula.series):
+        series = SeriesRows(*ids(series, term.by), _filled(series.times, known))
+    arrays = {name: own for name, own in vars(rows).items() if isinstance(own, np.ndarray)}
+    filled = {name: _filled(own, known) for name, own in arrays.items()}
+    return replace(rows, groups=groups, series=series, **filled)
+
+
+def _filled(values: np.ndarray, known: NDArray[np.bool_], elsewhere: float = np.nan) -> Any:
+    """Spread the `values` of the known rows over all the rows."""
+    whole = np.full((len(known), *values.shape[1:]), elsewhere, values.dtype)
+    whole[known] = values
+    return whole

@@ -29,7 +29,7 @@ def write_fit(state: State, warnings: Sequence[str], path: str | Path) -> None:
 
 
 def read_fit(path: str | Path) -> tuple[State, tuple[str, ...]]:
-    """The state, and any warnings that were kept with it."""
+    """Read the state, and any warnings that were kept with it."""
     file = model_file(path)
     try:
         document = json.loads(file.read_bytes())

@@ -10,11 +10,10 @@ from scipy import sparse
 from truepost.analytic.interpolation import StandIn
 from truepost.analytic.kept import Kept
 from truepost.analytic.refinement import Refined
-from truepost.analytic.state import NoiseInputs, State
+from truepost.analytic.state import Ends, NoiseInputs, State
 from truepost.features import Features
 from truepost.features.census import Census
 from truepost.features.interface import Finite
-from truepost.features.series import Ends
 from truepost.model import Model
 from truepost.model.correlation import Autoregression
 from truepost.model.whole import GAUSSIAN, AnyFamily, AnyNoise, AnyPrior
@@ -137,7 +136,7 @@ def _as_lists(value: Any) -> Any:
 
 
 def _as_array(kind: Any, content: Any) -> Any:
-    """An array of finite numbers, or a square sparse one that lists its entries row by row."""
+    """Read an array of finite numbers, or a square sparse one that is listed row by row."""
     if kind is not sparse.csr_array:
         if not np.isfinite(array := np.array(content, dtype=float)).all():
             raise ValueError("it should hold finite numbers")

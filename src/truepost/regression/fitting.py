@@ -10,23 +10,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from truepost.analytic.state import State
+from truepost.analytic.state import Ends, State
 from truepost.features import Formula
+from truepost.features.columns import kind_held
 from truepost.features.nodes import ColumnNode
-from truepost.features.series import Ends
 from truepost.io.saved import model_file, read_fit
 from truepost.labels import align, align_covariance
 from truepost.mcmc.run import Run
-from truepost.model import Model
-from truepost.model.choices import (
-    choose_correlation,
-    choose_family,
-    choose_groupings,
-    choose_noise_corr,
-    choose_noise_sd,
-    choose_precision,
-    choose_priors,
-)
+from truepost.model import Model, choices
 from truepost.model.noise import ConstantNoise, NoNoise
 from truepost.model.noise_formula import NoiseFormula
 from truepost.model.whole import AnyFamily
@@ -42,7 +33,6 @@ from truepost.tables.frames import (
     select,
     trials_by_row,
 )
-from truepost.tables.held import kind_held
 from truepost.tables.parts import Parts
 
 if TYPE_CHECKING:
@@ -73,7 +63,7 @@ def fit(
     trace: xr.DataTree | None = None,
     **unknown: Any,
 ) -> Fit:
-    """The posterior of y = Φw + Zb + ε, or of another family about Φw + Zb, with no Markov chain.
+    """Find the posterior of y = Φw + Zb + ε, or of another family, with no Markov chain.
 
     Args:
         formula: The response and the terms, as in "y ~ x + gp(t) + (1 + x | g)".
@@ -111,7 +101,7 @@ def fit(
     """
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
-    noise_sd, run = choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
+    noise_sd, run = choices.choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
     others = {"trials": trials, "weights": weights, "se": se, "noise": noise, "noise_sd": noise_sd}
     weights = weights if trials is None else trials_by_row(data, trials)
     if noise_sd is not None and (se is not None or noise is not None):
@@ -120,8 +110,8 @@ def fit(
     noise_sd = 1.0 if se is not None and noise is None else noise_sd
     data, weights = _as_column(data, weights)
     data, se = _as_column(data, se, may_add=True)
-    weights, noise_corr = chosen_weights(data, weights, se), choose_noise_corr(noise_corr)
-    alpha = choose_precision(
+    weights, noise_corr = chosen_weights(data, weights, se), choices.choose_noise_corr(noise_corr)
+    alpha = choices.choose_precision(
         prior_sd, prior_precision, prior_covariance=prior_covariance, shrink=shrink
     )
     source = as_source(data)
@@ -137,7 +127,7 @@ def fit(
         found = summarise_with_noise(parsed, noise, source, weights, se=se is not None, **given)
 
     features, against = found.features, "the formula's weights"
-    on_weights = choose_priors(
+    on_weights = choices.choose_priors(
         features,
         precision=alpha,
         mean=align(prior_mean, [features.names], "prior_mean", against),
@@ -149,10 +139,11 @@ def fit(
     own = NoiseFormula(se is not None) if found.noise else ConstantNoise(se is not None, noise_sd)
     model = Model(
         features,
-        on_weights + choose_groupings([each.grouping for each in features.groups], group_sds),
+        on_weights
+        + choices.choose_groupings([each.grouping for each in features.groups], group_sds),
         own if chosen.has_scale else NoNoise(),
         found.noise and found.noise.features,
-        choose_correlation(features, found.rows.series, noise_corr),
+        choices.choose_correlation(features, found.rows.series, noise_corr),
         chosen,
     )
     state = State(
@@ -200,7 +191,7 @@ def _family(
         kind = kind_held(response.name, select(template, [response.name]).iloc[:, 0])
     if name is None:  # Booleans or labels can only be yes or no.
         name = "bernoulli" if kind in ("booleans", "text", "categories") else "gaussian"
-    family = choose_family(name, shape, options | {"ar": parsed.series})
+    family = choices.choose_family(name, shape, options | {"ar": parsed.series})
     if parsed.responses[1:]:
         family.require_conjugate("More than one response")
     return family

@@ -63,7 +63,7 @@ def rows_again(
 
 
 def _usual_responses(state: State) -> Ranges:
-    """Each response's mean, less and plus two sds. A fit does not keep its range."""
+    """Give each response's mean, less and plus two sds. A fit does not keep its range."""
     summary, responses, usual = state.summary, state.features.responses, {}
     for i, response in enumerate(responses if summary.rows > 1 else (), -len(responses)):
         sd = np.linalg.norm(summary.centred[:, i]) / np.sqrt(summary.total_weight)

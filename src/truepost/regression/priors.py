@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from truepost.features import Features
-from truepost.features.layout import lay_out, name_of
+from truepost.features.layout import name_of
 from truepost.wording import listed
 
 type Priors = Mapping[str, Sequence[float] | str] | None
@@ -27,8 +27,10 @@ def named_priors(features: Features, given: Any) -> dict[str, Any]:
         return {}
     if not hasattr(given, "items"):
         raise ValueError('priors maps names to priors, as in {"x": (0, 2.5), "g": "flat"}.')
-    own, terms = features.names, enumerate(features.formula.terms)
-    terms = {":".join(name_of(each, quoted=False) for each in term): k for k, term in terms if term}
+    own, terms = features.names, {}  # Each term has the names of the columns that it adds.
+    for term in filter(None, features.formula.terms):
+        columns = [own[j] for block in features.blocks if block.term == term for j in block.columns]
+        terms[":".join(name_of(each, quoted=False) for each in term)] = columns
     spellings: dict[Any, str] = {_spelling(name): name for name in (*terms, *own)}
     spellings |= {name: name for name in (*terms, *own)}
     found = {key: spellings.get(key) or spellings.get(_spelling(key)) for key, _ in given.items()}
@@ -39,17 +41,10 @@ def named_priors(features: Features, given: Any) -> dict[str, Any]:
         if (name := str(found[key])) in chosen:
             raise ValueError(f"{name} has two priors: give one.")
         chosen[name] = value
-        of_terms |= {} if name in own else dict.fromkeys(_columns(features, terms[name]), value)
+        of_terms |= {} if name in own else dict.fromkeys(terms[name], value)
     return of_terms | {name: value for name, value in chosen.items() if name in own}
 
 
 def _spelling(name: object) -> tuple[str, ...]:
     """Give the name without spaces and backticks, and with a product's factors in any order."""
     return tuple(sorted(str(name).replace(" ", "").replace("`", "").split(":")))
-
-
-def _columns(features: Features, term: int) -> tuple[str, ...]:
-    """Name the columns that a term adds to those before it."""
-    terms, states = features.formula.terms, features.states
-    start, stop = (sum(b.width for b in lay_out(terms[:k], states)) for k in (term, term + 1))
-    return features.names[start:stop]

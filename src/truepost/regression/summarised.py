@@ -9,22 +9,24 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from truepost.analytic.state import NoiseInputs
 from truepost.arrays import Array, blocks
 from truepost.features import Features, Formula, needs_of, parse_noise
+from truepost.features.calls import QUANTITIES, place
 from truepost.features.census import Census
 from truepost.features.columns import ColumnReader
-from truepost.features.placement import needs_sample, place
-from truepost.features.rows import as_rows, complete_table, detached
-from truepost.regression.passes import Passes
+from truepost.features.nodes import placed_in
+from truepost.features.rows import as_rows
 from truepost.spec import Rows, SumOverRows
 from truepost.summaries.summary import Summary
 from truepost.tables.cluster import dask_parts, require_meant_as_text
 from truepost.tables.codes import Tails, require_no_codes
 from truepost.tables.frames import TableLike, Weights, as_frame, complete_rows, is_dask
 from truepost.tables.parts import Parts, Tally, plus
+from truepost.tables.passes import Passes
 from truepost.threads import blas_threads_for, one_blas_thread
 
 type Ranges = Mapping[str, tuple[float, float]]
@@ -76,7 +78,7 @@ def summarise(
     is_long = is_dask(source) or (isinstance(source, Parts) and not source.is_short)
     if not is_long:
         frame = source.held() if isinstance(source, Parts) else source
-        table, precisions = complete_table(frame, formula.columns, weights)
+        table, precisions = ColumnReader.complete(frame, formula.columns, weights)
         features = features or Features.freeze(formula, table.frame, weights=precisions, **options)
         if frame is source or table.rows * len(features.names) <= HELD_DESIGN:
             return _held(features, table, precisions, len(frame) - table.rows, usual or {})
@@ -106,7 +108,7 @@ def summarise_with_noise(
     _require_few_cells(len(table), len(features.names) + len(own.names))
     mean = summarise(formula, table, precisions, features)
     spread = summarise(of_noise, table, None, own)
-    for found in (spread, mean):  # Each has days for its own dates.
+    for found in (spread, mean):  # Each has a copy of its columns, with days for dates.
         table[found.table.columns] = found.table
     return replace(
         mean,
@@ -129,27 +131,55 @@ def _require_few_cells(rows: int, columns: int) -> None:
 def _held(
     features: Features, table: ColumnReader, precisions: Array, dropped: int, usual: Ranges
 ) -> Summarised:
+    """Summarise a table in memory, and keep all its rows."""
     if (frame := features.with_days(table.frame)) is not table.frame:
-        table = ColumnReader(frame, features.formula.columns)
+        table = features.reader(frame)
     rows = as_rows(features, table, precisions)
     counted = _checked(_counts(features, table), usual)
     with blas_threads_for(len(features.names)):
         summary = Summary.of(rows)
-    own = detached(features, table, rows.design)
+    own = _detached(features, table, rows.design)
     return Summarised(features, summary, *counted, dropped, own, rows, rows.sum_over)
 
 
+def _detached(features: Features, table: ColumnReader, design: Array) -> pd.DataFrame:
+    """Copy the table, so that the user's later edits cannot reach it.
+
+    Columns that the design already holds as they are share its memory, and are not copied again.
+    """
+    copied = {j: n for j, n in features.verbatim.items() if table.columns[n].dtype == np.float64}
+    shared = pd.DataFrame(design, table.frame.index, copy=False).iloc[:, list(copied)]
+    shared.columns = list(copied.values())
+    others = table.frame.drop(columns=shared.columns).copy()
+    return pd.concat([others, shared], axis=1).reindex(columns=table.frame.columns)
+
+
 def _streamed(features: Features, passes: Passes, usual: Ranges) -> Summarised:
-    def of_part(table: pd.DataFrame, precisions: Array) -> Tally:
-        summary = _over_design(features, Summary.of, table, precisions)
-        columns = ColumnReader(features.with_days(table), features.formula.columns)
-        return Tally(_counts(features, columns), summary=summary)
+    """Summarise a long table in one pass, and keep a sample of its rows."""
+    width = len(features.names)
+
+    def read(table: pd.DataFrame) -> ColumnReader:
+        return features.reader(features.with_days(table))
+
+    def over_rows(of: Callable[[Rows], Any], table: pd.DataFrame, weights: Array) -> Any:
+        # A block with fewer rows than columns would cost more to add than to summarise.
+        parts = blocks(len(table), min(width, 500_000 // width))
+        return reduce(plus, (of(as_rows(features, read(table.iloc[k]), weights[k])) for k in parts))
+
+    def of_part(table: pd.DataFrame, weights: Array) -> Tally:
+        return Tally(
+            summary=over_rows(Summary.of, table, weights), **_counts(features, read(table))
+        )
+
+    def again(of: Callable[[Rows], Any]) -> Any:
+        return passes.add_up(partial(over_rows, of), "Reading the rows again")
 
     found = passes.add_up(of_part, "Summarising the rows")
-    counted, (table, precisions) = _checked(found, usual), passes.sample(len(features.names))
-    rows = as_rows(features, table := features.with_days(table), precisions)
-    again = partial(_again, features, passes)
-    return Summarised(features, found["summary"], *counted, passes.dropped_rows, table, rows, again)
+    counted, (sample, weights) = _checked(found, usual), passes.sample(width)
+    rows = as_rows(features, table := read(sample), weights)
+    return Summarised(
+        features, found["summary"], *counted, passes.dropped_rows, table.frame, rows, again
+    )
 
 
 def _counts(features: Features, table: ColumnReader) -> Tally:
@@ -175,19 +205,7 @@ def _frozen_in_passes(formula: Formula, passes: Passes, options: Mapping[str, An
         return passes.add_up(lambda table, _: of(table), "Placing levels, centres and knots")
 
     table, precisions, placed = passes.template, None, place(formula, passes.template, add_up)
-    if needs_sample(formula, table):
+    is_typed = all(dtype.kind in QUANTITIES for dtype in table.dtypes)
+    if placed_in(formula.factors, ["gp"]) or not is_typed:  # Then freezing needs to see some rows.
         table, precisions = passes.sample()
     return Features.freeze(formula, table, weights=precisions, placed=placed, **options)
-
-
-def _again(features: Features, passes: Passes, of: Callable[[Rows], Any]) -> Any:
-    return passes.add_up(partial(_over_design, features, of), "Reading the rows again")
-
-
-def _over_design(
-    features: Features, of: Callable[[Rows], Any], table: pd.DataFrame, precisions: Array
-) -> Any:
-    table, width = features.with_days(table), len(features.names)
-    # A block with fewer rows than columns would cost more to add than to summarise.
-    parts = blocks(len(table), min(width, 500_000 // width))
-    return reduce(plus, (of(as_rows(features, table.iloc[k], precisions[k])) for k in parts))

@@ -90,11 +90,6 @@ def _ends(values: Array, counts: np.ndarray) -> Counter[float]:
     return Counter(dict(zip(values[kept].tolist(), counts[kept].astype(int).tolist(), strict=True)))
 
 
-def is_code(value: float) -> bool:
-    """Tell whether a number is spelt as only codes usually are, such as -99 or 9999."""
-    return value in _CODES and not -9.5 < value < 999
-
-
 def require_no_codes(tails: Mapping[str, Tails], usual: Mapping[str, tuple[float, float]]) -> None:
     """Refuse the likely codes in these columns. `usual` has their ranges in the earlier rows."""
     found = [(name, code) for name in tails for code in tails[name].codes(usual.get(name, ()))]
@@ -111,3 +106,13 @@ def require_no_codes(tails: Mapping[str, Tails], usual: Mapping[str, tuple[float
         f"{missing}, or use NaN in Python. If it is real, give {real}, or set "
         f"attrs['real'] = [{', '.join(spelt.values())}] on the pandas DataFrame."
     )
+
+
+def require_no_plain_codes(table: pd.DataFrame, usual: Mapping[str, tuple[float, float]]) -> None:
+    """One may well ask for a prediction at -10 or 99, so only the plainest codes are refused."""
+    for name in usual if len(table) else ():
+        if table[name].dtype.kind in "fiu":
+            values = table[name].to_numpy(dtype=float)
+            for end in {values.min(), values.max()}:
+                if end in _CODES and not -9.5 < end < 999:
+                    require_no_codes({name: Tails.of(table[name][values == end], end, end)}, usual)

@@ -159,17 +159,34 @@ class Files:
             wanted = dict.fromkeys(self.first.keys, "numbers")
         wanted |= needs
         codes = {code for how in fitted.values() for code in how.missing} - MISSING
-        task = partial(_survey_file, wanted, [*self.options.missing, *codes], most_rows)
-        surveys = self.visit(task, "Looking through the table")
-        files = list(self.each.items())
+        examples = self._examples(wanted, [*self.options.missing, *codes], most_rows)
+        empties = [file.empty.table for file in self.each.values()]
+        labelled = {key for empty in empties for key in needs if is_labels(empty[key])}
+        return Contents(self, needs, Detector(examples, labelled, delimiter, self.options), fitted)
+
+    def _examples(
+        self, needs: Mapping[str, Need], missing: Sequence[str], most_rows: float
+    ) -> dict[str, Examples]:
+        """Survey the needed columns of text, and those that may show a decimal mark."""
+
+        def survey_file(file: File, say: Say, number: int, advance: Advance) -> Tally:
+            texts = {key: i for i, key in enumerate(file.keys) if is_text(file.empty.table[i])}
+            others = _NEIGHBOURS if texts.keys() & needs else 0
+            found = Tally({key: Tally() for key, i in texts.items() if key in needs or i < others})
+            for cells in file.find_rows(found, advance, say):
+                if file.rows > most_rows:
+                    break
+                for key in found:
+                    found[key] += survey(cells.only([texts[key]]), number, needs.get(key), missing)
+            return found
 
         def place(number: int, line: int) -> str:
             name, file = files[number]
             return f"{file.empty.unit} {line}" + (f" of {name}" if len(files) > 1 else "")
 
-        examples = {key: Examples.of(key, found, place) for key, found in surveys.items()}
-        labelled = {key for _, file in files for key in needs if is_labels(file.empty.table[key])}
-        return Contents(self, needs, Detector(examples, labelled, delimiter, self.options), fitted)
+        surveys = self.visit(survey_file, "Looking through the table")
+        files = list(self.each.items())
+        return {key: Examples.of(key, found, place) for key, found in surveys.items()}
 
     def _delimiter(self) -> str | None:
         """Give the files' one delimiter. Where it differs, so may the meaning of 1.234."""
@@ -260,24 +277,3 @@ def _require_same(first: Iterable[str], own: Iterable[str]) -> None:
             f"This file and the first differ in the column {odd[0]!r}, which would be read; give "
             "them the same columns, or use them one at a time."
         )
-
-
-def _survey_file(
-    needs: Mapping[str, Need],
-    missing: Sequence[str],
-    most_rows: float,
-    file: File,
-    say: Say,
-    number: int,
-    advance: Advance,
-) -> Tally:
-    """Survey the text of one file: its needed columns, and those that may show a decimal mark."""
-    texts = {key: i for i, key in enumerate(file.keys) if is_text(file.empty.table[i])}
-    neighbours = _NEIGHBOURS if texts.keys() & needs else 0
-    found = Tally({key: Tally() for key, i in texts.items() if key in needs or i < neighbours})
-    for cells in file.find_rows(found, advance, say):
-        if file.rows > most_rows:
-            break
-        for key in found:
-            found[key] += survey(cells.only([texts[key]]), number, needs.get(key), missing)
-    return found

@@ -7,13 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from truepost.arrays import Array
 from truepost.labels import align, labels_along, leading_labels
 from truepost.spec import LARGEST_VALUE
-from truepost.tables.held import from_arrow, with_categoricals
-from truepost.tables.names import find_columns, match_columns, no_such_column
+from truepost.tables.cells import ArrowColumn, is_labels, pc
+from truepost.tables.names import find_columns
 
 
 class OtherTable(Protocol):
@@ -44,14 +45,14 @@ def as_frame(data: Any) -> pd.DataFrame:
     (2, 2)
     """
     if isinstance(data, pd.DataFrame):
-        return with_categoricals(data).rename(columns=str)
+        return _with_categoricals(data).rename(columns=str)
     if is_dask(data):
         raise ValueError(
             "Only fit and update take a Dask DataFrame, since this needs every row in memory; "
             "call its compute() first, or go through it with map_partitions."
         )
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        return from_arrow(data).rename(columns=str)
+        return _from_arrow(data).rename(columns=str)
     if not isinstance(data, Mapping):
         message = f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}."
         if isinstance(data, str | PathLike):
@@ -67,6 +68,52 @@ def as_frame(data: Any) -> pd.DataFrame:
         listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"The columns differ in length: {listed}.")
     return pd.DataFrame(columns) if rows is None else pd.DataFrame(columns).set_axis(rows)
+
+
+def _from_arrow(data: Any) -> pd.DataFrame:
+    """Convert a pyarrow or Polars table, or any other that Arrow can read."""
+    try:
+        table = pa.table(data)
+    except pa.ArrowInvalid:  # Polars has types that Arrow lacks, such as Int128.
+        return pd.DataFrame({name: _from_polars(data[name]) for name in data.columns})
+    if table.schema.pandas_metadata:  # This restores the index, and the order of any levels.
+        return table.to_pandas(date_as_object=False, integer_object_nulls=True)
+    columns = [to_series(with_sorted_levels(column)) for column in table.columns]
+    return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(table.column_names, axis=1)
+
+
+def _from_polars(series: Any) -> pd.Series:
+    try:
+        return to_series(with_sorted_levels(pa.chunked_array(series)))
+    except pa.ArrowInvalid:
+        return pd.Series(series.to_list(), dtype=object)
+
+
+def _with_categoricals(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put categoricals in place of Arrow dictionaries, with which pandas can do little."""
+    frame = frame.copy(deep=False)
+    for position, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
+            column = with_sorted_levels(pa.array(frame.iloc[:, position]))
+            frame.isetitem(position, to_series(column).array)
+    return frame
+
+
+def with_sorted_levels(column: ArrowColumn) -> ArrowColumn:
+    """Sort the levels of an unordered dictionary, which lists them only as they were met."""
+    if not is_labels(column) or column.type.ordered:
+        return column
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    met = whole.dictionary.cast(pa.string())
+    codes = pc.index_in(met, levels := met.sort()).take(whole.indices)
+    return pa.DictionaryArray.from_arrays(codes, levels)
+
+
+def to_series(column: ArrowColumn) -> Any:
+    """Convert a column to pandas. Arrow alone would round long integers beside a null."""
+    if pa.types.is_integer(column.type) and column.null_count:
+        return column.fill_null(0).to_pandas().convert_dtypes().mask(np.asarray(column.is_null()))
+    return column.to_pandas(date_as_object=False)
 
 
 def row_labels(data: Any) -> pd.Index | None:
@@ -118,13 +165,8 @@ def _positive(frame: pd.DataFrame, column: pd.Series, what: str, rule: str, most
 
 def select(frame: pd.DataFrame, names: Sequence[str], others: Sequence[str] = ()) -> pd.DataFrame:
     """Take the columns `names`, and spell them so. A column named in `others` never stands in."""
-    spoken_for = set(others) - set(names)
-    free = [i for i, column in enumerate(frame.columns) if column not in spoken_for]
-    for name in names if spoken_for else ():  # A misspelling is told of all the table's columns.
-        if name not in frame.columns and not match_columns([name], list(frame.columns))[name]:
-            raise no_such_column(name, list(frame.columns))
-    positions = find_columns(names, frame.columns[free])
-    return frame.iloc[:, [free[i] for i in positions.values()]].set_axis(list(positions), axis=1)
+    positions = find_columns(names, frame.columns.tolist(), others)
+    return frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1)
 
 
 def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = ()) -> Array:
@@ -143,47 +185,35 @@ def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = (
     return _positive(frame, column, "weights", rule, LARGEST_VALUE)
 
 
-def weights_to_predict(
-    frame: pd.DataFrame, given: Weights, column: str | None, others: Sequence[str]
-) -> Weights:
-    """Choose the weights that were `given`, or else the fit's `column` if the table has it."""
-    if given is None and column and match_columns([column, *others], list(frame.columns))[column]:
-        return column
-    return given
-
-
 def complete_rows(
-    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
+    frame: pd.DataFrame, columns: Sequence[str], weights: Weights, whole: Collection[str] = ()
 ) -> tuple[pd.DataFrame, Array]:
-    """Give the `columns` and the weights, without the rows that miss any of them."""
-    table, precisions, gaps = without_gaps(frame, columns, weights)
-    require_some_row(len(frame), len(table), gaps)
-    return table.copy(), precisions
+    """Give what `without_gaps` leaves of a whole table, and refuse one that it would empty."""
+    table, precisions = without_gaps(frame, columns, weights, whole)
+    if len(frame) and not len(table):
+        raise no_complete_row(select(frame, columns).isna().sum())
+    return table, precisions
 
 
 def without_gaps(
     frame: pd.DataFrame, columns: Sequence[str], weights: Weights, whole: Collection[str] = ()
-) -> tuple[pd.DataFrame, Array, pd.Series]:
-    """Drop the incomplete rows of a part of a table, and copy nothing if there are none.
+) -> tuple[pd.DataFrame, Array]:
+    """Give the `columns` and the weights, without the rows that miss any of them.
 
-    It also counts each column's missing values. The `whole` columns are known to have none.
+    The `whole` columns are known to miss nothing. If no row is dropped, nothing is copied.
     """
     table, precisions = select(frame, columns), row_weights(frame, weights, columns)
-    keep, counts = ~np.isnan(precisions), dict.fromkeys(table.columns, 0)
-    for name in counts.keys() - whole:
-        missing = table[name].isna().to_numpy()
-        counts[name] = int(np.count_nonzero(missing))
-        keep &= ~missing
-    gaps = pd.Series(counts, dtype=int)
-    return (table, precisions, gaps) if keep.all() else (table.loc[keep], precisions[keep], gaps)
+    keep = ~np.isnan(precisions)
+    for name in set(columns).difference(whole):
+        keep &= table[name].notna().to_numpy()
+    return (table, precisions) if keep.all() else (table.loc[keep], precisions[keep])
 
 
-def require_some_row(offered: int, complete: int, gaps: pd.Series) -> None:
-    """Refuse a table of which no row is complete. `gaps` counts each column's missing values."""
-    if offered and not complete:
-        if not gaps.any():
-            raise ValueError("In every row, the weights have a missing value or 0.")
-        raise ValueError(f"Every row has a missing value, most often in {gaps.idxmax()}.")
+def no_complete_row(gaps: pd.Series) -> ValueError:
+    """Make the error for a table with no complete row. `gaps` counts each column's missing ones."""
+    if not gaps.any():
+        return ValueError("In every row, the weights have a missing value or 0.")
+    return ValueError(f"Every row has a missing value, most often in {gaps.idxmax()}.")
 
 
 def row_name(frame: pd.DataFrame, position: int) -> str:

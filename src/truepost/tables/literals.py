@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.tables.cells import ArrowColumn, has, pc
+from truepost.tables.cells import ArrowColumn, has, pc, trimmed
+from truepost.tables.kinds import ColumnKind
 
 # In lower case. Among words only the first set means missing, since "None" or "-" can be a level.
 MISSING_WORDS = frozenset(
@@ -142,3 +143,16 @@ def read_dates(text: ArrowColumn, order: str) -> NDArray[np.datetime64]:
 def _parse(cells: pd.Series, form: str) -> NDArray[np.datetime64]:
     moments = pd.to_datetime(cells, format=form, errors="coerce", utc=True)
     return moments.dt.tz_localize(None).to_numpy("datetime64[us]", copy=True)
+
+
+def kind_spelt(column: pd.Series) -> ColumnKind:
+    """Tell what most of the different values in a column of text look like.
+
+    Whole numbers, months and amounts with a unit are often text on purpose, and so count as that.
+    """
+    text = trimmed(pa.array(column.dropna().unique().tolist(), pa.string()))
+    unreadable = np.isnan(read_numbers(text, ".")) & np.isnan(read_numbers(text, ","))
+    if 2 * unreadable.sum() < len(text) and not has(text, r"^-?\d+$").all():
+        return "numbers"
+    dates = sum(map(is_date, text.filter(has(text, r"^\d{4}-\d\d-")).to_pylist()))
+    return "dates" if 2 * dates > len(text) else "text"

@@ -39,22 +39,20 @@ def match_columns(wanted: Iterable[str], available: Sequence[str]) -> dict[str, 
 
 
 def find_columns(
-    wanted: Iterable[str], available: Iterable[object], optional: Iterable[str] = ()
+    wanted: Iterable[str], available: Iterable[object], others: Iterable[str] = ()
 ) -> dict[str, int]:
-    """Give each name's one position, or raise. An `optional` name may have no column."""
-    required, columns = dict.fromkeys(wanted), list(map(str, available))
-    found = {}
-    for name, positions in match_columns([*required, *optional], columns).items():
-        if len(positions) > 1:
-            spellings = list(dict.fromkeys(columns[position] for position in positions))
-            raise ValueError(
-                f"The table has {len(positions)} columns named {listing(spellings)}; rename them."
-            )
-        if positions:
-            found[name] = positions[0]
-        elif name in required:
+    """Give each name's one position, or raise. A column named in `others` never stands in."""
+    names, columns = list(wanted), list(map(str, available))
+    matches = match_columns([*names, *others], columns)
+    for name in names:
+        if not matches[name]:
             raise no_such_column(name, columns)
-    return found
+        if (count := len(matches[name])) > 1:
+            spellings = list(dict.fromkeys(columns[position] for position in matches[name]))
+            raise ValueError(
+                f"The table has {count} columns named {listing(spellings)}; rename them."
+            )
+    return {name: matches[name][0] for name in names}
 
 
 def no_such_column(name: str, available: Sequence[str]) -> ValueError:

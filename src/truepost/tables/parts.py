@@ -24,15 +24,6 @@ _STEPS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class TablePart:
-    """Some rows of a table: those of the source with this number, from its row `start` on."""
-
-    frame: pd.DataFrame
-    source: int
-    start: int
-
-
-@dataclass(frozen=True, eq=False)
 class Parts:
     """A table that can be read again and again. `template` has its typed columns, and no rows.
 
@@ -53,22 +44,25 @@ class Parts:
     def columns(self) -> pd.Index:
         return self.template.columns
 
-    def add_up(self, of: Callable[[TablePart], Any], doing: str) -> Any:
-        """Add up `of` over the parts that have rows. The sum is None if none has."""
+    def add_up(self, of: Callable[[pd.DataFrame, int, int], Any], doing: str) -> Any:
+        """Add up `of` over the frames that have rows. The sum is None if none has.
+
+        `of` also takes the number of the frame's source, and how many of its rows came before.
+        """
         frames = self.frames  # A worker is sent the task, which must not hold every source.
 
         def over_source(number: int, source: Any, advance: Advance) -> Any:
             total, start = None, 0
             for frame in filter(len, frames(source, advance)):
-                total, start = plus(total, of(TablePart(frame, number, start))), start + len(frame)
+                total, start = plus(total, of(frame, number, start)), start + len(frame)
             return total
 
         return self.run(over_source, self.sources, doing)
 
     def held(self) -> pd.DataFrame:
         """Read the whole table into one frame."""
-        parts: list[TablePart] = self.add_up(lambda part: [part], "Reading") or []
-        frame = stacked([self.labelled(p.frame, p.source) for p in parts] or [self.template])
+        parts = self.add_up(lambda frame, source, _: [(frame, source)], "Reading") or []
+        frame = stacked([self.labelled(*part) for part in parts] or [self.template])
         # Parsing `y ~ . - id` again takes the name id, but not its values.
         return frame.reindex(columns=self.columns)
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from truepost.arrays import Array
 from truepost.features.contrasts import recoding
 from truepost.features.gp.evidence import SearchRows
-from truepost.features.rows import as_rows, ids_of
+from truepost.features.ids import read_ids, series_rows
+from truepost.features.rows import as_rows
 
 if TYPE_CHECKING:
     from truepost.features.feature_map import Features
@@ -38,10 +39,11 @@ def search_rows(rest: Rest, curves: Sequence[Array]) -> SearchRows:
 
     `curves` holds each gp term's inputs and codes, for every row of the table.
     """
-    features, (groups, series) = rest.features, ids_of(rest.features, rest.frame)
-    chosen = _candidates(curves, [each.codes for each in groups])
+    features, table = rest.features, rest.features.reader(rest.frame)
+    series = features.formula.series and series_rows(features.formula.series, table)
+    chosen = _candidates(curves, [read_ids(table, each.by)[0] for each in features.groups])
     frame, weights = rest.frame.iloc[chosen], rest.weights[chosen]
-    rows = as_rows(features, frame, weights)
+    rows = as_rows(features, features.reader(frame), weights)
     design, is_flat = rows.design, features.has_intercept and rest.prior_sd is None
     if rest.prior_sd is None and design.size:
         factors, scale_groups = features.contrasts
@@ -63,7 +65,7 @@ def search_rows(rest: Rest, curves: Sequence[Array]) -> SearchRows:
         steps = (series.times[chosen] - series.times.min()) / gap
         times = [np.column_stack([steps, series.codes[chosen].astype(float)])]
     smooths, varying = features.smooths.values(), rest.noise_features
-    noise = as_rows(varying, frame, weights).design if varying else design[:, :0]
+    noise = as_rows(varying, varying.reader(frame), weights).design if varying else design[:, :0]
     return SearchRows(
         curves=[x[chosen] for x in curves],
         smooths=[np.pad(design[:, own], ((0, 0), (0, 1))) for own in smooths],

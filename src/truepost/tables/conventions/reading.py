@@ -16,7 +16,7 @@ from truepost.labels import GUARDED, respelt
 from truepost.tables import literals
 from truepost.tables.cells import ArrowColumn, Cells, as_text, has, is_among, is_text, pc, trimmed
 from truepost.tables.conventions.examples import Examples
-from truepost.tables.held import to_series
+from truepost.tables.frames import to_series
 from truepost.tables.kinds import MAX_LEVELS, Convention, Conventions, Need
 from truepost.tables.names import composed, folded, listing
 from truepost.wording import counted

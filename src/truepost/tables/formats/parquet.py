@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from truepost.tables.cells import Cells, Opened, Say, block_rows, require_few_columns
 from truepost.tables.formats.margins import column_names
-from truepost.tables.held import with_sorted_levels
+from truepost.tables.frames import with_sorted_levels
 
 _INDEXES = ("__index_level_", "__null_dask_index__")  # as pandas and Dask store one with no name
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
