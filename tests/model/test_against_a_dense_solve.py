@@ -274,9 +274,9 @@ def test_the_cases_take_every_way_through_the_solver():
     def way(case):
         products = fitted_at_draws(case).solutions[0].conditional.products
         layout = products.layout
-        sums = products.pooled if isinstance(products, RowByRow) else products.between
-        is_pooled = sums._table is not None
-        return type(products).__name__, len(layout.chain), bool(layout.crossed), is_pooled
+        sums = products.by_kind if isinstance(products, RowByRow) else products.between
+        has_table = sums._table is not None
+        return type(products).__name__, len(layout.chain), bool(layout.crossed), has_table
 
     # What leads, the stages after it, whether the tail has groups, and whether sums are pooled.
     assert {way(case) for case in AT_DRAWS.values()} >= {

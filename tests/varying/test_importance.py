@@ -187,7 +187,8 @@ def test_the_map_is_at_the_most_probable_noise_also_once_saved(data, fit, tmp_pa
     own = fit.posterior.conditional
     found = optimize.minimize(lambda x: -own.log_density(own.chart.free(x[None]))[0], [-2, 1])
     fit.save(tmp_path)
-    for each in (fit, truepost.load(tmp_path), pickle.loads(pickle.dumps(fit))):
+    both = fit, truepost.load(tmp_path)
+    for each in (*both, *pickle.loads(pickle.dumps(both))):
         assert_allclose(each.posterior.map, given(data, found.x)[0], rtol=1e-4)
 
 

@@ -19,7 +19,7 @@ from truepost.analytic.solution import Integral, Solution, too_many_to_draw
 from truepost.arrays import Array
 from truepost.integrate import Effort, IntegrationError, find_peak, integrate
 from truepost.model import Model
-from truepost.posterior import LinearPrediction, Posterior, Variable
+from truepost.posterior import LinearPrediction, Posterior
 from truepost.posterior.gaussians import Gaussians
 from truepost.posterior.parts import Assembled
 from truepost.spec import Rows, SumOverRows
@@ -73,14 +73,6 @@ class GaussianSolution(Solution):
     def log_marginal(self) -> float | None:
         found = self.integral.log_integral
         return None if found is None else found + self.conditional.set_aside
-
-    @property
-    def needs_rows(self) -> bool:
-        return not self.scales.has_summary or bool(self.kept and self.kept.gaussians)
-
-    @property
-    def rests_on(self) -> tuple[Variable, ...]:
-        return self.scales.variables
 
     def with_effects(self, weights: Posterior) -> Posterior:
         if self._kept_batches:
@@ -180,7 +172,7 @@ class GaussianSolution(Solution):
 
         # Any of the sds may be the one that grows to explain it.
         mode = scales.free(self.integral.nodes.mode[None])
-        is_sd = (scales.sized(*np.ones((2, 1))) != scales.sized(*np.zeros((2, 1))))[0]
+        is_sd = [law.is_sd for law in scales.laws]
         starts = mode + np.log1p(np.abs(normal(mode)[0])) * np.eye(len(is_sd))[is_sd]
         joint = Assembled(conditional.chart, with_row, lambda: starts, work=conditional.node_work)
         try:

@@ -184,9 +184,8 @@ class LeftOut:
         terms, freedom = log_tilted + self.log_density, self.weights @ self.freedom
         peak = terms.max(axis=0)
         log_densities = peak + np.log(np.exp(terms - peak).sum(axis=0))
-        found = np.array(
-            [log_densities, (np.exp(log_tilted) * self.cdf).sum(0), 1 - freedom, doubt]
-        )
+        pit = (np.exp(log_tilted) * self.cdf).sum(axis=0)
+        found = np.array([log_densities, pit, 1 - freedom, doubt])
         is_lost = (freedom < _LEAST_FREEDOM) | (self.weights @ ~self.usable > _MOST_PASSED)
         found[np.ix_([0, 1, 3], is_lost)] = np.nan
         return found

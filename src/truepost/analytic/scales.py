@@ -135,4 +135,6 @@ class Scales(Share):
 
     def sized(self, noise: Array, others: Array) -> Array:
         """The points where the noise and all other sds have these logs, in their priors' units."""
-        return np.hstack([self.shares[0].start(noise), *(s.start(others) for s in self.shares[1:])])
+        count = len(self.shares[0].laws)
+        each = [law.start(noise if j < count else others) for j, law in enumerate(self.laws)]
+        return np.column_stack(each) if each else np.empty((len(noise), 0))

@@ -49,6 +49,9 @@ class Integral(NamedTuple):
 class Solution(ABC):
     """The posterior of one response, of which nothing is worked out until it is asked for.
 
+    The `spectrum` holds the rows' summary in coordinates for the weights, and `scales` says what
+    is in θ. From those come the `conditional`, its `integral`, and then the `posterior`.
+
     θ's posterior is the one that was `kept`, or rests on a sampler's `draws`, or is integrated from
     the `seed`. The priors take their `units` from the `summary`, or from more rows than it has.
     """
@@ -93,14 +96,15 @@ class Solution(ABC):
         return self.integral.log_integral
 
     @property
-    @abstractmethod
     def needs_rows(self) -> bool:
         """Whether no summary stands for the rows, so that every θ must read them."""
+        has_summary = self.scales.has_summary and self.model.family.is_conjugate
+        return not has_summary or bool(self.kept and self.kept.at_nodes)
 
     @property
-    @abstractmethod
     def rests_on(self) -> tuple[Variable, ...]:
         """The variables of a trace that its `draws` hold."""
+        return self.scales.variables
 
     @abstractmethod
     def with_effects(self, weights: Posterior) -> Posterior:

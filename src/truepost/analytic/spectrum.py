@@ -13,7 +13,7 @@ they and the largest block are diagonal together. Any other blocks keep columns 
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
@@ -137,8 +137,7 @@ class Spectrum:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _Blocks:
+class _Blocks(NamedTuple):
     """The proper priors, the largest first, each along its own singular vectors.
 
     `turn` rotates the rows so that the first block, of `diagonal` columns, is diagonal.
@@ -153,7 +152,7 @@ class _Blocks:
     others: Array
 
     @classmethod
-    def of(cls, model: Model, units: Units, design: Array, rounding: Array) -> Self:
+    def of(cls, model: Model, units: Units, design: Array, rounding: Array) -> "_Blocks":
         proper = [(k, p) for k, p in enumerate(model.weight_priors) if p.columns and not p.is_flat]
         proper.sort(key=lambda each: -len(each[1].columns))
         size, turn = design.shape[1], np.eye(len(design))

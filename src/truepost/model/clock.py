@@ -84,9 +84,7 @@ def are_whole(steps: Array) -> bool:
 
 def _months(earlier: Array, later: Array) -> Array:
     """The months between days since 1970. From 31 January to 28 February is a whole one."""
-    dates = [
-        pd.DatetimeIndex(pd.to_datetime(np.floor(days), unit="D")) for days in (earlier, later)
-    ]
+    dates = [pd.DatetimeIndex(pd.to_datetime(np.floor(t), unit="D")) for t in (earlier, later)]
     first, second = (np.asarray(each.day) for each in dates)
     months = [np.asarray(12 * each.year + each.month) for each in dates]
     is_clipped = np.where(first < second, dates[0].is_month_end, dates[1].is_month_end)

@@ -99,7 +99,11 @@ class Autoregression(ModelPart, frozen=True):
     def share(self) -> Share:
         if self.held is not None:
             return Known(self.held)
-        return _UniformCorrelation(-1.0 if self.is_whole else 0.0, self.usual_gap)
+        rho = Scale(NOISE_CORR, -1.0 if self.is_whole else 0.0, 1.0, light_tailed=True)
+        # The search starts where the usual neighbours have a correlation of 0.3. It also tries a
+        # strong one, which may explain what a curve or a group would.
+        first = float(rho.free(np.array(0.3 ** (1 / self.usual_gap))))
+        return Learned(rho, ArctanhBeta(width=2, first=first, tilt=2.5))
 
     def lines(self, context: EquationContext) -> list[EquationLine]:
         lower = "−1" if self.is_whole else "0"
@@ -121,23 +125,6 @@ class Autoregression(ModelPart, frozen=True):
         rho = self.held or sheet.scalar(pm.Uniform, NOISE_CORR, lower=lower, upper=1)[..., None]
         phi = rho**gaps * follows
         return phi * sds * (residuals / sds)[..., previous], sds * (1 - phi**2) ** 0.5
-
-
-class _UniformCorrelation(Learned):
-    """A correlation whose prior is uniform from `lower` to 1. Rows are `usual_gap` steps apart."""
-
-    def __init__(self, lower: float, usual_gap: float) -> None:
-        super().__init__(Scale(NOISE_CORR, lower, 1.0, light_tailed=True), ArctanhBeta(width=2))
-        self.usual_gap = usual_gap
-
-    @property
-    def tilts(self) -> Array:
-        """A step to a strong correlation, which may explain what a curve or a group would."""
-        return np.array([[2.5]])
-
-    def start(self, log_sizes: Array) -> Array:
-        """Whatever the sds, start where the usual neighbours have a correlation of 0.3."""
-        return self.free(np.full((len(log_sizes), 1), 0.3 ** (1 / self.usual_gap)))
 
 
 def _commonest(gaps: Array, counts: np.ndarray, rounding: float) -> tuple[float, int]:

@@ -17,9 +17,16 @@ from truepost.model.shares import Known, Learned, LogGamma, Share
 from truepost.posterior.scale import Scale
 from truepost.spec import FREEDOM, OBSERVED, SHAPE
 
+
+class _Freedom(LogGamma):
+    def start(self, log_sizes: Array) -> Array:
+        """The smaller the scale, the more rows are outliers, and the heavier the tail must be."""
+        return np.maximum(2 + log_sizes, -0.5)
+
+
 # Student's ν is Gamma(2, rate 0.1) (Juárez and Steel, 2010). A negative binomial's shape k has
 # 1/√k ~ Exponential(1). Where the rows may be Poisson's, k keeps that tail, and has no mean.
-_NU, _K = LogGamma(centre=np.log(10), shape=2), LogGamma(width=-2)
+_NU, _K = _Freedom(centre=np.log(10), shape=2), LogGamma(width=-2, first=1.0)
 
 
 class Given(NamedTuple):
@@ -133,7 +140,7 @@ class StudentT(Family, frozen=True):
     has_shape = True
 
     def share(self) -> Share:
-        return super().share() if self.held else _Freedom(Scale(FREEDOM, light_tailed=True), _NU)
+        return super().share() if self.held else Learned(Scale(FREEDOM, light_tailed=True), _NU)
 
     def meanings(self, response: str, event: object) -> list[str]:
         nu = f"{self.held:g}" if self.held else FREEDOM
@@ -280,7 +287,7 @@ class NegativeBinomial(Family, frozen=True):
     if_overdispersed = 'Look for a missing term, or fit I(y > 0) apart, by family="bernoulli".'
 
     def share(self) -> Share:
-        return super().share() if self.held else _Shape(Scale(SHAPE), _K)
+        return super().share() if self.held else Learned(Scale(SHAPE), _K)
 
     def log_kernel(self, y: Array, eta: Array, given: Given) -> Array:
         return y * eta - (y + given.shape) * np.log1p(np.exp(eta) / given.shape)
@@ -313,17 +320,6 @@ class NegativeBinomial(Family, frozen=True):
 
         shape = self.held or pm.Deterministic(SHAPE, pm.Exponential("excess_sd", 1) ** -2)
         pm.NegativeBinomial(OBSERVED, mu=pm.math.exp(eta), alpha=shape, **observed)
-
-
-class _Freedom(Learned):
-    def start(self, log_sizes: Array) -> Array:
-        """The smaller the scale, the more rows are outliers, and the heavier the tail must be."""
-        return np.maximum(2 + log_sizes[:, None], -0.5)
-
-
-class _Shape(Learned):
-    def start(self, log_sizes: Array) -> Array:
-        return np.ones((len(log_sizes), 1))
 
 
 def _log_one_plus_exp(eta: Array) -> Array:

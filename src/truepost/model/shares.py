@@ -23,12 +23,20 @@ class Law:
     """The prior of a coordinate centre + width·z. Here z is a standard normal.
 
     `is_sd` says that the coordinate is the log of an sd, whose prior has the unit exp(`centre`).
+    The search for modes begins at the `first` value, or else the centre, and at any `tilt` from it.
     """
 
     centre: float = 0.0
     width: float = 1.0
     shape: float = 1.0
     is_sd: bool = False
+    first: float | None = None
+    tilt: float = 0.0
+
+    def start(self, log_sizes: Array) -> Array:
+        """Give the coordinate where every sd is exp(`log_sizes`) times the unit of its prior."""
+        usual = self.centre if self.first is None else self.first
+        return usual + log_sizes if self.is_sd else np.full(len(log_sizes), usual)
 
     def log_density(self, z: Array) -> Array:
         return -(z**2 + np.log(2 * np.pi)) / 2
@@ -66,11 +74,6 @@ def exponential(mean: float) -> Law:
     return LogGamma(np.log(mean), is_sd=True)
 
 
-def half_cauchy(median: float) -> Law:
-    """Give the law of log(sd), where the sd is half-Cauchy."""
-    return ArctanhBeta(np.log(median), shape=0.5, is_sd=True)
-
-
 class Share(Intervals, ABC):
     """The `scalars` that one part learns, and the `laws` of their coordinates.
 
@@ -91,7 +94,8 @@ class Share(Intervals, ABC):
     @property
     def tilts(self) -> Array:
         """Steps away from a start, which may lead to other modes."""
-        return np.empty((0, len(self.scalars)))
+        steps = np.diag([law.tilt for law in self.laws])
+        return steps[steps.any(axis=1)]
 
     def log_prior(self, free: Array) -> Array:
         """Give the log of the prior density of the coordinates."""
@@ -99,11 +103,6 @@ class Share(Intervals, ABC):
         for law, x in zip(self.laws, free.T, strict=True):
             total += law.log_density((x - law.centre) / law.width) - np.log(abs(law.width))
         return total
-
-    def start(self, log_sizes: Array) -> Array:
-        """Give the points where every sd is exp(`log_sizes`) times the unit of its prior."""
-        steps = np.outer(log_sizes, [law.is_sd for law in self.laws])
-        return steps + np.array([law.centre for law in self.laws])
 
     def draw(self, count: int, rng: Generator) -> Array:
         """Draw the coordinates of `count` points from the prior."""
@@ -136,4 +135,5 @@ def half_cauchy_sd(name: str, median: float, seen: int) -> Learned:
 
     Its posterior's tail is as heavy as the prior's, less one power for each of those.
     """
-    return Learned(Scale(name, tail_index=1 + seen), half_cauchy(median))
+    half_cauchy = ArctanhBeta(np.log(median), shape=0.5, is_sd=True)
+    return Learned(Scale(name, tail_index=1 + seen), half_cauchy)

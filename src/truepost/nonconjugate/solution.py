@@ -66,17 +66,13 @@ class SampledSolution(Solution):
         return Integral(Assembled(chart, no_rows, no_rows, given), nodes, None)
 
     @property
-    def needs_rows(self) -> bool:
-        return True
-
-    @property
     def rests_on(self) -> tuple[Variable, ...]:
         return self.scales.variables + self.variables
 
     def with_effects(self, weights: Posterior) -> Posterior:
         """Add the effects, which are known only at the nodes, so that only those can be drawn."""
         nodes, size = weights.scales, sum(each.size for each in self.variables)
-        known = Gaussians(len(nodes.weights), size, 0, self._all_of_x)
+        known = Gaussians(len(nodes.weights), size, 0, self._all_of_x).held()
         if isinstance(nodes, ImportanceSample):
             nodes = replace(nodes, points=nodes.nodes, point_weights=nodes.weights)
         rest = {"conditional": at_nodes_only(self.scales, nodes, known), "known": known}
@@ -171,12 +167,9 @@ class SampledSolution(Solution):
         return _rounded(np.hstack([theta[:, :0], *each]))
 
     def _all_of_x(self, positions: np.ndarray) -> Iterator[Piece]:
-        return self._held_x.source(positions)
-
-    @cached_property
-    def _held_x(self) -> Gaussians:
-        x = np.hstack([self.posterior.at_nodes.means, self._effects])
-        return weights_among(0, x.shape[1], x)
+        """Give the weights and the effects at some nodes, as Gaussians that have no variance."""
+        x = np.hstack([self.posterior.at_nodes.means[positions], self._effects[positions]])
+        yield Piece(x, np.empty((*x.shape, 0)), x[:, :0])
 
     @cached_property
     def _given(self) -> tuple[Array, Array]:

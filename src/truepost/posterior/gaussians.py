@@ -108,12 +108,12 @@ class Gaussians:
 
     def whole(self) -> Piece:
         """All the Gaussians as one piece."""
-        pieces = list(self._pieces())
+        pieces = list(self.source(np.arange(self.count)))
         return Piece(*map(np.concatenate, zip(*pieces, strict=True))) if pieces[1:] else pieces[0]
 
     def take(self, positions: np.ndarray) -> Self:
         """The Gaussians at these positions, which may repeat."""
-        source = partial(_taken, self.source, positions)
+        source = partial(_taken, self.source, positions)  # A closure could not be pickled.
         return replace(self, count=len(positions), source=source, project_few=None)
 
     @property
@@ -192,9 +192,8 @@ class Gaussians:
         """Turn row k of (K, `normals`) standard normals into a draw from Gaussian k."""
         u, by_row = np.empty((len(white), self.size)), summing(self.rows, self.size)
         for part, (means, roots, entries) in self._beside(len(white)):
-            eta = white[part, : self.shared].reshape(
-                len(means), len(u[part]) // len(means), self.shared
-            )
+            draws_each = len(u[part]) // len(means)
+            eta = white[part, : self.shared].reshape(len(means), draws_each, self.shared)
             own = entries * white[part][:, self.shared + self.levels]
             u[part] = means + (eta @ roots.mT).reshape(u[part].shape) + own @ by_row.T
         return values_of(self.coordinates, u)
@@ -237,15 +236,15 @@ class Gaussians:
         if self.project_few and self._is_few(matrix):
             return self.project_few(dense(loadings))
         # Where no two coordinates share a level, their own variances simply add.
-        if apart := len(self.levels) == self._level_count:
-            squares = (loadings * loadings)[:, self.rows]
+        if len(self.levels) == self._level_count:
+            squares, terms = (loadings * loadings)[:, self.rows], None
         else:
             rows, _, terms = self._terms(loadings)
             squares = summing(rows, count)
         steps, variances = np.empty((2, self.count, count))
         for part, (means, roots, entries) in self._beside(self.count, count):
             steps[part] = (means - self._anchor) @ loadings.T
-            variances[part] = np.square(entries if apart else entries @ terms.T) @ squares.T  # pyright: ignore[reportPossiblyUnboundVariable]
+            variances[part] = np.square(entries if terms is None else entries @ terms.T) @ squares.T
             wide = np.ascontiguousarray(_side_by_side(roots))
             for some in blocks(count, wide.shape[1]) if self.shared else ():
                 shared = (loadings[some] @ wide).reshape(-1, len(roots), self.shared)
@@ -258,9 +257,7 @@ class Gaussians:
     def _loadings(self, matrix: Matrix) -> Matrix:
         """The combinations in terms of u. They are sparse only where that saves time."""
         parts = [_product(matrix[:, own], each.matrix) for each, _, own in self._parts] or [matrix]
-        filled = sum(
-            each.nnz if sparse.issparse(each) else np.count_nonzero(each) for each in parts
-        )
+        filled = sum(m.nnz if sparse.issparse(m) else np.count_nonzero(m) for m in parts)
         if filled > matrix.shape[0] * self.size / 10:
             return np.hstack([*map(dense, parts)]) if parts[1:] else dense(parts[0])
         return sparse.hstack([*map(sparse.csr_array, parts)], format="csr")
@@ -279,9 +276,6 @@ class Gaussians:
             full = np.pad(roots, ((0, 0), (0, 0), (0, self._level_count)))
             full[:, self.rows, self.shared + self.levels] = entries
             yield Piece(means, full, entries[:, :0])
-
-    def _pieces(self) -> Iterator[Piece]:
-        return self.source(np.arange(self.count))
 
     def _in_blocks(self, width: int, positions: np.ndarray) -> Iterator[Piece]:
         """Pieces that are small enough for results of this width."""

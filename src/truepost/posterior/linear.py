@@ -181,9 +181,8 @@ class LinearPrediction(Prediction):
         if self._is_sparse or self.new_series is not None:
             flags["new_group"] = self.new_group
         unknown = np.isnan(self.location)
-        results = results.assign(
-            **{k: pd.arrays.BooleanArray(v, unknown, copy=True) for k, v in flags.items()}
-        )
+        columns = {k: pd.arrays.BooleanArray(v, unknown, copy=True) for k, v in flags.items()}
+        results = results.assign(**columns)
         index: Any = self.row_labels
         return results if index is None else results.set_axis(index)
 

@@ -1,6 +1,6 @@
 """Mixtures of one-dimensional Gaussians: the marginal of anything linear in the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,9 +61,8 @@ class Mixture:
         low, high = each.min(axis=0), each.max(axis=0)
         value = each[np.argmax(self.weights)].copy()
         if (are_points := ~sds.any(axis=0) & (low < high)).any():
-            value[are_points] = quantiles_of_points(
-                self.weights, each[:, are_points], [probability]
-            )[0]
+            points = each[:, are_points]
+            value[are_points] = quantiles_of_points(self.weights, points, probability)[0]
         todo = np.flatnonzero((low < high) & ~are_points)
         for _ in range(_MOST_STEPS):
             if not todo.size:
@@ -86,9 +85,7 @@ class Mixture:
     def smoothed(self) -> "Mixture":
         """Widen components that have no variance, by Silverman's rule, to draw a density."""
         width = self.central_moment(2) * (self.weights @ self.weights) ** 0.4
-        return Mixture(
-            self.weights, self.means, np.where(self.variances > 0, self.variances, width)
-        )
+        return replace(self, variances=np.where(self.variances > 0, self.variances, width))
 
     def _standardise(self, values: Array) -> Array:
         return (values[..., None, :] - self.means) / np.sqrt(self.variances)

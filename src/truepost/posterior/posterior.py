@@ -81,6 +81,8 @@ def by_name(variables: Sequence[Variable], values: np.ndarray) -> dict[str, np.n
 class Posterior:
     """M values that are jointly Gaussian given θ, whose S values are called the scales.
 
+    The `conditional` gives that Gaussian, and `scales` holds the `Nodes` that stand for θ.
+
     `variables` names the M values. `probes` are named (M,) combinations, such as predictions, that
     a check should look at too, and `probe_variances` is the variance of theirs that no value
     carries. `log_evidence` is None where the prior is improper, or θ is known only by its draws.
@@ -294,9 +296,8 @@ class Posterior:
         """
         levels, (means, variances) = _levels(interval), self._moments
         quantiles = self._quantiles_of_functions(np.array(list(levels.values())))
-        smooth = np.flatnonzero(
-            np.isnan(quantiles[:, 0]) if self.values_are_sampled else self.smooth
-        )
+        is_mixture = np.isnan(quantiles[:, 0]) if self.values_are_sampled else self.smooth
+        smooth = np.flatnonzero(is_mixture)
         for some in (smooth[part] for part in blocks(len(smooth), len(means))):
             marginals = self._mixture(means[:, some], variances[:, some])
             quantiles[some] = np.column_stack([*map(marginals.quantile, levels.values())])
@@ -337,11 +338,9 @@ class Posterior:
             for j, label in enumerate(self.labels):
                 if label in self.scales.names:
                     quantiles[j] = self.scales.quantile(label, levels)
-        if self.values_are_sampled or self.smooth.all():
             return quantiles
         means, variances = self._moments
-        certain = (variances == 0).all(axis=0)
-        if not certain.any():
+        if not (certain := (variances == 0).all(axis=0)).any():
             return quantiles
         constant = certain & (np.ptp(means, axis=0) == 0)
         quantiles[constant] = means[0, constant, None]
