@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import truepost
-from truepost.model.covariance import Covariance
+from truepost.model.shares import exponential
 from truepost.regression.sampling import DensityMismatch
 
 pytestmark = pytest.mark.usefixtures("rare_false_alarms")
@@ -25,8 +25,7 @@ def test_an_sd_near_zero_gives_no_divergences_and_the_verdict_covers_it(crossed)
 
 
 def test_a_wrong_prior_in_the_algebra_would_be_seen(crossed, monkeypatch):
-    right = Covariance.log_prior
-    monkeypatch.setattr(Covariance, "log_prior", lambda *a, **k: 1.01 * right(*a, **k))
+    monkeypatch.setattr("truepost.model.covariance.exponential", lambda m: exponential(1.01 * m))
     with pytest.raises(DensityMismatch):
         truepost.fit("y ~ (1 | a)", crossed).sample(seed=1, draws=8, tune=8, chains=1)
 
