@@ -261,16 +261,13 @@ class Fit:
         return announced(result)
 
     def require_updatable(self) -> None:
-        if not (family := self.model.family).is_conjugate:
-            raise ValueError(
-                f"A {family.name} fit cannot be updated, because no summary stands for its earlier "
-                "rows, and it does not save them: fit again on all the rows."
-            )
+        """Refuse a fit to which no rows can be added, before any need be read."""
         if self.solutions[0].needs_rows:
+            family, noise = self.model.family, "varying or correlated noise"
+            kind = noise if family.is_conjugate else f"the {family.name} family"
             raise ValueError(
-                "A fit with varying or correlated noise cannot be updated, because new rows change "
-                "how much each earlier one counts, and it keeps no summary that could stand in for "
-                "those: fit again on all the rows."
+                f"A fit with {kind} cannot be updated, because no summary stands for its earlier "
+                "rows, and it does not save them: fit again on all the rows."
             )
 
     def save(self, path: str | Path) -> None:

@@ -23,7 +23,7 @@ _REPLICATED = "90% of replicated data sets"
 _DOTS = {"color": style.DATA, "ms": 4.5, "mew": 0, "clip_on": False, "label": "data"}
 
 
-def judgement(subject: Subject) -> tuple[str, dict[str, list[str]], list[str]]:
+def card(subject: Subject) -> tuple[str, dict[str, list[str]], list[str]]:
     """Give the verdict's tone, its messages from the worst, and any findings that they omit.
 
     Each message comes with the names of the responses that it is about, if there are several.

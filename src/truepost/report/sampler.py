@@ -55,9 +55,8 @@ def summary(sampled: Sampled) -> pd.DataFrame:
 def densities(sampled: Sampled) -> Plate:
     """Draw each quantity's computed density over the histogram of its draws."""
     plate, word, levels = Plate(), sampled.verdict.expected, (0.001, 0.25, 0.75, 0.999)
-    for name, (draws, density, quantile, _) in sampled.worst(
-        MOST_PANELS, with_density=True
-    ).items():
+    shown = sampled.worst(MOST_PANELS, with_density=True)
+    for name, (draws, density, quantile, _) in shown.items():
         assert density is not None
         assert quantile is not None
         ranges = [_bulk(*map(quantile, levels)), _bulk(*np.quantile(draws, levels))]
