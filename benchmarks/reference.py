@@ -17,7 +17,7 @@ import pymc as pm
 from arviz_stats import ess
 
 import truepost
-from truepost.graph.sampling import importance_sampled
+from truepost.graph.derivation import importance_sampled
 from truepost.mcmc.nuts import run_nuts
 from truepost.mcmc.run import Run
 

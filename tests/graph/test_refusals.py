@@ -7,7 +7,7 @@ import pytest
 
 from truepost import UnsupportedModel, check, derive, reference
 from truepost.graph import block
-from truepost.graph.distributions import gaussian_factors
+from truepost.graph.block import gaussian_factors
 
 Y = np.linspace(-1, 1, 5)
 TRANSFORMS = pm.distributions.transforms

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import truepost
-from truepost.checking.free_draws import as_sampled
+from truepost.checking.models import as_sampled
 from truepost.graph.reading import as_graph
 from truepost.verdict.draws import Draws
 

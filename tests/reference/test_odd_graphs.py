@@ -9,8 +9,8 @@ from pytensor.conditional.op import ifelse
 from scipy import integrate, stats
 
 import truepost
+from truepost.graph.derivation import own_cost
 from truepost.graph.reading import ModelGraph
-from truepost.graph.sampling import own_cost
 
 Y = np.array([1.0, 2, 0, 1])
 

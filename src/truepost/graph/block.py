@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions import multivariate, transforms
+from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph import ancestors
 
-from truepost.graph.distributions import GaussianFactor, gaussian_factors, is_zero_sum, name_of
+from truepost.graph.distributions import name_of
 from truepost.graph.expressions import Expression, Translator, free_variable
 from truepost.graph.limits import MOST_ENTRIES, MOST_SHARED_VALUES, UnsupportedModel, too_dense
 from truepost.graph.reading import ModelGraph
@@ -16,6 +19,18 @@ from truepost.wording import listed
 MOST_GAUSSIAN_VALUES = 20_000
 # What a factor's spread is called, by whether the factor is joint.
 _SPREADS = {False: "sd", True: "covariance"}
+
+
+class GaussianFactor(NamedTuple):
+    """A Gaussian density of `residual`, about 0.
+
+    `spread` is an sd for each element or, if `joint`, the covariance along the last axis. Both are
+    PyTensor's tensors at first, and `find_block` translates them into expressions.
+    """
+
+    residual: Any
+    spread: Any
+    joint: bool = False
 
 
 class Block(NamedTuple):
@@ -37,7 +52,7 @@ def find_block(graph: ModelGraph, most_scalars: int) -> Block:
     A Normal variable that stands in the way of the proof is counted as a scalar like any other.
     """
     _require_a_readable_size(graph, most_scalars)
-    model, transforms = graph.model, graph.model.rvs_to_transforms
+    model, transform_of = graph.model, graph.model.rvs_to_transforms
     translate = graph.translator(graph.unknowns, graph.observed)
     for rv in graph.observed:
         if unknown := listed(sorted(translate.known[rv].depends)):
@@ -45,11 +60,11 @@ def find_block(graph: ModelGraph, most_scalars: int) -> Block:
                 f"The observed values of {rv.name} depend on {unknown}: move that into its mean."
             )
     gaussian = {rv: gaussian_factors(rv, rv) for rv in model.basic_RVs}
-    tied = [rv for rv in model.free_RVs if is_zero_sum(rv, transforms[rv])]
+    tied = [rv for rv in model.free_RVs if _is_zero_sum(rv, transform_of[rv])]
     for rv in tied:
         coordinates = model.rvs_to_values[rv]
         translate.known[coordinates] = free_variable(rv.name, graph.free_shapes[rv.name])
-        translate.known[rv] = translate(transforms[rv].backward(coordinates), rv.name)
+        translate.known[rv] = translate(transform_of[rv].backward(coordinates), rv.name)
         gaussian[rv] = [GaussianFactor(coordinates, rv.owner.inputs[2])]
 
     factors, others, scalars = [], {}, {}
@@ -61,8 +76,8 @@ def find_block(graph: ModelGraph, most_scalars: int) -> Block:
             others[f"the {kind} {each.name}"] = translate(graph.densities[each], each.name)
     for rv in model.free_RVs:
         if gaussian[rv] is None or rv in graph.cut:
-            cut = f" with the transform {type(transforms[rv]).__name__}" if rv in graph.cut else ""
-            scalars[rv.name] = f"{rv.name} is {name_of(rv)}{cut}"
+            cut = f" with the transform {type(transform_of[rv]).__name__}"
+            scalars[rv.name] = f"{rv.name} is {name_of(rv)}{cut if rv in graph.cut else ''}"
 
     def obstacles(block: frozenset[str]) -> Iterator[Obstacle]:
         """Try each step of the proof for this block, and give what stops any of them."""
@@ -93,6 +108,50 @@ def find_block(graph: ModelGraph, most_scalars: int) -> Block:
         f"{most_scalars} can be integrated: {'; '.join([*dict.fromkeys(scalars.values())][:8])}. "
         "Fix some at known values with pm.do, or simplify the model."
     )
+
+
+def gaussian_factors(distribution: Any, value: Any) -> list[GaussianFactor] | None:
+    """Write the density of `value` as Gaussian factors, or give None if it is not known to be so.
+
+    Types are matched exactly, since a subclass may have another density.
+    """
+    op, inputs = distribution.owner.op, distribution.owner.inputs
+    if type(op) is pm.Flat.rv_type:
+        return []
+    if type(op) in (pm.Normal.rv_type, pm.MvNormal.rv_type):
+        mean, spread = op.dist_params(distribution.owner)
+        return [GaussianFactor(value - mean, spread, joint=op.ndim_supp > 0)]
+    if type(op) is pm.RandomWalk.rv_type:
+        start, step = inputs[:2]
+        later = (slice(None),) * start.owner.op.ndim_supp
+        first = gaussian_factors(start, value[..., :1, *later])
+        steps = gaussian_factors(step, value[..., 1:, *later] - value[..., :-1, *later])
+        return None if first is None or steps is None else first + steps
+    if type(op) is pm.AR.rv_type:
+        rho, sd, start = inputs[:3]
+        order, constant = op.ar_order, int(op.constant_term)
+        residual = value[..., order:] - (rho[..., :1] if constant else 0)
+        for lag in range(1, order + 1):
+            residual -= rho[..., constant + lag - 1, None] * value[..., order - lag : -lag]
+        first = gaussian_factors(start, value[..., :order])
+        return None if first is None else [*first, GaussianFactor(residual, sd[..., None])]
+    if type(op) is PartialObservedRV:
+        # The observed and the missing part share one density, which goes with the first.
+        (whole, mask), (observed, missing) = inputs, distribution.owner.outputs
+        zeros = pt.zeros(pm.pytensorf.constant_fold([whole.shape], False)[0])
+        factors = gaussian_factors(whole, zeros[mask].set(missing)[~mask].set(observed))
+        return factors if distribution is observed or factors is None else []
+    return None
+
+
+def _is_zero_sum(rv: Any, transform: Any) -> bool:
+    """Tell whether this is a ZeroSumNormal, whose transform's coordinates are plain Normals."""
+    if type(rv.owner.op) is not multivariate.ZeroSumNormalRV:
+        return False
+    axes = transform.zerosum_axes if type(transform) is transforms.ZeroSumTransform else ()
+    if sorted(axes) != list(range(-(rv.owner.op.ndim_supp or 0), 0)):
+        raise UnsupportedModel(f"The ZeroSumNormal {rv.name} needs its default transform.")
+    return True
 
 
 def require_no_vast_matrix(variables: list[Any]) -> None:

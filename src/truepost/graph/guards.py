@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.arrays import EPSILON, Array
+from truepost.arrays import EPSILON, Array, spread_out
 from truepost.graph.evaluation import split
 from truepost.graph.limits import NoPosterior, UnsupportedModel
 from truepost.graph.space import Space
@@ -33,6 +33,10 @@ _MOST_IN_A_RIDGE = 50
 _LEVELS = np.array([[0.5, 0.4, 0.6], [0.1, 0.8, 0.3], [0.9, 0.2, 0.85]])
 # PyMC keeps some of a density's constants in single precision.
 _SINGLE = 1e-6
+# A jump is sought on so many lines, each first cut into so many pieces on either side of its draw.
+_LINES, _PIECES, _HALVINGS = 200, 4, 30
+# A jump in the density by less than this share of that at a draw could not move a test.
+_SMALLEST_JUMP = 1e-3
 
 
 def require_solvable(system: System, chart: Chart, peaks: Array) -> None:
@@ -85,6 +89,36 @@ def require_falling_tails(
                 f"The posterior of {name} does not die away, so it is improper: give it a "
                 "proper prior."
             )
+
+
+def require_no_jump(space: Space, draws: Array, heights: Array) -> None:
+    """Refuse a density that jumps near some draws, at which its logs are `heights`.
+
+    PyMC's densities are full of switches that a transform puts out of reach, so the graph cannot
+    tell. Lines from one draw through another are searched instead, by halving their roughest parts.
+    """
+    chosen = np.random.default_rng(0).permutation(spread_out(len(draws), _LINES))
+    draws, heights = draws[chosen], heights[chosen]
+    direction = draws - np.roll(draws, 1, axis=0)
+
+    def at(positions: Array) -> Array:
+        """Stack (…, lines) positions along the lines with the log density and its slope there."""
+        points = draws + positions[..., None] * direction
+        height, slope = space.with_gradient(points.reshape(-1, draws.shape[1]))
+        along = (slope.reshape(points.shape) * direction).sum(axis=-1)
+        return np.array([positions, height.reshape(positions.shape), along])
+
+    lines = np.arange(len(draws))
+    stops = at(np.linspace(-1, 1, 2 * _PIECES + 1)[:, None] + 0 * heights)
+    for _ in range(_HALVINGS):
+        worst = _unexplained(stops, heights).argmax(axis=0)
+        low, high = stops[:, worst, lines], stops[:, worst + 1, lines]
+        stops = np.stack([low, at((low[0] + high[0]) / 2), high], axis=1)
+    if (_unexplained(stops, heights) > _SMALLEST_JUMP + 1e-12 * np.abs(heights)).any():
+        raise UnsupportedModel(
+            "The model's density has a jump or a hard edge, as from a switch or a bound with no "
+            "transform, so the score identities do not hold."
+        )
 
 
 def confirm(system: System, posterior: Posterior) -> None:
@@ -170,6 +204,18 @@ def _require_no_ridge(density: LogDensity, start: Array, names: np.ndarray) -> N
             endless = bool(far.all() and (heights > height - 1).all())
         if endless:
             raise _undetermined([*names[reach > 0.05 * reach.max()]])
+
+
+@np.errstate(all="ignore")
+def _unexplained(stops: Array, heights: Array) -> Array:
+    """Measure the change between stops that their slopes do not explain.
+
+    It is given as a share of the density at the line's own draw, whose log is in `heights`.
+    """
+    positions, values, slopes = stops
+    explained = np.diff(positions, axis=0) * (slopes[1:] + slopes[:-1]) / 2
+    gap = np.nan_to_num(np.abs(np.diff(values, axis=0) - explained), nan=np.inf)
+    return -np.expm1(-gap) * np.exp(np.minimum(np.maximum(values[1:], values[:-1]) - heights, 0))
 
 
 def _with_others_held(density: LogDensity, at: Array, chosen: Any, values: Array) -> Array:

@@ -20,9 +20,8 @@ from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Expression
 from truepost.graph.limits import UnsupportedModel
 from truepost.graph.new_data import NewData
-from truepost.graph.reported import Reported
 from truepost.graph.rules import obstacle_to_affine
-from truepost.graph.system import System
+from truepost.graph.system import Reported, System
 from truepost.posterior import Nodes, Posterior, Prediction
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.parts import DIVERGENT_SHARE
@@ -109,7 +108,7 @@ def predict(posterior: Posterior, system: System, name: str, data: Mapping[str, 
 def _given(system: System, parameters: list[Expression], shape: tuple[int, ...]) -> Any:
     """Make a prediction's `given`. Only a Normal's mean, which comes first, can use the block."""
     mean = parameters[0] if parameters[0].depends & system.block.keys() else None
-    reported = Reported(system, {"mean": mean}) if mean else None
+    reported = Reported(system, [mean]) if mean else None
     program = Program(parameters[1:] if mean else parameters)
 
     def flat(values: Array) -> Array:
@@ -175,8 +174,7 @@ class ModelPrediction(Prediction):
                 "shift": (offsets := means - origin),
                 "size": abs(offsets),
                 "squares": offsets**2 + added,
-                "noise": np.nan_to_num(sds**2, posinf=0),
-                "infinite noise": np.isinf(sds**2),
+                "noise": np.nan_to_num(sds**2, posinf=np.inf),
                 "no mean": np.broadcast_to(family.lacks_mean(*parameters), means.shape),
             }
             sums = {name: sums.get(name, 0) + both[:, some] @ x for name, x in terms.items()}
@@ -189,9 +187,8 @@ class ModelPrediction(Prediction):
         diverging = np.inf if family.discrete else np.nan  # Counts have only one tail.
         mean = np.where(np.isinf(expected("size")), diverging, origin + shift)
         epistemic = np.maximum(expected("squares") - shift**2, 0)
-        aleatoric = np.where(sums["infinite noise"][0] > 0, np.inf, expected("noise"))
         mean[undefined] = epistemic[undefined] = np.nan
-        return np.reshape([mean, epistemic, aleatoric], (3, *self.shape))
+        return np.reshape([mean, epistemic, expected("noise")], (3, *self.shape))
 
     @np.errstate(all="ignore")
     def _bounds(self, tail: float, noise: bool) -> tuple[Array, Array]:

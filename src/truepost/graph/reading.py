@@ -16,8 +16,7 @@ from pytensor.graph import graph_inputs, graph_replace
 
 from truepost.arrays import Array
 from truepost.graph.bambi import as_pymc
-from truepost.graph.continuity import require_density
-from truepost.graph.distributions import is_cut, is_normalised, name_of
+from truepost.graph.distributions import is_cut, is_normalised, name_of, require_density
 from truepost.graph.evaluation import split
 from truepost.graph.expressions import Expression, Translator, free_variable, is_random
 from truepost.graph.limits import NoPosterior, not_fixed

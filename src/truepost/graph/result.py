@@ -1,7 +1,7 @@
 """A posterior that came from a PyMC model, and so has its observations and its Deterministics.
 
-An importance sample gives more than the Gaussian Deterministics. The others are *dependents*:
-they are worked out at each point, and join the scales.
+Those that are affine in the block are Gaussian given θ, as the block is. An importance sample gives
+the others too, as *dependents*: they are worked out at each point, and join the scales.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,19 +14,26 @@ from pytensor.compile import Mode
 from pytensor.graph import ancestors
 
 from truepost.arrays import Array, blocks
+from truepost.graph import limits
+from truepost.graph.block import require_no_vast_matrix
 from truepost.graph.evaluation import split
-from truepost.graph.expressions import is_random
+from truepost.graph.expressions import Expression, is_random
+from truepost.graph.forms import Algebra
 from truepost.graph.prediction import predict
 from truepost.graph.reading import OnPoints, Shapes
-from truepost.graph.reported import room_for
+from truepost.graph.rules import obstacle_to_affine
 from truepost.graph.system import System
 from truepost.integrate.sampled import FINE_SCORES, ImportanceSample, quantile_table
-from truepost.posterior import Nodes, Posterior, Prediction
+from truepost.posterior import Conditional, Nodes, Posterior, Prediction
 from truepost.posterior.scale import Scale
 
 # These say, by name, why Deterministics are left out.
 type Reasons = dict[str, str]
+# These are the values that are Gaussian given θ, by name.
+type Values = dict[str, Expression]
 
+# A Deterministic may have this many terms in the levels, or else four for each of its values.
+_MOST_TERMS = 1_000_000
 # A dependent's variance is given only if its relative error is below this.
 _LARGEST_ERROR = 0.25
 # A dependent that is NaN in more of the posterior than this has no quantiles.
@@ -72,13 +79,65 @@ class ModelPosterior(Posterior):
         return draws | self.dependents(draws) if self.dependents else draws
 
 
+def assemble(
+    system: System, values: Values, conditional: Conditional, nodes: Nodes
+) -> ModelPosterior:
+    """Make the posterior of some Gaussian values, which are those that the `conditional` gives."""
+    variables = system.graph.variables({name: each.shape for name, each in values.items()})
+    scalars = system.graph.variables(system.scalars)
+    return ModelPosterior(variables, conditional, nodes, None, scalars=scalars, system=system)
+
+
+def choose_reported(system: System, nodes: int) -> tuple[Values, Reasons]:
+    """Choose the Gaussian variables and exact Deterministics, and say why others are left out."""
+    model, exact, omitted = system.graph.model, {}, {}
+    for each in model.deterministics:
+        try:
+            if system.size > limits.MOST_SHARED_VALUES:
+                require_no_vast_matrix([each])
+            value = system.translate(each, each.name)
+            if obstacle := obstacle_to_affine([value], frozenset(system.block), "it"):
+                omitted[each.name] = obstacle.reason
+            else:
+                exact[each.name] = value
+        except limits.UnsupportedModel as error:
+            omitted[each.name] = str(error).rstrip(".")
+    with_levels = min(system.size + 2 * len(system.levels), limits.MOST_HELD_MOMENTS // nodes)
+    room = max(_room_for(nodes), with_levels) - system.size
+    for name, value in sorted(exact.items(), key=lambda pair: pair[1].size):
+        if value.size > max(room, 20):
+            omitted[name] = f"its {value.size:,} values are too many"
+        elif len(system.levels) and _has_too_many_terms(value, system):
+            omitted[name] = "each of its values depends on too many others"
+        else:
+            room -= value.size
+    block = {name: system.translate.known[model[name]] for name in system.block}
+    return block | {name: each for name, each in exact.items() if name not in omitted}, omitted
+
+
+def _room_for(nodes: int) -> int:
+    """Count the values that a summary has room for, if each needs its moments at so many nodes."""
+    return min(limits.MOST_REPORTED_VALUES, limits.MOST_MOMENTS // nodes)
+
+
+def _has_too_many_terms(value: Expression, system: System) -> bool:
+    """Tell whether a value is too dense, as when thousands of levels are centred on their mean."""
+    algebra = Algebra(system.block)
+    try:
+        columns = algebra.form(value).indices
+    except limits.UnsupportedModel:
+        return True
+    terms = np.count_nonzero(system.level[algebra.positions][columns] >= 0)
+    return bool(terms > max(_MOST_TERMS, 4 * value.size))
+
+
 def with_dependents(
     posterior: ModelPosterior, rng: np.random.Generator, omitted: Reasons
 ) -> ModelPosterior:
     """Add the dependents that are not `omitted` to the scales, and tabulate all their quantiles."""
     graph, sample = posterior.system.graph, posterior.scales
     assert isinstance(sample, ImportanceSample)
-    wanted, omitted = _choose(posterior, omitted, room_for(len(sample.points)))
+    wanted, omitted = _dependents(posterior, omitted, _room_for(len(sample.points)))
     nodes, points, dependents = sample.nodes, sample.points, None
     if outputs := [graph.model[name] for name in wanted]:
         used = {each.name for each in ancestors(outputs, graph.model.basic_RVs)}
@@ -106,7 +165,7 @@ def with_dependents(
     return replace(posterior, omitted=omitted, dependents=dependents)
 
 
-def _choose(posterior: ModelPosterior, omitted: Reasons, room: int) -> tuple[Shapes, Reasons]:
+def _dependents(posterior: ModelPosterior, omitted: Reasons, room: int) -> tuple[Shapes, Reasons]:
     """Give the shapes of the smallest dependents that there is room for, and why others are out."""
     graph, omitted, fixed = posterior.system.graph, dict(omitted), []
     done = {*omitted, *(each.name for each in posterior.variables)}

@@ -4,7 +4,7 @@ Unlike the rest of this package, this proves nothing about the graph, so it take
 """
 
 import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,7 @@ from pytensor.graph.utils import MethodNotDefined
 from truepost.arrays import Array
 from truepost.graph.distributions import default_transform, is_normalised
 from truepost.graph.limits import UnsupportedModel
-from truepost.graph.reading import ModelGraph, OnPoints, as_graph
+from truepost.graph.reading import ModelGraph, OnPoints, Shapes, as_graph
 from truepost.integrate.search import Region
 from truepost.posterior.scale import Scale
 
@@ -81,8 +81,8 @@ class Space:
 
     def region(self, seed: int) -> Region:
         """Say where to search for modes: around PyMC's initial point, and over the prior."""
-        (first,) = start_points(self.graph.model, self.names, self._transforms, seed, False)
-        draws = start_points(self.graph.model, self.names, self._transforms, seed, True)
+        (first,) = start_points(self.graph, self.shapes, self._transforms, seed, False)
+        draws = start_points(self.graph, self.shapes, self._transforms, seed, True)
         return Region(np.nan_to_num(first, posinf=0, neginf=0), draws, self.bounded)
 
     @cached_property
@@ -129,13 +129,14 @@ class Space:
 
 
 def start_points(
-    model: Any, names: Sequence[str], transforms: Mapping[Any, Any], seed: int, from_prior: bool
+    graph: ModelGraph, chosen: Shapes, transforms: Mapping[Any, Any], seed: int, from_prior: bool
 ) -> Array:
     """Give PyMC's initial point, or draws `from_prior`, after these `transforms`, as (K, S) rows.
 
-    `names` has the variable that each column belongs to. The points only guide a search, so they
+    The columns are those of the `chosen` variables. The points only guide a search, so they
     are NaN where the prior is improper or PyMC cannot make them.
     """
+    model, names = graph.model, [name for name in chosen for _ in range(graph.sizes[name])]
     drawn = {rv: "prior" for rv in model.free_RVs if from_prior and is_normalised(rv)}
     points = np.full((_DRAWS if from_prior else 1, len(names)), np.nan)
     errors = NotImplementedError, RuntimeError, ValueError, TypeError
@@ -146,7 +147,7 @@ def start_points(
             initval_strategies=model.rvs_to_initial_values | drawn,
             return_transformed=True,
         )
-        wanted = [values[model.free_RVs.index(model[x])].ravel() for x in dict.fromkeys(names)]
+        wanted = [values[model.free_RVs.index(model[x])].ravel() for x in chosen]
         draw = pm.compile([], pt.concatenate(wanted), random_seed=seed, mode="FAST_COMPILE")
         points[:] = [draw() for _ in points]
     points[:, [from_prior and model[name] not in drawn for name in names]] = np.nan

@@ -9,12 +9,13 @@ smallest ‖Ax + b‖² and det R. A row has one column for all the levels, sinc
 of them, and one for each shared value: see `levels`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
 
-from truepost.arrays import Array, blocks
+from truepost.arrays import Array, blocks, summing
 from truepost.graph.block import Block
 from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Expression
@@ -23,6 +24,7 @@ from truepost.graph.least_squares import Solved, solve
 from truepost.graph.levels import Merger, choose_levels, compress, level_of_rows
 from truepost.graph.limits import MOST_SHARED_VALUES, UnsupportedModel, allow_entries, too_dense
 from truepost.graph.reading import ModelGraph
+from truepost.posterior.gaussians import Gaussians, Piece
 from truepost.wording import listed
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
@@ -67,7 +69,7 @@ class System:
         form = algebra.stack([form, joint])
         entries = form.shape[0] * (len(self.shared) + 2)
         allow_entries(entries)
-        self._make_rows = RowMaker(form, algebra, self.column)
+        self._make_rows = _RowMaker(form, algebra, self.column)
         self.merger = Merger(level_of_rows(form, level_of_column))
         self._covariances = Program([factor.spread for factor in self._correlated])
         self._others = Program(block.others)
@@ -133,7 +135,64 @@ class System:
         self.column[np.append(self.shared, self.size)] = 1 + np.arange(len(self.shared) + 1)
 
 
-class RowMaker:
+class Reported:
+    """The Gaussians of some values T(θ)·x + t(θ), given θ."""
+
+    def __init__(self, system: System, values: Iterable[Expression]) -> None:
+        self._system, self._algebra = system, Algebra(system.block)
+        form = self._algebra.stack(map(self._algebra.form, values))
+        self._size, terms, count = form.shape[0], form.tocoo(), max(len(system.levels), 1)
+        # A value may have several levels, so T has an entry for each value and each level in it.
+        levels = system.level[self._algebra.positions[terms.col]]
+        own = levels >= 0
+        pairs = terms.row[own].astype(np.int64) * count + levels[own]
+        pairs, entry = np.unique(pairs, return_inverse=True)
+        self._rows, self._levels = np.divmod(pairs, count)
+        shape = len(pairs), form.shape[1]
+        self._entries = sparse.csr_array((terms.data[own], (entry, terms.col[own])), shape=shape)
+        # Many values are simply shared elements of x, which need no multiplication.
+        alone = np.diff(form.indptr)[terms.row] == 1
+        plain = alone & ~own & (terms.col < system.size) & (terms.data == 1)
+        self._plain, self._places = terms.row[plain], system.column[terms.col[plain]] - 1
+        self._mapped = np.setdiff1d(np.arange(self._size), self._plain)
+        self._dense = _RowMaker(form[self._mapped], self._algebra, system.column)
+
+    def given(self, theta: Array) -> Gaussians:
+        """Give the Gaussians at (K, S) values of θ. They are solved only when they are needed."""
+        shared, source = len(self._system.shared), partial(self._pieces, theta)
+        return Gaussians(len(theta), self._size, shared, source, self._rows, self._levels)
+
+    def _pieces(self, theta: Array, chosen: np.ndarray) -> Iterator[Piece]:
+        """Solve at the `chosen` values of θ, a few at a time, and map x to the values.
+
+        Each array of maps has a last axis for [η, 1], where η are the shared values' normals.
+        """
+        system, theta, by_row = self._system, theta[chosen], summing(self._rows, self._size)
+        width = self._dense.width + (2 * self._size + len(self._rows)) * (len(system.shared) + 2)
+        for part, heads, solved, _ in system.solved(theta, width):
+            with np.errstate(all="ignore"):
+                named, shared = split(system.scalars, theta[part]), solved.gaussians()
+                coefficients = self._algebra.coefficients(named, len(heads))
+                values = np.empty((len(heads), self._size, shared.shape[-1]))
+                values[:, self._plain] = shared[:, self._places]
+                values[:, self._mapped] = _of_shared(self._dense(coefficients), shared)
+                # A level's row says that a·u + B·v + b is a standard normal.
+                entries = coefficients @ self._entries.T / heads[:, self._levels, 0]
+                levels = _of_shared(heads, shared)
+                for k in range(len(heads) if len(self._rows) else 0):
+                    values[k] -= by_row @ (entries[k, :, None] * levels[k, self._levels])
+            entries *= np.sign(heads[:, self._levels, 0])
+            yield Piece(values[..., -1], values[..., :-1], entries)
+
+
+def _of_shared(rows: Array, shared: Array) -> Array:
+    """Give B·v + b, for rows [a | B | b], as maps from [η, 1]. `shared` has those maps for v."""
+    maps = rows[..., 1:-1] @ shared
+    maps[..., -1] += rows[..., -1]
+    return maps
+
+
+class _RowMaker:
     """A form as a function from (K, columns) coefficients to (K, rows, 1 + D + 1) rows [a | B | b].
 
     At one θ, the coefficients take `width` numbers to work out.

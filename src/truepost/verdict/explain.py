@@ -7,8 +7,8 @@ import pandas as pd
 
 from truepost.spec import NOISE_SD
 from truepost.verdict.difference import correlations, few_enough_to_pair
-from truepost.verdict.evidence import Evidence
 from truepost.verdict.result import Convergence, VerdictBasis
+from truepost.verdict.statistics import Evidence
 
 _MOST_FINDINGS = 8
 # What the draws do when a statistic of each aspect is too low, and when it is too high.

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.verdict.evidence import TOGETHER, Evidence
-from truepost.verdict.statistics import Law, compare, count_of, directions
+from truepost.verdict.statistics import TOGETHER, Evidence, Law, compare, count_of, directions
 
 # Up to this many, every pair is tested. Beyond it, random directions stand in.
 _MOST_CROSSED, _PROJECTIONS = 20, 100

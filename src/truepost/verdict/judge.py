@@ -12,13 +12,13 @@ from arviz_stats.base import array_stats
 from truepost.arrays import Array
 from truepost.integrate.sampled import ImportanceSample
 from truepost.posterior import Posterior
-from truepost.verdict.evidence import Evidence, all_tests
+from truepost.verdict import statistics
 from truepost.verdict.explain import explain
 from truepost.verdict.identities import identity_tests
 from truepost.verdict.matching import NOTHING_TO_TEST, Matched
 from truepost.verdict.result import Convergence, Verdict, VerdictBasis
 from truepost.verdict.scoring import gather
-from truepost.verdict.statistics import by_rank, effective_size, smallest_errors, with_p_values
+from truepost.verdict.statistics import Evidence, all_tests, with_p_values
 from truepost.wording import counted, listed
 
 # The limits that Vehtari et al. (2021) recommend, as ArviZ does.
@@ -67,7 +67,8 @@ def judge_scores(
     """Judge (chain, draw, coordinate) draws by the log density's gradient, `slopes`, at them."""
     parts = [identity_tests(labels, free, slopes)]
     tests, claim = with_p_values(all_tests(parts)), ("The draws", "the model's density")
-    mixing = _mixing(parts, effective_size(by_rank(free)).min(), divergences, strict=True)
+    least_ess = statistics.effective_size(statistics.by_rank(free)).min()
+    mixing = _mixing(parts, least_ess, divergences, strict=True)
     note = (
         "The score identities cannot see a mode that no chain found, and may miss a funnel's neck, "
         "so they never give agrees. They test the sampler alone."
@@ -94,7 +95,7 @@ def _verdict(
     tests = tests.assign(flagged=tests["p"] < rate / count)
     findings, cause, shift, scale_error = (), None, np.nan, np.nan
     if basis != "score":
-        shift, scale_error = smallest_errors(rate / count, *_least(tests, "power_ess"))
+        shift, scale_error = statistics.smallest_errors(rate / count, *_least(tests, "power_ess"))
     if failed := tests["flagged"].sum():
         status = "disagrees"
         message = f"The draws disagree with {target}: {failed} of {count} tests failed."

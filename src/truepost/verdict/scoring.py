@@ -19,16 +19,8 @@ from truepost.spec import NOISE_SD
 from truepost.verdict import statistics
 from truepost.verdict.difference import few_enough_to_pair
 from truepost.verdict.draws import Draws, require_same_counts
-from truepost.verdict.evidence import (
-    ORDERS,
-    TOGETHER,
-    Evidence,
-    moment_tests,
-    norm_test,
-    score_tests,
-)
 from truepost.verdict.matching import Reference, says_nothing_more
-from truepost.verdict.statistics import NORMAL, compare, count_of
+from truepost.verdict.statistics import NORMAL, ORDERS, TOGETHER, Evidence, compare, count_of
 
 # The scales' CDFs are good to about this, which is a score of 6.
 _SMALLEST_PROBABILITY = 1e-9
@@ -72,7 +64,7 @@ def _against_marginals(draws: Draws, marginals: Mapping[str, Any]) -> Evidence:
         nodes = nodes.reshape(len(levels), -1)
         moments = _moments(Mixture(special.softmax(-(levels**2) / 2), nodes, 0 * nodes))
         mean, sd = np.ravel(known.mean()), np.ravel(known.std())
-        evidence.add("raw", moment_tests(labels, values, mean, sd, moments))
+        evidence.add("raw", statistics.moment_tests(labels, values, mean, sd, moments))
     require_same_counts(evidence.values)
     return evidence
 
@@ -130,7 +122,7 @@ def _test_values(evidence: Evidence, posterior: Posterior, x: Array, theta: Arra
             values, flat = values - means + mean, np.concatenate(variances)
             marginals = Mixture(np.full(len(flat), 1 / len(flat)), 0 * flat, flat)
 
-    table = moment_tests(list(roles), values, mean, sd, _moments(marginals))
+    table = statistics.moment_tests(list(roles), values, mean, sd, _moments(marginals))
     # By the law of total variance, the variance of φᵀw over the draws is the epistemic part. No
     # draw shows what the weights leave unexpressed, so that goes on both sides.
     rows, sides = table.index[len(table) - len(probes) :], ["exact", "sampled"]
@@ -161,7 +153,7 @@ def _test_values_jointly(
         matrix = np.vstack([whitening, mixed])
         if (smooth := posterior.is_smooth(matrix)).any():
             scores = _mixture_scores(posterior.marginals(matrix), smooth, x @ matrix.T)
-            evidence.add("joint", score_tests(TOGETHER, scores[..., smooth]))
+            evidence.add("joint", statistics.score_tests(TOGETHER, scores[..., smooth]))
 
 
 def _test_scales(evidence: Evidence, posterior: Posterior, names: list[str], values: Array) -> None:
@@ -195,7 +187,7 @@ def _power_tests(posterior: Posterior, names: list[str], values: Array, power: i
     moments = [np.where(known, nodes.expect((centred / sd) ** n), np.inf) for n in ORDERS]
     if power == 1:  # The posterior may know more of which moments do not exist.
         mean, sd = np.transpose([posterior.scale_moments(name) for name in names])
-    return moment_tests(names, values**power, mean, sd, moments)
+    return statistics.moment_tests(names, values**power, mean, sd, moments)
 
 
 def _test_scales_jointly(evidence: Evidence, posterior: Posterior, theta: Array) -> None:
@@ -207,7 +199,7 @@ def _test_scales_jointly(evidence: Evidence, posterior: Posterior, theta: Array)
         evidence.whitened.append(_in_chains(_normal_scores(nodes.to_uniform(flat)), len(theta)))
     elif isinstance(nodes, ImportanceSample):
         scores = _in_chains(_normal_scores(nodes.to_uniform(flat)), len(theta))
-        evidence.add("joint", score_tests(TOGETHER, scores))
+        evidence.add("joint", statistics.score_tests(TOGETHER, scores))
         evidence.unvisited = nodes.unvisited(flat)
 
 
@@ -232,7 +224,7 @@ def _test_effects(evidence: Evidence, whole: Posterior, x: Array, theta: Array) 
     spreads = compare(labels, "variance", squares, statistics.mean_square(1), count)
     evidence.add("other", compare(labels, "mean", scores, NORMAL, count), on_nodes=False)
     evidence.add("other", spreads, on_nodes=False)
-    evidence.add("joint", norm_test(whitened, count), on_nodes=False)
+    evidence.add("joint", statistics.norm_test(whitened, count), on_nodes=False)
 
 
 @np.errstate(all="ignore")
