@@ -1,7 +1,7 @@
 """A posterior's nodes, where a saved fit must hold them because no summary can give them again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import NoReturn, Self
 
@@ -152,7 +152,7 @@ class Kept:
             raise ValueError("its nodes' weights do not add up to 1.")
         points = {"chart": scales, "points": self.theta, "point_weights": own.weights}
         method = "importance sampling"
-        return ImportanceSample(method, scales.scalars, self.theta, **vars(own), **points)
+        return ImportanceSample(method, scales.scalars, self.theta, **asdict(own), **points)
 
 
 def require_shapes(saved: object, **shapes: tuple[int, ...]) -> None:
