@@ -10,7 +10,14 @@ import pandas as pd
 
 from truepost.arrays import Array
 from truepost.features.sketches import Span
-from truepost.tables.frames import Weights, complete_rows, row_name, select
+from truepost.tables.frames import (
+    Weights,
+    no_complete_row,
+    row_name,
+    row_weights,
+    select,
+    without_gaps,
+)
 from truepost.tables.kinds import ColumnKind
 from truepost.tables.literals import kind_spelt
 from truepost.tables.names import find_columns
@@ -65,7 +72,9 @@ class ColumnReader:
         table = cls(select(frame, wanted), wanted)
         numeric = [name for name in wanted if table.columns[name].dtype.kind in "fiu"]
         whole = [name for name in numeric if math.isfinite(table.extent(name).size)]
-        kept, precisions = complete_rows(frame, wanted, weights, whole)
+        kept, precisions = without_gaps(table.frame, row_weights(frame, weights, wanted), whole)
+        if len(frame) and not len(kept):
+            raise no_complete_row(table.frame.isna().sum())
         return table if len(kept) == len(frame) else cls(kept, wanted), precisions
 
     def kind(self, name: str) -> ColumnKind:

@@ -68,10 +68,9 @@ def encoded(state: State, warnings: list[str] | None) -> dict[str, Any]:
     inputs = noise and SavedNoiseInputs(noise.features.to_json(), dict(noise.ranges), noise.summary)
     fields |= {
         "features": state.features.to_json(),
-        "ranges": dict(state.ranges),
         "census": state.census and state.census.to_json(),
         "weights_column": state.weights_column and str(state.weights_column),
-        "conventions": dict(state.conventions or {}) or None,
+        "conventions": state.conventions or None,
         "noise_inputs": inputs,
         "warnings": warnings,
     }

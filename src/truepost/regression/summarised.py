@@ -167,9 +167,8 @@ def _streamed(features: Features, passes: Passes, usual: Ranges) -> Summarised:
         return reduce(plus, (of(as_rows(features, read(table.iloc[k]), weights[k])) for k in parts))
 
     def of_part(table: pd.DataFrame, weights: Array) -> Tally:
-        return Tally(
-            summary=over_rows(Summary.of, table, weights), **_counts(features, read(table))
-        )
+        summary = over_rows(Summary.of, table, weights)
+        return Tally(_counts(features, read(table)), summary=summary)
 
     def again(of: Callable[[Rows], Any]) -> Any:
         return passes.add_up(partial(over_rows, of), "Reading the rows again")

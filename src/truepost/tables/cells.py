@@ -108,7 +108,8 @@ def is_text(column: ArrowColumn) -> bool:
 
 def as_text(column: ArrowColumn) -> ArrowColumn:
     """Give any kind of text as plain strings, with the empty one for null."""
-    return column.cast(pa.string()).fill_null("")
+    text = column.cast(pa.string())
+    return text.fill_null("") if text.null_count else text
 
 
 def trimmed(text: ArrowColumn) -> ArrowColumn:

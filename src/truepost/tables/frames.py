@@ -186,25 +186,25 @@ def row_weights(frame: pd.DataFrame, weights: Weights, others: Sequence[str] = (
 
 
 def complete_rows(
-    frame: pd.DataFrame, columns: Sequence[str], weights: Weights, whole: Collection[str] = ()
+    frame: pd.DataFrame, columns: Sequence[str], weights: Weights
 ) -> tuple[pd.DataFrame, Array]:
-    """Give what `without_gaps` leaves of a whole table, and refuse one that it would empty."""
-    table, precisions = without_gaps(frame, columns, weights, whole)
-    if len(frame) and not len(table):
-        raise no_complete_row(select(frame, columns).isna().sum())
-    return table, precisions
+    """Give the `columns` and the weights, without the rows that miss any of them."""
+    table = select(frame, columns)
+    kept, precisions = without_gaps(table, row_weights(frame, weights, columns))
+    if len(table) and not len(kept):
+        raise no_complete_row(table.isna().sum())
+    return kept, precisions
 
 
 def without_gaps(
-    frame: pd.DataFrame, columns: Sequence[str], weights: Weights, whole: Collection[str] = ()
+    table: pd.DataFrame, precisions: Array, whole: Collection[str] = ()
 ) -> tuple[pd.DataFrame, Array]:
-    """Give the `columns` and the weights, without the rows that miss any of them.
+    """Drop the rows that miss a value or a weight, and copy nothing if there are none.
 
-    The `whole` columns are known to miss nothing. If no row is dropped, nothing is copied.
+    The `whole` columns are known to miss nothing.
     """
-    table, precisions = select(frame, columns), row_weights(frame, weights, columns)
     keep = ~np.isnan(precisions)
-    for name in set(columns).difference(whole):
+    for name in set(table.columns).difference(whole):
         keep &= table[name].notna().to_numpy()
     return (table, precisions) if keep.all() else (table.loc[keep], precisions[keep])
 

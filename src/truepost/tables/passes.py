@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truepost.arrays import Array
-from truepost.tables.frames import Weights, no_complete_row, select, without_gaps
+from truepost.tables.frames import Weights, no_complete_row, row_weights, select, without_gaps
 from truepost.tables.parts import Parts, Tally, stacked
 
 MOST_ROWS, MOST_VALUES = 50_000, 5_000_000  # in a sample
@@ -29,7 +29,7 @@ class Passes:
     def __init__(self, parts: Parts, weights: Weights, columns: Sequence[str]) -> None:
         self._parts, self._columns, self._weights = parts, columns, weights
         self._first = Tally()
-        self.template, _ = without_gaps(parts.template, columns, weights)
+        self.template = select(parts.template, columns)
 
     def add_up(self, of: Callable[[pd.DataFrame, Array], Any], doing: str) -> Any:
         """Add up `of`, which takes the complete rows of a part and their weights."""
@@ -37,10 +37,11 @@ class Passes:
         size = 0 if self._first else _sample_size(len(columns))
 
         def visit(frame: pd.DataFrame, source: int, start: int) -> Tally:
-            table, precisions = without_gaps(frame, columns, weights)
+            offered = select(frame, columns)
+            table, precisions = without_gaps(offered, row_weights(frame, weights, columns))
             found = Tally(rows=len(frame), dropped=len(frame) - len(table))
             if not len(table):
-                return Tally(found, gaps=select(frame, columns).isna().sum())
+                return Tally(found, gaps=offered.isna().sum())
             if size:
                 places = np.arange(start, start + len(table), dtype=np.uint64)
                 places += np.uint64(source) << _SOURCE_SHIFT

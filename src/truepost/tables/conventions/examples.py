@@ -97,7 +97,7 @@ def survey(cells: Cells, file: int, need: Need | None, missing: Collection[str])
         text, lines = text.take(rows), lines[rows]
 
     def by(forms: pa.Array, most: int) -> _Forms:
-        if len((head := forms[: 10 * most]).unique()) > most:
+        if len((head := forms[: 2 * most]).unique()) > most:
             forms = head  # The rest would be slow to count, and there is no room for it.
         encoded = forms.dictionary_encode()
         codes, found = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary[:most].tolist()
