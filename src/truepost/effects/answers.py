@@ -60,7 +60,7 @@ def means(
     (term,), by = predictors_named(fit.features, [term], by)
     grid = Grid.of(fit.state, [*by, term], at, fit.features.formula.predictor_columns)
     labels = grid.labels()[[term, *grid.kept[:-1]]]
-    return _Question("means", grid, grid.each_result, labels).answer(fit, interval, scale)
+    return _Query("means", grid, grid.each_result, labels).answer(fit, interval, scale)
 
 
 def contrasts(
@@ -105,7 +105,7 @@ def contrasts(
             raise ValueError("On the response scale, a contrast's weights must add up to 0.")
         grid = Grid.of(fit.state, [*by, *terms], at, features.formula.predictor_columns)
     labels = grid.labels().drop(columns=terms).iloc[weighting.indices[weighting.indptr[:-1]]]
-    return _Question("contrasts", grid, weighting, labels, parts).answer(fit, interval, scale)
+    return _Query("contrasts", grid, weighting, labels, parts).answer(fit, interval, scale)
 
 
 def slopes(
@@ -137,11 +137,11 @@ def slopes(
         raise ValueError(f"{term!r} is a category, so it has no slope: ask for its contrasts.")
     needed = partners(features, term) - ({term} if is_straight(features, term) else set())
     grid = Grid.of(fit.state, by, at, needed, moved=term)
-    return _Question("slopes", grid, grid.each_result, grid.labels()).answer(fit, interval, scale)
+    return _Query("slopes", grid, grid.each_result, grid.labels()).answer(fit, interval, scale)
 
 
 @dataclass(frozen=True, eq=False)
-class _Question:
+class _Query:
     """Some answers to work out. Each has a row in the `weighting` of the grid, and in `labels`."""
 
     kind: Literal["means", "contrasts", "slopes"]

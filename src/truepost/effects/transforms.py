@@ -22,10 +22,10 @@ from truepost.features.interface import TermBasis
 from truepost.features.nodes import ColumnNode, Node, Number, OperationNode
 
 type ResponseScale = Literal["model", "response"]
-type Curve = Literal["none", "log", "sqrt", "reciprocal", "logit"]
+type Nonlinearity = Literal["none", "log", "sqrt", "reciprocal", "logit"]
 
 _LINES = (np.positive, np.negative, np.add, np.subtract, np.multiply)
-_POWERS: dict[float, Curve] = {0.5: "sqrt", -1.0: "reciprocal"}
+_POWERS: dict[float, Nonlinearity] = {0.5: "sqrt", -1.0: "reciprocal"}
 _BASES = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
 _INVERSES = {"log": np.exp, "sqrt": np.square, "reciprocal": np.reciprocal, "logit": special.expit}
 
@@ -35,7 +35,7 @@ class Transform:
     """A response as a function of its `source` y, which is what remains once it is undone."""
 
     source: Node
-    curve: Curve = "none"
+    curve: Nonlinearity = "none"
     inner: tuple[float, float] = (1.0, 0.0)  # b and c
     outer: tuple[float, float] = (1.0, 0.0)  # a and d
     name: str = ""  # of the response
@@ -95,7 +95,7 @@ class Transform:
     def _line(self, slope: float, shift: float = 0.0) -> "Transform":
         return replace(self, outer=(slope * self.outer[0], slope * self.outer[1] + shift))
 
-    def _curved(self, curve: Curve) -> "Transform":
+    def _curved(self, curve: Nonlinearity) -> "Transform":
         return Transform(self.source, curve, self.outer)
 
     @property

@@ -33,7 +33,7 @@ class GaussianFactor(NamedTuple):
     joint: bool = False
 
 
-class Block(NamedTuple):
+class GaussianBlock(NamedTuple):
     """The variables with these `names` are Gaussian given the others. By default there are none.
 
     The joint density is the product of the Gaussian `factors`, each beside its variable's name, and
@@ -46,7 +46,7 @@ class Block(NamedTuple):
     others: Sequence[Expression] = ()
 
 
-def find_block(graph: ModelGraph, most_scalars: int) -> Block:
+def find_block(graph: ModelGraph, most_scalars: int) -> GaussianBlock:
     """Find the block that leaves the fewest scalars to be integrated numerically.
 
     A Normal variable that stands in the way of the proof is counted as a scalar like any other.
@@ -102,7 +102,7 @@ def find_block(graph: ModelGraph, most_scalars: int) -> Block:
         elif outside := listed(rv.name for rv in tied if rv.name in scalars):
             raise UnsupportedModel(f"The ZeroSumNormal {outside} must enter the model affinely.")
         else:
-            return Block(translate, block, factors, [*others.values()])
+            return GaussianBlock(translate, block, factors, [*others.values()])
     raise UnsupportedModel(
         f"The model has {size(scalars)} values that are not jointly Gaussian, and at most "
         f"{most_scalars} can be integrated: {'; '.join([*dict.fromkeys(scalars.values())][:8])}. "

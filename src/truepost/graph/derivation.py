@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from truepost.graph import guards
-from truepost.graph.block import Block, find_block
+from truepost.graph.block import GaussianBlock, find_block
 from truepost.graph.distributions import support
 from truepost.graph.evaluation import Program
 from truepost.graph.limits import MOST_HELD_MOMENTS, MOST_MOMENTS, NoPosterior, UnsupportedModel
@@ -20,9 +20,8 @@ from truepost.graph.reading import ModelGraph, as_graph
 from truepost.graph.result import ModelPosterior, assemble, choose_reported, with_dependents
 from truepost.graph.space import Space, start_points
 from truepost.graph.system import Reported, System
-from truepost.integrate import Effort, IntegrationError, integrate
+from truepost.integrate import Effort, EndlessTail, IntegrationError, integrate
 from truepost.integrate.effort import FEWEST_POINTS, MOST_POINTS
-from truepost.integrate.errors import EndlessTail
 from truepost.integrate.importance import LARGEST_ERROR, MOST_VALUES
 from truepost.integrate.lattice import Lattice
 from truepost.integrate.sampled import ImportanceSample
@@ -207,7 +206,7 @@ def _system_of(graph: ModelGraph) -> System:
         block = find_block(graph, MOST_VALUES)
         if 0 < len(block.names) < len(graph.shapes):
             return System(graph, block)
-    return System(graph, Block(graph.translate))
+    return System(graph, GaussianBlock(graph.translate))
 
 
 def _scales(system: System) -> tuple[Scale, ...]:

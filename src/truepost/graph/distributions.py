@@ -133,7 +133,7 @@ def require_density(rv: Any, model: pm.Model, translate: Translator) -> None:
     """Refuse a free variable that may have a point mass, a gap or values that are tied."""
     if type(rv.owner.op) in _TIED and model.rvs_to_transforms[rv] is not None:
         return  # The transform's own coordinates are not tied.
-    if cause := _Search(rv.name, model.basic_RVs, translate).cause(rv):
+    if cause := _PointMassSearch(rv.name, model.basic_RVs, translate).cause(rv):
         raise NoPosterior(
             f"{rv.name} is not known to have a density on its whole support, because of {cause}: "
             "a point mass, a gap or a tie cannot be integrated. Write it as a "
@@ -141,7 +141,7 @@ def require_density(rv: Any, model: pm.Model, translate: Translator) -> None:
         )
 
 
-class _Search:
+class _PointMassSearch:
     """A search of one variable's graph for point masses. It stops at the `given` variables."""
 
     def __init__(self, name: str, given: list[Any], translate: Translator) -> None:

@@ -26,8 +26,8 @@ type Form = Any  # a `sparse.csr_array`
 type Indices = np.ndarray
 # A factor is some elements of an expression. A term multiplies factors element by element, and
 # adds the products to these elements of a result. All its indices broadcast together.
-type Factor = tuple[Expression, Indices]
-type Term = tuple[Indices, list[Factor]]
+type Multiplicand = tuple[Expression, Indices]
+type Summand = tuple[Indices, list[Multiplicand]]
 
 _MINUS_ONE = Expression(-1.0), np.array(0)
 
@@ -116,7 +116,7 @@ class Algebra:
         form.resize(form.shape[0], len(self.positions))
         return form
 
-    def _product(self, size: int, into: Indices, factors: list[Factor]) -> Form:
+    def _product(self, size: int, into: Indices, factors: list[Multiplicand]) -> Form:
         """Make the form of one term of a result that has this `size`."""
         # The factor that uses the block, or else one that varies, is multiplied by the others.
         factors.sort(key=lambda x: (not x[0].depends & self.block.keys(), not x[0].depends))
@@ -147,7 +147,7 @@ class Algebra:
         return _matrix(terms.data * by.data[terms.row], by.row[terms.row], columns, shape)
 
 
-def _terms(expression: Expression) -> list[Term]:
+def _terms(expression: Expression) -> list[Summand]:
     """Write an operation that is not a move as a sum of terms."""
     op, result = core_of(expression.node.op), expression.positions
     factors = [(each, each.positions) for each in operands_of(expression).values()]

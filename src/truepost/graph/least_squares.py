@@ -30,7 +30,7 @@ _MOST_GROWTH = 1e3
 # An exact scaling that makes b too small ever to be chosen as a pivot.
 _SHRINK = 2.0**-400
 
-type _Solution = tuple[Array, np.ndarray, Array, float]
+type _Factorisation = tuple[Array, np.ndarray, Array, float]
 
 
 class Solved(NamedTuple):
@@ -90,7 +90,7 @@ def _pivoted(problems: Array) -> tuple[Array, np.ndarray, Array, Array]:
     return factors[:, :-1, :-1], order[:, :-1], factors[:, :-1, -1], squares
 
 
-def _presorted(problem: Array) -> _Solution | None:
+def _presorted(problem: Array) -> _Factorisation | None:
     """Solve by QR with the columns sorted once, unless pivoting would have made a difference."""
     order, width = _heaviest_first(problem, axis=0), problem.shape[1]
     columns = problem[_heaviest_first(problem, axis=-1)].T[np.append(order, width - 1)]
@@ -101,7 +101,7 @@ def _presorted(problem: Array) -> _Solution | None:
     return triangle, order, factor[:-1, -1], factor[-1, -1] ** 2
 
 
-def _cholesky(problem: Array) -> _Solution | None:
+def _cholesky(problem: Array) -> _Factorisation | None:
     """Solve by the normal equations, unless A is too ill-conditioned."""
     places = np.flatnonzero(problem != 0)
     if len(places) < _SPARSE * problem.size:

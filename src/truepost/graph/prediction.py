@@ -35,7 +35,7 @@ _MOST_TERMS, _FEWEST_NODES, _MOST_NODES = 2_000_000, 1024, 65_536
 _TRIALS = 256
 
 
-class Likelihood(NamedTuple):
+class ObservedFamily(NamedTuple):
     """A distribution that can be predicted. Its functions take the parameters in PyMC's order.
 
     `moments` gives the mean and the sd, which is negative or NaN where a parameter is out of range.
@@ -47,18 +47,20 @@ class Likelihood(NamedTuple):
     lacks_mean: Callable[..., Any] = lambda *_: False
 
 
-_LIKELIHOODS: dict[Any, Likelihood] = {
-    pm.Normal: Likelihood(lambda mu, sd: (mu, sd), stats.norm.cdf, discrete=False),
-    pm.StudentT: Likelihood(
+_LIKELIHOODS: dict[Any, ObservedFamily] = {
+    pm.Normal: ObservedFamily(lambda mu, sd: (mu, sd), stats.norm.cdf, discrete=False),
+    pm.StudentT: ObservedFamily(
         lambda nu, mu, scale: (mu, scale * np.sqrt(nu / np.maximum(nu - 2, 0))),
         lambda y, nu, mu, scale: special.stdtr(nu, (y - mu) / scale),
         discrete=False,
         lacks_mean=lambda nu, mu, scale: nu <= 1,
     ),
-    pm.Bernoulli: Likelihood(lambda p: (p, (p * (1 - p)) ** 0.5), stats.bernoulli.cdf),
-    pm.Binomial: Likelihood(lambda n, p: (n * p, n**0.5 * (p * (1 - p)) ** 0.5), stats.binom.cdf),
-    pm.Poisson: Likelihood(lambda mu: (mu, mu**0.5), stats.poisson.cdf),
-    pm.NegativeBinomial: Likelihood(
+    pm.Bernoulli: ObservedFamily(lambda p: (p, (p * (1 - p)) ** 0.5), stats.bernoulli.cdf),
+    pm.Binomial: ObservedFamily(
+        lambda n, p: (n * p, n**0.5 * (p * (1 - p)) ** 0.5), stats.binom.cdf
+    ),
+    pm.Poisson: ObservedFamily(lambda mu: (mu, mu**0.5), stats.poisson.cdf),
+    pm.NegativeBinomial: ObservedFamily(
         lambda n, p: (n * (1 - p) / p, n**0.5 * (1 - p) ** 0.5 / p), stats.nbinom.cdf
     ),
 }
@@ -134,7 +136,7 @@ class ModelPrediction(Prediction):
     then the variance that a Gaussian block adds to the mean.
     """
 
-    family: Likelihood
+    family: ObservedFamily
     shape: tuple[int, ...]
     scales: Nodes
     given: Callable[[Array], list[Array]]
@@ -212,7 +214,9 @@ class ModelPrediction(Prediction):
         return lower.reshape(self.shape), upper.reshape(self.shape)
 
 
-def _quantile(family: Likelihood, parameters: list[Array], weights: Array, level: float) -> Array:
+def _quantile(
+    family: ObservedFamily, parameters: list[Array], weights: Array, level: float
+) -> Array:
     """The least value at which each row's mixture of counts or of Student ts reaches `level`."""
 
     def excess(y: Array, rows: np.ndarray) -> Array:

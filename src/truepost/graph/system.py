@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from truepost.arrays import Array, blocks, summing
-from truepost.graph.block import Block
+from truepost.graph.block import GaussianBlock
 from truepost.graph.evaluation import Program, split
 from truepost.graph.expressions import Expression
 from truepost.graph.forms import Algebra, Form, Indices
@@ -39,7 +39,7 @@ class System:
     place in a row [a | B | b]. `rows` counts the rows as they were before they were compressed.
     """
 
-    def __init__(self, graph: ModelGraph, block: Block) -> None:
+    def __init__(self, graph: ModelGraph, block: GaussianBlock) -> None:
         self.graph, self.translate = graph, block.translate
         self.scalars = {name: x for name, x in graph.shapes.items() if name not in block.names}
         sizes = {name: (size,) for name, size in graph.sizes.items() if name in block.names}

@@ -15,7 +15,7 @@ from pymc.logprob import conditional_logp
 from truepost.arrays import Array
 from truepost.model import Model
 from truepost.model.given import ByName, Flat
-from truepost.model.sheet import CENTRED_INTERCEPT, Draws, LinkSheet, Sheet
+from truepost.model.sheet import CENTRED_INTERCEPT, LinkSheet, NamedDraws, Sheet
 from truepost.spec import OBSERVED, WEIGHTS, Rows
 
 
@@ -77,7 +77,7 @@ def _weights(sheet: Sheet) -> Any:
         for own in directions.values():
             own[0] -= means[1:] @ own[1:]
 
-    def inverse(draws: Draws) -> tuple[Draws, Array]:
+    def inverse(draws: NamedDraws) -> tuple[NamedDraws, Array]:
         whole = np.linalg.solve(np.hstack([*directions.values()]), (draws[WEIGHTS] - origin).mT).mT
         ends = np.cumsum([own.shape[1] for own in directions.values()])
         found = dict(zip(directions, np.split(whole, ends[:-1], axis=-1), strict=True))

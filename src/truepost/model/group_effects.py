@@ -11,7 +11,7 @@ from truepost.arrays import EPSILON, Array
 from truepost.model.covariance import LKJ_SHAPE, Covariance
 from truepost.model.equation import EquationContext, EquationLine
 from truepost.model.parts import ModelPart
-from truepost.model.sheet import Draws, Sheet
+from truepost.model.sheet import NamedDraws, Sheet
 from truepost.model.units import Units
 from truepost.posterior import Variable
 from truepost.spec import Grouping, Id, storable
@@ -198,7 +198,9 @@ class GroupEffects(ModelPart, frozen=True):
             sheet.report(name, (rows[..., i, :] * rows[..., j, :]).sum(axis=-1))
         return root
 
-    def _plain_values(self, name: str, centres: Array, draws: Draws) -> tuple[Draws, Array]:
+    def _plain_values(
+        self, name: str, centres: Array, draws: NamedDraws
+    ) -> tuple[NamedDraws, Array]:
         """Invert `plain`, at some draws of the effects `name` and of their sds and correlations."""
         effects, shape = draws[name], draws[name].shape[:-2]
         known = {key: np.full(shape, value) for key, value in self.held.items()} | draws

@@ -13,7 +13,7 @@ from truepost.features.contrasts import recoding
 from truepost.model.equation import AND, EquationContext, EquationLine, in_contrasts
 from truepost.model.parts import Noise
 from truepost.model.shares import Law, Share, exponential
-from truepost.model.sheet import Draws, Sheet, effects_of, triangular
+from truepost.model.sheet import NamedDraws, Sheet, effects_of, triangular
 from truepost.model.units import Columns, Units
 from truepost.posterior import Variable
 from truepost.posterior.scale import Scale
@@ -83,7 +83,7 @@ class NoiseFormula(Noise, frozen=True):
             gamma = pm.math.concatenate([at_zero, slopes], axis=-1)
         sheet.report(NOISE_WEIGHTS, gamma, sheet.dims(NOISE_FEATURE, features.names)[-1])
 
-        def inverse(draws: Draws) -> tuple[Draws, Array]:
+        def inverse(draws: NamedDraws) -> tuple[NamedDraws, Array]:
             log_sd, slopes = draws[NOISE_WEIGHTS] @ psi.mean(axis=0), draws[NOISE_WEIGHTS][..., 1:]
             return {"typical_noise_sd": np.exp(log_sd), "noise_slopes": slopes}, log_sd
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
     from truepost.model import Model
 
-type Draws = dict[str, Array]
+# Variables by name, with all the chains' draws along their first axis.
+type NamedDraws = dict[str, Array]
 
 CENTRED_INTERCEPT = "centred_intercept"
 
@@ -46,7 +47,7 @@ class Sheet:
         self.outputs = ("output",) if parts.features.responses[1:] else ()
         self.y = rows.response if self.outputs else rows.response[:, 0]
         self.directions: dict[str, Array] = {}
-        self.inverses: list[Callable[[Draws], tuple[Draws, Array]]] = []
+        self.inverses: list[Callable[[NamedDraws], tuple[NamedDraws, Array]]] = []
 
     def dims(self, dim: str, labels: Sequence[str]) -> tuple[str, ...]:
         """Add a dimension, and give all those of a variable that lies along it."""
@@ -96,7 +97,7 @@ class Sheet:
         return value if self.outputs else recorded
 
     @property
-    def starts(self) -> Draws:
+    def starts(self) -> NamedDraws:
         """The values at which every chain starts some variables. Others are jittered."""
         return {}
 
@@ -211,7 +212,7 @@ class LinkSheet(Sheet):
         return np.array(1.0)
 
     @property
-    def starts(self) -> Draws:
+    def starts(self) -> NamedDraws:
         """The weights start near 0, since a weight of 1 on a large column would trap a chain.
 
         nutpie refuses a start where a gradient is 0, so they are not exactly that.

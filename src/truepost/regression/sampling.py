@@ -23,8 +23,9 @@ from truepost.mcmc import plain
 from truepost.mcmc.collapsed import Target, sample_collapsed
 from truepost.mcmc.nuts import sample_density, sample_model
 from truepost.mcmc.run import Run
+from truepost.model.sheet import NamedDraws
 from truepost.posterior import Conditional
-from truepost.regression.trace import NamedDraws, by_output, labelled, other_groups
+from truepost.regression.trace import by_output, labelled, other_groups
 from truepost.spec import FREE, WEIGHTS, Rows
 
 _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
@@ -32,7 +33,7 @@ _COMPARED_DRAWS, _ROUGH_DRAWS = 8, 2000
 MOST_TRACED_EFFECTS = 500
 
 # Each output's draws, the groups that the sampler adds to the trace, and the posterior's attrs.
-type _Sampled = tuple[Sequence[NamedDraws], dict[str, xr.Dataset], dict[str, Any]]
+type _DrawsWithGroups = tuple[Sequence[NamedDraws], dict[str, xr.Dataset], dict[str, Any]]
 
 
 class DensityMismatch(RuntimeError):
@@ -66,7 +67,7 @@ def sample(
     return xr.DataTree.from_dict({"posterior": posterior} | groups)
 
 
-def _sample_plain(solutions: Sequence[Solution], rows: Any, run: Run) -> _Sampled:
+def _sample_plain(solutions: Sequence[Solution], rows: Any, run: Run) -> _DrawsWithGroups:
     first, sheet = solutions[0], plain.written(solutions[0].model, rows)
     raw = sample_model(sheet.model, run, sheet.starts)
     found, groups = raw["posterior"].dataset, {"sample_stats": raw["sample_stats"].to_dataset()}
@@ -80,7 +81,7 @@ def _sample_plain(solutions: Sequence[Solution], rows: Any, run: Run) -> _Sample
 
 def _sample_fast(
     solutions: Sequence[GaussianSolution], rows: Rows | None, run: Run, is_integrated: bool
-) -> _Sampled:
+) -> _DrawsWithGroups:
     first, rng, count = solutions[0], np.random.default_rng(run.seed), run.chains * run.draws
     free = normals = np.empty((len(solutions), count, 0))
     if first.scales.scalars:

@@ -1,6 +1,6 @@
 """What a trace holds beside NUTS's draws, so that ArviZ's plots and diagnostics run on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,9 @@ from truepost.analytic.solution import Solution
 from truepost.arrays import Array, spread_out
 from truepost.model.default import Intercept
 from truepost.model.family import Given
+from truepost.model.sheet import NamedDraws
 from truepost.spec import OBSERVED, WEIGHTS, Rows, storable
 from truepost.verdict.draws import Draws
-
-# One output's variables by name, with all the chains' draws along their first axis.
-type NamedDraws = Mapping[str, Array]
 
 PRIOR_DRAWS = 500
 # Some groups hold a value for each draw and row, so beyond this they cover a random sample.

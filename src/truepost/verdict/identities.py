@@ -11,7 +11,14 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.verdict.statistics import TOGETHER, Evidence, Law, compare, count_of, directions
+from truepost.verdict.statistics import (
+    TOGETHER,
+    Evidence,
+    RightMoments,
+    compare,
+    count_of,
+    directions,
+)
 
 # Up to this many, every pair is tested. Beyond it, random directions stand in.
 _MOST_CROSSED, _PROJECTIONS = 20, 100
@@ -57,7 +64,7 @@ def _test(subjects: Sequence[str], statistic: str, series: Array, mean: float) -
     """
     offsets, variance = series - series.mean(axis=(0, 1)), series.var(axis=(0, 1))
     skewness, kurtosis = ((offsets**n).mean(axis=(0, 1)) / variance ** (n / 2) for n in (3, 4))
-    table = compare(subjects, statistic, series, Law(float(mean), variance, -2 * skewness))
+    table = compare(subjects, statistic, series, RightMoments(float(mean), variance, -2 * skewness))
     # A heavy tail leaves the variance to a few draws, so it has less freedom (Satterthwaite).
     freedom = np.minimum(table["freedom"], np.maximum(2 * table["ess"] / (kurtosis - 1), 1))
     return table.assign(freedom=freedom)

@@ -33,7 +33,7 @@ _TAIL_ESS_RATIO = 1.5
 _ESS_PER_DEGREE_OF_FREEDOM = 10
 
 
-class Law(NamedTuple):
+class RightMoments(NamedTuple):
     """The moments that each value of a series has, if the draws are right."""
 
     mean: Array | float
@@ -41,25 +41,25 @@ class Law(NamedTuple):
     skewness: Array | float = 0.0
 
 
-NORMAL = Law(0.0, 1.0)
+NORMAL = RightMoments(0.0, 1.0)
 
 
-def mean_square(count: int) -> Law:
+def mean_square(count: int) -> RightMoments:
     """Give the law of the mean square of so many independent standard normal values."""
-    return Law(1.0, 2 / count, np.sqrt(8 / count))
+    return RightMoments(1.0, 2 / count, np.sqrt(8 / count))
 
 
-def frequency(probability: float) -> Law:
+def frequency(probability: float) -> RightMoments:
     """Give the law of a value that is 1 with this probability, and otherwise 0."""
     variance = probability * (1 - probability)
-    return Law(probability, variance, (1 - 2 * probability) / np.sqrt(variance))
+    return RightMoments(probability, variance, (1 - 2 * probability) / np.sqrt(variance))
 
 
 def compare(
     subjects: Sequence[str] | str,
     statistic: str,
     series: np.ndarray,
-    law: Law,
+    law: RightMoments,
     most_ess: Array | float = np.inf,
 ) -> pd.DataFrame:
     """Give a row for each series, with the error z of its average, in standard errors."""
@@ -130,8 +130,8 @@ def moment_tests(
     """Test the means and then the sds. `moments` are E[((x − mean) / sd)ⁿ], for n in `ORDERS`."""
     (m3, m4, m6, m8), finite = moments, np.isfinite(sd)
     standard = (values - np.where(finite, mean, 0)) / np.where(finite, sd, 1)
-    means = compare(subjects, "mean", standard, Law(0.0, 1.0, m3))
-    of_squares = Law(1.0, m4 - 1, (m6 - 3 * m4 + 2) / (m4 - 1) ** 1.5)
+    means = compare(subjects, "mean", standard, RightMoments(0.0, 1.0, m3))
+    of_squares = RightMoments(1.0, m4 - 1, (m6 - 3 * m4 + 2) / (m4 - 1) ** 1.5)
     sds = compare(subjects, "sd", squares(standard), of_squares)
     for table, kurtosis in ((means, m4), (sds, (m8 - 4 * m6 + 6 * m4 - 3) / (m4 - 1) ** 2)):
         table["z"] = table["z"].where(finite & (kurtosis - 3 < _MOST_KURTOSIS * table["ess"]))
