@@ -79,7 +79,7 @@ class ModelConditional:
     def log_density(self, free: Array) -> Array:
         """Give log p(y, θ) in the chart's coordinates, less `set_aside`, or −inf if undefined."""
         each = [self.log_likelihood(found) for found in self.factorised(self.scales(free))]
-        total = (np.concatenate(each) if each[1:] else each[0]) + self.scales.log_prior(free)
+        total = (np.concatenate(each) if len(each) > 1 else each[0]) + self.scales.log_prior(free)
         return np.where(np.isfinite(total), total, -np.inf)
 
     def log_likelihood(self, found: Factorised) -> Array:
@@ -116,7 +116,7 @@ class ModelConditional:
         width = 4 * (self.products.layout.length + self.products.width + width)
         parts = [*blocks(len(point), width)]
         for part in parts:
-            some = point[part] if parts[1:] else point  # NUTS asks very often for a few.
+            some = point[part] if len(parts) > 1 else point  # NUTS asks very often for a few.
             yield Factorised.of(self.products, some, self.spectrum.owners)
 
     def given(self, theta: Array) -> Gaussians:

@@ -182,7 +182,10 @@ class GaussianSolution(Solution):
         return log_integral - self.integral.log_integral  # type: ignore[operator]
 
     def _with_and_without(self, vague: Scales) -> list[Gaussians]:
-        """Take both at the likeliest `vague` θ, since σ would grow to absorb the very conflict.
+        """Give the weights' Gaussian under the user's prior, and then under the `vague` one.
+
+        Both are at the θ that is likeliest under the vague prior. Under the user's, σ would grow
+        to absorb the conflict that is being looked for.
 
         The noise's prior is left out of that peak, so that σ² is the RSS over its freedom.
         """

@@ -26,7 +26,7 @@ from truepost.posterior.linear import RowVariances
 from truepost.posterior.mixture import quantiles_of_points
 from truepost.spec import Rows
 
-# A moment is taken without a tail that has less mass than this and that alone makes it infinite.
+# Nodes at which a moment is infinite are left out of it, if together they weigh less than this.
 _SLIGHT_TAIL = 1e-4
 # Under a log link, a moment that owes more than this share to one node is still growing there.
 _DOMINANT = 0.25
@@ -69,8 +69,9 @@ class NoiseWithinLimits(RowVariances):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FamilyPrediction(LinearPrediction):
-    """The prediction of y, whose `LinearPrediction` is of η, with the scale's square as its noise.
+    """The prediction of y under a family other than the Gaussian.
 
+    The inherited fields describe η, and their `noise` is the square of the family's scale.
     `shapes` holds the family's shape at each node, and `trials` each row's number of trials.
     """
 
@@ -209,5 +210,6 @@ class FamilyPrediction(LinearPrediction):
                 step = np.nan_to_num((p - weights @ family.cdf(y[todo], *at)) / density)
                 step = step if family.has_scale else np.ceil(step)
                 y[todo] = np.clip(y[todo] + step, least[todo], most[todo])
-                todo = todo[np.abs(step) > (most - least)[todo] / 10 * family.has_scale]
+                tolerance = (most - least)[todo] / 10 if family.has_scale else 0
+                todo = todo[np.abs(step) > tolerance]
         return found

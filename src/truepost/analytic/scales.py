@@ -100,7 +100,10 @@ class Scales(Share):
 
     @property
     def is_separable(self) -> bool:
-        """Without a summary the nodes must be saved, and a lattice of three has too many."""
+        """Whether a lattice may be used: all the shares allow one, and its nodes are few enough.
+
+        Without a summary the nodes must be saved, and a lattice in three scalars has too many.
+        """
         has_room = self.has_summary or len(self.scalars) <= 2
         return has_room and all(share.is_separable for share in self.shares)
 

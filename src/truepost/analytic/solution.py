@@ -71,7 +71,10 @@ class Solution(ABC):
     def of_each_output(
         cls, model: Model, summary: Summary, rows: Rows | None = None
     ) -> tuple[Self, ...]:
-        """Set up the solutions, or say why the model has none. Few of them need the `rows`."""
+        """Set up the solutions, or say why the model has none.
+
+        The `rows` are needed only under a noise formula, ar, or a family other than the Gaussian.
+        """
         units = model.units(summary, rows)
         model = model.settled(units)
         require_units(model, units)

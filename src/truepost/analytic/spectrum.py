@@ -126,7 +126,7 @@ class Spectrum:
                 singular_values=values,
                 others=np.pad(blocks.others, rows),
                 projections=projections[:, k],
-                residual=float(max(whole.residuals[k], floors[k]) * is_left),
+                residual=float(max(whole.residuals[k], floors[k])) if is_left else 0.0,
                 links=links[k],
                 flat=len(flat),
                 rank=rank,
@@ -162,9 +162,11 @@ class _Blocks(NamedTuple):
             left, lengths, right = svd(design @ span.directions, is_latent)
             lengths = np.pad(lengths, (0, len(right) - len(lengths)))
             turned = span.directions @ right
-            if proper[1:]:  # The rank of all the columns together says nothing of this block's.
+            if len(proper) > 1:  # The rank of all the columns says nothing of this block's.
                 lengths[lengths <= np.linalg.norm(rounding[:, None] * turned, axis=0)] = 0
-            mean, turn = mean + span.mean, turn if position else left
+            mean = mean + span.mean
+            if position == 0:  # Only the largest block is made diagonal.
+                turn = left
             directions.append(turned)
             owners += [owner] * len(right)
             values += lengths.tolist()

@@ -137,7 +137,7 @@ class State:
 
     @property
     def prior(self) -> Any:
-        """The prior of the weights that have none by name. The lecture's has its `precision`."""
+        """The model's first prior. If α was given, that is an `Isotropic` with this `precision`."""
         return self.model.priors[0]
 
     @property

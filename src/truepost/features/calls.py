@@ -34,7 +34,7 @@ from truepost.features.nodes import (
     columns_of,
     placed_in,
 )
-from truepost.features.sketches import Distinct, Histogram, Moments, Span
+from truepost.features.sketches import Distinct, Extent, Histogram, Moments
 from truepost.tables.literals import kind_spelt
 from truepost.tables.names import listing
 from truepost.tables.parts import Tally
@@ -158,8 +158,8 @@ def rbf(
 def _bounds(x: Node, lower: Bound, upper: Bound, span: Any = None) -> Placing[tuple[float, float]]:
     """Give the bounds. One that is not given is an end of x's `span`, asked for if need be."""
     if lower is None or upper is None:
-        span = span or (yield lambda part: Span.of(part.numbers(x)))
-        if span == Span():
+        span = span or (yield lambda part: Extent.of(part.numbers(x)))
+        if span == Extent():
             raise ValueError("no rows give it a range; give lower_bound and upper_bound")
     low, high = span.low if lower is None else lower, span.high if upper is None else upper
     if not 0 < high - low < math.inf:
@@ -184,7 +184,7 @@ def _quantile_knots(
 
     def first_look(part: Evaluator) -> Tally:
         values = part.numbers(x)
-        return Tally(span=Span.of(values), histogram=Histogram.of(within(values), _BINS))
+        return Tally(span=Extent.of(values), histogram=Histogram.of(within(values), _BINS))
 
     def closer_look(bins: Histogram, most: int) -> Question:
         return lambda part: Histogram.of(bins.among(within(part.numbers(x))), most)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from truepost.arrays import Array
-from truepost.features.sketches import Span
+from truepost.features.sketches import Extent
 from truepost.tables.frames import (
     Weights,
     no_complete_row,
@@ -62,7 +62,7 @@ class ColumnReader:
             name: frame.iloc[:, position] for name, position in positions.items()
         }
         self.place = partial(row_name, frame)
-        self._extents: dict[str, Span] = {}
+        self._extents: dict[str, Extent] = {}
 
     @classmethod
     def complete(
@@ -104,10 +104,10 @@ class ColumnReader:
             )
         return values
 
-    def extent(self, name: str, values: Array | None = None) -> Span:
+    def extent(self, name: str, values: Array | None = None) -> Extent:
         """Measure a column of numbers or dates. Its `values`, if given, save converting it."""
         if name not in self._extents:
-            self._extents[name] = Span.of(self._floats(name) if values is None else values)
+            self._extents[name] = Extent.of(self._floats(name) if values is None else values)
         return self._extents[name]
 
     def _floats(self, name: str) -> Array:

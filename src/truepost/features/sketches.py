@@ -19,7 +19,7 @@ _CACHED_VALUES = 1 << 17  # stay in the processor's cache from one reduction to 
 
 
 @dataclass(frozen=True)
-class Span:
+class Extent:
     """A column's least value, greatest value and sum. One NaN makes all three NaN.
 
     With no values, `low` is above `high`.
@@ -31,13 +31,13 @@ class Span:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, x: Array) -> "Span":
+    def of(cls, x: Array) -> "Extent":
         parts = (x[start : start + _CACHED_VALUES] for start in range(0, len(x), _CACHED_VALUES))
-        return sum((cls(float(p.min()), float(p.max()), float(p.sum())) for p in parts), Span())
+        return sum((cls(float(p.min()), float(p.max()), float(p.sum())) for p in parts), Extent())
 
-    def __add__(self, other: Self) -> "Span":
+    def __add__(self, other: Self) -> "Extent":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Span(float(low), float(high), self.total + other.total)
+        return Extent(float(low), float(high), self.total + other.total)
 
     @property
     def size(self) -> float:

@@ -1,4 +1,4 @@
-"""The integral over θ. The algebra and the graph share this package and nothing else.
+"""The integral over θ. The algebra and the graph share only this package and `posterior`.
 
 `integrate` finds the modes of a `Conditional` (`modes`), and chooses by size and cost (`effort`)
 between a `Lattice` (`quadrature`) and an `ImportanceSample` (`importance`). `search` finds starts

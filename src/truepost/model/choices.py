@@ -92,7 +92,7 @@ def choose_precision(sd: float | None, precision: float | None, **others: Any) -
         return _positive("prior sd", sd) ** -2
     if precision is None:
         return None
-    return 0.0 if precision == 0 else _positive("prior precision", precision)
+    return 0.0 if _is_zero(precision) else _positive("prior precision", precision)
 
 
 def choose_priors(
@@ -149,7 +149,7 @@ def choose_groupings(groupings: Sequence[Grouping], given: Any) -> tuple[GroupEf
             known = ", ".join(owners) or "no group terms, such as (1 | g)"
             raise ValueError(f"group_sds names {key!r}, but the formula has {known}.")
         check = _correlation if name.startswith("corr(") else _positive
-        owners[name].held[name] = 0.0 if value == 0 else check(f"value of {name}", value)
+        owners[name].held[name] = 0.0 if _is_zero(value) else check(f"value of {name}", value)
     for part, block in ((each, own) for each in parts for own in each.blocks):
         own, omega = part.correlations(block), part.omega(block, part.held)
         if omega is None and part.held.keys() & own:
@@ -221,6 +221,10 @@ def _correlation(what: str, value: Any) -> float:
     if not (_is_number(value) and abs(value) < 1):
         raise ValueError(f"The {what} must lie strictly between -1 and 1, not {value!r}.")
     return float(value)
+
+
+def _is_zero(value: object) -> bool:
+    return _is_number(value) and value == 0
 
 
 def _is_number(value: object) -> bool:

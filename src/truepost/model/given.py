@@ -1,4 +1,4 @@
-"""The priors that a user gives: flat, the lecture's, any Gaussian, and Normals by name."""
+"""The priors that a user gives: flat, isotropic, any Gaussian, and Normals by name."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Flat(WeightPrior, frozen=True):
 
 
 class Isotropic(WeightPrior, frozen=True):
-    """The lecture's N(0, α⁻¹I), on the columns as they are. α is the `precision`."""
+    """The prior N(0, α⁻¹I) (Bishop 3.52), on the columns as they are. α is the `precision`."""
 
     precision: float
 

@@ -37,7 +37,7 @@ class GroupEffects(ModelPart, frozen=True):
     def blocks(self) -> list[list[int]]:
         """The sets of correlated effects, without those that are switched off."""
         terms = self.grouping.terms
-        kept = ([j for j in term if self.held.get(*self.sds([j])) != 0] for term in terms)
+        kept = ([j for j in term if self.held.get(self.sds([j])[0]) != 0] for term in terms)
         return [block for block in kept if block]
 
     @property

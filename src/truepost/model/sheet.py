@@ -33,7 +33,7 @@ class Sheet:
 
     A size of the response has an axis of outputs only if there are several, as a variable does.
     `directions` says how each variable of the weights' priors moves w, and `has_names` whether
-    some priors are by name.
+    some prior is `ByName` or `Flat`.
 
     A part whose own variables are not those of a trace adds a function to `inverses`. From a
     trace's draws, that gives the part's variables, and the terms of the log Jacobian that takes

@@ -15,7 +15,8 @@ class Smooth(WeightPrior, frozen=True):
     """The prior N(0, sd²) on the scaled columns of one `term`, whose sd is half-Cauchy.
 
     The sd's unit is what the `ordinary` columns leave unexplained, so that a strong linear term
-    does not make the curve seem large. `named` lists the columns that have a prior by name.
+    does not make the curve seem large. Under a log or a logit link the unit is 1. `named` lists
+    the model's columns that have a prior by name, which this prior must not move.
     """
 
     term: str
@@ -46,7 +47,8 @@ class Smooth(WeightPrior, frozen=True):
         import pymc as pm
 
         sd = sheet.scalar(pm.HalfCauchy, self.name, beta=sheet.unexplained(self.ordinary))
-        name, directions = storable(f"weights({self.term})"), self._own(sheet.scaled(True))
+        name = storable(f"weights({self.term})")
+        directions = self._own(sheet.scaled(contrasts=True))
         sheet.weights(pm.Normal, name, self.columns, directions, sigma=sd[..., None])
 
     def _own(self, scaled: Array) -> Array:

@@ -57,7 +57,8 @@ class Units:
     """The sizes in the data by which the default priors are measured.
 
     `known_noise` is the sd of a row of weight 1, or 0 if that is learned. `se` says whether the
-    rows' weights came from standard errors. Only a noise formula needs the `rows`.
+    rows' weights came from standard errors. The `rows` are read only where no summary stands for
+    them: under a noise formula, ar, or a family other than the Gaussian.
     """
 
     summary: Summary

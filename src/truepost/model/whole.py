@@ -54,7 +54,8 @@ class Model:
     @property
     def parts(self) -> tuple[ModelPart, ...]:
         """The parts in the order in which the report's equation has them, which is not θ's."""
-        return self.family, self.noise, *filter(None, [self.correlation]), *self.priors
+        correlation = [self.correlation] if self.correlation else []
+        return self.family, self.noise, *correlation, *self.priors
 
     @cached_property
     def weight_priors(self) -> tuple[WeightPrior, ...]:

@@ -27,8 +27,8 @@ from truepost.posterior.scale import LogDensity
 _QUICK, _PATIENT = 1e9, 60e9
 # A polynomial is tried if its log density is this near, and so many draws judge any error.
 _CLOSE, _JUDGING_DRAWS = 0.007, 48
-# A polynomial is fitted to points this much wider than the peak. It holds so many of their sds
-# beyond a typical one's distance.
+# A polynomial is fitted to at most _MOST_FITTED points, spread _WIDENING times as wide as the peak.
+# It is trusted out to _REACH of their sds beyond a typical point's distance from the peak.
 _WIDENING, _REACH, _DEGREES, _MOST_FITTED = 1.4, 2.5, (2, 3, 4, 5), 1200
 # This many rows stand for very many, and a usual sample has this many points for each value.
 _FEW_ROWS, _POINTS_A_VALUE = 4000, 1500

@@ -86,7 +86,8 @@ class SampledSolution(Solution):
         leverage.
         """
         prediction, family, y = self.predict(rows), self.model.family, rows.y[:, 0]
-        within = np.random.default_rng(self.seed).random(len(y)) * (not family.has_scale)
+        rng = np.random.default_rng(self.seed)
+        within = np.zeros(len(y)) if family.has_scale else rng.random(len(y))
 
         @np.errstate(all="ignore")
         def left_out(rule: Rule, some: np.ndarray) -> Array:

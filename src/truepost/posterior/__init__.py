@@ -1,6 +1,7 @@
 """What every route ends in: a posterior that is Gaussian given θ, and its predictions.
 
-Start with `parts`, which has its two halves. This package may import `arrays` and `labels`.
+Start with `parts`, which has its two halves. This package may import `arrays`, `labels`,
+`notebook` and `threads`.
 """
 
 from truepost.posterior.linear import LinearPrediction

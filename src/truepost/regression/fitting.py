@@ -63,7 +63,9 @@ def fit(
     trace: xr.DataTree | None = None,
     **unknown: Any,
 ) -> Fit:
-    """Find the posterior of y = Φw + Zb + ε, or of another family, with no Markov chain.
+    """Find the posterior of y = Φw + Zb + ε, or of another family, by integration.
+
+    Only where no integral can be trusted does it run NUTS instead, and then it warns.
 
     Args:
         formula: The response and the terms, as in "y ~ x + gp(t) + (1 + x | g)".
@@ -192,7 +194,7 @@ def _family(
     if name is None:  # Booleans or labels can only be yes or no.
         name = "bernoulli" if kind in ("booleans", "text", "categories") else "gaussian"
     family = choices.choose_family(name, shape, options | {"ar": parsed.series})
-    if parsed.responses[1:]:
+    if len(parsed.responses) > 1:
         family.require_conjugate("More than one response")
     return family
 

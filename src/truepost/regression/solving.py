@@ -34,7 +34,11 @@ def solved(
     run: Run,
     trace: xr.DataTree | None,
 ) -> tuple[State, tuple[Solution, ...], xr.DataTree | None, tuple[str, ...]]:
-    """The state with any refined digits, its solutions, the draws they rest on, and any warning."""
+    """Solve for each response: by an integral over θ, or else at NUTS's draws or a given `trace`.
+
+    It gives the state, the solutions, any draws that they rest on, and any warning. `again` reads
+    the rows once more, to win back digits that the summary lost. The state keeps those digits.
+    """
     model, remarks = state.model, ()
     solver = GaussianSolution if model.family.is_conjugate else SampledSolution
     with blas_threads_for(len(model.owners)):
@@ -48,8 +52,9 @@ def solved(
         for each in solutions:
             each.require_posterior(partial(row_name, table))
     try:
-        for each in solutions if trace is None else ():
-            _ = each.posterior  # Asking for it runs the integral over θ, which may fail.
+        if trace is None:
+            for each in solutions:
+                _ = each.posterior  # Asking for it runs the integral over θ, which may fail.
     except IntegrationError as reason:
         if isinstance(reason, EndlessTail) or any(each.why_not_to_sample() for each in solutions):
             raise ValueError(

@@ -1,7 +1,7 @@
 """From the user's data to a summary of its rows.
 
-A table in memory keeps every row. One that comes in `Parts`, from files or from Dask, is read as
-often as its formula needs, and keeps only a sample.
+A table in memory keeps every row, and so does a short file. A long table, from files or from Dask,
+is read in `Parts` as often as its formula needs, and keeps only a sample.
 """
 
 from collections.abc import Callable, Mapping
@@ -184,7 +184,8 @@ def _streamed(features: Features, passes: Passes, usual: Ranges) -> Summarised:
 def _counts(features: Features, table: ColumnReader) -> Tally:
     """Take the predictors' spans, the census, and the ends of each column of numbers."""
     spans, tails = Tally(), Tally()
-    for name, need in features.needs.items() if table.rows else ():
+    needs = features.needs if table.rows else {}  # A part with no rows has no extent.
+    for name, need in needs.items():
         if name in features.numeric_columns:
             spans[name] = table.extent(name)
         if need == "numbers" and name not in features.levels:

@@ -30,7 +30,7 @@ def place_gp_terms(calls: Sequence[Placed], rest: Rest) -> dict[str, KernelBasis
     if rest.se and not rest.noise_features:  # Known standard errors are then all of the noise.
         rest = rest._replace(noise_sd=0.0)
     part = rest.features.evaluator(rest.frame, columns_of(calls))
-    terms = [_Term(call, part) for call in calls]
+    terms = [_KernelTerm(call, part) for call in calls]
     wishes, width = [term.wish for term in terms], len(rest.features.names)
     sample = search_rows(rest, [term.points for term in terms])
     require_width(width + sum(term.fewest(len(sample.weights)) for term in terms), "The formula")
@@ -61,7 +61,7 @@ def place_gp_terms(calls: Sequence[Placed], rest: Rest) -> dict[str, KernelBasis
     return bases
 
 
-class _Term:
+class _KernelTerm:
     """One gp term on a table. Its `points` are its inputs less their `origins`, and then a code.
 
     The code tells which of its `curves` a row is on. Without `by` there is one, with the code 0.
