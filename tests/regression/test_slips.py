@@ -22,6 +22,12 @@ def fit():
         (lambda fit: fit.predict().interval("0.9"), "between 0 and 1"),
         (lambda _: truepost.fit("y ~ a", "table.csv"), "read_csv"),
         (lambda _: truepost.fit(TABLE, "y ~ a"), "the formula first"),
+        (lambda _: truepost.fit("y ~ a", TABLE, prior_precision=False), "number.*not False"),
+        (lambda _: truepost.fit("y ~ (1 | a)", TABLE, group_sds={"sd(1|a)": False}), "not False"),
+        (
+            lambda _: truepost.fit("y ~ a", TABLE, family="poisson", noise_precision=2),
+            "takes no noise_precision",
+        ),
         (lambda _: truepost.fit("y ~ factor(a)", TABLE), r"write C\(a\)"),
         (lambda _: truepost.fit("y ~ a", TABLE, se="error"), "columns are 'a', 'b', 'y', 's'"),
     ],

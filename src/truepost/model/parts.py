@@ -57,6 +57,8 @@ class WeightPrior(ModelPart, frozen=True):
     columns: tuple[int, ...]
 
     is_flat: ClassVar[bool] = False
+    # Whether its weights mean something only together, so that none is named in a warning.
+    is_curve: ClassVar[bool] = False
     # Whether the evidence means anything under it.
     has_evidence: ClassVar[bool] = True
     # The variable of a trace's log_prior that it adds to.

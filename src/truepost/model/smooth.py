@@ -23,6 +23,8 @@ class Smooth(WeightPrior, frozen=True):
     ordinary: tuple[int, ...]
     named: tuple[int, ...] = ()
 
+    is_curve = True
+
     @property
     def name(self) -> str:
         return storable(f"sd({self.term})")

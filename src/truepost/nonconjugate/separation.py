@@ -8,7 +8,6 @@ from scipy import optimize
 from truepost.analytic.solution import Solution
 from truepost.arrays import Array, spread_out
 from truepost.model import Model
-from truepost.model.smooth import Smooth
 from truepost.spec import Rows
 from truepost.wording import listed
 
@@ -38,7 +37,7 @@ def require_posterior(solution: Solution, rows: Rows) -> None:
 
 def separation(model: Model, rows: Rows) -> str | None:
     """Warn of ordinary weights that only their prior keeps finite."""
-    in_smooths = [j for each in model.priors if isinstance(each, Smooth) for j in each.columns]
+    in_smooths = [j for each in model.weight_priors if each.is_curve for j in each.columns]
     if not (found := _separating(model, rows, np.delete(np.arange(len(model.owners)), in_smooths))):
         return None
     return (

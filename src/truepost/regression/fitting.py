@@ -103,8 +103,9 @@ def fit(
     """
     if unknown:
         raise ValueError(f"fit has no option {', '.join(unknown)}: see help(truepost.fit).")
-    noise_sd, run = choices.choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
     others = {"trials": trials, "weights": weights, "se": se, "noise": noise, "noise_sd": noise_sd}
+    others["noise_precision"] = noise_precision
+    noise_sd, run = choices.choose_noise_sd(noise_sd, noise_precision), Run.of(seed)
     weights = weights if trials is None else trials_by_row(data, trials)
     if noise_sd is not None and (se is not None or noise is not None):
         other = "se" if noise is None else "a noise formula"
