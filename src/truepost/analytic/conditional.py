@@ -233,7 +233,7 @@ def _products(solution: Solution) -> Products:
     own = None
     if sums and layout.unknowns > size:
         change, own = group_products(groups, sums)
-        spectrum = replace(spectrum, links=change.T @ spectrum.links)
+        spectrum = replace(spectrum, with_groups=change.T @ spectrum.with_groups)
     if layout.first:
         return WeightsFirst.of(layout, spectrum, guess, own, not scales.learns_noise)
     return LevelsFirst.of(layout, spectrum, guess, own)

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import linalg
 
 from truepost.analytic.layout import Layout
-from truepost.analytic.products import Links, Products, Step
+from truepost.analytic.products import Coupling, Products, Step
 from truepost.analytic.scales import Point
 from truepost.analytic.tiny import for_each_level, inverse_root, times, transposed
 from truepost.arrays import EPSILON, Array
@@ -128,7 +128,7 @@ class Factorised:
         for stage, step in zip(layout.stages, self._all_steps, strict=True):
             own = pulls[stage.places]
             squares += np.square(np.einsum("abkl,alkc->blkc", step.roots, own)).sum(axis=(0, 1))
-            step.links.spread(np.einsum("abkl,alkc->blkc", -step.gains, own), pulls)
+            step.coupling.spread(np.einsum("abkl,alkc->blkc", -step.gains, own), pulls)
         tail = pulls[layout.tail].transpose(1, 0, 2).copy()
         _times_roots(layout, tail, {f: point.relative_root(f).mT for f in layout.crossed})
         white = linalg.solve_triangular(self.lower, tail, lower=True, check_finite=False)[:, :-1]
@@ -166,7 +166,7 @@ class Factorised:
         means = values[weights, :, -1] + self.start.T
         values[weights, :, -1] += (self.start - products.guess[weights]).T
         for position, step in reversed([*enumerate(self._all_steps)]):
-            found = np.einsum("abkl,blkc->alkc", -step.gains, step.links.gather(values))
+            found = np.einsum("abkl,blkc->alkc", -step.gains, step.coupling.gather(values))
             own(position, step, found)
             values[layout.stages[position].places] = found
         values[weights, :, -1] = means
@@ -183,7 +183,7 @@ def through_the_chain(
         prior, q = for_each_level(point.relative_root(stage.grouping)), len(stage.places)
         root, log_dets = inverse_root(times(transposed(prior), times(panel[:, :q], prior)))
         root, log_det = times(prior, root), log_det + log_dets.sum(axis=1)
-        links = left = times(transposed(root), panel[:, q:])
+        coupling = left = times(transposed(root), panel[:, q:])
         for outer, members in zip(panels[position + 1 :], stage.memberships, strict=True):
             explained = times(transposed(left[:, : len(outer)]), left)
             outer -= (explained.reshape(-1, members.shape[1]) @ members.T).reshape(outer.shape)
@@ -192,7 +192,7 @@ def through_the_chain(
         tail -= rows @ rows.mT
         outward = zip(layout.chain[position + 1 :], stage.parents, strict=True)
         holders = np.vstack([stage.places[:0], *(each.places[:, at] for each, at in outward)])
-        steps.append(Step(root, root, _ChainLinks(links, holders, layout.tail)))
+        steps.append(Step(root, root, _ChainCoupling(coupling, holders, layout.tail)))
     return tail, steps, log_det
 
 
@@ -253,7 +253,7 @@ def _times_roots(layout: Layout, values: Array, roots: dict[int, Array]) -> None
 
 
 @dataclass(frozen=True, eq=False)
-class _ChainLinks(Links):
+class _ChainCoupling(Coupling):
     """A stage's (q, later columns, K, levels) `products` with the unknowns that come after it.
 
     Those are the (any, levels) effects of the `holders` that each level lies in, and the `tail`.

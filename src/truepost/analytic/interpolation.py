@@ -133,8 +133,8 @@ class LargeGroupings(Products):
         tail, _, more = through_the_chain(whole, entries, point)
         with_priors(whole, tail, point, [f for f in whole.crossed if f in self._groupings])
         (factor,), (matrix,) = cholesky(tail[:, :-size, :-size]), tail
-        links = matrix[:-size, -size:]
-        part = linalg.solve_triangular(factor, links, lower=True, check_finite=False)
+        coupling = matrix[:-size, -size:]
+        part = linalg.solve_triangular(factor, coupling, lower=True, check_finite=False)
         left = matrix[-size:, -size:] - part.T @ part
         return left.ravel(), np.sum(log_det + more) + 2 * np.log(np.diag(factor)).sum()
 

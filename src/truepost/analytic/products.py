@@ -33,7 +33,7 @@ from truepost.arrays import EPSILON, Array, Matrix, blocks, dense
 _NULL = 1e-13
 
 
-class Links(ABC):
+class Coupling(ABC):
     """A stage's cross-products with the later unknowns, as a linear map and its transpose."""
 
     @abstractmethod
@@ -48,13 +48,13 @@ class Links(ABC):
 class Step(NamedTuple):
     """What eliminating a stage leaves: the Gaussian of its unknowns given the later ones, x.
 
-    At each level that is N(−gains·links·x, σ² roots·rootsᵀ), where x has −1 for y. The two arrays
-    are (q, q, K, levels).
+    At each level that is N(−gains·coupling·x, σ² roots·rootsᵀ), where x has −1 for y. The two
+    arrays are (q, q, K, levels).
     """
 
     roots: Array
     gains: Array
-    links: Links
+    coupling: Coupling
 
 
 class Formed(NamedTuple):
@@ -95,8 +95,8 @@ class Products(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class _Led(Products, Links):
-    """The products where a stage leads. It is also that stage's `Links`."""
+class _Led(Products, Coupling):
+    """The products where a stage leads. It is also that stage's `Coupling`."""
 
     within: Array
     between: SumByKind
@@ -142,9 +142,9 @@ class WeightsFirst(_Led):
         within[-1, -1] += spectrum.residual - set_aside
         if layout.crossed:
             at = layout.tail[: -rest.shape[1]] - layout.size
-            links = _links_less(spectrum, guess)[at]
-            shared = (links[:, :count] / np.where(d > 0, d, 1)).T
-            edge = links[:, count:] - shared.T @ between
+            coupling = _coupling_less(spectrum, guess)[at]
+            shared = (coupling[:, :count] / np.where(d > 0, d, 1)).T
+            edge = coupling[:, count:] - shared.T @ between
             within = np.block([[dense(own[at][:, at]) - shared.T @ shared, edge], [edge.T, within]])
             between = np.hstack([shared, between])
             # If these columns can fit the rows exactly, rounding must not make their sum negative.
@@ -183,7 +183,7 @@ class LevelsFirst(_Led):
         assert layout.lead is not None
         rows = np.column_stack([spectrum.columns, spectrum.projections])
         rows[:, -1] -= rows[:, :-1] @ guess
-        ordinary, links = rows.T @ rows, sparse.csr_array(_links_less(spectrum, guess))
+        ordinary, coupling = rows.T @ rows, sparse.csr_array(_coupling_less(spectrum, guess))
         ordinary[-1, -1] += spectrum.residual
         lead, later = layout.lead.places - layout.size, layout.order[: -len(ordinary)] - layout.size
 
@@ -192,11 +192,11 @@ class LevelsFirst(_Led):
         sizes, axes = np.linalg.eigh(distinct.T / np.outer(unit, unit))
         lengths = np.sqrt(np.where(sizes > _NULL * sizes[:, -1:], sizes, 0))[..., None]
         inverses = np.divide(axes.mT / unit, lengths, np.zeros_like(axes), where=lengths > 0)
-        shared = sparse.hstack([own[lead.ravel()][:, later], links[lead.ravel()]], format="csr")
+        shared = sparse.hstack([own[lead.ravel()][:, later], coupling[lead.ravel()]], format="csr")
         between = each_level(inverses[kinds].transpose(1, 2, 0)) @ shared
         between = SumByKind(between if len(later) else dense(between), kinds, layout)
 
-        total: Matrix = [[own[later][:, later], links[later]], [links[later].T, ordinary]]
+        total: Matrix = [[own[later][:, later], coupling[later]], [coupling[later].T, ordinary]]
         total = layout.packed(sparse.block_array(total) if len(later) else ordinary)
         identity = np.eye(len(lead))[..., None, None] * np.ones(len(sizes))
         within = total - between(identity)[0]
@@ -230,7 +230,9 @@ class LevelsFirst(_Led):
         return for_each_level(point.relative_root(self.layout.lead.grouping))
 
 
-def _links_less(spectrum: Spectrum, guess: Array) -> Array:
+def _coupling_less(spectrum: Spectrum, guess: Array) -> Array:
     """The groups' cross-products with the weights' columns, and with y less the guess's fit."""
-    assert spectrum.links is not None
-    return np.column_stack([spectrum.links[:, :-1], spectrum.links @ np.append(-guess, 1)])
+    assert spectrum.with_groups is not None
+    return np.column_stack(
+        [spectrum.with_groups[:, :-1], spectrum.with_groups @ np.append(-guess, 1)]
+    )

@@ -32,8 +32,8 @@ class Spectrum:
     """One response's regression in the coordinates u, of which the `flat` ones come first.
 
     Coordinate j belongs to the prior `owners[j]`. The columns of the first `diagonal` coordinates
-    are diag(d), and `others` holds the rest. They have as many rows as the `projections` z. `links`
-    are the groups' cross-products with all those columns and with y.
+    are diag(d), and `others` holds the rest. They have as many rows as the `projections` z.
+    `with_groups` holds the groups' cross-products with all those columns and with y.
 
     A perfect fit would drive a learned σ to 0. So there the `residual`, and the `noise_unit` of σ's
     prior, are set at the level of rounding, which stops it.
@@ -45,7 +45,7 @@ class Spectrum:
     others: Array
     projections: Array
     residual: float
-    links: Array | None
+    with_groups: Array | None
     flat: int
     rank: int
     fits_perfectly: bool
@@ -63,11 +63,7 @@ class Spectrum:
 
     @classmethod
     def of(cls, model: Model, units: Units, summary: Summary) -> tuple[Self, ...]:
-        """Make one for each output. The `units` may come from more rows than the `summary` has.
-
-        The weights are origin + `matrix` @ u, and `dual` is the inverse of that matrix. Each change
-        of coordinates below is made to both, since inverting the end result would lose digits.
-        """
+        """Make one for each output. The `units` may come from more rows than the `summary` has."""
         data = units if summary is units.summary else replace(units, summary=summary)
         # A flat intercept takes up the columns' means, so it is set aside and the others are
         # centred. `aside` counts such columns: 1 or 0.
@@ -87,33 +83,11 @@ class Spectrum:
         blocks = _Blocks.of(model, units, design[len(flat) :], rounding[:size])
         response = response - (design @ blocks.mean)[:, None]
 
-        # The flat weights follow the others, so that they stay at their least squares given those.
-        triangle, lengths = triangle[: len(flat)], np.diag(triangle)
-        matrix = np.hstack([np.eye(size)[:, flat], blocks.directions])
-        dual = np.linalg.inv(matrix.T).T
-        explained = design[: len(flat)] @ matrix
-        dual[: len(flat)] = explained @ dual / lengths[:, None]
-        # `follow` holds the flat weights for a unit of each coordinate, and then for each response.
-        targets = np.hstack([np.diag(lengths), -explained[:, len(flat) :], response[: len(flat)]])
-        follow = linalg.solve_triangular(triangle, targets)
-        matrix[flat, : len(flat)] = 0
-        matrix[flat] += follow[:, :size]
-        origins = np.tile(blocks.mean, (response.shape[1], 1))
-        origins[:, flat] += follow[:, size:].T
-
-        values = np.append(np.abs(lengths), blocks.values)
-        links = [None] * len(origins)
-        if summary.levels is not None:
-            sums = summary.links(bool(aside))
-            sums[:, :aside] = summary.levels.ordinary[:, :aside]
-            shared = sums[:, :size] @ matrix * (values > 0)
-            of_y = sums[:, size:].T - origins @ sums[:, :size].T
-            links = [np.column_stack([shared, each]) for each in of_y]
-        if aside:  # Back from the height at the mean row to the intercept.
-            centre, levels = np.split(summary.means, [size])
-            origins[:, 0] += levels - origins[:, 1:] @ centre[1:]
-            matrix[0] -= centre[1:] @ matrix[1:]
-            dual[:, 1:] += np.outer(dual[:, 0], centre[1:])
+        top = slice(len(flat))
+        basis = _Basis.of(blocks, flat, triangle[top], design[top], response[top])
+        values = np.append(np.abs(np.diag(triangle)), blocks.values)
+        with_groups = basis.products_with_groups(summary, aside, values > 0)
+        origins, matrix, dual = basis.uncentred(summary.means) if aside else basis
 
         rows = ((len(flat), max(blocks.diagonal - len(blocks.turn), 0)), (0, 0))
         projections = np.pad(blocks.turn.T @ response[len(flat) :], rows)
@@ -127,7 +101,7 @@ class Spectrum:
                 others=np.pad(blocks.others, rows),
                 projections=projections[:, k],
                 residual=float(max(whole.residuals[k], floors[k])) if is_left else 0.0,
-                links=links[k],
+                with_groups=with_groups[k],
                 flat=len(flat),
                 rank=rank,
                 fits_perfectly=bool(perfect[k]),
@@ -173,3 +147,56 @@ class _Blocks(NamedTuple):
         diagonal, whole = len(proper[0][1].columns) if proper else 0, np.hstack(directions)
         others = turn.T @ (design @ whole[:, diagonal:]) * (np.array(values[diagonal:]) > 0)
         return cls(mean, whole, np.array(owners, int), np.array(values), turn, diagonal, others)
+
+
+class _Basis(NamedTuple):
+    """Each output's weights are its row of the `origins` + `matrix` @ u.
+
+    `dual` is the inverse of that matrix. Each change of coordinates is made to both, since
+    inverting the end result would lose digits.
+    """
+
+    origins: Array
+    matrix: Array
+    dual: Array
+
+    @classmethod
+    def of(
+        cls, blocks: _Blocks, flat: np.ndarray, triangle: Array, design: Array, response: Array
+    ) -> Self:
+        """Let the `flat` weights follow the others, and stay at their least squares given those.
+
+        The arrays hold the first few rows, in which the flat columns are the `triangle`.
+        """
+        size, count, lengths = design.shape[1], len(flat), np.diag(triangle)
+        matrix = np.hstack([np.eye(size)[:, flat], blocks.directions])
+        dual, explained = np.linalg.inv(matrix.T).T, design @ matrix
+        dual[:count] = explained @ dual / lengths[:, None]
+        # `follow` holds the flat weights for a unit of each coordinate, and then for each response.
+        targets = np.hstack([np.diag(lengths), -explained[:, count:], response])
+        follow = linalg.solve_triangular(triangle, targets)
+        matrix[flat, :count] = 0
+        matrix[flat] += follow[:, :size]
+        origins = np.tile(blocks.mean, (response.shape[1], 1))
+        origins[:, flat] += follow[:, size:].T
+        return cls(origins, matrix, dual)
+
+    def products_with_groups(
+        self, summary: Summary, aside: int, is_seen: np.ndarray
+    ) -> list[Array | None]:
+        """For each output, give any groups' cross-products with u's columns and with y."""
+        if summary.levels is None:
+            return [None] * len(self.origins)
+        sums, size = summary.with_groups(bool(aside)), len(self.matrix)
+        sums[:, :aside] = summary.levels.ordinary[:, :aside]
+        shared = sums[:, :size] @ self.matrix * is_seen
+        of_y = sums[:, size:].T - self.origins @ sums[:, :size].T
+        return [np.column_stack([shared, each]) for each in of_y]
+
+    def uncentred(self, means: Array) -> Self:
+        """Go back, in place, from the height at the row of the `means` to the intercept."""
+        centre, levels = np.split(means, [len(self.matrix)])
+        self.origins[:, 0] += levels - self.origins[:, 1:] @ centre[1:]
+        self.matrix[0] -= centre[1:] @ self.matrix[1:]
+        self.dual[:, 1:] += np.outer(self.dual[:, 0], centre[1:])
+        return self

@@ -109,8 +109,10 @@ class Likelihood:
             start, spread, _ = self._peaks(eta, given, root := self._root(point))
             eta = eta + self._added(root, start)
             # What the levels' effects would take up says nothing of x.
-            links = self._sums @ (slopes(self.rows.y, eta, given)[1] * self.columns)
-            taken = times(transposed(times(root, spread)), links.reshape(*start.shape[:3], len(x)))
+            coupling = self._sums @ (slopes(self.rows.y, eta, given)[1] * self.columns)
+            taken = times(
+                transposed(times(root, spread)), coupling.reshape(*start.shape[:3], len(x))
+            )
         slope, curvature = slopes(self.rows.y, eta, given)
         counted, taken = self.columns.T * self.counts, taken.reshape(-1, len(x))
         information = counted @ (curvature * self.columns) - taken.T @ taken

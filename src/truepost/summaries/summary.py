@@ -89,7 +89,7 @@ class Summary:
         """A matrix with the cross-products of [Φ | y]."""
         return self.measured_from(np.zeros_like(self.origin)).factor[:, 1:]
 
-    def links(self, centred: bool) -> Array:
+    def with_groups(self, centred: bool) -> Array:
         """The groups' cross-products ZᵀW[Φ | y], with those columns centred or as they are."""
         assert self.levels is not None
         shift = self.levels.origin
