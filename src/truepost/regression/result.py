@@ -266,8 +266,8 @@ class Fit:
             family, noise = self.model.family, "varying or correlated noise"
             kind = noise if family.is_conjugate else f"the {family.name} family"
             raise ValueError(
-                f"A fit with {kind} cannot be updated, because no summary stands for its earlier "
-                "rows, and it does not save them: fit again on all the rows."
+                f"A fit with {kind} cannot be updated, because new rows change how much each "
+                "earlier one counts, so no summary stands for those: fit again on all the rows."
             )
 
     def save(self, path: str | Path) -> None:
