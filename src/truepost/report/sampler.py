@@ -115,8 +115,8 @@ def ranks(sampled: Sampled) -> Plate:
         _draw_chains(axes := new_axes(LOW), grid, below - grid, width=1)
         # Chance seldom takes a chain further than this, by the DKW inequality.
         limit = max(2 / np.sqrt(thinned.shape[1]), 1.05 * np.abs(below - grid).max())
-        axes.set(xlabel=f"rank (p = {p:.2f})", xlim=(0, 1), ylim=(-limit, limit))
-        plate.add(axes, name, f"Each chain’s ranks of {name} against uniform ones: p = {p:.2f}.")
+        axes.set(xlabel=f"rank (p = {p:.2g})", xlim=(0, 1), ylim=(-limit, limit))
+        plate.add(axes, name, f"Each chain’s ranks of {name} against uniform ones: p = {p:.2g}.")
     return plate
 
 
